@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace jax_sla {
+
+// The flat `Plan` for an n x n pattern whose indices lie in [0, n). Throws TooLarge if one
+// triangular factor would have more than `max_entries` entries.
+std::vector<int32_t> analyse(std::span<const int32_t> row, std::span<const int32_t> column,
+                             int32_t n, bool symmetric, int64_t max_entries);
+
+}  // namespace jax_sla

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "core/analysis/lists.h"
+
+namespace jax_sla {
+
+// What the greedy ordering minimises at each step.
+enum class PivotScore {
+  kDegree,    // approximate external degree (Amestoy, Davis and Duff)
+  kMeanFill,  // approximate new fill per eliminated node (Rothberg and Eisenstat)
+};
+
+// An elimination order with little fill for an undirected graph without loops.
+Indices minimum_degree_order(const Lists& graph, PivotScore score);
+
+}  // namespace jax_sla

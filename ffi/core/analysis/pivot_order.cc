@@ -1,0 +1,90 @@
+#include "core/analysis/pivot_order.h"
+
+#include "core/analysis/matching.h"
+#include "core/analysis/minimum_degree.h"
+
+namespace jax_sla {
+namespace {
+
+bool is_structurally_symmetric(const Lists& columns) {
+  for (int32_t column = 0; column < columns.size(); ++column) {
+    for (int32_t row : columns[column]) {
+      if (!columns.contains(row, column)) return false;
+    }
+  }
+  return true;
+}
+
+// In a saddle-point matrix, a constraint has no diagonal entry until an unknown of its own has
+// been eliminated. Finds such a partner for every constraint; other nodes are their own.
+std::optional<Indices> find_partners(const Lists& columns) {
+  const int32_t n = columns.size();
+  std::vector<bool> has_diagonal(n);
+  for (int32_t j = 0; j < n; ++j) has_diagonal[j] = columns.contains(j, j);
+  Indices constraints;
+  for (int32_t j = 0; j < n; ++j) {
+    if (!has_diagonal[j]) constraints.push_back(j);
+  }
+  const auto count = static_cast<int32_t>(constraints.size());
+  const Lists candidates = collect_lists(count, [&](auto add) {
+    for (int32_t k = 0; k < count; ++k) {
+      for (int32_t row : columns[constraints[k]]) {
+        if (has_diagonal[row]) add(k, row);
+      }
+    }
+  });
+  const auto found = cheapest_matching(candidates, n, std::vector<double>(candidates.items.size()));
+  if (!found) return std::nullopt;
+  Indices partner = identity_order(n);
+  for (int32_t k = 0; k < count; ++k) partner[constraints[k]] = found->row_of_column[k];
+  return partner;
+}
+
+void delay_until_partners(Indices& order, const Indices& partner) {
+  const Indices position = inverse_order(order);
+  const auto turn = [&](int32_t v) {
+    return std::pair(std::max(position[v], position[partner[v]]), partner[v] != v);
+  };
+  const auto earlier = [&](int32_t a, int32_t b) { return turn(a) < turn(b); };
+  if (!std::is_sorted(order.begin(), order.end(), earlier)) {
+    std::stable_sort(order.begin(), order.end(), earlier);
+  }
+}
+
+// A row for each column that keeps as much of the diagonal as it can. A structurally singular
+// pattern has none; the numeric phase reports that.
+Indices fill_the_diagonal(const Lists& columns) {
+  std::vector<double> cost;
+  cost.reserve(columns.items.size());
+  for (int32_t column = 0; column < columns.size(); ++column) {
+    for (int32_t row : columns[column]) cost.push_back(row == column ? 0 : 1);
+  }
+  const auto found = cheapest_matching(columns, columns.size(), cost);
+  return found ? found->row_of_column : identity_order(columns.size());
+}
+
+}  // namespace
+
+PivotOrder choose_pivots(const Lists& columns, bool symmetric) {
+  const bool prefers_diagonal = symmetric || is_structurally_symmetric(columns);
+  const auto partner = prefers_diagonal ? find_partners(columns) : std::nullopt;
+  const Indices pivot_row =
+      symmetric || partner ? identity_order(columns.size()) : fill_the_diagonal(columns);
+  const Lists graph = symmetrised_graph(columns, pivot_row);
+
+  const auto order_by = [&](PivotScore score) {
+    Indices order = minimum_degree_order(graph, score);
+    if (partner) delay_until_partners(order, *partner);
+    return elimination_tree(graph, order);
+  };
+  // Neither score always wins, and one analysis serves many factorisations.
+  EliminationTree tree = order_by(PivotScore::kDegree);
+  const bool has_fill = tree.entries() > graph.size() + std::ssize(graph.items) / 2;
+  if (has_fill) {
+    EliminationTree other = order_by(PivotScore::kMeanFill);
+    if (other.multiply_adds() < tree.multiply_adds()) tree = std::move(other);
+  }
+  return {pick(pivot_row, tree.order), std::move(tree)};
+}
+
+}  // namespace jax_sla

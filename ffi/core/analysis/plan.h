@@ -1,0 +1,85 @@
+// The result of analysis: all that the numeric kernels know about a pattern. It travels through
+// XLA as one flat int32 array, and `Plan` is a view of that array.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace jax_sla {
+
+// The widest panel. Wider supernodes are cut, so that a panel of lanes stays in cache.
+inline constexpr int32_t kMaxPanelWidth = 32;
+
+// Consecutive columns of L with the same rows below their diagonal block. The values are stored
+// row by row: the block's lower triangle, then the full rows. Each range ends where the next
+// panel's begins.
+struct Panel {
+  int32_t first_column;
+  int32_t first_row;       // in `rows`
+  int32_t first_value;     // in a triangular factor
+  int32_t first_update;    // in `updates`
+  int32_t first_coupling;  // in `couplings`
+};
+
+// An earlier panel whose rows `first_row` to `first_row + columns` are columns of this one.
+struct Update {
+  int32_t source;
+  int32_t first_row;  // in `rows`
+  int32_t columns;
+};
+
+// Entry (row, column) below the diagonal of the permuted matrix, with its mirror image. The
+// matrix is stored as n diagonal entries, then the lower and upper entry of each coupling.
+struct Coupling {
+  int32_t row, column;
+};
+
+struct PlanSummary {
+  int32_t has_gaps;        // some stored entry has no input value
+  int32_t has_duplicates;  // some stored entry has several
+  float multiply_adds;     // for one triangular factor
+};
+
+template <template <class> class Table>
+struct PlanTables {
+  Table<PlanSummary> summary;
+  Table<int32_t> row_position, column_position;  // of each original row and column
+  Table<int32_t> slots;                          // the stored entry for each input value
+  Table<Coupling> couplings;                     // by column, then row
+  Table<Panel> panels;                           // with one more to close the ranges
+  Table<int32_t> rows;
+  Table<Update> updates;
+
+  template <class Visit>
+  void for_each_table(const Visit& visit) {
+    visit(summary), visit(row_position), visit(column_position), visit(slots);
+    visit(couplings), visit(panels), visit(rows), visit(updates);
+  }
+};
+
+template <class T>
+using OwnedTable = std::vector<T>;
+template <class T>
+using TableView = std::span<const T>;
+
+struct Plan : PlanTables<TableView> {
+  // Throws std::invalid_argument unless `words` has the layout that `flatten` gives.
+  explicit Plan(std::span<const int32_t> words);
+
+  int64_t size() const { return static_cast<int64_t>(row_position.size()); }
+  int64_t value_count() const { return static_cast<int64_t>(slots.size()); }
+  int64_t coupling_count() const { return static_cast<int64_t>(couplings.size()); }
+  int64_t slot_count() const { return size() + 2 * coupling_count(); }
+  int64_t panel_count() const { return static_cast<int64_t>(panels.size()) - 1; }
+  int64_t triangle_size() const { return panels.back().first_value; }
+};
+
+std::vector<int32_t> flatten(PlanTables<OwnedTable> tables);
+
+// Where row `row` of a panel starts among the panel's values.
+constexpr int64_t panel_row_offset(int64_t row, int64_t width) {
+  return row < width ? row * (row + 1) / 2 : row * width - width * (width - 1) / 2;
+}
+
+}  // namespace jax_sla

@@ -1,0 +1,204 @@
+// Left-looking supernodal factorisation on static pivots: LU, LDL and Cholesky in one algorithm.
+//
+// With A = L D^-1 U, entry (i, j) of L is a_ij - sum over k of l_ik (u_kj / d_k), and U^T follows
+// the same rule with the roles of L and U swapped. Under symmetry that second half is skipped.
+#pragma once
+
+#include <cmath>
+
+#include "core/direct/scaled_matrix.h"
+#include "core/direct/supernodal_factor.h"
+#include "core/direct/tile_update.h"
+
+namespace jax_sla {
+inline namespace JAX_SLA_TARGET {
+
+template <class P, bool kGeneral>
+class Factoriser {
+ public:
+  using X = Real<P>;
+
+  // `row_offset` is scratch space for n numbers.
+  Factoriser(const ScaledMatrix<P>& matrix, Structure structure, P* factor, int32_t* row_offset)
+      : matrix_(matrix),
+        plan_(matrix.plan()),
+        triangle_{factor, kGeneral ? factor + plan_.triangle_size() : factor},
+        row_offset_(row_offset),
+        conjugated_(is_self_adjoint(structure)) {}
+
+  // Calls `finished(panel)` while each panel is still in cache. Returns the lanes in which all
+  // pivots were positive.
+  template <class Finished>
+  Mask<P> run(const Finished& finished) {
+    for (int64_t p = 0; p < plan_.panel_count(); ++p) {
+      const PanelShape panel(plan_, p);
+      assemble(p, panel);
+      for (int64_t u = plan_.panels[p].first_update; u < plan_.panels[p + 1].first_update; ++u) {
+        apply(plan_.updates[u], panel);
+      }
+      for (int64_t first = 0; first < panel.width; first += kStrip) {
+        with_constant<kStrip>(panel.width - first,
+                              [&](auto strip) { eliminate<strip>(panel, first); });
+      }
+      finished(panel);
+    }
+    return least_pivot_ > 0;
+  }
+
+ private:
+  static constexpr int kSides = kGeneral ? 2 : 1;
+  static constexpr int kStrip = kTileColumns<P>;
+
+  JAX_SLA_INLINE P* values(int side, const PanelShape& panel) const {
+    return triangle_[side] + panel.first_value;
+  }
+  // The entry of the other triangle, from where it is stored.
+  JAX_SLA_INLINE P mirror(P value) const {
+    return !kGeneral && conjugated_ ? conjugate(value) : value;
+  }
+
+  JAX_SLA_INLINE void assemble(int64_t index, const PanelShape& panel) {
+    int32_t* row_offset = row_offset_;
+    int64_t size = 0;
+    for (int64_t j = 0; j < panel.width; size += ++j) row_offset[panel.first_column + j] = size;
+    for (int64_t i = 0; i < panel.height; ++i, size += panel.width)
+      row_offset[panel.rows[i]] = size;
+
+    const int64_t begin = plan_.panels[index].first_coupling;
+    const int64_t end = plan_.panels[index + 1].first_coupling;
+    for (int side = 0; side < kSides; ++side) {
+      P* target = values(side, panel);
+      if (size > panel.width + end - begin) {
+        for (int64_t k = 0; k < size; ++k) target[k] = P{};
+      }
+      for (int64_t j = 0; j < panel.width; ++j) {
+        target[j * (j + 3) / 2] = matrix_.diagonal()[panel.first_column + j];
+      }
+      const P* entries = matrix_.off_diagonal() + side;
+      for (int64_t k = begin; k < end; ++k) {
+        const auto [i, j] = plan_.couplings[k];
+        target[row_offset[i] + j - panel.first_column] = entries[2 * k];
+      }
+    }
+  }
+
+  // weights[k][c] = u_kj / d_k for k < depth, where `row(c)` is row j of the other triangle.
+  template <int kColumns, class Row>
+  JAX_SLA_INLINE void find_weights(const P* block, const Row& row, int64_t depth, P* weights) {
+    for (int64_t k = 0; k < depth; ++k, block += k + 1) {
+      for (int c = 0; c < kColumns; ++c) *weights++ = mirror(row(c)[k]) * *block;
+    }
+  }
+
+  JAX_SLA_INLINE void apply(const Update& update, const PanelShape& panel) {
+    const PanelShape source(plan_, update.source);
+    // Most sources are one column, and their loops over depth vanish.
+    if (source.width == 1) {
+      apply(update, source, std::integral_constant<int64_t, 1>{}, panel);
+    } else {
+      apply(update, source, source.width, panel);
+    }
+  }
+
+  template <class Depth>
+  JAX_SLA_INLINE void apply(const Update& update, const PanelShape& source, Depth depth,
+                            const PanelShape& panel) {
+    const int64_t top = plan_.rows.data() + update.first_row - source.rows;
+    const int64_t bottom = top + update.columns, below = depth * (depth + 1) / 2;
+    const int32_t *row_offset = row_offset_, *source_rows = source.rows;
+    for (int64_t first = top; first < bottom; first += kStrip) {
+      with_constant<kStrip>(bottom - first, [&](auto strip) {
+        int64_t columns[strip];
+        for (int c = 0; c < strip; ++c) columns[c] = source_rows[first + c] - panel.first_column;
+        for (int side = 0; side < kSides; ++side) {
+          const P *own = values(side, source) + below, *other = values(1 - side, source);
+          P* target = values(side, panel);
+          P weights[strip * (std::is_integral_v<Depth> ? kMaxPanelWidth : 1)];
+          const auto other_row = [=](int c) { return other + below + (first + c) * depth; };
+          find_weights<strip>(other, other_row, depth, weights);
+          const auto rows = [=](int64_t i) {
+            return RowPair<P>{own + i * depth, target + row_offset[source_rows[i]]};
+          };
+          update_strip<strip>(rows, first, source.height, columns, weights, depth);
+        }
+      });
+    }
+  }
+
+  // Finishes kColumns columns of a panel that has had all its outside updates.
+  template <int kColumns>
+  JAX_SLA_INLINE void eliminate(const PanelShape& panel, int64_t first) {
+    const int64_t width = panel.width, end = width + panel.height;
+    if (first > 0) update_from_earlier_columns<kColumns>(panel, first);
+
+    // weights[side][c][k] carries column k of the strip into column c.
+    P weights[kSides][kColumns][kColumns], inverse[kColumns];
+    const auto substitute = [&](int side, P* row, int count) __attribute__((always_inline)) {
+      for (int c = 1; c < count; ++c) {
+        P sum = row[c];
+        for (int k = 0; k < c; ++k) sum = minus_product(sum, row[k], weights[side][c][k]);
+        row[c] = sum;
+      }
+    };
+#pragma GCC unroll 8
+    for (int c = 0; c < kColumns; ++c) {
+      const int64_t offset = (first + c) * (first + c + 1) / 2 + first;
+      P* row[2] = {values(0, panel) + offset, values(1, panel) + offset};
+      for (int side = 0; side < kSides; ++side) substitute(side, row[side], c);
+      P pivot = row[0][c];
+      for (int k = 0; k < c; ++k) {
+        for (int side = 0; side < kSides; ++side) {
+          weights[side][c][k] = mirror(row[1 - side][k]) * inverse[k];
+        }
+        pivot = minus_product(pivot, row[0][k], weights[0][c][k]);
+      }
+      inverse[c] = invert(pivot);
+      for (int side = 0; side < kSides; ++side) row[side][c] = inverse[c];
+    }
+    if constexpr (kColumns > 1) {
+      for (int side = 0; side < kSides; ++side) {
+        P* block = values(side, panel) + first;
+        for (int64_t i = first + kColumns; i < end; ++i) {
+          substitute(side, block + panel_row_offset(i, width), kColumns);
+        }
+      }
+    }
+  }
+
+  template <int kColumns>
+  void update_from_earlier_columns(const PanelShape& panel, int64_t first) {
+    const int64_t width = panel.width;
+    int64_t columns[kColumns];
+    for (int c = 0; c < kColumns; ++c) columns[c] = first + c;
+    for (int side = 0; side < kSides; ++side) {
+      P *own = values(side, panel), *other = values(1 - side, panel);
+      P weights[kColumns * kMaxPanelWidth];
+      const auto other_row = [=](int c) { return other + panel_row_offset(first + c, width); };
+      find_weights<kColumns>(other, other_row, first, weights);
+      const auto rows = [=](int64_t i) {
+        P* row = own + panel_row_offset(i, width);
+        return RowPair<P>{row, row};
+      };
+      update_strip<kColumns>(rows, first, width + panel.height, columns, weights, first);
+    }
+  }
+
+  // A pivot that is zero to working precision becomes sqrt(eps). That factors a nearby matrix,
+  // which refinement usually turns into a solution for this one; the probe tells.
+  JAX_SLA_INLINE P invert(P pivot) {
+    if (!kGeneral && conjugated_) pivot = from_real<P>(real_part(pivot));
+    least_pivot_ = smaller(real_part(pivot), least_pivot_);
+    const P stand_in = from_real<P>(splat<X>(std::sqrt(Limits<P>::epsilon())));
+    return reciprocal(select(magnitude(pivot) < Limits<P>::epsilon(), stand_in, pivot));
+  }
+
+  const ScaledMatrix<P>& matrix_;
+  const Plan& plan_;
+  P* triangle_[2];
+  int32_t* row_offset_;  // of each row of the current panel, among its values
+  bool conjugated_;
+  X least_pivot_ = splat<X>(1);
+};
+
+}  // namespace JAX_SLA_TARGET
+}  // namespace jax_sla

@@ -1,0 +1,146 @@
+// A matrix in the plan's order, equilibrated by powers of two. Factors, residuals and condition
+// estimates all work on this form, which makes them blind to the scale of the input.
+#pragma once
+
+#include "core/direct/structure.h"
+#include "core/number.h"
+
+namespace jax_sla {
+inline namespace JAX_SLA_TARGET {
+
+// The rows, or the columns, of a scaled matrix.
+template <class X>
+struct Axis {
+  const int32_t* position;  // of each original index
+  X* scale;
+  X* weight;  // between 1 and 2 over the scaled line's sum of magnitudes
+};
+
+template <class P>
+class ScaledMatrix {
+ public:
+  using X = Real<P>;
+
+  template <class Memory>
+  ScaledMatrix(const Plan& plan, Structure structure, Memory& memory)
+      : plan_(plan), structure_(structure), slots_(memory.template take<P>(plan.slot_count())) {
+    const auto reals = [&] { return memory.template take<X>(plan.size()); };
+    rows_ = {plan.row_position.data(), reals(), reals()};
+    columns_ = is_general() ? Axis<X>{plan.column_position.data(), reals(), reals()} : rows_;
+  }
+
+  const Plan& plan() const { return plan_; }
+  const P* diagonal() const { return slots_; }
+  // The lower and the upper entry of each coupling, in turn.
+  const P* off_diagonal() const { return slots_ + plan_.size(); }
+  const Axis<X>& rows(bool transpose = false) const { return transpose ? columns_ : rows_; }
+  const Axis<X>& columns(bool transpose = false) const { return rows(!transpose); }
+
+  // `read(put)` calls put(k, value) once for each input value. The result is not yet scaled.
+  template <class Read>
+  void load(const Read& read) {
+    const PlanSummary summary = plan_.summary[0];
+    const int32_t* slot_of = plan_.slots.data();
+    P* slots = slots_;
+    if (summary.has_gaps || summary.has_duplicates) {
+      for (int64_t k = 0, count = plan_.slot_count(); k < count; ++k) slots[k] = P{};
+      read([=](int64_t k, P value) { slots[slot_of[k]] = slots[slot_of[k]] + value; });
+    } else {
+      read([=](int64_t k, P value) { slots[slot_of[k]] = value; });
+    }
+  }
+
+  // Calls visit(row, column, entry).
+  template <class Visit>
+  JAX_SLA_INLINE void for_each_entry(const Visit& visit) const {
+    P* slot = slots_;
+    for (int64_t j = 0, n = plan_.size(); j < n; ++j) visit(j, j, *slot++);
+    for (const Coupling at : plan_.couplings) {
+      visit(at.row, at.column, slot[0]);
+      visit(at.column, at.row, slot[1]);
+      slot += 2;
+    }
+  }
+
+  // Chooses scales that bring the largest entries near 1. Those of a general matrix are by rows
+  // and then by columns; others keep their symmetry.
+  void choose_scales() {
+    const int64_t n = plan_.size();
+    X *by_row = rows_.scale, *by_column = columns_.scale;
+    for (int64_t j = 0; j < n; ++j) by_row[j] = magnitude(slots_[j]);
+    if (structure_ != Structure::kPositiveDefinite) {
+      for_each_entry([=](int64_t i, int64_t, P a) { by_row[i] = larger(by_row[i], magnitude(a)); });
+    }
+    if (!is_general()) {
+      for (int64_t j = 0; j < n; ++j) by_row[j] = invert_power(root_power(floor_power(by_row[j])));
+      return;
+    }
+    for (int64_t j = 0; j < n; ++j) by_row[j] = normaliser(by_row[j]), by_column[j] = X{};
+    for_each_entry([=](int64_t i, int64_t j, P a) {
+      by_column[j] = larger(by_column[j], magnitude(a) * by_row[i]);
+    });
+    for (int64_t j = 0; j < n; ++j) by_column[j] = normaliser(by_column[j]);
+  }
+
+  struct Findings {
+    Mask<P> finite;
+    Mask<P> has_structure;  // its symmetry, up to rounding
+  };
+
+  // Applies the scales to the loaded values and sets the weights.
+  Findings scale() { return is_general() ? scale<true>() : scale<false>(); }
+
+ private:
+  bool is_general() const { return structure_ == Structure::kGeneral; }
+
+  template <bool kGeneral>
+  Findings scale() {
+    const int64_t n = plan_.size();
+    const X *by_row = rows_.scale, *by_column = columns_.scale;
+    X *row_sum = rows_.weight, *column_sum = columns_.weight;
+    const bool conjugated = is_self_adjoint(structure_);
+    const auto mirror = [=](P a) { return conjugated ? conjugate(a) : a; };
+    X lower_taint{}, upper_taint{}, asymmetry{};
+
+    P* slot = slots_;
+    for (int64_t j = 0; j < n; ++j, ++slot) {
+      lower_taint += taint(*slot);
+      const P a = *slot = *slot * (by_row[j] * by_column[j]);
+      row_sum[j] = column_sum[j] = magnitude(a);
+      if constexpr (kIsComplex<P>) asymmetry = larger(asymmetry, magnitude(a - mirror(a)));
+    }
+    for (const auto [i, j] : plan_.couplings) {
+      lower_taint += taint(slot[0]);
+      upper_taint += taint(slot[1]);
+      const X lower_scale = by_row[i] * by_column[j];
+      const P lower = slot[0] * lower_scale;
+      const P upper = slot[1] * (kGeneral ? by_row[j] * by_column[i] : lower_scale);
+      *slot++ = lower;
+      *slot++ = upper;
+      row_sum[i] += magnitude(lower);
+      row_sum[j] += magnitude(upper);
+      if constexpr (kGeneral) {
+        column_sum[j] += magnitude(lower);
+        column_sum[i] += magnitude(upper);
+      } else {
+        asymmetry = larger(asymmetry, magnitude(lower - mirror(upper)));
+      }
+    }
+    for (int64_t j = 0; j < n; ++j) {
+      row_sum[j] = normaliser(row_sum[j]);
+      if constexpr (kGeneral) column_sum[j] = normaliser(column_sum[j]);
+    }
+
+    // The scaled diagonal, or row maximum, lies in [1, 4): this allows at least 32 eps of it.
+    constexpr Float<P> kTolerance = 128 * Limits<P>::epsilon();
+    return {lower_taint + upper_taint == 0, (kGeneral ? X{} : asymmetry) <= kTolerance};
+  }
+
+  const Plan& plan_;
+  Structure structure_;
+  P* slots_;
+  Axis<X> rows_, columns_;
+};
+
+}  // namespace JAX_SLA_TARGET
+}  // namespace jax_sla

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+
+#include "core/analysis/plan.h"
+
+namespace jax_sla {
+
+// What the caller claims about the matrix. The values are shared with `_sparse/direct.py`.
+enum class Structure : int32_t {
+  kGeneral = 0,
+  kSymmetric = 1,
+  kHermitian = 2,
+  kPositiveDefinite = 3,  // and Hermitian
+};
+
+constexpr bool is_self_adjoint(Structure structure) { return structure >= Structure::kHermitian; }
+
+// The numbers in one member's factor: L, and U unless it mirrors L.
+inline int64_t factor_size(const Plan& plan, Structure structure) {
+  return plan.triangle_size() * (structure == Structure::kGeneral ? 2 : 1);
+}
+
+}  // namespace jax_sla

@@ -1,0 +1,136 @@
+// A factor A = L D^-1 U on the plan's static pivots, and its triangular solves.
+//
+// L and U both have the diagonal D, whose place holds its reciprocal. U^T is stored like L, so a
+// transposed solve swaps two pointers; under symmetry they are the same array.
+#pragma once
+
+#include "core/direct/structure.h"
+#include "core/number.h"
+
+namespace jax_sla {
+inline namespace JAX_SLA_TARGET {
+
+// A panel of the plan with its ranges resolved.
+struct PanelShape {
+  int64_t first_column, width, height, first_value;  // `height` rows lie below the diagonal block
+  const int32_t* rows;
+
+  JAX_SLA_INLINE PanelShape(const Plan& plan, int64_t index) {
+    const Panel &panel = plan.panels[index], &next = plan.panels[index + 1];
+    first_column = panel.first_column;
+    width = next.first_column - panel.first_column;
+    height = next.first_row - panel.first_row;
+    first_value = panel.first_value;
+    rows = plan.rows.data() + panel.first_row;
+  }
+};
+
+// Calls visit(std::integral_constant<int, count>) for 1 <= count <= kMost.
+template <int kMost, class Visit>
+JAX_SLA_INLINE void with_constant(int64_t count, const Visit& visit) {
+  if constexpr (kMost > 1) {
+    if (count < kMost) return with_constant<kMost - 1>(count, visit);
+  }
+  visit(std::integral_constant<int, kMost>{});
+}
+
+// Columns of a panel that the solves hold in registers at a time.
+inline constexpr int kSolveStrip = 4;
+
+// The panel's step of x <- D L^-1 x. `adjust(i, value)` may change x_i just before its pivot.
+template <class M, class V, class Adjust>
+JAX_SLA_INLINE void forward_step(const PanelShape& panel, const M* triangle, V* x,
+                                 const Adjust& adjust) {
+  const M* entry = triangle + panel.first_value;
+  const int64_t width = panel.width;
+  V* own = x + panel.first_column;
+  for (int64_t j = 0; j < width; ++j) {
+    V sum = own[j];
+    for (int64_t k = 0; k < j; ++k) sum = minus_product(sum, own[k], *entry++);
+    own[j] = adjust(panel.first_column + j, sum) * *entry++;
+  }
+  for (int64_t first = 0; first < width; first += kSolveStrip) {
+    with_constant<kSolveStrip>(width - first, [&](auto strip) {
+      V known[strip];
+      for (int k = 0; k < strip; ++k) known[k] = own[first + k];
+      const M* row = entry + first;
+      for (int64_t i = 0; i < panel.height; ++i, row += width) {
+        V sum = x[panel.rows[i]];
+        for (int k = 0; k < strip; ++k) sum = minus_product(sum, known[k], row[k]);
+        x[panel.rows[i]] = sum;
+      }
+    });
+  }
+}
+
+// The panel's step of x <- U^-1 D x, given U^T.
+template <class M, class V>
+JAX_SLA_INLINE void backward_step(const PanelShape& panel, const M* triangle, V* x) {
+  const M* block = triangle + panel.first_value;
+  const int64_t width = panel.width;
+  V* own = x + panel.first_column;
+  for (int64_t end = width; end > 0; end -= kSolveStrip) {
+    with_constant<kSolveStrip>(end, [&](auto strip) {
+      const int64_t first = end - strip;
+      V sum[strip] = {};
+      const auto subtract = [&](const M* row, V known) {
+        for (int k = 0; k < strip; ++k) sum[k] = minus_product(sum[k], known, row[first + k]);
+      };
+      const M* row = block + panel_row_offset(width + panel.height, width);
+      for (int64_t i = panel.height - 1; i >= 0; --i) subtract(row -= width, x[panel.rows[i]]);
+      for (int64_t j = width - 1; j >= end; --j) subtract(row -= j + 1, own[j]);
+      for (int j = strip - 1; j >= 0; --j) {
+        row -= first + j + 1;
+        const V known = own[first + j] = own[first + j] + sum[j] * row[first + j];
+        for (int k = 0; k < j; ++k) sum[k] = minus_product(sum[k], known, row[first + k]);
+      }
+    });
+  }
+}
+
+template <class M>
+class SupernodalFactor {
+ public:
+  SupernodalFactor(const Plan& plan, Structure structure, const M* values)
+      : plan_(plan),
+        lower_(values),
+        upper_(values + factor_size(plan, structure) - plan.triangle_size()),
+        conjugated_(kIsComplex<M> && is_self_adjoint(structure)) {}
+
+  // x <- A^-1 x, or A^-T x. V is M, or holds several right-hand sides for one matrix.
+  template <class V>
+  void solve(V* x, bool transpose) const {
+    conjugate_if(transpose, x);
+    const M* triangle = transpose ? upper_ : lower_;
+    for (int64_t p = 0; p < plan_.panel_count(); ++p) {
+      forward_step(PanelShape(plan_, p), triangle, x, [](int64_t, V value) { return value; });
+    }
+    finish_solve(x, transpose);
+  }
+
+  // The half of `solve` that follows the forward steps.
+  template <class V>
+  void finish_solve(V* x, bool transpose) const {
+    conjugate_if(true, x);
+    const M* triangle = transpose ? lower_ : upper_;
+    for (int64_t p = plan_.panel_count() - 1; p >= 0; --p) {
+      backward_step(PanelShape(plan_, p), triangle, x);
+    }
+    conjugate_if(!transpose, x);
+  }
+
+ private:
+  // When U^T is the conjugate of the stored L, conjugate the vector around it, not the factor.
+  template <class V>
+  void conjugate_if(bool needed, V* x) const {
+    if (!conjugated_ || !needed) return;
+    for (int64_t i = 0, n = plan_.size(); i < n; ++i) x[i] = conjugate(x[i]);
+  }
+
+  const Plan& plan_;
+  const M *lower_, *upper_;
+  bool conjugated_;
+};
+
+}  // namespace JAX_SLA_TARGET
+}  // namespace jax_sla
