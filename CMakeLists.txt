@@ -1,0 +1,74 @@
+cmake_minimum_required(VERSION 3.26)
+project(jax_sla LANGUAGES CXX)
+
+option(JAX_SLA_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(JAX_SLA_NATIVE_TESTS "Build the C++ tests instead of the Python extension" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+if(JAX_SLA_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+find_package(Threads REQUIRED)
+add_library(options INTERFACE)
+target_include_directories(options INTERFACE ffi)
+# Fused multiply-adds are wanted. Fast-math is not: the checks rely on NaN.
+target_compile_options(options INTERFACE -Wall -Wextra -Wno-psabi -ffp-contract=fast
+                                         -fno-math-errno -fno-fast-math)
+target_link_libraries(options INTERFACE Threads::Threads)
+
+add_library(
+  common OBJECT
+  ffi/core/analysis/analyse.cc
+  ffi/core/analysis/elimination_tree.cc
+  ffi/core/analysis/matching.cc
+  ffi/core/analysis/minimum_degree.cc
+  ffi/core/analysis/pivot_order.cc
+  ffi/core/analysis/plan.cc
+  ffi/cpu/direct/pivoting_solver.cc
+  ffi/cpu/direct/run.cc
+  ffi/cpu/direct/schedule.cc
+  ffi/cpu/instruction_sets.cc
+  ffi/cpu/memory.cc
+  ffi/cpu/products.cc
+  ffi/cpu/threads.cc)
+target_link_libraries(common PUBLIC options)
+
+# The linker keeps the first copy of an inline function, so the narrowest sets come first.
+set(kernel_objects common)
+macro(add_instruction_set name)
+  add_library(${name} OBJECT ffi/cpu/lane_kernels.cc)
+  target_link_libraries(${name} PUBLIC options)
+  target_compile_definitions(${name} PRIVATE JAX_SLA_TARGET=${name})
+  # The lanes are vectorised by hand, and the loops around them are too short to gain.
+  target_compile_options(${name} PRIVATE -fno-tree-vectorize ${ARGN})
+  list(APPEND kernel_objects ${name})
+endmacro()
+add_instruction_set(baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
+  add_instruction_set(avx2 -mavx2 -mfma)
+  add_instruction_set(avx512 -mavx2 -mfma -mavx512f -mavx512dq -mavx512vl)
+endif()
+
+if(JAX_SLA_NATIVE_TESTS)
+  add_subdirectory(tests/native)
+  return()
+endif()
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module
+                                             ${SKBUILD_SABI_COMPONENT})
+find_package(nanobind CONFIG REQUIRED)
+execute_process(
+  COMMAND "${Python_EXECUTABLE}" -c "import jaxlib; print(jaxlib.__path__[0])"
+  OUTPUT_VARIABLE jaxlib_directory OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+
+nanobind_add_module(_cpu STABLE_ABI NB_SUPPRESS_WARNINGS ffi/cpu/module.cc ffi/cpu/handlers.cc)
+target_include_directories(_cpu SYSTEM PRIVATE "${jaxlib_directory}/include")
+target_link_libraries(_cpu PRIVATE ${kernel_objects})
+install(TARGETS _cpu LIBRARY DESTINATION jax_sla)

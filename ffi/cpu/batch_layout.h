@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <stdexcept>
+#include <vector>
+
+namespace jax_sla {
+
+// How a batch of vectors lines up with a batch of matrices. Along a shared axis all vectors use
+// one matrix: they are its "columns". Each (member, column) is one system.
+class BatchLayout {
+ public:
+  using Shape = std::span<const int64_t>;
+
+  // Bit i of `shared_axes` marks axis i. The matrices may hold copies along it; the first is used.
+  BatchLayout(Shape vectors, Shape matrices, uint64_t shared_axes) {
+    if (vectors.size() != matrices.size() || vectors.size() > 64) {
+      throw std::invalid_argument("operands differ in their number of batch axes");
+    }
+    int64_t vector_stride = 1, matrix_stride = 1;
+    for (size_t axis = vectors.size(); axis-- > 0;) {
+      const bool shared = shared_axes >> axis & 1;
+      if (shared ? matrices[axis] < 1 : matrices[axis] != vectors[axis]) {
+        throw std::invalid_argument("operands differ in their batch shape");
+      }
+      (shared ? columns_ : members_) *= vectors[axis];
+      if (vectors[axis] > 1) {
+        (shared ? column_axes_ : member_axes_)
+            .push_back({vectors[axis], vector_stride, matrix_stride});
+      }
+      vector_stride *= vectors[axis];
+      matrix_stride *= matrices[axis];
+    }
+  }
+
+  int64_t members() const { return members_; }
+  int64_t columns() const { return columns_; }
+  int64_t systems() const { return members_ * columns_; }
+
+  // Indices into the flattened batches.
+  int64_t matrix(int64_t member) const {
+    return offset(member_axes_, member, &Axis::matrix_stride);
+  }
+  int64_t system(int64_t member, int64_t column) const {
+    return offset(member_axes_, member, &Axis::vector_stride) +
+           offset(column_axes_, column, &Axis::vector_stride);
+  }
+
+ private:
+  struct Axis {
+    int64_t extent, vector_stride, matrix_stride;
+  };
+
+  static int64_t offset(const std::vector<Axis>& axes, int64_t index, int64_t Axis::* stride) {
+    if (axes.empty()) return 0;
+    int64_t total = 0;
+    for (size_t k = 0; k + 1 < axes.size(); index /= axes[k++].extent) {
+      total += index % axes[k].extent * axes[k].*stride;
+    }
+    return total + index * axes.back().*stride;
+  }
+
+  std::vector<Axis> member_axes_, column_axes_;  // innermost first
+  int64_t members_ = 1, columns_ = 1;
+};
+
+}  // namespace jax_sla

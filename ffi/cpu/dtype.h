@@ -1,0 +1,18 @@
+#pragma once
+
+#include "core/number.h"
+
+namespace jax_sla {
+
+enum class DType { kFloat32, kFloat64, kComplex64, kComplex128 };
+
+// Calls `visit.template operator()<T>()` with the dtype's C++ type.
+template <class Visit>
+decltype(auto) with_dtype(DType dtype, const Visit& visit) {
+  if (dtype == DType::kFloat32) return visit.template operator()<float>();
+  if (dtype == DType::kFloat64) return visit.template operator()<double>();
+  if (dtype == DType::kComplex64) return visit.template operator()<Complex<float>>();
+  return visit.template operator()<Complex<double>>();
+}
+
+}  // namespace jax_sla

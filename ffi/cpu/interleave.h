@@ -1,0 +1,129 @@
+// Moves between one array for each system, as JAX holds them, and one lane for each system.
+#pragma once
+
+#include <cstring>
+#include <utility>
+
+#include "core/number.h"
+
+namespace jax_sla {
+inline namespace JAX_SLA_TARGET {
+
+// Exchanges the off-diagonal kBlock x kBlock blocks between two rows of a square.
+template <int kBlock, class X, int... kLane>
+JAX_SLA_INLINE void exchange_blocks(X& top, X& bottom, std::integer_sequence<int, kLane...>) {
+  constexpr int kWidth = sizeof...(kLane);
+  const X a = top, b = bottom;
+#if __has_builtin(__builtin_shufflevector)
+#define JAX_SLA_SHUFFLE(...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define JAX_SLA_SHUFFLE(...) __builtin_shuffle(a, b, Bits<X>{__VA_ARGS__})
+#endif
+  top = JAX_SLA_SHUFFLE((kLane & kBlock ? kWidth + kLane - kBlock : kLane)...);
+  bottom = JAX_SLA_SHUFFLE((kLane & kBlock ? kWidth + kLane : kLane + kBlock)...);
+#undef JAX_SLA_SHUFFLE
+}
+
+// Transposes a square of vectors in registers.
+template <int kBlock = 1, class X>
+JAX_SLA_INLINE void transpose_square(X* rows) {
+  if constexpr (kBlock < kLanes<X>) {
+#pragma GCC unroll 16
+    for (int i = 0; i < kLanes<X>; ++i) {
+      if (i & kBlock) continue;
+      exchange_blocks<kBlock>(rows[i], rows[i + kBlock],
+                              std::make_integer_sequence<int, kLanes<X>>{});
+    }
+    transpose_square<2 * kBlock>(rows);
+  }
+}
+
+// An array of numbers for each lane of P. Lanes without a system of their own repeat another's,
+// so they hold no garbage and need no masks.
+template <class P>
+class LaneArrays {
+  using X = Real<P>;
+  static constexpr int kWidth = kLanes<P>;
+  static constexpr int kParts = kIsComplex<P> ? 2 : 1;
+  static constexpr int kBlock = kWidth / kParts;  // numbers in one square
+
+ public:
+  // Lane i has row `rows[i]` of a buffer whose rows hold `row_length` numbers.
+  LaneArrays(const void* buffer, int64_t row_length, const int64_t* rows) {
+    auto* floats = static_cast<Float<P>*>(const_cast<void*>(buffer));
+    for (int i = 0; i < kWidth; ++i) arrays_[i] = floats + rows[i] * row_length * kParts;
+  }
+
+  // Calls put(k, pack) once for each k below `count`, in order.
+  template <class Put>
+  JAX_SLA_INLINE void read(int64_t count, const Put& put) const {
+    int64_t k = 0;
+    if constexpr (kWidth > 1) {
+      for (; k + kBlock <= count; k += kBlock) {
+        X square[kWidth];
+#pragma GCC unroll 16
+        for (int i = 0; i < kWidth; ++i) {
+          std::memcpy(&square[i], arrays_[i] + k * kParts, sizeof(X));
+        }
+        transpose_square(square);
+#pragma GCC unroll 16
+        for (int j = 0; j < kBlock; ++j) put(k + j, join(square + j * kParts));
+      }
+    }
+    for (; k < count; ++k) put(k, get(k));
+  }
+
+  // Stores get(k) for each k below `count`.
+  template <class Get>
+  JAX_SLA_INLINE void write(int64_t count, const Get& get) const {
+    int64_t k = 0;
+    if constexpr (kWidth > 1) {
+      for (; k + kBlock <= count; k += kBlock) {
+        X square[kWidth];
+#pragma GCC unroll 16
+        for (int j = 0; j < kBlock; ++j) split(get(k + j), square + j * kParts);
+        transpose_square(square);
+#pragma GCC unroll 16
+        for (int i = 0; i < kWidth; ++i) {
+          std::memcpy(arrays_[i] + k * kParts, &square[i], sizeof(X));
+        }
+      }
+    }
+    for (; k < count; ++k) set(k, get(k));
+  }
+
+  P get(int64_t k) const {
+    Float<P> floats[kParts][kWidth];
+    for (int part = 0; part < kParts; ++part) {
+      for (int i = 0; i < kWidth; ++i) floats[part][i] = arrays_[i][k * kParts + part];
+    }
+    return __builtin_bit_cast(P, floats);
+  }
+
+  void set(int64_t k, P pack) const {
+    X parts[kParts];
+    split(pack, parts);
+    for (int part = 0; part < kParts; ++part) {
+      for (int i = 0; i < kWidth; ++i) arrays_[i][k * kParts + part] = lane(parts[part], i);
+    }
+  }
+
+ private:
+  JAX_SLA_INLINE static P join(const X* parts) {
+    if constexpr (kIsComplex<P>) {
+      return {parts[0], parts[1]};
+    } else {
+      return parts[0];
+    }
+  }
+
+  JAX_SLA_INLINE static void split(P pack, X* parts) {
+    parts[0] = real_part(pack);
+    if constexpr (kIsComplex<P>) parts[1] = pack.im;
+  }
+
+  Float<P>* arrays_[kWidth];
+};
+
+}  // namespace JAX_SLA_TARGET
+}  // namespace jax_sla

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace jax_sla {
+
+// The bytes that this process may use: physical memory, or a container's limit if that is less.
+int64_t memory_limit();
+
+// Asks for large pages under a buffer that is about to be written for the first time.
+void prefer_large_pages(void* buffer, size_t bytes);
+
+// Uninitialised scratch arrays, aligned for any vector, that all last as long as the arena.
+class Arena {
+ public:
+  struct Block {
+    std::byte* begin;
+    size_t bytes;
+  };
+
+  Arena();
+  Arena(const Arena&) = delete;
+  Arena& operator=(const Arena&) = delete;
+  ~Arena();
+
+  template <class T>
+  T* take(int64_t count) {
+    return static_cast<T*>(take_bytes(static_cast<size_t>(count) * sizeof(T)));
+  }
+
+ private:
+  void* take_bytes(size_t bytes);
+
+  std::vector<Block> blocks_;
+  Block unused_{};
+};
+
+}  // namespace jax_sla

@@ -1,0 +1,30 @@
+// The two bilinear maps on a pattern, each the other's transpose.
+#pragma once
+
+#include <span>
+
+#include "cpu/batch_layout.h"
+#include "cpu/dtype.h"
+#include "cpu/threads.h"
+
+namespace jax_sla {
+
+struct ProductJob {
+  std::span<const int32_t> row, column;
+  int64_t rows, columns;
+  DType dtype;
+  bool zero_absorbs;  // 0 * NaN = 0, so that a masked failure leaves other gradients alone
+};
+
+// Throws std::invalid_argument if an index lies outside the shape.
+void check_indices(const ProductJob& job);
+
+// y[row] += values * x[column] for each system, from y = 0.
+void multiply(const ProductJob& job, const BatchLayout& layout, const void* values, const void* x,
+              void* y, const Threads& threads);
+
+// values = y[row] * x[column] for each of `systems` pairs of vectors.
+void sample_outer(const ProductJob& job, int64_t systems, const void* y, const void* x,
+                  void* values, const Threads& threads);
+
+}  // namespace jax_sla

@@ -1,0 +1,105 @@
+#include "cpu/threads.h"
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <exception>
+#include <memory>
+#include <thread>
+
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
+
+namespace jax_sla {
+namespace {
+
+// About what it costs to wake a sleeping thread.
+constexpr double kNanosecondsPerThread = 30e3;
+
+// XLA flushes subnormal numbers to zero on some of its threads. Doing so on all of them keeps
+// results independent of who takes a task, and keeps decaying fill from stalling the processor.
+class FlushSubnormals {
+ public:
+  FlushSubnormals() : saved_(read()) { write(saved_ | kFlush); }
+  ~FlushSubnormals() { write(saved_); }
+
+ private:
+#if defined(__x86_64__)
+  static constexpr uint64_t kFlush = 0x8040;
+  static uint64_t read() { return _mm_getcsr(); }
+  static void write(uint64_t mode) { _mm_setcsr(static_cast<unsigned>(mode)); }
+#elif defined(__aarch64__)
+  static constexpr uint64_t kFlush = 1 << 24;
+  static uint64_t read() {
+    uint64_t mode;
+    asm volatile("mrs %0, fpcr" : "=r"(mode));
+    return mode;
+  }
+  static void write(uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
+#else
+  static constexpr uint64_t kFlush = 0;
+  static uint64_t read() { return 0; }
+  static void write(uint64_t) {}
+#endif
+  uint64_t saved_;
+};
+
+// Shared with the helpers, which may start after the loop has returned and then find no task.
+struct Progress {
+  std::atomic<int64_t> claimed{0}, finished{0};
+  std::atomic<bool> failed{false};
+  std::exception_ptr error;
+
+  void wait_until_finished(int64_t tasks) const {
+    // The last task is usually nearly done, and sleeping would cost more than it has left.
+    const auto patience = std::chrono::steady_clock::now() + std::chrono::microseconds(300);
+    for (int64_t seen; (seen = finished.load()) < tasks;) {
+      if (std::chrono::steady_clock::now() < patience) {
+        std::this_thread::yield();
+      } else {
+        finished.wait(seen);
+      }
+    }
+  }
+};
+
+}  // namespace
+
+int Threads::worth_using(double nanoseconds) const {
+  return static_cast<int>(
+      std::max(1.0, std::min<double>(count_, nanoseconds / kNanosecondsPerThread)));
+}
+
+void Threads::run(int workers, int64_t tasks, const void* closure, Call call) const {
+  if (workers <= 1 || tasks <= 1) {
+    const FlushSubnormals flush;
+    for (int64_t index = 0; index < tasks; ++index) call(closure, 0, index);
+    return;
+  }
+  // Claiming several small tasks at once keeps threads off each other's cache lines.
+  const int64_t run_length = std::max<int64_t>(1, tasks / (32 * int64_t{workers}));
+  const auto progress = std::make_shared<Progress>();
+  const auto work = [=](int worker) {
+    const FlushSubnormals flush;
+    for (int64_t first; (first = progress->claimed.fetch_add(run_length)) < tasks;) {
+      const int64_t end = std::min(tasks, first + run_length);
+      try {
+        for (int64_t index = first; index < end && !progress->failed; ++index) {
+          call(closure, worker, index);
+        }
+      } catch (...) {
+        if (!progress->failed.exchange(true)) progress->error = std::current_exception();
+      }
+      if ((progress->finished += end - first) == tasks) progress->finished.notify_one();
+    }
+  };
+  for (int worker = 1; worker < std::min<int64_t>(workers, tasks); ++worker) {
+    schedule_([=] { work(worker); });
+  }
+  work(0);
+  progress->wait_until_finished(tasks);
+  if (progress->failed) std::rethrow_exception(progress->error);
+}
+
+}  // namespace jax_sla

@@ -1,0 +1,32 @@
+"""Fast, checked, differentiable batched sparse solves for JAX.
+
+The names in `__all__` are the whole public interface.
+"""
+
+from jax_sla._native.extension import TooLargeError, instruction_set
+from jax_sla._sparse.convert import as_sparse
+from jax_sla._sparse.matrix import SparseMatrix
+from jax_sla._sparse.methods import LDL, LU, Cholesky
+from jax_sla._sparse.pattern import Pattern
+from jax_sla._sparse.solve import Factor, factor, solve
+from jax_sla._status import SolveError, SolveInfo, SolveWarning, Status
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "LDL",
+    "LU",
+    "Cholesky",
+    "Factor",
+    "Pattern",
+    "SolveError",
+    "SolveInfo",
+    "SolveWarning",
+    "SparseMatrix",
+    "Status",
+    "TooLargeError",
+    "as_sparse",
+    "factor",
+    "instruction_set",
+    "solve",
+]

@@ -1,0 +1,1 @@
+"""The bridge between JAX and the compiled kernels."""

@@ -1,0 +1,146 @@
+"""Lowers a batched primitive to an FFI call that XLA can split along its batch axes."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.core import ShapedArray
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import stablehlo
+from jax.interpreters import mlir
+
+from jax_sla._native.extension import TooLargeError, cpu
+from jax_sla._native.primitive import BatchedPrimitive
+
+
+def lower_to_ffi(
+    primitive: BatchedPrimitive,
+    attributes: Callable[..., Mapping[str, Any]],
+    portable: Callable[..., Sequence[jax.Array]] | None = None,
+) -> None:
+    """Runs `primitive` by the CPU handler of the same name, and elsewhere by `portable`.
+
+    `attributes(**params)` gives the handler's attributes. A handler with matrix operands also
+    gets `shared_axes`, a bit for each batch axis along which they are shared.
+    """
+
+    def on_cpu(ctx: Any, *operands: ir.Value, **params: Any) -> Any:
+        devices = _partitions(ctx.module_context.axis_context)
+        _refuse_if_too_large(ctx.avals_out, devices)
+        if devices > 1:
+            return _partitionable_call(primitive, ctx, operands, attributes(**params), devices)
+        config = {**attributes(**params), **_shared_axes(primitive, ctx.avals_in)}
+        return jax.ffi.ffi_lowering(primitive.name)(ctx, *operands, **config)
+
+    def unavailable(*operands: Any, **params: Any) -> Any:
+        raise NotImplementedError(
+            f"{primitive.name} runs on the CPU only. Put its inputs there with "
+            "`jax.device_put(x, jax.devices('cpu')[0])`, or set JAX_PLATFORMS=cpu."
+        )
+
+    mlir.register_lowering(primitive, on_cpu, platform="cpu")
+    mlir.register_lowering(
+        primitive, mlir.lower_fun(portable or unavailable, multiple_results=True)
+    )
+
+
+def _partitions(context: Any) -> int:
+    """The number of devices over which XLA may still split an array."""
+    if isinstance(context, mlir.SPMDAxisContext):
+        sizes = context.mesh.shape.items()
+        return math.prod(size for name, size in sizes if name not in context.manual_axes)
+    return context.num_devices
+
+
+def _refuse_if_too_large(results: Sequence[ShapedArray], devices: int) -> None:
+    size = sum(math.prod(result.shape) * result.dtype.itemsize for result in results)
+    if isinstance(size, int) and size / devices > cpu.memory_limit():
+        raise TooLargeError(
+            f"a result of shape {results[0].shape} needs {size / devices:.3g} bytes, and memory "
+            f"holds {cpu.memory_limit():.3g}; split the batch, as `jax.lax.map(..., batch_size=)` does"
+        )
+
+
+def _shared_axes(primitive: BatchedPrimitive, avals: Sequence[ShapedArray]) -> dict[str, Any]:
+    if len(avals) == primitive.tables + primitive.vectors:
+        return {}
+    sizes = zip(avals[primitive.tables].shape[:-1], avals[-1].shape[:-1], strict=True)
+    return {"shared_axes": np.uint64(sum(1 << i for i, (a, b) in enumerate(sizes) if a != b))}
+
+
+def _partitionable_call(
+    primitive: BatchedPrimitive,
+    ctx: Any,
+    operands: Sequence[ir.Value],
+    attributes: Mapping[str, Any],
+    devices: int,
+) -> list[ir.Value]:
+    """XLA's batch partitioner splits the leading axes of every operand that has enough axes.
+
+    Tables must stay whole, so there are always at least two batch axes, more than a table has.
+    A shared matrix cannot be split along an axis of size 1, so it gets a copy for each device.
+    """
+    tables = primitive.tables
+    padding = (1,) * max(0, 3 - ctx.avals_in[tables].ndim)
+    batch = (*padding, *ctx.avals_in[tables].shape[:-1])
+
+    def padded(aval: ShapedArray) -> ShapedArray:
+        return ShapedArray((*padding, *aval.shape), aval.dtype)
+
+    def with_copies(aval: ShapedArray) -> ShapedArray:
+        sizes = zip(aval.shape[:-1], batch, strict=True)
+        copies = (size if size == full else min(full, devices) for size, full in sizes)
+        return ShapedArray((*copies, aval.shape[-1]), aval.dtype)
+
+    def typed_like(value: ir.Value, aval: ShapedArray) -> ir.Type:
+        return ir.RankedTensorType.get(aval.shape, ir.RankedTensorType(value.type).element_type)
+
+    avals = [*ctx.avals_in[:tables], *map(padded, ctx.avals_in[tables:])]
+    config = {**attributes, **_shared_axes(primitive, avals)}
+    avals[tables:] = map(with_copies, avals[tables:])
+    axes = mlir.dense_int_array(range(len(padding), len(batch) + 1))
+    spread = [
+        stablehlo.broadcast_in_dim(typed_like(value, aval), value, axes)
+        for value, aval in zip(operands[tables:], avals[tables:], strict=True)
+    ]
+    results = list(map(padded, ctx.avals_out))
+    hints = {
+        "mhlo.frontend_attributes": mlir.ir_attribute({"num_batch_dims": str(len(batch))}),
+        "sdy.sharding_rule": _sharding_rule(batch, avals, results),
+    }
+    call = jax.ffi.ffi_lowering(primitive.name, extra_attributes=hints)
+    values = call(
+        ctx.replace(avals_in=avals, avals_out=results), *operands[:tables], *spread, **config
+    )
+    return [
+        stablehlo.reshape(typed_like(value, aval), value)
+        for value, aval in zip(values, ctx.avals_out, strict=True)
+    ]
+
+
+def _sharding_rule(
+    batch: Sequence[int], operands: Sequence[ShapedArray], results: Sequence[ShapedArray]
+) -> ir.Attribute:
+    """Tells Shardy that the batch axes correspond, and that no other axes do."""
+    sizes = list(batch)
+
+    def name(factor: int) -> str:
+        return chr(ord("i") + factor) if factor < 18 else f"z_{factor - 17}"
+
+    def factors(aval: ShapedArray) -> str:
+        names = []
+        for axis, size in enumerate(aval.shape):
+            if axis < aval.ndim - 1 and size == batch[axis]:
+                names.append(name(axis))
+            else:
+                names.append(name(len(sizes)))
+                sizes.append(size)
+        return f"[{', '.join(names)}]"
+
+    inputs, outputs = (", ".join(map(factors, avals)) for avals in (operands, results))
+    extents = ", ".join(f"{name(factor)}={size}" for factor, size in enumerate(sizes))
+    return ir.Attribute.parse(
+        f"#sdy.op_sharding_rule<({inputs})->({outputs}) {{{extents}}}, custom>"
+    )

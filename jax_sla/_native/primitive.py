@@ -1,0 +1,125 @@
+"""The one kind of primitive in this library: its shapes, batching and sharding.
+
+Operands come in three groups:
+
+- tables: flat index arrays that all systems share;
+- vectors: arrays `[*batch, length]`;
+- matrices: arrays `[*batch, length]` whose batch axes may have size 1, to be shared.
+
+Every result is `[*batch, length]`. A vmap adds a batch axis, so it stays one call.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.core import ShapedArray
+from jax.extend.core import Primitive
+from jax.interpreters import batching, xla
+from jax.sharding import NamedSharding, PartitionSpec
+
+# The length and dtype of each result, from the types of the operands after the tables.
+ResultTypes = Callable[..., Sequence[tuple[int, Any]]]
+
+
+class BatchedPrimitive(Primitive):
+    """Call it, rather than `bind`, so that batch axes broadcast."""
+
+    multiple_results = True
+
+    def __init__(self, name: str, result_types: ResultTypes, *, tables: int, vectors: int) -> None:
+        super().__init__(name)
+        self.tables = tables
+        self.vectors = vectors
+        self._result_types = result_types
+        self.def_impl(self.run_compiled)
+        self.def_abstract_eval(self._result_avals)
+        batching.primitive_batchers[self] = self._vmap
+
+    def __call__(self, *operands: Any, **params: Any) -> list[jax.Array]:
+        aligned = _align(operands[self.tables :], self.vectors)
+        return self.bind(*operands[: self.tables], *aligned, **params)
+
+    def run_compiled(self, *operands: Any, **params: Any) -> list[jax.Array]:
+        """Evaluates the primitive on concrete operands."""
+        return xla.apply_primitive(self, *operands, **params)
+
+    def _result_avals(self, *avals: ShapedArray, **params: Any) -> list[ShapedArray]:
+        # Derived from an operand, so that they keep its sharding and its varying mesh axes.
+        model = avals[self.tables]
+        return [
+            model.update(shape=(*model.shape[:-1], length), dtype=np.dtype(dtype), weak_type=False)
+            for length, dtype in self._result_types(*avals[self.tables :], **params)
+        ]
+
+    def _vmap(
+        self, operands: Sequence[Any], axes: Sequence[int | None], **params: Any
+    ) -> tuple[list[jax.Array], list[int]]:
+        if any(axis is not None for axis in axes[: self.tables]):
+            raise ValueError("all systems of a batch must share one pattern")
+        moved = [
+            operand if axis is None else jnp.moveaxis(operand, axis, 0)
+            for operand, axis in zip(operands, axes, strict=True)
+        ]
+        results = self(*moved, **params)
+        return results, [0] * len(results)
+
+
+def sum_shared_axes(cotangent: jax.Array, matrix: ShapedArray) -> jax.Array:
+    """The cotangent of a matrix operand, from one for each system that uses it."""
+    axes = [i for i, size in enumerate(matrix.shape) if size != cotangent.shape[i]]
+    return cotangent.sum(axes, keepdims=True) if axes else cotangent
+
+
+def _align(operands: Sequence[Any], vectors: int) -> list[Any]:
+    """Gives the operands one batch shape, one sharding and one set of varying mesh axes.
+
+    Each step is an ordinary JAX operation, whose transpose sums what it has spread.
+    """
+    shapes = [operand.shape[:-1] for operand in operands]
+    batch = jnp.broadcast_shapes(*shapes)
+    shared = jnp.broadcast_shapes((1,) * len(batch), *shapes[vectors:])
+    aligned = []
+    for i, operand in enumerate(operands):
+        shape = (*(batch if i < vectors else shared), operand.shape[-1])
+        aligned.append(operand if operand.shape == shape else jnp.broadcast_to(operand, shape))
+    return _vary_together(_shard_together(aligned))
+
+
+def _shard_together(operands: list[Any]) -> list[Any]:
+    """On an Explicit mesh, shards each batch axis alike and leaves the last axis whole."""
+    shardings = [jax.typeof(operand).sharding for operand in operands]
+    mesh = next((sharding.mesh for sharding in shardings if any(sharding.spec)), None)
+    if mesh is None:
+        return operands
+    spec: list[Any] = [None] * operands[0].ndim
+    taken: set[Any] = set()
+    for sharding in shardings:
+        for axis, entry in enumerate(tuple(sharding.spec)[:-1]):
+            names = set(entry if isinstance(entry, tuple) else [entry]) - {None}
+            if spec[axis] is None and not names & taken:
+                spec[axis] = entry
+                taken |= names
+
+    def place(operand: Any, sharding: NamedSharding) -> Any:
+        sizes = zip(spec, operand.shape, operands[0].shape, strict=True)
+        wanted = PartitionSpec(*(entry if size == full else None for entry, size, full in sizes))
+        if sharding.spec == wanted:
+            return operand
+        return jax.sharding.reshard(operand, NamedSharding(mesh, wanted))
+
+    return list(map(place, operands, shardings))
+
+
+def _vary_together(operands: list[Any]) -> list[Any]:
+    """Inside `shard_map`, makes all operands vary over each mesh axis that any varies over."""
+    varying = [jax.typeof(operand).manual_axis_type.varying for operand in operands]
+    union = frozenset().union(*varying)
+    return [
+        operand
+        if own == union
+        else jax.lax.pcast(operand, tuple(sorted(union - own)), to="varying")
+        for operand, own in zip(operands, varying, strict=True)
+    ]

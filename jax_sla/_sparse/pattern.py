@@ -1,0 +1,131 @@
+"""Where a sparse matrix has entries."""
+
+import functools
+import hashlib
+import operator
+import threading
+import weakref
+from typing import Any
+
+import jax
+import numpy as np
+import numpy.typing as npt
+
+Table = npt.NDArray[np.int32]
+
+_MAX_SIZE = 2**31 - 1
+_XLA_ALIGNMENT = 64
+
+_live_patterns: "weakref.WeakValueDictionary[Any, Pattern]" = weakref.WeakValueDictionary()
+_live_patterns_lock = threading.Lock()
+
+
+class Pattern:
+    """The positions of a sparse matrix's entries: immutable, hashable and static under jit.
+
+    Equal patterns are one object, so they share one analysis and one compilation.
+
+    Args:
+        row: The row of each entry: concrete integers of any dtype, in any order.
+        col: The column of each entry. Entries at the same position add up.
+        shape: The numbers of rows and columns.
+    """
+
+    _indices: Table  # all rows, then all columns
+    _shape: tuple[int, int]
+
+    def __new__(cls, row: Any, col: Any, shape: tuple[int, int]) -> "Pattern":
+        shape = _checked_shape(shape)
+        row, col = _checked_indices("row", row, shape[0]), _checked_indices("col", col, shape[1])
+        if len(row) != len(col):
+            raise ValueError(
+                f"row has {len(row)} entries and col has {len(col)}; give one of each per value"
+            )
+        pattern = super().__new__(cls)
+        pattern._shape, pattern._indices = shape, as_table(row, col)
+        key = (cls, shape, hashlib.sha256(pattern._indices.data).digest())
+        with _live_patterns_lock:
+            return _live_patterns.setdefault(key, pattern)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of rows and columns."""
+        return self._shape
+
+    @property
+    def nnz(self) -> int:
+        """The number of stored entries, duplicates included."""
+        return len(self._indices) // 2
+
+    @property
+    def row(self) -> Table:
+        """The row of each entry, as a read-only int32 array."""
+        return self._indices[: self.nnz]
+
+    @property
+    def col(self) -> Table:
+        """The column of each entry, as a read-only int32 array."""
+        return self._indices[self.nnz :]
+
+    @functools.cached_property
+    def T(self) -> "Pattern":
+        """The transposed pattern, with its entries in the same order."""
+        return Pattern(self.col, self.row, (self.shape[1], self.shape[0]))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Pattern, (self.row, self.col, self.shape)
+
+    def __repr__(self) -> str:
+        return f"Pattern(shape={self.shape}, nnz={self.nnz})"
+
+
+def as_table(*parts: npt.NDArray[Any]) -> Table:
+    """The parts joined in a read-only int32 array, aligned so that XLA uses it without a copy."""
+    size = sum(map(len, parts))
+    memory = np.empty(size + _XLA_ALIGNMENT // 4, np.int32)
+    start = -memory.ctypes.data % _XLA_ALIGNMENT // 4
+    np.concatenate(parts, out=memory[start : start + size], casting="unsafe")
+    memory.flags.writeable = False
+    return memory[start : start + size]
+
+
+def concrete(name: str, indices: Any) -> npt.NDArray[Any]:
+    """`indices` on the host, or an error that says how to make them available there."""
+    try:
+        return np.asarray(indices)
+    except jax.errors.TracerArrayConversionError:
+        raise TypeError(
+            f"{name} is traced, but a pattern needs concrete indices. Make the Pattern, or call "
+            "as_sparse, outside jit and vmap, and pass only the values or the SparseMatrix in."
+        ) from None
+    except ValueError as problem:
+        raise ValueError(f"{name} must be a rectangular array: {problem}") from None
+
+
+def _checked_shape(shape: Any) -> tuple[int, int]:
+    try:
+        rows, columns = map(operator.index, shape)
+    except (TypeError, ValueError):
+        raise TypeError(f"shape must be two concrete integers, not {shape!r}") from None
+    if not (0 <= rows <= _MAX_SIZE and 0 <= columns <= _MAX_SIZE):
+        raise ValueError(f"shape is {(rows, columns)}; each size must be from 0 to {_MAX_SIZE}")
+    return rows, columns
+
+
+def _checked_indices(name: str, given: Any, size: int) -> npt.NDArray[Any]:
+    indices = concrete(name, given)
+    if indices.ndim != 1:
+        raise ValueError(f"{name} must have one axis, not shape {indices.shape}; use ravel()")
+    if len(indices) > _MAX_SIZE:
+        raise ValueError(f"{name} has {len(indices)} entries; the most is {_MAX_SIZE}")
+    # Python integers past 64 bits arrive as objects.
+    is_huge = indices.dtype == object and all(isinstance(index, int) for index in indices)
+    if len(indices) and indices.dtype.kind not in "iu" and not is_huge:
+        raise TypeError(f"{name} must hold integers, not {indices.dtype}; use astype(int)")
+    outside = np.flatnonzero((indices < 0) | (indices >= size))
+    if len(outside):
+        raise ValueError(
+            f"{name}[{outside[0]}] is {indices[outside[0]]}, outside the {size} "
+            f"{'rows' if name == 'row' else 'columns'} of shape; indices run from 0 to {size - 1}"
+        )
+    return indices

@@ -1,0 +1,55 @@
+"""What a solve reports."""
+
+import dataclasses
+import enum
+
+import jax
+
+
+class Status(enum.IntEnum):
+    """The outcome for one system. `SUCCESS` and `PRECISION_LIMIT` count as ok."""
+
+    SUCCESS = 0
+    PRECISION_LIMIT = 1
+    MAX_ITERATIONS = 2
+    BREAKDOWN = 3
+    SINGULAR = 4
+    NOT_POSITIVE_DEFINITE = 5
+    NOT_SYMMETRIC = 6
+    NON_FINITE = 7
+    INVALID_INDEX = 8
+
+
+# Statuses above this one are failures.
+LAST_OK = int(Status.PRECISION_LIMIT)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class SolveInfo:
+    """A report with one entry for each system: the shape of `x` without its `n` axis.
+
+    Attributes:
+        status: A `Status`, as int32.
+        iterations: For a direct method, the steps of iterative refinement.
+        residual: The true `|b - A x| / |b|` of the last iterate, in the 2-norm.
+        pivoted: Whether the system left the fast path for a factorisation with pivoting.
+    """
+
+    status: jax.Array
+    iterations: jax.Array
+    residual: jax.Array
+    pivoted: jax.Array
+
+    @property
+    def ok(self) -> jax.Array:
+        """Whether each system was solved."""
+        return self.status <= LAST_OK
+
+
+class SolveError(RuntimeError):
+    """A system failed under `on_failure="raise"`. Inside jit, JAX wraps it in a `RuntimeError`."""
+
+
+class SolveWarning(RuntimeWarning):
+    """A system failed outside jit, and the caller did not ask for `info`."""
