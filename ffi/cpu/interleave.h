@@ -64,6 +64,7 @@ class LaneArrays {
 #pragma GCC unroll 16
         for (int i = 0; i < kWidth; ++i) {
           std::memcpy(&square[i], arrays_[i] + k * kParts, sizeof(X));
+          prefetch_ahead(arrays_[i] + k * kParts);
         }
         transpose_square(square);
 #pragma GCC unroll 16
@@ -86,6 +87,7 @@ class LaneArrays {
 #pragma GCC unroll 16
         for (int i = 0; i < kWidth; ++i) {
           std::memcpy(arrays_[i] + k * kParts, &square[i], sizeof(X));
+          prefetch_ahead(arrays_[i] + k * kParts);
         }
       }
     }
@@ -109,6 +111,11 @@ class LaneArrays {
   }
 
  private:
+  // The processor is slow to notice this many streams. A prefetch past the end is harmless.
+  JAX_SLA_INLINE static void prefetch_ahead(const void* address) {
+    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(address) + 512));
+  }
+
   JAX_SLA_INLINE static P join(const X* parts) {
     if constexpr (kIsComplex<P>) {
       return {parts[0], parts[1]};

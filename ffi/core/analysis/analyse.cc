@@ -2,6 +2,7 @@
 #include "core/analysis/analyse.h"
 
 #include <limits>
+#include <tuple>
 #include <utility>
 
 #include "core/analysis/pivot_order.h"
@@ -13,45 +14,13 @@ namespace {
 
 using Tables = PlanTables<OwnedTable>;
 
-// Sends each input value to its place in the permuted matrix. Returns the rows below the
-// diagonal that are coupled to each column.
-Lists place_entries(std::span<const int32_t> row, std::span<const int32_t> column, Tables& plan) {
-  const auto n = static_cast<int32_t>(plan.row_position.size());
-  const auto permuted = [&](size_t k) {
-    return std::pair(plan.row_position[row[k]], plan.column_position[column[k]]);
-  };
-  Lists below = collect_lists(n, [&](auto add) {
-    for (size_t k = 0; k < row.size(); ++k) {
-      if (const auto [i, j] = permuted(k); i != j) add(std::min(i, j), std::max(i, j));
-    }
-  });
-  plan.couplings.reserve(below.items.size());
-  for (int32_t j = 0; j < n; ++j) {
-    for (int32_t i : below[j]) plan.couplings.push_back({i, j});
-  }
-
-  std::vector<bool> filled(n + 2 * below.items.size());
-  plan.slots.resize(row.size());
-  for (size_t k = 0; k < row.size(); ++k) {
-    const auto [i, j] = permuted(k);
-    const int64_t slot =
-        i == j ? i : n + 2 * below.locate(std::min(i, j), std::max(i, j)) + (i < j);
-    plan.slots[k] = static_cast<int32_t>(slot);
-    filled[slot] = true;
-  }
-  const auto distinct = std::count(filled.begin(), filled.end(), true);
-  plan.summary[0].has_gaps = distinct < std::ssize(filled);
-  plan.summary[0].has_duplicates = distinct < std::ssize(row);
-  return below;
-}
-
 // Cuts the columns into panels. Returns the panel of each column.
-Indices cut_panels(const EliminationTree& tree, const Lists& below, Tables& plan) {
-  const int32_t n = below.size();
+Indices cut_panels(const EliminationTree& tree, Tables& plan) {
+  const auto n = static_cast<int32_t>(tree.order.size());
   Indices panel_of(n);
   int32_t rows = 0, values = 0;
   for (int32_t first = 0, end = 0;; first = end) {
-    plan.panels.push_back({first, rows, values, 0, static_cast<int32_t>(below.start[first])});
+    plan.panels.push_back({first, rows, values, 0, 0, 0});
     if (first == n) return panel_of;
     do {
       panel_of[end] = static_cast<int32_t>(plan.panels.size() - 1);
@@ -60,6 +29,47 @@ Indices cut_panels(const EliminationTree& tree, const Lists& below, Tables& plan
              tree.length[end - 1] == tree.length[end] + 1);
     rows += tree.length[end - 1] - 1;
   }
+}
+
+// Lists the couplings, and sends each input value to its slot in the permuted matrix.
+void place_entries(std::span<const int32_t> row, std::span<const int32_t> column,
+                   const Indices& panel_of, Tables& plan) {
+  const auto n = static_cast<int32_t>(panel_of.size());
+  const auto permuted = [&](size_t k) {
+    return std::pair(plan.row_position[row[k]], plan.column_position[column[k]]);
+  };
+  const Lists below = collect_lists(n, [&](auto add) {
+    for (size_t k = 0; k < row.size(); ++k) {
+      if (const auto [i, j] = permuted(k); i != j) add(std::min(i, j), std::max(i, j));
+    }
+  });
+  plan.couplings.reserve(below.items.size());
+  for (int32_t j = 0; j < n; ++j) {
+    for (int32_t i : below[j]) plan.couplings.push_back({i, j});
+  }
+  for (Panel& panel : plan.panels) {
+    panel.first_coupling = static_cast<int32_t>(below.start[panel.first_column]);
+  }
+  const auto start = [&](size_t p) {
+    return plan.couplings.begin() + plan.panels[p].first_coupling;
+  };
+  for (size_t p = 0; p + 1 < plan.panels.size(); ++p) std::sort(start(p), start(p + 1));
+
+  std::vector<bool> filled(n + 2 * plan.couplings.size());
+  const auto slot_of = [&](int32_t i, int32_t j) -> int64_t {
+    if (i == j) return i;
+    const Coupling coupling{std::max(i, j), std::min(i, j)};
+    const int32_t p = panel_of[coupling.column];
+    return n + 2 * (std::lower_bound(start(p), start(p + 1), coupling) - start(0)) + (i < j);
+  };
+  plan.slots.resize(row.size());
+  for (size_t k = 0; k < row.size(); ++k) {
+    plan.slots[k] = static_cast<int32_t>(std::apply(slot_of, permuted(k)));
+    filled[plan.slots[k]] = true;
+  }
+  const auto distinct = std::count(filled.begin(), filled.end(), true);
+  plan.summary[0].has_gaps = distinct < std::ssize(filled);
+  plan.summary[0].has_duplicates = distinct < std::ssize(row);
 }
 
 // A panel's rows are those of its own entries and of its children in the elimination tree.
@@ -104,6 +114,59 @@ void schedule_updates(const Indices& panel_of, Tables& plan) {
   for_each_run([&](int32_t target, Update update) { plan.updates[next[target]++] = update; });
 }
 
+// Appends the update's terms, and returns true, if they are few and their offsets fit.
+bool spell_out(const Update& update, const PanelShape& panel, const Indices& row_offset,
+               Tables& plan) {
+  constexpr int64_t kMostTerms = 16;
+  const PanelShape source(plan, update.source);
+  const int64_t top = plan.rows.data() + update.first_row - source.rows;
+  const int64_t entries = panel_row_offset(source.height - top, update.columns);
+  const auto source_row = [&](int64_t i) {
+    return panel_row_offset(source.width + i, source.width);
+  };
+  if (entries * source.width > kMostTerms || !std::in_range<uint8_t>(source_row(source.height)) ||
+      !std::in_range<uint16_t>(row_offset[source.rows[source.height - 1]] + panel.width) ||
+      !std::in_range<int32_t>(plan.terms.size() + kMostTerms)) {
+    return false;
+  }
+  for (int64_t k = 0; k < source.width; ++k) {
+    const int64_t pivot = panel_row_offset(k, source.width) + k;
+    for (int64_t j = top; j < top + update.columns; ++j) {
+      for (int64_t i = j; i < source.height; ++i) {
+        const int64_t target = row_offset[source.rows[i]] + source.rows[j] - panel.first_column;
+        plan.terms.push_back({static_cast<int32_t>(source.first_value + pivot),
+                              static_cast<uint8_t>(source_row(i) + k - pivot),
+                              static_cast<uint8_t>(source_row(j) + k - pivot),
+                              static_cast<uint16_t>(target)});
+      }
+    }
+  }
+  return true;
+}
+
+// Finds where each panel's couplings go, and turns its small updates into terms.
+void resolve_targets(Tables& plan) {
+  Indices row_offset(plan.row_position.size());
+  int32_t kept = 0;
+  for (size_t p = 0;; ++p) {
+    const int32_t first_update = std::exchange(plan.panels[p].first_update, kept);
+    plan.panels[p].first_term = static_cast<int32_t>(plan.terms.size());
+    if (p + 1 == plan.panels.size()) break;
+    const PanelShape panel(plan, p);
+    const Panel& next = plan.panels[p + 1];
+    panel.map_rows(row_offset.data());
+    for (int32_t k = plan.panels[p].first_coupling; k < next.first_coupling; ++k) {
+      const auto [i, j] = plan.couplings[k];
+      plan.coupling_targets.push_back(row_offset[i] + j - plan.panels[p].first_column);
+    }
+    for (int32_t u = first_update; u < next.first_update; ++u) {
+      if (!spell_out(plan.updates[u], panel, row_offset, plan))
+        plan.updates[kept++] = plan.updates[u];
+    }
+  }
+  plan.updates.resize(kept);
+}
+
 }  // namespace
 
 std::vector<int32_t> analyse(std::span<const int32_t> row, std::span<const int32_t> column,
@@ -121,9 +184,11 @@ std::vector<int32_t> analyse(std::span<const int32_t> row, std::span<const int32
   plan.summary = {{0, 0, static_cast<float>(pivots.tree.multiply_adds())}};
   plan.row_position = inverse_order(pivots.rows);
   plan.column_position = inverse_order(pivots.tree.order);
-  const Indices panel_of = cut_panels(pivots.tree, place_entries(row, column, plan), plan);
+  const Indices panel_of = cut_panels(pivots.tree, plan);
+  place_entries(row, column, panel_of, plan);
   find_rows(panel_of, plan);
   schedule_updates(panel_of, plan);
+  resolve_targets(plan);
   return flatten(std::move(plan));
 }
 

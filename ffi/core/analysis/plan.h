@@ -2,6 +2,7 @@
 // XLA as one flat int32 array, and `Plan` is a view of that array.
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -19,6 +20,7 @@ struct Panel {
   int32_t first_row;       // in `rows`
   int32_t first_value;     // in a triangular factor
   int32_t first_update;    // in `updates`
+  int32_t first_term;      // in `terms`
   int32_t first_coupling;  // in `couplings`
 };
 
@@ -29,10 +31,19 @@ struct Update {
   int32_t columns;
 };
 
+// One product l_ik u_kj / d_k of a small update. Looping over a panel's terms in one run is
+// quicker than setting up the loops of each such update.
+struct Term {
+  int32_t pivot;       // where d_k is in a triangular factor
+  uint8_t own, other;  // how far past it l_ik and u_kj are, in their triangles
+  uint16_t target;     // among the values of the panel
+};
+
 // Entry (row, column) below the diagonal of the permuted matrix, with its mirror image. The
 // matrix is stored as n diagonal entries, then the lower and upper entry of each coupling.
 struct Coupling {
   int32_t row, column;
+  auto operator<=>(const Coupling&) const = default;
 };
 
 struct PlanSummary {
@@ -46,15 +57,18 @@ struct PlanTables {
   Table<PlanSummary> summary;
   Table<int32_t> row_position, column_position;  // of each original row and column
   Table<int32_t> slots;                          // the stored entry for each input value
-  Table<Coupling> couplings;                     // by column, then row
+  Table<Coupling> couplings;                     // by panel, then row, then column
+  Table<int32_t> coupling_targets;               // among the values of each one's panel
   Table<Panel> panels;                           // with one more to close the ranges
   Table<int32_t> rows;
   Table<Update> updates;
+  Table<Term> terms;
 
   template <class Visit>
   void for_each_table(const Visit& visit) {
     visit(summary), visit(row_position), visit(column_position), visit(slots);
-    visit(couplings), visit(panels), visit(rows), visit(updates);
+    visit(couplings), visit(coupling_targets), visit(panels), visit(rows), visit(updates),
+        visit(terms);
   }
 };
 
@@ -81,5 +95,28 @@ std::vector<int32_t> flatten(PlanTables<OwnedTable> tables);
 constexpr int64_t panel_row_offset(int64_t row, int64_t width) {
   return row < width ? row * (row + 1) / 2 : row * width - width * (width - 1) / 2;
 }
+
+// A panel with its ranges resolved.
+struct PanelShape {
+  int64_t first_column, width, height, first_value;  // `height` rows lie below the diagonal block
+  const int32_t* rows;
+
+  template <class Tables>
+  [[gnu::always_inline]] PanelShape(const Tables& plan, int64_t index) {
+    const Panel &panel = plan.panels[index], &next = plan.panels[index + 1];
+    first_column = panel.first_column;
+    width = next.first_column - panel.first_column;
+    height = next.first_row - panel.first_row;
+    first_value = panel.first_value;
+    rows = plan.rows.data() + panel.first_row;
+  }
+
+  // Sets offset[i] to where row i of the matrix starts among the values, for the panel's rows.
+  [[gnu::always_inline]] void map_rows(int32_t* offset) const {
+    int64_t at = 0;
+    for (int64_t j = 0; j < width; at += ++j) offset[first_column + j] = static_cast<int32_t>(at);
+    for (int64_t i = 0; i < height; ++i, at += width) offset[rows[i]] = static_cast<int32_t>(at);
+  }
+};
 
 }  // namespace jax_sla

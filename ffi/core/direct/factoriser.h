@@ -33,9 +33,8 @@ class Factoriser {
     for (int64_t p = 0; p < plan_.panel_count(); ++p) {
       const PanelShape panel(plan_, p);
       assemble(p, panel);
-      for (int64_t u = plan_.panels[p].first_update; u < plan_.panels[p + 1].first_update; ++u) {
-        apply(plan_.updates[u], panel);
-      }
+      subtract_terms(p, panel);
+      if (plan_.panels[p].first_update < plan_.panels[p + 1].first_update) apply_updates(p, panel);
       for (int64_t first = 0; first < panel.width; first += kStrip) {
         with_constant<kStrip>(panel.width - first,
                               [&](auto strip) { eliminate<strip>(panel, first); });
@@ -58,12 +57,7 @@ class Factoriser {
   }
 
   JAX_SLA_INLINE void assemble(int64_t index, const PanelShape& panel) {
-    int32_t* row_offset = row_offset_;
-    int64_t size = 0;
-    for (int64_t j = 0; j < panel.width; size += ++j) row_offset[panel.first_column + j] = size;
-    for (int64_t i = 0; i < panel.height; ++i, size += panel.width)
-      row_offset[panel.rows[i]] = size;
-
+    const int64_t size = plan_.panels[index + 1].first_value - panel.first_value;
     const int64_t begin = plan_.panels[index].first_coupling;
     const int64_t end = plan_.panels[index + 1].first_coupling;
     for (int side = 0; side < kSides; ++side) {
@@ -75,9 +69,24 @@ class Factoriser {
         target[j * (j + 3) / 2] = matrix_.diagonal()[panel.first_column + j];
       }
       const P* entries = matrix_.off_diagonal() + side;
-      for (int64_t k = begin; k < end; ++k) {
-        const auto [i, j] = plan_.couplings[k];
-        target[row_offset[i] + j - panel.first_column] = entries[2 * k];
+      for (int64_t k = begin; k < end; ++k) target[plan_.coupling_targets[k]] = entries[2 * k];
+    }
+  }
+
+  JAX_SLA_INLINE void subtract_terms(int64_t index, const PanelShape& panel) {
+    P *const lower = triangle_[0], *const upper = triangle_[1];
+    P *const lower_target = lower + panel.first_value, *const upper_target =
+                                                           upper + panel.first_value;
+    const Term* end = plan_.terms.data() + plan_.panels[index + 1].first_term;
+    for (const Term* next = plan_.terms.data() + plan_.panels[index].first_term; next < end;
+         ++next) {
+      const Term term = *next;
+      const P *l = lower + term.pivot, *u = kGeneral ? upper + term.pivot : l, inverse = *l;
+      P& below = lower_target[term.target];
+      below = minus_product(below, l[term.own], mirror(u[term.other]) * inverse);
+      if constexpr (kGeneral) {
+        P& above = upper_target[term.target];
+        above = minus_product(above, u[term.own], l[term.other] * inverse);
       }
     }
   }
@@ -90,19 +99,15 @@ class Factoriser {
     }
   }
 
-  JAX_SLA_INLINE void apply(const Update& update, const PanelShape& panel) {
-    const PanelShape source(plan_, update.source);
-    // Most sources are one column, and their loops over depth vanish.
-    if (source.width == 1) {
-      apply(update, source, std::integral_constant<int64_t, 1>{}, panel);
-    } else {
-      apply(update, source, source.width, panel);
-    }
+  [[gnu::noinline]] void apply_updates(int64_t index, const PanelShape& panel) {
+    panel.map_rows(row_offset_);
+    const int64_t end = plan_.panels[index + 1].first_update;
+    for (int64_t u = plan_.panels[index].first_update; u < end; ++u) apply(plan_.updates[u], panel);
   }
 
-  template <class Depth>
-  JAX_SLA_INLINE void apply(const Update& update, const PanelShape& source, Depth depth,
-                            const PanelShape& panel) {
+  JAX_SLA_INLINE void apply(const Update& update, const PanelShape& panel) {
+    const PanelShape source(plan_, update.source);
+    const int64_t depth = source.width;
     const int64_t top = plan_.rows.data() + update.first_row - source.rows;
     const int64_t bottom = top + update.columns, below = depth * (depth + 1) / 2;
     const int32_t *row_offset = row_offset_, *source_rows = source.rows;
@@ -113,7 +118,7 @@ class Factoriser {
         for (int side = 0; side < kSides; ++side) {
           const P *own = values(side, source) + below, *other = values(1 - side, source);
           P* target = values(side, panel);
-          P weights[strip * (std::is_integral_v<Depth> ? kMaxPanelWidth : 1)];
+          P weights[strip * kMaxPanelWidth];
           const auto other_row = [=](int c) { return other + below + (first + c) * depth; };
           find_weights<strip>(other, other_row, depth, weights);
           const auto rows = [=](int64_t i) {

@@ -85,7 +85,7 @@ class PivotedFactor {
   }
 
   // |r| / (|A| |x|) in the caller's own scale. The equilibration of the fast path makes this no
-  // larger than `backward_error`; the scales here do not.
+  // larger than `BackwardError`; the scales here do not.
   X unscaled_error(const SolveVectors<T>& v, bool transpose) const {
     const X *by_row = matrix_.rows(transpose).scale, *by_column = matrix_.columns(transpose).scale;
     double miss = -kInfinity, size = -kInfinity;

@@ -22,8 +22,13 @@ struct Probe {
   Real<P> doubt(const ScaledMatrix<P>& matrix) const {
     const int64_t n = matrix.plan().size();
     find_residual(matrix, false, p, z, residual);
-    const Real<P> miss = weighted_peak(residual, matrix.rows().weight, n);
-    return larger(peak(z, n) * Limits<P>::epsilon(), miss);
+    Peak<P> miss;
+    Real<P> growth{};
+    for (int64_t i = 0; i < n; ++i) {
+      miss.add(residual[i] * matrix.rows().weight[i]);
+      growth = larger(growth, magnitude(z[i]));
+    }
+    return larger(growth * Limits<P>::epsilon(), miss.value());
   }
 
   // Cheap signs may be far from the worst, so they only clear a matrix by a wide margin.

@@ -23,18 +23,24 @@ struct SolveVectors {
 
 // max_i |r_i| / (|A_i| |x| + |b|): the normwise backward error once all rows have unit sums. It
 // is no smaller than that of the scaled matrix as it stands.
-template <class M, class V>
-Real<V> backward_error(const ScaledMatrix<M>& matrix, bool transpose, const SolveVectors<V>& v) {
-  const auto* weight = matrix.rows(transpose).weight;
-  Peak<V> miss;
-  Real<V> x_size{}, b_size{};
-  for (int64_t i = 0, n = matrix.plan().size(); i < n; ++i) {
-    miss.add(v.r[i] * weight[i]);
-    x_size = larger(x_size, magnitude(v.x[i]));
-    b_size = larger(b_size, magnitude(v.b[i]) * weight[i]);
+template <class M>
+struct BackwardError {
+  const ScaledMatrix<M>& matrix;
+  bool transpose;
+
+  template <class V>
+  Real<V> operator()(const SolveVectors<V>& v) const {
+    const auto* weight = matrix.rows(transpose).weight;
+    Peak<V> miss;
+    Real<V> x_size{}, b_size{};
+    for (int64_t i = 0, n = matrix.plan().size(); i < n; ++i) {
+      miss.add(v.r[i] * weight[i]);
+      x_size = larger(x_size, magnitude(v.x[i]));
+      b_size = larger(b_size, magnitude(v.b[i]) * weight[i]);
+    }
+    return miss.value() / (x_size + b_size + Limits<V>::min());
   }
-  return miss.value() / (x_size + b_size + Limits<V>::min());
-}
+};
 
 template <class V>
 struct Refined {

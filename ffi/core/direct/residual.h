@@ -43,13 +43,5 @@ Real<V> peak(const V* v, int64_t n) {
   return found.value();
 }
 
-// max |v_i| weight_i, or NaN.
-template <class V, class X>
-Real<V> weighted_peak(const V* v, const X* weight, int64_t n) {
-  Peak<V> found;
-  for (int64_t i = 0; i < n; ++i) found.add(v[i] * weight[i]);
-  return found.value();
-}
-
 }  // namespace JAX_SLA_TARGET
 }  // namespace jax_sla

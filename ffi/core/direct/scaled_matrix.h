@@ -53,13 +53,8 @@ class ScaledMatrix {
   // Calls visit(row, column, entry).
   template <class Visit>
   JAX_SLA_INLINE void for_each_entry(const Visit& visit) const {
-    P* slot = slots_;
-    for (int64_t j = 0, n = plan_.size(); j < n; ++j) visit(j, j, *slot++);
-    for (const Coupling at : plan_.couplings) {
-      visit(at.row, at.column, slot[0]);
-      visit(at.column, at.row, slot[1]);
-      slot += 2;
-    }
+    for (int64_t j = 0, n = plan_.size(); j < n; ++j) visit(j, j, slots_[j]);
+    for_each_off_diagonal(visit);
   }
 
   // Chooses scales that bring the largest entries near 1. Those of a general matrix are by rows
@@ -67,16 +62,23 @@ class ScaledMatrix {
   void choose_scales() {
     const int64_t n = plan_.size();
     X *by_row = rows_.scale, *by_column = columns_.scale;
-    for (int64_t j = 0; j < n; ++j) by_row[j] = magnitude(slots_[j]);
-    if (structure_ != Structure::kPositiveDefinite) {
-      for_each_entry([=](int64_t i, int64_t, P a) { by_row[i] = larger(by_row[i], magnitude(a)); });
-    }
-    if (!is_general()) {
-      for (int64_t j = 0; j < n; ++j) by_row[j] = invert_power(root_power(floor_power(by_row[j])));
+    const auto symmetric_scale = [](X size) { return invert_power(root_power(floor_power(size))); };
+    if (structure_ == Structure::kPositiveDefinite) {
+      for (int64_t j = 0; j < n; ++j) by_row[j] = symmetric_scale(magnitude(slots_[j]));
       return;
     }
-    for (int64_t j = 0; j < n; ++j) by_row[j] = normaliser(by_row[j]), by_column[j] = X{};
-    for_each_entry([=](int64_t i, int64_t j, P a) {
+    for (int64_t j = 0; j < n; ++j) by_row[j] = magnitude(slots_[j]);
+    for_each_off_diagonal(
+        [=](int64_t i, int64_t, P a) { by_row[i] = larger(by_row[i], magnitude(a)); });
+    if (!is_general()) {
+      for (int64_t j = 0; j < n; ++j) by_row[j] = symmetric_scale(by_row[j]);
+      return;
+    }
+    for (int64_t j = 0; j < n; ++j) {
+      by_row[j] = normaliser(by_row[j]);
+      by_column[j] = magnitude(slots_[j]) * by_row[j];
+    }
+    for_each_off_diagonal([=](int64_t i, int64_t j, P a) {
       by_column[j] = larger(by_column[j], magnitude(a) * by_row[i]);
     });
     for (int64_t j = 0; j < n; ++j) by_column[j] = normaliser(by_column[j]);
@@ -93,8 +95,17 @@ class ScaledMatrix {
  private:
   bool is_general() const { return structure_ == Structure::kGeneral; }
 
+  template <class Visit>
+  JAX_SLA_INLINE void for_each_off_diagonal(const Visit& visit) const {
+    P* slot = slots_ + plan_.size();
+    for (const Coupling at : plan_.couplings) {
+      visit(at.row, at.column, *slot++);
+      visit(at.column, at.row, *slot++);
+    }
+  }
+
   template <bool kGeneral>
-  Findings scale() {
+  [[gnu::noinline]] Findings scale() {
     const int64_t n = plan_.size();
     const X *by_row = rows_.scale, *by_column = columns_.scale;
     X *row_sum = rows_.weight, *column_sum = columns_.weight;

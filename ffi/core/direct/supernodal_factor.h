@@ -10,21 +10,6 @@
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
 
-// A panel of the plan with its ranges resolved.
-struct PanelShape {
-  int64_t first_column, width, height, first_value;  // `height` rows lie below the diagonal block
-  const int32_t* rows;
-
-  JAX_SLA_INLINE PanelShape(const Plan& plan, int64_t index) {
-    const Panel &panel = plan.panels[index], &next = plan.panels[index + 1];
-    first_column = panel.first_column;
-    width = next.first_column - panel.first_column;
-    height = next.first_row - panel.first_row;
-    first_value = panel.first_value;
-    rows = plan.rows.data() + panel.first_row;
-  }
-};
-
 // Calls visit(std::integral_constant<int, count>) for 1 <= count <= kMost.
 template <int kMost, class Visit>
 JAX_SLA_INLINE void with_constant(int64_t count, const Visit& visit) {
@@ -36,6 +21,8 @@ JAX_SLA_INLINE void with_constant(int64_t count, const Visit& visit) {
 
 // Columns of a panel that the solves hold in registers at a time.
 inline constexpr int kSolveStrip = 4;
+
+inline constexpr auto kUnadjusted = [](int64_t, auto value) { return value; };
 
 // The panel's step of x <- D L^-1 x. `adjust(i, value)` may change x_i just before its pivot.
 template <class M, class V, class Adjust>
@@ -103,20 +90,24 @@ class SupernodalFactor {
     conjugate_if(transpose, x);
     const M* triangle = transpose ? upper_ : lower_;
     for (int64_t p = 0; p < plan_.panel_count(); ++p) {
-      forward_step(PanelShape(plan_, p), triangle, x, [](int64_t, V value) { return value; });
+      forward_step(PanelShape(plan_, p), triangle, x, kUnadjusted);
     }
     finish_solve(x, transpose);
   }
 
-  // The half of `solve` that follows the forward steps.
+  // The half of `solve` that follows the forward steps. A second vector, if given, shares the
+  // pass over the factor.
   template <class V>
-  void finish_solve(V* x, bool transpose) const {
-    conjugate_if(true, x);
+  void finish_solve(V* x, bool transpose, V* second = nullptr) const {
+    V* const vectors[] = {x, second};
+    const std::span<V* const> all(vectors, second ? 2 : 1);
     const M* triangle = transpose ? lower_ : upper_;
+    for (V* v : all) conjugate_if(true, v);
     for (int64_t p = plan_.panel_count() - 1; p >= 0; --p) {
-      backward_step(PanelShape(plan_, p), triangle, x);
+      const PanelShape panel(plan_, p);
+      for (V* v : all) backward_step(panel, triangle, v);
     }
-    conjugate_if(!transpose, x);
+    for (V* v : all) conjugate_if(!transpose, v);
   }
 
  private:

@@ -37,7 +37,13 @@ class CheckedSolve {
     finite_ = tainted == 0;
     root_ = floor_power(root);
     const X down = invert_power(root_);
-    for (int64_t i = 0; i < n_; ++i) v.x[i] = b[i] = b[i] * down * rows.scale[i] * down;
+    X size{};
+    for (int64_t i = 0; i < n_; ++i) {
+      const V scaled = b[i] * down * rows.scale[i] * down;
+      v.x[i] = b[i] = scaled;
+      size = larger(size, magnitude(scaled) * invert_power(rows.scale[i]));
+    }
+    unit_ = normaliser(size);
   }
 
   // Refines the first solution in v.x, and stores all results. A lane reports its `verdict` on the
@@ -79,10 +85,8 @@ class CheckedSolve {
   // (|b - A x| / |b|)^2 in the caller's scale, or 0 for b = 0.
   X squared_relative_residual() const {
     const Real<M>* scale = matrix_.rows(job_.transpose).scale;
-    X size{}, b_sum{}, r_sum{};
-    for (int64_t i = 0; i < n_; ++i)
-      size = larger(size, magnitude(v_.b[i]) * invert_power(scale[i]));
-    const X unit = normaliser(size), most = splat<X>(Limits<V>::max());
+    X b_sum{}, r_sum{};
+    const X unit = unit_, most = splat<X>(Limits<V>::max());
     for (int64_t i = 0; i < n_; ++i) {
       const X unscale = smaller(unit * invert_power(scale[i]), most);
       b_sum += squared_modulus(v_.b[i] * unscale);
@@ -96,7 +100,8 @@ class CheckedSolve {
   const SolveVectors<V>& v_;
   const int64_t* systems_;
   int64_t n_;
-  X root_;
+  X root_;  // b was divided by its square
+  X unit_;  // takes b near 1 once its rows are unscaled
   Mask<V> finite_;
 };
 

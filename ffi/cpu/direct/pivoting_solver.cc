@@ -68,7 +68,7 @@ class PivotingSolver {
     const auto verdict = static_cast<Real<T>>(trusted ? Status::kSuccess : Status::kSingular);
     const auto measure = [&](const SolveVectors<T>& v) {
       return larger(factor.unscaled_error(v, job_.transpose),
-                    backward_error(matrix_, job_.transpose, v));
+                    BackwardError<T>{matrix_, job_.transpose}(v));
     };
     threads.for_each(std::ssize(vectors_), std::ssize(unsolved_), [&](int worker, int64_t k) {
       CheckedSolve<T, T> checked(job_, matrix_, vectors_[worker], &unsolved_[k]);

@@ -37,6 +37,8 @@ class StaticSolver {
   }
 
   void run(int64_t group, const Threads& threads) {
+    constexpr int kColumns = kLanes<V> / kLanes<M>;
+    const int64_t columns = job_.layout.columns();
     int64_t members[kLanes<M>], rows[kLanes<M>];
     for (int i = 0; i < kLanes<M>; ++i) {
       members[i] = smaller(group * kLanes<M> + i, job_.layout.members() - 1);
@@ -46,22 +48,29 @@ class StaticSolver {
     matrix_.choose_scales();
     const auto findings = matrix_.scale();
 
-    if (job_.stored_factor) {
-      recall_factor(rows);
-    } else if (job_.factor_to_store) {
-      return make_and_store_factor(rows, findings);
-    } else {
-      make_factor(findings);
-    }
-    constexpr int kColumns = kLanes<V> / kLanes<M>;
-    const int64_t column_groups = (job_.layout.columns() + kColumns - 1) / kColumns;
-    threads.for_each(static_cast<int>(vectors_.size()), column_groups, [&](int worker, int64_t k) {
+    if (job_.factor_to_store) return make_and_store_factor(rows, findings);
+
+    const auto solve_columns = [&](int64_t column_group, int worker, const auto& first_solve) {
       int64_t systems[kLanes<V>];
       for (int i = 0; i < kLanes<V>; ++i) {
-        const int64_t column = smaller(k * kColumns + i % kColumns, job_.layout.columns() - 1);
+        const int64_t column = smaller(column_group * kColumns + i % kColumns, columns - 1);
         systems[i] = job_.layout.system(members[i / kColumns], column);
       }
-      solve(systems, vectors_[worker]);
+      CheckedSolve<M, V> checked(job_, matrix_, vectors_[worker], systems);
+      first_solve(vectors_[worker].x);
+      checked.finish(factor(), verdict_, Status::kNeedsPivoting,
+                     BackwardError<M>{matrix_, job_.transpose});
+    };
+    // The usual case, one b for each matrix, rides along with the probe.
+    if constexpr (kColumns == 1) {
+      if (columns == 1 && !job_.stored_factor && !job_.transpose) {
+        return solve_columns(0, 0, [&](V* x) { make_factor(findings, x); });
+      }
+    }
+    job_.stored_factor ? recall_factor(rows) : make_factor(findings, nullptr);
+    const int workers = static_cast<int>(vectors_.size());
+    threads.for_each(workers, (columns + kColumns - 1) / kColumns, [&](int worker, int64_t k) {
+      solve_columns(k, worker, [&](V* x) { factor().solve(x, job_.transpose); });
     });
   }
 
@@ -72,7 +81,8 @@ class StaticSolver {
   static X code(Status status) { return splat<X>(static_cast<Float<M>>(status)); }
   SupernodalFactor<M> factor() const { return {plan_, job_.structure, factor_}; }
 
-  void make_factor(const Findings& findings) {
+  // Also solves for `x` in place, unless that is null.
+  void make_factor(const Findings& findings, M* x) {
     // The probe's forward solve picks each sign to add to what is already there, as LINPACK does.
     const Probe<M> probe = probe_;
     const X* weight = matrix_.rows().weight;
@@ -82,12 +92,13 @@ class StaticSolver {
     };
     const auto finished = [=, lower = factor_](const PanelShape& panel) {
       forward_step(panel, lower, probe.z, push_further);
+      if (x) forward_step(panel, lower, x, kUnadjusted);
     };
     const Mask<M> positive =
         job_.structure == Structure::kGeneral
             ? Factoriser<M, true>(matrix_, job_.structure, factor_, row_offset_).run(finished)
             : Factoriser<M, false>(matrix_, job_.structure, factor_, row_offset_).run(finished);
-    factor().finish_solve(probe.z, false);
+    factor().finish_solve(probe.z, false, x);
 
     verdict_ = code(Status::kSuccess);
     if (job_.structure == Structure::kPositiveDefinite) {
@@ -109,7 +120,7 @@ class StaticSolver {
   void make_and_store_factor(const int64_t* rows, const Findings& findings) {
     const LaneArrays<M> stored(job_.factor_to_store, factor_size_ + 1, rows);
     if constexpr (kLanes<M> == 1) factor_ = in_place(job_.factor_to_store, rows[0]);
-    make_factor(findings);
+    make_factor(findings, nullptr);
     if constexpr (kLanes<M> > 1) {
       stored.write(factor_size_, [factor = factor_](int64_t k) { return factor[k]; });
     }
@@ -130,14 +141,6 @@ class StaticSolver {
                          Status::kNonFinite}) {
       verdict_ = select(claimed == code(known), claimed, verdict_);
     }
-  }
-
-  void solve(const int64_t* systems, const SolveVectors<V>& vectors) const {
-    CheckedSolve<M, V> checked(job_, matrix_, vectors, systems);
-    factor().solve(vectors.x, job_.transpose);
-    checked.finish(factor(), verdict_, Status::kNeedsPivoting, [&](const SolveVectors<V>& v) {
-      return backward_error(matrix_, job_.transpose, v);
-    });
   }
 
   const DirectJob& job_;
