@@ -1,0 +1,84 @@
+"""The workloads of each suite, and the check of an answer to one."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+import scipy.sparse.linalg
+
+from benchmarks.problems import Problem, combustion, grid, mesh
+
+
+@dataclasses.dataclass(frozen=True)
+class Workload:
+    """`batch` systems. A gradient is that of `|x|^2 / 2`, in the values; columns share a matrix."""
+
+    problem: Callable[[], Problem]
+    batch: int
+    task: Literal["solve", "gradient", "columns"] = "solve"
+    dtype: str = "float64"  # ours; the peers have only float64
+    method: str | None = None  # ours; by default Cholesky where it applies, else LU
+
+    def draw(self, problem: Problem, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """New values `[members, nnz]`, and `b` as `[members, n]` or `[1, n, batch]`."""
+        if self.task == "columns":
+            return problem.draw(rng, 1)[0], rng.standard_normal((1, problem.n, self.batch))
+        return problem.draw(rng, self.batch)
+
+    def check(
+        self, problem: Problem, values: np.ndarray, b: np.ndarray, answer: np.ndarray
+    ) -> None:
+        """Raises unless every member's answer is right."""
+        eps = np.finfo(answer.dtype).eps
+        if self.task == "gradient":
+            error = max(map(lambda *a: _gradient_error(problem, *a), values, b, answer)) / eps**0.5
+        else:
+            error = _backward_error(problem, values, b, answer) / (1000 * eps)
+        if not error < 1:
+            raise AssertionError(f"the answer misses its tolerance by a factor of {error:.3g}")
+
+
+def _backward_error(problem: Problem, values: np.ndarray, b: np.ndarray, x: np.ndarray) -> float:
+    nnz = len(problem.row)
+    sum_rows = scipy.sparse.csr_array((np.ones(nnz), (problem.row, np.arange(nnz))))
+    norm = (sum_rows @ abs(values).T).max(axis=0)
+    if b.ndim == 3:
+        b, x = b[0], x[0]
+        product = problem.matrix(values[0]) @ x
+    else:
+        b, x = b.T, x.T
+        product = sum_rows @ (values.T * x[problem.col])
+    return np.max(abs(b - product).max(0) / (norm * abs(x).max(0) + abs(b).max(0)))
+
+
+def _gradient_error(
+    problem: Problem, values: np.ndarray, b: np.ndarray, found: np.ndarray
+) -> float:
+    lu = scipy.sparse.linalg.splu(problem.matrix(values).tocsc(), "MMD_AT_PLUS_A")
+    x = lu.solve(b)
+    expected = -lu.solve(x, trans="T")[problem.row] * x[problem.col]
+    # A symmetric solver may give a pair's whole gradient to one triangle.
+    difference = problem.matrix(found - expected)
+    return np.nan_to_num(abs(difference + difference.T).max() / abs(expected).max(), nan=np.inf)
+
+
+SUITES = {
+    "direct": {
+        "small": Workload(lambda: grid(16, 16), 1024),
+        "medium": Workload(lambda: grid(32, 32), 256),
+        "large": Workload(lambda: grid(128, 128), 32),
+        "mesh": Workload(lambda: mesh(1000), 250),
+        "flow": Workload(lambda: grid(32, 32, upwind=2), 256),
+        "gradient": Workload(lambda: grid(32, 32), 256, task="gradient"),
+        "batch-1": Workload(lambda: grid(32, 32), 1),
+        "batch-5": Workload(lambda: grid(32, 32), 5),
+        "batch-2560": Workload(lambda: grid(32, 32), 2560),
+        "medium-lu": Workload(lambda: grid(32, 32), 256, method="lu"),
+        "float32": Workload(lambda: grid(32, 32), 256, dtype="float32"),
+        "cube": Workload(lambda: grid(11, 11, 11), 61),
+        "columns": Workload(lambda: grid(32, 32), 256, task="columns"),
+        "drm19": Workload(lambda: combustion("drm19"), 4096),
+        "gri30": Workload(lambda: combustion("gri30"), 4096),
+    }
+}
