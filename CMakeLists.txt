@@ -34,6 +34,7 @@ add_library(
   ffi/cpu/direct/pivoting_solver.cc
   ffi/cpu/direct/run.cc
   ffi/cpu/direct/schedule.cc
+  ffi/cpu/failure_report.cc
   ffi/cpu/instruction_sets.cc
   ffi/cpu/memory.cc
   ffi/cpu/products.cc

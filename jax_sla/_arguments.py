@@ -45,7 +45,8 @@ def floating_dtype(**arrays: jax.Array) -> np.dtype:
 
 def as_dtype(array: jax.Array, dtype: np.dtype) -> jax.Array:
     """`array` with exactly this dtype, never weakly typed."""
-    return array if array.dtype == dtype and not array.weak_type else array.astype(dtype)
+    is_exact = isinstance(array, jax.Array) and array.dtype == dtype and not array.weak_type
+    return array if is_exact else jnp.asarray(array, dtype)
 
 
 def as_flag(name: str, value: Any) -> bool:

@@ -48,7 +48,7 @@ class SolveInfo:
 
 
 class SolveError(RuntimeError):
-    """A system failed under `on_failure="raise"`. Inside jit, JAX wraps it in a `RuntimeError`."""
+    """A system failed under `on_failure="raise"`. Inside jit, JAX raises its own `RuntimeError`."""
 
 
 class SolveWarning(RuntimeWarning):

@@ -14,14 +14,16 @@ class BatchLayout {
   using Shape = std::span<const int64_t>;
 
   // Bit i of `shared_axes` marks axis i. The matrices may hold copies along it; the first is used.
+  // One matrix for all vectors may also have no batch axes.
   BatchLayout(Shape vectors, Shape matrices, uint64_t shared_axes) {
-    if (vectors.size() != matrices.size() || vectors.size() > 64) {
+    if ((!matrices.empty() && vectors.size() != matrices.size()) || vectors.size() > 64) {
       throw std::invalid_argument("operands differ in their number of batch axes");
     }
     int64_t vector_stride = 1, matrix_stride = 1;
     for (size_t axis = vectors.size(); axis-- > 0;) {
       const bool shared = shared_axes >> axis & 1;
-      if (shared ? matrices[axis] < 1 : matrices[axis] != vectors[axis]) {
+      const int64_t count = matrices.empty() ? 1 : matrices[axis];
+      if (shared ? count < 1 : count != vectors[axis]) {
         throw std::invalid_argument("operands differ in their batch shape");
       }
       (shared ? columns_ : members_) *= vectors[axis];
@@ -30,7 +32,7 @@ class BatchLayout {
             .push_back({vectors[axis], vector_stride, matrix_stride});
       }
       vector_stride *= vectors[axis];
-      matrix_stride *= matrices[axis];
+      matrix_stride *= count;
     }
   }
 

@@ -6,6 +6,7 @@
 
 #include "core/too_large.h"
 #include "cpu/direct/run.h"
+#include "cpu/failure_report.h"
 #include "cpu/memory.h"
 #include "cpu/products.h"
 #include "xla/ffi/api/ffi.h"
@@ -92,7 +93,7 @@ void* checked_factor(const DirectJob& job, const Input& factor, const Input& val
   return checked("the factor", factor, values, length, values.element_type());
 }
 
-ffi::Error factor(ffi::ThreadPool pool, Table plan, Input values, Output stored,
+ffi::Error factor(ffi::ThreadPool pool, Input values, Table plan, Output stored,
                   int32_t structure) {
   return guarded(pool, [&](const Threads& threads) {
     DirectJob job = direct_job(plan, structure, values, values, 0);
@@ -103,7 +104,7 @@ ffi::Error factor(ffi::ThreadPool pool, Table plan, Input values, Output stored,
 }
 
 // The one optional operand is a stored factor.
-ffi::Error solve(ffi::ThreadPool pool, Table plan, Input b, Input values, ffi::RemainingArgs stored,
+ffi::Error solve(ffi::ThreadPool pool, Input b, Table plan, Input values, ffi::RemainingArgs stored,
                  Output x, Output status, Output iterations, Output residual, Output pivoted,
                  uint64_t shared_axes, int32_t structure, bool transpose, int32_t failure_fill) {
   return guarded(pool, [&](const Threads& threads) {
@@ -138,7 +139,7 @@ ProductJob product_job(const Table& indices, const Input& y, const Input& x, boo
   return job;
 }
 
-ffi::Error matvec(ffi::ThreadPool pool, Table indices, Input x, Input values, Output y,
+ffi::Error matvec(ffi::ThreadPool pool, Input x, Table indices, Input values, Output y,
                   uint64_t shared_axes, bool transpose, bool zero_absorbs) {
   return guarded(pool, [&](const Threads& threads) {
     const ProductJob job = product_job(indices, *y, x, transpose, zero_absorbs);
@@ -148,7 +149,7 @@ ffi::Error matvec(ffi::ThreadPool pool, Table indices, Input x, Input values, Ou
   });
 }
 
-ffi::Error outer(ffi::ThreadPool pool, Table indices, Input y, Input x, Output values,
+ffi::Error outer(ffi::ThreadPool pool, Input y, Input x, Table indices, Output values,
                  bool zero_absorbs) {
   return guarded(pool, [&](const Threads& threads) {
     const ProductJob job = product_job(indices, y, x, false, zero_absorbs);
@@ -159,21 +160,34 @@ ffi::Error outer(ffi::ThreadPool pool, Table indices, Input y, Input x, Output v
   });
 }
 
-auto bind_table() { return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Arg<Table>(); }
+ffi::Error raise_on_failure(ffi::Buffer<ffi::S32> status, ffi::ResultBufferR0<ffi::PRED> passed,
+                            std::string_view causes) {
+  *passed->typed_data() = true;
+  const auto shape = status.dimensions();
+  const std::string report = describe_first_failure({status.typed_data(), status.element_count()},
+                                                    {shape.begin(), shape.size()}, causes);
+  return report.empty() ? ffi::Error::Success()
+                        : ffi::Error(ffi::ErrorCode::kFailedPrecondition, report);
+}
+
+auto with_pool() { return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>(); }
 
 // clang-format off
 XLA_FFI_DEFINE_HANDLER(kFactor, factor,
-    bind_table().Arg<Input>().Ret<Input>().Attr<int32_t>("structure"));
+    with_pool().Arg<Input>().Arg<Table>().Ret<Input>().Attr<int32_t>("structure"));
 XLA_FFI_DEFINE_HANDLER(kSolve, solve,
-    bind_table().Arg<Input>().Arg<Input>().RemainingArgs()
+    with_pool().Arg<Input>().Arg<Table>().Arg<Input>().RemainingArgs()
         .Ret<Input>().Ret<Input>().Ret<Input>().Ret<Input>().Ret<Input>()
         .Attr<uint64_t>("shared_axes").Attr<int32_t>("structure").Attr<bool>("transpose")
         .Attr<int32_t>("failure_fill"));
 XLA_FFI_DEFINE_HANDLER(kMatvec, matvec,
-    bind_table().Arg<Input>().Arg<Input>().Ret<Input>()
+    with_pool().Arg<Input>().Arg<Table>().Arg<Input>().Ret<Input>()
         .Attr<uint64_t>("shared_axes").Attr<bool>("transpose").Attr<bool>("zero_absorbs"));
 XLA_FFI_DEFINE_HANDLER(kOuter, outer,
-    bind_table().Arg<Input>().Arg<Input>().Ret<Input>().Attr<bool>("zero_absorbs"));
+    with_pool().Arg<Input>().Arg<Input>().Arg<Table>().Ret<Input>().Attr<bool>("zero_absorbs"));
+XLA_FFI_DEFINE_HANDLER(kRaiseOnFailure, raise_on_failure,
+    ffi::Ffi::Bind().Arg<ffi::Buffer<ffi::S32>>().Ret<ffi::BufferR0<ffi::PRED>>()
+        .Attr<std::string_view>("causes"));
 // clang-format on
 
 }  // namespace
@@ -182,7 +196,8 @@ std::span<const NamedHandler> cpu_handlers() {
   static const NamedHandler handlers[] = {{"jax_sla_direct_factor", kFactor},
                                           {"jax_sla_direct_solve", kSolve},
                                           {"jax_sla_matvec", kMatvec},
-                                          {"jax_sla_sampled_outer", kOuter}};
+                                          {"jax_sla_sampled_outer", kOuter},
+                                          {"jax_sla_raise_on_failure", kRaiseOnFailure}};
   return handlers;
 }
 

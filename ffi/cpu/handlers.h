@@ -11,8 +11,8 @@ struct NamedHandler {
   XLA_FFI_Handler* handler;
 };
 
-// The CPU custom calls. In each, the first operand is an index table; all other operands and all
-// results have the same number of batch axes and then one more axis.
+// The CPU custom calls. A kernel takes vectors, an index table and then matrices, in the shapes
+// that `_native/primitive.py` describes.
 std::span<const NamedHandler> cpu_handlers();
 
 }  // namespace jax_sla

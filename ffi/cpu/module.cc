@@ -1,6 +1,8 @@
 // The extension module `jax_sla._cpu`.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 
 #include <algorithm>
 #include <new>
@@ -8,6 +10,7 @@
 #include "core/analysis/analyse.h"
 #include "core/too_large.h"
 #include "cpu/direct/job.h"
+#include "cpu/failure_report.h"
 #include "cpu/handlers.h"
 #include "cpu/instruction_sets.h"
 #include "cpu/memory.h"
@@ -18,6 +21,8 @@ namespace jax_sla {
 namespace {
 
 using IndexArray = nb::ndarray<const int32_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+
+using StatusArray = nb::ndarray<const int32_t, nb::c_contig, nb::device::cpu>;
 
 std::span<const int32_t> view(const IndexArray& array) { return {array.data(), array.size()}; }
 
@@ -51,6 +56,10 @@ NB_MODULE(_cpu, module) {
   module.def("analyse", &analyse_pattern);
   module.def("stored_factor_size", [](IndexArray plan, int32_t structure) {
     return stored_factor_size(Plan(view(plan)), static_cast<Structure>(structure));
+  });
+  module.def("describe_first_failure", [](StatusArray status, std::string_view causes) {
+    return describe_first_failure({status.data(), status.size()},
+                                  {status.shape_ptr(), status.ndim()}, causes);
   });
   module.def("handlers", [] {
     nb::dict handlers;

@@ -46,7 +46,6 @@ def _register() -> None:
     instruction_set()  # a bad JAX_SLA_ISA fails here, not inside a compiled program
     for name, handler in cpu.handlers().items():
         jax.ffi.register_ffi_target(name, handler, platform="cpu")
-        jax.ffi.register_ffi_target_as_batch_partitionable(name)
 
 
 _register()

@@ -27,12 +27,15 @@ def lower_to_ffi(
     """
 
     def on_cpu(ctx: Any, *operands: ir.Value, **params: Any) -> Any:
+        if 0 in ctx.avals_out[0].shape[:-1]:
+            empty = [np.empty(aval.shape, aval.dtype) for aval in ctx.avals_out]
+            return list(map(mlir.ir_constant, empty))
         devices = _partitions(ctx.module_context.axis_context)
         _refuse_if_too_large(ctx.avals_out, devices)
         if devices > 1:
             return _partitionable_call(primitive, ctx, operands, attributes(**params), devices)
         config = {**attributes(**params), **_shared_axes(primitive, ctx.avals_in)}
-        return jax.ffi.ffi_lowering(primitive.name)(ctx, *operands, **config)
+        return _call(primitive, ctx, operands, config)
 
     def unavailable(*operands: Any, **params: Any) -> Any:
         raise NotImplementedError(
@@ -40,6 +43,7 @@ def lower_to_ffi(
             "`jax.device_put(x, jax.devices('cpu')[0])`, or set JAX_PLATFORMS=cpu."
         )
 
+    jax.ffi.register_ffi_target_as_batch_partitionable(primitive.name)
     mlir.register_lowering(primitive, on_cpu, platform="cpu")
     mlir.register_lowering(
         primitive, mlir.lower_fun(portable or unavailable, multiple_results=True)
@@ -70,6 +74,22 @@ def _shared_axes(primitive: BatchedPrimitive, avals: Sequence[ShapedArray]) -> d
     return {"shared_axes": np.uint64(sum(1 << i for i, (a, b) in enumerate(sizes) if a != b))}
 
 
+def _call(
+    primitive: BatchedPrimitive,
+    ctx: Any,
+    operands: Sequence[ir.Value],
+    config: Mapping[str, Any],
+    splits: bool = False,
+) -> Any:
+    # Where operands are sharded differently XLA follows the first, so the vectors lead.
+    tables, matrices = primitive.tables, primitive.tables + primitive.vectors
+    order = [*range(tables, matrices), *range(tables), *range(matrices, len(operands))]
+    ctx = ctx.replace(avals_in=[ctx.avals_in[i] for i in order])
+    hints = _sharding_hints(ctx.avals_in, ctx.avals_out) if splits else None
+    call = jax.ffi.ffi_lowering(primitive.name, extra_attributes=hints)
+    return call(ctx, *(operands[i] for i in order), **config)
+
+
 def _partitionable_call(
     primitive: BatchedPrimitive,
     ctx: Any,
@@ -79,8 +99,9 @@ def _partitionable_call(
 ) -> list[ir.Value]:
     """XLA's batch partitioner splits the leading axes of every operand that has enough axes.
 
-    Tables must stay whole, so there are always at least two batch axes, more than a table has.
-    A shared matrix cannot be split along an axis of size 1, so it gets a copy for each device.
+    Tables must stay whole, so there are always at least two batch axes, more than a table has,
+    and a matrix that all systems share is passed flat too. One that is shared along only some
+    axes cannot be split where it has size 1, so there it gets a copy for each device.
     """
     tables = primitive.tables
     padding = (1,) * max(0, 3 - ctx.avals_in[tables].ndim)
@@ -90,40 +111,34 @@ def _partitionable_call(
         return ShapedArray((*padding, *aval.shape), aval.dtype)
 
     def with_copies(aval: ShapedArray) -> ShapedArray:
+        if aval.shape[:-1] != batch and math.prod(aval.shape[:-1]) == 1:
+            return ShapedArray(aval.shape[-1:], aval.dtype)
         sizes = zip(aval.shape[:-1], batch, strict=True)
         copies = (size if size == full else min(full, devices) for size, full in sizes)
         return ShapedArray((*copies, aval.shape[-1]), aval.dtype)
 
-    def typed_like(value: ir.Value, aval: ShapedArray) -> ir.Type:
-        return ir.RankedTensorType.get(aval.shape, ir.RankedTensorType(value.type).element_type)
+    def converted(value: ir.Value, aval: ShapedArray) -> ir.Value:
+        given = ir.RankedTensorType(value.type)
+        wanted = ir.RankedTensorType.get(aval.shape, given.element_type)
+        if math.prod(given.shape) == math.prod(aval.shape):
+            return stablehlo.reshape(wanted, value)
+        axes = mlir.dense_int_array(range(len(padding), aval.ndim))
+        return stablehlo.broadcast_in_dim(wanted, value, axes)
 
     avals = [*ctx.avals_in[:tables], *map(padded, ctx.avals_in[tables:])]
     config = {**attributes, **_shared_axes(primitive, avals)}
     avals[tables:] = map(with_copies, avals[tables:])
-    axes = mlir.dense_int_array(range(len(padding), len(batch) + 1))
-    spread = [
-        stablehlo.broadcast_in_dim(typed_like(value, aval), value, axes)
-        for value, aval in zip(operands[tables:], avals[tables:], strict=True)
-    ]
-    results = list(map(padded, ctx.avals_out))
-    hints = {
-        "mhlo.frontend_attributes": mlir.ir_attribute({"num_batch_dims": str(len(batch))}),
-        "sdy.sharding_rule": _sharding_rule(batch, avals, results),
-    }
-    call = jax.ffi.ffi_lowering(primitive.name, extra_attributes=hints)
-    values = call(
-        ctx.replace(avals_in=avals, avals_out=results), *operands[:tables], *spread, **config
-    )
-    return [
-        stablehlo.reshape(typed_like(value, aval), value)
-        for value, aval in zip(values, ctx.avals_out, strict=True)
-    ]
+    spread = map(converted, operands[tables:], avals[tables:])
+    padded_ctx = ctx.replace(avals_in=avals, avals_out=list(map(padded, ctx.avals_out)))
+    values = _call(primitive, padded_ctx, [*operands[:tables], *spread], config, splits=True)
+    return list(map(converted, values, ctx.avals_out))
 
 
-def _sharding_rule(
-    batch: Sequence[int], operands: Sequence[ShapedArray], results: Sequence[ShapedArray]
-) -> ir.Attribute:
-    """Tells Shardy that the batch axes correspond, and that no other axes do."""
+def _sharding_hints(
+    operands: Sequence[ShapedArray], results: Sequence[ShapedArray]
+) -> dict[str, ir.Attribute]:
+    """Tells XLA and Shardy that the batch axes correspond, and that no other axes do."""
+    batch = results[0].shape[:-1]
     sizes = list(batch)
 
     def name(factor: int) -> str:
@@ -132,7 +147,7 @@ def _sharding_rule(
     def factors(aval: ShapedArray) -> str:
         names = []
         for axis, size in enumerate(aval.shape):
-            if axis < aval.ndim - 1 and size == batch[axis]:
+            if axis < aval.ndim - 1:
                 names.append(name(axis))
             else:
                 names.append(name(len(sizes)))
@@ -141,6 +156,8 @@ def _sharding_rule(
 
     inputs, outputs = (", ".join(map(factors, avals)) for avals in (operands, results))
     extents = ", ".join(f"{name(factor)}={size}" for factor, size in enumerate(sizes))
-    return ir.Attribute.parse(
-        f"#sdy.op_sharding_rule<({inputs})->({outputs}) {{{extents}}}, custom>"
-    )
+    rule = f"#sdy.op_sharding_rule<({inputs})->({outputs}) {{{extents}}}, custom>"
+    return {
+        "mhlo.frontend_attributes": mlir.ir_attribute({"num_batch_dims": str(len(batch))}),
+        "sdy.sharding_rule": ir.Attribute.parse(rule),
+    }

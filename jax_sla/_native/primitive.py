@@ -57,12 +57,11 @@ class BatchedPrimitive(Primitive):
     def _vmap(
         self, operands: Sequence[Any], axes: Sequence[int | None], **params: Any
     ) -> tuple[list[jax.Array], list[int]]:
-        if any(axis is not None for axis in axes[: self.tables]):
-            raise ValueError("all systems of a batch must share one pattern")
         moved = [
             operand if axis is None else jnp.moveaxis(operand, axis, 0)
             for operand, axis in zip(operands, axes, strict=True)
         ]
+        moved[: self.tables] = map(_one_copy, moved[: self.tables])
         results = self(*moved, **params)
         return results, [0] * len(results)
 
@@ -73,6 +72,16 @@ def sum_shared_axes(cotangent: jax.Array, matrix: ShapedArray) -> jax.Array:
     return cotangent.sum(axes, keepdims=True) if axes else cotangent
 
 
+def _one_copy(table: Any) -> Any:
+    """No caller can map over a table, but a vmap of `lax.cond` broadcasts all its operands."""
+    if table.ndim == 1:
+        return table
+    sharding = jax.typeof(table).sharding
+    if any(sharding.spec):
+        table = jax.sharding.reshard(table, sharding.update(spec=PartitionSpec()))
+    return table[0] if table.shape[0] != 0 else jnp.zeros(table.shape[1:], table.dtype)
+
+
 def _align(operands: Sequence[Any], vectors: int) -> list[Any]:
     """Gives the operands one batch shape, one sharding and one set of varying mesh axes.
 
@@ -81,36 +90,45 @@ def _align(operands: Sequence[Any], vectors: int) -> list[Any]:
     shapes = [operand.shape[:-1] for operand in operands]
     batch = jnp.broadcast_shapes(*shapes)
     shared = jnp.broadcast_shapes((1,) * len(batch), *shapes[vectors:])
-    aligned = []
-    for i, operand in enumerate(operands):
-        shape = (*(batch if i < vectors else shared), operand.shape[-1])
-        aligned.append(operand if operand.shape == shape else jnp.broadcast_to(operand, shape))
-    return _vary_together(_shard_together(aligned))
+    targets = [batch] * vectors + [shared] * (len(operands) - vectors)
+    sharding = _batch_sharding(operands, len(batch))
+    spread = map(lambda operand, target: _spread(operand, target, sharding), operands, targets)
+    return _vary_together(list(spread))
 
 
-def _shard_together(operands: list[Any]) -> list[Any]:
-    """On an Explicit mesh, shards each batch axis alike and leaves the last axis whole."""
+def _batch_sharding(operands: Sequence[Any], rank: int) -> NamedSharding | None:
+    """On an Explicit mesh, each batch axis is sharded as the first operand that shards it is."""
     shardings = [jax.typeof(operand).sharding for operand in operands]
     mesh = next((sharding.mesh for sharding in shardings if any(sharding.spec)), None)
     if mesh is None:
-        return operands
-    spec: list[Any] = [None] * operands[0].ndim
+        return None
+    spec: list[Any] = [None] * rank
     taken: set[Any] = set()
-    for sharding in shardings:
-        for axis, entry in enumerate(tuple(sharding.spec)[:-1]):
+    for operand, sharding in zip(operands, shardings, strict=True):
+        for axis, entry in enumerate(tuple(sharding.spec)[:-1], rank + 1 - operand.ndim):
             names = set(entry if isinstance(entry, tuple) else [entry]) - {None}
             if spec[axis] is None and not names & taken:
                 spec[axis] = entry
                 taken |= names
+    return NamedSharding(mesh, PartitionSpec(*spec))
 
-    def place(operand: Any, sharding: NamedSharding) -> Any:
-        sizes = zip(spec, operand.shape, operands[0].shape, strict=True)
-        wanted = PartitionSpec(*(entry if size == full else None for entry, size, full in sizes))
-        if sharding.spec == wanted:
-            return operand
-        return jax.sharding.reshard(operand, NamedSharding(mesh, wanted))
 
-    return list(map(place, operands, shardings))
+def _spread(operand: Any, batch: tuple[int, ...], sharding: NamedSharding | None) -> Any:
+    """Broadcasts to a batch shape. Axes of size 1, and the last axis, are never sharded."""
+    shape = (*batch, operand.shape[-1])
+    if sharding is None:
+        return operand if operand.shape == shape else jnp.broadcast_to(operand, shape)
+
+    def sharding_for(shape: tuple[int, ...]) -> NamedSharding:
+        axes = zip(tuple(sharding.spec)[len(batch) + 1 - len(shape) :], shape[:-1], strict=True)
+        spec = (None if size == 1 else entry for entry, size in axes)
+        return sharding.update(spec=PartitionSpec(*spec, None))
+
+    if jax.typeof(operand).sharding.spec != sharding_for(operand.shape).spec:
+        operand = jax.sharding.reshard(operand, sharding_for(operand.shape))
+    if operand.shape == shape:
+        return operand
+    return jnp.broadcast_to(operand, shape, out_sharding=sharding_for(shape))
 
 
 def _vary_together(operands: list[Any]) -> list[Any]:

@@ -5,8 +5,11 @@ import inspect
 import warnings
 from typing import Any
 
+import jax
 import numpy as np
+import numpy.typing as npt
 
+from jax_sla._native.extension import cpu
 from jax_sla._status import LAST_OK, SolveError, SolveWarning, Status
 
 
@@ -46,32 +49,28 @@ _ADVICE = {
     ),
     Status.NON_FINITE: "A or b holds NaN or infinity, or x overflows; check the inputs",
 }
+# A line for each status, empty for those that are ok.
+_CAUSES = "\n".join(
+    "" if status <= LAST_OK else f"{status.name}: {_ADVICE.get(status, 'see Status')}"
+    for status in Status
+)
 
 
-def describe_failures(status: Any) -> str | None:
-    """Names the first failed system and its cause, or returns None if there is none."""
-    status = np.asarray(status)
-    failed = np.argwhere(status > LAST_OK)
-    if not len(failed):
-        return None
-    index = tuple(failed[0].tolist())
-    cause = Status(status[index])
-    which = f"system {index[0] if len(index) == 1 else index}" if index else "the system"
-    others = f" {len(failed)} of {status.size} systems failed." if len(failed) > 1 else ""
-    return f"{which} failed with {cause.name}: {_ADVICE[cause]}.{others}"
+def raise_when_run(status: jax.Array) -> jax.Array:
+    """True, for results to depend on; the program fails instead if any system has.
+
+    XLA runs this on every device with all statuses, so none is left waiting for one that failed.
+    """
+    flag = jax.ShapeDtypeStruct((), np.bool_)
+    return jax.ffi.ffi_call("jax_sla_raise_on_failure", flag)(status, causes=_CAUSES)
 
 
-def raise_on_failure(status: Any) -> np.bool_:
-    """Returns True, for results to depend on, unless a system has failed."""
-    if message := describe_failures(status):
-        raise SolveError(message)
-    return np.True_
-
-
-def warn_on_failure(status: Any) -> None:
-    """Warns, at the caller's own line, if a system has failed."""
-    if not (message := describe_failures(status)):
+def report_now(status: npt.NDArray[np.int32], policy: Policy) -> None:
+    """If a system has failed, raises, or warns at the caller's own line."""
+    if not (message := cpu.describe_first_failure(status, _CAUSES)):
         return
+    if policy is Policy.RAISE:
+        raise SolveError(message)
     level, frame = 1, inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("jax", "jax_sla"):
         level, frame = level + 1, frame.f_back

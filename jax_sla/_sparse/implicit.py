@@ -15,7 +15,7 @@ import numpy as np
 from jax.interpreters import ad, mlir
 
 from jax_sla._native.primitive import BatchedPrimitive
-from jax_sla._sparse.failure import Policy, raise_on_failure, warn_on_failure
+from jax_sla._sparse.failure import Policy, raise_when_run, report_now
 from jax_sla._sparse.products import matvec
 from jax_sla._status import LAST_OK, SolveInfo
 
@@ -66,13 +66,12 @@ def implicit_solve(
 
 
 def _solve_eagerly(*operands: Any, policy: Policy, **options: Any) -> list[jax.Array]:
-    report = {Policy.RAISE: raise_on_failure, Policy.WARN: warn_on_failure}.get(policy)
-    results = _solve_p.run_compiled(*operands, policy=Policy.NAN if report else policy, **options)
-    # An array spread over several hosts cannot be read on one of them.
-    if report and results[1].is_fully_addressable:
-        report(np.asarray(results[1])[..., 0])
-    elif policy is Policy.RAISE:
+    # An array that is spread over several hosts cannot be read on one of them.
+    is_readable = all(getattr(operand, "is_fully_addressable", True) for operand in operands)
+    if policy not in (Policy.RAISE, Policy.WARN) or not is_readable:
         return _solve_p.run_compiled(*operands, policy=policy, **options)
+    results = _solve_p.run_compiled(*operands, policy=Policy.NAN, **options)
+    report_now(np.asarray(results[1])[..., 0], policy)
     return results
 
 
@@ -83,8 +82,7 @@ def _solve_compiled(
     if policy is not Policy.RAISE:
         return results
     # Every result depends on the check, so XLA cannot drop it while any is used.
-    flag = jax.ShapeDtypeStruct((), np.bool_)
-    passed = jax.pure_callback(raise_on_failure, flag, results[1][..., 0])
+    passed = raise_when_run(results[1][..., 0])
     return [jnp.where(passed, result, jnp.zeros_like(result)) for result in results]
 
 
@@ -103,6 +101,8 @@ def _solve_jvp(
     result_tangents = [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
     rhs = db
     if type(dvalues) is not ad.Zero:
+        if policy is Policy.KEEP:
+            x = jnp.where(status > LAST_OK, jnp.nan, x)
         options = {"transpose": transpose, "zero_absorbs": True}
         change = matvec(indices, -x, dvalues, length=x.shape[-1], **options)
         rhs = change if type(db) is ad.Zero else db + change

@@ -13,6 +13,12 @@
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
 
+template <class X>
+struct PivotExtremes {
+  X least = splat<X>(1);     // real part
+  X smallest = splat<X>(1);  // magnitude
+};
+
 template <class P, bool kGeneral>
 class Factoriser {
  public:
@@ -26,10 +32,9 @@ class Factoriser {
         row_offset_(row_offset),
         conjugated_(is_self_adjoint(structure)) {}
 
-  // Calls `finished(panel)` while each panel is still in cache. Returns the lanes in which all
-  // pivots were positive.
+  // Calls `finished(panel)` while each panel is still in cache.
   template <class Finished>
-  Mask<P> run(const Finished& finished) {
+  PivotExtremes<X> run(const Finished& finished) {
     for (int64_t p = 0; p < plan_.panel_count(); ++p) {
       const PanelShape panel(plan_, p);
       assemble(p, panel);
@@ -41,7 +46,7 @@ class Factoriser {
       }
       finished(panel);
     }
-    return least_pivot_ > 0;
+    return pivots_;
   }
 
  private:
@@ -192,7 +197,8 @@ class Factoriser {
   // which refinement usually turns into a solution for this one; the probe tells.
   JAX_SLA_INLINE P invert(P pivot) {
     if (!kGeneral && conjugated_) pivot = from_real<P>(real_part(pivot));
-    least_pivot_ = smaller(real_part(pivot), least_pivot_);
+    pivots_ = {smaller(real_part(pivot), pivots_.least),
+               smaller(magnitude(pivot), pivots_.smallest)};
     const P stand_in = from_real<P>(splat<X>(std::sqrt(Limits<P>::epsilon())));
     return reciprocal(select(magnitude(pivot) < Limits<P>::epsilon(), stand_in, pivot));
   }
@@ -202,7 +208,7 @@ class Factoriser {
   P* triangle_[2];
   int32_t* row_offset_;  // of each row of the current panel, among its values
   bool conjugated_;
-  X least_pivot_ = splat<X>(1);
+  PivotExtremes<X> pivots_;
 };
 
 }  // namespace JAX_SLA_TARGET

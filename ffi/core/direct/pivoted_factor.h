@@ -15,6 +15,8 @@ template <class T>
 class PivotedFactor {
  public:
   using X = Real<T>;
+  // These pivots depend on the scaling. One refinement removes its mark on accuracy (Skeel).
+  static constexpr bool kAlwaysRefine = true;
 
   // `matrix` is loaded, not yet scaled, finite, and of Structure::kGeneral.
   PivotedFactor(ScaledMatrix<T>& matrix, double max_bytes)

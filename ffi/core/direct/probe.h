@@ -14,9 +14,23 @@
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
 
+// A fixed sequence in [0, 1) with no pattern that a matrix is likely to share. Without it, small
+// integer entries can cancel a probe exactly.
+template <class P>
+JAX_SLA_INLINE Float<P> irregular(int64_t i) {
+  const uint32_t mixed = static_cast<uint32_t>(i + 1) * 0x9e3779b9u;
+  return static_cast<Float<P>>((mixed ^ mixed >> 15) * 0x2c1b3c6du >> 8) * Float<P>{0x1p-24};
+}
+
 template <class P>
 struct Probe {
   P *p, *z, *residual;
+
+  // For the forward solve from z = 0: picks p_i to add to what is already there, as LINPACK does.
+  JAX_SLA_INLINE P push_further(int64_t i, P value, const Real<P>* weight) const {
+    p[i] = signed_like(value, invert_power(weight[i]) * (1 - irregular<P>(i) / 2));
+    return value + p[i];
+  }
 
   // The larger of the relative residual and eps times the condition estimate, or NaN.
   Real<P> doubt(const ScaledMatrix<P>& matrix) const {
@@ -32,8 +46,9 @@ struct Probe {
   }
 
   // Cheap signs may be far from the worst, so they only clear a matrix by a wide margin.
-  Mask<P> clears_at_a_glance(const ScaledMatrix<P>& matrix) const {
-    return doubt(matrix) < std::sqrt(Limits<P>::epsilon());
+  Mask<P> clears_at_a_glance(const ScaledMatrix<P>& matrix, Real<P> smallest_pivot) const {
+    const Float<P> margin = std::sqrt(Limits<P>::epsilon());
+    return (doubt(matrix) < margin) & (smallest_pivot > margin);
   }
 
   // Takes the signs of A^-H z, a step of inverse iteration towards u, and probes again.
@@ -41,13 +56,16 @@ struct Probe {
   Mask<P> clears_when_sharpened(const ScaledMatrix<P>& matrix, const Factor& factor) const {
     const int64_t n = matrix.plan().size();
     const Real<P> unit = normaliser(peak(z, n));
-    for (int64_t i = 0; i < n; ++i) z[i] = conjugate(z[i]) * unit;
+    for (int64_t i = 0; i < n; ++i) {
+      z[i] = conjugate(z[i]) * unit +
+             from_real<P>(splat<Real<P>>((irregular<P>(i) - Float<P>{0.5}) / 8));
+    }
     factor.solve(z, true);
     for (int64_t i = 0; i < n; ++i) {
       z[i] = p[i] = signed_like(conjugate(z[i]), invert_power(matrix.rows().weight[i]));
     }
     factor.solve(z, false);
-    return doubt(matrix) < Float<P>{0.25};
+    return doubt(matrix) < Float<P>{0.5};
   }
 };
 

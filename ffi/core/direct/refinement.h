@@ -57,7 +57,7 @@ Refined<V> refine(const ScaledMatrix<M>& matrix, const Factor& factor, bool tran
   constexpr Float<V> kTolerance = kBackwardErrorEpsilons * Limits<V>::epsilon();
   find_residual(matrix, transpose, v.b, v.x, v.r);
   X error = measure(v), steps{};
-  Mask<V> active = wanted & (error > kTolerance);
+  Mask<V> active = wanted & (error > (Factor::kAlwaysRefine ? 0 : kTolerance));
   for (int step = 1; step <= kMaxRefinements && any_lane(active); ++step) {
     factor.solve(v.r, transpose);
     for (int64_t i = 0, n = matrix.plan().size(); i < n; ++i) {

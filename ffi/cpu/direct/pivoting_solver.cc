@@ -56,10 +56,8 @@ class PivotingSolver {
 
  private:
   bool passes(const Probe<T>& probe, const PivotedFactor<T>& factor) const {
-    // Any start that is not special will do: two steps of inverse iteration follow.
-    for (int64_t i = 0; i < n_; ++i) {
-      probe.z[i] = from_real<T>(static_cast<Real<T>>(std::fmod(0.618034 * (i + 1), 1.0) - 0.4));
-    }
+    // There is no first probe to start from, so this takes two steps.
+    std::fill_n(probe.z, n_, T{});
     probe.clears_when_sharpened(matrix_, factor);
     return probe.clears_when_sharpened(matrix_, factor);
   }

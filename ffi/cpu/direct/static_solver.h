@@ -83,18 +83,17 @@ class StaticSolver {
 
   // Also solves for `x` in place, unless that is null.
   void make_factor(const Findings& findings, M* x) {
-    // The probe's forward solve picks each sign to add to what is already there, as LINPACK does.
     const Probe<M> probe = probe_;
     const X* weight = matrix_.rows().weight;
     for (int64_t i = 0, n = plan_.size(); i < n; ++i) probe.z[i] = M{};
     const auto push_further = [=](int64_t i, M value) {
-      return value + (probe.p[i] = signed_like(value, invert_power(weight[i])));
+      return probe.push_further(i, value, weight);
     };
     const auto finished = [=, lower = factor_](const PanelShape& panel) {
       forward_step(panel, lower, probe.z, push_further);
       if (x) forward_step(panel, lower, x, kUnadjusted);
     };
-    const Mask<M> positive =
+    const PivotExtremes<X> pivots =
         job_.structure == Structure::kGeneral
             ? Factoriser<M, true>(matrix_, job_.structure, factor_, row_offset_).run(finished)
             : Factoriser<M, false>(matrix_, job_.structure, factor_, row_offset_).run(finished);
@@ -102,12 +101,12 @@ class StaticSolver {
 
     verdict_ = code(Status::kSuccess);
     if (job_.structure == Structure::kPositiveDefinite) {
-      verdict_ = select(positive, verdict_, code(Status::kNotPositiveDefinite));
+      verdict_ = select(pivots.least > 0, verdict_, code(Status::kNotPositiveDefinite));
     }
     verdict_ = select(findings.has_structure, verdict_, code(Status::kNotSymmetric));
     verdict_ = select(findings.finite, verdict_, code(Status::kNonFinite));
 
-    Mask<M> doubtful = (verdict_ == 0) & !probe.clears_at_a_glance(matrix_);
+    Mask<M> doubtful = (verdict_ == 0) & !probe.clears_at_a_glance(matrix_, pivots.smallest);
     if (any_lane(doubtful)) doubtful = doubtful & !probe.clears_when_sharpened(matrix_, factor());
     verdict_ = select(doubtful, code(Status::kNeedsPivoting), verdict_);
   }
