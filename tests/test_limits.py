@@ -1,0 +1,41 @@
+"""Large work either fits or is refused with its size."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jax_sla as sla
+from tests.support import assert_close, grid
+
+
+def test_a_million_unknowns_with_a_gradient():
+    n = 10**6
+    i = np.arange(n)
+    pattern = sla.Pattern(np.r_[i, i[1:], i[:-1]], np.r_[i, i[:-1], i[1:]], (n, n))
+    A = sla.SparseMatrix(pattern, np.r_[np.full(n, 3.0), np.full(2 * n - 2, -1.0)])
+    b = A.to_scipy() @ np.ones(n)
+    value, gradient = jax.jit(jax.value_and_grad(lambda A, b: sla.solve(A, b) @ b))(A, b)
+    assert_close((value, gradient.values), (b.sum(), np.full(pattern.nnz, -1.0)))
+
+
+def test_a_batch_past_65535():
+    scales = np.arange(1.0, 65538)[:, None]
+    A = sla.SparseMatrix(sla.Pattern([0, 1], [0, 1], (2, 2)), scales * [1, 2])
+    np.testing.assert_allclose(sla.solve(A, [1, 2]) * scales, 1, rtol=1e-15)
+
+
+def test_fill_that_cannot_fit_is_refused_at_analysis():
+    n = 120_000
+    row = np.tile(np.arange(n), 6)
+    col = np.r_[np.arange(n), np.random.default_rng(0).integers(n, size=5 * n)]
+    A = sla.SparseMatrix(sla.Pattern(row, col, (n, n)), np.ones(6 * n))
+    with pytest.raises(sla.TooLargeError, match=r"needs \d\.\d+e\+09 entries"):
+        sla.solve(A, np.ones(n))
+
+
+def test_a_batch_of_factors_that_cannot_fit_is_refused_at_lowering():
+    pattern = sla.as_sparse(grid(30)).pattern
+    values = jax.ShapeDtypeStruct((10**9, pattern.nnz), jnp.float64)
+    with pytest.raises(sla.TooLargeError, match=r"needs \d\.\d+e\+14 bytes.*split the batch"):
+        jax.jit(lambda values: sla.factor(sla.SparseMatrix(pattern, values))).lower(values)

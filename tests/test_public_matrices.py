@@ -1,0 +1,69 @@
+"""Matrices from applications. They are not part of the project, so these tests may be skipped."""
+
+import os
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+import scipy.io
+
+import jax_sla as sla
+from tests.support import ROOT, backward_error
+
+FOLDER = Path(os.environ.get("JAX_SLA_MATRICES", ROOT.parent / "shared" / "matrices"))
+pytestmark = pytest.mark.skipif(
+    not FOLDER.is_dir(), reason="no public matrices; name their folder in JAX_SLA_MATRICES"
+)
+
+DEFINITE, GENERAL = ["auto", "cholesky", "ldl"], ["auto"]
+METHODS = {
+    "494_bus": DEFINITE,
+    "bcsstk13": DEFINITE,
+    "mhd1280b": DEFINITE,
+    "tumorAntiAngiogenesis_2": ["auto", "ldl"],
+    **dict.fromkeys(["west0067", "west0479", "rajat19", "plskz362", "young1c"], GENERAL),
+}
+
+
+def read(path):
+    return scipy.io.mmread(FOLDER / path, spmatrix=False)
+
+
+def solve_both_ways(A, b, c, method="auto"):
+    """`A^-1 b`, and `A^-T c` both by its own factor and by that of A."""
+    return jax.jit(
+        lambda A, b, c: [
+            sla.solve(A, b, method, return_info=True),
+            sla.solve(A.T, c, method, return_info=True),
+            sla.factor(A, method).T.solve(c, return_info=True),
+        ]
+    )(A, b, c)
+
+
+def assert_solved_both_ways(A, dense, b, c, method="auto"):
+    systems = [(dense, b)] + 2 * [(dense.swapaxes(-1, -2), c)]
+    for (x, info), (matrix, rhs) in zip(solve_both_ways(A, b, c, method), systems, strict=True):
+        assert (info.status == sla.Status.SUCCESS).all()
+        assert backward_error(matrix, x, rhs) < 1e-14
+
+
+@pytest.mark.parametrize(("name", "method"), [(n, m) for n in METHODS for m in METHODS[n]])
+def test_single_matrices(name, method):
+    matrix = read(f"{name}.mtx")
+    dense, random = matrix.toarray(), np.random.default_rng(0).standard_normal(matrix.shape[0])
+    assert_solved_both_ways(sla.as_sparse(matrix), dense, dense.sum(1), dense.sum(0), method)
+    assert_solved_both_ways(sla.as_sparse(matrix), dense, random, random, method)
+
+
+def test_a_singular_matrix():
+    matrix = read("gent113.mtx")
+    for _, info in solve_both_ways(sla.as_sparse(matrix), matrix.sum(1), matrix.sum(0)):
+        assert info.status == sla.Status.SINGULAR
+
+
+@pytest.mark.parametrize("name", ["drm19", "gri30"])
+def test_combustion_batches(name):
+    dense = np.stack([read(path).toarray() for path in sorted((FOLDER / name).glob("A_*"))])
+    b = np.stack([read(path).ravel() for path in sorted((FOLDER / name).glob("b_*"))])
+    assert_solved_both_ways(sla.as_sparse(dense), dense, b, b)

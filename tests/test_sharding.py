@@ -1,0 +1,151 @@
+"""A sharded batch is solved and differentiated where it lies."""
+
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import AxisType
+from jax.sharding import PartitionSpec as P
+
+import jax_sla as sla
+from tests.support import (
+    METHODS,
+    assert_close,
+    compiled_text,
+    each_dtype,
+    each_method,
+    normal,
+    solvers,
+    system,
+)
+
+# The batch shapes and specs of values and b, and whether a gradient must sum over devices.
+LAYOUTS = {
+    "both": ((8,), P(("i", "j")), (8,), P(("i", "j")), False),
+    "part_of_the_mesh": ((6,), P("j"), (6,), P("j"), False),
+    "shared_matrix": ((1,), P(), (12,), P(("i", "j")), True),
+    "shared_b": ((8,), P("i"), (1,), P(), True),
+    "outer": ((4, 1), P("i"), (1, 6), P(None, "j"), True),
+    "shared_b_each": ((3, 1), P(), (3, 8), P(None, ("i", "j")), True),
+    "many_b_each": ((4, 1), P(("i", "j")), (4, 3), P(("i", "j")), False),
+}
+
+
+def make_mesh(kind):
+    return jax.make_mesh((2, 2), ("i", "j"), axis_types=(kind, kind))
+
+
+def collectives(function, *arguments):
+    pattern = "all-gather|all-reduce|all-to-all|collective-permute|reduce-scatter"
+    return set(re.findall(pattern, compiled_text(function, *arguments)))
+
+
+def with_gradients(solve):
+    def run(values, b):
+        x, pull_back = jax.vjp(solve, values, b)
+        return x, pull_back(x)
+
+    return run
+
+
+@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_jit_needs_no_all_gather(kind, layout):
+    batch, values_spec, b_batch, b_spec, sums = LAYOUTS[layout]
+    A, _ = system(batch=batch)
+    b = normal(np.random.default_rng(1), (*b_batch, 7))
+    ours, dense = map(with_gradients, solvers(A.pattern))
+    expected = dense(A.values, b)
+    with jax.set_mesh(make_mesh(kind)):
+        arguments = jax.device_put(A.values, values_spec), jax.device_put(b, b_spec)
+        found = jax.jit(ours)(*arguments)
+        assert collectives(ours, *arguments) == ({"all-reduce"} if sums else set())
+        assert not found[0].is_fully_replicated
+        assert_close(found, expected)
+        assert_close(ours(*arguments), expected)
+
+
+@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
+@pytest.mark.parametrize("in_axes", [(0, 0), (0, None), (None, 0)])
+def test_vmap_over_a_sharded_axis(kind, in_axes):
+    A, b = system(batch=(8,))
+    arrays = [a if axis == 0 else a[0] for a, axis in zip((A.values, b), in_axes, strict=True)]
+    ours, dense = (jax.vmap(with_gradients(solve), in_axes) for solve in solvers(A.pattern))
+    expected = dense(*arrays)
+    with jax.set_mesh(make_mesh(kind)):
+        arguments = [jax.device_put(a, P("i") if a.ndim == 2 else P()) for a in arrays]
+        assert not collectives(ours, *arguments)
+        assert_close(jax.jit(ours)(*arguments), expected)
+
+
+@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
+def test_an_array_sharded_along_its_own_axis_is_gathered(kind):
+    A, b = system(n=8)
+    ours, dense = map(with_gradients, solvers(A.pattern))
+    expected = dense(A.values, b)
+    with jax.set_mesh(make_mesh(kind)):
+        assert_close(jax.jit(ours)(A.values, jax.device_put(b, P("i"))), expected)
+
+
+@pytest.mark.parametrize("count", [1, 3, 5])
+def test_a_batch_that_does_not_divide(count):
+    A, _ = system()
+    b = normal(np.random.default_rng(1), (count, 7))
+
+    def spread(b):
+        b = jax.lax.with_sharding_constraint(b, P(("i", "j")))
+        return sla.solve(A, b, columns=False)
+
+    expected = solvers(A.pattern)[1](A.values, b)
+    with jax.set_mesh(make_mesh(AxisType.Auto)):
+        assert_close(jax.jit(spread)(b), expected)
+
+
+@each_method
+@each_dtype
+def test_shard_map_with_a_shared_factor_in_a_scan(method, dtype):
+    A, _ = system(method, dtype)
+    _, b = system(method, dtype, batch=(8,))
+
+    def march(step, b):
+        return jax.lax.scan(lambda x, _: (step(x), None), b, length=2)[0]
+
+    def ours(values, b):
+        F = sla.factor(sla.SparseMatrix(A.pattern, values), METHODS[method])
+        return march(jax.vmap(F.solve), b)
+
+    def dense(values, b):
+        return march(lambda x: solvers(A.pattern)[1](values, x), b)
+
+    expected = jax.jit(with_gradients(dense))(A.values, b)
+    with jax.set_mesh(make_mesh(AxisType.Explicit)):
+        mapped = with_gradients(jax.shard_map(ours, in_specs=(P(), P("i")), out_specs=P("i")))
+        assert_close(jax.jit(mapped)(A.values, jax.device_put(b, P("i"))), expected)
+
+
+@pytest.mark.parametrize("manual", [{"i"}, {"i", "j"}])
+@pytest.mark.parametrize("on_failure", ["nan", "raise"])
+def test_shard_map_with_a_shared_b(manual, on_failure):
+    A, b = system(batch=(8,))
+
+    def solve(values, b):
+        return sla.solve(sla.SparseMatrix(A.pattern, values), b, on_failure=on_failure)
+
+    expected = with_gradients(solvers(A.pattern)[1])(A.values, b[0])
+    with jax.set_mesh(make_mesh(AxisType.Auto)):
+        mapped = jax.shard_map(solve, in_specs=(P("i"), P()), out_specs=P("i"), axis_names=manual)
+        assert_close(jax.jit(with_gradients(mapped))(A.values, b[0]), expected)
+
+
+@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
+def test_a_failure_is_reported_with_its_global_index(kind):
+    A, b = system(batch=(8,))
+    b = b.at[5, 0].set(jnp.nan)
+    with jax.set_mesh(make_mesh(kind)):
+        A, b = jax.device_put((A, b), P("i"))
+        with pytest.warns(sla.SolveWarning, match="system 5"):
+            sla.solve(A, b)
+        with pytest.raises(RuntimeError, match="system 5"):
+            jax.jit(lambda A, b: sla.solve(A, b, on_failure="raise"))(A, b).block_until_ready()
