@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.26)
+cmake_minimum_required(VERSION 3.22...3.31)
 project(jax_sla LANGUAGES CXX)
 
 option(JAX_SLA_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)

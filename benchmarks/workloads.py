@@ -32,7 +32,8 @@ class Workload:
         """Raises unless every member's answer is right."""
         eps = np.finfo(answer.dtype).eps
         if self.task == "gradient":
-            error = max(map(lambda *a: _gradient_error(problem, *a), values, b, answer)) / eps**0.5
+            members = zip(values, b, answer, strict=True)
+            error = np.max([_gradient_error(problem, *member) for member in members]) / eps**0.5
         else:
             error = _backward_error(problem, values, b, answer) / (1000 * eps)
         if not error < 1:
@@ -60,7 +61,7 @@ def _gradient_error(
     expected = -lu.solve(x, trans="T")[problem.row] * x[problem.col]
     # A symmetric solver may give a pair's whole gradient to one triangle.
     difference = problem.matrix(found - expected)
-    return np.nan_to_num(abs(difference + difference.T).max() / abs(expected).max(), nan=np.inf)
+    return abs((difference + difference.T).data).max(initial=0) / abs(expected).max()
 
 
 SUITES = {

@@ -21,7 +21,7 @@ from tests.support import (
 
 
 def needs_pivoting(dtype="float64", n=32):
-    """Symmetric and well conditioned, but a tiny diagonal makes the first pivots blow up the rest."""
+    """Symmetric and well conditioned, but the first tiny pivot swamps all the rest."""
     rng = np.random.default_rng(0)
     upper = np.triu(rng.uniform(1, 2, (n, n)) * rng.choice([-1, 1], (n, n)), 1)
     return (upper + upper.T + 3 * np.finfo(dtype).eps * np.eye(n)).astype(dtype)

@@ -66,7 +66,8 @@ os.sched_setaffinity(0, [{min(os.sched_getaffinity(0))}])
 import jax, jax_sla as sla
 from tests.support import system
 A, b = system(dtype="float32", batch=(500,), n=40)
-print(jax.jit(lambda A, b: [sla.solve(k * A, b, return_info=True)[1].ok.all() for k in (1, 2, 3)])(A, b))
+solve = lambda A, b: [sla.solve(k * A, b, return_info=True)[1].ok.all() for k in (1, 2, 3)]
+print(jax.jit(solve)(A, b))
 """
     assert run_python("-c", script).stdout.count("True") == 3
 

@@ -63,7 +63,7 @@ def _refuse_if_too_large(results: Sequence[ShapedArray], devices: int) -> None:
     if isinstance(size, int) and size / devices > cpu.memory_limit():
         raise TooLargeError(
             f"a result of shape {results[0].shape} needs {size / devices:.3g} bytes, and memory "
-            f"holds {cpu.memory_limit():.3g}; split the batch, as `jax.lax.map(..., batch_size=)` does"
+            f"holds {cpu.memory_limit():.3g}; split the batch with `jax.lax.map`"
         )
 
 

@@ -13,7 +13,6 @@ from jax_sla._sparse.implicit import implicit_solve, prepare
 from jax_sla._sparse.matrix import SparseMatrix, check_values
 from jax_sla._sparse.methods import Method, resolve_method
 from jax_sla._sparse.rank_rule import VectorLayout
-from jax_sla._status import SolveInfo
 
 OnFailure = Literal["nan", "keep", "raise"]
 

@@ -1,0 +1,59 @@
+# Each target sets up what it needs in a virtual environment.
+PYTHON ?= python3
+VENV ?= .venv
+# A requirement such as jax==0.10.2; by default the newest JAX for this Python.
+JAX ?= jax
+
+BIN := $(VENV)/bin
+NATIVE_SOURCES := $(shell find ffi -name '*.cc' -o -name '*.h')
+NATIVE_TESTS := $(wildcard tests/native/*.cc tests/native/*.h)
+
+MAKEFLAGS += --no-print-directory
+.PHONY: demo test lint format bench test-native clean
+.PRECIOUS: $(VENV)/.has-%
+
+demo: $(VENV)/.has-examples
+	$(BIN)/python examples/inverse_conductivity.py
+
+test: $(VENV)/.has-test
+	$(BIN)/python -m pytest -q -n auto $(ARGS)
+
+# Settings that pin OpenBLAS to an old processor would slow the peers.
+bench: $(VENV)/.has-bench
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(ARGS)
+
+lint: $(VENV)/.has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE_SOURCES) $(NATIVE_TESTS)
+
+format: $(VENV)/.has-lint
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(NATIVE_SOURCES) $(NATIVE_TESTS)
+
+# The C++ tests need CMake and doctest. RUNNER starts them, as taskset or qemu would.
+BUILD ?= build/native
+CMAKE_OPTIONS ?= -DCMAKE_BUILD_TYPE=Release
+test-native:
+	cmake -S . -B $(BUILD) -DJAX_SLA_NATIVE_TESTS=ON $(CMAKE_OPTIONS)
+	cmake --build $(BUILD) --parallel $(shell getconf _NPROCESSORS_ONLN)
+	$(RUNNER) $(BUILD)/tests/native/native_tests
+
+clean:
+	rm -rf build .venv .venv-*
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.built: pyproject.toml CMakeLists.txt $(NATIVE_SOURCES) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet "$(JAX)" --editable .
+	touch $@
+
+# An extra's packages alone: asking pip for ".[extra]" would compile the extension again.
+$(VENV)/.has-%: $(VENV)/.built
+	$(BIN)/python -c "import tomllib; \
+	  extras = tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']; \
+	  print(*extras['$*'], sep='\n')" > $@.txt
+	$(BIN)/python -m pip install --quiet "$(JAX)" --requirement $@.txt
+	touch $@

@@ -1,0 +1,229 @@
+// Every kernel that this processor runs, on buffers of exact size, against a plain residual.
+#include <doctest/doctest.h>
+
+#include <algorithm>
+#include <memory>
+#include <numeric>
+#include <random>
+
+#include "core/analysis/analyse.h"
+#include "core/too_large.h"
+#include "cpu/direct/run.h"
+#include "cpu/direct/schedule.h"
+#include "cpu/products.h"
+#include "test_pool.h"
+
+using namespace jax_sla;
+
+namespace {
+
+constexpr double kAmpleMemory = 1e9;
+constexpr Structure kStructures[] = {Structure::kGeneral, Structure::kSymmetric,
+                                     Structure::kHermitian, Structure::kPositiveDefinite};
+
+template <class T>
+struct Batch {
+  using R = decltype(std::abs(T{}));
+  static constexpr bool kComplex = !std::is_same_v<T, R>;
+  static constexpr DType kDType = sizeof(R) == 4
+                                      ? (kComplex ? DType::kComplex64 : DType::kFloat32)
+                                      : (kComplex ? DType::kComplex128 : DType::kFloat64);
+
+  // Random matrices with `diagonal` times n on the diagonal, which is given in two halves.
+  Batch(int n, double density, Structure structure, int64_t members, int64_t columns,
+        R diagonal = 2)
+      : n(n), members(members), columns(columns), structure(structure), random(n) {
+    for (int i = 0; i < n; ++i) {
+      for (int j = 0; j <= i; ++j) {
+        if (i != j && !std::bernoulli_distribution(density)(random)) continue;
+        row.insert(row.end(), {i, j});
+        column.insert(column.end(), {j, i});
+      }
+    }
+    for (size_t k = 0; k < members * row.size(); k += 2) {
+      const bool on_diagonal = row[k % row.size()] == column[k % row.size()];
+      const T lower = on_diagonal ? diagonal * n / 2 : draw();
+      T upper = structure == Structure::kGeneral && !on_diagonal ? draw() : lower;
+      if constexpr (kComplex) upper = is_self_adjoint(structure) ? std::conj(upper) : upper;
+      values.insert(values.end(), {lower, upper});
+    }
+    values.shrink_to_fit();
+    b.resize(members * columns * n);
+    std::ranges::generate(b, [&] { return draw(); });
+    words = analyse(row, column, n, structure != Structure::kGeneral, 1 << 30);
+    stored.resize(members * stored_factor_size(Plan(words), structure));
+  }
+
+  T draw() {
+    std::uniform_real_distribution<R> uniform(-1, 1);
+    if constexpr (kComplex) {
+      return {uniform(random), uniform(random)};
+    } else {
+      return uniform(random);
+    }
+  }
+
+  BatchLayout layout(int64_t k) const {
+    const int64_t vectors[] = {members, k}, matrices[] = {members, 1};
+    return {vectors, matrices, 2};
+  }
+
+  DirectJob factor_job() {
+    return {Plan(words), structure, kDType, layout(1), values.data(), nullptr, stored.data()};
+  }
+
+  DirectJob solve_job(bool with_stored, bool transpose) {
+    const size_t systems = members * columns;
+    x.assign(b.size(), T{});
+    status.assign(systems, Status::kInvalidIndex);
+    iterations.resize(systems);
+    residual.resize(systems);
+    pivoted = std::make_unique<bool[]>(systems);
+    const Solutions out{x.data(), status.data(), iterations.data(), residual.data(), pivoted.get()};
+    return {Plan(words),     structure,     kDType,
+            layout(columns), values.data(), with_stored ? stored.data() : nullptr,
+            nullptr,         b.data(),      out,
+            transpose};
+  }
+
+  void check_solutions(bool transpose) const {
+    using Wide = std::complex<long double>;
+    for (int64_t system = 0; system < members * columns; ++system) {
+      REQUIRE(status[system] == Status::kSuccess);
+      std::vector<Wide> r(&b[system * n], &b[system * n] + n);
+      std::vector<long double> row_sum(n);
+      long double x_size = 0;
+      for (size_t k = 0; k < row.size(); ++k) {
+        const int i = transpose ? column[k] : row[k], j = transpose ? row[k] : column[k];
+        const Wide a = values[system / columns * row.size() + k], known = x[system * n + j];
+        r[i] -= a * known;
+        row_sum[i] += std::abs(a);
+        x_size = std::max(x_size, std::abs(known));
+      }
+      const long double bound =
+          16 * std::numeric_limits<R>::epsilon() * std::ranges::max(row_sum) * x_size;
+      REQUIRE(std::ranges::all_of(r, [&](Wide miss) { return std::abs(miss) <= bound; }));
+    }
+  }
+
+  int n;
+  int64_t members, columns;
+  Structure structure;
+  std::mt19937 random;
+  std::vector<int32_t> row, column, words, iterations;
+  std::vector<T> values, b, x, stored;
+  std::vector<R> residual;
+  std::vector<Status> status;
+  std::unique_ptr<bool[]> pivoted;
+};
+
+}  // namespace
+
+#define DTYPES float, double, std::complex<float>, std::complex<double>
+
+TEST_CASE_TEMPLATE("each instruction set, in each use of its lanes", T, DTYPES) {
+  struct Shape {
+    int n;
+    double density;
+    int members, columns;
+  };
+  // The last has full panels, and updates between them.
+  constexpr Shape kShapes[] = {{1, 1, 1, 1}, {23, 0.1, 19, 1}, {37, 0.06, 2, 18}, {75, 0.4, 2, 1}};
+  for (const auto [n, density, members, columns] : kShapes) {
+    for (Structure structure : kStructures) {
+      Batch<T> batch(n, density, structure, members, columns);
+      for (const LaneKernels* kernels : usable_kernels()) {
+        for (LanesHold hold : {LanesHold::kNothing, LanesHold::kMembers, LanesHold::kColumns}) {
+          INFO(std::string(kernels->name), " n=", n, " structure=", structure, " lanes=", hold);
+          TestPool pool;
+          kernels->run_direct(batch.factor_job(), {hold, 2, 1}, pool.threads(2));
+          for (int mode = 0; mode < 4; ++mode) {
+            kernels->run_direct(batch.solve_job(mode & 1, mode & 2), {hold, 2, 2}, pool.threads(4));
+            batch.check_solutions(mode & 2);
+            CHECK(std::ranges::max(batch.iterations) <= 1);
+          }
+        }
+      }
+    }
+  }
+}
+
+TEST_CASE_TEMPLATE("pivoting takes over where a stored factor is noise", T, DTYPES) {
+  for (int n : {2, 9, 40}) {
+    Batch<T> batch(n, n < 10 ? 1 : 0.3, Structure::kGeneral, 5, 3, 0);
+    std::ranges::generate(batch.stored, [&] { return batch.draw(); });
+    for (bool transpose : {false, true}) {
+      TestPool pool;
+      run_direct(batch.solve_job(true, transpose), pool.threads(3), kAmpleMemory);
+      batch.check_solutions(transpose);
+      CHECK(std::count(&batch.pivoted[0], &batch.pivoted[0] + 15, true) == 15);
+    }
+  }
+}
+
+TEST_CASE_TEMPLATE("extreme values give a status, and NaN exactly on failure", T, DTYPES) {
+  using Limits = std::numeric_limits<typename Batch<T>::R>;
+  const T extremes[] = {0,
+                        1,
+                        Limits::max(),
+                        Limits::min(),
+                        Limits::denorm_min(),
+                        Limits::infinity(),
+                        Limits::quiet_NaN()};
+  for (Structure structure : kStructures) {
+    Batch<T> batch(4, 0.7, structure, 3000, 1);
+    for (auto* array : {&batch.values, &batch.b}) {
+      for (T& value : *array) {
+        if (batch.random() % 6 == 0) value = extremes[batch.random() % std::size(extremes)];
+      }
+    }
+    TestPool pool;
+    run_direct(batch.solve_job(false, false), pool.threads(2), kAmpleMemory);
+    for (size_t k = 0; k < batch.x.size(); ++k) {
+      const Status status = batch.status[k / 4];
+      REQUIRE((status >= Status::kSuccess && status <= Status::kNonFinite));
+      REQUIRE(std::isfinite(std::real(batch.x[k])) == (status == Status::kSuccess));
+    }
+  }
+}
+
+TEST_CASE("tight memory gives fewer lanes and threads, and then a refusal") {
+  Batch<double> batch(60, 1, Structure::kGeneral, 64, 1);
+  TestPool pool;
+  const Threads threads = pool.threads(4);
+  const DirectJob job = batch.solve_job(false, false);
+  const DirectSchedule ample = choose_schedule(job, threads, kAmpleMemory).schedule;
+  const DirectSchedule tight = choose_schedule(job, threads, 1e5).schedule;
+  CHECK((ample.lanes_hold == LanesHold::kMembers && ample.member_workers == 4));
+  CHECK((tight.lanes_hold == LanesHold::kNothing && tight.member_workers == 1));
+  run_direct(job, threads, 1e5);
+  batch.check_solutions(false);
+  CHECK_THROWS_AS(run_direct(job, threads, 1e4), TooLarge);
+
+  std::ranges::fill(batch.stored, -1);
+  CHECK_THROWS_WITH(run_direct(batch.solve_job(true, false), threads, 1e5),
+                    doctest::Contains("a factor with pivoting needs"));
+}
+
+TEST_CASE("one matrix with many columns puts the columns in lanes and on all threads") {
+  Batch<double> batch(60, 0.2, Structure::kGeneral, 1, 2000);
+  TestPool pool;
+  const auto chosen = choose_schedule(batch.solve_job(false, false), pool.threads(4), kAmpleMemory);
+  CHECK((chosen.schedule.lanes_hold == LanesHold::kColumns && chosen.schedule.column_workers == 4));
+}
+
+TEST_CASE_TEMPLATE("the two products are each other's transpose", T, DTYPES) {
+  Batch<T> batch(11, 0.3, Structure::kGeneral, 3, 1);
+  ProductJob job{batch.row, batch.column, 11, 11, batch.kDType, true};
+  std::vector<T> y(batch.b.rbegin(), batch.b.rend()), product(y.size()), outer(batch.values.size());
+  TestPool pool;
+  multiply(job, batch.layout(1), batch.values.data(), batch.b.data(), product.data(),
+           pool.threads(1));
+  sample_outer(job, 3, y.data(), batch.b.data(), outer.data(), pool.threads(1));
+  const T left = std::inner_product(y.begin(), y.end(), product.begin(), T{});
+  const T right = std::inner_product(outer.begin(), outer.end(), batch.values.begin(), T{});
+  CHECK(std::abs(left - right) < 1e-5 * std::abs(left));
+
+  job.columns = 10;
+  CHECK_THROWS_AS(check_indices(job), std::invalid_argument);
+}

@@ -1,0 +1,42 @@
+#include <doctest/doctest.h>
+
+#include <algorithm>
+#include <atomic>
+#include <stdexcept>
+
+#include "test_pool.h"
+
+using jax_sla::Threads;
+
+TEST_CASE("nested loops run each task once, and no two threads share a worker number") {
+  TestPool pool;
+  const Threads threads = pool.threads(4);
+  std::vector<int> runs(30 * 500);
+  std::atomic<int> busy[4] = {}, clashes = 0;
+  threads.for_each(4, 30, [&](int worker, int64_t outer) {
+    clashes += busy[worker]++;
+    threads.for_each(2, 500, [&](int, int64_t inner) { ++runs[500 * outer + inner]; });
+    --busy[worker];
+  });
+  CHECK(std::count(runs.begin(), runs.end(), 1) == runs.size());
+  CHECK(clashes == 0);
+}
+
+TEST_CASE("a loop finishes although its helpers start only afterwards") {
+  std::vector<std::function<void()>> queued;
+  int runs = 0;
+  Threads(3, [&](auto task) { queued.push_back(task); }).for_each(3, 10, [&](int, int64_t) {
+    ++runs;
+  });
+  REQUIRE(queued.size() == 2);
+  for (const auto& task : queued) task();
+  CHECK(runs == 10);
+}
+
+TEST_CASE("an exception reaches the caller") {
+  TestPool pool;
+  const auto task = [](int, int64_t index) {
+    if (index % 7 == 6) throw std::range_error("seventh");
+  };
+  CHECK_THROWS_AS(pool.threads(3).for_each(3, 1000, task), std::range_error);
+}

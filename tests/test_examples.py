@@ -1,0 +1,44 @@
+import re
+
+import numpy as np
+import pytest
+import scipy.io
+from matplotlib.image import imread
+
+from tests.support import grid, run_python
+
+MATRIX_MARKET = "examples/matrix_market.py"
+
+
+def test_inverse_conductivity_recovers_the_fields(tmp_path):
+    picture = tmp_path / "fields.png"
+    options = ["--specimens", 3, "--nodes", 400, "--steps", 200, "--output", picture]
+    done = run_python("examples/inverse_conductivity.py", *options)
+    assert float(re.search(r"relative error.*: (\S+)", done.stdout)[1]) < 0.25  # 1 at the start
+    assert "200/200" in done.stderr
+    assert imread(picture).std() > 0
+
+
+def test_matrix_market_solves_a_file(tmp_path):
+    scipy.io.mmwrite(tmp_path / "A.mtx", grid(5), symmetry="symmetric")
+    scipy.io.mmwrite(tmp_path / "b.mtx", np.ones((25, 2)))
+    options = ["--rhs", tmp_path / "b.mtx", "--method", "cholesky"]
+    report = run_python(MATRIX_MARKET, tmp_path / "A.mtx", *options).stdout
+    assert "SUCCESS" in report
+    assert float(re.search(r"residual +(\S+)", report)[1]) < 1e-14
+
+
+@pytest.mark.parametrize(
+    ("content", "code", "message"),
+    [
+        ("%%MatrixMarket matrix coordinate pattern general\n2 2 1\n1 1\n", 1, "SINGULAR"),
+        ("%%MatrixMarket matrix coordinate real general\n1 2 1\n1 1 1\n", 2, "square"),
+        ("1,2\n3,4\n", 2, "cannot read"),
+    ],
+)
+def test_matrix_market_explains_a_failure(tmp_path, content, code, message):
+    (tmp_path / "A.mtx").write_text(content)
+    done = run_python(MATRIX_MARKET, tmp_path / "A.mtx", check=False)
+    assert done.returncode == code
+    assert message in done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
