@@ -9,8 +9,9 @@ import numpy as np
 _SOLVE_DTYPES = tuple(map(np.dtype, ("float32", "float64", "complex64", "complex128")))
 
 
-def as_numbers(name: str, value: Any) -> jax.Array:
+def as_numbers(name: str, value: Any, wanted: str = "a dense array of numbers") -> jax.Array:
     """`value` as a JAX array. Integers too wide for JAX become floats instead of wrapping."""
+    given = type(value).__name__
     if isinstance(value, list | tuple) and any(
         isinstance(item, jax.Array) for item in jax.tree.leaves(value)
     ):
@@ -22,7 +23,8 @@ def as_numbers(name: str, value: Any) -> jax.Array:
             raise ValueError(f"{name} must be a rectangular array: {problem}") from None
         value = host if host.dtype.isnative else host.astype(host.dtype.newbyteorder())
     if not (jnp.issubdtype(value.dtype, jnp.number) or value.dtype == bool):
-        raise TypeError(f"{name} must be a dense array of numbers, not of dtype {value.dtype}")
+        detail = f" of {value.dtype}" if value.ndim else ""
+        raise TypeError(f"{name} must be {wanted}, not {given}{detail}")
     if isinstance(value, jax.Array):
         return value
     if value.dtype.kind in "iu" and value.size:

@@ -68,6 +68,11 @@ def test_a_constant_dense_matrix_stays_sparse_inside_jit():
     assert jax.jit(lambda: sla.as_sparse(DENSE))().pattern.nnz == 10
 
 
+def test_a_round_trip_through_bcoo_inside_jit():
+    x = jax.jit(lambda A: sla.solve(A.to_bcoo(), B))(sla.as_sparse(DENSE))
+    assert_close(x, dense_solve(DENSE, B))
+
+
 def test_refusals():
     with pytest.raises(TypeError, match="indices is traced"):
         jax.jit(sla.as_sparse)(BCOO.fromdense(DENSE))

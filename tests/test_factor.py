@@ -94,3 +94,20 @@ def test_a_truncated_factor_is_refused():
     (values, state), structure = jax.tree.flatten(sla.factor(A))
     with pytest.raises(RuntimeError, match="the factor has the wrong shape"):
         structure.unflatten([values, state[:3]]).solve(b).block_until_ready()
+
+
+@pytest.mark.parametrize("batch", [(), (9,)])
+def test_a_rejected_static_factor_does_not_trip_debug_nans(batch):
+    dense = np.broadcast_to(np.roll(np.eye(20), 1, 1) + 1e-3 * np.eye(20), (*batch, 20, 20)).astype(
+        "f4"
+    )
+    with jax.debug_nans(True):
+        x, info = sla.factor(dense).solve(np.ones(20, "f4"), return_info=True)
+    assert info.pivoted.all()
+    assert_close(x, dense_solve(dense, np.ones(20)))
+
+
+def test_solve_points_a_factor_to_its_own_method():
+    A, b = system()
+    with pytest.raises(TypeError, match=r"call A\.solve\(b\)"):
+        sla.solve(sla.factor(A), b)

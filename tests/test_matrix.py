@@ -88,6 +88,12 @@ def test_values_is_the_only_leaf():
     assert "float64[2,6]" in repr(jax.eval_shape(lambda: A))
 
 
+def test_strict_rank_promotion():
+    (A, dense), (B, other) = example(batch=(2,)), example()
+    with jax.numpy_rank_promotion("raise"):
+        assert_close((A + B).todense(), dense + other)
+
+
 def test_to_scipy():
     A, dense = example()
     assert_close(A.to_scipy().toarray(), dense)

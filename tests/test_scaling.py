@@ -76,6 +76,52 @@ def test_a_gradient_is_linear_in_the_scale_of_the_loss(method):
     assert_close(found, 1e-12 * dense_solve(dense.T, b))
 
 
-def test_a_solution_that_underflows_is_no_failure():
-    x, info = sla.solve(np.float32([[1e20]]), np.float32([1e-30]), return_info=True)
-    assert (x, info.ok) == (0, True)
+def test_underflow_is_no_failure_but_shows_in_the_residual():
+    dense, b = np.float32([[1e20, 0], [0, 1e20]]), np.float32([4e-18, 3e-19])
+    x, info = sla.solve(dense, b, return_info=True)
+    np.testing.assert_allclose(x, [4e-38, 0], rtol=1e-6)
+    np.testing.assert_allclose(info.residual, b[1] / np.hypot(*b), rtol=1e-5)
+    assert info.ok
+
+
+@pytest.mark.parametrize(
+    ("dtype", "dense", "x"),
+    [
+        ("float32", [[1e-25, 0], [0, 1e25]], [1e25, 1e-25]),
+        ("float64", [[1e-250, 0], [0, 1e250]], [1e250, 1e-250]),
+        ("float32", [[0, 1e-15], [1e-15, 1e15]], [1e30, 1]),
+        ("float32", [[1e-20, 0], [1e20, 1e-20]], [1e-10, 1e30]),
+        ("float32", [[2e38, 0], [0, 2e38]], [1, 0.5]),
+        ("float64", [[1e308, 0], [0, 1e308]], [1, 0.5]),
+    ],
+)
+def test_the_ends_of_the_range(dtype, dense, x):
+    b = (np.array(dense) @ x).astype(dtype)
+    found = jax.jit(sla.solve)(np.array(dense, dtype), b)  # traced, so zeros are stored
+    np.testing.assert_allclose(found, x, rtol=20 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize(("dtype", "decades"), [("float32", 5), ("float64", 10), ("float64", 50)])
+@pytest.mark.parametrize("method", ["lu", "ldl"])
+@pytest.mark.parametrize("n", [3, 6])
+def test_a_large_unknown_hides_no_error_in_the_small_ones(dtype, decades, method, n):
+    rng = np.random.default_rng(0)
+    core = rng.integers(-3, 4, (6000, n, n)) * (rng.random((6000, n, n)) < 0.5)
+    core = core if method == "lu" else np.triu(core) + np.triu(core, 1).swapaxes(1, 2)
+    core = core[np.linalg.cond(core) < 50]
+    rows, columns = np.exp2(np.round(np.log2(10) * decades * rng.uniform(-1, 1, (2, len(core), n))))
+    columns = columns if method == "lu" else rows
+    b = normal(rng, rows.shape, dtype)
+    dense = (rows[..., None] * core * columns[:, None]).astype(dtype)
+    x = np.asarray(sla.solve(dense, (rows * b).astype(dtype), method)) * columns
+    expected = dense_solve(core, b)
+    error = abs(x - expected).max(1) / abs(expected).max(1)
+    assert error.max() < 50 * 1024 * np.finfo(dtype).eps
+
+
+@each_dtype
+def test_exact_zeros_in_the_solution_stay_on_the_fast_path(dtype):
+    dense = grid(8).toarray().astype(dtype)
+    x, info = sla.solve(dense, dense, "cholesky", return_info=True)
+    assert_close(x, np.eye(64))
+    assert not info.pivoted.any()

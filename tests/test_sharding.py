@@ -149,3 +149,18 @@ def test_a_failure_is_reported_with_its_global_index(kind):
             sla.solve(A, b)
         with pytest.raises(RuntimeError, match="system 5"):
             jax.jit(lambda A, b: sla.solve(A, b, on_failure="raise"))(A, b).block_until_ready()
+
+
+@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
+def test_matrix_operations_on_a_sharded_batch(kind):
+    A, b = system(batch=(8,))
+    dense, shift = np.asarray(A.todense()), sla.as_sparse(np.eye(7))
+
+    def operations(A, b):
+        return (A + shift).todense(), A.diagonal(), A.T @ b
+
+    expected = dense + np.eye(7), np.einsum("kii->ki", dense), np.einsum("kij,ki->kj", dense, b)
+    with jax.set_mesh(make_mesh(kind)):
+        arguments = jax.device_put((A, b), P("i"))
+        assert_close(jax.jit(operations)(*arguments), expected)
+        assert not collectives(operations, *arguments)

@@ -185,6 +185,25 @@ JAX_SLA_INLINE X normaliser(X x) {
   return invert_power(floor_power(x));
 }
 
+// A power of two that may lie outside the range of the dtype, as two factors that lie inside.
+// Both pull the same way, so a product overflows or underflows only if its result does.
+template <class X>
+struct WidePower {
+  X first, second;
+
+  // root^2 power
+  template <class Y>
+  JAX_SLA_INLINE WidePower(X root, Y power) {
+    const Y half = root_power(power);
+    first = smaller(root * half, splat<X>(1 / Limits<X>::min()));
+    second = first * (power * invert_power(half) * invert_power(half));
+  }
+  template <class P>
+  JAX_SLA_INLINE P times(P value) const {
+    return value * first * second;
+  }
+};
+
 // Complex packs. Their operands may differ in width, as with one matrix and many vectors.
 
 template <class X>

@@ -39,7 +39,7 @@ class BatchedPrimitive(Primitive):
         batching.primitive_batchers[self] = self._vmap
 
     def __call__(self, *operands: Any, **params: Any) -> list[jax.Array]:
-        aligned = _align(operands[self.tables :], self.vectors)
+        aligned = align(operands[self.tables :], self.vectors)
         return self.bind(*operands[: self.tables], *aligned, **params)
 
     def run_compiled(self, *operands: Any, **params: Any) -> list[jax.Array]:
@@ -82,10 +82,10 @@ def _one_copy(table: Any) -> Any:
     return table[0] if table.shape[0] != 0 else jnp.zeros(table.shape[1:], table.dtype)
 
 
-def _align(operands: Sequence[Any], vectors: int) -> list[Any]:
+def align(operands: Sequence[Any], vectors: int) -> list[Any]:
     """Gives the operands one batch shape, one sharding and one set of varying mesh axes.
 
-    Each step is an ordinary JAX operation, whose transpose sums what it has spread.
+    Those after the first `vectors` keep the axes of size 1 that they all have. Each step is an ordinary JAX operation, whose transpose sums what it has spread.
     """
     shapes = [operand.shape[:-1] for operand in operands]
     batch = jnp.broadcast_shapes(*shapes)

@@ -76,7 +76,7 @@ def _without_padding(m: Any, row: np.ndarray, col: np.ndarray) -> SparseMatrix:
 
 
 def _from_dense(m: Any) -> SparseMatrix:
-    dense = as_numbers("the matrix", m)
+    dense = as_numbers("the matrix", m, "a SparseMatrix, SciPy matrix, BCOO, BCSR or numbers")
     if dense.ndim < 2:
         raise ValueError(f"the matrix must have at least two axes, not shape {dense.shape}")
     shape = dense.shape[-2], dense.shape[-1]

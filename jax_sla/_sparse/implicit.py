@@ -98,7 +98,9 @@ def _solve_jvp(
         return _solve_p(indices, plan, rhs, values, *state, **options)
 
     x, status, *_ = results = solve(b, policy)
-    result_tangents: list[Any] = [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
+    result_tangents: list[Any] = [
+        ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results
+    ]
     rhs = db
     if type(dvalues) is not ad.Zero:
         if policy is Policy.KEEP:

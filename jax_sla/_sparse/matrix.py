@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_sla._arguments import as_dtype, as_numbers, floating_dtype
+from jax_sla._native.primitive import align
 from jax_sla._sparse.pattern import Pattern, as_table
 from jax_sla._sparse.products import matvec
 from jax_sla._sparse.rank_rule import VectorLayout
@@ -105,16 +106,16 @@ class SparseMatrix:
         if other.shape != self.shape:
             raise ValueError(f"cannot add matrices of shapes {self.shape} and {other.shape}")
         try:
-            batch = jnp.broadcast_shapes(self.batch_shape, other.batch_shape)
+            jnp.broadcast_shapes(self.batch_shape, other.batch_shape)
         except ValueError:
             raise ValueError(
                 f"batch shapes {self.batch_shape} and {other.batch_shape} do not broadcast"
             ) from None
         ours, theirs = self.pattern, other.pattern
+        parts = align([self.values, other.values], vectors=2)
         if ours == theirs:
-            return SparseMatrix(ours, self.values + other.values)
+            return SparseMatrix(ours, parts[0] + parts[1])
         joined = Pattern(np.r_[ours.row, theirs.row], np.r_[ours.col, theirs.col], self.shape)
-        parts = [jnp.broadcast_to(m.values, (*batch, m.pattern.nnz)) for m in (self, other)]
         return SparseMatrix(joined, jnp.concatenate(parts, axis=-1))
 
     def __sub__(self, other: "SparseMatrix") -> "SparseMatrix":
@@ -131,8 +132,16 @@ class SparseMatrix:
 
     def todense(self) -> jax.Array:
         """The dense matrices, `[..., m, n]`."""
-        dense = jnp.zeros((*self.batch_shape, *self.shape), self.dtype)
-        return dense.at[..., self.pattern.row, self.pattern.col].add(self.values)
+
+        def scatter(values: jax.Array) -> jax.Array:
+            return (
+                jnp.zeros(self.shape, self.dtype).at[self.pattern.row, self.pattern.col].add(values)
+            )
+
+        # A vmap, unlike a batched scatter, knows how its result is sharded.
+        for _ in self.batch_shape:
+            scatter = jax.vmap(scatter)
+        return scatter(self.values)
 
     def to_scipy(self) -> "scipy.sparse.csr_array":
         """A SciPy copy of one concrete matrix, with duplicates summed."""
@@ -151,8 +160,9 @@ class SparseMatrix:
         from jax.experimental.sparse import BCOO
 
         indices = np.stack([self.pattern.row, self.pattern.col], axis=-1)
-        shared = indices.reshape((1,) * len(self.batch_shape) + indices.shape)
-        return BCOO((self.values, jnp.asarray(shared)), shape=(*self.batch_shape, *self.shape))
+        with jax.ensure_compile_time_eval():  # so that they stay concrete inside jit
+            shared = jnp.asarray(indices.reshape((1,) * len(self.batch_shape) + indices.shape))
+        return BCOO((self.values, shared), shape=(*self.batch_shape, *self.shape))
 
     def __repr__(self) -> str:
         return f"SparseMatrix({self.pattern}, values={describe_leaf(self.values)})"

@@ -44,6 +44,8 @@ def solve(
     Returns:
         `x`, laid out like `b`, or `(x, info)`.
     """
+    if isinstance(A, Factor):
+        raise TypeError("A is a Factor, not a matrix; call A.solve(b)")
     unfactored = Factor(as_sparse(A), (), resolve_method(method))
     return unfactored.solve(
         b, x0=x0, columns=columns, on_failure=on_failure, return_info=return_info

@@ -15,8 +15,7 @@ template <class T>
 class PivotedFactor {
  public:
   using X = Real<T>;
-  // These pivots depend on the scaling. One refinement removes its mark on accuracy (Skeel).
-  static constexpr bool kAlwaysRefine = true;
+  static constexpr bool kIsLastResort = true;
 
   // `matrix` is loaded, not yet scaled, finite, and of Structure::kGeneral.
   PivotedFactor(ScaledMatrix<T>& matrix, double max_bytes)
@@ -87,7 +86,7 @@ class PivotedFactor {
   }
 
   // |r| / (|A| |x|) in the caller's own scale. The equilibration of the fast path makes this no
-  // larger than `BackwardError`; the scales here do not.
+  // larger than the normwise error of `Shortfall`; the scales here do not.
   X unscaled_error(const SolveVectors<T>& v, bool transpose) const {
     const X *by_row = matrix_.rows(transpose).scale, *by_column = matrix_.columns(transpose).scale;
     double miss = -kInfinity, size = -kInfinity;

@@ -5,17 +5,25 @@
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
 
-// r = b - A x, or with the transpose of A.
-template <class M, class V>
-void find_residual(const ScaledMatrix<M>& matrix, bool transpose, const V* b, const V* x, V* r) {
+// r = b - A x, or with the transpose of A. If given, also size = |b| + |A| |x|.
+template <class M, class V, class Size = std::nullptr_t>
+void find_residual(const ScaledMatrix<M>& matrix, bool transpose, const V* b, const V* x, V* r,
+                   Size size = nullptr) {
+  constexpr bool kWithSize = std::is_pointer_v<Size>;
+  const auto subtract = [=](int64_t i, M entry, V known) {
+    r[i] = minus_product(r[i], known, entry);
+    if constexpr (kWithSize) size[i] += magnitude(known) * magnitude(entry);
+  };
   const M* entry = matrix.diagonal();
   for (int64_t j = 0, n = matrix.plan().size(); j < n; ++j) {
-    r[j] = minus_product(b[j], x[j], *entry++);
+    if constexpr (kWithSize) size[j] = magnitude(b[j]);
+    r[j] = b[j];
+    subtract(j, *entry++, x[j]);
   }
   const int lower = transpose, upper = !transpose;
   for (const auto [i, j] : matrix.plan().couplings) {
-    r[i] = minus_product(r[i], x[j], entry[lower]);
-    r[j] = minus_product(r[j], x[i], entry[upper]);
+    subtract(i, entry[lower], x[j]);
+    subtract(j, entry[upper], x[i]);
     entry += 2;
   }
 }
@@ -23,14 +31,15 @@ void find_residual(const ScaledMatrix<M>& matrix, bool transpose, const V* b, co
 // The same with compensated sums (Knuth's two-sum), so that a long row rounds like a short one.
 template <class M, class V>
 void find_residual_precisely(const ScaledMatrix<M>& matrix, bool transpose, const V* b, const V* x,
-                             V* r, V* lost) {
+                             V* r, Real<V>* size, V* lost) {
   const int64_t n = matrix.plan().size();
-  for (int64_t i = 0; i < n; ++i) r[i] = b[i], lost[i] = V{};
+  for (int64_t i = 0; i < n; ++i) r[i] = b[i], size[i] = magnitude(b[i]), lost[i] = V{};
   matrix.for_each_entry([=](int64_t row, int64_t column, M entry) {
     const int64_t i = transpose ? column : row, j = transpose ? row : column;
     const V term = x[j] * entry, sum = r[i] - term, taken = r[i] - sum;
     lost[i] = lost[i] + ((r[i] - (sum + taken)) + (taken - term));
     r[i] = sum;
+    size[i] += magnitude(term);
   });
   for (int64_t i = 0; i < n; ++i) r[i] = r[i] + lost[i];
 }

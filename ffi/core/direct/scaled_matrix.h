@@ -111,21 +111,26 @@ class ScaledMatrix {
     X *row_sum = rows_.weight, *column_sum = columns_.weight;
     const bool conjugated = is_self_adjoint(structure_);
     const auto mirror = [=](P a) { return conjugated ? conjugate(a) : a; };
+    // Symmetric scales are square roots, so their product is in range. Others are applied larger
+    // first, which cannot overflow since the result is near 1 and the smaller is a normal number.
+    const auto scaled = [](P a, X r, X c) {
+      return kGeneral ? a * larger(r, c) * smaller(r, c) : a * (r * c);
+    };
     X lower_taint{}, upper_taint{}, asymmetry{};
 
     P* slot = slots_;
     for (int64_t j = 0; j < n; ++j, ++slot) {
       lower_taint += taint(*slot);
-      const P a = *slot = *slot * (by_row[j] * by_column[j]);
+      const P a = *slot = scaled(*slot, by_row[j], by_column[j]);
       row_sum[j] = column_sum[j] = magnitude(a);
       if constexpr (kIsComplex<P>) asymmetry = larger(asymmetry, magnitude(a - mirror(a)));
     }
     for (const auto [i, j] : plan_.couplings) {
       lower_taint += taint(slot[0]);
       upper_taint += taint(slot[1]);
-      const X lower_scale = by_row[i] * by_column[j];
-      const P lower = slot[0] * lower_scale;
-      const P upper = slot[1] * (kGeneral ? by_row[j] * by_column[i] : lower_scale);
+      const P lower = scaled(slot[0], by_row[i], by_column[j]);
+      const P upper = kGeneral ? scaled(slot[1], by_row[j], by_column[i])
+                               : scaled(slot[1], by_row[i], by_column[j]);
       *slot++ = lower;
       *slot++ = upper;
       row_sum[i] += magnitude(lower);

@@ -78,8 +78,7 @@ JAX_SLA_INLINE void backward_step(const PanelShape& panel, const M* triangle, V*
 template <class M>
 class SupernodalFactor {
  public:
-  // Static pivots do not depend on scaling, so neither does the accuracy of a first solution.
-  static constexpr bool kAlwaysRefine = false;
+  static constexpr bool kIsLastResort = false;
 
   SupernodalFactor(const Plan& plan, Structure structure, const M* values)
       : plan_(plan),

@@ -25,34 +25,40 @@ class CheckedSolve {
       b[rows.position[i]] = value;
     });
 
-    // The scaled b is brought near 1 too. Its size may lie outside the range of the dtype, but
-    // the square root of that size cannot.
-    X root{}, tainted{};
+    // The scaled b is brought to a fixed size too. Its own may lie outside the range of the dtype,
+    // but the square root of that cannot.
+    X root{};
+    Peak<V> largest;
     for (int64_t i = 0; i < n_; ++i) {
       const X size = magnitude(b[i]);
       const X candidate = root_power(floor_power(size)) * root_power(rows.scale[i]);
       root = larger(root, select(size > 0, candidate, X{}));
-      tainted += taint(b[i]);
+      largest.add(b[i]);
     }
-    finite_ = tainted == 0;
-    root_ = floor_power(root);
-    const X down = invert_power(root_);
-    X size{};
+    finite_ = largest.value() >= 0;
+    root_ = floor_power(root * std::ldexp(Float<V>{1}, -kRootOfSize));
+    root_unit_ = root_power(normaliser(largest.value()));
+    const X down = invert_power(root_), unit = root_unit_ * root_unit_;
+    X total{}, lost{};
     for (int64_t i = 0; i < n_; ++i) {
-      const V scaled = b[i] * down * rows.scale[i] * down;
+      const X square = squared_modulus(b[i] * unit);
+      const V scaled = WidePower<X>(down, rows.scale[i]).times(b[i]);
       v.x[i] = b[i] = scaled;
-      size = larger(size, magnitude(scaled) * invert_power(rows.scale[i]));
+      total += square;
+      lost += select(magnitude(scaled) == 0, square, X{});
     }
-    unit_ = normaliser(size);
+    b_squared_ = total;
+    lost_squared_ = lost;
   }
 
   // Refines the first solution in v.x, and stores all results. A lane reports its `verdict` on the
   // factor if that is a failure, and `if_inaccurate` if refinement falls short.
   template <class Factor, class Measure>
-  void finish(const Factor& factor, Real<M> verdict, Status if_inaccurate, const Measure& measure) {
+  void finish(const Factor& factor, Real<M> verdict, Status if_inaccurate,
+              const Measure& shortfall) {
     const X verdicts = verdict + X{};
     const Refined<V> refined =
-        refine(matrix_, factor, job_.transpose, v_, finite_ & (verdicts == 0), measure);
+        refine(matrix_, factor, job_.transpose, v_, finite_ & (verdicts == 0), shortfall);
     const Mask<V> representable = store_solution();
     const X squared_residual = squared_relative_residual();
     for (int i = 0; i < kLanes<V>; ++i) {
@@ -68,31 +74,39 @@ class CheckedSolve {
   }
 
  private:
+  // The scaled b has size 2^(2 kRootOfSize). That leaves a factor of 1 / eps^2 above it for x to
+  // grow into, and all the rest of the range below it for small unknowns.
+  static constexpr int kRootOfSize = Limits<V>::max_exponent / 2 - Limits<V>::digits;
+
+  // Returns the lanes in which x is finite.
   Mask<V> store_solution() const {
     const Axis<Real<M>> columns = matrix_.columns(job_.transpose);
-    const V* x = v_.x;
+    V* x = v_.x;
     const X root = root_;
-    X tainted{};
+    X tainted{}, flushed{};
     LaneArrays<V>(job_.solutions.x, n_, systems_).write(n_, [&](int64_t j) {
       const int32_t at = columns.position[j];
-      const V value = x[at] * root * columns.scale[at] * root;
+      const V scaled = x[at], value = WidePower<X>(root, columns.scale[at]).times(scaled);
+      const auto vanished = magnitude(value) == 0;
+      flushed = larger(flushed, select(vanished, magnitude(scaled), X{}));
+      x[at] = select(vanished, V{}, scaled);
       tainted += taint(value);
       return value;
     });
+    // Underflow is no failure, but the residual is that of what the caller gets.
+    if (any_lane(flushed > 0)) find_residual(matrix_, job_.transpose, v_.b, x, v_.r);
     return tainted == 0;
   }
 
   // (|b - A x| / |b|)^2 in the caller's scale, or 0 for b = 0.
   X squared_relative_residual() const {
     const Real<M>* scale = matrix_.rows(job_.transpose).scale;
-    X b_sum{}, r_sum{};
-    const X unit = unit_, most = splat<X>(Limits<V>::max());
+    const X root = root_ * root_unit_;
+    X total = lost_squared_;
     for (int64_t i = 0; i < n_; ++i) {
-      const X unscale = smaller(unit * invert_power(scale[i]), most);
-      b_sum += squared_modulus(v_.b[i] * unscale);
-      r_sum += squared_modulus(v_.r[i] * unscale);
+      total += squared_modulus(WidePower<X>(root, invert_power(scale[i])).times(v_.r[i]));
     }
-    return r_sum / (b_sum + Limits<V>::min());
+    return total / (b_squared_ + Limits<V>::min());
   }
 
   const DirectJob& job_;
@@ -100,8 +114,9 @@ class CheckedSolve {
   const SolveVectors<V>& v_;
   const int64_t* systems_;
   int64_t n_;
-  X root_;  // b was divided by its square
-  X unit_;  // takes b near 1 once its rows are unscaled
+  X root_;       // b was divided by its square
+  X root_unit_;  // its square takes the caller's b near 1, for the two sums of squares
+  X b_squared_, lost_squared_;  // of all b, and of entries too small to survive scaling
   Mask<V> finite_;
 };
 

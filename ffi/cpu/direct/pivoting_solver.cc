@@ -33,22 +33,28 @@ class PivotingSolver {
   }
 
   void run(const Threads& threads, int workers, double memory) {
-    for (int64_t system : unsolved_) job_.solutions.pivoted[system] = true;
-    if (!(peak(matrix_.diagonal(), job_.plan.slot_count()) >= 0)) return;
+    for (int64_t system : unsolved_) {
+      job_.solutions.pivoted[system] = true;
+      job_.solutions.status[system] = Status::kHasNoFactor;
+    }
+    const bool is_finite = peak(matrix_.diagonal(), job_.plan.slot_count()) >= 0;
+    if (!is_finite) return;  // only a damaged stored factor lets such a matrix get here
     PivotedFactor<T> factor(matrix_, memory);
     if (!factor.match_and_scale()) return;
     for (int worker = 0; worker < workers; ++worker) vectors_.emplace_back(n_, arena_);
     const Probe<T> probe{arena_.take<T>(n_), arena_.take<T>(n_), arena_.take<T>(n_)};
 
-    bool probed = false;
+    bool probe_fits_scaling = false;
     for (const Attempt& attempt : kAttempts) {
-      if (attempt.rebalanced && !probed) return;
-      if (attempt.rebalanced) factor.rebalance(probe.z);
-      const bool has_iterate = std::exchange(probed, false) || attempt.rebalanced;
+      if (attempt.rebalanced) {
+        if (!std::exchange(probe_fits_scaling, false)) return;
+        factor.rebalance(probe.z);
+      }
       if (!factor.factor(static_cast<Real<T>>(attempt.threshold), attempt.by_rows)) continue;
-      probed = true;
       const bool trusted = passes(probe, factor);
+      probe_fits_scaling = true;
       // A singular matrix gets one solve too, for callers who keep the last iterate.
+      const bool has_iterate = job_.solutions.status[unsolved_[0]] != Status::kHasNoFactor;
       if (trusted || !has_iterate) solve(factor, trusted, threads);
       if (unsolved_.empty()) return;
     }
@@ -64,14 +70,15 @@ class PivotingSolver {
 
   void solve(const PivotedFactor<T>& factor, bool trusted, const Threads& threads) {
     const auto verdict = static_cast<Real<T>>(trusted ? Status::kSuccess : Status::kSingular);
-    const auto measure = [&](const SolveVectors<T>& v) {
-      return larger(factor.unscaled_error(v, job_.transpose),
-                    BackwardError<T>{matrix_, job_.transpose}(v));
+    const auto shortfall = [&](const SolveVectors<T>& v) {
+      const Real<T> unscaled = factor.unscaled_error(v, job_.transpose);
+      return larger<Real<T>>(unscaled > kNormwiseTolerance<T> ? unscaled : 0,
+                             Shortfall<T>{matrix_, job_.transpose}(v));
     };
     threads.for_each(std::ssize(vectors_), std::ssize(unsolved_), [&](int worker, int64_t k) {
       CheckedSolve<T, T> checked(job_, matrix_, vectors_[worker], &unsolved_[k]);
       factor.solve(vectors_[worker].x, job_.transpose);
-      checked.finish(factor, verdict, Status::kBreakdown, measure);
+      checked.finish(factor, verdict, Status::kBreakdown, shortfall);
     });
     std::erase_if(unsolved_, [&](int64_t system) {
       const Status status = job_.solutions.status[system];

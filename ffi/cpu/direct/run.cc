@@ -23,8 +23,7 @@ void apply_failure_policy(const DirectJob& job, int64_t system) {
     std::fill_n(x, n, T{});
     residual = status == Status::kNonFinite ? kNan : !b_is_zero;
   }
-  // Pivoting found no factor either.
-  if (status == Status::kNeedsPivoting) status = Status::kSingular;
+  if (status == Status::kHasNoFactor) status = Status::kSingular;
 
   if (job.failure_fill == FailureFill::kLastIterate) return;
   const bool spared = job.failure_fill == FailureFill::kNanUnlessZero && b_is_zero;

@@ -44,7 +44,7 @@ class CostModel {
     const Plan& plan = job_.plan;
     const double matrix_numbers =
         factor_size(plan, job_.structure) + plan.slot_count() + 8.0 * plan.size();
-    const double vector_bytes = 4.0 * plan.size() * vector_lanes * number_bytes_;
+    const double vector_bytes = 5.0 * plan.size() * vector_lanes * number_bytes_;
     const double worker_bytes = matrix_numbers * member_lanes * number_bytes_ + vector_bytes;
     least_bytes_ = std::min(least_bytes_, worker_bytes);
     if (worker_bytes > memory_) return;

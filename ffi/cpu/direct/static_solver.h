@@ -59,7 +59,7 @@ class StaticSolver {
       CheckedSolve<M, V> checked(job_, matrix_, vectors_[worker], systems);
       first_solve(vectors_[worker].x);
       checked.finish(factor(), verdict_, Status::kNeedsPivoting,
-                     BackwardError<M>{matrix_, job_.transpose});
+                     Shortfall<M>{matrix_, job_.transpose});
     };
     // The usual case, one b for each matrix, rides along with the probe.
     if constexpr (kColumns == 1) {
@@ -120,8 +120,11 @@ class StaticSolver {
     const LaneArrays<M> stored(job_.factor_to_store, factor_size_ + 1, rows);
     if constexpr (kLanes<M> == 1) factor_ = in_place(job_.factor_to_store, rows[0]);
     make_factor(findings, nullptr);
-    if constexpr (kLanes<M> > 1) {
-      stored.write(factor_size_, [factor = factor_](int64_t k) { return factor[k]; });
+    // A rejected factor may hold NaN, which would trip jax_debug_nans on a healthy system.
+    const Mask<M> sound = verdict_ == 0;
+    if (kLanes<M> > 1 || !any_lane(sound)) {
+      stored.write(factor_size_,
+                   [=, factor = factor_](int64_t k) { return select(sound, factor[k], M{}); });
     }
     stored.set(factor_size_, from_real<M>(verdict_));
   }
