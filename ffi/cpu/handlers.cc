@@ -98,7 +98,6 @@ ffi::Error factor(ffi::ThreadPool pool, Input values, Table plan, Output stored,
   return guarded(pool, [&](const Threads& threads) {
     DirectJob job = direct_job(plan, structure, values, values, 0);
     job.factor_to_store = checked_factor(job, *stored, values);
-    prefer_large_pages(job.factor_to_store, stored->size_bytes());
     run_direct(job, threads, workspace_limit());
   });
 }
@@ -119,7 +118,6 @@ ffi::Error solve(ffi::ThreadPool pool, Input b, Table plan, Input values, ffi::R
                      static_cast<bool*>(checked("pivoted", *pivoted, b, 1, ffi::PRED))};
     job.transpose = transpose;
     job.failure_fill = checked_enum(failure_fill, FailureFill::kNanUnlessZero);
-    prefer_large_pages(job.solutions.x, x->size_bytes());
     run_direct(job, threads, workspace_limit());
   });
 }
@@ -153,7 +151,6 @@ ffi::Error outer(ffi::ThreadPool pool, Input y, Input x, Table indices, Output v
                  bool zero_absorbs) {
   return guarded(pool, [&](const Threads& threads) {
     const ProductJob job = product_job(indices, y, x, false, zero_absorbs);
-    prefer_large_pages(values->untyped_data(), values->size_bytes());
     sample_outer(job, BatchLayout(batch_of(x), batch_of(x), 0).systems(),
                  checked("y", y, x, job.rows, x.element_type()), x.untyped_data(),
                  checked("values", *values, x, std::ssize(job.row), x.element_type()), threads);

@@ -66,7 +66,10 @@ class BlockPool {
     std::byte* begin = static_cast<std::byte*>(mapped) + before;
     if (before > 0) munmap(mapped, before);
     munmap(begin + bytes, kLargePage - before);
-    prefer_large_pages(begin, bytes);
+#ifdef MADV_HUGEPAGE
+    // Only for memory that is reused: a virtual machine can be slow to supply a fresh large page.
+    madvise(begin, bytes, MADV_HUGEPAGE);
+#endif
     return {begin, bytes};
   }
 
@@ -95,15 +98,6 @@ int64_t memory_limit() {
     return bytes;
   }();
   return limit;
-}
-
-void prefer_large_pages([[maybe_unused]] void* buffer, [[maybe_unused]] size_t bytes) {
-#ifdef MADV_HUGEPAGE
-  const auto address = reinterpret_cast<uintptr_t>(buffer);
-  const uintptr_t begin = round_up(address, kLargePage);
-  const uintptr_t end = (address + bytes) / kLargePage * kLargePage;
-  if (begin < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
-#endif
 }
 
 Arena::Arena() = default;

@@ -9,9 +9,6 @@ namespace jax_sla {
 // The bytes that this process may use: physical memory, or a container's limit if that is less.
 int64_t memory_limit();
 
-// Asks for large pages under a buffer that is about to be written for the first time.
-void prefer_large_pages(void* buffer, size_t bytes);
-
 // Uninitialised scratch arrays, aligned for any vector, that all last as long as the arena.
 class Arena {
  public:
