@@ -28,6 +28,7 @@ class Contender:
     run: Callable[..., Any]
     place: Callable[[np.ndarray, np.ndarray], tuple[Any, ...]]
     gather: Callable[[Any], np.ndarray] = np.asarray
+    threaded: bool = False
 
 
 def _compiled(solve: Solve, workload: Workload) -> Callable[..., Any]:
@@ -62,7 +63,7 @@ def _on_all_cores(serial: Contender) -> Contender:
     def gather(shares: list[Any]) -> np.ndarray:
         return np.concatenate([serial.gather(share) for share in shares])
 
-    return Contender(serial.library, f"{serial.name}, threaded", run, place, gather)
+    return Contender(serial.library, serial.name, run, place, gather, threaded=True)
 
 
 def _ours(workload: Workload, problem: Problem) -> Contender:

@@ -1,5 +1,6 @@
 """Times one workload: new values at every call, contenders in turn, every answer checked."""
 
+import collections
 import dataclasses
 import statistics
 import time
@@ -8,10 +9,11 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from benchmarks.contenders import Contender, contenders
+from benchmarks.contenders import OURS, Contender, contenders
 from benchmarks.workloads import SUITES
 
 _MORE_TRIALS = 2
+_OUT_OF_THE_RACE = 1.5  # times the best trial of its kind
 _SHORT_CALL = 0.002  # seconds
 
 
@@ -19,9 +21,11 @@ _SHORT_CALL = 0.002  # seconds
 class Timing:
     library: str
     name: str
+    threaded: bool
     first_call: float  # seconds, with analysis and compilation
     peak_bytes: int | None  # growth of resident memory during the first call
     seconds: list[float] = dataclasses.field(default_factory=list)
+    misses: int = 0  # calls in which a peer's answer failed the check
 
     @property
     def median(self) -> float:
@@ -43,10 +47,11 @@ def _reset_peak() -> int | None:
 
 
 def measure(suite: str, name: str, repeats: int, with_peers: bool) -> list[Timing]:
-    """Ours, then the fastest form of each peer. Run it in a process of its own."""
+    """Ours, then every form of each peer. Run it in a process of its own."""
     jax.config.update("jax_enable_x64", True)
     workload, rng = SUITES[suite][name], np.random.default_rng(0)
     problem = workload.problem()
+    misses: collections.Counter[int] = collections.Counter()
 
     def call(contender: Contender) -> tuple[float, int | None]:
         values, b = workload.draw(problem, rng)
@@ -56,22 +61,36 @@ def measure(suite: str, name: str, repeats: int, with_peers: bool) -> list[Timin
         result = jax.block_until_ready(contender.run(*arguments))
         seconds = time.perf_counter() - start
         growth = None if before is None else _resident("VmHWM") - before
-        workload.check(problem, values, b, contender.gather(result))
+        try:
+            workload.check(problem, values, b, contender.gather(result))
+        except AssertionError:
+            if contender.library == OURS:
+                raise
+            misses[id(contender)] += 1
         return seconds, growth
 
-    fastest: dict[str, tuple[float, Contender, Timing]] = {}
-    for contender in contenders(workload, problem, with_peers):
-        timing = Timing(contender.library, contender.name, *call(contender))
-        to_beat = fastest.get(contender.library, (np.inf,))[0]
-        trial = call(contender)[0]
-        if trial < 2 * to_beat:  # close enough for noise to matter
-            trial = min(trial, *(call(contender)[0] for _ in range(_MORE_TRIALS)))
-        if trial < to_beat:
-            fastest[contender.library] = trial, contender, timing
+    def kind(timing: Timing) -> tuple[bool, bool]:
+        return timing.library == OURS, timing.threaded
 
+    entrants = []
+    best_trial: dict[tuple[bool, bool], float] = collections.defaultdict(lambda: np.inf)
+    for contender in contenders(workload, problem, with_peers):
+        timing = Timing(contender.library, contender.name, contender.threaded, *call(contender))
+        timing.seconds.append(call(contender)[0])
+        if timing.median < 2 * best_trial[kind(timing)]:  # close enough for noise to matter
+            timing.seconds += [call(contender)[0] for _ in range(_MORE_TRIALS)]
+        best_trial[kind(timing)] = min(best_trial[kind(timing)], *timing.seconds)
+        entrants.append((contender, timing))
+
+    finalists = [
+        (contender, timing)
+        for contender, timing in entrants
+        if min(timing.seconds) < _OUT_OF_THE_RACE * best_trial[kind(timing)]
+    ]
+    for _, timing in finalists:
+        timing.seconds.clear()
     # Short calls are noisy and cheap, so they get more rounds.
-    is_short = max(trial for trial, _, _ in fastest.values()) < _SHORT_CALL
-    for _ in range(repeats * (10 if is_short else 1)):
-        for _, contender, timing in fastest.values():
+    for _ in range(repeats * (10 if max(best_trial.values()) < _SHORT_CALL else 1)):
+        for contender, timing in finalists:
             timing.seconds.append(call(contender)[0])
-    return [timing for _, _, timing in fastest.values()]
+    return [dataclasses.replace(timing, misses=misses[id(c)]) for c, timing in entrants]

@@ -56,6 +56,17 @@ def grid(*dims: int, upwind: float = 1) -> Problem:
     return _assembled(row[inside], col[inside], weight[inside], edge, upwind == 1)
 
 
+def hollow_grid(*dims: int) -> Problem:
+    """A grid's pattern with normal entries and zeros on the diagonal, to defeat static pivots."""
+    pattern = grid(*dims)
+
+    def draw(rng: np.random.Generator, batch: int) -> tuple[np.ndarray, np.ndarray]:
+        values = rng.standard_normal((batch, len(pattern.row))) * (pattern.row != pattern.col)
+        return values, rng.standard_normal((batch, pattern.n))
+
+    return dataclasses.replace(pattern, positive_definite=False, draw=draw)
+
+
 def mesh(nodes: int) -> Problem:
     """P1 diffusion on a Delaunay mesh of random points in a disc, with a value per triangle."""
     import skfem

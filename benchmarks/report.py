@@ -8,13 +8,17 @@ import platform
 from pathlib import Path
 
 import jax_sla as sla
+from benchmarks.contenders import OURS
 from benchmarks.measure import Timing
 
 Results = dict[str, list[Timing]]
 
-_ROW = "{:<11} {:<9} {:>8}  {:<30} {:>8} {:>6}  {:>13} {:>12}"
+_ROW = "{:<11} {:<9} {:>8}  {:<21} {:>8} {:>6}  {:>12} {:>6}  {:>13} {:>9}"
 HEADER = _ROW.format(
-    "workload", "ours", "ms", "fastest peer", "ms", "ratio", "first call, s", "peak, MB"
+    *("workload", "ours", "ms"),
+    *("fastest peer", "ms", "ratio"),
+    *("threaded, ms", "ratio"),
+    *("first call, s", "peak, MB"),
 )
 
 
@@ -29,21 +33,29 @@ def machine() -> dict[str, object]:
     }
 
 
-def _fastest_peer(timings: list[Timing]) -> Timing | None:
-    return min(timings[1:], key=lambda timing: timing.median, default=None)
+def _fastest_peer(timings: list[Timing], threaded: bool = False) -> Timing | None:
+    peers = [t for t in timings if t.library != OURS and t.threaded == threaded]
+    return min(peers, key=lambda timing: timing.median, default=None)
 
 
 def table_row(name: str, timings: list[Timing]) -> str:
-    """The last two columns give ours and then the peer's."""
+    """The last two columns give ours and then the peer's. A star marks inaccurate answers."""
     ours, peer = timings[0], _fastest_peer(timings)
     both = [ours, peer] if peer else [ours]
+
+    def beside_ours(other: Timing | None) -> tuple[str, str]:
+        if other is None:
+            return "-", "-"
+        mark = "*" if other.misses else ""
+        return f"{mark}{1e3 * other.median:.2f}", f"{other.median / ours.median:.1f}x"
+
     return _ROW.format(
         name,
         ours.name,
         f"{1e3 * ours.median:.2f}",
         f"{peer.library} {peer.name}" if peer else "-",
-        f"{1e3 * peer.median:.2f}" if peer else "-",
-        f"{peer.median / ours.median:.1f}x" if peer else "-",
+        *beside_ours(peer),
+        *beside_ours(_fastest_peer(timings, threaded=True)),
         " / ".join(f"{timing.first_call:.2f}" for timing in both),
         " / ".join("-" if t.peak_bytes is None else f"{t.peak_bytes / 1e6:.0f}" for t in both),
     )

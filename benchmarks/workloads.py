@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 import scipy.sparse.linalg
 
-from benchmarks.problems import Problem, combustion, grid, mesh
+from benchmarks.problems import Problem, combustion, grid, hollow_grid, mesh
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,6 +79,7 @@ SUITES = {
         "float32": Workload(lambda: grid(32, 32), 256, dtype="float32"),
         "cube": Workload(lambda: grid(11, 11, 11), 61),
         "columns": Workload(lambda: grid(32, 32), 256, task="columns"),
+        "pivoting": Workload(lambda: hollow_grid(32, 32), 64),
         "drm19": Workload(lambda: combustion("drm19"), 4096),
         "gri30": Workload(lambda: combustion("gri30"), 4096),
     }
