@@ -85,7 +85,8 @@ def _one_copy(table: Any) -> Any:
 def align(operands: Sequence[Any], vectors: int) -> list[Any]:
     """Gives the operands one batch shape, one sharding and one set of varying mesh axes.
 
-    Those after the first `vectors` keep the axes of size 1 that they all have. Each step is an ordinary JAX operation, whose transpose sums what it has spread.
+    Those after the first `vectors` keep the axes of size 1 that they all have. Each step is an
+    ordinary JAX operation, whose transpose sums what it has spread.
     """
     shapes = [operand.shape[:-1] for operand in operands]
     batch = jnp.broadcast_shapes(*shapes)
