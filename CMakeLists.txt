@@ -31,20 +31,24 @@ add_library(
   ffi/core/analysis/minimum_degree.cc
   ffi/core/analysis/pivot_order.cc
   ffi/core/analysis/plan.cc
+  ffi/core/analysis/row_plan.cc
   ffi/cpu/direct/pivoting_solver.cc
   ffi/cpu/direct/run.cc
   ffi/cpu/direct/schedule.cc
   ffi/cpu/failure_report.cc
   ffi/cpu/instruction_sets.cc
+  ffi/cpu/krylov/run.cc
+  ffi/cpu/krylov/schedule.cc
   ffi/cpu/memory.cc
   ffi/cpu/products.cc
-  ffi/cpu/threads.cc)
+  ffi/cpu/threads.cc
+  ffi/cpu/traced_indices.cc)
 target_link_libraries(common PUBLIC options)
 
 # The linker keeps the first copy of an inline function, so the narrowest sets come first.
 set(kernel_objects common)
 macro(add_instruction_set name)
-  add_library(${name} OBJECT ffi/cpu/lane_kernels.cc)
+  add_library(${name} OBJECT ffi/cpu/lane_kernels.cc ffi/cpu/krylov/kernels.cc)
   target_link_libraries(${name} PUBLIC options)
   target_compile_definitions(${name} PRIVATE JAX_SLA_TARGET=${name})
   # The lanes are vectorised by hand, and the loops around them are too short to gain.
@@ -69,7 +73,9 @@ execute_process(
   COMMAND "${Python_EXECUTABLE}" -c "import jaxlib; print(jaxlib.__path__[0])"
   OUTPUT_VARIABLE jaxlib_directory OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 
-nanobind_add_module(_cpu STABLE_ABI NB_SUPPRESS_WARNINGS ffi/cpu/module.cc ffi/cpu/handlers.cc)
+nanobind_add_module(
+  _cpu STABLE_ABI NB_SUPPRESS_WARNINGS ffi/cpu/module.cc ffi/cpu/handlers/direct.cc
+  ffi/cpu/handlers/failure.cc ffi/cpu/handlers/krylov.cc ffi/cpu/handlers/products.cc)
 target_include_directories(_cpu SYSTEM PRIVATE "${jaxlib_directory}/include")
 target_link_libraries(_cpu PRIVATE ${kernel_objects})
 install(TARGETS _cpu LIBRARY DESTINATION jax_sla)

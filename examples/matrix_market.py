@@ -38,15 +38,16 @@ def solve_and_report(matrix: Any, b: Any, method: str) -> bool:
     print(f"matrix    {A.shape[0]} x {A.shape[1]}, {A.pattern.nnz} entries, {A.dtype}")
     print(f"status    {statuses}{' (with pivoting)' if info.pivoted.any() else ''}")
     print(f"residual  {np.max(np.asarray(info.residual), initial=0):.1e}  (|b - Ax| / |b|)")
+    print(f"steps     {np.max(np.asarray(info.iterations), initial=0)}")
     print(f"time      {times[1]:.2f} ms; {times[0]:.0f} ms with analysis and compilation")
     return bool(info.ok.all())
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("file", type=Path, help="a square matrix: .mtx, .mtx.gz or .mtx.bz2")
+    parser.add_argument("file", type=Path, help="the matrix: .mtx, .mtx.gz or .mtx.bz2")
     parser.add_argument("--rhs", type=Path, metavar="FILE", help="b; by default A times ones")
-    parser.add_argument("--method", default="auto", choices=["auto", "lu", "cholesky", "ldl"])
+    parser.add_argument("--method", default="auto", help="such as lu, cholesky, cg or lsqr")
     options = parser.parse_args()
     jax.config.update("jax_enable_x64", True)
     try:

@@ -4,9 +4,28 @@ The names in `__all__` are the whole public interface.
 """
 
 from jax_sla._native.extension import TooLargeError, instruction_set
+from jax_sla._sparse.batch import (
+    ParallelBatchSolver,
+    spsolve,
+    spsolve_batch_coo_different_layout,
+    spsolve_batch_coo_same_layout,
+    spsolve_batch_different_layout,
+    spsolve_batch_same_layout,
+)
 from jax_sla._sparse.convert import as_sparse
 from jax_sla._sparse.matrix import SparseMatrix
-from jax_sla._sparse.methods import LDL, LU, Cholesky
+from jax_sla._sparse.methods import (
+    CG,
+    GMRES,
+    LDL,
+    LSMR,
+    LSQR,
+    LU,
+    MINRES,
+    BiCGStab,
+    BlockJacobi,
+    Cholesky,
+)
 from jax_sla._sparse.pattern import Pattern
 from jax_sla._sparse.solve import Factor, factor, solve
 from jax_sla._status import SolveError, SolveInfo, SolveWarning, Status
@@ -14,10 +33,18 @@ from jax_sla._status import SolveError, SolveInfo, SolveWarning, Status
 __version__ = "0.1.0"
 
 __all__ = [
+    "CG",
+    "GMRES",
     "LDL",
+    "LSMR",
+    "LSQR",
     "LU",
+    "MINRES",
+    "BiCGStab",
+    "BlockJacobi",
     "Cholesky",
     "Factor",
+    "ParallelBatchSolver",
     "Pattern",
     "SolveError",
     "SolveInfo",
@@ -29,4 +56,9 @@ __all__ = [
     "factor",
     "instruction_set",
     "solve",
+    "spsolve",
+    "spsolve_batch_coo_different_layout",
+    "spsolve_batch_coo_same_layout",
+    "spsolve_batch_different_layout",
+    "spsolve_batch_same_layout",
 ]

@@ -1,5 +1,6 @@
 """Checks and conversions for the arrays and flags that users pass."""
 
+import operator
 from typing import Any
 
 import jax
@@ -10,7 +11,13 @@ _SOLVE_DTYPES = tuple(map(np.dtype, ("float32", "float64", "complex64", "complex
 
 
 def as_numbers(name: str, value: Any, wanted: str = "a dense array of numbers") -> jax.Array:
-    """`value` as a JAX array. Integers too wide for JAX become floats instead of wrapping."""
+    """`value` as a JAX array."""
+    array = checked_numbers(name, value, wanted)
+    return array if isinstance(array, jax.Array) else jnp.asarray(array)
+
+
+def checked_numbers(name: str, value: Any, wanted: str = "a dense array of numbers") -> Any:
+    """`value` as a JAX or NumPy array. Integers too wide for JAX become floats, and do not wrap."""
     given = type(value).__name__
     if isinstance(value, list | tuple) and any(
         isinstance(item, jax.Array) for item in jax.tree.leaves(value)
@@ -31,7 +38,7 @@ def as_numbers(name: str, value: Any, wanted: str = "a dense array of numbers") 
         limits = np.iinfo(jax.dtypes.canonicalize_dtype(value.dtype))
         if int(value.min()) < limits.min or int(value.max()) > limits.max:
             value = value.astype(np.float64)
-    return jnp.asarray(value)
+    return value
 
 
 def floating_dtype(**arrays: jax.Array) -> np.dtype:
@@ -51,8 +58,43 @@ def as_dtype(array: jax.Array, dtype: np.dtype) -> jax.Array:
     return array if is_exact else jnp.asarray(array, dtype)
 
 
+def as_system_dtype(name: str, array: jax.Array, dtype: np.dtype) -> jax.Array:
+    """`array`, which has no say in the dtype of a solve, in that dtype."""
+    if array.dtype.kind == "c" and dtype.kind != "c":
+        raise TypeError(
+            f"{name} is {array.dtype}, but A and b are {dtype}; make it real, or b complex"
+        )
+    return as_dtype(array, dtype)
+
+
 def as_flag(name: str, value: Any) -> bool:
     """`value`, which decides the shape of a program and so cannot be traced."""
     if not isinstance(value, bool | np.bool_):
         raise TypeError(f"{name} must be a Python True or False, not {value!r}")
     return bool(value)
+
+
+def as_count(name: str, value: Any, least: int, most: int = 2**31 - 1) -> int:
+    """`value`, a concrete integer within the bounds."""
+    try:
+        count = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be a concrete integer, not {value!r}") from None
+    if isinstance(value, bool) or not least <= count <= most:
+        raise ValueError(f"{name} is {value}; use an integer from {least} to {most}")
+    return count
+
+
+def as_size(name: str, value: Any) -> float:
+    """`value`, a concrete real number that is finite and not negative."""
+    is_number = not is_traced(value) and np.ndim(value) == 0
+    if not is_number or np.asarray(value).dtype.kind not in "iuf":
+        raise TypeError(f"{name} must be a concrete real number, not {value!r}")
+    if not 0 <= float(value) < np.inf:
+        raise ValueError(f"{name} is {value}; use a finite number that is not negative")
+    return float(value)
+
+
+def is_traced(*values: Any) -> bool:
+    """Whether any of the values, or of their items, is known only to a transformation."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))

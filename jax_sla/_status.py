@@ -2,6 +2,8 @@
 
 import dataclasses
 import enum
+from collections.abc import Iterator
+from typing import Any
 
 import jax
 
@@ -29,9 +31,11 @@ LAST_OK = int(Status.PRECISION_LIMIT)
 class SolveInfo:
     """A report with one entry for each system: the shape of `x` without its `n` axis.
 
+    Indexing it gives the report on some of the systems.
+
     Attributes:
         status: A `Status`, as int32.
-        iterations: For a direct method, the steps of iterative refinement.
+        iterations: The steps of a Krylov method, or of a direct method's refinement.
         residual: The true `|b - A x| / |b|` of the last iterate, in the 2-norm.
         pivoted: Whether the system left the fast path for a factorisation with pivoting.
     """
@@ -45,6 +49,18 @@ class SolveInfo:
     def ok(self) -> jax.Array:
         """Whether each system was solved."""
         return self.status <= LAST_OK
+
+    def __getitem__(self, index: Any) -> "SolveInfo":
+        return jax.tree.map(lambda field: field[index], self)
+
+    def __len__(self) -> int:
+        return len(self.status)
+
+    def __iter__(self) -> Iterator["SolveInfo"]:
+        return (self[index] for index in range(len(self)))
+
+    def __bool__(self) -> bool:
+        raise TypeError("a SolveInfo has no truth value; use info.ok.all()")
 
 
 class SolveError(RuntimeError):

@@ -32,7 +32,7 @@ def test_matrix_market_solves_a_file(tmp_path):
     ("content", "code", "message"),
     [
         ("%%MatrixMarket matrix coordinate pattern general\n2 2 1\n1 1\n", 1, "SINGULAR"),
-        ("%%MatrixMarket matrix coordinate real general\n1 2 1\n1 1 1\n", 2, "square"),
+        ("%%MatrixMarket matrix coordinate real general\n1 2 1\n1 1 nan\n", 1, "NON_FINITE"),
         ("1,2\n3,4\n", 2, "cannot read"),
     ],
 )

@@ -68,17 +68,16 @@ def test_products_do_not_hide_nan():
     assert np.isnan(A @ np.array([np.nan])).all()
 
 
-@pytest.mark.parametrize("zero_absorbs", [False, True])
-def test_portable_products_match_the_kernels(zero_absorbs):
+def test_portable_products_match_the_kernels():
     A, _ = example("complex128", (2,))
     x, y = jnp.array([[1, 0, np.nan], [2j, 3, 4]]), jnp.array([[0j, 1, 2, 3], [4, 5, 6, 7]])
     indices, values = PATTERN._indices, A.values.at[0, 2].set(0)
     for vector, length, transpose in [(x, 4, False), (y, 3, True)]:
-        options = {"length": length, "transpose": transpose, "zero_absorbs": zero_absorbs}
+        options = {"length": length, "transpose": transpose}
         (portable,) = products.portable_matvec(indices, vector, values, **options)
         np.testing.assert_allclose(products.matvec(indices, vector, values, **options), portable)
-    (portable,) = products.portable_outer(indices, y, x, length=6, zero_absorbs=zero_absorbs)
-    np.testing.assert_allclose(products._outer(indices, y, x, zero_absorbs=zero_absorbs), portable)
+    (portable,) = products.portable_outer(indices, y, x, length=6)
+    np.testing.assert_allclose(products._outer(indices, y, x), portable)
 
 
 def test_values_is_the_only_leaf():

@@ -4,6 +4,7 @@
 // Each lane belongs to another system, so no operation here mixes lanes.
 #pragma once
 
+#include <cmath>
 #include <complex>
 #include <cstdint>
 #include <limits>
@@ -150,6 +151,15 @@ template <class X>
 JAX_SLA_INLINE X reciprocal(X x) {
   return Float<X>{1} / x;
 }
+template <class X>
+JAX_SLA_INLINE X square_root(X x) {
+  if constexpr (std::is_arithmetic_v<X>) {
+    return std::sqrt(x);
+  } else {
+    for (int i = 0; i < kLanes<X>; ++i) x[i] = std::sqrt(x[i]);
+    return x;
+  }
+}
 // 0 where x is finite, NaN elsewhere.
 template <class X>
 JAX_SLA_INLINE X taint(X x) {
@@ -159,6 +169,19 @@ JAX_SLA_INLINE X taint(X x) {
 template <class C, class A, class B>
 JAX_SLA_INLINE C minus_product(C c, A a, B b) {
   return c - a * b;
+}
+template <class X>
+JAX_SLA_INLINE X plus_product(X c, X a, X b) {
+  return c + a * b;
+}
+// conj(a) b, and its real part.
+template <class X>
+JAX_SLA_INLINE X inner(X a, X b) {
+  return a * b;
+}
+template <class X>
+JAX_SLA_INLINE X real_inner(X a, X b) {
+  return a * b;
 }
 
 // Scaling by powers of two is exact, and they are cheap to make from exponent bits.
@@ -226,6 +249,18 @@ template <class C, class A, class B>
 JAX_SLA_INLINE Complex<C> minus_product(Complex<C> c, Complex<A> a, Complex<B> b) {
   return {c.re - a.re * b.re + a.im * b.im, c.im - a.re * b.im - a.im * b.re};
 }
+template <class X>
+JAX_SLA_INLINE Complex<X> plus_product(Complex<X> c, Complex<X> a, Complex<X> b) {
+  return {c.re + a.re * b.re - a.im * b.im, c.im + a.re * b.im + a.im * b.re};
+}
+template <class X>
+JAX_SLA_INLINE Complex<X> inner(Complex<X> a, Complex<X> b) {
+  return {a.re * b.re + a.im * b.im, a.re * b.im - a.im * b.re};
+}
+template <class X>
+JAX_SLA_INLINE X real_inner(Complex<X> a, Complex<X> b) {
+  return a.re * b.re + a.im * b.im;
+}
 // The larger part: within sqrt(2) of the modulus, and safe from overflow.
 template <class X>
 JAX_SLA_INLINE X magnitude(Complex<X> z) {
@@ -283,6 +318,11 @@ class Peak {
   JAX_SLA_INLINE void add(P value) {
     largest_ = larger(largest_, magnitude(value));
     taint_ += taint(value);
+  }
+  JAX_SLA_INLINE Peak operator+(Peak other) const {
+    other.largest_ = larger(largest_, other.largest_);
+    other.taint_ += taint_;
+    return other;
   }
   Real<P> value() const { return largest_ + taint_; }
 

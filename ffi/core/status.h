@@ -4,8 +4,9 @@
 
 namespace jax_sla {
 
-// The values of `jax_sla.Status`, and two that never leave a kernel.
+// The values of `jax_sla.Status`, and three that never leave a kernel.
 enum class Status : int32_t {
+  kRunning = -3,
   kHasNoFactor = -2,  // reported as kSingular
   kNeedsPivoting = -1,
   kSuccess = 0,

@@ -16,8 +16,8 @@ class TooLarge : public std::runtime_error {
   static std::string describe(const char* what, double amount, double limit, const char* unit) {
     char text[256];
     std::snprintf(text, sizeof text,
-                  "%s needs %.3g %s, and the limit is %.3g; use a coarser or sparser system, or an "
-                  "iterative method",
+                  "%s needs %.3g %s, and the limit is %.3g; use a coarser or sparser system, or a "
+                  "Krylov method with little memory, such as CG or BiCGStab",
                   what, amount, unit, limit);
     return text;
   }

@@ -42,11 +42,26 @@ class BatchLayout {
 
   // Indices into the flattened batches.
   int64_t matrix(int64_t member) const {
-    return offset(member_axes_, member, &Axis::matrix_stride);
+    return offset(member_axes_, first_member_ + member, &Axis::matrix_stride);
   }
   int64_t system(int64_t member, int64_t column) const {
-    return offset(member_axes_, member, &Axis::vector_stride) +
+    return offset(member_axes_, first_member_ + member, &Axis::vector_stride) +
            offset(column_axes_, column, &Axis::vector_stride);
+  }
+
+  template <class Visit>
+  void for_each_system(const Visit& visit) const {
+    for (int64_t member = 0; member < members_; ++member) {
+      for (int64_t column = 0; column < columns_; ++column) visit(system(member, column));
+    }
+  }
+
+  // The members from `first` up to `end`, in the same buffers.
+  BatchLayout slice(int64_t first, int64_t end) const {
+    BatchLayout part = *this;
+    part.first_member_ += first;
+    part.members_ = end - first;
+    return part;
   }
 
  private:
@@ -64,7 +79,7 @@ class BatchLayout {
   }
 
   std::vector<Axis> member_axes_, column_axes_;  // innermost first
-  int64_t members_ = 1, columns_ = 1;
+  int64_t first_member_ = 0, members_ = 1, columns_ = 1;
 };
 
 }  // namespace jax_sla

@@ -4,14 +4,15 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
-#include <algorithm>
 #include <new>
 
 #include "core/analysis/analyse.h"
+#include "core/analysis/lists.h"
+#include "core/preconditioners/kind.h"
 #include "core/too_large.h"
 #include "cpu/direct/job.h"
 #include "cpu/failure_report.h"
-#include "cpu/handlers.h"
+#include "cpu/handlers/handlers.h"
 #include "cpu/instruction_sets.h"
 #include "cpu/memory.h"
 
@@ -26,17 +27,18 @@ using StatusArray = nb::ndarray<const int32_t, nb::c_contig, nb::device::cpu>;
 
 std::span<const int32_t> view(const IndexArray& array) { return {array.data(), array.size()}; }
 
-nb::ndarray<nb::numpy, int32_t> analyse_pattern(IndexArray row, IndexArray column, int32_t n,
-                                                bool symmetric) {
-  const auto inside = [n](int32_t index) { return index >= 0 && index < n; };
-  if (n < 0 || row.size() != column.size() || !std::ranges::all_of(view(row), inside) ||
-      !std::ranges::all_of(view(column), inside)) {
-    throw std::invalid_argument("row and column must be equally long, with indices below n");
+// Checks a pattern, and returns the words that `make()` gives for it.
+template <class Make>
+nb::ndarray<nb::numpy, int32_t> analysed(IndexArray row, IndexArray column, int32_t rows,
+                                         int32_t columns, const Make& make) {
+  if (rows < 0 || columns < 0 || row.size() != column.size() || !all_below(view(row), rows) ||
+      !all_below(view(column), columns)) {
+    throw std::invalid_argument("row and column must be equally long, and inside the shape");
   }
   std::vector<int32_t> plan;
   {
     const nb::gil_scoped_release unlocked;
-    plan = analyse(view(row), view(column), n, symmetric, memory_limit() / 2 / sizeof(float));
+    plan = make();
   }
   auto* kept = new std::vector<int32_t>(std::move(plan));
   const nb::capsule owner(
@@ -53,7 +55,21 @@ NB_MODULE(_cpu, module) {
   module.attr("ffi_version") = nb::make_tuple(XLA_FFI_API_MAJOR, XLA_FFI_API_MINOR);
   module.def("instruction_set", [] { return usable_kernels().back()->name; });
   module.def("memory_limit", &memory_limit);
-  module.def("analyse", &analyse_pattern);
+  module.def("analyse", [](IndexArray row, IndexArray column, int32_t n, bool symmetric) {
+    return analysed(row, column, n, n, [&] {
+      return analyse(view(row), view(column), n, symmetric, memory_limit() / 2 / sizeof(float));
+    });
+  });
+  module.def("compress_rows",
+             [](IndexArray row, IndexArray column, int32_t rows, int32_t columns, bool symmetric) {
+               return analysed(row, column, rows, columns, [&] {
+                 return compress_rows(view(row), view(column), rows, columns, symmetric);
+               });
+             });
+  module.def("state_size", [](IndexArray plan, int32_t kind, int64_t block_size) {
+    return PreconditionerChoice{static_cast<PreconditionerKind>(kind), block_size}.state_size(
+        RowPlan(view(plan)));
+  });
   module.def("stored_factor_size", [](IndexArray plan, int32_t structure) {
     return stored_factor_size(Plan(view(plan)), static_cast<Structure>(structure));
   });
@@ -63,8 +79,10 @@ NB_MODULE(_cpu, module) {
   });
   module.def("handlers", [] {
     nb::dict handlers;
-    for (const auto [name, handler] : cpu_handlers()) {
-      handlers[name] = nb::capsule(reinterpret_cast<void*>(handler));
+    for (const auto list : {direct_handlers, krylov_handlers, product_handlers, failure_handlers}) {
+      for (const auto [name, handler] : list()) {
+        handlers[name] = nb::capsule(reinterpret_cast<void*>(handler));
+      }
     }
     return handlers;
   });

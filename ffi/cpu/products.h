@@ -13,7 +13,6 @@ struct ProductJob {
   std::span<const int32_t> row, column;
   int64_t rows, columns;
   DType dtype;
-  bool zero_absorbs;  // 0 * NaN = 0, so that a masked failure leaves other gradients alone
 };
 
 // Throws std::invalid_argument if an index lies outside the shape.

@@ -45,9 +45,28 @@ def lower_to_ffi(
 
     jax.ffi.register_ffi_target_as_batch_partitionable(primitive.name)
     mlir.register_lowering(primitive, on_cpu, platform="cpu")
-    mlir.register_lowering(
-        primitive, mlir.lower_fun(portable or unavailable, multiple_results=True)
-    )
+    lower_to_jax(primitive, portable or unavailable)
+
+
+def lower_to_jax(primitive: BatchedPrimitive, function: Callable[..., Sequence[jax.Array]]) -> None:
+    """Runs `primitive` as `function`, on every platform that has no other lowering.
+
+    It sees Explicit mesh axes as Auto, since few vmapped loops can be traced with the former.
+    """
+
+    def lower(ctx: Any, *operands: ir.Value, **params: Any) -> Any:
+        def run(*arrays: Any) -> list[jax.Array]:
+            return list(function(*arrays, **params))
+
+        shardings = [aval.sharding for aval in ctx.avals_out]
+        if not shardings[0].mesh.explicit_axes:
+            return mlir.lower_fun(run, multiple_results=True)(ctx, *operands)
+        with jax.sharding.use_abstract_mesh(shardings[0].mesh):
+            axes = shardings[0].mesh.explicit_axes
+            automatic = jax.sharding.auto_axes(run, axes=axes, out_sharding=shardings)
+            return mlir.lower_fun(automatic, multiple_results=True)(ctx, *operands)
+
+    mlir.register_lowering(primitive, lower)
 
 
 def _partitions(context: Any) -> int:

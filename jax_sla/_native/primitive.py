@@ -25,21 +25,34 @@ ResultTypes = Callable[..., Sequence[tuple[int, Any]]]
 
 
 class BatchedPrimitive(Primitive):
-    """Call it, rather than `bind`, so that batch axes broadcast."""
+    """Call it, rather than `bind`, so that batch axes broadcast.
+
+    A kernel needs its matrices in one batch shape. A primitive that is not `native` leaves each
+    its own, so that a large shared operand is not copied for the sake of a small batched one.
+    """
 
     multiple_results = True
 
-    def __init__(self, name: str, result_types: ResultTypes, *, tables: int, vectors: int) -> None:
+    def __init__(
+        self,
+        name: str,
+        result_types: ResultTypes,
+        *,
+        tables: int,
+        vectors: int,
+        native: bool = True,
+    ) -> None:
         super().__init__(name)
         self.tables = tables
         self.vectors = vectors
+        self._native = native
         self._result_types = result_types
         self.def_impl(self.run_compiled)
         self.def_abstract_eval(self._result_avals)
         batching.primitive_batchers[self] = self._vmap
 
     def __call__(self, *operands: Any, **params: Any) -> list[jax.Array]:
-        aligned = align(operands[self.tables :], self.vectors)
+        aligned = align(operands[self.tables :], self.vectors, self._native)
         return self.bind(*operands[: self.tables], *aligned, **params)
 
     def run_compiled(self, *operands: Any, **params: Any) -> list[jax.Array]:
@@ -82,19 +95,25 @@ def _one_copy(table: Any) -> Any:
     return table[0] if table.shape[0] != 0 else jnp.zeros(table.shape[1:], table.dtype)
 
 
-def align(operands: Sequence[Any], vectors: int) -> list[Any]:
+def align(operands: Sequence[Any], vectors: int, joint_matrices: bool = True) -> list[Any]:
     """Gives the operands one batch shape, one sharding and one set of varying mesh axes.
 
-    Those after the first `vectors` keep the axes of size 1 that they all have. Each step is an
-    ordinary JAX operation, whose transpose sums what it has spread.
+    Those after the first `vectors` keep the axes of size 1 that they all have. Without
+    `joint_matrices` each keeps its own, and its own varying axes. Each step is an ordinary JAX
+    operation, whose transpose sums what it has spread.
     """
     shapes = [operand.shape[:-1] for operand in operands]
     batch = jnp.broadcast_shapes(*shapes)
-    shared = jnp.broadcast_shapes((1,) * len(batch), *shapes[vectors:])
-    targets = [batch] * vectors + [shared] * (len(operands) - vectors)
     sharding = _batch_sharding(operands, len(batch))
-    spread = map(lambda operand, target: _spread(operand, target, sharding), operands, targets)
-    return _vary_together(list(spread))
+
+    def aligned(position: int, operand: Any) -> Any:
+        if position < vectors:
+            return vary_like(_spread(operand, batch, sharding), *operands)
+        peers = operands[vectors:] if joint_matrices else [operand]
+        shared = jnp.broadcast_shapes((1,) * len(batch), *(peer.shape[:-1] for peer in peers))
+        return vary_like(_spread(operand, shared, sharding), *(operands if joint_matrices else ()))
+
+    return [aligned(position, operand) for position, operand in enumerate(operands)]
 
 
 def _batch_sharding(operands: Sequence[Any], rank: int) -> NamedSharding | None:
@@ -132,13 +151,8 @@ def _spread(operand: Any, batch: tuple[int, ...], sharding: NamedSharding | None
     return jnp.broadcast_to(operand, shape, out_sharding=sharding_for(shape))
 
 
-def _vary_together(operands: list[Any]) -> list[Any]:
-    """Inside `shard_map`, makes all operands vary over each mesh axis that any varies over."""
-    varying = [jax.typeof(operand).manual_axis_type.varying for operand in operands]
-    union = frozenset().union(*varying)
-    return [
-        operand
-        if own == union
-        else jax.lax.pcast(operand, tuple(sorted(union - own)), to="varying")
-        for operand, own in zip(operands, varying, strict=True)
-    ]
+def vary_like(array: Any, *models: Any) -> Any:
+    """Inside `shard_map`, makes `array` vary over each mesh axis that any model varies over."""
+    own, *others = (jax.typeof(x).manual_axis_type.varying for x in (array, *models))
+    missing = frozenset().union(*others) - own
+    return jax.lax.pcast(array, tuple(sorted(missing)), to="varying") if missing else array

@@ -1,30 +1,54 @@
-"""Runs the native analysis once for each pattern."""
+"""Runs each analysis once for each pattern."""
 
 import collections
+import functools
 import threading
 import weakref
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 from jax_sla._native.extension import cpu
 from jax_sla._sparse.pattern import Pattern, Table, as_table
 
-_plans: weakref.WeakKeyDictionary[Pattern, dict[bool, Table]] = weakref.WeakKeyDictionary()
-# A plan lives as long as its pattern. The newest patterns are kept alive for callers that build
+Analysis = TypeVar("Analysis", bound=Callable[..., Any])
+
+_results: weakref.WeakKeyDictionary[Pattern, dict[Any, Any]] = weakref.WeakKeyDictionary()
+# A result lives as long as its pattern. The newest patterns are kept alive for callers that build
 # an equal one for each solve.
 _newest: collections.deque[Pattern] = collections.deque(maxlen=8)
 _lock = threading.Lock()
 
 
-def plan_for(pattern: Pattern, symmetric: bool) -> Table:
+def once_per_pattern(analysis: Analysis) -> Analysis:
+    """Caches `analysis(pattern, *options)`, whose result must not refer to the pattern."""
+
+    @functools.wraps(analysis)
+    def cached(pattern: Pattern, *options: Any) -> Any:
+        with _lock:
+            results = _results.setdefault(pattern, {})
+        key = analysis, options
+        if key not in results:
+            results.setdefault(key, analysis(pattern, *options))
+            with _lock:
+                if pattern not in _newest:
+                    _newest.append(pattern)
+        return results[key]
+
+    return cast(Analysis, cached)
+
+
+@once_per_pattern
+def direct_plan(pattern: Pattern, symmetric: bool) -> Table:
     """The index tables for factoring a square pattern; with `symmetric`, on diagonal pivots."""
-    with _lock:
-        plans = _plans.setdefault(pattern, {})
-    if symmetric not in plans:
-        if symmetric:
-            _refuse_one_triangle(pattern)
-        plan = as_table(cpu.analyse(pattern.row, pattern.col, pattern.shape[0], symmetric))
-        plans.setdefault(symmetric, plan)
-        _newest.append(pattern)
-    return plans[symmetric]
+    if symmetric:
+        _refuse_one_triangle(pattern)
+    return as_table(cpu.analyse(pattern.row, pattern.col, pattern.shape[0], symmetric))
+
+
+@once_per_pattern
+def row_plan(pattern: Pattern, symmetric: bool) -> Table:
+    """The compressed rows that the Krylov kernels use; with `symmetric`, of `A + A^T`."""
+    return as_table(cpu.compress_rows(pattern.row, pattern.col, *pattern.shape, symmetric))
 
 
 def _refuse_one_triangle(pattern: Pattern) -> None:

@@ -37,7 +37,14 @@ class Policy(enum.Enum):
 
 
 _ADVICE = {
-    Status.BREAKDOWN: "refinement did not reach a small backward error; try a wider dtype",
+    Status.MAX_ITERATIONS: (
+        "the tolerance was not reached; try a larger maxiter, a stronger preconditioner or a "
+        "direct method"
+    ),
+    Status.BREAKDOWN: (
+        "the iteration could make no progress; check that the method suits the matrix, or try "
+        "method='lu' or a wider dtype"
+    ),
     Status.SINGULAR: (
         "the matrix is singular to working precision; look for a missing boundary condition or "
         "constraint, or try a wider dtype"
@@ -47,12 +54,12 @@ _ADVICE = {
         "the matrix is not symmetric (Hermitian, if complex); try method='lu', or "
         "LDL(hermitian=False) for a complex symmetric one"
     ),
-    Status.NON_FINITE: "A or b holds NaN or infinity, or x overflows; check the inputs",
+    Status.NON_FINITE: "A, b or x0 holds NaN or infinity, or x overflows; check the inputs",
+    Status.INVALID_INDEX: "a traced row or col lies outside the shape; indices run from 0",
 }
 # A line for each status, empty for those that are ok.
 _CAUSES = "\n".join(
-    "" if status <= LAST_OK else f"{status.name}: {_ADVICE.get(status, 'see Status')}"
-    for status in Status
+    "" if status <= LAST_OK else f"{status.name}: {_ADVICE[status]}" for status in Status
 )
 
 
@@ -62,7 +69,8 @@ def raise_when_run(status: jax.Array) -> jax.Array:
     XLA runs this on every device with all statuses, so none is left waiting for one that failed.
     """
     flag = jax.ShapeDtypeStruct((), np.bool_)
-    return jax.ffi.ffi_call("jax_sla_raise_on_failure", flag)(status, causes=_CAUSES)
+    check = jax.ffi.ffi_call("jax_sla_raise_on_failure", flag, vmap_method="sequential")
+    return check(status, causes=_CAUSES)
 
 
 def report_now(status: npt.NDArray[np.int32], policy: Policy) -> None:

@@ -1,52 +1,72 @@
 """Makes any solver differentiable, to every order and in both modes.
 
 Differentiating `A x = b` gives `A dx = db - dA x`: another solve with the same matrix. Its
-transpose is a solve with `A^T`, so the backward pass reuses the forward factor and gives
-`lam = A^-T g`, `db = lam` and `dvalues = -lam[row] * x[col]`. The solver itself is never
+transpose is a solve with `A^T`, so the backward pass reuses the forward factor or preconditioner
+and gives `lam = A^-T g`, `db = lam` and `dvalues = -lam[row] * x[col]`. The solver itself is never
 differentiated.
+
+A least-squares solve applies the pseudo-inverse `A^+`, whose transpose is that of `A^T`. At full
+rank its derivative has one more term (Golub and Pereyra):
+
+    tall:  dx = A^+ (db - dA x + A^+H dA^H r)       r = b - A x
+    wide:  dx = A^+ (db - dA x - A w) + w           w = dA^H A^+H x
 """
 
+import dataclasses
 from collections.abc import Hashable, Sequence
 from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.interpreters import ad, mlir
+from jax.interpreters import ad
 
+from jax_sla._native.lowering import lower_to_jax
 from jax_sla._native.primitive import BatchedPrimitive
 from jax_sla._sparse.failure import Policy, raise_when_run, report_now
-from jax_sla._sparse.products import matvec
+from jax_sla._sparse.operators import Operator
+from jax_sla._sparse.spoil import spoil, stand_in
 from jax_sla._status import LAST_OK, SolveInfo
 
 
 class Solver(Hashable, Protocol):
     """What a method supplies. `plan` is its table for the pattern, and batch axes broadcast."""
 
-    def prepare(self, plan: Any, values: jax.Array) -> Sequence[jax.Array]:
-        """The state that solves with these values share: arrays `[..., length]`."""
+    @property
+    def operator(self) -> Operator:
+        """What the first of the arrays below mean."""
+
+    def prepare(self, plan: Any, *arrays: jax.Array) -> Sequence[jax.Array]:
+        """The state that solves with one matrix share: arrays `[..., length]`, perhaps none."""
 
     def apply(
         self,
         plan: Any,
         b: jax.Array,
-        values: jax.Array,
-        *state: jax.Array,
+        guess: jax.Array | None,
+        *arrays: jax.Array,
         transpose: bool,
         policy: Policy,
     ) -> Sequence[jax.Array]:
-        """The arrays of `solution_types`. Without state, it prepares for itself."""
+        """The arrays of `solution_types`. If no state follows the operator's, it makes its own."""
 
 
-def solution_types(b: Any, *_: Any, **__: Any) -> list[tuple[int, Any]]:
+def solution_types(b: Any, *_: Any, solver: Solver, transpose: bool, **__: Any) -> list[Any]:
     """The lengths and dtypes of `x` and then of the fields of `SolveInfo`."""
-    real = np.finfo(b.dtype).dtype
-    return [(b.shape[-1], b.dtype), (1, np.int32), (1, np.int32), (1, real), (1, np.bool_)]
+    length, real = solver.operator.shape[not transpose], np.finfo(b.dtype).dtype
+    return [(length, b.dtype), (1, np.int32), (1, np.int32), (1, real), (1, np.bool_)]
 
 
-def prepare(solver: Solver, plan: Any, values: jax.Array) -> tuple[jax.Array, ...]:
-    """The solver's state. It has no derivative: that of each solve goes straight to `values`."""
-    return tuple(solver.prepare(plan, jax.lax.stop_gradient(values)))
+def solve_attributes(solver: Solver, transpose: bool, policy: Policy) -> dict[str, Any]:
+    """What every native solve is told."""
+    rows, columns = map(np.int64, solver.operator.shape)
+    fill = np.int64(policy.fill)
+    return {"rows": rows, "columns": columns, "transpose": transpose, "failure_fill": fill}
+
+
+def prepare(solver: Solver, plan: Any, *arrays: jax.Array) -> tuple[jax.Array, ...]:
+    """The solver's state. It has no derivative: that of each solve goes straight to the matrix."""
+    return tuple(solver.prepare(plan, *jax.lax.stop_gradient(arrays)))
 
 
 def implicit_solve(
@@ -54,15 +74,20 @@ def implicit_solve(
     indices: Any,
     plan: Any,
     b: jax.Array,
-    values: jax.Array,
-    *state: jax.Array,
+    guess: jax.Array | None,
+    *arrays: jax.Array,
     transpose: bool,
     policy: Policy,
 ) -> tuple[jax.Array, SolveInfo]:
-    """`A^-1 b` or `A^-T b`. `indices` holds the pattern's rows and then its columns."""
+    """`A^-1 b` or `A^-T b`. `indices` holds a fixed pattern's rows and then its columns."""
+    guesses = () if guess is None else (guess,)
     options = {"solver": solver, "transpose": transpose, "policy": policy}
-    x, *info = _solve_p(indices, plan, b, values, *state, **options)
+    x, *info = _solve_p(indices, plan, b, *arrays, *guesses, has_guess=bool(guesses), **options)
     return x, SolveInfo(*(jnp.squeeze(field, -1) for field in info))
+
+
+def _split_guess(operands: Sequence[Any], has_guess: bool) -> tuple[Sequence[Any], Sequence[Any]]:
+    return operands[: len(operands) - has_guess], operands[len(operands) - has_guess :]
 
 
 def _solve_eagerly(*operands: Any, policy: Policy, **options: Any) -> list[jax.Array]:
@@ -76,79 +101,121 @@ def _solve_eagerly(*operands: Any, policy: Policy, **options: Any) -> list[jax.A
 
 
 def _solve_compiled(
-    indices: Any, *operands: Any, solver: Solver, transpose: bool, policy: Policy
+    indices: Any, plan: Any, b: Any, *operands: Any, solver: Solver, has_guess: bool, **options: Any
 ) -> Sequence[jax.Array]:
-    results = solver.apply(*operands, transpose=transpose, policy=policy)
-    if policy is not Policy.RAISE:
+    arrays, guesses = _split_guess(operands, has_guess)
+    results = solver.apply(plan, b, guesses[0] if guesses else None, *arrays, **options)
+    if options["policy"] is not Policy.RAISE:
         return results
     # Every result depends on the check, so XLA cannot drop it while any is used.
     passed = raise_when_run(results[1][..., 0])
     return [jnp.where(passed, result, jnp.zeros_like(result)) for result in results]
 
 
+@dataclasses.dataclass(frozen=True)
+class _Linearisation:
+    """A matrix A, perhaps the operator's transpose, with its state and its tangent dA."""
+
+    solver: Solver
+    indices: Any
+    plan: Any
+    arrays: Sequence[Any]
+    tangents: Sequence[Any]  # of the operator's arrays
+    transpose: bool
+    masked: Any = None  # failed systems whose x is a masked derivative: zero whatever A is
+
+    @property
+    def T(self) -> "_Linearisation":
+        return dataclasses.replace(self, transpose=not self.transpose)
+
+    def solve(self, rhs: jax.Array, *guesses: Any, policy: Policy = Policy.DERIVATIVE) -> list[Any]:
+        operands = self.indices, self.plan, rhs, *self.arrays, *guesses
+        options = {"solver": self.solver, "transpose": self.transpose, "policy": policy}
+        return _solve_p(*operands, has_guess=bool(guesses), **options)
+
+    def times(self, x: jax.Array, *arrays: Any) -> jax.Array:
+        arrays = arrays or tuple(self.arrays[: len(self.tangents)])
+        return self.solver.operator.product(self.indices, x, *arrays, transpose=self.transpose)
+
+    def without_nan(self) -> "_Linearisation":
+        """For products, in which a failed matrix must leave a masked cotangent zero."""
+        arrays = [
+            jnp.where(jnp.isfinite(array), array, 0)
+            if jnp.issubdtype(array.dtype, jnp.inexact)
+            else array
+            for array in self.arrays[: len(self.tangents)]
+        ]
+        return dataclasses.replace(self, arrays=arrays)
+
+    def change_times(self, x: jax.Array) -> jax.Array:
+        """`dA x`"""
+        moving = [k for k, tangent in enumerate(self.tangents) if type(tangent) is not ad.Zero]
+
+        def product(*moved: Any) -> jax.Array:
+            replaced = dict(zip(moving, moved, strict=True))
+            return self.times(x, *map(replaced.get, range(len(self.tangents)), self.arrays))
+
+        primals, tangents = ([each[k] for k in moving] for each in (self.arrays, self.tangents))
+        change = jax.jvp(product, primals, tangents)[1]
+        return change if self.masked is None else jnp.where(self.masked, 0, change)
+
+
+def _solution_tangent(
+    matrix: _Linearisation, b: jax.Array, db: Any, x: jax.Array, failed: jax.Array
+) -> jax.Array:
+    """`dx` where A moves."""
+    x = stand_in(x, failed)
+    rhs = matrix.change_times(-x)
+    if type(db) is not ad.Zero:
+        rhs = db + rhs
+    if b.shape[-1] > x.shape[-1]:
+        residual = stand_in(b - matrix.without_nan().times(x), failed)
+        rhs += matrix.T.solve(matrix.T.change_times(residual.conj()))[0].conj()
+    elif b.shape[-1] < x.shape[-1]:
+        w = matrix.T.change_times(stand_in(matrix.T.solve(x.conj())[0], failed)).conj()
+        return matrix.solve(rhs - matrix.without_nan().times(w))[0] + w
+    return matrix.solve(rhs)[0]
+
+
 def _solve_jvp(
-    primals: Any, tangents: Any, *, solver: Solver, transpose: bool, policy: Policy
+    primals: Any, tangents: Any, *, solver: Solver, transpose: bool, policy: Policy, has_guess: bool
 ) -> tuple[list[Any], list[Any]]:
-    indices, plan, b, values, *state = primals
-    db, dvalues = tangents[2:4]
-    state = state or prepare(solver, plan, values)
+    indices, plan, b, *operands = primals
+    arrays, guesses = _split_guess(operands, has_guess)
+    count = solver.operator.array_count
+    db, *darrays = tangents[2 : 3 + count]
+    if len(arrays) == count:
+        arrays = *arrays, *prepare(solver, plan, *arrays)
+    matrix = _Linearisation(solver, indices, plan, arrays, darrays, transpose)
 
-    def solve(rhs: jax.Array, policy: Policy) -> list[jax.Array]:
-        options = {"solver": solver, "transpose": transpose, "policy": policy}
-        return _solve_p(indices, plan, rhs, values, *state, **options)
-
-    x, status, *_ = results = solve(b, policy)
-    result_tangents: list[Any] = [
-        ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results
-    ]
-    rhs = db
-    if type(dvalues) is not ad.Zero:
-        if policy is Policy.KEEP:
-            x = jnp.where(status > LAST_OK, jnp.nan, x)
-        options = {"transpose": transpose, "zero_absorbs": True}
-        change = matvec(indices, -x, dvalues, length=x.shape[-1], **options)
-        rhs = change if type(db) is ad.Zero else db + change
-    if type(rhs) is not ad.Zero:
-        result_tangents[0] = _spoil_p(solve(rhs, Policy.DERIVATIVE)[0], status)[0]
+    x, status, *_ = results = matrix.solve(b, *guesses, policy=policy)
+    result_tangents: list[Any] = [ad.Zero(jax.typeof(each).to_tangent_aval()) for each in results]
+    if any(type(tangent) is not ad.Zero for tangent in darrays):
+        failed = status > LAST_OK
+        if policy is Policy.DERIVATIVE:
+            matrix = dataclasses.replace(matrix, masked=failed & (b == 0).all(-1, keepdims=True))
+        result_tangents[0] = spoil(_solution_tangent(matrix, b, db, x, failed), status)
+    elif type(db) is not ad.Zero:
+        result_tangents[0] = spoil(matrix.solve(db)[0], status)
     return results, result_tangents
 
 
 def _solve_transpose(
-    cotangents: Any, *operands: Any, solver: Solver, transpose: bool, policy: Policy
+    cotangents: Any, *operands: Any, solver: Solver, transpose: bool, has_guess: bool, **_: Any
 ) -> list[Any]:
-    indices, plan, _, *matrix = operands
-    if any(map(ad.is_undefined_primal, matrix)):
+    indices, plan, _b, *arrays = _split_guess(operands, has_guess)[0]
+    if any(map(ad.is_undefined_primal, arrays)):
         raise ValueError("a solve is linear in b only, so it cannot be transposed in A")
     result: list[Any] = [None] * len(operands)
     if type(cotangents[0]) is not ad.Zero:
-        options = {"solver": solver, "transpose": not transpose, "policy": Policy.DERIVATIVE}
-        result[2] = _solve_p(indices, plan, cotangents[0], *matrix, **options)[0]
+        matrix = _Linearisation(solver, indices, plan, arrays, (), not transpose)
+        result[2] = matrix.solve(cotangents[0])[0]
     return result
 
 
-_solve_p = BatchedPrimitive("jax_sla_solve", solution_types, tables=2, vectors=1)
+# Operands: indices, plan, b, the operator's arrays, any state, and any first guess.
+_solve_p = BatchedPrimitive("jax_sla_solve", solution_types, tables=2, vectors=1, native=False)
 _solve_p.def_impl(_solve_eagerly)
-mlir.register_lowering(_solve_p, mlir.lower_fun(_solve_compiled, multiple_results=True))
+lower_to_jax(_solve_p, _solve_compiled)
 ad.primitive_jvps[_solve_p] = _solve_jvp
 ad.primitive_transposes[_solve_p] = _solve_transpose
-
-
-def _spoil(tangent: jax.Array, status: jax.Array) -> list[jax.Array]:
-    """A derivative through a failed solve is NaN unless it is zero: linear, and self-adjoint."""
-    return [jnp.where((status > LAST_OK) & (tangent != 0), tangent * jnp.nan, tangent)]
-
-
-def _spoil_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
-    return _spoil_p(*primals), _spoil_p(ad.instantiate_zeros(tangents[0]), primals[1])
-
-
-def _spoil_transpose(cotangents: Any, tangent: Any, status: Any) -> list[Any]:
-    return [None if type(cotangents[0]) is ad.Zero else _spoil_p(cotangents[0], status)[0], None]
-
-
-_spoil_p = BatchedPrimitive(
-    "jax_sla_spoil", lambda tangent, _: [(tangent.shape[-1], tangent.dtype)], tables=0, vectors=2
-)
-mlir.register_lowering(_spoil_p, mlir.lower_fun(_spoil, multiple_results=True))
-ad.primitive_jvps[_spoil_p] = _spoil_jvp
-ad.primitive_transposes[_spoil_p] = _spoil_transpose

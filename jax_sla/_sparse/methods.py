@@ -1,21 +1,28 @@
-"""The methods that users choose from."""
+"""The methods that users choose from. Each is hashable, and is a pytree of any arrays it holds."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Literal, Self
 
-from jax_sla._arguments import as_flag
+import jax
+import numpy as np
+
+from jax_sla._arguments import as_count, as_flag, as_numbers, as_size, is_traced
+from jax_sla._sparse.prepared import Prepared
 
 
+@jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class LU:
     """For any square matrix."""
 
 
+@jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class Cholesky:
     """For symmetric or Hermitian positive definite matrices, given whole. Half the work of LU."""
 
 
+@jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class LDL:
     """For symmetric or Hermitian matrices that may be indefinite, given whole.
@@ -30,17 +37,168 @@ class LDL:
         as_flag("hermitian", self.hermitian)
 
 
-Method = LU | Cholesky | LDL
+@dataclasses.dataclass(frozen=True)
+class BlockJacobi:
+    """A preconditioner that inverts the diagonal blocks; `"block_jacobi"` is `BlockJacobi(4)`.
 
-_BY_NAME: dict[str, Method] = {"auto": LU(), "lu": LU(), "cholesky": Cholesky(), "ldl": LDL()}
+    Attributes:
+        size: The rows in each block. The unknowns of one mesh node make a good block.
+    """
+
+    size: int = 4
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "size", as_count("size", self.size, 1, 1024))
 
 
-def resolve_method(method: Any) -> Method:
-    """The method that `method` is or names."""
-    if isinstance(method, Method):
+_PRECONDITIONERS = ("auto", "jacobi", "block_jacobi", "ilu0", "ic0")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Krylov:
+    """The options of every Krylov method.
+
+    Attributes:
+        rtol: A system is solved once its true residual is within `max(atol, rtol |b|)`. With
+            neither given, `rtol` is 1e-10 in double precision and 1e-5 in single.
+        atol: With just one of the two given, the other is 0.
+        maxiter: The most iterations for one system; by default `max(200, 10 n)`.
+        preconditioner: `"auto"`, `None`, `"jacobi"`, `"block_jacobi"`, a `BlockJacobi`, `"ilu0"`,
+            `"ic0"`, an earlier `Factor`, or a linear function that approximates `A^-1`.
+        implementation: `"auto"` uses the fused kernel wherever it can; `"xla"` always plain JAX.
+    """
+
+    rtol: float | None = None
+    atol: float | None = None
+    maxiter: int | None = None
+    preconditioner: Any = "auto"
+    implementation: Literal["auto", "xla"] = "auto"
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
+
+    def __post_init__(self) -> None:
+        for name in ("rtol", "atol"):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, as_size(name, getattr(self, name)))
+        if self.maxiter is not None:
+            object.__setattr__(self, "maxiter", as_count("maxiter", self.maxiter, 0))
+        if not isinstance(self.implementation, str) or self.implementation not in ("auto", "xla"):
+            raise ValueError(f"implementation is {self.implementation!r}; use 'auto' or 'xla'")
+        _check_preconditioner(self.preconditioner)
+
+    def _array_fields(self) -> tuple[str, ...]:
+        holds_arrays = Prepared | jax.tree_util.Partial | jax.Array
+        return tuple(name for name, value in vars(self).items() if isinstance(value, holds_arrays))
+
+    def _flatten(self) -> tuple[list[Any], Any]:
+        static = dict(vars(self))
+        names = static.pop("_children", None) or self._array_fields()
+        return [static.pop(name) for name in names], (names, tuple(sorted(static.items())))
+
+    @classmethod
+    def _unflatten(cls, structure: Any, children: Any) -> Self:
+        # JAX also fills pytrees with placeholders, which neither pass the checks nor show which
+        # fields they stand for.
+        names, static = structure
+        method = object.__new__(cls)
+        vars(method).update(static, _children=names, **dict(zip(names, children, strict=True)))
         return method
-    if isinstance(method, str) and method in _BY_NAME:
-        return _BY_NAME[method]
-    error = ValueError if isinstance(method, str) else TypeError
-    names = ", ".join(map(repr, _BY_NAME))
-    raise error(f"method is {method!r}; use one of {names}, or an instance such as Cholesky()")
+
+
+def _check_preconditioner(given: Any) -> None:
+    is_name = isinstance(given, str)
+    if given is None or isinstance(given, BlockJacobi | Prepared):
+        return
+    if given in _PRECONDITIONERS if is_name else callable(given) and not isinstance(given, type):
+        return
+    raise (ValueError if is_name else TypeError)(
+        f"preconditioner is {given!r}; use None, {', '.join(map(repr, _PRECONDITIONERS))}, "
+        "BlockJacobi(size), a Factor, or a linear function such as `lambda r: M @ r`"
+    )
+
+
+class CG(Krylov):
+    """Conjugate gradients, for symmetric or Hermitian positive definite matrices."""
+
+
+class BiCGStab(Krylov):
+    """For any square matrix, in fixed memory. Each iteration takes two products."""
+
+
+class MINRES(Krylov):
+    """For symmetric or Hermitian matrices that may be indefinite."""
+
+
+@dataclasses.dataclass(frozen=True)
+class GMRES(Krylov):
+    """For any square matrix. Its residual never grows, and `maxiter` counts single steps.
+
+    Attributes:
+        restart: The steps between restarts, and so the number of vectors that it keeps.
+    """
+
+    restart: int = 30
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "restart", as_count("restart", self.restart, 1))
+
+
+@dataclasses.dataclass(frozen=True)
+class LeastSquares(Krylov):
+    """Minimises `|b - A x|^2 + damp^2 |x|^2`, and among the minimisers `|x|`.
+
+    Attributes:
+        damp: A number, or an array with one for each matrix. It may be traced and differentiated.
+    """
+
+    damp: Any = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not is_traced(self.damp) and np.ndim(self.damp) == 0:
+            object.__setattr__(self, "damp", as_size("damp", self.damp))
+            return
+        damp = as_numbers("damp", self.damp)
+        if damp.dtype.kind == "c":
+            raise TypeError(f"damp must be real, not {damp.dtype}")
+        object.__setattr__(self, "damp", damp)
+
+
+class LSQR(LeastSquares):
+    """Least squares, with a residual that falls at every step. See `LSMR` for the options."""
+
+
+class LSMR(LeastSquares):
+    """Least squares, with a residual of the normal equations that falls at every step.
+
+    It minimises `|b - A x|^2 + damp^2 |x|^2`, and among the minimisers `|x|`. The tolerances apply
+    to the normal equations.
+    """
+
+
+Direct = LU | Cholesky | LDL
+Method = Direct | Krylov
+
+_BY_NAME: dict[str, Method] = {
+    kind.__name__.lower(): kind()
+    for kind in (LU, Cholesky, LDL, CG, BiCGStab, GMRES, MINRES, LSQR, LSMR)
+}
+
+
+def resolve_method(method: Any, shape: tuple[int, int]) -> Method:
+    """The method that `method` is or names, which must suit a matrix of this shape."""
+    is_square = shape[0] == shape[1]
+    if isinstance(method, str):
+        method = _BY_NAME.get({"auto": "lu" if is_square else "lsmr"}.get(method, method), method)
+    if not isinstance(method, Method):
+        names = ", ".join(map(repr, ["auto", *_BY_NAME]))
+        raise (ValueError if isinstance(method, str) else TypeError)(
+            f"method is {method!r}; use one of {names}, or an instance such as Cholesky()"
+        )
+    if not is_square and not isinstance(method, LeastSquares):
+        raise ValueError(
+            f"A has shape {shape}, but {type(method).__name__} needs a square matrix; use 'lsmr'"
+        )
+    return method

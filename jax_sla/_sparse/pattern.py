@@ -35,8 +35,8 @@ class Pattern:
     _shape: tuple[int, int]
 
     def __new__(cls, row: Any, col: Any, shape: tuple[int, int]) -> "Pattern":
-        shape = _checked_shape(shape)
-        row, col = _checked_indices("row", row, shape[0]), _checked_indices("col", col, shape[1])
+        shape = checked_shape(shape)
+        row, col = checked_indices("row", row, shape[0]), checked_indices("col", col, shape[1])
         if len(row) != len(col):
             raise ValueError(
                 f"row has {len(row)} entries and col has {len(col)}; give one of each per value"
@@ -89,6 +89,10 @@ def as_table(*parts: npt.NDArray[Any]) -> Table:
     return memory[start : start + size]
 
 
+# For a solve that has no such table.
+NO_TABLE = as_table(np.zeros(0, np.int32))
+
+
 def concrete(name: str, indices: Any) -> npt.NDArray[Any]:
     """`indices` on the host, or an error that says how to make them available there."""
     try:
@@ -102,7 +106,7 @@ def concrete(name: str, indices: Any) -> npt.NDArray[Any]:
         raise ValueError(f"{name} must be a rectangular array: {problem}") from None
 
 
-def _checked_shape(shape: Any) -> tuple[int, int]:
+def checked_shape(shape: Any) -> tuple[int, int]:
     try:
         rows, columns = map(operator.index, shape)
     except (TypeError, ValueError):
@@ -112,7 +116,7 @@ def _checked_shape(shape: Any) -> tuple[int, int]:
     return rows, columns
 
 
-def _checked_indices(name: str, given: Any, size: int) -> npt.NDArray[Any]:
+def checked_indices(name: str, given: Any, size: int) -> npt.NDArray[Any]:
     indices = concrete(name, given)
     if indices.ndim != 1:
         raise ValueError(f"{name} must have one axis, not shape {indices.shape}; use ravel()")

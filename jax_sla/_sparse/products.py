@@ -1,9 +1,6 @@
 """The two bilinear maps on a pattern. Each is the other's transpose, so derivatives stay closed.
 
-    matvec:  y[row] += values * x[col]          outer:  values = y[row] * x[col]
-
-With `zero_absorbs`, 0 * NaN is 0. Derivative rules use that, so that a failed system whose
-cotangent was masked to zero adds nothing to a gradient.
+matvec:  y[row] += values * x[col]          outer:  values = y[row] * x[col]
 """
 
 from typing import Any
@@ -17,21 +14,14 @@ from jax_sla._native.primitive import BatchedPrimitive, sum_shared_axes
 
 
 def matvec(
-    indices: Any,
-    x: jax.Array,
-    values: jax.Array,
-    *,
-    length: int,
-    transpose: bool = False,
-    zero_absorbs: bool = False,
+    indices: Any, x: jax.Array, values: jax.Array, *, length: int, transpose: bool = False
 ) -> jax.Array:
     """`A x` or `A^T x`, of the given length. `indices` holds all rows and then all columns."""
-    options = {"length": length, "transpose": transpose, "zero_absorbs": zero_absorbs}
-    return _matvec_p(indices, x, values, **options)[0]
+    return _matvec_p(indices, x, values, length=length, transpose=transpose)[0]
 
 
-def _outer(indices: Any, y: jax.Array, x: jax.Array, *, zero_absorbs: bool) -> jax.Array:
-    return _outer_p(indices, y, x, length=len(indices) // 2, zero_absorbs=zero_absorbs)[0]
+def _outer(indices: Any, y: jax.Array, x: jax.Array) -> jax.Array:
+    return _outer_p(indices, y, x, length=len(indices) // 2)[0]
 
 
 def _result_type(first: Any, second: Any, *, length: int, **_: Any) -> list[tuple[int, Any]]:
@@ -43,23 +33,21 @@ _outer_p = BatchedPrimitive("jax_sla_sampled_outer", _result_type, tables=1, vec
 
 
 def _transpose_matvec(
-    cotangent: Any, indices: Any, x: Any, values: Any, *, transpose: bool, zero_absorbs: bool
+    cotangent: Any, indices: Any, x: Any, values: Any, *, transpose: bool
 ) -> tuple[Any, Any]:
     if ad.is_undefined_primal(x):
-        options = {"transpose": not transpose, "zero_absorbs": zero_absorbs}
-        return matvec(indices, cotangent, values, length=x.aval.shape[-1], **options), None
+        return matvec(
+            indices, cotangent, values, length=x.aval.shape[-1], transpose=not transpose
+        ), None
     left, right = (x, cotangent) if transpose else (cotangent, x)
-    each = _outer(indices, left, right, zero_absorbs=zero_absorbs)
+    each = _outer(indices, left, right)
     return None, sum_shared_axes(each, values.aval)
 
 
-def _transpose_outer(
-    cotangent: Any, indices: Any, y: Any, x: Any, *, zero_absorbs: bool
-) -> tuple[Any, Any]:
+def _transpose_outer(cotangent: Any, indices: Any, y: Any, x: Any) -> tuple[Any, Any]:
     transpose = ad.is_undefined_primal(x)
     known, unknown = (y, x) if transpose else (x, y)
-    options = {"transpose": transpose, "zero_absorbs": zero_absorbs}
-    result = matvec(indices, known, cotangent, length=unknown.aval.shape[-1], **options)
+    result = matvec(indices, known, cotangent, length=unknown.aval.shape[-1], transpose=transpose)
     return (None, result) if transpose else (result, None)
 
 
@@ -79,30 +67,24 @@ def _define_bilinear(primitive: BatchedPrimitive, transpose_rule: Any) -> None:
     ad.primitive_transposes[primitive] = transpose
 
 
-def _product(a: jax.Array, b: jax.Array, zero_absorbs: bool) -> jax.Array:
-    return jnp.where((a == 0) | (b == 0), 0, a * b) if zero_absorbs else a * b
-
-
 def _rows_and_columns(indices: jax.Array) -> list[jax.Array]:
     # The barrier keeps XLA from constant-folding arithmetic on a large table.
     return jnp.split(jax.lax.optimization_barrier(indices), 2)
 
 
 def portable_matvec(
-    indices: Any, x: Any, values: Any, *, length: int, transpose: bool, zero_absorbs: bool
+    indices: Any, x: Any, values: Any, *, length: int, transpose: bool
 ) -> list[jax.Array]:
     """`matvec` in plain JAX, for devices without a kernel."""
     row, col = _rows_and_columns(indices)[:: -1 if transpose else 1]
-    terms = _product(values, x[..., col], zero_absorbs)
+    terms = values * x[..., col]
     return [jnp.zeros((*x.shape[:-1], length), x.dtype).at[..., row].add(terms)]
 
 
-def portable_outer(
-    indices: Any, y: Any, x: Any, *, length: int, zero_absorbs: bool
-) -> list[jax.Array]:
+def portable_outer(indices: Any, y: Any, x: Any, *, length: int) -> list[jax.Array]:
     """The sampled outer product in plain JAX, for devices without a kernel."""
     row, col = _rows_and_columns(indices)
-    return [_product(y[..., row], x[..., col], zero_absorbs)]
+    return [y[..., row] * x[..., col]]
 
 
 _define_bilinear(_matvec_p, _transpose_matvec)

@@ -6,13 +6,14 @@ from typing import Any, Literal
 import jax
 
 from jax_sla._arguments import as_dtype, as_flag, as_numbers, floating_dtype
+from jax_sla._sparse.coefficients import AsFunction, OnPattern
 from jax_sla._sparse.convert import as_sparse
-from jax_sla._sparse.direct import direct_solver
+from jax_sla._sparse.dispatch import Systems, make_solver
 from jax_sla._sparse.failure import Policy
-from jax_sla._sparse.implicit import implicit_solve, prepare
+from jax_sla._sparse.implicit import prepare
 from jax_sla._sparse.matrix import SparseMatrix, check_values
-from jax_sla._sparse.methods import Method, resolve_method
-from jax_sla._sparse.rank_rule import VectorLayout
+from jax_sla._sparse.methods import LeastSquares, Method, resolve_method
+from jax_sla._sparse.prepared import Prepared
 
 OnFailure = Literal["nan", "keep", "raise"]
 
@@ -30,12 +31,14 @@ def solve(
     """Solves `A x = b`, and checks each solution. Differentiable in `A` and `b`.
 
     Args:
-        A: A `SparseMatrix`, or anything that `as_sparse` takes.
+        A: A `SparseMatrix`, or anything that `as_sparse` takes. For a Krylov method it may be a
+            linear function of one vector; if that is not square, give `x0` for its shape.
         b: With `r` batch axes on `A`, vectors `[..., m]` if its rank is 1 or `r + 1`, and columns
             `[..., m, k]` if it is `r + 2`. Batch axes of size 1 broadcast.
-        method: `"lu"`, `"cholesky"`, `"ldl"`, or an instance such as `LDL(hermitian=False)`.
-            `"auto"` is LU.
-        x0: A first guess, shaped like `x`. Direct methods ignore it.
+        method: `"lu"`, `"cholesky"`, `"ldl"`, `"cg"`, `"bicgstab"`, `"gmres"`, `"minres"`,
+            `"lsqr"`, `"lsmr"`, or an instance with options, such as `CG(rtol=1e-8)`. `"auto"` is
+            LU for a square matrix and LSMR otherwise.
+        x0: A first guess, shaped like `x`. Direct methods and undamped wide systems ignore it.
         columns: Overrides the rule for `b`: True for columns, False for vectors.
         on_failure: What a failed system gives: `"nan"`, its last iterate (`"keep"`), or an error
             that names it (`"raise"`).
@@ -46,39 +49,58 @@ def solve(
     """
     if isinstance(A, Factor):
         raise TypeError("A is a Factor, not a matrix; call A.solve(b)")
-    unfactored = Factor(as_sparse(A), (), resolve_method(method))
+    if callable(A):
+        policy, b = Policy.of(on_failure, as_flag("return_info", return_info)), as_numbers("b", b)
+        x, info = _function_systems(A, b, method, x0, columns).solve(b, policy, x0, columns)
+        return (x, info) if return_info else x
+    matrix = as_sparse(A)
+    unfactored = Factor(matrix, (), resolve_method(method, matrix.shape))
     return unfactored.solve(
         b, x0=x0, columns=columns, on_failure=on_failure, return_info=return_info
     )
 
 
+def _function_systems(function: Any, b: jax.Array, method: Any, x0: Any, columns: Any) -> Systems:
+    """A function does not know its shape, so that comes from `b` and `x0`."""
+    axis = -2 if (b.ndim == 2 if columns is None else as_flag("columns", columns)) else -1
+    if b.ndim < -axis:
+        raise ValueError(f"b has shape {b.shape}, but needs at least {-axis} axes")
+    like_x = b if x0 is None else as_numbers("x0", x0)
+    shape = b.shape[axis], (like_x if like_x.ndim >= -axis else b).shape[axis]
+    method = resolve_method(method, shape)
+    matrix = AsFunction.of("A", function, shape, as_dtype(b, floating_dtype(b=b)))
+    return Systems(matrix, method)
+
+
 def factor(A: Any, method: str | Method = "auto") -> "Factor":
     """Factors `A` once for many solves. Failures are reported by those solves.
+
+    For a Krylov method, it sets the preconditioner up.
 
     Args:
         A: A `SparseMatrix`, or anything that `as_sparse` takes.
         method: As for `solve`.
     """
-    matrix, method = as_sparse(A), resolve_method(method)
+    if callable(A):
+        raise TypeError("A is a function, which has nothing to factor; pass it to solve")
+    matrix = as_sparse(A)
+    method = resolve_method(method, matrix.shape)
     values = as_dtype(matrix.values, floating_dtype(values=matrix.values))
-    state = prepare(*direct_solver(method, matrix.pattern), values)
+    state: tuple[jax.Array, ...] = ()
+    if not isinstance(method, LeastSquares):  # whose set-up is a single pass over the values
+        solver, plan, arrays = make_solver(OnPattern(values, matrix.pattern), method, values)
+        state = prepare(solver, plan, *arrays)
     return Factor(SparseMatrix(matrix.pattern, values), state, method)
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Factor:
+class Factor(Prepared):
     """What `factor` returns: a pytree of arrays, each with the matrix's batch axes.
 
     Its contents are private and change between releases. It is no storage format: save the
     matrix, and factor it again.
     """
-
-    _matrix: SparseMatrix
-    _state: tuple[jax.Array, ...]
-    _method: Method = dataclasses.field(metadata={"static": True})
-    _transposed: bool = dataclasses.field(default=False, metadata={"static": True})
-    _conjugated: bool = dataclasses.field(default=False, metadata={"static": True})
 
     @property
     def T(self) -> "Factor":
@@ -103,35 +125,17 @@ class Factor:
         matrix, b = self._matrix, as_numbers("b", b)
         check_values(matrix)
         policy = Policy.of(on_failure, as_flag("return_info", return_info))
-        solver, plan = direct_solver(self._method, matrix.pattern)
-        layout = VectorLayout.of("b", b, matrix.batch_shape, matrix.shape[0], columns)
-        if x0 is not None:
-            _check_first_guess(as_numbers("x0", x0), layout, matrix.shape[1])
-
-        dtype = floating_dtype(A=matrix.values, b=b)
-        arrays = [layout.share(as_dtype(leaf, dtype)) for leaf in (matrix.values, *self._state)]
-        vectors = self._conjugate(layout.swap(as_dtype(b, dtype)))
-        tables = matrix.pattern._indices, plan
-        x, info = implicit_solve(
-            solver, *tables, vectors, *arrays, transpose=self._transposed, policy=policy
+        systems = Systems(
+            OnPattern(matrix.values, matrix.pattern), self._method, self._state, self._transposed
         )
-        x = layout.swap(self._conjugate(x))
+        if not self._conjugated:
+            x, info = systems.solve(b, policy, x0, columns)
+        else:
+            guess = None if x0 is None else as_numbers("x0", x0).conj()
+            x, info = systems.solve(b.conj(), policy, guess, columns)
+            x = x.conj()
         return (x, info) if return_info else x
-
-    def _conjugate(self, vectors: jax.Array) -> jax.Array:
-        return vectors.conj() if self._conjugated else vectors
 
     def __repr__(self) -> str:
         suffix = ["", ".T", ".T.H", ".H"][self._transposed + 2 * self._conjugated]
         return f"factor({self._matrix}, {self._method}){suffix}"
-
-
-def _check_first_guess(x0: jax.Array, layout: VectorLayout, length: int) -> None:
-    shape, core = layout.result_shape(length), 2 if layout.has_columns else 1
-    sizes = zip(x0.shape[::-1], shape[::-1], strict=False)
-    if not (
-        core <= x0.ndim <= len(shape)
-        and x0.shape[-core] == length
-        and all(size in (1, full) for size, full in sizes)
-    ):
-        raise ValueError(f"x0 has shape {x0.shape}, but must be shaped like x, {shape}")

@@ -214,7 +214,7 @@ TEST_CASE("one matrix with many columns puts the columns in lanes and on all thr
 
 TEST_CASE_TEMPLATE("the two products are each other's transpose", T, DTYPES) {
   Batch<T> batch(11, 0.3, Structure::kGeneral, 3, 1);
-  ProductJob job{batch.row, batch.column, 11, 11, batch.kDType, true};
+  ProductJob job{batch.row, batch.column, 11, 11, batch.kDType};
   std::vector<T> y(batch.b.rbegin(), batch.b.rend()), product(y.size()), outer(batch.values.size());
   TestPool pool;
   multiply(job, batch.layout(1), batch.values.data(), batch.b.data(), product.data(),

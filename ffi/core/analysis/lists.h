@@ -55,6 +55,13 @@ Lists collect_lists(int32_t count, const Visit& visit) {
   return lists;
 }
 
+// Whether every index lies in [0, size).
+inline bool all_below(std::span<const int32_t> indices, int64_t size) {
+  bool outside = false;
+  for (int32_t index : indices) outside |= index < 0 || index >= size;
+  return !outside;
+}
+
 inline Indices identity_order(int32_t count) {
   Indices order(count);
   std::iota(order.begin(), order.end(), 0);

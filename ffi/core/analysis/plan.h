@@ -1,11 +1,10 @@
-// The result of analysis: all that the numeric kernels know about a pattern. It travels through
-// XLA as one flat int32 array, and `Plan` is a view of that array.
+// The result of analysis: all that the direct kernels know about a pattern. `Plan` is a view of
+// the flat array that carries it.
 #pragma once
 
 #include <compare>
-#include <cstdint>
-#include <span>
-#include <vector>
+
+#include "core/analysis/flat_tables.h"
 
 namespace jax_sla {
 
@@ -71,11 +70,6 @@ struct PlanTables {
         visit(terms);
   }
 };
-
-template <class T>
-using OwnedTable = std::vector<T>;
-template <class T>
-using TableView = std::span<const T>;
 
 struct Plan : PlanTables<TableView> {
   // Throws std::invalid_argument unless `words` has the layout that `flatten` gives.

@@ -1,27 +1,11 @@
 #pragma once
 
 #include "core/direct/structure.h"
-#include "core/status.h"
 #include "cpu/batch_layout.h"
 #include "cpu/dtype.h"
+#include "cpu/solutions.h"
 
 namespace jax_sla {
-
-// What a failed system's x holds. The values are shared with `_sparse/failure.py`.
-enum class FailureFill : int32_t {
-  kNan = 0,
-  kLastIterate = 1,
-  kNanUnlessZero = 2,  // for derivatives: a zero right-hand side gives zero whatever A is
-};
-
-// Buffers for each system of a batch; x has rows of n numbers, and `residual` is real.
-struct Solutions {
-  void* x;
-  Status* status;
-  int32_t* iterations;
-  void* residual;
-  bool* pivoted;
-};
 
 // One call: factor and store, solve with a stored factor, or factor and solve.
 struct DirectJob {

@@ -99,7 +99,6 @@ class PivotingSolver {
 void run_with_pivoting(const DirectJob& job, const Threads& threads, double memory) {
   const BatchLayout& layout = job.layout;
   const Status* status = job.solutions.status;
-  if (std::count(status, status + layout.systems(), Status::kNeedsPivoting) == 0) return;
   std::vector<int64_t> members;
   for (int64_t member = 0; member < layout.members(); ++member) {
     for (int64_t column = 0; column < layout.columns(); ++column) {
@@ -109,6 +108,7 @@ void run_with_pivoting(const DirectJob& job, const Threads& threads, double memo
     }
   }
   // Per entry of the static factor: roughly 100 ns, and 128 bytes with indices and room to grow.
+  if (members.empty()) return;
   const double entries = job.plan.triangle_size();
   const int useful = threads.worth_using(100 * entries * members.size() * layout.columns());
   const int workers = static_cast<int>(

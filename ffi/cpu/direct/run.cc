@@ -15,36 +15,31 @@ void apply_failure_policy(const DirectJob& job, int64_t system) {
   T* x = static_cast<T*>(job.solutions.x) + system * n;
   Real<T>& residual = static_cast<Real<T>*>(job.solutions.residual)[system];
   Status& status = job.solutions.status[system];
-  const bool b_is_zero = std::all_of(b, b + n, is_zero<T>);
-  constexpr Real<T> kNan = Limits<T>::quiet_NaN();
 
   // Without a factor there is no iterate but the starting point, zero.
   if (status != Status::kSingular && status != Status::kBreakdown) {
     std::fill_n(x, n, T{});
-    residual = status == Status::kNonFinite ? kNan : !b_is_zero;
+    residual =
+        status == Status::kNonFinite ? Limits<T>::quiet_NaN() : !std::all_of(b, b + n, is_zero<T>);
   }
   if (status == Status::kHasNoFactor) status = Status::kSingular;
-
-  if (job.failure_fill == FailureFill::kLastIterate) return;
-  const bool spared = job.failure_fill == FailureFill::kNanUnlessZero && b_is_zero;
-  std::fill_n(x, n, spared ? T{} : T{} * kNan);
+  fill_failed(job.failure_fill, b, n, x, n);
 }
 
 }  // namespace
 
 void run_direct(const DirectJob& job, const Threads& threads, double memory) {
-  const int64_t systems = job.layout.systems();
-  if (systems == 0) return;
+  if (job.layout.systems() == 0) return;
   const auto [kernels, schedule] = choose_schedule(job, threads, memory);
   kernels->run_direct(job, schedule, threads);
   if (!job.b) return;
 
-  std::fill_n(job.solutions.pivoted, systems, false);
+  job.layout.for_each_system([&](int64_t system) { job.solutions.pivoted[system] = false; });
   run_with_pivoting(job, threads, memory);
   with_dtype(job.dtype, [&]<class T>() {
-    for (int64_t system = 0; system < systems; ++system) {
+    job.layout.for_each_system([&](int64_t system) {
       if (job.solutions.status[system] != Status::kSuccess) apply_failure_policy<T>(job, system);
-    }
+    });
   });
 }
 

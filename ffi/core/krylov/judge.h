@@ -1,0 +1,80 @@
+// Decides, from true residuals alone, when each lane stops and with what status.
+// `_sparse/krylov/judge.py` makes the same decisions.
+#pragma once
+
+#include "core/krylov/cycle.h"
+#include "core/status.h"
+
+namespace jax_sla {
+inline namespace JAX_SLA_TARGET {
+
+// The norm that the tolerance applies to, and its noise: eps times the same norm with every term
+// made positive. Rounding x, or evaluating the residual, moves the norm by a fraction of that.
+template <class X>
+struct Reading {
+  X value, noise;
+};
+
+template <class X>
+X status_code(Status status) {
+  return splat<X>(static_cast<Float<X>>(status));
+}
+
+template <class X>
+class Judge {
+  using F = Float<X>;
+  static constexpr F kEpsilon = Limits<X>::epsilon();
+
+ public:
+  X status = status_code<X>(Status::kRunning);
+
+  // `at_zero` is the reading for x = 0.
+  Judge(Reading<X> at_zero, X tolerance)
+      : reference_(at_zero.value),
+        tolerance_(tolerance),
+        ceiling_(larger(F(0.1) * reference_, 2 * at_zero.noise)) {}
+
+  void settle(Mask<X> lanes, Status verdict) {
+    status = select(is_running() & lanes, status_code<X>(verdict), status);
+  }
+
+  // Judges the iterate that `cycle` has left, and readies the next cycle.
+  void review(Reading<X> reading, Cycle<X>& cycle) {
+    const auto [value, noise] = reading;
+    const Mask<X> is_exact = (value == 0) & (noise <= std::sqrt(kEpsilon) * reference_);
+    settle((value + noise / 4 <= tolerance_) | is_exact, Status::kSuccess);
+
+    // Rounding is the limit if a cycle that claimed a gain of 4 did not give 2, or none was made.
+    const Mask<X> claimed = cycle.reached_goal & (cycle.goal <= previous_ / 4);
+    const Mask<X> is_spent = cycle.steps >= cycle.max_steps;
+    const Mask<X> at_limit = (claimed & (value > previous_ / 2) & (value <= 64 * noise)) |
+                             ((value > F(0.999) * previous_) & (value <= noise)) |
+                             ((value <= noise / 4) & (tolerance_ < noise / 4)) |
+                             (is_spent & (value <= larger(tolerance_, noise / 4)));
+    settle(at_limit & (value + noise / 4 < ceiling_), Status::kPrecisionLimit);
+
+    // A solution that overflows is NON_FINITE; a recurrence that diverges has broken down.
+    settle(cycle.reached_goal & (taint(value) != 0), Status::kNonFinite);
+    settle(taint(value + noise) != 0, Status::kBreakdown);
+    settle(is_spent, Status::kMaxIterations);
+    settle(magnitude(value - previous_) <= 4 * kEpsilon * value, Status::kBreakdown);
+
+    // The goal leaves room for the noise, which grows with x. After a false alarm it is cautious.
+    const X least = larger(tolerance_ / 2, noise / 16);
+    const X goal = larger(tolerance_ - larger(noise / 4, 16 * kEpsilon * reference_), least);
+    cycle.goal = select(cycle.reached_goal | (value <= goal), smaller(value / 4, least), goal);
+    cycle.active = is_running();
+    cycle.reached_goal = Mask<X>{};
+    previous_ = value;
+  }
+
+ private:
+  Mask<X> is_running() const { return status == status_code<X>(Status::kRunning); }
+
+  X reference_, tolerance_;
+  X ceiling_;  // above it, an iterate is not good for anything
+  X previous_ = splat<X>(Limits<X>::infinity());
+};
+
+}  // namespace JAX_SLA_TARGET
+}  // namespace jax_sla

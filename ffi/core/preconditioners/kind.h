@@ -1,0 +1,39 @@
+#pragma once
+
+#include "core/analysis/row_plan.h"
+
+namespace jax_sla {
+
+// The values are shared with `_sparse/preconditioners/choice.py`.
+enum class PreconditionerKind : int32_t {
+  kNone = 0,
+  kJacobi = 1,
+  kAbsoluteJacobi = 2,
+  kBlockJacobi = 3,
+  kIncompleteLu = 4,
+  kIncompleteCholesky = 5,
+  kUnitNorms = 6,  // for least squares, which applies it to the matrix itself
+};
+
+struct PreconditionerChoice {
+  PreconditionerKind kind = PreconditionerKind::kNone;
+  int64_t block_size = 1;
+
+  bool is_diagonal() const {
+    return kind == PreconditionerKind::kJacobi || kind == PreconditionerKind::kAbsoluteJacobi;
+  }
+  bool has_blocks() const { return kind == PreconditionerKind::kBlockJacobi; }
+  bool is_incomplete_factor() const {
+    return kind == PreconditionerKind::kIncompleteLu || needs_symmetric_plan();
+  }
+  bool needs_symmetric_plan() const { return kind == PreconditionerKind::kIncompleteCholesky; }
+
+  // The numbers that its set-up leaves, for one matrix.
+  int64_t state_size(const RowPlan& plan) const {
+    const int64_t n = plan.plain.size();
+    if (has_blocks()) return (n + block_size - 1) / block_size * block_size * block_size;
+    return is_incomplete_factor() ? plan.entry_count() : is_diagonal() ? n : 0;
+  }
+};
+
+}  // namespace jax_sla

@@ -1,0 +1,101 @@
+// M, an approximate inverse of a square matrix. The kind is chosen at run time, which keeps the
+// number of compiled kernels down.
+#pragma once
+
+#include "core/preconditioners/block_jacobi.h"
+#include "core/preconditioners/incomplete_factor.h"
+#include "core/preconditioners/kind.h"
+
+namespace jax_sla {
+inline namespace JAX_SLA_TARGET {
+
+// The part of M that a recurrence fuses into its own passes: a diagonal, or the identity.
+template <class P>
+struct Pointwise {
+  const P* diagonal;
+
+  JAX_SLA_INLINE P operator()(int64_t i, P value) const {
+    return diagonal ? value * diagonal[i] : value;
+  }
+};
+
+template <class P>
+class Preconditioner {
+ public:
+  template <class Memory>
+  Preconditioner(PreconditionerChoice choice, const RowPlan& plan, const RowMatrix<P>& matrix,
+                 Memory& memory)
+      : choice_(choice),
+        matrix_(matrix),
+        state_size_(choice.state_size(plan)),
+        state_(memory.template take<P>(state_size_)),
+        scratch_(memory.template take<P>(choice.has_blocks() ? state_size_ : 0)) {}
+
+  P* state() const { return state_; }
+  int64_t state_size() const { return state_size_; }
+
+  // Where number k of the state of A lies in the state of A^T.
+  int64_t transposed_position(const RowPlan& plan, int64_t k) const {
+    if (choice_.is_incomplete_factor()) return plan.mirror[k];
+    if (!choice_.has_blocks()) return k;
+    const int64_t size = choice_.block_size, within = k % (size * size);
+    return k - within + within % size * size + within / size;
+  }
+
+  template <class Team>
+  void set_up(const Team& team) const {
+    const int64_t size = choice_.block_size;
+    if (choice_.is_diagonal()) {
+      const bool absolute = choice_.kind == PreconditionerKind::kAbsoluteJacobi;
+      team.for_each(matrix_.rows, [=, this](int64_t i) {
+        const P entry = matrix_.safe_diagonal(i);
+        state_[i] = reciprocal(absolute ? from_real<P>(magnitude(entry)) : entry);
+      });
+    } else if (choice_.has_blocks()) {
+      team.for_each(block_count(), [=, this](int64_t k) {
+        invert_block(matrix_, k * size, size, scratch_ + k * size * size, state_ + k * size * size);
+      });
+    } else if (choice_.is_incomplete_factor()) {
+      const bool definite = choice_.kind == PreconditionerKind::kIncompleteCholesky;
+      team.single([&] { make_incomplete_factor(matrix_, definite, state_); });
+    }
+  }
+
+  bool is_pointwise() const { return !choice_.has_blocks() && !choice_.is_incomplete_factor(); }
+  Pointwise<P> pointwise() const { return {choice_.is_diagonal() ? state_ : nullptr}; }
+
+  // Makes out = M in, after a pass that has set out[i] = pointwise()(i, in[i]).
+  template <class Team>
+  [[gnu::noinline]] void complete(const Team& team, const P* in, P* out) const {
+    if (choice_.has_blocks()) {
+      const int64_t n = matrix_.rows, size = choice_.block_size;
+      team.for_each(block_count(), [=, inverses = state_](int64_t k) {
+        const int64_t first = k * size;
+        apply_block(inverses + first * size, size, smaller(size, n - first), in + first,
+                    out + first);
+      });
+    } else if (choice_.is_incomplete_factor()) {
+      team.single([&] { solve_incomplete_factor(matrix_.with_values(state_), in, out); });
+    }
+  }
+
+  // out = M in
+  template <class Team>
+  [[gnu::noinline]] void apply(const Team& team, const P* in, P* out) const {
+    if (!is_pointwise()) return complete(team, in, out);
+    team.for_each(matrix_.rows, [=, scale = pointwise()](int64_t i) { out[i] = scale(i, in[i]); });
+  }
+
+ private:
+  int64_t block_count() const {
+    return (matrix_.rows + choice_.block_size - 1) / choice_.block_size;
+  }
+
+  PreconditionerChoice choice_;
+  RowMatrix<P> matrix_;
+  int64_t state_size_;
+  P *state_, *scratch_;
+};
+
+}  // namespace JAX_SLA_TARGET
+}  // namespace jax_sla

@@ -1,0 +1,21 @@
+// The CPU custom calls. A kernel takes vectors, an index table and then matrices, in the shapes
+// that `_native/primitive.py` describes.
+#pragma once
+
+#include <vector>
+
+#include "xla/ffi/api/c_api.h"
+
+namespace jax_sla {
+
+struct NamedHandler {
+  const char* name;
+  XLA_FFI_Handler* handler;
+};
+
+std::vector<NamedHandler> direct_handlers();
+std::vector<NamedHandler> krylov_handlers();
+std::vector<NamedHandler> product_handlers();
+std::vector<NamedHandler> failure_handlers();
+
+}  // namespace jax_sla

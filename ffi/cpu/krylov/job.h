@@ -1,0 +1,38 @@
+#pragma once
+
+#include "core/krylov/options.h"
+#include "cpu/batch_layout.h"
+#include "cpu/dtype.h"
+#include "cpu/solutions.h"
+
+namespace jax_sla {
+
+// One call: set a preconditioner up and store it, solve with a stored one, or do both.
+struct KrylovJob {
+  RowPlan plan;
+  KrylovOptions options;
+  DType dtype;
+  BatchLayout layout;
+  const void* values;
+  const void* stored_state = nullptr;
+  void* state_to_store = nullptr;
+  const void* b = nullptr;
+  const void* first_guess = nullptr;
+  Solutions solutions = {};
+  bool transpose = false;
+  FailureFill failure_fill = FailureFill::kNan;
+
+  // The lengths of b and x.
+  int64_t rows() const { return plan.rows(transpose).size(); }
+  int64_t columns() const { return plan.rows(!transpose).size(); }
+  // A Krylov space has no more dimensions than that.
+  int64_t restart() const { return std::max<int64_t>(1, std::min(options.restart, rows())); }
+};
+
+struct KrylovSchedule {
+  bool uses_lanes;
+  int group_workers;
+  int team_workers;  // for each group worker
+};
+
+}  // namespace jax_sla

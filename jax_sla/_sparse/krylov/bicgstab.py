@@ -1,0 +1,34 @@
+"""BiCGStab (van der Vorst), preconditioned on the right.
+
+A breakdown ends the cycle, and the next one starts with a new shadow residual.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jax_sla._sparse.krylov.cycle import Cycle, System, inner, iterate, norm
+
+
+def run(system: System, shadow: jax.Array, cycle: Cycle) -> tuple[jax.Array, Cycle]:
+    def step(cycle: Cycle, d: Any, r: Any, p: Any, rho: Any) -> tuple[Any, ...]:
+        y = system.preconditioner(p)
+        v = system.matrix(y)
+        alpha = rho / inner(shadow, v)
+        cycle = cycle.admit(alpha)
+        s = r - alpha * v
+
+        z = system.preconditioner(s)
+        t = system.matrix(z)
+        quotient = inner(t, s) / inner(t, t).real
+        is_sound = jnp.isfinite(quotient)
+        omega = jnp.where(is_sound, quotient, 0)
+        d = cycle.advanced(d, alpha * y + jnp.where(is_sound, omega * z, 0))
+        r = s - omega * t
+
+        next_rho = inner(shadow, r)
+        beta = (next_rho / rho) * (alpha / omega)
+        return cycle.record(norm(r)), d, r, r + beta * (p - omega * v), next_rho
+
+    return iterate(step, cycle, jnp.zeros_like(shadow), shadow, shadow, inner(shadow, shadow))

@@ -1,0 +1,75 @@
+"""GMRES (Saad and Schultz), preconditioned on the right so that it minimises the true residual.
+
+Modified Gram-Schmidt makes it backward stable. Each restart is a cycle.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jax_sla._sparse.krylov.cycle import Cycle, System, inner, norm
+from jax_sla._sparse.loops import any_member, while_loop
+
+
+class _Triangle(NamedTuple):
+    """The rotated Hessenberg matrix, by columns, with its right-hand side.
+
+    Rotation k takes (a, b) to `(conj(cosine) a + sine b, cosine b - sine a)`.
+    """
+
+    columns: jax.Array
+    weights: jax.Array
+    cosines: jax.Array
+    sines: jax.Array
+
+
+def _orthogonalise(basis: jax.Array, triangle: _Triangle, j: Any, w: jax.Array) -> tuple[Any, ...]:
+    """What is left of `w`, its rotated coefficients, and the last of those."""
+
+    def subtract(k: Any, w: Any, column: Any, carried: Any) -> tuple[Any, ...]:
+        coefficient = inner(basis[k + 1], w)
+        cosine, sine = triangle.cosines[k], triangle.sines[k]
+        column = column.at[k].set(cosine.conj() * carried + sine * coefficient)
+        return k + 1, w - coefficient * basis[k + 1], column, cosine * coefficient - sine * carried
+
+    first = inner(basis[0], w)
+    start = 0, w - first * basis[0], jnp.zeros_like(triangle.weights), first
+    return while_loop(lambda k, *_: k < j, subtract, start)[1:]
+
+
+def run(system: System, r: jax.Array, cycle: Cycle, restart: int) -> tuple[jax.Array, Cycle]:
+    def step(
+        j: Any, cycle: Cycle, basis: Any, triangle: _Triangle, w: Any, w_norm: Any, remainder: Any
+    ) -> tuple[Any, ...]:
+        v = jnp.where(cycle.active, w * (1 / w_norm), 0)
+        basis = basis.at[j].set(v)
+        w, column, pivot = _orthogonalise(
+            basis, triangle, j, system.matrix(system.preconditioner(v))
+        )
+        w_norm = norm(w)
+
+        # If the new diagonal entry is rounding noise beside its column, A M is singular here.
+        length = jnp.hypot(abs(pivot), w_norm)
+        noise = jnp.finfo(length.dtype).eps * jnp.hypot(norm(column), abs(pivot))
+        cycle = cycle.admit(jnp.where(length > noise, length, jnp.nan))
+        cosine, sine = pivot / length, w_norm / length
+        column = jnp.where(cycle.active, column.at[j].set(length), triangle.columns[j])
+        triangle = _Triangle(
+            triangle.columns.at[j].set(column),
+            triangle.weights.at[j].set(jnp.where(cycle.active, cosine.conj() * remainder, 0)),
+            triangle.cosines.at[j].set(cosine),
+            triangle.sines.at[j].set(sine),
+        )
+        remainder = -sine * remainder
+        return j + 1, cycle.record(abs(remainder)), basis, triangle, w, w_norm, remainder
+
+    zeros = jnp.zeros(restart, r.dtype)
+    empty = _Triangle(jnp.eye(restart, dtype=r.dtype), zeros, zeros, zeros.real)
+    _, cycle, basis, triangle, *_ = while_loop(
+        lambda j, cycle, *_: (j < restart) & any_member(cycle.active),
+        step,
+        (0, cycle, jnp.zeros((restart, len(r)), r.dtype), empty, r, norm(r), norm(r)),
+    )
+    weights = jax.scipy.linalg.solve_triangular(triangle.columns.T, triangle.weights)
+    return system.preconditioner(jnp.dot(weights, basis, precision="highest")), cycle

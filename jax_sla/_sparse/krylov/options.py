@@ -1,0 +1,71 @@
+"""A Krylov method's options, with every default settled."""
+
+import dataclasses
+import enum
+
+import numpy as np
+
+from jax_sla._sparse import methods
+from jax_sla._sparse.failure import Policy
+from jax_sla._sparse.operators import Shape
+
+
+class Recurrence(enum.IntEnum):
+    """The kernels' `Recurrence`."""
+
+    CG = 0
+    BICGSTAB = 1
+    GMRES = 2
+    MINRES = 3
+    LSQR = 4
+    LSMR = 5
+
+
+_RECURRENCES = {
+    methods.CG: Recurrence.CG,
+    methods.BiCGStab: Recurrence.BICGSTAB,
+    methods.GMRES: Recurrence.GMRES,
+    methods.MINRES: Recurrence.MINRES,
+    methods.LSQR: Recurrence.LSQR,
+    methods.LSMR: Recurrence.LSMR,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """The kernels' `KrylovOptions`, and the tolerance of derivatives."""
+
+    recurrence: Recurrence
+    rtol: float
+    atol: float
+    derivative_rtol: float
+    max_iterations: int
+    restart: int
+    damping_rows: int  # the last rows of A, which the reported residual leaves out
+
+    @classmethod
+    def of(
+        cls, method: methods.Krylov, shape: Shape, dtype: np.dtype, damping_rows: int
+    ) -> "Options":
+        default_rtol = 1e-10 if np.finfo(dtype).bits == 64 else 1e-5
+        has_neither = method.rtol is None and method.atol is None
+        default_iterations = min(max(200, 10 * max(shape)), 2**31 - 1)
+        return cls(
+            next(each for kind, each in _RECURRENCES.items() if isinstance(method, kind)),
+            default_rtol if has_neither else method.rtol or 0.0,
+            method.atol or 0.0,
+            method.rtol or default_rtol,
+            default_iterations if method.maxiter is None else method.maxiter,
+            max(1, min(getattr(method, "restart", 1), shape[0])),
+            damping_rows,
+        )
+
+    @property
+    def is_least_squares(self) -> bool:
+        return self.recurrence in (Recurrence.LSQR, Recurrence.LSMR)
+
+    def under(self, policy: Policy) -> "Options":
+        """A derivative's solve has no absolute tolerance, so that it is linear in its scale."""
+        if policy is not Policy.DERIVATIVE:
+            return self
+        return dataclasses.replace(self, rtol=self.derivative_rtol, atol=0.0)

@@ -1,0 +1,112 @@
+"""The Krylov methods as a `Solver`: the fused kernel where there is one, else plain JAX."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+
+from jax_sla._native.extension import cpu
+from jax_sla._native.lowering import lower_to_ffi
+from jax_sla._native.primitive import BatchedPrimitive
+from jax_sla._sparse.analysis import row_plan
+from jax_sla._sparse.failure import Policy
+from jax_sla._sparse.implicit import solution_types, solve_attributes
+from jax_sla._sparse.krylov.options import Options
+from jax_sla._sparse.krylov.plain import PlainSolver
+from jax_sla._sparse.methods import Krylov
+from jax_sla._sparse.operators import Closure, Operator
+from jax_sla._sparse.pattern import NO_TABLE, Pattern, Table
+from jax_sla._sparse.preconditioners.choice import BuiltIn, Kind, resolve_preconditioner
+
+
+@dataclasses.dataclass(frozen=True)
+class FusedSolver:
+    """Runs the whole iteration in one native call. A device without that kernel gets `plain`."""
+
+    plain: PlainSolver
+    preconditioner: BuiltIn
+    state_size: int
+
+    @property
+    def operator(self) -> Operator:
+        return self.plain.operator
+
+    def prepare(self, plan: Any, *arrays: jax.Array) -> list[jax.Array]:
+        return _set_up_p(plan, *arrays, solver=self) if self.plain.makes_state(arrays) else []
+
+    def apply(
+        self, plan: Any, b: jax.Array, guess: jax.Array | None, *arrays: jax.Array, **options: Any
+    ) -> list[jax.Array]:
+        operands = b, b if guess is None else guess, *arrays
+        options = {"solver": self, "has_guess": guess is not None, **options}
+        if self.plain.pattern is None:
+            return _traced_solve_p(*operands, **options)
+        return _solve_p(plan, *operands, **options)
+
+
+def krylov_solver(
+    method: Krylov, operator: Operator, pattern: Pattern | None, operands: Any, damping_rows: int
+) -> tuple[FusedSolver | PlainSolver, Table, list[jax.Array]]:
+    """The solver, its plan, and its preconditioner's arrays, for b and the matrix's `operands`."""
+    preconditioner, arrays = resolve_preconditioner(method, operator, pattern, operands)
+    options = Options.of(method, operator.shape, operands[0].dtype, damping_rows)
+    plain = PlainSolver(operator, pattern, options, preconditioner)
+    if (
+        method.implementation == "xla"
+        or isinstance(operator, Closure)
+        or not isinstance(preconditioner, BuiltIn)
+        or not _kernel_takes(preconditioner.kind, options)
+    ):
+        return plain, NO_TABLE, arrays
+    if pattern is None:
+        return FusedSolver(plain, preconditioner, 0), NO_TABLE, arrays
+    plan = row_plan(pattern, preconditioner.needs_symmetric_plan)
+    size = cpu.state_size(plan, preconditioner.kind, preconditioner.block_size)
+    return FusedSolver(plain, preconditioner, size), plan, arrays
+
+
+def _kernel_takes(kind: Kind, options: Options) -> bool:
+    return kind is Kind.NONE or (kind is Kind.UNIT_NORMS) == options.is_least_squares
+
+
+def _attributes(solver: FusedSolver, policy: Policy = Policy.NAN) -> dict[str, Any]:
+    options = solver.plain.options.under(policy)
+    integers = {
+        "recurrence": options.recurrence,
+        "preconditioner": solver.preconditioner.kind,
+        "block_size": solver.preconditioner.block_size,
+        "max_iterations": options.max_iterations,
+        "restart": options.restart,
+        "damping_rows": options.damping_rows,
+    }
+    tolerances = {"rtol": np.float64(options.rtol), "atol": np.float64(options.atol)}
+    return {**tolerances, **{name: np.int64(value) for name, value in integers.items()}}
+
+
+def _solve_attributes(
+    solver: FusedSolver, has_guess: bool, transpose: bool, policy: Policy
+) -> dict[str, Any]:
+    common = solve_attributes(solver, transpose, policy)
+    return {**_attributes(solver, policy), **common, "has_guess": has_guess}
+
+
+def _solve_plainly(
+    b: Any, guess: Any, *arrays: Any, solver: FusedSolver, has_guess: bool, **options: Any
+) -> list[jax.Array]:
+    return solver.plain.apply(NO_TABLE, b, guess if has_guess else None, *arrays, **options)
+
+
+_set_up_p = BatchedPrimitive(
+    "jax_sla_krylov_set_up",
+    lambda values, solver: [(solver.state_size, values.dtype)],
+    tables=1,
+    vectors=1,
+)
+_solve_p = BatchedPrimitive("jax_sla_krylov_solve", solution_types, tables=1, vectors=2)
+_traced_solve_p = BatchedPrimitive(
+    "jax_sla_krylov_traced_solve", solution_types, tables=0, vectors=2
+)
+lower_to_ffi(_set_up_p, _attributes, lambda *operands, solver: solver.plain.prepare(*operands))
+lower_to_ffi(_solve_p, _solve_attributes, lambda _, *rest, **given: _solve_plainly(*rest, **given))
+lower_to_ffi(_traced_solve_p, _solve_attributes, _solve_plainly)

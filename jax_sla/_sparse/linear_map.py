@@ -1,0 +1,53 @@
+"""Linear maps on one vector, and the way from one system to a batch."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+
+VectorFunction = Callable[[jax.Array], jax.Array]
+
+
+class LinearMap(NamedTuple):
+    """A map and its plain transpose."""
+
+    forward: VectorFunction
+    backward: VectorFunction
+
+    def __call__(self, vector: jax.Array) -> jax.Array:
+        return self.forward(vector)
+
+    @classmethod
+    def diagonal(cls, entries: Any) -> "LinearMap":
+        return cls(lambda v: entries * v, lambda v: entries * v)
+
+    def transposed(self, transpose: bool = True) -> "LinearMap":
+        return LinearMap(self.backward, self.forward) if transpose else self
+
+    def conjugated(self) -> "LinearMap":
+        return LinearMap(
+            lambda v: self.forward(v.conj()).conj(), lambda v: self.backward(v.conj()).conj()
+        )
+
+    def adjoint(self) -> "LinearMap":
+        return self.transposed().conjugated()
+
+    def __matmul__(self, first: "LinearMap") -> "LinearMap":
+        return LinearMap(lambda v: self(first(v)), lambda v: first.backward(self.backward(v)))
+
+
+IDENTITY = LinearMap(lambda v: v, lambda v: v)
+
+
+def over_batch(function: Callable[..., Any], first: jax.Array, *others: jax.Array) -> Any:
+    """Maps a function of flat arrays over the batch axes of `first`.
+
+    The others have the same rank. Where they have size 1, the function sees them unbatched, so
+    work on a shared matrix is done once.
+    """
+    if first.ndim == 1:
+        return function(first, *others)
+    axes = [None if other.shape[0] == 1 else 0 for other in others]
+    operands = [other[0] if other.shape[0] == 1 else other for other in others]
+    return jax.vmap(functools.partial(over_batch, function), (0, *axes))(first, *operands)
