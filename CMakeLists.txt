@@ -39,6 +39,7 @@ add_library(
   ffi/cpu/instruction_sets.cc
   ffi/cpu/krylov/run.cc
   ffi/cpu/krylov/schedule.cc
+  ffi/cpu/krylov/slices.cc
   ffi/cpu/memory.cc
   ffi/cpu/products.cc
   ffi/cpu/threads.cc

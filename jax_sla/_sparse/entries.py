@@ -13,6 +13,8 @@ from jax_sla._sparse.linear_map import LinearMap
 from jax_sla._sparse.operators import Shape, scattering
 from jax_sla._sparse.pattern import Pattern
 
+_MOST_TERMS = 16
+
 
 def constant(table: np.ndarray) -> jax.Array:
     """An index table, behind a barrier that keeps XLA from constant-folding work on it."""
@@ -112,15 +114,16 @@ class Entries:
         return LinearMap(self._gathering(plain), self.transposed()._gathering(transposed))
 
     def _gathering(self, rows: PaddedRows) -> Any:
-        table, column = (
-            take(jnp.append(self.values, 0), constant(rows.entry)),
-            constant(rows.column),
-        )
+        table = take(jnp.append(self.values, 0), constant(rows.entry))
+        column = constant(rows.column)
+        # XLA fuses a written-out sum into one loop, but stores the terms of a reduction.
+        slots = list(zip(table, column, strict=True)) if 0 < len(table) <= _MOST_TERMS else []
         rest = [take(each, constant(rows.remainder)) for each in (self.row, self.col, self.values)]
         remainder = scattering(rest[0], rest[1], rest[2], self.shape)
 
         def product(x: jax.Array) -> jax.Array:
-            y = (table * take(x, column)).sum(0)
+            terms = [values * take(x, columns) for values, columns in slots]
+            y = sum(terms[1:], terms[0]) if terms else (table * take(x, column)).sum(0)
             return y + remainder(x) if len(rows.remainder) else y
 
         return product

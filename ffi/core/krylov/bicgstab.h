@@ -17,10 +17,10 @@ class Bicgstab {
     for (P** vector : {&shadow_, &p_, &z_, &v_, &t_}) *vector = memory.template take<P>(n);
   }
 
-  template <class Team>
-  void run(const Team& team, const System<P>& system, P* r, P* d, Cycle<X>& cycle) const {
-    const RowMatrix<P> matrix = system.matrix;
-    const Preconditioner<P>& preconditioner = system.preconditioner;
+  template <class Team, class System>
+  void run(const Team& team, const System& system, P* r, P* d, Cycle<X>& cycle) const {
+    const auto matrix = system.matrix;
+    const auto& preconditioner = system.preconditioner;
     const Pointwise<P> scale = preconditioner.pointwise();
     const int64_t n = matrix.rows;
     P *shadow = shadow_, *p = p_, *z = z_, *v = v_, *t = t_;  // z is M p, and then M r

@@ -10,7 +10,7 @@
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
 
-template <class P>
+template <class P, class System>
 class Bidiagonal {
   using X = Real<P>;
 
@@ -19,7 +19,7 @@ class Bidiagonal {
 
   // `u` holds the residual.
   template <class Team>
-  Bidiagonal(const Team& team, const System<P>& system, P* u, P* v, const Cycle<X>& cycle)
+  Bidiagonal(const Team& team, const System& system, P* u, P* v, const Cycle<X>& cycle)
       : system_(system), u_(u), v_(v) {
     beta = norm_of(team, system.matrix.rows, u);
     set_to_zero(team, system.adjoint.rows, v);
@@ -47,8 +47,8 @@ class Bidiagonal {
 
  private:
   // Updates `to` from `from`, given the norms of both, and returns its new norm.
-  template <class Team>
-  [[gnu::noinline]] static X half_step(const Team& team, const RowMatrix<P> matrix, const P* from,
+  template <class Team, class Matrix>
+  [[gnu::noinline]] static X half_step(const Team& team, const Matrix matrix, const P* from,
                                        X from_norm, P* to, X to_norm) {
     const X unit = reciprocal_or_zero(from_norm), back = from_norm * reciprocal_or_zero(to_norm);
     return square_root(team.sum(matrix.rows, [=](int64_t i) {
@@ -56,7 +56,7 @@ class Bidiagonal {
     }));
   }
 
-  const System<P>& system_;
+  const System& system_;
   P *u_, *v_;
   X matrix_norm_, residual_ratio_, normal_ratio_;
 };

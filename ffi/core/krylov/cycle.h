@@ -26,6 +26,8 @@ struct NormalMeasure {
   }
 };
 
+// Recurrences take any type with these members, of which they use `rows`, `row_times`, `row_bound`
+// and the ways to apply the preconditioner.
 template <class P>
 struct System {
   RowMatrix<P> matrix;

@@ -20,23 +20,24 @@ template <class X>
 struct Outcome {
   X status;
   Bits<X> iterations;
-  X residual;
+  X residual_unit;  // makes a norm of the last residual relative
 };
 
-template <class P>
+template <class P, class System>
 class Driver {
   using X = Real<P>;
   using F = Float<P>;
   static constexpr F kEpsilon = Limits<P>::epsilon();
 
  public:
-  // Before `solve` these hold b and any first guess; after it, x holds the last iterate.
-  P *b, *x;
+  // Before `solve` these hold b and any first guess; after it, x and r hold the last iterate and its
+  // residual.
+  P *b, *x, *r;
 
   template <class Memory>
-  Driver(const System<P>& system, const KrylovOptions& options, Memory& memory)
-      : system_(system), options_(options), m_(system.matrix.rows), n_(system.adjoint.rows) {
-    for (P** vector : {&b, &r_}) *vector = memory.template take<P>(m_);
+  Driver(const System& system, const KrylovOptions& options, bool is_tall, Memory& memory)
+      : system_(system), options_(options), is_tall_(is_tall), m_(system.matrix.rows), n_(options.is_least_squares() ? system.adjoint.rows : m_) {
+    for (P** vector : {&b, &r}) *vector = memory.template take<P>(m_);
     for (P** vector : {&x, &d_}) *vector = memory.template take<P>(n_);
     bound_ = options.is_least_squares() ? memory.template take<X>(m_) : nullptr;
   }
@@ -49,7 +50,7 @@ class Driver {
     const Units units(matrix_scale, b_scale);
     Cycle<X> cycle{};
     cycle.max_steps = options_.max_iterations;
-    cycle.measure = {m_ <= n_, b_norm, X{}};
+    cycle.measure = {!is_tall_, b_norm, X{}};
 
     Reading<X> reading = read_at_zero(team, cycle);
     const X atol = static_cast<F>(options_.atol) * b_scale;
@@ -67,16 +68,14 @@ class Driver {
     for (judge.review(reading, cycle); cycle.is_running(); judge.review(read(team, cycle), cycle)) {
       set_to_zero(team, n_, d_);
       const Mask<X> moving = cycle.active;
-      run_cycle(r_, d_, cycle);
+      run_cycle(r, d_, cycle);
       // What is judged is what the caller will get, underflow and overflow included.
       team.for_each(n_, [&](int64_t i) {
         x[i] = select(moving, units.inward(units.outward(x[i] + d_[i])), x[i]);
       });
     }
     team.for_each(n_, [&](int64_t i) { x[i] = select(is_finite, units.outward(x[i]), P{}); });
-    const X residual = norm_of(team, larger<int64_t>(m_ - options_.damping_rows, 0), r_);
-    const X relative = select(b_norm == 0, X{}, residual / b_norm);
-    return {judge.status, cycle.steps, relative + taint(matrix_scale + b_scale)};
+    return {judge.status, cycle.steps, reciprocal_or_zero(b_norm) + taint(matrix_scale + b_scale)};
   }
 
  private:
@@ -99,7 +98,7 @@ class Driver {
   template <class Team>
   Reading<X> read_at_zero(const Team& team, Cycle<X>& cycle) const {
     team.for_each(m_, [&](int64_t i) {
-      r_[i] = b[i];
+      r[i] = b[i];
       if (bound_) bound_[i] = magnitude(b[i]);
     });
     cycle.residual_norm = cycle.measure.b_norm;
@@ -115,7 +114,7 @@ class Driver {
     const auto [square, bound_square] = team.sum(m_, [&, matrix = system_.matrix](int64_t i) {
       const X bound = magnitude(b[i]) + matrix.row_bound(i, x);
       if (bound_) bound_[i] = bound;
-      return Both{squared_modulus(r_[i] = b[i] - matrix.row_times(i, x)), bound * bound};
+      return Both{squared_modulus(r[i] = b[i] - matrix.row_times(i, x)), bound * bound};
     });
     cycle.residual_norm = square_root(square);
     if (bound_) return read_normal_equations(team, cycle);
@@ -125,7 +124,7 @@ class Driver {
   template <class Team>
   [[gnu::noinline]] Reading<X> read_normal_equations(const Team& team, Cycle<X>& cycle) const {
     const auto [square, bound_square] = team.sum(n_, [&, adjoint = system_.adjoint](int64_t j) {
-      return Both{squared_modulus(adjoint.row_times(j, r_)),
+      return Both{squared_modulus(adjoint.row_times(j, r)),
                   squared_modulus(adjoint.row_bound(j, bound_))};
     });
     const X value = cycle.normal_norm = square_root(square);
@@ -145,10 +144,11 @@ class Driver {
     return read(team, cycle);
   }
 
-  const System<P>& system_;
+  const System& system_;
   KrylovOptions options_;
+  bool is_tall_;
   int64_t m_, n_;
-  P *r_, *d_;
+  P* d_;
   X* bound_;  // |b| + |A| |x|, for least squares
 };
 

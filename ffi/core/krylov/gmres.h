@@ -22,8 +22,8 @@ class Gmres {
         rotations_(memory.template take<Rotation>(restart)),
         weights_(memory.template take<P>(restart)) {}
 
-  template <class Team>
-  void run(const Team& team, const System<P>& system, P* r, P* d, Cycle<X>& cycle) const {
+  template <class Team, class System>
+  void run(const Team& team, const System& system, P* r, P* d, Cycle<X>& cycle) const {
     const Pointwise<P> scale = system.preconditioner.pointwise();
     const int64_t n = system.matrix.rows;
     P *z = z_, *w = r;
@@ -73,8 +73,8 @@ class Gmres {
 
   // Orthogonalises w = A z, and rotates its coefficients into column j. Returns the diagonal entry,
   // the coefficients' sum of squares and |w|^2. Each pass subtracts one vector and meets the next.
-  template <class Team>
-  Both<P, Both<X, X>> next_column(const Team& team, const RowMatrix<P> matrix, int64_t j,
+  template <class Team, class Matrix>
+  Both<P, Both<X, X>> next_column(const Team& team, const Matrix matrix, int64_t j,
                                   P* w) const {
     const int64_t n = matrix.rows;
     P coefficient = team.sum(n, [=, z = z_, first = basis(0)](int64_t i) {

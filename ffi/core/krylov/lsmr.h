@@ -38,11 +38,11 @@ class Lsmr {
     for (P** vector : {&v_, &h_, &h_bar_}) *vector = memory.template take<P>(n);
   }
 
-  template <class Team>
-  void run(const Team& team, const System<P>& system, P* r, P* d, Cycle<X>& cycle) const {
+  template <class Team, class System>
+  void run(const Team& team, const System& system, P* r, P* d, Cycle<X>& cycle) const {
     const int64_t n = system.adjoint.rows;
     P *v = v_, *h = h_, *h_bar = h_bar_;
-    Bidiagonal<P> basis(team, system, r, v, cycle);
+    Bidiagonal<P, System> basis(team, system, r, v, cycle);
     team.for_each(n, [=, unit = reciprocal(basis.alpha)](int64_t i) {
       h[i] = v[i] * unit;
       h_bar[i] = P{};

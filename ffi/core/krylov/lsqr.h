@@ -15,11 +15,11 @@ class Lsqr {
   Lsqr(int64_t n, Memory& memory)
       : v_(memory.template take<P>(n)), w_(memory.template take<P>(n)) {}
 
-  template <class Team>
-  void run(const Team& team, const System<P>& system, P* r, P* d, Cycle<X>& cycle) const {
+  template <class Team, class System>
+  void run(const Team& team, const System& system, P* r, P* d, Cycle<X>& cycle) const {
     const int64_t n = system.adjoint.rows;
     P *v = v_, *w = w_;
-    Bidiagonal<P> basis(team, system, r, v, cycle);
+    Bidiagonal<P, System> basis(team, system, r, v, cycle);
     team.for_each(n, [=, unit = reciprocal(basis.alpha)](int64_t i) { w[i] = v[i] * unit; });
 
     for (X phi_bar = basis.beta, rho_bar = basis.alpha; cycle.is_running();) {

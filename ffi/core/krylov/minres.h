@@ -19,10 +19,10 @@ class Minres {
     for (P*& vector : vectors_) vector = memory.template take<P>(n);
   }
 
-  template <class Team>
-  void run(const Team& team, const System<P>& system, P* r, P* d, Cycle<X>& cycle) const {
-    const RowMatrix<P> matrix = system.matrix;
-    const Preconditioner<P>& preconditioner = system.preconditioner;
+  template <class Team, class System>
+  void run(const Team& team, const System& system, P* r, P* d, Cycle<X>& cycle) const {
+    const auto matrix = system.matrix;
+    const auto& preconditioner = system.preconditioner;
     const Pointwise<P> scale = preconditioner.pointwise();
     const int64_t n = matrix.rows;
     // u is the Lanczos vector times beta, z is M u, and w is a search direction.

@@ -3,6 +3,7 @@
 #include "core/krylov/options.h"
 #include "cpu/batch_layout.h"
 #include "cpu/dtype.h"
+#include "cpu/krylov/slices.h"
 #include "cpu/solutions.h"
 
 namespace jax_sla {
@@ -25,14 +26,18 @@ struct KrylovJob {
   // The lengths of b and x.
   int64_t rows() const { return plan.rows(transpose).size(); }
   int64_t columns() const { return plan.rows(!transpose).size(); }
-  // A Krylov space has no more dimensions than that.
-  int64_t restart() const { return std::max<int64_t>(1, std::min(options.restart, rows())); }
+  int64_t undamped_rows() const { return std::max<int64_t>(rows() - options.damping_rows, 0); }
+  bool is_tall() const { return rows() > columns(); }
 };
 
+// What the SIMD lanes hold.
+enum class KrylovLanes { kNothing, kSystems, kRows };
+
 struct KrylovSchedule {
-  bool uses_lanes;
-  int group_workers;
-  int team_workers;  // for each group worker
+  KrylovLanes lanes_hold;
+  int workers;
+  int team_size;  // for each worker
+  Slices slices, adjoint_slices;  // if the lanes hold rows
 };
 
 }  // namespace jax_sla

@@ -1,20 +1,44 @@
 // Compiled once for each instruction set, with JAX_SLA_TARGET naming its namespace.
 #include "cpu/krylov/kernels.h"
 
-#include "cpu/krylov/group_solver.h"
+#include <memory>
+
+#include "cpu/krylov/workers.h"
 #include "cpu/target.h"
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
+namespace {
+
+template <class Worker>
+void run_workers(const KrylovJob& job, const KrylovSchedule& schedule, const Threads& threads) {
+  const CpuTeam team(threads, schedule.team_size);
+  std::vector<std::unique_ptr<Worker>> workers(schedule.workers);
+  const int64_t groups = (job.layout.systems() + Worker::kSystems - 1) / Worker::kSystems;
+  threads.for_each(schedule.workers, groups, [&](int worker, int64_t group) {
+    if (!workers[worker]) workers[worker] = std::make_unique<Worker>(job, schedule, team);
+    workers[worker]->run(group);
+  });
+}
+
+}  // namespace
 
 void run_krylov_groups(const KrylovJob& job, const KrylovSchedule& schedule,
                        const Threads& threads) {
   with_dtype(job.dtype, [&]<class T>() {
+    using Lanes = Pack<T, kVectorBytes / sizeof(Float<T>)>;
+    if constexpr (!kIsComplex<T>) {
+      if (schedule.lanes_hold == KrylovLanes::kRows) {
+        return run_workers<SliceWorker<Lanes>>(job, schedule, threads);
+      }
+    }
     // A single lane gains nothing from AVX-512, so it is left to the narrower sets.
     if constexpr (kVectorBytes < 64) {
-      if (!schedule.uses_lanes) return solve_groups<T>(job, schedule, threads);
+      if (schedule.lanes_hold == KrylovLanes::kNothing) {
+        return run_workers<GroupWorker<T>>(job, schedule, threads);
+      }
     }
-    solve_groups<Pack<T, kVectorBytes / sizeof(Float<T>)>>(job, schedule, threads);
+    run_workers<GroupWorker<Lanes>>(job, schedule, threads);
   });
 }
 

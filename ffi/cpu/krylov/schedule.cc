@@ -9,60 +9,122 @@
 namespace jax_sla {
 namespace {
 
-// The numbers that one lane holds.
-double workspace_numbers(const KrylovJob& job) {
-  const KrylovOptions& options = job.options;
-  const double matrices = (options.is_least_squares() ? 2 : 1) *
-                          (options.preconditioner.kind == PreconditionerKind::kUnitNorms ? 2 : 1);
-  const double basis = options.recurrence == Recurrence::kGmres ? job.restart() : 0;
-  const double state = options.preconditioner.state_size(job.plan);
-  return matrices * job.plan.entry_count() + (options.preconditioner.has_blocks() ? 2 : 1) * state +
-         (10 + basis) * std::max(job.rows(), job.columns()) + basis * basis / 2;
+// Nanoseconds for each pack of the workspace in one iteration. Narrow packs are bound by latency,
+// and wide ones by the bandwidth of the cache that holds them.
+double time_per_pack(double pack_bytes, double workspace_bytes) {
+  constexpr double kCoreCacheBytes = 2e6;
+  return std::max(0.5 + pack_bytes / 110, workspace_bytes < kCoreCacheBytes ? 0 : pack_bytes / 22);
 }
 
-// Nanoseconds for each number that an iteration touches. One lane is bound by latency; many are
-// bound by the bandwidth of the cache that holds them.
-double time_per_number(double pack_bytes, double workspace_bytes) {
-  constexpr double kCoreCacheBytes = 1.5e6;
-  return 0.45 + pack_bytes / (workspace_bytes < kCoreCacheBytes ? 200 : 20);
-}
+class CostModel {
+ public:
+  CostModel(const KrylovJob& job, const Threads& threads, double memory)
+      : job_(job), threads_(threads), memory_(memory) {
+    with_dtype(job.dtype, [&]<class T>() {
+      number_bytes_ = sizeof(T);
+      float_bytes_ = sizeof(Float<T>);
+    });
+    const KrylovOptions& options = job.options;
+    const PreconditionerChoice& preconditioner = options.preconditioner;
+    const double basis = options.recurrence == Recurrence::kGmres ? options.restart : 0;
+    matrix_numbers_ = job.plan.entry_count() * (options.is_least_squares() ? 2.0 : 1.0) *
+                      (preconditioner.kind == PreconditionerKind::kUnitNorms ? 2 : 1);
+    state_numbers_ = preconditioner.state_size(job.plan) * (preconditioner.has_blocks() ? 2.0 : 1.0);
+    vector_numbers_ = (10 + basis) * std::max(job.rows(), job.columns()) + basis * basis / 2;
+    const double least = numbers() * number_bytes_;
+    if (least > memory) throw TooLarge("one system's workspace", least, memory, "bytes");
+  }
+
+  void consider_systems(const LaneKernels* kernels, KrylovLanes lanes_hold) {
+    const int lanes = lanes_hold == KrylovLanes::kSystems ? width(kernels) : 1;
+    const double bytes = numbers() * lanes * number_bytes_;
+    const double iteration = (100 + numbers() + state_numbers_) * time_per_pack(lanes * number_bytes_, bytes);
+    adopt_if_best(spread(kernels, lanes_hold, lanes, bytes, iteration));
+  }
+
+  void consider_rows(const LaneKernels* kernels) {
+    if (!job_.b || number_bytes_ != float_bytes_ || job_.plan.entry_count() == 0 ||
+        job_.options.preconditioner.kind == PreconditionerKind::kUnitNorms) {
+      return;
+    }
+    // Cutting slices takes time, so first ask whether the best imaginable ones would win.
+    const int lanes = width(kernels);
+    if (with_slices(kernels, matrix_numbers_ / lanes, 0).time >= best_.time) return;
+    Slices slices(job_.plan.rows(job_.transpose), job_.columns(), lanes), adjoint;
+    if (job_.options.is_least_squares()) adjoint = {job_.plan.rows(!job_.transpose), job_.rows(), lanes};
+    Choice choice = with_slices(kernels, slices.slot_count() + adjoint.slot_count(),
+                                slices.gathered_slots + adjoint.gathered_slots);
+    choice.schedule.slices = std::move(slices);
+    choice.schedule.adjoint_slices = std::move(adjoint);
+    adopt_if_best(std::move(choice));
+  }
+
+  std::pair<const LaneKernels*, KrylovSchedule> take_best() {
+    return {best_.kernels, std::move(best_.schedule)};
+  }
+
+ private:
+  static constexpr double kLikelyIterations = 20;
+
+  struct Choice {
+    double time = INFINITY;
+    const LaneKernels* kernels = nullptr;
+    KrylovSchedule schedule = {};
+  };
+
+  int width(const LaneKernels* kernels) const { return kernels->vector_bytes / float_bytes_; }
+  double numbers() const { return matrix_numbers_ + state_numbers_ + vector_numbers_; }
+
+  Choice with_slices(const LaneKernels* kernels, double slots, double gathered_slots) const {
+    const int lanes = width(kernels);
+    const double packs = slots + vector_numbers_ / lanes, bytes = packs * kernels->vector_bytes;
+    // Loading, and all but diagonal preconditioners, still take one number at a time.
+    const double unvectorised = 4 * matrix_numbers_ / kLikelyIterations +
+                                (job_.options.preconditioner.is_diagonal() ? 0 : state_numbers_);
+    const double iteration = (150 + packs) * time_per_pack(kernels->vector_bytes, bytes) +
+                             0.4 * gathered_slots * lanes + unvectorised;
+    return spread(kernels, KrylovLanes::kRows, 1, bytes + numbers() * number_bytes_, iteration);
+  }
+
+  // Threads take groups of systems, and any that are left over join their teams.
+  Choice spread(const LaneKernels* kernels, KrylovLanes lanes_hold, int systems, double bytes,
+                double iteration) const {
+    if (bytes > memory_) return {};
+    const double groups = std::ceil(1.0 * job_.layout.systems() / systems);
+    const int useful = threads_.worth_using(groups * iteration * (job_.b ? kLikelyIterations : 1));
+    const int workers = static_cast<int>(std::min({1.0 * useful, groups, memory_ / std::max(bytes, 1.0)}));
+    // A team meets several times in each iteration.
+    const int team =
+        std::min({useful / workers, threads_.worth_using(iteration / 6), CpuTeam::kMostWorkers});
+    const double time = std::ceil(groups / workers) * iteration / std::pow(team, 0.8);
+    return {time, kernels, {lanes_hold, workers, team, {}, {}}};
+  }
+
+  void adopt_if_best(Choice choice) {
+    if (choice.time < best_.time) best_ = std::move(choice);
+  }
+
+  const KrylovJob& job_;
+  const Threads& threads_;
+  double memory_;
+  int number_bytes_, float_bytes_;
+  double matrix_numbers_, state_numbers_, vector_numbers_;  // in one system's workspace
+  Choice best_;
+};
 
 }  // namespace
 
 std::pair<const LaneKernels*, KrylovSchedule> choose_schedule(const KrylovJob& job,
                                                               const Threads& threads,
                                                               double memory) {
-  const auto [number_bytes, float_bytes] = with_dtype(
-      job.dtype, []<class T>() { return std::pair<int, int>(sizeof(T), sizeof(Float<T>)); });
-  const double numbers = workspace_numbers(job);
-  if (numbers * number_bytes > memory) {
-    throw TooLarge("one system's workspace", numbers * number_bytes, memory, "bytes");
-  }
-  const double likely_iterations = job.b ? 20 : 1;
-  std::pair<const LaneKernels*, KrylovSchedule> best{};
-  double best_time = INFINITY;
-
-  const auto consider = [&](const LaneKernels* kernels, int lanes) {
-    const double bytes = numbers * lanes * number_bytes;
-    if (bytes > memory) return;
-    const double groups = std::ceil(1.0 * job.layout.systems() / lanes);
-    const double iteration = (100 + numbers) * time_per_number(lanes * number_bytes, bytes);
-    const int useful = threads.worth_using(groups * iteration * likely_iterations);
-    const int workers = static_cast<int>(std::min({1.0 * useful, groups, memory / (bytes + 1)}));
-    // A team meets several times in each iteration.
-    const int team = std::min(
-        {useful / std::max(workers, 1), threads.worth_using(iteration / 6), CpuTeam::kMostWorkers});
-    const double time = std::ceil(groups / workers) * iteration / std::pow(team, 0.8);
-    if (best.first && time >= best_time) return;
-    best_time = time;
-    best = {kernels, {lanes > 1, std::max(workers, 1), team}};
-  };
+  CostModel model(job, threads, memory);
   // SSE2 has no fused multiply-add, so it is a last resort.
   auto usable = usable_kernels();
   if (usable.size() > 1) usable = usable.subspan(1);
-  consider(usable.front(), 1);
-  for (const LaneKernels* kernels : usable) consider(kernels, kernels->vector_bytes / float_bytes);
-  return best;
+  model.consider_systems(usable.front(), KrylovLanes::kNothing);
+  for (const LaneKernels* kernels : usable) model.consider_systems(kernels, KrylovLanes::kSystems);
+  model.consider_rows(usable.back());
+  return model.take_best();
 }
 
 }  // namespace jax_sla

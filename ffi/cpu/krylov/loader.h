@@ -1,0 +1,90 @@
+// Brings matrices from JAX's arrays into lanes, normalised and with their preconditioner.
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "core/krylov/driver.h"
+#include "cpu/interleave.h"
+#include "cpu/krylov/job.h"
+#include "cpu/memory.h"
+#include "cpu/team.h"
+
+namespace jax_sla {
+inline namespace JAX_SLA_TARGET {
+
+// The row of a buffer that each lane holds.
+template <class P>
+using LaneRows = std::array<int64_t, kLanes<P>>;
+
+template <class P>
+[[gnu::noinline]] void read_lanes(const void* buffer, int64_t n, const LaneRows<P>& rows, P* to) {
+  LaneArrays<P>(buffer, n, rows.data()).read(n, [=](int64_t k, P value) { to[k] = value; });
+}
+
+template <class P>
+[[gnu::noinline]] void write_lanes(void* buffer, int64_t n, const LaneRows<P>& rows,
+                                   const P* from) {
+  LaneArrays<P>(buffer, n, rows.data()).write(n, [=](int64_t k) { return from[k]; });
+}
+
+template <class P>
+class Loader {
+ public:
+  const System<P> system;
+  Real<P> scale{};  // which the matrices have been multiplied by
+
+  Loader(const KrylovJob& job, Arena& arena) : system(make_system(job, arena)), job_(job) {}
+
+  // Returns false if these matrices are there already, as when right-hand sides share them.
+  bool load(const CpuTeam& team, const LaneRows<P>& matrices) {
+    if (loaded_ == matrices) return false;
+    loaded_ = matrices;
+    const RowPlan& plan = job_.plan;
+    const int64_t entries = plan.entry_count();
+    const int32_t *slots = plan.slots.data(), *mirror = plan.mirror.data();
+    const bool transpose = job_.transpose;
+    P *values = system.matrix.values, *adjoint = system.adjoint.values;
+    set_to_zero(team, entries, values);
+    LaneArrays<P>(job_.values, plan.value_count(), matrices.data())
+        .read(plan.value_count(), [=](int64_t k, P value) {
+          P& entry = values[transpose ? mirror[slots[k]] : slots[k]];
+          entry = entry + value;
+        });
+    scale = normalise(team, entries, values);
+    if (job_.options.is_least_squares()) {
+      team.for_each(entries, [=](int64_t k) {
+        adjoint[transpose ? k : mirror[k]] = conjugate(values[transpose ? mirror[k] : k]);
+      });
+    }
+    job_.stored_state ? recall_state(matrices) : system.preconditioner.set_up(team);
+    return true;
+  }
+
+ private:
+  static System<P> make_system(const KrylovJob& job, Arena& arena) {
+    const RowPlan& plan = job.plan;
+    const int64_t entries = plan.entry_count();
+    const RowMatrix<P> matrix(plan.rows(job.transpose), arena.take<P>(entries));
+    const RowMatrix<P> adjoint(plan.rows(!job.transpose),
+                               arena.take<P>(job.options.is_least_squares() ? entries : 0));
+    return {matrix, adjoint, {job.options.preconditioner, plan, matrix, arena}};
+  }
+
+  void recall_state(const LaneRows<P>& matrices) const {
+    const Preconditioner<P>& preconditioner = system.preconditioner;
+    const int64_t size = preconditioner.state_size();
+    P* state = preconditioner.state();
+    if (!job_.transpose) return read_lanes(job_.stored_state, size, matrices, state);
+    const LaneArrays<P> stored(job_.stored_state, size, matrices.data());
+    for (int64_t k = 0; k < size; ++k) {
+      state[preconditioner.transposed_position(job_.plan, k)] = stored.get(k);
+    }
+  }
+
+  const KrylovJob& job_;
+  std::optional<LaneRows<P>> loaded_;
+};
+
+}  // namespace JAX_SLA_TARGET
+}  // namespace jax_sla

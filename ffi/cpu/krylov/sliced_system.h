@@ -1,0 +1,147 @@
+// One real system with its rows in the lanes. It needs a lane group's cache for one system only,
+// and vectorises a batch of one. The recurrences see an ordinary system of packs, whose sums
+// happen to be the same in every lane.
+#pragma once
+
+#include <cstring>
+
+#include "core/preconditioners/preconditioner.h"
+#include "cpu/krylov/slices.h"
+#include "cpu/memory.h"
+#include "cpu/team.h"
+
+namespace jax_sla {
+inline namespace JAX_SLA_TARGET {
+
+// A team whose sums also run across the lanes.
+class SliceTeam : public CpuTeam {
+ public:
+  explicit SliceTeam(const CpuTeam& team) : CpuTeam(team) {}
+
+  template <class Term>
+  auto sum(int64_t n, const Term& term) const {
+    return fold(CpuTeam::sum(n, term));
+  }
+
+ private:
+  template <class X>
+  static X fold(X parts) {
+    Float<X> total = 0;
+    for (int i = 0; i < kLanes<X>; ++i) total += parts[i];
+    return splat<X>(total);
+  }
+  template <class A, class B>
+  static Both<A, B> fold(Both<A, B> parts) {
+    return {fold(parts.first), fold(parts.second)};
+  }
+  template <class X>
+  static Peak<X> fold(Peak<X> parts) {
+    Peak<X> total;
+    for (int i = 0; i < kLanes<X>; ++i) total.add(splat<X>(parts.value()[i]));
+    return total;
+  }
+};
+
+template <class X>
+class SlicedMatrix {
+  using F = Float<X>;
+
+ public:
+  int64_t rows;  // in packs
+
+  SlicedMatrix(const Slices& pattern, Arena& arena)
+      : rows(pattern.size()),
+        pattern_(&pattern),
+        slices_(pattern.slices.data()),
+        columns_(pattern.columns.data()),
+        values_(arena.take<X>(pattern.slot_count())) {
+    std::fill_n(values_, pattern.slot_count(), X{});
+  }
+
+  void load(const F* entries) const {
+    F* values = reinterpret_cast<F*>(values_);
+    for (const int64_t position : pattern_->position) values[position] = *entries++;
+  }
+
+  JAX_SLA_INLINE X row_times(int64_t i, const X* x) const {
+    return sum_slots(i, x, [](X value, X unknown) { return value * unknown; });
+  }
+  JAX_SLA_INLINE X row_bound(int64_t i, const X* x) const {
+    return sum_slots(i, x, [](X value, X unknown) { return magnitude(value * unknown); });
+  }
+
+ private:
+  template <class Product>
+  JAX_SLA_INLINE X sum_slots(int64_t i, const X* packs, const Product& product) const {
+    const F* x = reinterpret_cast<const F*>(packs);
+    const int32_t* column = columns_ + slices_[i].first_column;
+    int64_t slot = slices_[i].first_slot;
+    X total{}, unknowns;
+    for (const int64_t end = slices_[i].first_gathered_slot; slot < end; ++slot) {
+      std::memcpy(&unknowns, x + *column++, sizeof(X));
+      total += product(values_[slot], unknowns);
+    }
+    for (const int64_t end = slices_[i + 1].first_slot; slot < end; ++slot, column += kLanes<X>) {
+      total += product(values_[slot], gather(x, column, std::make_index_sequence<kLanes<X>>{}));
+    }
+    return total;
+  }
+
+  template <size_t... kLane>
+  JAX_SLA_INLINE static X gather(const F* x, const int32_t* column, std::index_sequence<kLane...>) {
+    return X{x[column[kLane]]...};
+  }
+
+  const Slices* pattern_;
+  const Slices::Slice* slices_;
+  const int32_t* columns_;
+  X* values_;
+};
+
+// Fills the packs of a vector with `count` numbers, and then with zeros.
+template <class X>
+void fill_packs(const Float<X>* numbers, int64_t count, X* packs) {
+  if (count % kLanes<X>) packs[count / kLanes<X>] = X{};
+  std::copy_n(numbers, count, reinterpret_cast<Float<X>*>(packs));
+}
+
+// The packs lie in memory as a plain vector does, so the one-lane preconditioner serves them.
+template <class X>
+class SlicedPreconditioner {
+  using F = Float<X>;
+
+ public:
+  SlicedPreconditioner(const Preconditioner<F>& plain, int64_t packs, Arena& arena)
+      : plain_(plain),
+        packs_(packs),
+        diagonal_(plain.pointwise().diagonal ? arena.take<X>(packs) : nullptr) {}
+
+  void load() const {
+    if (diagonal_) fill_packs(plain_.state(), plain_.state_size(), diagonal_);
+  }
+
+  bool is_pointwise() const { return plain_.is_pointwise(); }
+  Pointwise<X> pointwise() const { return {diagonal_}; }
+
+  void complete(const CpuTeam& team, const X* in, X* out) const {
+    plain_.complete(team, reinterpret_cast<const F*>(in), reinterpret_cast<F*>(out));
+  }
+  void apply(const CpuTeam& team, const X* in, X* out) const {
+    team.for_each(packs_, [=, scale = pointwise()](int64_t i) { out[i] = scale(i, in[i]); });
+    complete(team, in, out);
+  }
+
+ private:
+  const Preconditioner<F>& plain_;
+  int64_t packs_;
+  X* diagonal_;
+};
+
+template <class X>
+struct SlicedSystem {
+  SlicedMatrix<X> matrix, adjoint;
+  SlicedPreconditioner<X> preconditioner;
+};
+
+}  // namespace JAX_SLA_TARGET
+}  // namespace jax_sla

@@ -1,0 +1,129 @@
+// One worker's state: it solves a group of systems, or one, from start to finish in its cache.
+#pragma once
+
+#include "core/krylov/any_recurrence.h"
+#include "core/krylov/unit_norms.h"
+#include "cpu/krylov/loader.h"
+#include "cpu/krylov/sliced_system.h"
+
+namespace jax_sla {
+inline namespace JAX_SLA_TARGET {
+
+// Reports lane i of an outcome. `residual` is the norm of the driver's, without damping rows.
+template <class X>
+void report(const Solutions& solutions, int64_t system, const Outcome<X>& outcome, int i,
+            Float<X> residual) {
+  solutions.status[system] = static_cast<Status>(static_cast<int>(lane(outcome.status, i)));
+  solutions.iterations[system] = static_cast<int32_t>(lane(outcome.iterations, i));
+  static_cast<Float<X>*>(solutions.residual)[system] = residual * lane(outcome.residual_unit, i);
+  solutions.pivoted[system] = false;
+}
+
+// Each lane holds a system.
+template <class P>
+class GroupWorker {
+  using X = Real<P>;
+
+ public:
+  static constexpr int kSystems = kLanes<P>;
+
+  GroupWorker(const KrylovJob& job, const KrylovSchedule&, const CpuTeam& team)
+      : job_(job),
+        team_(team),
+        loader_(job, arena_),
+        driver_(loader_.system, job.options, job.is_tall(), arena_),
+        recurrence_(job.options, job.columns(), arena_) {
+    if (job.options.preconditioner.kind == PreconditionerKind::kUnitNorms) {
+      const bool is_wide = job.plan.plain.size() < job.plan.transposed.size();
+      unit_norms_.emplace(loader_.system, is_wide != job.transpose, arena_);
+    }
+  }
+
+  void run(int64_t group) {
+    const BatchLayout& layout = job_.layout;
+    LaneRows<P> matrices, systems;
+    for (int i = 0; i < kSystems; ++i) {
+      const int64_t k = smaller(group * kSystems + i, layout.systems() - 1);
+      matrices[i] = layout.matrix(k / layout.columns());
+      systems[i] = layout.system(k / layout.columns(), k % layout.columns());
+    }
+    if (loader_.load(team_, matrices) && unit_norms_) unit_norms_->set_up(team_);
+    if (job_.b) return solve(systems);
+    const Preconditioner<P>& made = loader_.system.preconditioner;
+    write_lanes(job_.state_to_store, made.state_size(), matrices, made.state());
+  }
+
+ private:
+  void solve(const LaneRows<P>& systems) const {
+    read_lanes(job_.b, job_.rows(), systems, driver_.b);
+    if (job_.first_guess) read_lanes(job_.first_guess, job_.columns(), systems, driver_.x);
+    const auto run_cycle = [&](P* r, P* d, Cycle<X>& cycle) {
+      const auto on = [&](const System<P>& system) { recurrence_.run(team_, system, r, d, cycle); };
+      unit_norms_ ? unit_norms_->around(team_, r, d, on) : on(loader_.system);
+    };
+    const Outcome<X> outcome = driver_.solve(team_, loader_.scale, job_.first_guess, run_cycle);
+    write_lanes(job_.solutions.x, job_.columns(), systems, driver_.x);
+    const X residual = norm_of(team_, job_.undamped_rows(), driver_.r);
+    for (int i = 0; i < kSystems; ++i) report(job_.solutions, systems[i], outcome, i, lane(residual, i));
+  }
+
+  const KrylovJob& job_;
+  CpuTeam team_;
+  Arena arena_;
+  Loader<P> loader_;
+  Driver<P, System<P>> driver_;
+  AnyRecurrence<P> recurrence_;
+  std::optional<UnitNorms<P>> unit_norms_;
+};
+
+// The lanes hold rows of one system.
+template <class X>
+class SliceWorker {
+  using F = Float<X>;
+
+ public:
+  static constexpr int kSystems = 1;
+
+  SliceWorker(const KrylovJob& job, const KrylovSchedule& schedule, const CpuTeam& team)
+      : job_(job),
+        team_(team),
+        loader_(job, arena_),
+        system_{{schedule.slices, arena_},
+                {schedule.adjoint_slices, arena_},
+                {loader_.system.preconditioner, schedule.slices.size(), arena_}},
+        driver_(system_, job.options, job.is_tall(), arena_),
+        recurrence_(job.options, (job.columns() + kLanes<X> - 1) / kLanes<X>, arena_) {}
+
+  void run(int64_t k) {
+    const BatchLayout& layout = job_.layout;
+    if (loader_.load(team_, {layout.matrix(k / layout.columns())})) {
+      system_.matrix.load(loader_.system.matrix.values);
+      system_.adjoint.load(loader_.system.adjoint.values);
+      system_.preconditioner.load();
+    }
+    const int64_t system = layout.system(k / layout.columns(), k % layout.columns());
+    const int64_t m = job_.rows(), n = job_.columns();
+    fill_packs(static_cast<const F*>(job_.b) + system * m, m, driver_.b);
+    if (job_.first_guess) fill_packs(static_cast<const F*>(job_.first_guess) + system * n, n, driver_.x);
+
+    const SliceTeam team(team_);
+    const Outcome<X> outcome = driver_.solve(
+        team, splat<X>(loader_.scale), job_.first_guess,
+        [&](X* r, X* d, Cycle<X>& cycle) { recurrence_.run(team, system_, r, d, cycle); });
+    std::copy_n(reinterpret_cast<const F*>(driver_.x), n, static_cast<F*>(job_.solutions.x) + system * n);
+    report(job_.solutions, system, outcome, 0,
+           norm_of(team_, job_.undamped_rows(), reinterpret_cast<const F*>(driver_.r)));
+  }
+
+ private:
+  const KrylovJob& job_;
+  CpuTeam team_;
+  Arena arena_;
+  Loader<F> loader_;
+  SlicedSystem<X> system_;
+  Driver<X, SlicedSystem<X>> driver_;
+  AnyRecurrence<X> recurrence_;
+};
+
+}  // namespace JAX_SLA_TARGET
+}  // namespace jax_sla
