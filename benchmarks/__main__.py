@@ -27,7 +27,7 @@ def main() -> None:
         parser.error("--repeats must be at least 1")
 
     print(", ".join(f"{key} {value}" for key, value in report.machine().items()))
-    print(report.HEADER)
+    print(report.header(options.suite))
     results: report.Results = {}
     for name in options.only or known:
         # A process each, so that no workload inherits another's memory or caches.
@@ -40,7 +40,7 @@ def main() -> None:
             except UnavailableError as reason:
                 print(f"{name:<11} skipped: {reason}")
                 continue
-        print(report.table_row(name, results[name]), flush=True)
+        print(report.table_row(options.suite, name, results[name]), flush=True)
     if options.json:
         report.write_json(results, options.json)
     if options.plot:

@@ -9,23 +9,27 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from benchmarks.contenders import OURS, Contender, contenders
+from benchmarks.contender import Contender, Group
+from benchmarks.contenders import contenders
+from benchmarks.traffic import bytes_moved
 from benchmarks.workloads import SUITES
 
 _MORE_TRIALS = 2
-_OUT_OF_THE_RACE = 1.5  # times the best trial of its kind
+_OUT_OF_THE_RACE = 1.5  # times the best trial of its group
 _SHORT_CALL = 0.002  # seconds
+_LONG_CALL = 5  # seconds; one such call is timing enough
 
 
 @dataclasses.dataclass
 class Timing:
     library: str
     name: str
-    threaded: bool
+    group: Group
     first_call: float  # seconds, with analysis and compilation
     peak_bytes: int | None  # growth of resident memory during the first call
     seconds: list[float] = dataclasses.field(default_factory=list)
     misses: int = 0  # calls in which a peer's answer failed the check
+    bytes_moved: int | None = None  # in one call, where that is known
 
     @property
     def median(self) -> float:
@@ -64,33 +68,31 @@ def measure(suite: str, name: str, repeats: int, with_peers: bool) -> list[Timin
         try:
             workload.check(problem, values, b, contender.gather(result))
         except AssertionError:
-            if contender.library == OURS:
+            if contender.library == "jax_sla":
                 raise
             misses[id(contender)] += 1
         return seconds, growth
 
-    def kind(timing: Timing) -> tuple[bool, bool]:
-        return timing.library == OURS, timing.threaded
-
     entrants = []
-    best_trial: dict[tuple[bool, bool], float] = collections.defaultdict(lambda: np.inf)
+    best_trial: dict[Group, float] = collections.defaultdict(lambda: np.inf)
     for contender in contenders(workload, problem, with_peers):
-        timing = Timing(contender.library, contender.name, contender.threaded, *call(contender))
+        timing = Timing(contender.library, contender.name, contender.group, *call(contender))
         timing.seconds.append(call(contender)[0])
-        if timing.median < 2 * best_trial[kind(timing)]:  # close enough for noise to matter
+        if timing.median < min(2 * best_trial[timing.group], _LONG_CALL):  # noise may matter
             timing.seconds += [call(contender)[0] for _ in range(_MORE_TRIALS)]
-        best_trial[kind(timing)] = min(best_trial[kind(timing)], *timing.seconds)
+        best_trial[timing.group] = min(best_trial[timing.group], *timing.seconds)
         entrants.append((contender, timing))
 
     finalists = [
         (contender, timing)
         for contender, timing in entrants
-        if min(timing.seconds) < _OUT_OF_THE_RACE * best_trial[kind(timing)]
+        if min(timing.seconds) < min(_OUT_OF_THE_RACE * best_trial[timing.group], _LONG_CALL)
     ]
     for _, timing in finalists:
         timing.seconds.clear()
     # Short calls are noisy and cheap, so they get more rounds.
-    for _ in range(repeats * (10 if max(best_trial.values()) < _SHORT_CALL else 1)):
+    for _ in range(repeats * (10 if best_trial[Group.OURS] < _SHORT_CALL else 1)):
         for contender, timing in finalists:
             timing.seconds.append(call(contender)[0])
+    entrants[0][1].bytes_moved = bytes_moved(workload, problem)
     return [dataclasses.replace(timing, misses=misses[id(c)]) for c, timing in entrants]

@@ -1,6 +1,7 @@
 """Results as a table, JSON and a plot."""
 
 import dataclasses
+import functools
 import importlib.metadata
 import json
 import os
@@ -8,20 +9,21 @@ import platform
 from pathlib import Path
 
 import jax_sla as sla
-from benchmarks.contenders import OURS
+from benchmarks.contender import Group
 from benchmarks.measure import Timing
+from benchmarks.traffic import bandwidth
 
 Results = dict[str, list[Timing]]
 
-_ROW = "{:<11} {:<9} {:>8}  {:<21} {:>8} {:>6}  {:>12} {:>6}  {:>13} {:>9}"
-HEADER = _ROW.format(
-    *("workload", "ours", "ms"),
-    *("fastest peer", "ms", "ratio"),
-    *("threaded, ms", "ratio"),
-    *("first call, s", "peak, MB"),
-)
+# The groups that each suite sets beside ours.
+_GROUPS = {
+    "direct": [Group.PEER, Group.THREADED],
+    "krylov": [Group.PEER, Group.THREADED, Group.PLAIN, Group.TORCH],
+}
+_PACKAGES = "jax", "sparsax", "klujax", "torch-sla"
 
 
+@functools.cache
 def machine() -> dict[str, object]:
     """What the figures depend on."""
     installed = {d.name: d.version for d in importlib.metadata.distributions()}
@@ -29,35 +31,54 @@ def machine() -> dict[str, object]:
         "machine": platform.machine(),
         "cores": os.cpu_count(),
         "instructions": sla.instruction_set(),
-        **{name: installed.get(name, "absent") for name in ("jax", "sparsax", "klujax")},
+        **{name: installed.get(name, "absent") for name in _PACKAGES},
+        "cache GB/s": round(bandwidth(2**19) / 1e9),
+        "memory GB/s": round(bandwidth(2**28) / 1e9),
     }
 
 
-def _fastest_peer(timings: list[Timing], threaded: bool = False) -> Timing | None:
-    peers = [t for t in timings if t.library != OURS and t.threaded == threaded]
-    return min(peers, key=lambda timing: timing.median, default=None)
+def _fastest(timings: list[Timing], group: Group = Group.PEER) -> Timing | None:
+    members = [timing for timing in timings if timing.group is group]
+    return min(members, key=lambda timing: timing.median, default=None)
 
 
-def table_row(name: str, timings: list[Timing]) -> str:
-    """The last two columns give ours and then the peer's. A star marks inaccurate answers."""
-    ours, peer = timings[0], _fastest_peer(timings)
+def _line(name: str, ours: str, ms: str, peer: str, others: list[str], *costs: str) -> str:
+    beside = "".join(f"{each:>18}" for each in others)
+    return f"{name:<11} {ours:<9} {ms:>8}  {peer:<20}{beside}" + "  {:>13} {:>9} {:>5}".format(
+        *costs
+    )
+
+
+def header(suite: str) -> str:
+    groups = list(map(str, _GROUPS[suite]))
+    return _line(
+        "workload", "ours", "ms", "fastest peer", groups, "first call, s", "peak, MB", "GB/s"
+    )
+
+
+def table_row(suite: str, name: str, timings: list[Timing]) -> str:
+    """Each group has its ms and its ratio to ours, starred if its answers missed the tolerance.
+
+    The first call and the peak are ours and then the peer's.
+    """
+    ours, peer = timings[0], _fastest(timings)
     both = [ours, peer] if peer else [ours]
 
-    def beside_ours(other: Timing | None) -> tuple[str, str]:
+    def beside_ours(other: Timing | None) -> str:
         if other is None:
-            return "-", "-"
+            return "-"
         mark = "*" if other.misses else ""
-        return f"{mark}{1e3 * other.median:.2f}", f"{other.median / ours.median:.1f}x"
+        return f"{mark}{1e3 * other.median:.2f} {other.median / ours.median:5.1f}x"
 
-    return _ROW.format(
+    return _line(
         name,
         ours.name,
         f"{1e3 * ours.median:.2f}",
         f"{peer.library} {peer.name}" if peer else "-",
-        *beside_ours(peer),
-        *beside_ours(_fastest_peer(timings, threaded=True)),
+        [beside_ours(_fastest(timings, group)) for group in _GROUPS[suite]],
         " / ".join(f"{timing.first_call:.2f}" for timing in both),
         " / ".join("-" if t.peak_bytes is None else f"{t.peak_bytes / 1e6:.0f}" for t in both),
+        f"{ours.bytes_moved / ours.median / 1e9:.0f}" if ours.bytes_moved else "-",
     )
 
 
@@ -75,7 +96,7 @@ def write_plot(results: Results, path: Path) -> None:
     figure = Figure(figsize=(7, 1 + 0.4 * len(results)), layout="constrained")
     axes, rows = figure.subplots(), list(results.values())
     ours = [1e3 * timings[0].median for timings in rows]
-    peers = [1e3 * peer.median if (peer := _fastest_peer(t)) else float("nan") for t in rows]
+    peers = [1e3 * peer.median if (peer := _fastest(t)) else float("nan") for t in rows]
     bars = axes.barh(range(len(rows)), ours, -0.4, align="edge", label="jax_sla")
     axes.barh(range(len(rows)), peers, 0.4, align="edge", color="0.7", label="fastest peer")
     ratios = [

@@ -9,6 +9,8 @@ import scipy.sparse.linalg
 
 from benchmarks.problems import Problem, combustion, grid, hollow_grid, mesh
 
+KRYLOV_RTOL = 1e-8
+
 
 @dataclasses.dataclass(frozen=True)
 class Workload:
@@ -19,6 +21,11 @@ class Workload:
     task: Literal["solve", "gradient", "columns"] = "solve"
     dtype: str = "float64"  # ours; the peers have only float64
     method: str | None = None  # ours; by default Cholesky where it applies, else LU
+    preconditioner: str = "auto"  # ours, for a Krylov method
+
+    @property
+    def is_krylov(self) -> bool:
+        return self.method in ("cg", "bicgstab", "gmres")
 
     def draw(self, problem: Problem, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """New values `[members, nnz]`, and `b` as `[members, n]` or `[1, n, batch]`."""
@@ -33,16 +40,26 @@ class Workload:
         eps = np.finfo(answer.dtype).eps
         if self.task == "gradient":
             members = zip(values, b, answer, strict=True)
-            error = np.max([_gradient_error(problem, *member) for member in members]) / eps**0.5
+            tolerance = 100 * KRYLOV_RTOL if self.is_krylov else eps**0.5
+            error = np.max([_gradient_error(problem, *member) for member in members]) / tolerance
+        elif self.is_krylov:
+            residual = b.T - _sum_rows(problem) @ (values.T * answer.T[problem.col])
+            error = (
+                np.max(np.linalg.norm(residual, axis=0) / np.linalg.norm(b, axis=1)) / KRYLOV_RTOL
+            )
         else:
             error = _backward_error(problem, values, b, answer) / (1000 * eps)
         if not error < 1:
             raise AssertionError(f"the answer misses its tolerance by a factor of {error:.3g}")
 
 
-def _backward_error(problem: Problem, values: np.ndarray, b: np.ndarray, x: np.ndarray) -> float:
+def _sum_rows(problem: Problem) -> scipy.sparse.csr_array:
     nnz = len(problem.row)
-    sum_rows = scipy.sparse.csr_array((np.ones(nnz), (problem.row, np.arange(nnz))))
+    return scipy.sparse.csr_array((np.ones(nnz), (problem.row, np.arange(nnz))))
+
+
+def _backward_error(problem: Problem, values: np.ndarray, b: np.ndarray, x: np.ndarray) -> float:
+    sum_rows = _sum_rows(problem)
     norm = (sum_rows @ abs(values).T).max(axis=0)
     if b.ndim == 3:
         b, x = b[0], x[0]
@@ -82,5 +99,19 @@ SUITES = {
         "pivoting": Workload(lambda: hollow_grid(32, 32), 64),
         "drm19": Workload(lambda: combustion("drm19"), 4096),
         "gri30": Workload(lambda: combustion("gri30"), 4096),
-    }
+    },
+    "krylov": {
+        "small": Workload(lambda: grid(16, 16), 1024, method="cg"),
+        "medium": Workload(lambda: grid(32, 32), 256, method="cg"),
+        "large": Workload(lambda: grid(128, 128), 32, method="cg"),
+        "mesh": Workload(lambda: mesh(1000), 250, method="cg"),
+        "flow": Workload(lambda: grid(32, 32, upwind=2), 256, method="bicgstab"),
+        "flow-gmres": Workload(lambda: grid(32, 32, upwind=2), 256, method="gmres"),
+        "batch-1": Workload(lambda: grid(32, 32), 1, method="cg"),
+        "batch-5": Workload(lambda: grid(32, 32), 5, method="cg"),
+        "gradient": Workload(lambda: grid(32, 32), 256, task="gradient", method="cg"),
+        "medium-ic0": Workload(lambda: grid(32, 32), 256, method="cg", preconditioner="ic0"),
+        "cube": Workload(lambda: grid(11, 11, 11), 61, method="cg"),
+        "gri30": Workload(lambda: combustion("gri30"), 4096, method="bicgstab"),
+    },
 }

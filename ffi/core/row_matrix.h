@@ -7,6 +7,30 @@
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
 
+// Applies total = add_term(k, total) for each k below `count`. Rows are short, so a loop's own
+// steps would cost as much as its terms: one jump enters a written-out sum instead.
+template <class P, class AddTerm>
+JAX_SLA_INLINE P sum_of_terms(int64_t count, const AddTerm& add_term) {
+  P total{};
+  const auto add = [&](int64_t k) { total = add_term(k, total); };
+  constexpr int64_t kWrittenOut = kIsComplex<P> ? 0 : 9;
+  for (; count > kWrittenOut; --count) add(count - 1);
+  // clang-format off
+  if constexpr (kWrittenOut > 0) switch (count) {
+    case 9: add(8); [[fallthrough]];
+    case 8: add(7); [[fallthrough]];
+    case 7: add(6); [[fallthrough]];
+    case 6: add(5); [[fallthrough]];
+    case 5: add(4); [[fallthrough]];
+    case 4: add(3); [[fallthrough]];
+    case 3: add(2); [[fallthrough]];
+    case 2: add(1); [[fallthrough]];
+    case 1: add(0);
+  }
+  // clang-format on
+  return total;
+}
+
 template <class P>
 struct RowMatrix {
   using X = Real<P>;
@@ -30,16 +54,13 @@ struct RowMatrix {
     return copy;
   }
 
-  // The sum of values[k] x[column[k]] over a range of entries.
-  JAX_SLA_INLINE P gather(int64_t k, int64_t end, const P* x) const {
-    P total{};
-    for (; k < end; ++k) total = plus_product(total, values[k], x[column[k]]);
-    return total;
-  }
-
   // (A x)_i
   JAX_SLA_INLINE P row_times(int64_t i, const P* x) const {
-    return gather(start[i], start[i + 1], x);
+    const P* row = values + start[i];
+    const int32_t* at = column + start[i];
+    return sum_of_terms<P>(start[i + 1] - start[i], [=](int64_t k, P total) {
+      return plus_product(total, row[k], x[at[k]]);
+    });
   }
 
   // (|A| |x|)_i, which bounds the rounding error of `row_times`.

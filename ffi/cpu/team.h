@@ -1,5 +1,6 @@
 // The team of `core/team.h` on a CPU. One thread runs the scalar code, and calls in helpers for
-// the loops of a large system.
+// the loops of a large system. Loops run forwards and backwards in turn, so that each starts on
+// what the last has left in the cache. Start each solve with a fresh copy, for the same rounding.
 #pragma once
 
 #include "core/team.h"
@@ -16,16 +17,14 @@ class CpuTeam {
 
   template <class Body>
   void for_each(int64_t n, const Body& body) const {
-    in_parts(n, [&](int, int64_t begin, int64_t end) { run_range(begin, end, body); });
+    in_parts(n, [&](int, Range range) { run_range(range, body); });
   }
 
   // The parts are fixed and are added in order, so a sum repeats bit for bit.
   template <class Term>
   auto sum(int64_t n, const Term& term) const {
     decltype(term(0)) total{}, parts[kMostWorkers];
-    in_parts(n, [&](int part, int64_t begin, int64_t end) {
-      parts[part] = sum_range(begin, end, term);
-    });
+    in_parts(n, [&](int part, Range range) { parts[part] = sum_range(range, term); });
     for (int part = 0; part < workers_; ++part) total = total + parts[part];
     return total;
   }
@@ -36,29 +35,39 @@ class CpuTeam {
   }
 
  private:
+  struct Range {
+    int64_t first, end, step;
+  };
+
   template <class Part>
   void in_parts(int64_t n, const Part& run) const {
-    if (workers_ == 1) return run(0, 0, n);
-    threads_.for_each(workers_, workers_, [&](int, int64_t part) {
-      run(static_cast<int>(part), n * part / workers_, n * (part + 1) / workers_);
-    });
+    is_backwards_ = !is_backwards_;
+    const auto run_part = [&](int, int64_t part) {
+      const int64_t begin = n * part / workers_, end = n * (part + 1) / workers_;
+      run(static_cast<int>(part),
+          is_backwards_ ? Range{end - 1, begin - 1, -1} : Range{begin, end, 1});
+    };
+    workers_ == 1 ? run_part(0, 0) : threads_.for_each(workers_, workers_, run_part);
   }
 
   // A local copy of the closure cannot alias the arrays, so its contents stay in registers.
   template <class Body>
-  [[gnu::noinline, gnu::flatten]] static void run_range(int64_t i, int64_t end, const Body& given) {
-    for (const Body body = given; i < end; ++i) body(i);
+  [[gnu::noinline, gnu::flatten]] static void run_range(Range range, const Body& given) {
+    const Body body = given;
+    for (int64_t i = range.first; i != range.end; i += range.step) body(i);
   }
 
   template <class Term>
-  [[gnu::noinline, gnu::flatten]] static auto sum_range(int64_t i, int64_t end, const Term& given) {
+  [[gnu::noinline, gnu::flatten]] static auto sum_range(Range range, const Term& given) {
     decltype(given(0)) total{};
-    for (const Term term = given; i < end; ++i) total = total + term(i);
+    const Term term = given;
+    for (int64_t i = range.first; i != range.end; i += range.step) total = total + term(i);
     return total;
   }
 
   const Threads& threads_;
   int workers_;
+  mutable bool is_backwards_ = false;
 };
 
 }  // namespace JAX_SLA_TARGET

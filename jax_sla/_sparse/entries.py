@@ -10,6 +10,7 @@ import numpy as np
 
 from jax_sla._sparse.analysis import once_per_pattern
 from jax_sla._sparse.linear_map import LinearMap
+from jax_sla._sparse.loops import any_member
 from jax_sla._sparse.operators import Shape, scattering
 from jax_sla._sparse.pattern import Pattern
 
@@ -65,6 +66,15 @@ class MergedPattern:
     shape: Shape
 
     @functools.cached_property
+    def diagonal(self) -> np.ndarray:
+        return np.flatnonzero(self.row == self.col)
+
+    @functools.cached_property
+    def sources(self) -> PaddedRows:
+        """The input values of each entry."""
+        return PaddedRows.of(self.slots, self.slots, len(self.row))
+
+    @functools.cached_property
     def padded(self) -> tuple[PaddedRows, PaddedRows]:
         """For the matrix and for its transpose."""
         return (
@@ -98,7 +108,11 @@ class Entries:
 
     @classmethod
     def on(cls, merged: MergedPattern, values: jax.Array) -> "Entries":
-        summed = jax.ops.segment_sum(values, constant(merged.slots), len(merged.row))
+        summed = values
+        if not np.array_equal(merged.slots, np.arange(len(merged.row))):
+            summed = take(jnp.append(values, 0), constant(merged.sources.entry)).sum(0)
+            if len(rest := merged.sources.remainder):
+                summed = summed.at[constant(merged.slots[rest])].add(take(values, constant(rest)))
         return cls(constant(merged.row), constant(merged.col), summed, merged.shape, merged)
 
     def with_values(self, values: jax.Array) -> "Entries":
@@ -107,24 +121,34 @@ class Entries:
     def transposed(self) -> "Entries":
         return Entries(self.col, self.row, self.values, (self.shape[1], self.shape[0]))
 
-    def linear_map(self) -> LinearMap:
+    def linear_maps(self) -> tuple[LinearMap, LinearMap]:
+        """The matrix, and its magnitudes."""
         if self.merged is None or 0 in self.shape:
-            return scattering(self.row, self.col, self.values, self.shape)
-        plain, transposed = self.merged.padded
-        return LinearMap(self._gathering(plain), self.transposed()._gathering(transposed))
+            plain, bound = (
+                scattering(self.row, self.col, values, self.shape)
+                for values in (self.values, magnitude(self.values))
+            )
+            return plain, bound
+        rows, columns = self.merged.padded
+        both = self._gathering(rows), self.transposed()._gathering(columns)
+        return LinearMap(*both), LinearMap(*(functools.partial(f, of=magnitude) for f in both))
 
     def _gathering(self, rows: PaddedRows) -> Any:
-        table = take(jnp.append(self.values, 0), constant(rows.entry))
-        column = constant(rows.column)
         # XLA fuses a written-out sum into one loop, but stores the terms of a reduction.
-        slots = list(zip(table, column, strict=True)) if 0 < len(table) <= _MOST_TERMS else []
-        rest = [take(each, constant(rows.remainder)) for each in (self.row, self.col, self.values)]
-        remainder = scattering(rest[0], rest[1], rest[2], self.shape)
+        is_short = 0 < len(rows.entry) <= _MOST_TERMS
+        groups = (
+            zip(rows.entry, rows.column, strict=True) if is_short else [(rows.entry, rows.column)]
+        )
+        padded = jnp.append(self.values, 0)
+        slots = [(take(padded, constant(entry)), constant(column)) for entry, column in groups]
+        row, col, rest = (
+            take(a, constant(rows.remainder)) for a in (self.row, self.col, self.values)
+        )
 
-        def product(x: jax.Array) -> jax.Array:
-            terms = [values * take(x, columns) for values, columns in slots]
-            y = sum(terms[1:], terms[0]) if terms else (table * take(x, column)).sum(0)
-            return y + remainder(x) if len(rows.remainder) else y
+        def product(x: jax.Array, of: Any = lambda values: values) -> jax.Array:
+            terms = [of(values) * take(x, columns) for values, columns in slots]
+            y = sum(terms[1:], terms[0]) if is_short else terms[0].sum(0)
+            return y + scattering(row, col, of(rest), self.shape)(x) if len(rest) else y
 
         return product
 
@@ -138,10 +162,16 @@ class Entries:
         return jnp.where(peaks == 0, 1, peaks)
 
     def diagonal(self) -> jax.Array:
+        if self.merged is not None:
+            return take(self.values, constant(self.merged.diagonal))
         on_diagonal = jnp.where(self.row == self.col, self.values, 0)
         return jax.ops.segment_sum(on_diagonal, self.row, self.shape[0])
 
     def safe_diagonal(self) -> jax.Array:
         """The diagonal, with the row's size standing in for a zero."""
         diagonal = self.diagonal()
-        return jnp.where(diagonal == 0, self.row_sizes(), diagonal)
+        return jax.lax.cond(
+            any_member((diagonal == 0).any()),
+            lambda: jnp.where(diagonal == 0, self.row_sizes(), diagonal),
+            lambda: diagonal,
+        )

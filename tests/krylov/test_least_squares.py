@@ -96,7 +96,7 @@ def test_derivatives(shape, damp, dtype):
     A, b = problem(shape, dtype)
 
     def ours(values, b, traced):
-        method = tight("lsmr", damp=traced if damp else 0, preconditioner="jacobi")
+        method = sla.LSMR(traced if damp else 0, rtol=2e-16, preconditioner="jacobi")
         return sla.solve(sla.SparseMatrix(A.pattern, values), b, method)
 
     def dense(values, b, traced):

@@ -30,13 +30,17 @@ class Driver {
   static constexpr F kEpsilon = Limits<P>::epsilon();
 
  public:
-  // Before `solve` these hold b and any first guess; after it, x and r hold the last iterate and its
-  // residual.
+  // Before `solve` these hold b and any first guess; after it, x and r hold the last iterate and
+  // its residual.
   P *b, *x, *r;
 
   template <class Memory>
   Driver(const System& system, const KrylovOptions& options, bool is_tall, Memory& memory)
-      : system_(system), options_(options), is_tall_(is_tall), m_(system.matrix.rows), n_(options.is_least_squares() ? system.adjoint.rows : m_) {
+      : system_(system),
+        options_(options),
+        is_tall_(is_tall),
+        m_(system.matrix.rows),
+        n_(options.is_least_squares() ? system.adjoint.rows : m_) {
     for (P** vector : {&b, &r}) *vector = memory.template take<P>(m_);
     for (P** vector : {&x, &d_}) *vector = memory.template take<P>(n_);
     bound_ = options.is_least_squares() ? memory.template take<X>(m_) : nullptr;

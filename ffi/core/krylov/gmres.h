@@ -74,8 +74,7 @@ class Gmres {
   // Orthogonalises w = A z, and rotates its coefficients into column j. Returns the diagonal entry,
   // the coefficients' sum of squares and |w|^2. Each pass subtracts one vector and meets the next.
   template <class Team, class Matrix>
-  Both<P, Both<X, X>> next_column(const Team& team, const Matrix matrix, int64_t j,
-                                  P* w) const {
+  Both<P, Both<X, X>> next_column(const Team& team, const Matrix matrix, int64_t j, P* w) const {
     const int64_t n = matrix.rows;
     P coefficient = team.sum(n, [=, z = z_, first = basis(0)](int64_t i) {
       const P product = w[i] = matrix.row_times(i, z);

@@ -36,7 +36,7 @@ enum class KrylovLanes { kNothing, kSystems, kRows };
 struct KrylovSchedule {
   KrylovLanes lanes_hold;
   int workers;
-  int team_size;  // for each worker
+  int team_size;                  // for each worker
   Slices slices, adjoint_slices;  // if the lanes hold rows
 };
 

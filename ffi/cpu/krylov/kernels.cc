@@ -16,8 +16,8 @@ void run_workers(const KrylovJob& job, const KrylovSchedule& schedule, const Thr
   std::vector<std::unique_ptr<Worker>> workers(schedule.workers);
   const int64_t groups = (job.layout.systems() + Worker::kSystems - 1) / Worker::kSystems;
   threads.for_each(schedule.workers, groups, [&](int worker, int64_t group) {
-    if (!workers[worker]) workers[worker] = std::make_unique<Worker>(job, schedule, team);
-    workers[worker]->run(group);
+    if (!workers[worker]) workers[worker] = std::make_unique<Worker>(job, schedule);
+    workers[worker]->run(group, team);
   });
 }
 

@@ -29,7 +29,8 @@ class CostModel {
     const double basis = options.recurrence == Recurrence::kGmres ? options.restart : 0;
     matrix_numbers_ = job.plan.entry_count() * (options.is_least_squares() ? 2.0 : 1.0) *
                       (preconditioner.kind == PreconditionerKind::kUnitNorms ? 2 : 1);
-    state_numbers_ = preconditioner.state_size(job.plan) * (preconditioner.has_blocks() ? 2.0 : 1.0);
+    state_numbers_ =
+        preconditioner.state_size(job.plan) * (preconditioner.has_blocks() ? 2.0 : 1.0);
     vector_numbers_ = (10 + basis) * std::max(job.rows(), job.columns()) + basis * basis / 2;
     const double least = numbers() * number_bytes_;
     if (least > memory) throw TooLarge("one system's workspace", least, memory, "bytes");
@@ -38,7 +39,8 @@ class CostModel {
   void consider_systems(const LaneKernels* kernels, KrylovLanes lanes_hold) {
     const int lanes = lanes_hold == KrylovLanes::kSystems ? width(kernels) : 1;
     const double bytes = numbers() * lanes * number_bytes_;
-    const double iteration = (100 + numbers() + state_numbers_) * time_per_pack(lanes * number_bytes_, bytes);
+    const double iteration =
+        (100 + numbers() + state_numbers_) * time_per_pack(lanes * number_bytes_, bytes);
     adopt_if_best(spread(kernels, lanes_hold, lanes, bytes, iteration));
   }
 
@@ -51,7 +53,8 @@ class CostModel {
     const int lanes = width(kernels);
     if (with_slices(kernels, matrix_numbers_ / lanes, 0).time >= best_.time) return;
     Slices slices(job_.plan.rows(job_.transpose), job_.columns(), lanes), adjoint;
-    if (job_.options.is_least_squares()) adjoint = {job_.plan.rows(!job_.transpose), job_.rows(), lanes};
+    if (job_.options.is_least_squares())
+      adjoint = {job_.plan.rows(!job_.transpose), job_.rows(), lanes};
     Choice choice = with_slices(kernels, slices.slot_count() + adjoint.slot_count(),
                                 slices.gathered_slots + adjoint.gathered_slots);
     choice.schedule.slices = std::move(slices);
@@ -92,7 +95,8 @@ class CostModel {
     if (bytes > memory_) return {};
     const double groups = std::ceil(1.0 * job_.layout.systems() / systems);
     const int useful = threads_.worth_using(groups * iteration * (job_.b ? kLikelyIterations : 1));
-    const int workers = static_cast<int>(std::min({1.0 * useful, groups, memory_ / std::max(bytes, 1.0)}));
+    const int workers =
+        static_cast<int>(std::min({1.0 * useful, groups, memory_ / std::max(bytes, 1.0)}));
     // A team meets several times in each iteration.
     const int team =
         std::min({useful / workers, threads_.worth_using(iteration / 6), CpuTeam::kMostWorkers});

@@ -76,11 +76,13 @@ class SlicedMatrix {
     const F* x = reinterpret_cast<const F*>(packs);
     const int32_t* column = columns_ + slices_[i].first_column;
     int64_t slot = slices_[i].first_slot;
-    X total{}, unknowns;
-    for (const int64_t end = slices_[i].first_gathered_slot; slot < end; ++slot) {
-      std::memcpy(&unknowns, x + *column++, sizeof(X));
-      total += product(values_[slot], unknowns);
-    }
+    const int64_t diagonals = slices_[i].first_gathered_slot - slot;
+    X total = sum_of_terms<X>(diagonals, [&](int64_t k, X sum) {
+      X unknowns;
+      std::memcpy(&unknowns, x + column[k], sizeof(X));
+      return sum + product(values_[slot + k], unknowns);
+    });
+    slot += diagonals, column += diagonals;
     for (const int64_t end = slices_[i + 1].first_slot; slot < end; ++slot, column += kLanes<X>) {
       total += product(values_[slot], gather(x, column, std::make_index_sequence<kLanes<X>>{}));
     }

@@ -48,7 +48,8 @@ Slices::Slices(const CompressedRows<TableView>& rows, int64_t column_count, int 
           continue;
         }
         // Lanes without an entry in a new slot read the same unknown, and multiply it by zero.
-        if (table + gathered >= std::ssize(columns)) columns.insert(columns.end(), width, rows.column[k]);
+        if (table + gathered >= std::ssize(columns))
+          columns.insert(columns.end(), width, rows.column[k]);
         columns[table + gathered] = rows.column[k];
         position[k] = first_gathered * width + gathered;
         gathered += width;

@@ -27,9 +27,8 @@ class GroupWorker {
  public:
   static constexpr int kSystems = kLanes<P>;
 
-  GroupWorker(const KrylovJob& job, const KrylovSchedule&, const CpuTeam& team)
+  GroupWorker(const KrylovJob& job, const KrylovSchedule&)
       : job_(job),
-        team_(team),
         loader_(job, arena_),
         driver_(loader_.system, job.options, job.is_tall(), arena_),
         recurrence_(job.options, job.columns(), arena_) {
@@ -39,7 +38,7 @@ class GroupWorker {
     }
   }
 
-  void run(int64_t group) {
+  void run(int64_t group, const CpuTeam& given) {
     const BatchLayout& layout = job_.layout;
     LaneRows<P> matrices, systems;
     for (int i = 0; i < kSystems; ++i) {
@@ -47,28 +46,28 @@ class GroupWorker {
       matrices[i] = layout.matrix(k / layout.columns());
       systems[i] = layout.system(k / layout.columns(), k % layout.columns());
     }
-    if (loader_.load(team_, matrices) && unit_norms_) unit_norms_->set_up(team_);
-    if (job_.b) return solve(systems);
+    if (loader_.load(CpuTeam(given), matrices) && unit_norms_) unit_norms_->set_up(CpuTeam(given));
+    if (job_.b) return solve(given, systems);
     const Preconditioner<P>& made = loader_.system.preconditioner;
     write_lanes(job_.state_to_store, made.state_size(), matrices, made.state());
   }
 
  private:
-  void solve(const LaneRows<P>& systems) const {
+  void solve(const CpuTeam team, const LaneRows<P>& systems) const {
     read_lanes(job_.b, job_.rows(), systems, driver_.b);
     if (job_.first_guess) read_lanes(job_.first_guess, job_.columns(), systems, driver_.x);
     const auto run_cycle = [&](P* r, P* d, Cycle<X>& cycle) {
-      const auto on = [&](const System<P>& system) { recurrence_.run(team_, system, r, d, cycle); };
-      unit_norms_ ? unit_norms_->around(team_, r, d, on) : on(loader_.system);
+      const auto on = [&](const System<P>& system) { recurrence_.run(team, system, r, d, cycle); };
+      unit_norms_ ? unit_norms_->around(team, r, d, on) : on(loader_.system);
     };
-    const Outcome<X> outcome = driver_.solve(team_, loader_.scale, job_.first_guess, run_cycle);
+    const Outcome<X> outcome = driver_.solve(team, loader_.scale, job_.first_guess, run_cycle);
     write_lanes(job_.solutions.x, job_.columns(), systems, driver_.x);
-    const X residual = norm_of(team_, job_.undamped_rows(), driver_.r);
-    for (int i = 0; i < kSystems; ++i) report(job_.solutions, systems[i], outcome, i, lane(residual, i));
+    const X residual = norm_of(team, job_.undamped_rows(), driver_.r);
+    for (int i = 0; i < kSystems; ++i)
+      report(job_.solutions, systems[i], outcome, i, lane(residual, i));
   }
 
   const KrylovJob& job_;
-  CpuTeam team_;
   Arena arena_;
   Loader<P> loader_;
   Driver<P, System<P>> driver_;
@@ -84,9 +83,8 @@ class SliceWorker {
  public:
   static constexpr int kSystems = 1;
 
-  SliceWorker(const KrylovJob& job, const KrylovSchedule& schedule, const CpuTeam& team)
+  SliceWorker(const KrylovJob& job, const KrylovSchedule& schedule)
       : job_(job),
-        team_(team),
         loader_(job, arena_),
         system_{{schedule.slices, arena_},
                 {schedule.adjoint_slices, arena_},
@@ -94,9 +92,9 @@ class SliceWorker {
         driver_(system_, job.options, job.is_tall(), arena_),
         recurrence_(job.options, (job.columns() + kLanes<X> - 1) / kLanes<X>, arena_) {}
 
-  void run(int64_t k) {
+  void run(int64_t k, const CpuTeam& given) {
     const BatchLayout& layout = job_.layout;
-    if (loader_.load(team_, {layout.matrix(k / layout.columns())})) {
+    if (loader_.load(CpuTeam(given), {layout.matrix(k / layout.columns())})) {
       system_.matrix.load(loader_.system.matrix.values);
       system_.adjoint.load(loader_.system.adjoint.values);
       system_.preconditioner.load();
@@ -104,20 +102,21 @@ class SliceWorker {
     const int64_t system = layout.system(k / layout.columns(), k % layout.columns());
     const int64_t m = job_.rows(), n = job_.columns();
     fill_packs(static_cast<const F*>(job_.b) + system * m, m, driver_.b);
-    if (job_.first_guess) fill_packs(static_cast<const F*>(job_.first_guess) + system * n, n, driver_.x);
+    if (job_.first_guess)
+      fill_packs(static_cast<const F*>(job_.first_guess) + system * n, n, driver_.x);
 
-    const SliceTeam team(team_);
+    const SliceTeam team(given);
     const Outcome<X> outcome = driver_.solve(
         team, splat<X>(loader_.scale), job_.first_guess,
         [&](X* r, X* d, Cycle<X>& cycle) { recurrence_.run(team, system_, r, d, cycle); });
-    std::copy_n(reinterpret_cast<const F*>(driver_.x), n, static_cast<F*>(job_.solutions.x) + system * n);
+    std::copy_n(reinterpret_cast<const F*>(driver_.x), n,
+                static_cast<F*>(job_.solutions.x) + system * n);
     report(job_.solutions, system, outcome, 0,
-           norm_of(team_, job_.undamped_rows(), reinterpret_cast<const F*>(driver_.r)));
+           norm_of(CpuTeam(given), job_.undamped_rows(), reinterpret_cast<const F*>(driver_.r)));
   }
 
  private:
   const KrylovJob& job_;
-  CpuTeam team_;
   Arena arena_;
   Loader<F> loader_;
   SlicedSystem<X> system_;

@@ -87,8 +87,7 @@ class PlainSolver:
             bound = _estimated_bound(matrix, b)
         else:
             entries, scale = self.entries(*own)
-            matrix = entries.linear_map()
-            bound = entries.with_values(magnitude(entries.values)).linear_map()
+            matrix, bound = entries.linear_maps()
             if isinstance(choice, BuiltIn):
                 inverse = built_in.linear_map(choice, entries, *extra)
         if not isinstance(choice, BuiltIn):

@@ -5,21 +5,21 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jax_sla._sparse.entries import Entries, constant, magnitude, take
+from jax_sla._sparse.entries import Entries, MergedPattern, constant, magnitude, take
 from jax_sla._sparse.linear_map import LinearMap
 from jax_sla._sparse.loops import any_member, scan, while_loop
-from jax_sla._sparse.preconditioners.levels import Schedule, schedule_for
+from jax_sla._sparse.preconditioners.levels import schedule_for
 
 _MOST_SHIFTS = 12
 
 
-def _schedule(matrix: Entries) -> Schedule:
+def _pattern(matrix: Entries) -> MergedPattern:
     if matrix.merged is None:
         raise ValueError(
             "with traced indices, 'ilu0' and 'ic0' need the fused CPU kernel; make row and col "
             "concrete, or use 'jacobi' or 'block_jacobi'"
         )
-    return schedule_for(matrix.merged)
+    return matrix.merged
 
 
 def _pick(array: jax.Array, indices: jax.Array) -> jax.Array:
@@ -32,8 +32,8 @@ def _subtract(array: jax.Array, indices: jax.Array, terms: jax.Array) -> jax.Arr
 
 def set_up(matrix: Entries, definite: bool) -> jax.Array:
     """Factors `A + shift diag(A)` for the least shift of 0, 0.001, 0.004, ... that will do."""
-    schedule = _schedule(matrix)
-    diagonal, updates = constant(schedule.diagonal), constant(schedule.updates)
+    pattern = _pattern(matrix)
+    diagonal, updates = constant(pattern.diagonal), constant(schedule_for(pattern).updates)
     safe = matrix.safe_diagonal()
     safe = magnitude(safe).astype(safe.dtype) if definite else safe
     unshifted = safe if definite else jnp.where(matrix.row_peaks() == 0, safe, matrix.diagonal())
@@ -61,8 +61,8 @@ def set_up(matrix: Entries, definite: bool) -> jax.Array:
 
 
 def linear_map(matrix: Entries, state: jax.Array) -> LinearMap:
-    schedule = _schedule(matrix)
-    inverse_pivots = take(state, constant(schedule.diagonal))
+    schedule = schedule_for(_pattern(matrix))
+    inverse_pivots = matrix.with_values(state).diagonal()
 
     def triangle(table: Any) -> tuple[jax.Array, ...]:
         entry, late, early = constant(table.swapaxes(0, 1))

@@ -17,7 +17,6 @@ from jax_sla._sparse.entries import MergedPattern
 class Schedule:
     """Each table of steps is `[steps, operand, width]`."""
 
-    diagonal: np.ndarray  # the entry of each pivot
     updates: np.ndarray  # entries (i, j), (i, k), (k, j) and (k, k), by the level of k
     lower: np.ndarray  # entry (i, k), then i and k, by the level of k
     upper: np.ndarray  # entry (k, j), then j and k, by the level of k
@@ -28,14 +27,12 @@ def schedule_for(pattern: MergedPattern) -> Schedule:
     row, col = pattern.row, pattern.col
     early, late = np.minimum(row, col), np.maximum(row, col)
     level = _levels(early, late, pattern.shape[0])
-    diagonal = np.flatnonzero(row == col)
-    updates = _updates(pattern, diagonal)
+    updates = _updates(pattern)
 
     def sweep(entries: np.ndarray) -> np.ndarray:
         return _steps(np.stack([entries, late[entries], early[entries]]), level[early[entries]])
 
     return Schedule(
-        diagonal,
         _steps(updates, level[row[updates[3]]]),
         sweep(np.flatnonzero(row > col)),
         sweep(np.flatnonzero(row < col)),
@@ -56,10 +53,11 @@ def _ranks(counts: np.ndarray) -> np.ndarray:
     return np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
 
 
-def _updates(pattern: MergedPattern, diagonal: np.ndarray) -> np.ndarray:
+def _updates(pattern: MergedPattern) -> np.ndarray:
     """Each `a_ij -= a_ik a_kj / a_kk` whose entries all exist."""
     row, col, n = pattern.row.astype(np.int64), pattern.col, pattern.shape[0]
     keys, end = row * n + col, np.bincount(row, minlength=n).cumsum()
+    diagonal = pattern.diagonal
     left = np.flatnonzero(row > col)
     i, k = row[left], col[left]
     # Candidates for j come from the shorter of rows i and k, lest a dense row cost n^2.

@@ -1,0 +1,74 @@
+"""One way to run a workload."""
+
+import dataclasses
+import enum
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+
+from benchmarks.workloads import Workload
+
+Solve = Callable[[jax.Array, jax.Array], jax.Array]
+
+
+class Group(enum.StrEnum):
+    """The fastest contender of each group is reported."""
+
+    OURS = "jax_sla"
+    PEER = "peer"
+    THREADED = "threaded peer"
+    PLAIN = "plain JAX form"
+    TORCH = "torch-sla"
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@dataclasses.dataclass
+class Contender:
+    """`run` is timed. It takes what `place` makes of values and `b`; `gather` reads its result."""
+
+    library: str
+    name: str
+    run: Callable[..., Any]
+    place: Callable[[np.ndarray, np.ndarray], tuple[Any, ...]]
+    gather: Callable[[Any], np.ndarray] = np.asarray
+    group: Group = Group.PEER
+
+
+def compiled(solve: Solve, workload: Workload) -> Callable[..., Any]:
+    if workload.task == "gradient":
+        return jax.jit(jax.vmap(jax.grad(lambda values, b: (solve(values, b) ** 2).sum() / 2)))
+    if workload.task == "columns" or workload.batch == 1:
+        return jax.jit(lambda values, b: solve(values[0], b[0])[None])
+    return jax.jit(jax.vmap(solve))
+
+
+def on_device(values: np.ndarray, b: np.ndarray, dtype: str = "float64") -> tuple[jax.Array, ...]:
+    return jax.numpy.array(values, dtype), jax.numpy.array(b, dtype)
+
+
+def on_all_cores(serial: Contender) -> Contender:
+    """A peer may run a batch on one thread, so give each core a share of it."""
+    import threadpoolctl
+
+    cores = core_count()
+    pool, blas = ThreadPoolExecutor(cores), threadpoolctl.ThreadpoolController()
+
+    def run(*shares: tuple[Any, ...]) -> list[Any]:
+        with blas.limit(limits=1):
+            return list(pool.map(lambda share: jax.block_until_ready(serial.run(*share)), shares))
+
+    def place(values: np.ndarray, b: np.ndarray) -> tuple[Any, ...]:
+        count = min(cores, len(b))
+        return tuple(map(serial.place, np.array_split(values, count), np.array_split(b, count)))
+
+    def gather(shares: list[Any]) -> np.ndarray:
+        return np.concatenate([serial.gather(share) for share in shares])
+
+    return Contender(serial.library, serial.name, run, place, gather, Group.THREADED)
