@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22...3.31)
 project(jax_sla LANGUAGES CXX)
 
 option(JAX_SLA_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(JAX_SLA_WIDE_KERNELS "Build the AVX2 and AVX-512 kernels too, on x86-64" ON)
 option(JAX_SLA_NATIVE_TESTS "Build the C++ tests instead of the Python extension" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -57,7 +58,9 @@ macro(add_instruction_set name)
   list(APPEND kernel_objects ${name})
 endmacro()
 add_instruction_set(baseline)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
+if(JAX_SLA_WIDE_KERNELS AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
+  set_source_files_properties(ffi/cpu/instruction_sets.cc PROPERTIES COMPILE_DEFINITIONS
+                                                                     JAX_SLA_HAS_AVX)
   add_instruction_set(avx2 -mavx2 -mfma)
   add_instruction_set(avx512 -mavx2 -mfma -mavx512f -mavx512dq -mavx512vl)
 endif()

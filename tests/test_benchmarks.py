@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+from benchmarks import krylov_peers
 from benchmarks.contenders import contenders
 from benchmarks.problems import grid, mesh
 from benchmarks.workloads import Workload
@@ -25,17 +26,29 @@ def test_flow_doubles_the_lower_triangle_and_conserves_mass_inside():
     assert abs(dense[4].sum()) < 1e-14
 
 
-@pytest.mark.parametrize("task", ["solve", "gradient", "columns"])
+@pytest.mark.parametrize(
+    ("task", "method"), [("solve", None), ("gradient", None), ("columns", None), ("solve", "cg")]
+)
 @pytest.mark.parametrize("error", [1e-6, np.nan])
-def test_one_wrong_number_fails_the_check(task, error):
-    workload, problem = Workload(lambda: grid(4, 4), 3, task), grid(4, 4)
-    (ours,) = contenders(workload, problem, with_peers=False)
+def test_one_wrong_number_fails_the_check(task, method, error):
+    workload, problem = Workload(lambda: grid(4, 4), 3, task, method=method), grid(4, 4)
+    ours = next(contenders(workload, problem, with_peers=False))
     values, b = workload.draw(problem, np.random.default_rng(0))
     answer = np.array(ours.run(*ours.place(values, b)))
     workload.check(problem, values, b, answer)
     answer.flat[-1] += error
     with pytest.raises(AssertionError, match="misses"):
         workload.check(problem, values, b, answer)
+
+
+def test_the_krylov_peers_solve_the_same_problem():
+    workload, problem = Workload(lambda: mesh(30), 3, method="cg"), mesh(30)
+    values, b = workload.draw(problem, np.random.default_rng(0))
+    expected = [
+        np.linalg.solve(problem.matrix(v).toarray(), c) for v, c in zip(values, b, strict=True)
+    ]
+    for peer in krylov_peers.PEERS["jax"](workload, problem):
+        np.testing.assert_allclose(peer.run(*peer.place(values, b)), expected, atol=1e-6)
 
 
 def test_the_command_reports_in_every_form(tmp_path):

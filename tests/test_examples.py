@@ -19,6 +19,13 @@ def test_inverse_conductivity_recovers_the_fields(tmp_path):
     assert imread(picture).std() > 0
 
 
+def test_parameter_sweep_solves_every_member(tmp_path):
+    picture = tmp_path / "sweep.png"
+    options = ["--side", 12, "--members", 9, "--output", picture]
+    assert run_python("examples/parameter_sweep.py", *options).stdout.count("9 of 9 solved") == 2
+    assert imread(picture).std() > 0
+
+
 def test_matrix_market_solves_a_file(tmp_path):
     scipy.io.mmwrite(tmp_path / "A.mtx", grid(5), symmetry="symmetric")
     scipy.io.mmwrite(tmp_path / "b.mtx", np.ones((25, 2)))

@@ -30,6 +30,11 @@ def read(path):
     return scipy.io.mmread(FOLDER / path, spmatrix=False)
 
 
+def read_batch(name):
+    dense = np.stack([read(path).toarray() for path in sorted((FOLDER / name).glob("A_*"))])
+    return dense, np.stack([read(path).ravel() for path in sorted((FOLDER / name).glob("b_*"))])
+
+
 def solve_both_ways(A, b, c, method="auto"):
     """`A^-1 b`, and `A^-T c` both by its own factor and by that of A."""
     return jax.jit(
@@ -64,6 +69,5 @@ def test_a_singular_matrix():
 
 @pytest.mark.parametrize("name", ["drm19", "gri30"])
 def test_combustion_batches(name):
-    dense = np.stack([read(path).toarray() for path in sorted((FOLDER / name).glob("A_*"))])
-    b = np.stack([read(path).ravel() for path in sorted((FOLDER / name).glob("b_*"))])
+    dense, b = read_batch(name)
     assert_solved_both_ways(sla.as_sparse(dense), dense, b, b)

@@ -26,7 +26,7 @@ struct Candidate {
 
 // The features tested here are those that CMakeLists.txt turns on.
 std::vector<Candidate> candidates() {
-#if defined(__x86_64__)
+#ifdef JAX_SLA_HAS_AVX
   const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
   const bool has_avx512 = has_avx2 && __builtin_cpu_supports("avx512f") &&
                           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");

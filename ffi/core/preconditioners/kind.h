@@ -6,7 +6,7 @@ namespace jax_sla {
 
 // The values are shared with `_sparse/preconditioners/choice.py`.
 enum class PreconditionerKind : int32_t {
-  kNone = 0,
+  kIdentity = 0,
   kJacobi = 1,
   kAbsoluteJacobi = 2,
   kBlockJacobi = 3,
@@ -16,7 +16,7 @@ enum class PreconditionerKind : int32_t {
 };
 
 struct PreconditionerChoice {
-  PreconditionerKind kind = PreconditionerKind::kNone;
+  PreconditionerKind kind = PreconditionerKind::kIdentity;
   int64_t block_size = 1;
 
   bool is_diagonal() const {

@@ -7,7 +7,7 @@ namespace {
 
 KrylovOptions options_of(const ffi::Dictionary& attributes) {
   return {ranged(attributes, "recurrence", Recurrence::kCg, Recurrence::kLsmr),
-          {ranged(attributes, "preconditioner", PreconditionerKind::kNone,
+          {ranged(attributes, "preconditioner", PreconditionerKind::kIdentity,
                   PreconditionerKind::kUnitNorms),
            ranged<int64_t>(attributes, "block_size", 1, 1 << 15)},
           required(attributes.get<double>("rtol")),

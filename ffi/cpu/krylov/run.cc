@@ -8,7 +8,7 @@ namespace {
 void check_options(const KrylovJob& job) {
   const PreconditionerKind kind = job.options.preconditioner.kind;
   const bool is_least_squares = job.options.is_least_squares();
-  const bool suits = kind == PreconditionerKind::kNone ||
+  const bool suits = kind == PreconditionerKind::kIdentity ||
                      (kind == PreconditionerKind::kUnitNorms) == is_least_squares;
   if (!suits || (!is_least_squares && job.rows() != job.columns())) {
     throw std::invalid_argument("the method does not suit this shape or preconditioner");

@@ -67,7 +67,7 @@ def krylov_solver(
 
 
 def _kernel_takes(kind: Kind, options: Options) -> bool:
-    return kind is Kind.NONE or (kind is Kind.UNIT_NORMS) == options.is_least_squares
+    return kind is Kind.IDENTITY or (kind is Kind.UNIT_NORMS) == options.is_least_squares
 
 
 def _attributes(solver: FusedSolver, policy: Policy = Policy.NAN) -> dict[str, Any]:

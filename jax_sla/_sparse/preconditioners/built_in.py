@@ -24,7 +24,7 @@ def set_up(choice: BuiltIn, matrix: Entries) -> jax.Array:
 
 def linear_map(choice: BuiltIn, matrix: Entries, *stored: jax.Array) -> LinearMap:
     """The preconditioner, from its stored state if there is one."""
-    if choice.kind is Kind.NONE or 0 in matrix.shape:
+    if choice.kind is Kind.IDENTITY or 0 in matrix.shape:
         return IDENTITY
     if choice.kind is Kind.UNIT_NORMS:
         is_wide = matrix.shape[0] < matrix.shape[1]

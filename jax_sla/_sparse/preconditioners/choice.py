@@ -22,7 +22,7 @@ from jax_sla._sparse.prepared import Prepared
 class Kind(enum.IntEnum):
     """The kernels' `PreconditionerKind`."""
 
-    NONE = 0
+    IDENTITY = 0
     JACOBI = 1
     ABSOLUTE_JACOBI = 2
     BLOCK_JACOBI = 3
@@ -40,7 +40,7 @@ class BuiltIn:
 
     @property
     def has_state(self) -> bool:
-        return self.kind not in (Kind.NONE, Kind.UNIT_NORMS)
+        return self.kind not in (Kind.IDENTITY, Kind.UNIT_NORMS)
 
     @property
     def needs_symmetric_plan(self) -> bool:
@@ -92,7 +92,7 @@ def resolve_preconditioner(
 def _built_in(given: Any, method: Krylov, operator: Operator) -> BuiltIn:
     is_least_squares, is_function = isinstance(method, LeastSquares), isinstance(operator, Closure)
     if given is None or (given == "auto" and (is_least_squares or is_function)):
-        return BuiltIn(Kind.NONE)
+        return BuiltIn(Kind.IDENTITY)
     if is_function:
         raise ValueError(
             f"preconditioner {given!r} needs the entries of A, which is a function; use None, a "
