@@ -47,7 +47,7 @@ def _jax_scipy(workload: Workload, problem: Problem) -> Iterator[Contender]:
     for options in variants:
         for product in (written_out, by_slots, by_rows):
             run = compiled(functools.partial(solve, product=product, **options), workload)
-            yield Contender("jax.scipy", str(workload.method), run, on_device)
+            yield Contender("jax.scipy", product.__name__.replace("_", " "), run, on_device)
 
 
 def _torch_sla(workload: Workload, problem: Problem) -> Iterator[Contender]:

@@ -44,7 +44,7 @@ def _fastest(timings: list[Timing], group: Group = Group.PEER) -> Timing | None:
 
 def _line(name: str, ours: str, ms: str, peer: str, others: list[str], *costs: str) -> str:
     beside = "".join(f"{each:>18}" for each in others)
-    return f"{name:<11} {ours:<9} {ms:>8}  {peer:<20}{beside}" + "  {:>13} {:>9} {:>5}".format(
+    return f"{name:<11} {ours:<9} {ms:>8}  {peer:<22}{beside}" + "  {:>13} {:>9} {:>5}".format(
         *costs
     )
 

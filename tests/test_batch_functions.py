@@ -147,6 +147,7 @@ def test_options_of_the_call_override_those_of_the_method():
 
     assert iterations(krylov("cg", maxiter=3)) == 3
     assert iterations(krylov("cg", maxiter=3), None, 5) == 5
+    assert iterations(krylov("cg", maxiter=3), maxiter=10000) > 5
     assert iterations("cg", 100.0) == 0
     assert iterations(krylov("cg", rtol=1e-12), rtol=1e-2) < iterations("cg")
     with pytest.warns(sla.SolveWarning, match="MAX_ITERATIONS"):

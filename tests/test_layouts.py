@@ -127,6 +127,13 @@ def test_a_function_as_preconditioner_sees_each_true_size():
     assert_close(found, list(map(dense_solve, matrices, b_list)))
 
 
+def test_solutions_stay_on_the_device_of_their_inputs():
+    matrices, b_list = problem([(4,), (5,)])
+    placed = jax.device_put(b_list, jax.devices()[1])
+    found = sla.spsolve_batch_different_layout(list(map(triplets, matrices)), placed)
+    assert [x.devices() for x in found] == [{jax.devices()[1]}] * 2
+
+
 def test_empty_and_malformed_lists():
     good = triplets(banded(3))
     assert sla.spsolve_batch_different_layout([], []) == []
@@ -136,3 +143,5 @@ def test_empty_and_malformed_lists():
         sla.spsolve_batch_different_layout([good, good], [np.ones(3), np.ones(4)])
     with pytest.raises(TypeError, match=r"system 0: expected \(val"):
         sla.spsolve_batch_different_layout([banded(4)], [np.ones(4)])
+    with pytest.raises(ValueError, match="one damp"):
+        sla.spsolve_batch_different_layout([good] * 2, [np.ones(3)] * 2, sla.LSMR(np.ones(2)))

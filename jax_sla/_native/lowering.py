@@ -56,7 +56,8 @@ def lower_to_jax(primitive: BatchedPrimitive, function: Callable[..., Sequence[j
 
     def lower(ctx: Any, *operands: ir.Value, **params: Any) -> Any:
         def run(*arrays: Any) -> list[jax.Array]:
-            return list(function(*arrays, **params))
+            with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+                return list(function(*arrays, **params))
 
         shardings = [aval.sharding for aval in ctx.avals_out]
         if not shardings[0].mesh.explicit_axes:

@@ -16,7 +16,12 @@ from jax_sla._sparse.reverse_rule import solve_with_custom_vjp
 from jax_sla._sparse.solve import OnFailure
 from jax_sla._sparse.triplets import Indices, triplets_of
 
-_DEFAULT_MAXITER = 10000
+
+class _Default(int):
+    """Tells the default from the same number given by the caller."""
+
+
+_DEFAULT_MAXITER = _Default(10000)
 _CUDSS = {"cudss": "lu", "cudss_lu": "lu", "cudss_cholesky": "cholesky", "cudss_ldlt": "ldl"}
 
 
@@ -35,7 +40,7 @@ def _method_for(
     if not isinstance(resolved, Krylov):
         Krylov(rtol=rtol, atol=atol, maxiter=maxiter)  # unused, but checked
         return resolved
-    if resolved.maxiter is not None and isinstance(maxiter, int) and maxiter == _DEFAULT_MAXITER:
+    if resolved.maxiter is not None and maxiter is _DEFAULT_MAXITER:
         maxiter = None
     given = {"rtol": rtol, "atol": atol, "maxiter": maxiter}
     return dataclasses.replace(resolved, **{k: v for k, v in given.items() if v is not None})

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_sla._arguments import as_dtype
-from jax_sla._native.primitive import align, vary_like
+from jax_sla._native.primitive import vary_like
 from jax_sla._sparse.operators import Closure, FixedPattern, Operator, Shape, TracedPattern
 from jax_sla._sparse.pattern import Pattern
 
@@ -40,10 +40,10 @@ class OnPattern:
         return OnPattern(self.values, self.pattern.T)
 
     def damped(self, damp: jax.Array) -> "OnPattern":
-        """The matrix with `damp I` below it."""
-        m, n = self.shape
-        row, col = np.r_[self.pattern.row, m : m + n], np.r_[self.pattern.col, :n]
-        return OnPattern(_with_damping(self.values, damp, n), Pattern(row, col, (m + n, n)))
+        """The matrix with `damp I` below it, or to its right if it is wide."""
+        row, col, shape = _damping_entries(self.shape)
+        pattern = Pattern(np.r_[self.pattern.row, row], np.r_[self.pattern.col, col], shape)
+        return OnPattern(_with_damping(self.values, damp, len(row)), pattern)
 
 
 @jax.tree_util.register_dataclass
@@ -62,15 +62,13 @@ class OnTracedIndices:
         return self.values.shape[:-1]
 
     def operands(self, b: jax.Array) -> Operands:
-        indices = jnp.concatenate([self.row, self.col], axis=-1)
+        indices = _joined(self.row, self.col)
         return TracedPattern(self.shape), [as_dtype(self.values, b.dtype), indices]
 
     def damped(self, damp: jax.Array) -> "OnTracedIndices":
-        m, n = self.shape
-        diagonal = jnp.broadcast_to(jnp.arange(n, dtype=np.int32), (*self.row.shape[:-1], n))
-        row = jnp.concatenate([self.row, m + diagonal], axis=-1)
-        col = jnp.concatenate([self.col, diagonal], axis=-1)
-        return OnTracedIndices(_with_damping(self.values, damp, n), row, col, (m + n, n))
+        row, col, shape = _damping_entries(self.shape)
+        values = _with_damping(self.values, damp, len(row))
+        return OnTracedIndices(values, _joined(self.row, row), _joined(self.col, col), shape)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,7 +84,12 @@ class AsFunction:
     @classmethod
     def of(cls, name: str, function: Any, shape: Shape, b: jax.Array) -> "AsFunction":
         """Checks what `function` makes of a vector of the type of `b`."""
-        result = jax.eval_shape(lambda x: function(x), _example(shape[1], b))
+        try:
+            result = jax.eval_shape(lambda x: function(x), _example(shape[1], b))
+        except jax.errors.TracerArrayConversionError as problem:
+            raise TypeError(
+                f"{name} computes with NumPy, as a SciPy LinearOperator does; write it in JAX"
+            ) from problem
         if getattr(result, "shape", None) != shape[:1]:
             found = f"shape {result.shape}" if hasattr(result, "shape") else repr(result)
             raise ValueError(
@@ -104,16 +107,22 @@ class AsFunction:
         # Inside `shard_map`, its argument will also vary wherever what it closes over does.
         if vary_like(b, *traced.consts) is not b:
             traced = trace(b, *traced.consts)
-        return Closure(self.shape, traced.jaxpr), [jnp.ravel(each) for each in traced.consts]
+        return Closure(self.shape, traced.jaxpr, jax.sharding.get_abstract_mesh().explicit_axes), [
+            jnp.ravel(each) for each in traced.consts
+        ]
 
     def damped(self, damp: jax.Array) -> "AsFunction":
         if damp.ndim:
             raise ValueError(f"damp has shape {damp.shape}, but A is one function; use jax.vmap")
 
-        def stacked(x: jax.Array) -> jax.Array:
-            return jnp.concatenate([self.function(x), damp * x])
+        m, n = self.shape
 
-        return AsFunction(stacked, (sum(self.shape), self.shape[1]), self.values)
+        def stacked(x: jax.Array) -> jax.Array:
+            if m < n:
+                return self.function(x[:n]) + damp * x[n:]
+            return _joined(self.function(x), damp * x)
+
+        return AsFunction(stacked, (m, n + m) if m < n else (m + n, n), self.values)
 
 
 Coefficients = OnPattern | OnTracedIndices | AsFunction
@@ -123,6 +132,22 @@ def _example(length: int, *models: Any) -> jax.Array:
     return vary_like(jnp.zeros(length, models[0].dtype), *models)
 
 
-def _with_damping(values: jax.Array, damp: jax.Array, n: int) -> jax.Array:
-    diagonal = damp[..., None] * jnp.ones(n, damp.dtype)
-    return jnp.concatenate(align([values, diagonal], vectors=2), axis=-1)
+def _damping_entries(shape: Shape) -> tuple[np.ndarray, np.ndarray, Shape]:
+    m, n = shape
+    diagonal = np.arange(min(shape), dtype=np.int32)
+    return (diagonal, n + diagonal, (m, n + m)) if m < n else (m + diagonal, diagonal, (m + n, n))
+
+
+def _with_damping(values: jax.Array, damp: jax.Array, count: int) -> jax.Array:
+    return _joined(values, jnp.broadcast_to(damp[..., None], (*damp.shape, count)))
+
+
+def _joined(first: Any, second: Any) -> jax.Array:
+    """Along the last axis. Unlike a concatenation, a sum broadcasts shapes and shardings."""
+    rank = max(first.ndim, second.ndim)
+
+    def padded(array: Any, before: int, after: int) -> jax.Array:
+        array = array[(None,) * (rank - array.ndim)]
+        return jnp.pad(array, [(0, 0)] * (rank - 1) + [(before, after)])
+
+    return padded(first, 0, second.shape[-1]) + padded(second, first.shape[-1], 0)

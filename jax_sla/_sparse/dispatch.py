@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_sla._arguments import as_dtype, as_numbers, as_system_dtype, floating_dtype
+from jax_sla._native.primitive import align
 from jax_sla._sparse.coefficients import Coefficients, OnPattern
 from jax_sla._sparse.direct import direct_solver
 from jax_sla._sparse.failure import Policy
@@ -41,7 +42,6 @@ class Systems:
     method: Method
     state: Sequence[jax.Array] = ()
     transposed: bool = False
-    damping_rows: int = 0
 
     def solve(
         self,
@@ -57,27 +57,47 @@ class Systems:
         dtype = floating_dtype(A=self.matrix.values, b=b)
         vectors = layout.swap(as_dtype(b, dtype))
         systems = self._damped(dtype, layout)
-        if systems.damping_rows:
+        damping_rows = n if systems is not self and m >= n else 0
+        if damping_rows:
             vectors = jnp.pad(vectors, [(0, 0)] * (vectors.ndim - 1) + [(0, n)])
 
         guess = None if x0 is None else _checked_guess(as_numbers("x0", x0), layout, n)
         # A guess would leave its part in the null space of a wide matrix.
-        is_ignored = not isinstance(self.method, Krylov) or vectors.shape[-1] < n
+        is_ignored = not isinstance(self.method, Krylov) or m < n
         if guess is not None:
             guess = None if is_ignored else layout.swap(as_system_dtype("x0", guess, dtype))
 
         matrix = systems.matrix
-        solver, plan, arrays = make_solver(matrix, self.method, vectors, systems.damping_rows)
+        solver, plan, arrays = make_solver(matrix, self.method, vectors, damping_rows)
         arrays += [as_dtype(array, dtype) for array in self.state]
         for array in arrays[solver.operator.array_count :]:
             _check_batch("the preconditioner", array.shape[:-1], layout)
-        indices = NO_TABLE if matrix.pattern is None else matrix.pattern._indices
-        operands = indices, plan, vectors, guess, *map(layout.share, arrays)
+        operands = _indices(matrix), plan, vectors, guess, *map(layout.share, arrays)
         x, info = rule(solver, *operands, transpose=systems.transposed, policy=policy)
+        if x.shape[-1] > n:
+            x = x[..., :n]
+            info = self._with_own_residual(info, x, vectors, layout)
         return layout.swap(x), info
 
+    def _with_own_residual(
+        self, info: SolveInfo, x: jax.Array, b: jax.Array, layout: VectorLayout
+    ) -> SolveInfo:
+        """Reports `b - A x`, not the residual of the widened system, wherever x is at hand."""
+        operator, arrays = self.matrix.operands(b)
+        x, b, *arrays = jax.lax.stop_gradient(align([x, b, *map(layout.share, arrays)], 2, False))
+        r = b - operator.product(_indices(self.matrix), x, *arrays, transpose=self.transposed)
+        peak = abs(b).max(-1, keepdims=True, initial=0)
+        residual = jnp.linalg.norm(r / peak, axis=-1) / jnp.linalg.norm(b / peak, axis=-1)
+        return dataclasses.replace(
+            info, residual=jnp.where(jnp.isnan(residual), info.residual, residual)
+        )
+
     def _damped(self, dtype: np.dtype, layout: VectorLayout) -> "Systems":
-        """Damped least squares is plain least squares with `damp I` below the matrix."""
+        """Damped least squares is plain least squares with `damp I` beside the matrix.
+
+        It goes below a tall matrix. Below a wide one it would add singular values as small as
+        `damp`, so there x is the first part of the shortest solution of `[A, damp I] z = b`.
+        """
         damp = self.method.damp if isinstance(self.method, LeastSquares) else 0.0
         if isinstance(damp, float) and damp == 0:
             return self
@@ -86,11 +106,11 @@ class Systems:
         if self.transposed:
             assert isinstance(matrix, OnPattern)  # only a factor is transposed
             matrix = matrix.transposed()
-        m, n = matrix.shape
-        if m < n:
-            # Stacked on zeros it would lack full rank, and its derivative a term.
-            damp = jnp.where(damp == 0, jnp.nan, damp)
-        return Systems(matrix.damped(damp), self.method, damping_rows=n)
+        return Systems(matrix.damped(damp), self.method)
+
+
+def _indices(matrix: Coefficients) -> Table:
+    return NO_TABLE if matrix.pattern is None else matrix.pattern._indices
 
 
 def _check_batch(name: str, shape: tuple[int, ...], layout: VectorLayout) -> None:

@@ -22,6 +22,7 @@ from jax_sla._sparse.dispatch import Systems
 from jax_sla._sparse.failure import Policy, raise_when_run, report_now
 from jax_sla._sparse.methods import BlockJacobi, Krylov, Method
 from jax_sla._sparse.operators import Shape
+from jax_sla._sparse.prepared import Prepared
 from jax_sla._sparse.reverse_rule import solve_with_custom_vjp
 from jax_sla._sparse.triplets import Indices
 from jax_sla._status import SolveInfo
@@ -88,6 +89,7 @@ def solve_different_layouts(
     for position, (matrix, b) in enumerate(zip(matrices, b_list, strict=True)):
         member = _Member.of(position, matrix, b, choose)
         by_pattern[member.indices.pattern].append(member)
+    _refuse_batched_options(member.method)
     buckets = collections.defaultdict(list)
     for member in (member for group in by_pattern.values() for member in group):
         buckets[member.bucket].append(member)
@@ -105,6 +107,16 @@ def solve_different_layouts(
         for x in _unstack(batch, tuple(member.indices.shape[1] for member in bucket))
     ]
     return [solutions[k] for k in order], info
+
+
+def _refuse_batched_options(method: Method) -> None:
+    given = getattr(method, "preconditioner", None)
+    if np.ndim(getattr(method, "damp", 0)) or (
+        isinstance(given, Prepared) and given._matrix.batch_shape
+    ):
+        raise ValueError(
+            "a list of systems takes one damp and one preconditioner for all, not a batch of them"
+        )
 
 
 def _reported(status: jax.Array, policy: Policy, results: Any) -> Any:
@@ -163,7 +175,14 @@ def _stack(vectors: Sequence[Any], length: int, dtype: np.dtype, padding: Any = 
     """The vectors as the rows of an array. `padding` is added to the zeros that lengthen them."""
     if is_traced(vectors):
         return _stack_compiled(vectors, length, dtype, padding)
-    return jax.device_put(_stack_with(np, list(map(np.asarray, vectors)), length, dtype, padding))
+    stacked = _stack_with(np, list(map(np.asarray, vectors)), length, dtype, padding)
+    return jax.device_put(stacked, _device_of(vectors[0]))
+
+
+def _device_of(array: Any) -> Any:
+    """The one device that the array was put on, if there is one."""
+    is_placed = isinstance(array, jax.Array) and array.committed and len(array.devices()) == 1
+    return next(iter(array.devices())) if is_placed else None
 
 
 def _stack_with(xp: Any, vectors: Sequence[Any], length: int, dtype: np.dtype, padding: Any) -> Any:
@@ -177,7 +196,7 @@ _stack_compiled = jax.jit(functools.partial(_stack_with, jnp), static_argnums=(1
 def _unstack(batch: jax.Array, lengths: tuple[int, ...]) -> list[jax.Array]:
     if is_traced(batch):
         return _cut_compiled(batch, lengths)
-    return jax.device_put(_cut(np.asarray(batch), lengths))
+    return jax.device_put(_cut(np.asarray(batch), lengths), _device_of(batch))
 
 
 def _cut(batch: Any, lengths: tuple[int, ...]) -> list[Any]:

@@ -88,8 +88,11 @@ class Krylov:
         _check_preconditioner(self.preconditioner)
 
     def _array_fields(self) -> tuple[str, ...]:
-        holds_arrays = Prepared | jax.tree_util.Partial | jax.Array
-        return tuple(name for name, value in vars(self).items() if isinstance(value, holds_arrays))
+        def holds_arrays(value: Any) -> bool:
+            leaves = jax.tree.leaves(value)
+            return bool(leaves) and all(isinstance(leaf, jax.Array | np.ndarray) for leaf in leaves)
+
+        return tuple(name for name, value in vars(self).items() if holds_arrays(value))
 
     def _flatten(self) -> tuple[list[Any], Any]:
         static = dict(vars(self))
@@ -147,7 +150,9 @@ class GMRES(Krylov):
 
 @dataclasses.dataclass(frozen=True)
 class LeastSquares(Krylov):
-    """Minimises `|b - A x|^2 + damp^2 |x|^2`, and among the minimisers `|x|`.
+    """Minimises `|b - A x|^2 + damp^2 |x|^2`.
+
+    Among several minimisers it finds the shortest if A is wide, or without `x0` and preconditioner.
 
     Attributes:
         damp: A number, or an array with one for each matrix. It may be traced and differentiated.
@@ -173,8 +178,7 @@ class LSQR(LeastSquares):
 class LSMR(LeastSquares):
     """Least squares, with a residual of the normal equations that falls at every step.
 
-    It minimises `|b - A x|^2 + damp^2 |x|^2`, and among the minimisers `|x|`. The tolerances apply
-    to the normal equations.
+    It minimises `|b - A x|^2 + damp^2 |x|^2`. The tolerances apply to the normal equations.
     """
 
 

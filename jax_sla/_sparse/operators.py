@@ -48,6 +48,7 @@ class Closure:
 
     shape: Shape
     jaxpr: Any = dataclasses.field(repr=False)
+    explicit_axes: tuple[Any, ...]  # of the mesh that it was traced under
 
     @property
     def array_count(self) -> int:
@@ -58,8 +59,15 @@ class Closure:
         pairs = zip(arrays, self.jaxpr.constvars, strict=True)
         captured = [array.reshape(variable.aval.shape) for array, variable in pairs]
 
-        def forward(x: jax.Array) -> jax.Array:
+        def replay(x: jax.Array, *captured: jax.Array) -> jax.Array:
             return jax.core.eval_jaxpr(self.jaxpr, captured, x)[0]
+
+        def forward(x: jax.Array) -> jax.Array:
+            if self.explicit_axes == jax.sharding.get_abstract_mesh().explicit_axes:
+                return replay(x, *captured)
+            whole = (jax.sharding.PartitionSpec(),) * (1 + len(captured))
+            typed = jax.sharding.explicit_axes(replay, axes=self.explicit_axes, in_sharding=whole)
+            return typed(x, *captured)
 
         def backward(y: jax.Array) -> jax.Array:
             # Unlike `linear_transpose`, this also takes loops and custom derivatives.

@@ -38,7 +38,7 @@ def solve(
         method: `"lu"`, `"cholesky"`, `"ldl"`, `"cg"`, `"bicgstab"`, `"gmres"`, `"minres"`,
             `"lsqr"`, `"lsmr"`, or an instance with options, such as `CG(rtol=1e-8)`. `"auto"` is
             LU for a square matrix and LSMR otherwise.
-        x0: A first guess, shaped like `x`. Direct methods and undamped wide systems ignore it.
+        x0: A first guess, shaped like `x`. Direct methods and wide systems ignore it.
         columns: Overrides the rule for `b`: True for columns, False for vectors.
         on_failure: What a failed system gives: `"nan"`, its last iterate (`"keep"`), or an error
             that names it (`"raise"`).

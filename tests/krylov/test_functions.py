@@ -1,5 +1,7 @@
 """A linear function in the place of a matrix."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +11,7 @@ from jax.sharding import PartitionSpec as P
 
 import jax_sla as sla
 from tests.krylov.support import each_krylov, krylov, solve, system_for, tight
+from tests.krylov.test_least_squares import dense_solution
 from tests.support import assert_close, compiled_text, dense_solve, normal, tridiagonal
 from tests.test_sharding import make_mesh, with_gradients
 
@@ -53,14 +56,15 @@ def test_a_function_with_a_loop_and_a_solve_inside():
 
 
 @pytest.mark.parametrize("damp", [0, 0.5])
-def test_a_guess_gives_the_shape(damp):
-    dense, b = normal(np.random.default_rng(0), (8, 3)), jnp.arange(8.0)
+@pytest.mark.parametrize("shape", [(8, 3), (3, 8)])
+def test_a_guess_gives_the_shape(damp, shape):
+    dense, b = normal(np.random.default_rng(0), shape), jnp.arange(1.0, shape[0] + 1)
 
     def ours(dense, b):
-        return sla.solve(lambda x: dense @ x, b, tight("lsmr", damp=damp), x0=jnp.zeros(3))
+        return sla.solve(lambda x: dense @ x, b, tight("lsmr", damp=damp), x0=jnp.zeros(shape[1]))
 
     def normal_equations(dense, b):
-        return jnp.linalg.solve(dense.T @ dense + damp**2 * jnp.eye(3), dense.T @ b)
+        return dense_solution(dense, b, damp)
 
     assert_close(with_gradients(ours)(dense, b), with_gradients(normal_equations)(dense, b), 1000)
 
@@ -97,6 +101,33 @@ def test_a_shared_array_is_not_copied_for_a_batched_one():
     assert "[50,30,30]" not in text
 
 
+def test_an_explicit_mesh():
+    (A, _), (_, b) = system_for("gmres"), system_for("gmres", batch=(4,))
+    ours, dense = (
+        with_gradients(jax.vmap(f, (None, 0)))
+        for f in (by_function(tight("gmres")), jnp.linalg.solve)
+    )
+    matrix = A.todense()
+    expected = dense(matrix, b)
+    with jax.set_mesh(make_mesh(AxisType.Explicit)):
+        arguments = jax.device_put(matrix, P()), jax.device_put(b, P("i"))
+        assert_close(jax.jit(ours)(*arguments), expected, 1000)
+
+
+def test_a_pytree_as_preconditioner_leaves_jit_with_its_factor():
+    @jax.tree_util.register_dataclass
+    @dataclasses.dataclass
+    class Divide:
+        by: jax.Array
+
+        def __call__(self, r):
+            return r / self.by
+
+    A, b = system_for("cg")
+    F = jax.jit(lambda A: sla.factor(A, tight("cg", preconditioner=Divide(A.diagonal()))))(A)
+    assert_close(F.solve(b), dense_solve(A.todense(), b))
+
+
 @pytest.mark.parametrize("specs", [(P("i"), P()), (P(), P("i"))])
 def test_shard_map(specs):
     A, b = system_for("gmres", batch=(2,))
@@ -117,6 +148,7 @@ def test_shard_map(specs):
     ("call", "error", "message"),
     [
         (lambda b: sla.solve(jnp.negative, b), TypeError, "Krylov"),
+        (lambda b: sla.solve(np.asarray, b, "cg"), TypeError, "write it in JAX"),
         (lambda b: sla.factor(jnp.negative, "cg"), TypeError, "nothing to factor"),
         (lambda b: sla.solve(jnp.diff, b, "lsmr"), ValueError, r"returns shape \(2,\)"),
         (lambda b: sla.solve(lambda x: (x, x), b, "cg"), ValueError, "one vector"),

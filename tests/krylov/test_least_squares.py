@@ -128,9 +128,26 @@ def test_a_sweep_over_the_damping_and_the_transposed_factor():
     damps, dense = jnp.array([0.0, 0.5, 2]), A.todense()
     F = jax.vmap(lambda damp: sla.factor(A, tight("lsqr", damp=damp)))(damps)
     assert_close(F.solve(b), jax.vmap(dense_solution, (None, None, 0))(dense, b, damps))
-    x, info = F.T.solve(b[:4], return_info=True)
-    assert info.ok.tolist() == [False, True, True]
-    assert_close(x[1:], jax.vmap(dense_solution, (None, None, 0))(dense.T, b[:4], damps[1:]))
+    expected = jax.vmap(dense_solution, (None, None, 0))(dense.T, b[:4], damps)
+    assert_close(F.T.solve(b[:4]), expected)
+
+
+@pytest.mark.parametrize(("dtype", "damp"), [("float32", 1e-4), ("float64", 1e-9)])
+def test_slight_damping_of_a_wide_matrix_keeps_the_null_space_term(dtype, damp):
+    A, b = sla.as_sparse(np.array([[1, 2]], dtype)), np.ones(1, dtype)
+
+    def solution(A):
+        return sla.solve(A, b, sla.LSMR(damp), x0=np.array([5, 0], dtype))
+
+    assert_close(solution(A), np.array([0.2, 0.4]))
+    for jacobian in (jax.jacfwd, jax.jacrev):
+        assert_close(jacobian(solution)(A).values[0], np.array([0.12, -0.16]))
+
+
+@each_form
+def test_a_small_singular_value_is_not_overlooked(form):
+    A = np.array([[1, 0], [0, 1e-3], [0, 0]], "float32")
+    np.testing.assert_allclose(solve(A, A.sum(1), krylov("lsmr", form))[0], [1, 1], rtol=1e-2)
 
 
 def test_a_right_preconditioner_moves_to_the_left_in_the_backward_pass():

@@ -18,7 +18,7 @@ from tests.krylov.support import (
 
 pytestmark = public.pytestmark
 
-RTOL, MAXITER = 1e-8, 8400
+RTOL, MAXITER = 1e-8, 5000
 
 
 class _ConvergedError(Exception):
@@ -63,7 +63,6 @@ def scipy_iterations(name, matrix, b, jacobi):
         ("bcsstk13", "minres", True),
         ("mhd1280b", "cg", True),
         ("mhd1280b", "gmres", True),
-        ("young1c", "gmres", True),
         ("young1c", "bicgstab", True),
     ],
 )

@@ -72,6 +72,18 @@ def test_a_tolerance_below_single_precision(form, name):
     assert relative_residual(A, x, b) <= 3 * relative_residual(A, rounded, b)
 
 
+def test_bicgstab_recovers_from_near_breakdowns(form):
+    b = 1 + 0.1 * np.random.default_rng(0).random((600, 16), "float32")
+    assert solve(tridiagonal(600).astype("float32"), b, krylov("bicgstab", form))[1].ok.all()
+
+
+def test_running_off_along_a_null_vector_is_not_the_limit_of_precision(form):
+    neumann = tridiagonal(20) - np.diag(np.r_[1, np.zeros(18), 1])
+    b = normal(np.random.default_rng(0), (400, 16))
+    A = np.kron(neumann, np.eye(20)) + np.kron(np.eye(20), neumann)
+    assert not solve(A, b - b.mean(0) + 1e-4, krylov("minres", form))[1].ok.any()
+
+
 def test_bicgstab_breaks_down_on_a_rotation(form):
     rotation = np.array([[0.0, 1], [-1, 0]])
     _, info = solve(rotation, np.array([1.0, 0]), krylov("bicgstab", form))

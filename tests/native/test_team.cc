@@ -54,7 +54,7 @@ void solve_as_a_block(KrylovBatch<double>& batch, const KrylovJob& job) {
   const System<double> system{matrix,
                               {plan.transposed, mirrored.data()},
                               {job.options.preconditioner, plan, matrix, arena}};
-  const Driver<double, System<double>> driver(system, job.options, false, arena);
+  const Driver<double, System<double>> driver(system, job.options, arena);
   const AnyRecurrence<double> recurrence(job.options, batch.n, arena);
   std::ranges::copy(batch.b, driver.b);
 

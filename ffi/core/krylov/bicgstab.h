@@ -30,6 +30,7 @@ class Bicgstab {
       z[i] = scale(i, residual);
       return squared_modulus(residual);
     }));
+    const X rho_noise = 4 * Limits<P>::epsilon() * cycle.residual_norm;
     while (true) {
       preconditioner.complete(team, p, z);
       const P alpha = rho * reciprocal(team.sum(n, [=](int64_t i) {
@@ -57,6 +58,8 @@ class Bicgstab {
         return Both{inner(shadow[i], residual), squared_modulus(residual)};
       });
       cycle.count(square_root(square));
+      // Once rho is rounding noise, so are the coefficients that follow.
+      cycle.stop_unless(magnitude(next_rho) > rho_noise * square_root(square));
       if (!cycle.is_running()) return;
 
       const P beta = next_rho * reciprocal(rho) * (alpha * reciprocal(omega));

@@ -11,16 +11,14 @@
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
 
-// What least squares is judged by: g = |A^H r|. If A is not tall, r itself should vanish, and a
-// small g allows errors of the condition number squared. So with `strict`, r must shrink as much
-// as g, unless g / |r| does, as it will if the system has no solution.
+// What least squares is judged by: g = |A^H r|. But a small g allows errors of the condition number
+// squared, so r must shrink as much as g, unless g / |r| does, as it will if A x = b has no
+// solution.
 template <class X>
 struct NormalMeasure {
-  bool strict;
   X b_norm, normal_b_norm;
 
   X operator()(X normal_norm, X residual_norm) const {
-    if (!strict) return normal_norm;
     const X shrunk = residual_norm / b_norm;
     return larger(smaller(normal_b_norm * shrunk, normal_norm / shrunk), normal_norm);
   }
@@ -54,6 +52,8 @@ struct Cycle {
   Mask<X> admit(P step) {
     return active = active & (taint(step) == 0);
   }
+
+  void stop_unless(Mask<X> sound) { active = active & sound; }
 
   // Records a step that left a residual of about this size.
   void count(X estimate) {

@@ -35,10 +35,9 @@ class Driver {
   P *b, *x, *r;
 
   template <class Memory>
-  Driver(const System& system, const KrylovOptions& options, bool is_tall, Memory& memory)
+  Driver(const System& system, const KrylovOptions& options, Memory& memory)
       : system_(system),
         options_(options),
-        is_tall_(is_tall),
         m_(system.matrix.rows),
         n_(options.is_least_squares() ? system.adjoint.rows : m_) {
     for (P** vector : {&b, &r}) *vector = memory.template take<P>(m_);
@@ -54,7 +53,7 @@ class Driver {
     const Units units(matrix_scale, b_scale);
     Cycle<X> cycle{};
     cycle.max_steps = options_.max_iterations;
-    cycle.measure = {!is_tall_, b_norm, X{}};
+    cycle.measure = {b_norm, X{}};
 
     Reading<X> reading = read_at_zero(team, cycle);
     const X atol = static_cast<F>(options_.atol) * b_scale;
@@ -150,7 +149,6 @@ class Driver {
 
   const System& system_;
   KrylovOptions options_;
-  bool is_tall_;
   int64_t m_, n_;
   P* d_;
   X* bound_;  // |b| + |A| |x|, for least squares

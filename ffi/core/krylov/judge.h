@@ -24,6 +24,8 @@ template <class X>
 class Judge {
   using F = Float<X>;
   static constexpr F kEpsilon = Limits<X>::epsilon();
+  // A worse one at rounding level is more likely an x that has run off along a null vector.
+  static constexpr F kWorstResidual = sizeof(F) == 4 ? 0.1 : 1e-4;
 
  public:
   X status = status_code<X>(Status::kRunning);
@@ -32,7 +34,7 @@ class Judge {
   Judge(Reading<X> at_zero, X tolerance)
       : reference_(at_zero.value),
         tolerance_(tolerance),
-        ceiling_(larger(F(0.1) * reference_, 2 * at_zero.noise)) {}
+        ceiling_(larger(kWorstResidual * reference_, 2 * at_zero.noise)) {}
 
   void settle(Mask<X> lanes, Status verdict) {
     status = select(is_running() & lanes, status_code<X>(verdict), status);
@@ -50,7 +52,7 @@ class Judge {
     const Mask<X> at_limit = (claimed & (value > previous_ / 2) & (value <= 64 * noise)) |
                              ((value > F(0.999) * previous_) & (value <= noise)) |
                              ((value <= noise / 4) & (tolerance_ < noise / 4)) |
-                             (is_spent & (value <= larger(tolerance_, noise / 4)));
+                             (is_spent & (value <= larger(tolerance_, noise)));
     settle(at_limit & (value + noise / 4 < ceiling_), Status::kPrecisionLimit);
 
     // A solution that overflows is NON_FINITE; a recurrence that diverges has broken down.

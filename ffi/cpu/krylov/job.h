@@ -27,7 +27,6 @@ struct KrylovJob {
   int64_t rows() const { return plan.rows(transpose).size(); }
   int64_t columns() const { return plan.rows(!transpose).size(); }
   int64_t undamped_rows() const { return std::max<int64_t>(rows() - options.damping_rows, 0); }
-  bool is_tall() const { return rows() > columns(); }
 };
 
 // What the SIMD lanes hold.

@@ -30,7 +30,7 @@ class GroupWorker {
   GroupWorker(const KrylovJob& job, const KrylovSchedule&)
       : job_(job),
         loader_(job, arena_),
-        driver_(loader_.system, job.options, job.is_tall(), arena_),
+        driver_(loader_.system, job.options, arena_),
         recurrence_(job.options, job.columns(), arena_) {
     if (job.options.preconditioner.kind == PreconditionerKind::kUnitNorms) {
       const bool is_wide = job.plan.plain.size() < job.plan.transposed.size();
@@ -89,7 +89,7 @@ class SliceWorker {
         system_{{schedule.slices, arena_},
                 {schedule.adjoint_slices, arena_},
                 {loader_.system.preconditioner, schedule.slices.size(), arena_}},
-        driver_(system_, job.options, job.is_tall(), arena_),
+        driver_(system_, job.options, arena_),
         recurrence_(job.options, (job.columns() + kLanes<X> - 1) / kLanes<X>, arena_) {}
 
   void run(int64_t k, const CpuTeam& given) {

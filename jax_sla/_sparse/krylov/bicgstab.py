@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jax_sla._sparse.entries import magnitude
 from jax_sla._sparse.krylov.cycle import Cycle, System, inner, iterate, norm
 
 
@@ -29,6 +30,10 @@ def run(system: System, shadow: jax.Array, cycle: Cycle) -> tuple[jax.Array, Cyc
 
         next_rho = inner(shadow, r)
         beta = (next_rho / rho) * (alpha / omega)
-        return cycle.record(norm(r)), d, r, r + beta * (p - omega * v), next_rho
+        cycle = cycle.record(norm(r))
+        # Once rho is rounding noise, so are the coefficients that follow.
+        cycle = cycle._replace(active=cycle.active & (magnitude(next_rho) > rho_noise * norm(r)))
+        return cycle, d, r, r + beta * (p - omega * v), next_rho
 
+    rho_noise = 4 * jnp.finfo(shadow.dtype).eps * norm(shadow)
     return iterate(step, cycle, jnp.zeros_like(shadow), shadow, shadow, inner(shadow, shadow))

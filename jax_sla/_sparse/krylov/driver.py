@@ -61,8 +61,8 @@ class _Problem:
         )
 
     def measure(self, normal_norm: jax.Array, residual_norm: jax.Array) -> jax.Array:
-        """The kernels' `NormalMeasure`: unless A is tall, `r` must shrink as well as `A^H r`."""
-        if self.at_zero is None or self.system.shape[0] > self.system.shape[1]:
+        """The kernels' `NormalMeasure`: `r` must shrink as well as `A^H r`, if it can."""
+        if self.at_zero is None:
             return normal_norm
         shrunk = residual_norm / norm(self.b)
         return jnp.fmax(jnp.fmin(self.at_zero.value * shrunk, normal_norm / shrunk), normal_norm)

@@ -40,9 +40,10 @@ class Judge:
             (claimed & (value > previous / 2) & (value <= 64 * noise))
             | ((value > 0.999 * previous) & (value <= noise))
             | ((value <= noise / 4) & (tolerance < noise / 4))
-            | (is_spent & (value <= jnp.maximum(tolerance, noise / 4)))
+            | (is_spent & (value <= jnp.maximum(tolerance, noise)))
         )
-        ceiling = jnp.maximum(0.1 * reference, 2 * self.at_zero.noise)
+        worst_residual = 0.1 if value.dtype.itemsize == 4 else 1e-4
+        ceiling = jnp.maximum(worst_residual * reference, 2 * self.at_zero.noise)
         for applies, verdict in [
             ((value + noise / 4 <= tolerance) | is_exact, Status.SUCCESS),
             (at_limit & (value + noise / 4 < ceiling), Status.PRECISION_LIMIT),

@@ -54,7 +54,8 @@ class Options:
             next(each for kind, each in _RECURRENCES.items() if isinstance(method, kind)),
             default_rtol if has_neither else method.rtol or 0.0,
             method.atol or 0.0,
-            method.rtol or default_rtol,
+            # A cotangent seldom lies in the range, which costs a factor of the condition number.
+            (method.rtol or default_rtol) / (1 if shape[0] == shape[1] else 100),
             default_iterations if method.maxiter is None else method.maxiter,
             max(1, min(getattr(method, "restart", 1), shape[0])),
             damping_rows,

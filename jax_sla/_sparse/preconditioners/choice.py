@@ -78,8 +78,8 @@ def resolve_preconditioner(
         return _built_in(given, method, operator), []
     if m < n:
         raise ValueError(
-            f"A has shape {(m, n)}, and a preconditioner on the right would change which solution "
-            "has the least norm; use preconditioner='jacobi', which scales the rows, or damp"
+            "A is wide, and a preconditioner on the right would change which solution "
+            "has the least norm; use preconditioner='jacobi', which scales the rows"
         )
     if isinstance(given, Prepared):
         return _from_factor(given, operator, pattern, operands)
