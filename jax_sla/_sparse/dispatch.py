@@ -87,7 +87,8 @@ class Systems:
         x, b, *arrays = jax.lax.stop_gradient(align([x, b, *map(layout.share, arrays)], 2, False))
         r = b - operator.product(_indices(self.matrix), x, *arrays, transpose=self.transposed)
         peak = abs(b).max(-1, keepdims=True, initial=0)
-        residual = jnp.linalg.norm(r / peak, axis=-1) / jnp.linalg.norm(b / peak, axis=-1)
+        r, b = (jnp.linalg.norm(each / jnp.where(peak == 0, 1, peak), axis=-1) for each in (r, b))
+        residual = r / jnp.where(b == 0, 1, b)
         return dataclasses.replace(
             info, residual=jnp.where(jnp.isnan(residual), info.residual, residual)
         )
