@@ -34,6 +34,11 @@ def magnitude(values: jax.Array) -> jax.Array:
     )
 
 
+def ranks(counts: np.ndarray) -> np.ndarray:
+    """0 to count - 1, for each count in turn."""
+    return np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
+
+
 @dataclasses.dataclass(frozen=True)
 class PaddedRows:
     """Rows padded to one length, so that a product is a gather. Long rows leave a remainder."""
@@ -46,7 +51,7 @@ class PaddedRows:
     def of(cls, row: np.ndarray, col: np.ndarray, rows: int) -> "PaddedRows":
         order, lengths = np.argsort(row, kind="stable"), np.bincount(row, minlength=rows)
         rank = np.empty_like(order)
-        rank[order] = np.arange(len(row)) - np.repeat(lengths.cumsum() - lengths, lengths)
+        rank[order] = ranks(lengths)
         # Each further slot is worth its padding if an eighth of the rows fill it.
         width = int(np.sum(8 * np.bincount(rank) >= rows))
         fits = rank < width

@@ -6,6 +6,7 @@ import warnings
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpy.typing as npt
 
@@ -63,14 +64,16 @@ _CAUSES = "\n".join(
 )
 
 
-def raise_when_run(status: jax.Array) -> jax.Array:
-    """True, for results to depend on; the program fails instead if any system has.
+def raise_when_run(status: jax.Array, results: Any) -> Any:
+    """`results`, made to depend on a check that fails the program if any system has failed.
 
     XLA runs this on every device with all statuses, so none is left waiting for one that failed.
     """
     flag = jax.ShapeDtypeStruct((), np.bool_)
     check = jax.ffi.ffi_call("jax_sla_raise_on_failure", flag, vmap_method="sequential")
-    return check(status, causes=_CAUSES)
+    passed = check(status, causes=_CAUSES)
+    # XLA cannot drop the check while any result is used.
+    return jax.tree.map(lambda each: jnp.where(passed, each, jnp.zeros_like(each)), results)
 
 
 def report_now(status: npt.NDArray[np.int32], policy: Policy) -> None:

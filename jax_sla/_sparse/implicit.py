@@ -107,9 +107,7 @@ def _solve_compiled(
     results = solver.apply(plan, b, guesses[0] if guesses else None, *arrays, **options)
     if options["policy"] is not Policy.RAISE:
         return results
-    # Every result depends on the check, so XLA cannot drop it while any is used.
-    passed = raise_when_run(results[1][..., 0])
-    return [jnp.where(passed, result, jnp.zeros_like(result)) for result in results]
+    return raise_when_run(results[1][..., 0], results)
 
 
 @dataclasses.dataclass(frozen=True)

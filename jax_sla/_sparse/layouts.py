@@ -123,8 +123,7 @@ def _reported(status: jax.Array, policy: Policy, results: Any) -> Any:
     if policy in (Policy.RAISE, Policy.WARN) and not is_traced(status):
         report_now(np.asarray(status), policy)
     elif policy is Policy.RAISE:
-        passed = raise_when_run(status)
-        return jax.tree.map(lambda each: jnp.where(passed, each, jnp.zeros_like(each)), results)
+        return raise_when_run(status, results)
     return results
 
 

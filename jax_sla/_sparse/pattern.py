@@ -37,10 +37,7 @@ class Pattern:
     def __new__(cls, row: Any, col: Any, shape: tuple[int, int]) -> "Pattern":
         shape = checked_shape(shape)
         row, col = checked_indices("row", row, shape[0]), checked_indices("col", col, shape[1])
-        if len(row) != len(col):
-            raise ValueError(
-                f"row has {len(row)} entries and col has {len(col)}; give one of each per value"
-            )
+        check_paired(row, col)
         pattern = super().__new__(cls)
         pattern._shape, pattern._indices = shape, as_table(row, col)
         key = (cls, shape, hashlib.sha256(pattern._indices.data).digest())
@@ -114,6 +111,13 @@ def checked_shape(shape: Any) -> tuple[int, int]:
     if not (0 <= rows <= _MAX_SIZE and 0 <= columns <= _MAX_SIZE):
         raise ValueError(f"shape is {(rows, columns)}; each size must be from 0 to {_MAX_SIZE}")
     return rows, columns
+
+
+def check_paired(row: Any, col: Any) -> None:
+    if len(row) != len(col):
+        raise ValueError(
+            f"row has {len(row)} entries and col has {len(col)}; give one of each per value"
+        )
 
 
 def checked_indices(name: str, given: Any, size: int) -> npt.NDArray[Any]:

@@ -12,7 +12,7 @@ from jax_sla._arguments import is_traced
 from jax_sla._sparse.coefficients import OnPattern, OnTracedIndices
 from jax_sla._sparse.convert import as_sparse
 from jax_sla._sparse.operators import Shape
-from jax_sla._sparse.pattern import Pattern, checked_indices, checked_shape
+from jax_sla._sparse.pattern import Pattern, check_paired, checked_indices, checked_shape
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,10 +31,7 @@ class Indices:
             return cls(pattern.row, pattern.col, pattern.shape, pattern)
         shape = checked_shape(shape)
         row, col = _narrowed("row", row, shape[0]), _narrowed("col", col, shape[1])
-        if len(row) != len(col):
-            raise ValueError(
-                f"row has {len(row)} entries and col has {len(col)}; give one of each per value"
-            )
+        check_paired(row, col)
         return cls(row, col, shape, None)
 
     def holding(self, values: jax.Array) -> OnPattern | OnTracedIndices:

@@ -10,7 +10,7 @@ import functools
 
 import numpy as np
 
-from jax_sla._sparse.entries import MergedPattern
+from jax_sla._sparse.entries import MergedPattern, ranks
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,11 +48,6 @@ def _levels(early: np.ndarray, late: np.ndarray, n: int) -> np.ndarray:
     return np.array(level, np.int64)
 
 
-def _ranks(counts: np.ndarray) -> np.ndarray:
-    """0 to count - 1, for each count in turn."""
-    return np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
-
-
 def _updates(pattern: MergedPattern) -> np.ndarray:
     """Each `a_ij -= a_ik a_kj / a_kk` whose entries all exist."""
     row, col, n = pattern.row.astype(np.int64), pattern.col, pattern.shape[0]
@@ -63,7 +58,7 @@ def _updates(pattern: MergedPattern) -> np.ndarray:
     # Candidates for j come from the shorter of rows i and k, lest a dense row cost n^2.
     own, above = end[i] - left - 1, end[k] - diagonal[k] - 1
     first, counts = np.where(own < above, left, diagonal[k]) + 1, np.minimum(own, above)
-    j = col[np.repeat(first, counts) + _ranks(counts)]
+    j = col[np.repeat(first, counts) + ranks(counts)]
     left, i, k = (np.repeat(each, counts).astype(np.int64) for each in (left, i, k))
 
     wanted = np.stack([i * n + j, k * n + j])
@@ -77,6 +72,6 @@ def _steps(operations: np.ndarray, level: np.ndarray) -> np.ndarray:
     width = max(1, len(level) // max(1, int(np.count_nonzero(counts))))
     padded = -(-counts // width) * width
     table = np.full((len(operations), padded.sum()), -1, np.int32)
-    positions = np.repeat(padded.cumsum() - padded, counts) + _ranks(counts)
+    positions = np.repeat(padded.cumsum() - padded, counts) + ranks(counts)
     table[:, positions] = operations[:, np.argsort(level, kind="stable")]
     return table.reshape(len(operations), -1, width).swapaxes(0, 1)
