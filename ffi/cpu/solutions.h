@@ -8,7 +8,7 @@
 
 namespace jax_sla {
 
-// What a failed system's x holds. The values are shared with `_sparse/failure.py`.
+// What a failed system's x holds. The values are shared with `_solving/failure.py`.
 enum class FailureFill : int32_t {
   kNan = 0,
   kLastIterate = 1,

@@ -14,19 +14,40 @@ from jax.interpreters import mlir
 from jax_sla._native.extension import TooLargeError, cpu
 from jax_sla._native.primitive import BatchedPrimitive
 
+Attributes = Callable[..., Mapping[str, Any]]
+Rule = Callable[..., Any]
+
 
 def lower_to_ffi(
     primitive: BatchedPrimitive,
-    attributes: Callable[..., Mapping[str, Any]],
+    attributes: Attributes,
     portable: Callable[..., Sequence[jax.Array]] | None = None,
 ) -> None:
-    """Runs `primitive` by the CPU handler of the same name, and elsewhere by `portable`.
+    """Runs `primitive` by the CPU handler of the same name, and elsewhere by `portable`."""
+
+    def unavailable(*operands: Any, **params: Any) -> Any:
+        raise NotImplementedError(
+            f"{primitive.name} runs on the CPU only. Put its inputs there with "
+            "`jax.device_put(x, jax.devices('cpu')[0])`, or set JAX_PLATFORMS=cpu."
+        )
+
+    mlir.register_lowering(primitive, ffi_rule(primitive, attributes), platform="cpu")
+    lower_to_jax(primitive, portable or unavailable)
+
+
+def lower_to_jax(primitive: BatchedPrimitive, function: Callable[..., Sequence[jax.Array]]) -> None:
+    """Runs `primitive` as `function`, on every platform that has no other lowering."""
+    mlir.register_lowering(primitive, jax_rule(function))
+
+
+def ffi_rule(primitive: BatchedPrimitive, attributes: Attributes) -> Rule:
+    """A lowering to the handler that has the primitive's name.
 
     `attributes(**params)` gives the handler's attributes. A handler with matrix operands also
     gets `shared_axes`, a bit for each batch axis along which they are shared.
     """
 
-    def on_cpu(ctx: Any, *operands: ir.Value, **params: Any) -> Any:
+    def lower(ctx: Any, *operands: ir.Value, **params: Any) -> Any:
         if 0 in ctx.avals_out[0].shape[:-1]:
             empty = [np.empty(aval.shape, aval.dtype) for aval in ctx.avals_out]
             return list(map(mlir.ir_constant, empty))
@@ -37,19 +58,12 @@ def lower_to_ffi(
         config = {**attributes(**params), **_shared_axes(primitive, ctx.avals_in)}
         return _call(primitive, ctx, operands, config)
 
-    def unavailable(*operands: Any, **params: Any) -> Any:
-        raise NotImplementedError(
-            f"{primitive.name} runs on the CPU only. Put its inputs there with "
-            "`jax.device_put(x, jax.devices('cpu')[0])`, or set JAX_PLATFORMS=cpu."
-        )
-
     jax.ffi.register_ffi_target_as_batch_partitionable(primitive.name)
-    mlir.register_lowering(primitive, on_cpu, platform="cpu")
-    lower_to_jax(primitive, portable or unavailable)
+    return lower
 
 
-def lower_to_jax(primitive: BatchedPrimitive, function: Callable[..., Sequence[jax.Array]]) -> None:
-    """Runs `primitive` as `function`, on every platform that has no other lowering.
+def jax_rule(function: Callable[..., Sequence[jax.Array]]) -> Rule:
+    """A lowering to `function`.
 
     It sees Explicit mesh axes as Auto, since few vmapped loops can be traced with the former.
     """
@@ -67,7 +81,7 @@ def lower_to_jax(primitive: BatchedPrimitive, function: Callable[..., Sequence[j
             automatic = jax.sharding.auto_axes(run, axes=axes, out_sharding=shardings)
             return mlir.lower_fun(automatic, multiple_results=True)(ctx, *operands)
 
-    mlir.register_lowering(primitive, lower)
+    return lower
 
 
 def _partitions(context: Any) -> int:

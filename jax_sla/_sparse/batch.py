@@ -8,8 +8,8 @@ from typing import Any
 import jax
 
 from jax_sla._arguments import as_flag, as_numbers
+from jax_sla._solving.failure import Policy
 from jax_sla._sparse.dispatch import Systems
-from jax_sla._sparse.failure import Policy
 from jax_sla._sparse.layouts import solve_different_layouts
 from jax_sla._sparse.methods import Krylov, Method, resolve_method
 from jax_sla._sparse.reverse_rule import solve_with_custom_vjp

@@ -10,14 +10,14 @@ import numpy as np
 
 from jax_sla._arguments import as_dtype, as_numbers, as_system_dtype, floating_dtype
 from jax_sla._native.primitive import align
+from jax_sla._solving.failure import Policy
+from jax_sla._solving.implicit import Solver, implicit_solve
+from jax_sla._solving.rank_rule import VectorLayout
 from jax_sla._sparse.coefficients import Coefficients, OnPattern
 from jax_sla._sparse.direct import direct_solver
-from jax_sla._sparse.failure import Policy
-from jax_sla._sparse.implicit import Solver, implicit_solve
 from jax_sla._sparse.krylov.solver import krylov_solver
 from jax_sla._sparse.methods import Krylov, LeastSquares, Method
 from jax_sla._sparse.pattern import NO_TABLE, Table
-from jax_sla._sparse.rank_rule import VectorLayout
 from jax_sla._status import SolveInfo
 
 

@@ -17,9 +17,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_sla._arguments import checked_numbers, floating_dtype, is_traced
+from jax_sla._solving.failure import Policy, raise_when_run, report_now
 from jax_sla._sparse.coefficients import Coefficients, OnTracedIndices
 from jax_sla._sparse.dispatch import Systems
-from jax_sla._sparse.failure import Policy, raise_when_run, report_now
 from jax_sla._sparse.methods import BlockJacobi, Krylov, Method
 from jax_sla._sparse.operators import Shape
 from jax_sla._sparse.prepared import Prepared

@@ -8,9 +8,9 @@ import numpy as np
 
 from jax_sla._arguments import as_dtype, as_numbers, floating_dtype
 from jax_sla._native.primitive import align
+from jax_sla._solving.rank_rule import VectorLayout
 from jax_sla._sparse.pattern import Pattern, as_table
 from jax_sla._sparse.products import matvec
-from jax_sla._sparse.rank_rule import VectorLayout
 
 if TYPE_CHECKING:
     import scipy.sparse

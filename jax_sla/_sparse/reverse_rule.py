@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 
-from jax_sla._sparse.implicit import Solver, implicit_solve
+from jax_sla._solving.implicit import Solver, implicit_solve
 from jax_sla._status import SolveInfo
 
 

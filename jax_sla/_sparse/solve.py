@@ -6,11 +6,11 @@ from typing import Any, Literal
 import jax
 
 from jax_sla._arguments import as_dtype, as_flag, as_numbers, floating_dtype
+from jax_sla._solving.failure import Policy
+from jax_sla._solving.implicit import prepare
 from jax_sla._sparse.coefficients import AsFunction, OnPattern
 from jax_sla._sparse.convert import as_sparse
 from jax_sla._sparse.dispatch import Systems, make_solver
-from jax_sla._sparse.failure import Policy
-from jax_sla._sparse.implicit import prepare
 from jax_sla._sparse.matrix import SparseMatrix, check_values
 from jax_sla._sparse.methods import LeastSquares, Method, resolve_method
 from jax_sla._sparse.prepared import Prepared

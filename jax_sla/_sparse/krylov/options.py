@@ -5,8 +5,8 @@ import enum
 
 import numpy as np
 
+from jax_sla._solving.failure import Policy
 from jax_sla._sparse import methods
-from jax_sla._sparse.failure import Policy
 from jax_sla._sparse.operators import Shape
 
 

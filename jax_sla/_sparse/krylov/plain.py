@@ -12,8 +12,8 @@ import jax.numpy as jnp
 
 from jax_sla._native.lowering import lower_to_jax
 from jax_sla._native.primitive import BatchedPrimitive, vary_like
+from jax_sla._solving.failure import Policy
 from jax_sla._sparse.entries import Entries, magnitude, merged_pattern
-from jax_sla._sparse.failure import Policy
 from jax_sla._sparse.krylov import driver
 from jax_sla._sparse.krylov.cycle import System
 from jax_sla._sparse.krylov.options import Options

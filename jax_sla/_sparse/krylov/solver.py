@@ -9,9 +9,9 @@ import numpy as np
 from jax_sla._native.extension import cpu
 from jax_sla._native.lowering import lower_to_ffi
 from jax_sla._native.primitive import BatchedPrimitive
+from jax_sla._solving.failure import Policy
+from jax_sla._solving.implicit import solution_types, solve_attributes
 from jax_sla._sparse.analysis import row_plan
-from jax_sla._sparse.failure import Policy
-from jax_sla._sparse.implicit import solution_types, solve_attributes
 from jax_sla._sparse.krylov.options import Options
 from jax_sla._sparse.krylov.plain import PlainSolver
 from jax_sla._sparse.methods import Krylov

@@ -9,9 +9,9 @@ import numpy as np
 
 from jax_sla._arguments import as_system_dtype
 from jax_sla._native.primitive import vary_like
+from jax_sla._solving.failure import Policy
 from jax_sla._sparse.coefficients import AsFunction
 from jax_sla._sparse.direct import direct_solver
-from jax_sla._sparse.failure import Policy
 from jax_sla._sparse.linear_map import LinearMap
 from jax_sla._sparse.methods import MINRES, BlockJacobi, Direct, Krylov, LeastSquares
 from jax_sla._sparse.operators import Closure, FixedPattern, Operator

@@ -23,10 +23,24 @@ from jax.interpreters import ad
 
 from jax_sla._native.lowering import lower_to_jax
 from jax_sla._native.primitive import BatchedPrimitive
-from jax_sla._sparse.failure import Policy, raise_when_run, report_now
-from jax_sla._sparse.operators import Operator
-from jax_sla._sparse.spoil import spoil, stand_in
+from jax_sla._solving.failure import Policy, raise_when_run, report_now
+from jax_sla._solving.spoil import spoil, stand_in
 from jax_sla._status import LAST_OK, SolveInfo
+
+
+class Operator(Protocol):
+    """The static side of a matrix: how the first of a solve's arrays act on a vector."""
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Before any transposition."""
+
+    @property
+    def array_count(self) -> int:
+        """How many arrays the matrix has."""
+
+    def product(self, indices: Any, x: jax.Array, *arrays: Any, transpose: bool) -> jax.Array:
+        """`A x` or `A^T x` for a batch, differentiable in the arrays."""
 
 
 class Solver(Hashable, Protocol):

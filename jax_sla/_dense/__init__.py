@@ -1,0 +1,1 @@
+"""Batched dense factorisations, behind `jax_sla.dense`."""

@@ -1,0 +1,100 @@
+"""A dense routine: one primitive on shaped arrays, with a form for each back end."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.interpreters import mlir
+from jax.sharding import PartitionSpec
+
+from jax_sla._native.lowering import ffi_rule, jax_rule
+from jax_sla._native.primitive import BatchedPrimitive
+
+Shape = tuple[int, ...]
+# The shape and dtype of each result for one member, from the dtype and the operands' shapes.
+Results = Callable[..., Sequence[tuple[Shape, Any]]]
+Form = TypeVar("Form", bound=Callable[..., Sequence[jax.Array]])
+
+NATIVE, PORTABLE = "native", "portable"
+# The back end of each platform, read when a program is lowered. Others get the portable one.
+BACKENDS = {"cpu": NATIVE, "cuda": PORTABLE, "rocm": PORTABLE}
+
+
+class Routine:
+    """Takes row-major arrays of one floating dtype, and int32 pivots. Batch axes broadcast.
+
+    `ranks` counts the axes that each operand has for one member. With `has_rhs` the first operand
+    is a right-hand side, and the others may have batch axes of size 1 where it has not: they are
+    shared, not copied. Options are Python flags and integers.
+    """
+
+    def __init__(self, name: str, ranks: Shape, results: Results, *, has_rhs: bool = False) -> None:
+        self.name = name
+        self._ranks = ranks
+        self._results = results
+        self._matrix = int(has_rhs)  # the operand whose shape the CPU handler is told
+        self._forms: dict[str, Callable[..., Sequence[jax.Array]]] = {}
+        self.primitive = BatchedPrimitive(
+            f"jax_sla_{name}", self._flat_types, tables=0, vectors=1 if has_rhs else len(ranks)
+        )
+        self._native_rule = ffi_rule(self.primitive, self._attributes)
+        for platform in (None, *BACKENDS):
+            rule = functools.partial(self._lower, platform)
+            mlir.register_lowering(self.primitive, rule, platform=platform)
+
+    def __call__(self, *arrays: jax.Array, **options: bool | int) -> list[jax.Array]:
+        ranks = self._ranks[: len(arrays)]
+        shapes = tuple(a.shape[a.ndim - rank :] for a, rank in zip(arrays, ranks, strict=True))
+        flat = self.primitive(*map(flatten, arrays, ranks), shapes=shapes, **options)
+        wanted = self._results(arrays[0].dtype, *shapes, **options)
+        return [unflatten(each, shape) for each, (shape, _) in zip(flat, wanted, strict=True)]
+
+    def form(self, *backends: str) -> Callable[[Form], Form]:
+        """A decorator for a function that has the signature of `__call__` and may call others.
+
+        Its operands have equally many batch axes, and its results have those of the first. A back
+        end without a form of its own uses the portable one.
+        """
+
+        def register(function: Form) -> Form:
+            self._forms.update(dict.fromkeys(backends, function))
+            return function
+
+        return register
+
+    def _flat_types(self, first: Any, *_: Any, shapes: Any, **options: Any) -> list[Any]:
+        results = self._results(first.dtype, *shapes, **options)
+        return [(math.prod(shape), dtype) for shape, dtype in results]
+
+    def _attributes(self, shapes: Any, **options: Any) -> dict[str, Any]:
+        rows, columns = shapes[self._matrix]
+        given = {"rows": rows, "columns": columns, **options}
+        return {key: x if isinstance(x, bool) else np.int64(x) for key, x in given.items()}
+
+    def _lower(self, platform: str | None, ctx: Any, *operands: Any, **params: Any) -> Any:
+        backend = BACKENDS.get(platform or "", PORTABLE)
+        if backend == NATIVE:
+            return self._native_rule(ctx, *operands, **params)
+        form = self._forms.get(backend) or self._forms[PORTABLE]
+
+        def on_flat(*flat: jax.Array, shapes: Any, **options: Any) -> list[jax.Array]:
+            results = form(*map(unflatten, flat, shapes), **options)
+            return [flatten(each, each.ndim - flat[0].ndim + 1) for each in results]
+
+        return jax_rule(on_flat)(ctx, *operands, **params)
+
+
+def flatten(array: jax.Array, rank: int) -> jax.Array:
+    """Merges the last `rank` axes. On an Explicit mesh, a member is first gathered."""
+    batch, sharding = array.ndim - rank, jax.typeof(array).sharding
+    if any(tuple(sharding.spec)[batch:]):
+        whole = PartitionSpec(*tuple(sharding.spec)[:batch])
+        array = jax.sharding.reshard(array, sharding.update(spec=whole))
+    return array.reshape(*array.shape[:batch], math.prod(array.shape[batch:]))
+
+
+def unflatten(array: jax.Array, shape: Shape) -> jax.Array:
+    return array.reshape(*array.shape[:-1], *shape)
