@@ -1,0 +1,22 @@
+"""Checks on the matrices that users pass to `sla.dense`."""
+
+from typing import Any
+
+import jax
+
+from jax_sla._arguments import as_dtype, as_numbers, floating_dtype
+
+
+def as_matrices(name: str, value: Any, *, square: bool = False) -> jax.Array:
+    """`value` as an array `[..., m, n]`, still in its own dtype."""
+    array = as_numbers(name, value)
+    wanted = "square matrices [..., n, n]" if square else "matrices [..., m, n]"
+    if array.ndim < 2 or (square and array.shape[-1] != array.shape[-2]):
+        raise ValueError(f"{name} has shape {array.shape}; pass {wanted}, with batch axes first")
+    return array
+
+
+def promote(**arrays: jax.Array) -> list[jax.Array]:
+    """The arrays in the one floating dtype that JAX promotes them to."""
+    dtype = floating_dtype(**arrays)
+    return [as_dtype(array, dtype) for array in arrays.values()]

@@ -1,0 +1,51 @@
+"""`P A = L U` with partial pivoting."""
+
+import jax
+import jax.numpy as jnp
+
+from jax_sla._dense import routines
+from jax_sla._dense.portable.members import (
+    as_wide_system,
+    diagonal,
+    first_flagged,
+    nan_unless,
+    take_rows,
+)
+from jax_sla._dense.portable.triangular import substitute
+from jax_sla._dense.routine import PORTABLE
+
+
+def _are_valid(pivots: jax.Array) -> jax.Array:
+    return ((pivots >= 0) & (pivots < pivots.shape[-1])).all(-1)
+
+
+@routines.getrf.form(PORTABLE)
+def getrf(a: jax.Array) -> list[jax.Array]:
+    lu, pivots, _ = jax.lax.linalg.lu(a)
+    return [lu, pivots, first_flagged(diagonal(lu) == 0)]
+
+
+@routines.getrs.form(PORTABLE)
+def getrs(
+    b: jax.Array, lu: jax.Array, pivots: jax.Array, *, transpose: bool, conjugate: bool
+) -> list[jax.Array]:
+    n = lu.shape[-1]
+
+    def solve(x: jax.Array) -> jax.Array:
+        order = jax.lax.linalg.lu_pivots_to_permutation(jnp.clip(pivots, 0, n - 1), n)
+        if not transpose:
+            x = substitute(lu, take_rows(x, order), lower=True, unit_diagonal=True)
+            return substitute(lu, x, lower=False)
+        x = substitute(lu, x, lower=False, transpose=True, conjugate=conjugate)
+        x = substitute(lu, x, lower=True, transpose=True, conjugate=conjugate, unit_diagonal=True)
+        return take_rows(x, jnp.argsort(order))
+
+    return [nan_unless(_are_valid(pivots), as_wide_system(solve, b, lu))]
+
+
+@routines.getri.form(PORTABLE)
+def getri(lu: jax.Array, pivots: jax.Array) -> list[jax.Array]:
+    identity = jnp.eye(lu.shape[-1], dtype=lu.dtype)
+    (inverse,) = routines.getrs(identity, lu, pivots, transpose=False, conjugate=False)
+    info = jnp.where(_are_valid(pivots), first_flagged(diagonal(lu) == 0), routines.INVALID_PIVOTS)
+    return [nan_unless(info == 0, inverse), info]
