@@ -1,0 +1,7 @@
+"""The fused routines, composed of the LAPACK-named ones. Importing registers them.
+
+A rare case, such as refinement, costs the whole batch a step and a normal batch one test.
+"""
+
+from jax_sla._dense import portable  # noqa: F401
+from jax_sla._dense.composed import cholesky, inverse, orthogonal, solve  # noqa: F401

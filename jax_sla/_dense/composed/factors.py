@@ -1,0 +1,53 @@
+"""Factorisations, as functions that solve for vectors."""
+
+from collections.abc import Callable
+
+import jax
+
+from jax_sla._dense import routines
+from jax_sla._dense.composed.products import times
+
+# (b, transpose) -> A^-1 b or A^-T b
+Solve = Callable[[jax.Array, bool], jax.Array]
+
+
+def by_lu(lu: jax.Array, pivots: jax.Array) -> Solve:
+    def solve(b: jax.Array, transpose: bool) -> jax.Array:
+        (x,) = routines.getrs(b[..., None], lu, pivots, transpose=transpose, conjugate=False)
+        return x[..., 0]
+
+    return solve
+
+
+def by_cholesky(c: jax.Array, lower: bool) -> Solve:
+    def solve(b: jax.Array, transpose: bool) -> jax.Array:
+        if transpose:
+            return solve(b.conj(), False).conj()
+        return routines.potrs(b[..., None], c, lower=lower)[0][..., 0]
+
+    return solve
+
+
+def by_substitution(r: jax.Array) -> Solve:
+    """For an upper triangle."""
+
+    def solve(b: jax.Array, transpose: bool) -> jax.Array:
+        options = {"lower": False, "conjugate": False, "unit_diagonal": False}
+        return routines.trtrs(b[..., None], r, transpose=transpose, **options)[0][..., 0]
+
+    return solve
+
+
+def by_qr(q: jax.Array, r: jax.Array) -> Solve:
+    """For a tall matrix, it applies the pseudo-inverse."""
+
+    def solve(b: jax.Array, transpose: bool) -> jax.Array:
+        if transpose:
+            return times(q.conj(), by_substitution(r)(b, True))
+        return by_substitution(r)(times(q.mT.conj(), b), False)
+
+    return solve
+
+
+def by_inverse(inverse: jax.Array) -> Solve:
+    return lambda b, transpose: times(inverse.mT if transpose else inverse, b)

@@ -1,0 +1,42 @@
+"""Powers of two, held as integer exponents: scaling is exact, and no scale can overflow."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+_OF_ZERO = -(2**20)  # below any sum of true exponents
+
+
+def exponents(x: jax.Array) -> jax.Array:
+    """`floor(log2 |x|)`, of the larger part if `x` is complex."""
+    if jnp.iscomplexobj(x):
+        return jnp.maximum(exponents(x.real), exponents(x.imag))
+    limits = np.finfo(x.dtype)
+    bits = jax.lax.bitcast_convert_type(x, f"int{limits.bits}")
+    stored = (bits >> limits.nmant).astype(np.int32) & (2 * limits.maxexp - 1)
+    return jnp.where(x == 0, _OF_ZERO, stored - (limits.maxexp - 1))
+
+
+def normaliser(sizes: jax.Array, axis: int = -1) -> jax.Array:
+    """From `exponents`, the one that takes the largest number into [1, 2), or 0 if all are 0."""
+    peak = sizes.max(axis, initial=_OF_ZERO)
+    return jnp.where(peak < _OF_ZERO // 2, 0, -peak)
+
+
+def times_power(x: jax.Array, exponent: jax.Array) -> jax.Array:
+    """`x * 2**exponent`, in two steps, since that power may itself be out of range."""
+    if jnp.iscomplexobj(x):
+        return jax.lax.complex(times_power(x.real, exponent), times_power(x.imag, exponent))
+    limits = np.finfo(x.dtype)
+    bias = limits.maxexp - 1
+    first = jnp.clip(exponent, 1 - bias, bias)
+    for step in first, jnp.clip(exponent - first, -bias, bias):
+        bits = (step + bias).astype(f"int{limits.bits}") << limits.nmant
+        x = x * jax.lax.bitcast_convert_type(bits, x.dtype)
+    return x
+
+
+def norm(x: jax.Array) -> jax.Array:
+    """The 2-norm of each vector, without overflow in the squares."""
+    unit = normaliser(exponents(x))
+    return times_power(jnp.linalg.norm(times_power(x, unit[..., None]), axis=-1), -unit)

@@ -1,0 +1,123 @@
+"""`qr` and `rq`."""
+
+import functools
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from jax_sla._dense import routines
+from jax_sla._dense.arguments import as_matrices
+from jax_sla._dense.composed.probe import has_full_rank
+from jax_sla._dense.composed.products import product
+from jax_sla._dense.composed.report import first_status
+from jax_sla._dense.differentiable.opaque import opaque
+from jax_sla._dense.differentiable.tangents import spoil, stand_in, whole
+from jax_sla._dense.differentiable.triangular import solve_triangular, triangle
+from jax_sla._dense.lapack.call import as_choice
+from jax_sla._dense.portable.members import reverse
+from jax_sla._status import Status
+
+Mode = Literal["reduced", "complete"]
+Pair = tuple[jax.Array, jax.Array]
+
+
+def qr(a: ArrayLike, *, mode: Mode = "reduced") -> Pair:
+    """`q, r` with `a = q r`: `q` has orthonormal columns, and `r` is upper triangular.
+
+    For `a[..., m, n]`, `q` has `min(m, n)` columns, or all `m` if `mode` is `"complete"`. A
+    derivative is NaN unless the first `min(m, n)` columns of `a` are independent, and always for
+    the further columns of `q`.
+    """
+    a = as_matrices("a", a)
+    return _qr(a, a.shape[-2] if _is_complete(mode) else min(a.shape[-2:]))
+
+
+def rq(a: ArrayLike, *, mode: Mode = "reduced") -> Pair:
+    """`r, q` with `a = r q`: `q` has orthonormal rows, and `r` is upper triangular from the end.
+
+    For `a[..., m, n]`, `q` has `min(m, n)` rows, or all `n` if `mode` is `"complete"`. A
+    derivative is NaN unless the last `min(m, n)` rows of `a` are independent, and always for the
+    further rows of `q`, which come first.
+    """
+    a = as_matrices("a", a)
+    return _rq(a, a.shape[-1] if _is_complete(mode) else min(a.shape[-2:]))
+
+
+def _is_complete(mode: Any) -> bool:
+    return as_choice("mode", mode, "reduced", "complete") == "complete"
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _qr(a: jax.Array, width: int) -> Pair:
+    return _qr_factors(whole(a=a), width)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _rq(a: jax.Array, width: int) -> Pair:
+    return _rq_factors(whole(a=a), width)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _qr_factors(a: jax.Array, width: int) -> Pair:
+    q, r = routines.qr(a, width=width)
+    return q, r
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _rq_factors(a: jax.Array, width: int) -> Pair:
+    r, q = routines.rq(a, width=width)
+    return r, q
+
+
+@_qr_factors.defjvp
+def _qr_jvp(width: int, primals: Any, tangents: Any) -> tuple[Pair, Pair]:
+    q, r = _qr_factors(primals[0], width)
+    return (q, r), _qr_tangents(*primals, *tangents, q, r)
+
+
+@_rq_factors.defjvp
+def _rq_jvp(width: int, primals: Any, tangents: Any) -> tuple[Pair, Pair]:
+    """Transposing about the antidiagonal turns `A = R Q` into a QR factorisation."""
+    r, q = _rq_factors(primals[0], width)
+    dq, dr = _qr_tangents(*(reverse(each.mT) for each in (*primals, *tangents, q, r)))
+    return (r, q), (reverse(dr.mT), reverse(dq.mT))
+
+
+def _judge_rank(a: jax.Array, q: jax.Array, r: jax.Array) -> list[jax.Array]:
+    return [first_status((~has_full_rank(a, q, r), Status.SINGULAR))]
+
+
+_rank_status = opaque(_judge_rank, 3, lambda *_: [(1, np.int32)])
+
+
+def _qr_tangents(a: jax.Array, da: jax.Array, q: jax.Array, r: jax.Array) -> Pair:
+    """With `X = dA R^-1`, `Q^H X = W + dR R^-1`, where `W = Q^H dQ` is skew-Hermitian.
+
+    The last term is upper and has a real diagonal, which gives `W`. Only the first `min(m, n)`
+    columns of `A` and `R` take part in `X`.
+    """
+    k, extra = min(a.shape[-2:]), q.shape[-1] - min(a.shape[-2:])
+    q, r = q[..., :k], r[..., :k, :]
+    status = _rank_status(a[..., :k], q, r[..., :k])[0][..., 0]
+    q, r = stand_in(q, status), stand_in(r, status)
+
+    x = solve_triangular(r[..., :k], da[..., :k].mT, lower=False, transpose=True).mT
+    projected = product(q.mT.conj(), x)
+    below = triangle(projected, lower=True) + triangle(projected, lower=True, strict=True)
+    w = (below - below.mT.conj()) / 2
+    is_square = q.shape[-2] == k
+    dq = product(q, w) if is_square else x + product(q, w - projected)
+    dr = triangle(product(q.mT.conj(), da) - product(w, r), lower=False)
+    dq, dr = spoil(dq, status), spoil(dr, status)
+    if not extra:
+        return dq, dr
+
+    # Any basis of the complement would do for the other columns, so they have no derivative.
+    always = jnp.full_like(status, Status.SINGULAR.value)
+    moves = (stand_in(a, always) * da).sum((-2, -1), keepdims=True)
+    undefined = spoil(jnp.broadcast_to(moves, (*dq.shape[:-1], extra)), always)
+    padding = [(0, 0)] * (dr.ndim - 2) + [(0, extra), (0, 0)]
+    return jnp.concatenate([dq, undefined], -1), jnp.pad(dr, padding)

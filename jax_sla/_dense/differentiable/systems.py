@@ -1,0 +1,75 @@
+"""`solve` and `lstsq`."""
+
+import functools
+from typing import Any
+
+import jax
+from jax.typing import ArrayLike
+
+from jax_sla._arguments import as_flag, as_numbers
+from jax_sla._dense.arguments import as_matrices, promote
+from jax_sla._dense.differentiable.policy import OnFailure, run_checked
+from jax_sla._dense.differentiable.solvers import NO_TABLES, DenseOperator, SquareSolver, TallSolver
+from jax_sla._dense.routine import flatten
+from jax_sla._solving.failure import Policy
+from jax_sla._solving.implicit import implicit_solve
+from jax_sla._solving.rank_rule import VectorLayout
+from jax_sla._status import SolveInfo
+
+
+def solve(
+    a: ArrayLike,
+    b: ArrayLike,
+    *,
+    columns: bool | None = None,
+    on_failure: OnFailure = "nan",
+    return_info: bool = False,
+) -> Any:
+    """Solves `a x = b` by LU, and checks each solution.
+
+    Args:
+        a: Matrices `[..., n, n]`.
+        b: With `r` batch axes on `a`, vectors `[..., n]` if its rank is 1 or `r + 1`, and columns
+            `[..., n, k]` if it is `r + 2`. Batch axes of size 1 broadcast.
+        columns: Overrides the rule for `b`: True for columns, False for vectors.
+        on_failure: What a failed system gives: `"nan"`, its last iterate (`"keep"`), or an error
+            that names it (`"raise"`).
+        return_info: Whether to return a `SolveInfo` too, with an entry for each vector or column.
+
+    Returns:
+        `x`, laid out like `b`, or `(x, info)`.
+    """
+    a = as_matrices("a", a, square=True)
+    return lstsq(a, b, columns=columns, on_failure=on_failure, return_info=return_info)
+
+
+def lstsq(
+    a: ArrayLike,
+    b: ArrayLike,
+    *,
+    columns: bool | None = None,
+    on_failure: OnFailure = "nan",
+    return_info: bool = False,
+) -> Any:
+    """The `x` that minimises `|b - a x|`, and for a wide `a[..., m, n]` the shortest such.
+
+    `a` must have full rank, or the status is `SINGULAR`. The other arguments and the results are
+    those of `solve`.
+    """
+    columns = None if columns is None else as_flag("columns", columns)
+    arguments = as_matrices("a", a), as_numbers("b", b), columns
+    return run_checked(_solve, *arguments, on_failure=on_failure, return_info=return_info)
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _solve(
+    a: jax.Array, b: jax.Array, columns: bool | None, policy: Policy
+) -> tuple[jax.Array, SolveInfo]:
+    m, n = a.shape[-2:]
+    layout = VectorLayout.of("b", b, a.shape[:-2], m, columns)
+    a, b = promote(a=a, b=b)
+    operator = DenseOperator((max(m, n), min(m, n)))
+    solver = SquareSolver(operator) if m == n else TallSolver(operator)
+    operands = layout.swap(b), None, layout.share(flatten(a.mT if m < n else a, 2))
+    x, info = implicit_solve(solver, *NO_TABLES, *operands, transpose=m < n, policy=policy)
+    return layout.swap(x), info

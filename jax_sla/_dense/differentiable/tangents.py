@@ -1,0 +1,33 @@
+"""What the derivative rules of matrix functions share. `_solving/spoil.py` explains failures."""
+
+from typing import Any
+
+import jax
+from jax.custom_derivatives import zero_from_primal
+
+from jax_sla._dense.arguments import promote
+from jax_sla._dense.routine import flatten, unflatten
+from jax_sla._solving import spoil as vectors
+from jax_sla._status import LAST_OK
+
+
+def whole(**matrices: jax.Array) -> jax.Array:
+    """The named matrices in a floating dtype, each on one device of an Explicit mesh."""
+    (a,) = promote(**matrices)
+    return unflatten(flatten(a, 2), a.shape[-2:])
+
+
+def stand_in(matrices: jax.Array, status: jax.Array) -> jax.Array:
+    """Finite numbers in place of the members that have failed."""
+    replaced = vectors.stand_in(flatten(matrices, 2), status[..., None] > LAST_OK)
+    return unflatten(replaced, matrices.shape[-2:])
+
+
+def spoil(tangent: jax.Array, status: jax.Array) -> jax.Array:
+    """NaN where a member has failed and its tangent is not zero."""
+    spoiled = vectors.spoil(flatten(tangent, tangent.ndim - status.ndim), status[..., None])
+    return unflatten(spoiled, tangent.shape[status.ndim :])
+
+
+def no_tangent(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: zero_from_primal(leaf, symbolic_zeros=True), tree)
