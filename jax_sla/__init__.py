@@ -1,8 +1,9 @@
-"""Fast, checked, differentiable batched sparse solves for JAX.
+"""Fast, checked, differentiable batched sparse and dense solves for JAX.
 
-The names in `__all__` are the whole public interface.
+The names in `__all__` and `dense.__all__` are the whole public interface.
 """
 
+from jax_sla import dense
 from jax_sla._native.extension import TooLargeError, instruction_set
 from jax_sla._sparse.batch import (
     ParallelBatchSolver,
@@ -53,6 +54,7 @@ __all__ = [
     "Status",
     "TooLargeError",
     "as_sparse",
+    "dense",
     "factor",
     "instruction_set",
     "solve",

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from jax_sla._dense import routines
+from jax_sla._dense.pivots import bad_indefinite_pivots, opens_pair
 from jax_sla._dense.portable.members import (
     as_wide_system,
     diagonal,
@@ -118,24 +119,10 @@ def hetrf(a: jax.Array, *, lower: bool) -> list[jax.Array]:
     return [reverse(ld), _reverse_pivots(pivots), jnp.where(info > 0, a.shape[-1] + 1 - info, 0)]
 
 
-def _opens_pair(pivots: jax.Array) -> jax.Array:
-    """Which pivots are the first of a block of order 2: every other one of a negative run."""
-    index = jnp.arange(pivots.shape[-1])
-    run_start = jax.lax.cummax(jnp.where(pivots < 0, 0, index + 1), pivots.ndim - 1)
-    return (pivots < 0) & ((index - run_start) % 2 == 0)
-
-
-def are_valid(pivots: jax.Array) -> jax.Array:
-    n = pivots.shape[-1]
-    is_matched = (pivots == jnp.roll(pivots, -1, -1)) & (jnp.arange(n) < n - 1)
-    in_range = (pivots != 0) & (pivots >= -n) & (pivots <= n)
-    return (in_range & (is_matched | ~_opens_pair(pivots))).all(-1)
-
-
 def _solve_member(b: jax.Array, ld: jax.Array, pivots: jax.Array) -> jax.Array:
     """Applies the later exchanges to each column of `L`, after which `P A P^T = L D L^H`."""
     index = jnp.arange(len(ld), dtype=jnp.int32)
-    opens = _opens_pair(pivots)
+    opens = opens_pair(pivots)
     closes = (pivots < 0) & ~opens
 
     def look_back(order: jax.Array, step: _State) -> tuple[jax.Array, jax.Array]:
@@ -164,4 +151,4 @@ def hetrs(b: jax.Array, ld: jax.Array, pivots: jax.Array, *, lower: bool) -> lis
             return members(wide, ld, pivots)
         return jnp.flip(members(jnp.flip(wide, -2), reverse(ld), _reverse_pivots(pivots)), -2)
 
-    return [nan_unless(are_valid(pivots), as_wide_system(solve, b, ld))]
+    return [nan_unless(~bad_indefinite_pivots(pivots).any(-1), as_wide_system(solve, b, ld))]

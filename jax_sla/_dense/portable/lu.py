@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from jax_sla._dense import routines
+from jax_sla._dense.pivots import bad_lu_pivots
 from jax_sla._dense.portable.members import (
     as_wide_system,
     diagonal,
@@ -13,10 +14,6 @@ from jax_sla._dense.portable.members import (
 )
 from jax_sla._dense.portable.triangular import substitute
 from jax_sla._dense.routine import PORTABLE
-
-
-def _are_valid(pivots: jax.Array) -> jax.Array:
-    return ((pivots >= 0) & (pivots < pivots.shape[-1])).all(-1)
 
 
 @routines.getrf.form(PORTABLE)
@@ -40,12 +37,13 @@ def getrs(
         x = substitute(lu, x, lower=True, transpose=True, conjugate=conjugate, unit_diagonal=True)
         return take_rows(x, jnp.argsort(order))
 
-    return [nan_unless(_are_valid(pivots), as_wide_system(solve, b, lu))]
+    return [nan_unless(~bad_lu_pivots(pivots).any(-1), as_wide_system(solve, b, lu))]
 
 
 @routines.getri.form(PORTABLE)
 def getri(lu: jax.Array, pivots: jax.Array) -> list[jax.Array]:
     identity = jnp.eye(lu.shape[-1], dtype=lu.dtype)
     (inverse,) = routines.getrs(identity, lu, pivots, transpose=False, conjugate=False)
-    info = jnp.where(_are_valid(pivots), first_flagged(diagonal(lu) == 0), routines.INVALID_PIVOTS)
+    singular = first_flagged(diagonal(lu) == 0)
+    info = jnp.where(bad_lu_pivots(pivots).any(-1), routines.INVALID_PIVOTS, singular)
     return [nan_unless(info == 0, inverse), info]

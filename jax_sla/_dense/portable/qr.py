@@ -28,7 +28,7 @@ def geqrf(a: jax.Array) -> list[jax.Array]:
     # Not every platform guards its norms. Scaling a column changes R alone.
     scales = _column_scales(a)
     transposed, tau = jnp.linalg.qr(a * scales, mode="raw")
-    is_reflector = jnp.tri(*a.shape[-2:], k=-1, dtype=bool)
+    is_reflector = jnp.tri(a.shape[-2], a.shape[-1], k=-1, dtype=bool)
     return [jnp.where(is_reflector, transposed.mT, transposed.mT * (1 / scales)), tau]
 
 

@@ -1,0 +1,1 @@
+"""The functions of `sla.dense` that have LAPACK's names."""

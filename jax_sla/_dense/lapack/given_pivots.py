@@ -1,0 +1,57 @@
+"""Checks the pivots that a user passes."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jax_sla._arguments import as_numbers, is_traced
+from jax_sla._dense.pivots import bad_indefinite_pivots, bad_lu_pivots
+
+
+@dataclasses.dataclass(frozen=True)
+class Convention:
+    """The pivots of one factorisation."""
+
+    source: str
+    find_bad: Callable[[Any], Any]
+    rule: str
+
+    def checked(self, value: Any, factor_shape: tuple[int, ...]) -> Any:
+        """`value` as integers `[..., n]`. Those that can be read now must be valid."""
+        is_readable = not is_traced(value) and getattr(value, "is_fully_addressable", True)
+        pivots: Any = _on_host(value) if is_readable else as_numbers("pivots", value)
+        n = factor_shape[-1]
+        if pivots.shape[-1:] != (n,):
+            raise ValueError(
+                f"pivots has shape {pivots.shape}, but beside a factor of shape {factor_shape} it "
+                f"must be [..., {n}]; pass what {self.source} returned"
+            )
+        # Python integers past 64 bits arrive as objects.
+        is_huge = pivots.dtype == object and all(isinstance(each, int) for each in pivots.flat)
+        if pivots.size and pivots.dtype.kind not in "iu" and not is_huge:
+            raise TypeError(f"pivots must hold integers, not {pivots.dtype}; use astype(int)")
+        if not is_readable:
+            return pivots
+        if (is_bad := self.find_bad(pivots)).any():
+            position = np.argwhere(is_bad)[0].tolist()
+            raise ValueError(
+                f"pivots{position} is {pivots[*position]}, but {self.rule.format(n=n, last=n - 1)}"
+                f"; pass what {self.source} returned"
+            )
+        return value if isinstance(value, jax.Array) else pivots.astype(np.int32)
+
+
+def _on_host(value: Any) -> np.ndarray:
+    try:
+        return np.asarray(value)
+    except ValueError as problem:
+        raise ValueError(f"pivots must be a rectangular array: {problem}") from None
+
+
+LU = Convention("getrf", bad_lu_pivots, "pivots run from 0 to {last}, unlike LAPACK's")
+INDEFINITE = Convention(
+    "hetrf", bad_indefinite_pivots, "pivots run from 1 to {n}, or from -1 to -{n} in equal pairs"
+)
