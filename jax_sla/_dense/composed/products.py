@@ -14,7 +14,7 @@ def product(*matrices: jax.Array) -> jax.Array:
 
 
 def times(a: jax.Array, x: jax.Array) -> jax.Array:
-    """`a x` for vectors. Those that share a matrix make one matrix product, and so do cotangents."""
+    """`a x` for vectors. Those that share `a` make one matrix product, as does its cotangent."""
     return jnp.einsum("...ij,...j->...i", a, x, precision="highest")
 
 

@@ -53,7 +53,7 @@ def _factor(a: jax.Array, lower: bool, policy: Policy) -> tuple[jax.Array, Solve
     return c, SolveInfo(*report)
 
 
-@_factor.defjvp
+@functools.partial(_factor.defjvp, symbolic_zeros=True)
 def _factor_jvp(lower: bool, policy: Policy, primals: Any, tangents: Any) -> Any:
     """`L^-1 dA L^-H` is `M + M^H`, where `M = L^-1 dL` is lower and has a real diagonal."""
     c, info = _factor(primals[0], lower, policy)

@@ -52,7 +52,7 @@ def _inverse(a: jax.Array, policy: Policy) -> tuple[jax.Array, SolveInfo]:
     return inverse, SolveInfo(*report)
 
 
-@_inverse.defjvp
+@functools.partial(_inverse.defjvp, symbolic_zeros=True)
 def _inverse_jvp(policy: Policy, primals: Any, tangents: Any) -> Any:
     inverse, info = _inverse(primals[0], policy)
     x = stand_in(inverse, info.status)
@@ -70,7 +70,7 @@ def _determinant(a: jax.Array) -> tuple[jax.Array, jax.Array]:
     return sign[..., 0], log_size[..., 0]
 
 
-@_determinant.defjvp
+@functools.partial(_determinant.defjvp, symbolic_zeros=True)
 def _determinant_jvp(primals: Any, tangents: Any) -> Any:
     """`d log det A = trace(A^-1 dA)`. Its imaginary part turns the sign."""
     sign, log_size = _determinant(*primals)
