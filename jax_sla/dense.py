@@ -4,6 +4,7 @@ The functions with LAPACK's names give its factors and its `info`, and have no d
 others check their results and are differentiable. `grouped` runs either kind on mixed sizes.
 """
 
+from jax_sla._dense.differentiable import cho_solve, cholesky, inv, lstsq, qr, rq, slogdet, solve
 from jax_sla._dense.grouped import grouped
 from jax_sla._dense.lapack.cholesky import potrf, potrs, trtrs
 from jax_sla._dense.lapack.indefinite import hetrf, hetrs
@@ -11,6 +12,8 @@ from jax_sla._dense.lapack.lu import getrf, getri, getrs
 from jax_sla._dense.lapack.qr import geqrf, gerqf, orgqr, ormqr, ormrq, ungqr, unmqr, unmrq
 
 __all__ = [
+    "cho_solve",
+    "cholesky",
     "geqrf",
     "gerqf",
     "getrf",
@@ -19,11 +22,17 @@ __all__ = [
     "grouped",
     "hetrf",
     "hetrs",
+    "inv",
+    "lstsq",
     "orgqr",
     "ormqr",
     "ormrq",
     "potrf",
     "potrs",
+    "qr",
+    "rq",
+    "slogdet",
+    "solve",
     "trtrs",
     "ungqr",
     "unmqr",

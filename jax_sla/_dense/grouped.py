@@ -11,10 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sla._arguments import as_flag, checked_numbers, is_traced
+from jax_sla._arguments import checked_numbers, is_traced
 from jax_sla._dense.arguments import as_matrices
+from jax_sla._dense.differentiable.policy import run_checked
 from jax_sla._dense.lapack import given_pivots, indefinite, lu
-from jax_sla._solving.failure import Policy, raise_when_run, report_now
+from jax_sla._solving.failure import Policy
+from jax_sla._status import SolveInfo
 
 # These take pivots second. Under vmap they could no longer read them.
 _PIVOTS: dict[Any, given_pivots.Convention] = {
@@ -40,23 +42,25 @@ def grouped(function: Callable[..., Any], /, *lists: Sequence[Any], **options: A
             arrays = _checked(function, item)
         groups[tuple((array.shape, array.dtype) for array in arrays)][position] = arrays
 
-    policy, wants_info = _failure_policy(function, options)
-    if policy in (Policy.RAISE, Policy.WARN):
-        options = {**options, "on_failure": "nan", "return_info": True}
-    batches = []
-    for group in groups.values():
-        with _blaming(next(iter(group))):
-            stacked = map(_stack, zip(*group.values(), strict=True))
-            batches.append(jax.vmap(functools.partial(function, **options))(*stacked))
-
     order = np.argsort([position for group in groups.values() for position in group])
-    if policy in (Policy.RAISE, Policy.WARN) and batches:
-        status = _worst_statuses([info.status for _, info in batches], order)
-        if not is_traced(status):
-            report_now(np.asarray(status), policy)
-        elif policy is Policy.RAISE:
-            batches = raise_when_run(status, batches)
-        batches = batches if wants_info else [result for result, _ in batches]
+
+    def run(**overrides: Any) -> list[Any]:
+        mapped, batches = jax.vmap(functools.partial(function, **options | overrides)), []
+        for group in groups.values():
+            with _blaming(next(iter(group))):
+                batches.append(mapped(*map(_stack, zip(*group.values(), strict=True))))
+        return batches
+
+    def run_quietly(policy: Policy) -> tuple[Any, SolveInfo]:
+        batches = run(on_failure=policy.name.lower(), return_info=True)
+        return batches, _worst_of_each([info for _, info in batches], order)
+
+    # Failures are reported here, where their positions in the lists are known.
+    if groups and (handling := _failure_options(function, options)):
+        batches = run_checked(run_quietly, **handling)
+        batches = batches[0] if handling["return_info"] else [result for result, _ in batches]
+    else:
+        batches = run()
     results = [result for batch in batches for result in _unstack(batch)]
     return [results[k] for k in order]
 
@@ -94,21 +98,23 @@ def _checked(function: Any, item: Sequence[Any]) -> list[Any]:
     return [checked_numbers(f"argument {number}", each) for number, each in enumerate(item, 1)]
 
 
-def _failure_policy(function: Any, options: dict[str, Any]) -> tuple[Policy | None, bool]:
-    """What the function would do about a failure, if it checks for one, and its `return_info`."""
-    known = inspect.signature(function).parameters
-    given = {**{name: parameter.default for name, parameter in known.items()}, **options}
-    if not {"on_failure", "return_info"} <= set(known):
-        return None, False
-    wants_info = as_flag("return_info", given["return_info"])
-    return Policy.of(given["on_failure"], wants_info), wants_info
+def _failure_options(function: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """`on_failure` and `return_info`, if the function takes them."""
+    names, known = ("on_failure", "return_info"), inspect.signature(function).parameters
+    if not all(name in known for name in names):
+        return {}
+    return {name: options.get(name, known[name].default) for name in names}
 
 
 @jax.jit
-def _worst_statuses(statuses: Sequence[jax.Array], order: Any) -> jax.Array:
-    """One for each item, in the caller's order."""
-    worst = [status.max(tuple(range(1, status.ndim)), initial=0) for status in statuses]
-    return jax.lax.stop_gradient(jnp.concatenate(worst)[order])
+def _worst_of_each(infos: Sequence[SolveInfo], order: Any) -> SolveInfo:
+    """A report with one entry for each item, whatever its batch axes, in the caller's order."""
+
+    def joined(*fields: jax.Array) -> jax.Array:
+        worst = [field.max(tuple(range(1, field.ndim)), initial=False) for field in fields]
+        return jnp.concatenate(worst, dtype=fields[0].dtype)[order]
+
+    return jax.tree.map(joined, *jax.lax.stop_gradient(infos))
 
 
 def _is_on_host(arrays: Sequence[Any]) -> bool:

@@ -22,6 +22,7 @@ from tests.dense.support import (
 from tests.support import assert_close, normal
 
 each_routine = pytest.mark.parametrize("name", ROUTINES)
+on_cpu = pytest.mark.skipif("jax.default_backend() != 'cpu'", reason="is for the native back end")
 each_solve = pytest.mark.parametrize("name", WITH_RIGHT_HAND_SIDE)
 
 
@@ -116,10 +117,9 @@ def test_vmap_over_any_argument_is_one_call(backend, name):
             assert calls == [f"jax_sla_{name}"]
 
 
+@on_cpu
 @each_routine
-def test_the_native_call_is_the_only_pass_over_the_data(backend, name):
-    if backend != NATIVE:
-        pytest.skip("other back ends rearrange their operands")
+def test_the_native_call_is_the_only_pass_over_the_data(name):
     ours, _, arrays = example(name, (4, 5), n=8)
     text = jax.jit(ours).lower(*arrays).compile().as_text()
     operations = set(re.findall(r" ([a-z-]+)\(", text[text.index("ENTRY") :]))
@@ -146,11 +146,10 @@ def test_65537_systems_and_1025_right_hand_sides(backend):
             assert_close(np.asarray(x) * scales, b, 8)
 
 
+@on_cpu
 @pytest.mark.skipif(not os.environ.get("JAX_SLA_HUGE"), reason="needs 18 GB; set JAX_SLA_HUGE=1")
 @pytest.mark.parametrize("name", ["potrf", "getrf", "trtrs"])
-def test_over_2_to_the_31_elements(backend, name):
-    if backend != NATIVE:
-        pytest.skip("other back ends need several copies")
+def test_over_2_to_the_31_elements(name):
     n, count = 32, 2**21 + 3
     roots = (1 + np.arange(count) % 1021).astype("f4")[:, None]
     a = jax.jit(lambda roots: roots[..., None] ** 2 * jnp.eye(n, dtype="f4"))(roots)

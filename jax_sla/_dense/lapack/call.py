@@ -9,16 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_sla._arguments import as_flag, as_numbers
-from jax_sla._dense.arguments import promote
+from jax_sla._dense.arguments import as_choice, promote
 from jax_sla._dense.routine import Routine
 from jax_sla._solving.rank_rule import VectorLayout
-
-
-def as_choice(name: str, value: Any, *choices: str) -> str:
-    if not isinstance(value, str) or value not in choices:
-        listed = ", ".join(map(repr, choices[:-1]))
-        raise ValueError(f"{name} is {value!r}; use {listed} or {choices[-1]!r}")
-    return value
 
 
 def transposition(trans: Any) -> dict[str, bool]:
