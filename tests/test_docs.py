@@ -25,8 +25,11 @@ def test_links_resolve():
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
 
 
-def test_every_public_name_is_in_the_manual():
+@pytest.mark.parametrize("module", [sla, sla.dense], ids=["sla", "dense"])
+def test_every_public_name_is_in_the_manual(module):
     manual = "".join(page.read_text() for page in PAGES)
-    public = {name for name in vars(sla) if not name.startswith("_")}
-    assert public == set(sla.__all__)
-    assert [name for name in public if not re.search(rf"`(sla\.)?{name}\b", manual)] == []
+    public = {name for name in vars(module) if not name.startswith("_")}
+    assert public == set(module.__all__)
+    # A name with results before it counts too, as in `x = solve(a, b)`.
+    prefix = r"`([\w, ]+ = )?(sla\.)?" + ("" if module is sla else r"(dense\.)?")
+    assert [name for name in public if not re.search(rf"{prefix}{name}\b", manual)] == []
