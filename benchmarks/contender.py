@@ -23,6 +23,7 @@ class Group(enum.StrEnum):
     THREADED = "threaded peer"
     PLAIN = "plain JAX form"
     TORCH = "torch-sla"
+    PYTORCH = "PyTorch"
 
 
 def core_count() -> int:
@@ -37,7 +38,7 @@ class Contender:
     name: str
     run: Callable[..., Any]
     place: Callable[[np.ndarray, np.ndarray], tuple[Any, ...]]
-    gather: Callable[[Any], np.ndarray] = np.asarray
+    gather: Callable[[Any], Any] = np.asarray
     group: Group = Group.PEER
 
 
@@ -68,7 +69,7 @@ def on_all_cores(serial: Contender) -> Contender:
         count = min(cores, len(b))
         return tuple(map(serial.place, np.array_split(values, count), np.array_split(b, count)))
 
-    def gather(shares: list[Any]) -> np.ndarray:
-        return np.concatenate([serial.gather(share) for share in shares])
+    def gather(shares: list[Any]) -> Any:
+        return jax.tree.map(lambda *parts: np.concatenate(parts), *map(serial.gather, shares))
 
     return Contender(serial.library, serial.name, run, place, gather, Group.THREADED)

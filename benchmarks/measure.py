@@ -1,6 +1,7 @@
 """Times one workload: new values at every call, contenders in turn, every answer checked."""
 
 import collections
+import contextlib
 import dataclasses
 import statistics
 import time
@@ -10,14 +11,14 @@ import jax
 import numpy as np
 
 from benchmarks.contender import Contender, Group
-from benchmarks.contenders import contenders
-from benchmarks.traffic import bytes_moved
-from benchmarks.workloads import SUITES
+from benchmarks.suites import SUITES
 
 _MORE_TRIALS = 2
 _OUT_OF_THE_RACE = 1.5  # times the best trial of its group
 _SHORT_CALL = 0.002  # seconds
 _LONG_CALL = 5  # seconds; one such call is timing enough
+_EXTRA_TIME = 2  # seconds for the rounds of a short call
+_PATIENCE = 0.5  # seconds to wait for spinning threads
 
 
 @dataclasses.dataclass
@@ -50,23 +51,39 @@ def _reset_peak() -> int | None:
     return _resident("VmRSS")
 
 
+def _running_threads() -> int:
+    count = 0
+    for task in Path("/proc/self/task").glob("*"):
+        with contextlib.suppress(OSError):  # it has just ended
+            count += (task / "stat").read_text().rpartition(") ")[2].startswith("R")
+    return count
+
+
+def _wait_for_idle_threads() -> None:
+    """BLAS and OpenMP threads spin after their work, which would slow the next contender."""
+    deadline = time.perf_counter() + _PATIENCE
+    while _running_threads() > 1 and time.perf_counter() < deadline:
+        time.sleep(0.001)
+
+
 def measure(suite: str, name: str, repeats: int, with_peers: bool) -> list[Timing]:
     """Ours, then every form of each peer. Run it in a process of its own."""
     jax.config.update("jax_enable_x64", True)
-    workload, rng = SUITES[suite][name], np.random.default_rng(0)
-    problem = workload.problem()
+    race = SUITES[suite].race(SUITES[suite].workloads[name], with_peers)
+    rng = np.random.default_rng(0)
     misses: collections.Counter[int] = collections.Counter()
 
     def call(contender: Contender) -> tuple[float, int | None]:
-        values, b = workload.draw(problem, rng)
+        values, b = race.draw(rng)
         arguments = jax.block_until_ready(contender.place(values, b))
+        _wait_for_idle_threads()
         before = _reset_peak()
         start = time.perf_counter()
         result = jax.block_until_ready(contender.run(*arguments))
         seconds = time.perf_counter() - start
         growth = None if before is None else _resident("VmHWM") - before
         try:
-            workload.check(problem, values, b, contender.gather(result))
+            race.check(values, b, contender.gather(result))
         except AssertionError:
             if contender.library == "jax_sla":
                 raise
@@ -75,7 +92,7 @@ def measure(suite: str, name: str, repeats: int, with_peers: bool) -> list[Timin
 
     entrants = []
     best_trial: dict[Group, float] = collections.defaultdict(lambda: np.inf)
-    for contender in contenders(workload, problem, with_peers):
+    for contender in race.contenders:
         timing = Timing(contender.library, contender.name, contender.group, *call(contender))
         timing.seconds.append(call(contender)[0])
         if timing.median < min(2 * best_trial[timing.group], _LONG_CALL):  # noise may matter
@@ -91,8 +108,11 @@ def measure(suite: str, name: str, repeats: int, with_peers: bool) -> list[Timin
     for _, timing in finalists:
         timing.seconds.clear()
     # Short calls are noisy and cheap, so they get more rounds.
-    for _ in range(repeats * (10 if best_trial[Group.OURS] < _SHORT_CALL else 1)):
+    deadline = time.perf_counter() + _EXTRA_TIME
+    for done in range(repeats * (10 if best_trial[Group.OURS] < _SHORT_CALL else 1)):
+        if done >= repeats and time.perf_counter() > deadline:
+            break
         for contender, timing in finalists:
             timing.seconds.append(call(contender)[0])
-    entrants[0][1].bytes_moved = bytes_moved(workload, problem)
+    entrants[0][1].bytes_moved = race.bytes_moved()
     return [dataclasses.replace(timing, misses=misses[id(c)]) for c, timing in entrants]

@@ -8,19 +8,18 @@ import os
 import platform
 from pathlib import Path
 
+import jax
+
 import jax_sla as sla
 from benchmarks.contender import Group
 from benchmarks.measure import Timing
+from benchmarks.suites import SUITES
 from benchmarks.traffic import bandwidth
 
 Results = dict[str, list[Timing]]
 
-# The groups that each suite sets beside ours.
-_GROUPS = {
-    "direct": [Group.PEER, Group.THREADED],
-    "krylov": [Group.PEER, Group.THREADED, Group.PLAIN, Group.TORCH],
-}
-_PACKAGES = "jax", "sparsax", "klujax", "torch-sla"
+NAME_WIDTH = max(len(name) for suite in SUITES.values() for name in suite.workloads)
+_PACKAGES = "jax", "sparsax", "klujax", "torch", "torch-sla"
 
 
 @functools.cache
@@ -29,6 +28,7 @@ def machine() -> dict[str, object]:
     installed = {d.name: d.version for d in importlib.metadata.distributions()}
     return {
         "machine": platform.machine(),
+        "device": jax.devices()[0].device_kind,
         "cores": os.cpu_count(),
         "instructions": sla.instruction_set(),
         **{name: installed.get(name, "absent") for name in _PACKAGES},
@@ -42,15 +42,20 @@ def _fastest(timings: list[Timing], group: Group = Group.PEER) -> Timing | None:
     return min(members, key=lambda timing: timing.median, default=None)
 
 
+def _milliseconds(timing: Timing) -> str:
+    return f"{1e3 * timing.median:.{2 if timing.median >= 1e-3 else 3}f}"
+
+
 def _line(name: str, ours: str, ms: str, peer: str, others: list[str], *costs: str) -> str:
     beside = "".join(f"{each:>18}" for each in others)
-    return f"{name:<11} {ours:<9} {ms:>8}  {peer:<22}{beside}" + "  {:>13} {:>9} {:>5}".format(
-        *costs
+    return (
+        f"{name:<{NAME_WIDTH}} {ours:<12} {ms:>8}  {peer:<22}{beside}"
+        + "  {:>13} {:>9} {:>5}".format(*costs)
     )
 
 
 def header(suite: str) -> str:
-    groups = list(map(str, _GROUPS[suite]))
+    groups = list(map(str, SUITES[suite].groups))
     return _line(
         "workload", "ours", "ms", "fastest peer", groups, "first call, s", "peak, MB", "GB/s"
     )
@@ -68,14 +73,14 @@ def table_row(suite: str, name: str, timings: list[Timing]) -> str:
         if other is None:
             return "-"
         mark = "*" if other.misses else ""
-        return f"{mark}{1e3 * other.median:.2f} {other.median / ours.median:5.1f}x"
+        return f"{mark}{_milliseconds(other)} {other.median / ours.median:5.1f}x"
 
     return _line(
         name,
         ours.name,
-        f"{1e3 * ours.median:.2f}",
+        _milliseconds(ours),
         f"{peer.library} {peer.name}" if peer else "-",
-        [beside_ours(_fastest(timings, group)) for group in _GROUPS[suite]],
+        [beside_ours(_fastest(timings, group)) for group in SUITES[suite].groups],
         " / ".join(f"{timing.first_call:.2f}" for timing in both),
         " / ".join("-" if t.peak_bytes is None else f"{t.peak_bytes / 1e6:.0f}" for t in both),
         f"{ours.bytes_moved / ours.median / 1e9:.0f}" if ours.bytes_moved else "-",

@@ -1,4 +1,4 @@
-"""The workloads of each suite, and the check of an answer to one."""
+"""The workloads of the sparse suites, and the check of an answer to one."""
 
 import dataclasses
 from collections.abc import Callable
@@ -49,8 +49,13 @@ class Workload:
             )
         else:
             error = _backward_error(problem, values, b, answer) / (1000 * eps)
-        if not error < 1:
-            raise AssertionError(f"the answer misses its tolerance by a factor of {error:.3g}")
+        require_within_tolerance(error)
+
+
+def require_within_tolerance(error: float) -> None:
+    """`error` is in units of the tolerance."""
+    if not error < 1:
+        raise AssertionError(f"the answer misses its tolerance by a factor of {error:.3g}")
 
 
 def _sum_rows(problem: Problem) -> scipy.sparse.csr_array:
@@ -81,37 +86,35 @@ def _gradient_error(
     return abs((difference + difference.T).data).max(initial=0) / abs(expected).max()
 
 
-SUITES = {
-    "direct": {
-        "small": Workload(lambda: grid(16, 16), 1024),
-        "medium": Workload(lambda: grid(32, 32), 256),
-        "large": Workload(lambda: grid(128, 128), 32),
-        "mesh": Workload(lambda: mesh(1000), 250),
-        "flow": Workload(lambda: grid(32, 32, upwind=2), 256),
-        "gradient": Workload(lambda: grid(32, 32), 256, task="gradient"),
-        "batch-1": Workload(lambda: grid(32, 32), 1),
-        "batch-5": Workload(lambda: grid(32, 32), 5),
-        "batch-2560": Workload(lambda: grid(32, 32), 2560),
-        "medium-lu": Workload(lambda: grid(32, 32), 256, method="lu"),
-        "float32": Workload(lambda: grid(32, 32), 256, dtype="float32"),
-        "cube": Workload(lambda: grid(11, 11, 11), 61),
-        "columns": Workload(lambda: grid(32, 32), 256, task="columns"),
-        "pivoting": Workload(lambda: hollow_grid(32, 32), 64),
-        "drm19": Workload(lambda: combustion("drm19"), 4096),
-        "gri30": Workload(lambda: combustion("gri30"), 4096),
-    },
-    "krylov": {
-        "small": Workload(lambda: grid(16, 16), 1024, method="cg"),
-        "medium": Workload(lambda: grid(32, 32), 256, method="cg"),
-        "large": Workload(lambda: grid(128, 128), 32, method="cg"),
-        "mesh": Workload(lambda: mesh(1000), 250, method="cg"),
-        "flow": Workload(lambda: grid(32, 32, upwind=2), 256, method="bicgstab"),
-        "flow-gmres": Workload(lambda: grid(32, 32, upwind=2), 256, method="gmres"),
-        "batch-1": Workload(lambda: grid(32, 32), 1, method="cg"),
-        "batch-5": Workload(lambda: grid(32, 32), 5, method="cg"),
-        "gradient": Workload(lambda: grid(32, 32), 256, task="gradient", method="cg"),
-        "medium-ic0": Workload(lambda: grid(32, 32), 256, method="cg", preconditioner="ic0"),
-        "cube": Workload(lambda: grid(11, 11, 11), 61, method="cg"),
-        "gri30": Workload(lambda: combustion("gri30"), 4096, method="bicgstab"),
-    },
+DIRECT = {
+    "small": Workload(lambda: grid(16, 16), 1024),
+    "medium": Workload(lambda: grid(32, 32), 256),
+    "large": Workload(lambda: grid(128, 128), 32),
+    "mesh": Workload(lambda: mesh(1000), 250),
+    "flow": Workload(lambda: grid(32, 32, upwind=2), 256),
+    "gradient": Workload(lambda: grid(32, 32), 256, task="gradient"),
+    "batch-1": Workload(lambda: grid(32, 32), 1),
+    "batch-5": Workload(lambda: grid(32, 32), 5),
+    "batch-2560": Workload(lambda: grid(32, 32), 2560),
+    "medium-lu": Workload(lambda: grid(32, 32), 256, method="lu"),
+    "float32": Workload(lambda: grid(32, 32), 256, dtype="float32"),
+    "cube": Workload(lambda: grid(11, 11, 11), 61),
+    "columns": Workload(lambda: grid(32, 32), 256, task="columns"),
+    "pivoting": Workload(lambda: hollow_grid(32, 32), 64),
+    "drm19": Workload(lambda: combustion("drm19"), 4096),
+    "gri30": Workload(lambda: combustion("gri30"), 4096),
+}
+KRYLOV = {
+    "small": Workload(lambda: grid(16, 16), 1024, method="cg"),
+    "medium": Workload(lambda: grid(32, 32), 256, method="cg"),
+    "large": Workload(lambda: grid(128, 128), 32, method="cg"),
+    "mesh": Workload(lambda: mesh(1000), 250, method="cg"),
+    "flow": Workload(lambda: grid(32, 32, upwind=2), 256, method="bicgstab"),
+    "flow-gmres": Workload(lambda: grid(32, 32, upwind=2), 256, method="gmres"),
+    "batch-1": Workload(lambda: grid(32, 32), 1, method="cg"),
+    "batch-5": Workload(lambda: grid(32, 32), 5, method="cg"),
+    "gradient": Workload(lambda: grid(32, 32), 256, task="gradient", method="cg"),
+    "medium-ic0": Workload(lambda: grid(32, 32), 256, method="cg", preconditioner="ic0"),
+    "cube": Workload(lambda: grid(11, 11, 11), 61, method="cg"),
+    "gri30": Workload(lambda: combustion("gri30"), 4096, method="bicgstab"),
 }

@@ -1,12 +1,19 @@
 """The benchmark's problems are the stated ones, and its check rejects a wrong answer."""
 
+import importlib.util
+import itertools
 import json
+import re
+from dataclasses import replace
 
+import jax
 import numpy as np
 import pytest
 
 from benchmarks import krylov_peers
 from benchmarks.contenders import contenders
+from benchmarks.dense_contenders import dense_contenders
+from benchmarks.dense_workloads import DENSE
 from benchmarks.problems import grid, mesh
 from benchmarks.workloads import Workload
 from tests.support import run_python
@@ -55,7 +62,32 @@ def test_the_command_reports_in_every_form(tmp_path):
     files = ["--json", tmp_path / "times.json", "--plot", tmp_path / "times.png"]
     only = ["--only", "batch-5", "drm19", "--repeats", 1]
     table = run_python("-m", "benchmarks", "direct", *only, *files, JAX_SLA_MATRICES=str(tmp_path))
-    assert "drm19       skipped" in table.stdout
+    assert re.search("drm19 +skipped", table.stdout)
     ours = json.loads((tmp_path / "times.json").read_text())["workloads"]["batch-5"][0]
     assert (ours["library"], ours["name"]) == ("jax_sla", "cholesky")
     assert (tmp_path / "times.png").stat().st_size > 0
+
+
+@pytest.mark.parametrize(
+    "name", ["cholesky-4", "inv-4", "qr-4", "solve-32-complex", "solve-32-columns", "gradient-32"]
+)
+def test_the_dense_check_passes_each_contender_and_no_wrong_number(name):
+    workload, rng = replace(DENSE[name], n=4, batch=3), np.random.default_rng(0)
+    a, b = workload.draw(workload.matrices(rng), rng)
+    for each in dense_contenders(workload, importlib.util.find_spec("threadpoolctl") is not None):
+        answer = jax.tree.map(np.array, each.gather(each.run(*each.place(a, b))))
+        workload.check(a, b, answer)
+    for array, error in itertools.product(jax.tree.leaves(answer), [1e-6, np.nan]):
+        right = array[-1, -1, -1]
+        array[-1, -1, -1] += error * abs(array[-1]).max()
+        with pytest.raises(AssertionError, match="misses"):
+            workload.check(a, b, answer)
+        array[-1, -1, -1] = right
+
+
+def test_the_dense_suite_takes_patterns(tmp_path):
+    options = "--only", "*-8-alone", "solve-8-a*", "--repeats", 1, "--json", tmp_path / "times.json"
+    assert run_python("-m", "benchmarks", "dense", *options).stdout.count("solve-8-alone") == 1
+    (timings,) = json.loads((tmp_path / "times.json").read_text())["workloads"].values()
+    assert [timing["library"] for timing in timings[:2]] == ["jax_sla", "jnp.linalg"]
+    assert not any(timing["misses"] for timing in timings)

@@ -1,0 +1,62 @@
+"""The suites, and each of their workloads in the one form that is timed."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from benchmarks.contender import Contender, Group
+from benchmarks.contenders import contenders
+from benchmarks.dense_contenders import dense_contenders
+from benchmarks.dense_workloads import DENSE, DenseWorkload
+from benchmarks.traffic import bytes_moved
+from benchmarks.workloads import DIRECT, KRYLOV, Workload
+
+# A GPU needs more matrices to fill it.
+_GPU_BATCH_FACTOR = 4
+
+
+@dataclasses.dataclass(frozen=True)
+class Race:
+    """`draw` gives new values and `b`. `check` takes those and an answer, and raises if it errs."""
+
+    contenders: Iterable[Contender]  # ours first
+    draw: Callable[[np.random.Generator], tuple[np.ndarray, np.ndarray]]
+    check: Callable[[np.ndarray, np.ndarray, Any], None]
+    bytes_moved: Callable[[], int | None] = lambda: None
+
+
+def _sparse_race(workload: Workload, with_peers: bool) -> Race:
+    problem = workload.problem()
+    return Race(
+        contenders(workload, problem, with_peers),
+        functools.partial(workload.draw, problem),
+        functools.partial(workload.check, problem),
+        functools.partial(bytes_moved, workload, problem),
+    )
+
+
+def _dense_race(workload: DenseWorkload, with_peers: bool) -> Race:
+    if jax.default_backend() != "cpu" and workload.batch > 1:
+        workload = dataclasses.replace(workload, batch=_GPU_BATCH_FACTOR * workload.batch)
+    draw = functools.partial(workload.draw, workload.matrices(np.random.default_rng(1)))
+    return Race(dense_contenders(workload, with_peers), draw, workload.check)
+
+
+@dataclasses.dataclass(frozen=True)
+class Suite:
+    workloads: Mapping[str, Any]
+    race: Callable[[Any, bool], Race]
+    groups: tuple[Group, ...]  # those that are set beside ours
+    repeats: int = 15
+    slow_imports: tuple[str, ...] = ()  # made once for all workloads
+
+
+SUITES = {
+    "direct": Suite(DIRECT, _sparse_race, (Group.PEER, Group.THREADED)),
+    "krylov": Suite(KRYLOV, _sparse_race, (Group.PEER, Group.THREADED, Group.PLAIN, Group.TORCH)),
+    "dense": Suite(DENSE, _dense_race, (Group.PEER, Group.THREADED, Group.PYTORCH), 7, ("torch",)),
+}
