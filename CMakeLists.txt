@@ -22,7 +22,7 @@ target_include_directories(options INTERFACE ffi)
 # Fused multiply-adds are wanted. Fast-math is not: the checks rely on NaN.
 target_compile_options(options INTERFACE -Wall -Wextra -Wno-psabi -ffp-contract=fast
                                          -fno-math-errno -fno-fast-math)
-target_link_libraries(options INTERFACE Threads::Threads)
+target_link_libraries(options INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
 
 add_library(
   common OBJECT
@@ -33,6 +33,11 @@ add_library(
   ffi/core/analysis/pivot_order.cc
   ffi/core/analysis/plan.cc
   ffi/core/analysis/row_plan.cc
+  ffi/cpu/dense/cost.cc
+  ffi/cpu/dense/lapack.cc
+  ffi/cpu/dense/lapack_threads.cc
+  ffi/cpu/dense/run.cc
+  ffi/cpu/dense/schedule.cc
   ffi/cpu/direct/pivoting_solver.cc
   ffi/cpu/direct/run.cc
   ffi/cpu/direct/schedule.cc
@@ -50,7 +55,7 @@ target_link_libraries(common PUBLIC options)
 # The linker keeps the first copy of an inline function, so the narrowest sets come first.
 set(kernel_objects common)
 macro(add_instruction_set name)
-  add_library(${name} OBJECT ffi/cpu/lane_kernels.cc ffi/cpu/krylov/kernels.cc)
+  add_library(${name} OBJECT ffi/cpu/dense/kernels.cc ffi/cpu/lane_kernels.cc ffi/cpu/krylov/kernels.cc)
   target_link_libraries(${name} PUBLIC options)
   target_compile_definitions(${name} PRIVATE JAX_SLA_TARGET=${name})
   # The lanes are vectorised by hand, and the loops around them are too short to gain.
@@ -78,8 +83,13 @@ execute_process(
   OUTPUT_VARIABLE jaxlib_directory OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 
 nanobind_add_module(
-  _cpu STABLE_ABI NB_SUPPRESS_WARNINGS ffi/cpu/module.cc ffi/cpu/handlers/direct.cc
+  _cpu STABLE_ABI NB_SUPPRESS_WARNINGS ffi/cpu/module.cc ffi/cpu/handlers/dense.cc
+  ffi/cpu/handlers/direct.cc
   ffi/cpu/handlers/failure.cc ffi/cpu/handlers/krylov.cc ffi/cpu/handlers/products.cc)
 target_include_directories(_cpu SYSTEM PRIVATE "${jaxlib_directory}/include")
 target_link_libraries(_cpu PRIVATE ${kernel_objects})
 install(TARGETS _cpu LIBRARY DESTINATION jax_sla)
+
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/ffi/gpu/CMakeLists.txt)
+  add_subdirectory(ffi/gpu)
+endif()

@@ -81,11 +81,29 @@ JAX_SLA_INLINE X splat(Float<X> value) {
   return value - X{};
 }
 
+// Lane by lane, between integers and reals.
+template <class To, class From>
+JAX_SLA_INLINE To convert(From value) {
+  if constexpr (std::is_arithmetic_v<From>) {
+    return static_cast<To>(value);
+  } else {
+    return __builtin_convertvector(value, To);
+  }
+}
+
 template <class M>
-bool any_lane(M mask) {
-  bool found = false;
-  for (unsigned i = 0; i < sizeof mask / sizeof lane(mask, 0); ++i) found |= lane(mask, i) != 0;
-  return found;
+JAX_SLA_INLINE bool any_lane(M mask) {
+  if constexpr (sizeof mask <= sizeof(uint64_t)) {
+    uint64_t word = 0;
+    __builtin_memcpy(&word, &mask, sizeof mask);
+    return word != 0;
+  } else {
+    struct Halves {
+      Pack<uint64_t, sizeof mask / 16> low, high;
+    };
+    const auto [low, high] = __builtin_bit_cast(Halves, mask);
+    return any_lane(low | high);
+  }
 }
 
 // Real packs.
@@ -156,7 +174,13 @@ JAX_SLA_INLINE X square_root(X x) {
   if constexpr (std::is_arithmetic_v<X>) {
     return std::sqrt(x);
   } else {
+#if defined(__AVX__)
+    // The vector extensions have no square root, and the intrinsics' header is slow to compile.
+    if constexpr (sizeof(Float<X>) == 4) asm("vsqrtps %0, %0" : "+v"(x));
+    if constexpr (sizeof(Float<X>) == 8) asm("vsqrtpd %0, %0" : "+v"(x));
+#else
     for (int i = 0; i < kLanes<X>; ++i) x[i] = std::sqrt(x[i]);
+#endif
     return x;
   }
 }
@@ -329,6 +353,22 @@ class Peak {
  private:
   Real<P> largest_{}, taint_{};
 };
+
+// max |v_i|, or NaN.
+template <class P>
+Real<P> peak(const P* v, int64_t n) {
+  Peak<P> found;
+  for (int64_t i = 0; i < n; ++i) found.add(v[i]);
+  return found.value();
+}
+
+// sum -= term, with the rounding error added to `lost` (Knuth's two-sum).
+template <class P>
+JAX_SLA_INLINE void subtract_exactly(P& sum, P& lost, P term) {
+  const P rounded = sum - term, taken = sum - rounded;
+  lost = lost + ((sum - (rounded + taken)) + (taken - term));
+  sum = rounded;
+}
 
 }  // namespace JAX_SLA_TARGET
 }  // namespace jax_sla

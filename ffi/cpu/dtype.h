@@ -15,4 +15,11 @@ decltype(auto) with_dtype(DType dtype, const Visit& visit) {
   return visit.template operator()<Complex<double>>();
 }
 
+inline int number_bytes(DType dtype) {
+  return with_dtype(dtype, []<class T>() -> int { return sizeof(T); });
+}
+inline int float_bytes(DType dtype) {
+  return with_dtype(dtype, []<class T>() -> int { return sizeof(Float<T>); });
+}
+
 }  // namespace jax_sla

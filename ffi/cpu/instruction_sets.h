@@ -4,6 +4,8 @@
 
 namespace jax_sla {
 
+struct DenseJob;
+struct DenseSchedule;
 struct DirectJob;
 struct DirectSchedule;
 struct KrylovJob;
@@ -15,11 +17,19 @@ struct LaneKernels {
   const char* name;
   int vector_bytes;
   void (*run_direct)(const DirectJob&, const DirectSchedule&, const Threads&);
+  void (*run_dense)(const DenseJob&, const DenseSchedule&, const Threads&);
   void (*run_krylov)(const KrylovJob&, const KrylovSchedule&, const Threads&);
 };
 
 // Those that this processor runs, narrowest first, up to the one that JAX_SLA_ISA names. Throws
 // std::invalid_argument for an unknown name.
 std::span<const LaneKernels* const> usable_kernels();
+
+// Those to choose among for lanes. Narrower vectors suit small batches, but SSE2 has no fused
+// multiply-add, so it is a last resort.
+inline std::span<const LaneKernels* const> preferred_kernels() {
+  const auto usable = usable_kernels();
+  return usable.subspan(usable.size() > 1 ? 1 : 0);
+}
 
 }  // namespace jax_sla

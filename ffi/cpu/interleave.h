@@ -9,19 +9,23 @@
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
 
+// Picks lanes of a followed by b.
+template <int... kPick, class X>
+JAX_SLA_INLINE X shuffle(X a, X b) {
+#if __has_builtin(__builtin_shufflevector)
+  return __builtin_shufflevector(a, b, kPick...);
+#else
+  return __builtin_shuffle(a, b, Bits<X>{kPick...});
+#endif
+}
+
 // Exchanges the off-diagonal kBlock x kBlock blocks between two rows of a square.
 template <int kBlock, class X, int... kLane>
 JAX_SLA_INLINE void exchange_blocks(X& top, X& bottom, std::integer_sequence<int, kLane...>) {
   constexpr int kWidth = sizeof...(kLane);
   const X a = top, b = bottom;
-#if __has_builtin(__builtin_shufflevector)
-#define JAX_SLA_SHUFFLE(...) __builtin_shufflevector(a, b, __VA_ARGS__)
-#else
-#define JAX_SLA_SHUFFLE(...) __builtin_shuffle(a, b, Bits<X>{__VA_ARGS__})
-#endif
-  top = JAX_SLA_SHUFFLE((kLane & kBlock ? kWidth + kLane - kBlock : kLane)...);
-  bottom = JAX_SLA_SHUFFLE((kLane & kBlock ? kWidth + kLane : kLane + kBlock)...);
-#undef JAX_SLA_SHUFFLE
+  top = shuffle<(kLane & kBlock ? kWidth + kLane - kBlock : kLane)...>(a, b);
+  bottom = shuffle<(kLane & kBlock ? kWidth + kLane : kLane + kBlock)...>(a, b);
 }
 
 // Transposes a square of vectors in registers.
@@ -54,6 +58,19 @@ class LaneArrays {
     for (int i = 0; i < kWidth; ++i) arrays_[i] = floats + rows[i] * row_length * kParts;
   }
 
+  // The same arrays without their first `count` numbers.
+  LaneArrays from(int64_t count) const {
+    LaneArrays rest = *this;
+    for (auto*& array : rest.arrays_) array += count * kParts;
+    return rest;
+  }
+
+  P* only_array() const
+    requires(kWidth == 1)
+  {
+    return reinterpret_cast<P*>(arrays_[0]);
+  }
+
   // Calls put(k, pack) once for each k below `count`, in order.
   template <class Put>
   JAX_SLA_INLINE void read(int64_t count, const Put& put) const {
@@ -74,7 +91,7 @@ class LaneArrays {
     for (; k < count; ++k) put(k, get(k));
   }
 
-  // Stores get(k) for each k below `count`.
+  // Stores get(k), called once for each k below `count`, in order.
   template <class Get>
   JAX_SLA_INLINE void write(int64_t count, const Get& get) const {
     int64_t k = 0;

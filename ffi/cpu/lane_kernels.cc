@@ -1,13 +1,23 @@
 // Compiled once for each instruction set, with JAX_SLA_TARGET naming its namespace.
-#include "cpu/direct/static_solver.h"
+#include "cpu/dense/kernels.h"
+#include "cpu/direct/group_solver.h"
+#include "cpu/direct/supernodal_scheme.h"
 #include "cpu/instruction_sets.h"
 #include "cpu/krylov/kernels.h"
 #include "cpu/target.h"
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
+namespace {
 
-extern const LaneKernels kKernels = {kTargetName, kVectorBytes, &run_static_pivots<kVectorBytes>,
+void run_direct(const DirectJob& job, const DirectSchedule& schedule, const Threads& threads) {
+  (job.plan.is_dense() ? run_dense_solves : run_fast_path<SupernodalScheme>)(job, schedule,
+                                                                             threads);
+}
+
+}  // namespace
+
+extern const LaneKernels kKernels = {kTargetName, kVectorBytes, &run_direct, &run_dense_groups,
                                      &run_krylov_groups};
 
 }  // namespace JAX_SLA_TARGET

@@ -10,6 +10,7 @@
 #include "core/analysis/lists.h"
 #include "core/preconditioners/kind.h"
 #include "core/too_large.h"
+#include "cpu/dense/lapack.h"
 #include "cpu/direct/job.h"
 #include "cpu/failure_report.h"
 #include "cpu/handlers/handlers.h"
@@ -46,12 +47,25 @@ nb::ndarray<nb::numpy, int32_t> analysed(IndexArray row, IndexArray column, int3
   return {kept->data(), {kept->size()}, owner};
 }
 
+// SciPy publishes its routines as capsules, each named by its C signature.
+void* find_in_scipy(const std::string& name) {
+  for (const char* module : {"scipy.linalg.cython_lapack", "scipy.linalg.cython_blas"}) {
+    const nb::dict routines = nb::module_::import_(module).attr("__pyx_capi__");
+    if (!routines.contains(name)) continue;
+    const auto routine = nb::cast<nb::capsule>(routines[name.c_str()]);
+    if (std::string_view(routine.name()).find(" int *") != std::string_view::npos)
+      return routine.data();
+  }
+  throw nb::import_error(("SciPy has no " + name + " with 32-bit integers").c_str());
+}
+
 }  // namespace
 }  // namespace jax_sla
 
 NB_MODULE(_cpu, module) {
   using namespace jax_sla;
   nb::exception<TooLarge>(module, "TooLargeError", PyExc_ValueError);
+  load_lapack(find_in_scipy);
   module.attr("ffi_version") = nb::make_tuple(XLA_FFI_API_MAJOR, XLA_FFI_API_MINOR);
   module.def("instruction_set", [] { return usable_kernels().back()->name; });
   module.def("memory_limit", &memory_limit);
@@ -79,7 +93,8 @@ NB_MODULE(_cpu, module) {
   });
   module.def("handlers", [] {
     nb::dict handlers;
-    for (const auto list : {direct_handlers, krylov_handlers, product_handlers, failure_handlers}) {
+    for (const auto list :
+         {dense_handlers, direct_handlers, krylov_handlers, product_handlers, failure_handlers}) {
       for (const auto [name, handler] : list()) {
         handlers[name] = nb::capsule(reinterpret_cast<void*>(handler));
       }

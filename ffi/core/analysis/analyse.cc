@@ -167,7 +167,19 @@ void resolve_targets(Tables& plan) {
   plan.updates.resize(kept);
 }
 
+// Then the dense kernels do little extra work, need no indices, and pivot at no risk.
+bool fills_in(int64_t n, int64_t entries) { return n >= 16 && entries >= 0.9 * n * (n + 1) / 2; }
+
+Tables dense_tables(int32_t n, Storage storage) {
+  Tables plan;
+  plan.summary = {{storage, 0, 0, 0}};
+  plan.row_position = plan.column_position = identity_order(n);
+  return plan;
+}
+
 }  // namespace
+
+std::vector<int32_t> dense_plan(int32_t n) { return flatten(dense_tables(n, Storage::kDense)); }
 
 std::vector<int32_t> analyse(std::span<const int32_t> row, std::span<const int32_t> column,
                              int32_t n, bool symmetric, int64_t max_entries) {
@@ -180,8 +192,14 @@ std::vector<int32_t> analyse(std::span<const int32_t> row, std::span<const int32
   const int64_t limit = std::min<int64_t>(max_entries, std::numeric_limits<int32_t>::max() / 2);
   if (entries > limit) throw TooLarge("the factor of this pattern", entries, limit, "entries");
 
+  if (fills_in(n, entries)) {
+    Tables plan = dense_tables(n, Storage::kScatteredToDense);
+    for (size_t k = 0; k < row.size(); ++k) plan.places.push_back({row[k], column[k]});
+    return flatten(std::move(plan));
+  }
+
   Tables plan;
-  plan.summary = {{0, 0, static_cast<float>(pivots.tree.multiply_adds())}};
+  plan.summary = {{Storage::kSupernodal, 0, 0, static_cast<float>(pivots.tree.multiply_adds())}};
   plan.row_position = inverse_order(pivots.rows);
   plan.column_position = inverse_order(pivots.tree.order);
   const Indices panel_of = cut_panels(pivots.tree, plan);

@@ -11,4 +11,7 @@ namespace jax_sla {
 std::vector<int32_t> analyse(std::span<const int32_t> row, std::span<const int32_t> column,
                              int32_t n, bool symmetric, int64_t max_entries);
 
+// The flat `Plan` for whole n x n matrices.
+std::vector<int32_t> dense_plan(int32_t n);
+
 }  // namespace jax_sla

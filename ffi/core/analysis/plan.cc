@@ -2,7 +2,7 @@
 
 namespace jax_sla {
 
-constexpr int32_t kLayoutTag = 0x534c4101;
+constexpr int32_t kLayoutTag = 0x534c4103;
 
 std::vector<int32_t> flatten(PlanTables<OwnedTable> tables) {
   return flatten_tables(kLayoutTag, tables);

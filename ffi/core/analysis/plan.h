@@ -45,7 +45,15 @@ struct Coupling {
   auto operator<=>(const Coupling&) const = default;
 };
 
+// A dense plan has only positions, which are the identity, and any `places`.
+enum class Storage : int32_t {
+  kSupernodal,
+  kScatteredToDense,  // a pattern that fills in almost completely
+  kDense,             // the values are the whole matrix, row by row
+};
+
 struct PlanSummary {
+  Storage storage;
   int32_t has_gaps;        // some stored entry has no input value
   int32_t has_duplicates;  // some stored entry has several
   float multiply_adds;     // for one triangular factor
@@ -62,12 +70,13 @@ struct PlanTables {
   Table<int32_t> rows;
   Table<Update> updates;
   Table<Term> terms;
+  Table<Coupling> places;  // of each input value in a dense matrix
 
   template <class Visit>
   void for_each_table(const Visit& visit) {
     visit(summary), visit(row_position), visit(column_position), visit(slots);
     visit(couplings), visit(coupling_targets), visit(panels), visit(rows), visit(updates),
-        visit(terms);
+        visit(terms), visit(places);
   }
 };
 
@@ -76,7 +85,11 @@ struct Plan : PlanTables<TableView> {
   explicit Plan(std::span<const int32_t> words);
 
   int64_t size() const { return static_cast<int64_t>(row_position.size()); }
-  int64_t value_count() const { return static_cast<int64_t>(slots.size()); }
+  Storage storage() const { return summary[0].storage; }
+  bool is_dense() const { return storage() != Storage::kSupernodal; }
+  int64_t value_count() const {
+    return storage() == Storage::kDense ? size() * size() : std::ssize(slots) + std::ssize(places);
+  }
   int64_t coupling_count() const { return static_cast<int64_t>(couplings.size()); }
   int64_t slot_count() const { return size() + 2 * coupling_count(); }
   int64_t panel_count() const { return static_cast<int64_t>(panels.size()) - 1; }

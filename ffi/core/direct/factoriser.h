@@ -13,12 +13,6 @@
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
 
-template <class X>
-struct PivotExtremes {
-  X least = splat<X>(1);     // real part
-  X smallest = splat<X>(1);  // magnitude
-};
-
 template <class P, bool kGeneral>
 class Factoriser {
  public:

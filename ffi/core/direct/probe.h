@@ -9,7 +9,7 @@
 
 #include <cmath>
 
-#include "core/direct/residual.h"
+#include "core/direct/findings.h"
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
@@ -26,6 +26,11 @@ template <class P>
 struct Probe {
   P *p, *z, *residual;
 
+  Probe(int64_t n, auto& memory)
+      : p(memory.template take<P>(n)),
+        z(memory.template take<P>(n)),
+        residual(memory.template take<P>(n)) {}
+
   // For the forward solve from z = 0: picks p_i to add to what is already there, as LINPACK does.
   JAX_SLA_INLINE P push_further(int64_t i, P value, const Real<P>* weight) const {
     p[i] = signed_like(value, invert_power(weight[i]) * (1 - irregular<P>(i) / 2));
@@ -33,8 +38,8 @@ struct Probe {
   }
 
   // The larger of the relative residual and eps times the condition estimate, or NaN.
-  Real<P> doubt(const ScaledMatrix<P>& matrix) const {
-    const int64_t n = matrix.plan().size();
+  Real<P> doubt(const auto& matrix) const {
+    const int64_t n = matrix.size();
     find_residual(matrix, false, p, z, residual);
     Peak<P> miss;
     Real<P> growth{};
@@ -46,15 +51,14 @@ struct Probe {
   }
 
   // Cheap signs may be far from the worst, so they only clear a matrix by a wide margin.
-  Mask<P> clears_at_a_glance(const ScaledMatrix<P>& matrix, Real<P> smallest_pivot) const {
+  Mask<P> clears_at_a_glance(const auto& matrix, Real<P> smallest_pivot) const {
     const Float<P> margin = std::sqrt(Limits<P>::epsilon());
     return (doubt(matrix) < margin) & (smallest_pivot > margin);
   }
 
   // Takes the signs of A^-H z, a step of inverse iteration towards u, and probes again.
-  template <class Factor>
-  Mask<P> clears_when_sharpened(const ScaledMatrix<P>& matrix, const Factor& factor) const {
-    const int64_t n = matrix.plan().size();
+  Mask<P> clears_when_sharpened(const auto& matrix, const auto& factor) const {
+    const int64_t n = matrix.size();
     const Real<P> unit = normaliser(peak(z, n));
     for (int64_t i = 0; i < n; ++i) {
       z[i] = conjugate(z[i]) * unit +

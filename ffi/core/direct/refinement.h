@@ -1,7 +1,7 @@
 // The check behind every SUCCESS, and iterative refinement for solutions that miss it.
 #pragma once
 
-#include "core/direct/residual.h"
+#include "core/direct/findings.h"
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
@@ -32,9 +32,9 @@ struct SolveVectors {
 // - Normwise: |r_i| / (|A_i| |x| + |b|) is a few eps, as if all rows had unit sums.
 // - Componentwise: |r_i| / (|A| |x| + |b|)_i is small. No scaling changes this one, so a large
 //   unknown cannot hide an error in the small ones.
-template <class M>
+template <class Matrix>
 struct Shortfall {
-  const ScaledMatrix<M>& matrix;
+  const Matrix& matrix;
   bool transpose;
 
   template <class V>
@@ -44,7 +44,7 @@ struct Shortfall {
     const auto* weight = matrix.rows(transpose).weight;
     Peak<X> miss;
     X local_miss{}, x_size{}, b_size{};
-    for (int64_t i = 0, n = matrix.plan().size(); i < n; ++i) {
+    for (int64_t i = 0, n = matrix.size(); i < n; ++i) {
       const X r = magnitude(v.r[i]) + (kIsComplex<V> ? taint(v.r[i]) : X{}),
               weighted = r * weight[i];
       const auto stands_out = r > v.size[i] * kComponentwiseTolerance<V> + kUnderflow;
@@ -76,11 +76,11 @@ void drop_noise(V* x, int64_t n, Mask<V> active) {
 
 // Improves x in the lanes of `wanted` until `shortfall(vectors)` is zero or stops halving, and
 // leaves its residual in r. A lane that is done is left alone, so neighbours cannot change it.
-template <class M, class V, class Factor, class Measure>
-Refined<V> refine(const ScaledMatrix<M>& matrix, const Factor& factor, bool transpose,
+template <class Matrix, class V, class Factor, class Measure>
+Refined<V> refine(const Matrix& matrix, const Factor& factor, bool transpose,
                   const SolveVectors<V>& v, Mask<V> wanted, const Measure& shortfall) {
   using X = Real<V>;
-  const int64_t n = matrix.plan().size();
+  const int64_t n = matrix.size();
   find_residual(matrix, transpose, v.b, v.x, v.r, v.size);
   X error = shortfall(v), steps{};
   // Pivots that were chosen by size leave a mark of the scaling, which one step removes (Skeel).

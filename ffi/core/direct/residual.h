@@ -1,3 +1,4 @@
+// The residuals of a matrix in a plan's order.
 #pragma once
 
 #include "core/direct/scaled_matrix.h"
@@ -28,7 +29,7 @@ void find_residual(const ScaledMatrix<M>& matrix, bool transpose, const V* b, co
   }
 }
 
-// The same with compensated sums (Knuth's two-sum), so that a long row rounds like a short one.
+// The same with compensated sums, so that a long row rounds like a short one.
 template <class M, class V>
 void find_residual_precisely(const ScaledMatrix<M>& matrix, bool transpose, const V* b, const V* x,
                              V* r, Real<V>* size, V* lost) {
@@ -36,20 +37,11 @@ void find_residual_precisely(const ScaledMatrix<M>& matrix, bool transpose, cons
   for (int64_t i = 0; i < n; ++i) r[i] = b[i], size[i] = magnitude(b[i]), lost[i] = V{};
   matrix.for_each_entry([=](int64_t row, int64_t column, M entry) {
     const int64_t i = transpose ? column : row, j = transpose ? row : column;
-    const V term = x[j] * entry, sum = r[i] - term, taken = r[i] - sum;
-    lost[i] = lost[i] + ((r[i] - (sum + taken)) + (taken - term));
-    r[i] = sum;
+    const V term = x[j] * entry;
+    subtract_exactly(r[i], lost[i], term);
     size[i] += magnitude(term);
   });
   for (int64_t i = 0; i < n; ++i) r[i] = r[i] + lost[i];
-}
-
-// max |v_i|, or NaN.
-template <class V>
-Real<V> peak(const V* v, int64_t n) {
-  Peak<V> found;
-  for (int64_t i = 0; i < n; ++i) found.add(v[i]);
-  return found.value();
 }
 
 }  // namespace JAX_SLA_TARGET

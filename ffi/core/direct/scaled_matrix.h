@@ -2,19 +2,11 @@
 // estimates all work on this form, which makes them blind to the scale of the input.
 #pragma once
 
+#include "core/direct/findings.h"
 #include "core/direct/structure.h"
-#include "core/number.h"
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
-
-// The rows, or the columns, of a scaled matrix.
-template <class X>
-struct Axis {
-  const int32_t* position;  // of each original index
-  X* scale;
-  X* weight;  // between 1 and 2 over the scaled line's sum of magnitudes
-};
 
 template <class P>
 class ScaledMatrix {
@@ -30,6 +22,7 @@ class ScaledMatrix {
   }
 
   const Plan& plan() const { return plan_; }
+  int64_t size() const { return plan_.size(); }
   const P* diagonal() const { return slots_; }
   // The lower and the upper entry of each coupling, in turn.
   const P* off_diagonal() const { return slots_ + plan_.size(); }
@@ -62,7 +55,6 @@ class ScaledMatrix {
   void choose_scales() {
     const int64_t n = plan_.size();
     X *by_row = rows_.scale, *by_column = columns_.scale;
-    const auto symmetric_scale = [](X size) { return invert_power(root_power(floor_power(size))); };
     if (structure_ == Structure::kPositiveDefinite) {
       for (int64_t j = 0; j < n; ++j) by_row[j] = symmetric_scale(magnitude(slots_[j]));
       return;
@@ -84,13 +76,8 @@ class ScaledMatrix {
     for (int64_t j = 0; j < n; ++j) by_column[j] = normaliser(by_column[j]);
   }
 
-  struct Findings {
-    Mask<P> finite;
-    Mask<P> has_structure;  // its symmetry, up to rounding
-  };
-
   // Applies the scales to the loaded values and sets the weights.
-  Findings scale() { return is_general() ? scale<true>() : scale<false>(); }
+  Findings<P> scale() { return is_general() ? scale<true>() : scale<false>(); }
 
  private:
   bool is_general() const { return structure_ == Structure::kGeneral; }
@@ -105,17 +92,13 @@ class ScaledMatrix {
   }
 
   template <bool kGeneral>
-  [[gnu::noinline]] Findings scale() {
+  [[gnu::noinline]] Findings<P> scale() {
     const int64_t n = plan_.size();
     const X *by_row = rows_.scale, *by_column = columns_.scale;
     X *row_sum = rows_.weight, *column_sum = columns_.weight;
     const bool conjugated = is_self_adjoint(structure_);
     const auto mirror = [=](P a) { return conjugated ? conjugate(a) : a; };
-    // Symmetric scales are square roots, so their product is in range. Others are applied larger
-    // first, which cannot overflow since the result is near 1 and the smaller is a normal number.
-    const auto scaled = [](P a, X r, X c) {
-      return kGeneral ? a * larger(r, c) * smaller(r, c) : a * (r * c);
-    };
+    const auto scaled = [](P a, X r, X c) { return scaled_entry<kGeneral>(a, r, c); };
     X lower_taint{}, upper_taint{}, asymmetry{};
 
     P* slot = slots_;
@@ -147,9 +130,7 @@ class ScaledMatrix {
       if constexpr (kGeneral) column_sum[j] = normaliser(column_sum[j]);
     }
 
-    // The scaled diagonal, or row maximum, lies in [1, 4): this allows at least 32 eps of it.
-    constexpr Float<P> kTolerance = 128 * Limits<P>::epsilon();
-    return {lower_taint + upper_taint == 0, (kGeneral ? X{} : asymmetry) <= kTolerance};
+    return {lower_taint + upper_taint == 0, (kGeneral ? X{} : asymmetry) <= kAsymmetryTolerance<P>};
   }
 
   const Plan& plan_;

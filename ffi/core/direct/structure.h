@@ -16,8 +16,10 @@ enum class Structure : int32_t {
 
 constexpr bool is_self_adjoint(Structure structure) { return structure >= Structure::kHermitian; }
 
-// The numbers in one member's factor: L, and U unless it mirrors L.
+// The numbers in one member's factor: L, and U unless it mirrors L. A dense one is a square
+// followed by its pivots.
 inline int64_t factor_size(const Plan& plan, Structure structure) {
+  if (plan.is_dense()) return plan.size() * (plan.size() + 1);
   return plan.triangle_size() * (structure == Structure::kGeneral ? 2 : 1);
 }
 

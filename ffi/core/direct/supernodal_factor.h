@@ -4,25 +4,15 @@
 // transposed solve swaps two pointers; under symmetry they are the same array.
 #pragma once
 
+#include "core/direct/findings.h"
 #include "core/direct/structure.h"
-#include "core/number.h"
+#include "core/tiles.h"
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
 
-// Calls visit(std::integral_constant<int, count>) for 1 <= count <= kMost.
-template <int kMost, class Visit>
-JAX_SLA_INLINE void with_constant(int64_t count, const Visit& visit) {
-  if constexpr (kMost > 1) {
-    if (count < kMost) return with_constant<kMost - 1>(count, visit);
-  }
-  visit(std::integral_constant<int, kMost>{});
-}
-
 // Columns of a panel that the solves hold in registers at a time.
 inline constexpr int kSolveStrip = 4;
-
-inline constexpr auto kUnadjusted = [](int64_t, auto value) { return value; };
 
 // The panel's step of x <- D L^-1 x. `adjust(i, value)` may change x_i just before its pivot.
 template <class M, class V, class Adjust>

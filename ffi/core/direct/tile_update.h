@@ -1,22 +1,10 @@
 // The register-blocked product that does nearly all the arithmetic of a factorisation.
 #pragma once
 
-#include "core/number.h"
+#include "core/tiles.h"
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
-
-#if defined(__AVX512F__) || defined(__aarch64__)
-inline constexpr int kVectorRegisters = 32;
-#else
-inline constexpr int kVectorRegisters = 16;
-#endif
-
-// A tile's sums, a row of its weights and one source value fit in registers together.
-template <class P>
-inline constexpr int kTileColumns = kIsComplex<P> && kVectorRegisters == 16 ? 2 : 4;
-template <class P>
-inline constexpr int kTileRows = !kIsComplex<P> && kVectorRegisters == 32 ? 4 : 2;
 
 template <class P>
 struct RowPair {

@@ -10,16 +10,17 @@
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
 
-template <class M, class V>
+template <class Matrix, class V>
 class CheckedSolve {
  public:
   using X = Real<V>;
+  using PerMatrix = typename Matrix::X;
 
   // Puts the scaled right-hand sides of `systems`, one for each lane, in v.b and v.x.
-  CheckedSolve(const DirectJob& job, const ScaledMatrix<M>& matrix, const SolveVectors<V>& v,
+  CheckedSolve(const DirectJob& job, const Matrix& matrix, const SolveVectors<V>& v,
                const int64_t* systems)
       : job_(job), matrix_(matrix), v_(v), systems_(systems), n_(job.plan.size()) {
-    const Axis<Real<M>> rows = matrix.rows(job.transpose);
+    const Axis<PerMatrix> rows = matrix.rows(job.transpose);
     V* b = v.b;
     LaneArrays<V>(job.b, n_, systems).read(n_, [=](int64_t i, V value) {
       b[rows.position[i]] = value;
@@ -54,7 +55,7 @@ class CheckedSolve {
   // Refines the first solution in v.x, and stores all results. A lane reports its `verdict` on the
   // factor if that is a failure, and `if_inaccurate` if refinement falls short.
   template <class Factor, class Measure>
-  void finish(const Factor& factor, Real<M> verdict, Status if_inaccurate,
+  void finish(const Factor& factor, PerMatrix verdict, Status if_inaccurate,
               const Measure& shortfall) {
     const X verdicts = verdict + X{};
     const Refined<V> refined =
@@ -80,7 +81,7 @@ class CheckedSolve {
 
   // Returns the lanes in which x is finite.
   Mask<V> store_solution() const {
-    const Axis<Real<M>> columns = matrix_.columns(job_.transpose);
+    const Axis<PerMatrix> columns = matrix_.columns(job_.transpose);
     V* x = v_.x;
     const X root = root_;
     X tainted{}, flushed{};
@@ -100,7 +101,7 @@ class CheckedSolve {
 
   // (|b - A x| / |b|)^2 in the caller's scale, or 0 for b = 0.
   X squared_relative_residual() const {
-    const Real<M>* scale = matrix_.rows(job_.transpose).scale;
+    const PerMatrix* scale = matrix_.rows(job_.transpose).scale;
     const X root = root_ * root_unit_;
     X total = lost_squared_;
     for (int64_t i = 0; i < n_; ++i) {
@@ -110,7 +111,7 @@ class CheckedSolve {
   }
 
   const DirectJob& job_;
-  const ScaledMatrix<M>& matrix_;
+  const Matrix& matrix_;
   const SolveVectors<V>& v_;
   const int64_t* systems_;
   int64_t n_;
@@ -119,13 +120,6 @@ class CheckedSolve {
   X b_squared_, lost_squared_;  // of all b, and of entries too small to survive scaling
   Mask<V> finite_;
 };
-
-template <class M>
-void load_matrices(const DirectJob& job, const int64_t* rows, ScaledMatrix<M>& matrix) {
-  const int64_t count = job.plan.value_count();
-  const LaneArrays<M> values(job.values, count, rows);
-  matrix.load([&](const auto& put) { values.read(count, put); });
-}
 
 }  // namespace JAX_SLA_TARGET
 }  // namespace jax_sla

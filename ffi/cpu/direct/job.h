@@ -2,6 +2,7 @@
 
 #include "core/direct/structure.h"
 #include "cpu/batch_layout.h"
+#include "cpu/dense/lapack_threads.h"
 #include "cpu/dtype.h"
 #include "cpu/solutions.h"
 
@@ -33,6 +34,7 @@ struct DirectSchedule {
   LanesHold lanes_hold;
   int member_workers;
   int column_workers;  // for each member worker
+  LapackTurn::Kind lapack = LapackTurn::kNone;
 };
 
 }  // namespace jax_sla

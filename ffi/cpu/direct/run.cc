@@ -30,8 +30,11 @@ void apply_failure_policy(const DirectJob& job, int64_t system) {
 
 void run_direct(const DirectJob& job, const Threads& threads, double memory) {
   if (job.layout.systems() == 0) return;
-  const auto [kernels, schedule] = choose_schedule(job, threads, memory);
-  kernels->run_direct(job, schedule, threads);
+  {
+    const auto [kernels, schedule] = choose_schedule(job, threads, memory);
+    const LapackTurn turn(schedule.lapack);
+    kernels->run_direct(job, schedule, threads);
+  }
   if (!job.b) return;
 
   job.layout.for_each_system([&](int64_t system) { job.solutions.pivoted[system] = false; });

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "core/too_large.h"
+#include "cpu/dense/cost.h"
 
 namespace jax_sla {
 namespace {
@@ -15,21 +16,11 @@ double slowdown(int lanes, int vector_bytes) { return lanes == 1 ? 1 : 1.1 + vec
 class CostModel {
  public:
   CostModel(const DirectJob& job, const Threads& threads, double memory)
-      : job_(job), threads_(threads), memory_(memory) {
-    with_dtype(job.dtype, [&]<class T>() {
-      number_bytes_ = sizeof(T);
-      float_bytes_ = sizeof(Float<T>);
-    });
-    const Plan& plan = job.plan;
-    const double sides = job.structure == Structure::kGeneral ? 2 : 1;
-    const double arithmetic = number_bytes_ == float_bytes_ ? 1 : 3;
-    const double solve = 20.0 * plan.size() + plan.slot_count() + plan.triangle_size() + 100;
-    const double factor =
-        sides * (0.3 * plan.summary[0].multiply_adds + 4.0 * plan.triangle_size());
-    matrix_time_ =
-        arithmetic * (2.0 * plan.slot_count() + (job.stored_factor ? 0 : factor + solve));
-    column_time_ = job.b ? arithmetic * solve : 0;
-  }
+      : job_(job),
+        threads_(threads),
+        memory_(memory),
+        number_bytes_(number_bytes(job.dtype)),
+        float_bytes_(float_bytes(job.dtype)) {}
 
   void consider(const LaneKernels* kernels, LanesHold lanes_hold) {
     const int width = kernels->vector_bytes / float_bytes_;
@@ -38,12 +29,12 @@ class CostModel {
     const double member_groups = std::ceil(1.0 * job_.layout.members() / member_lanes);
     const double column_groups =
         std::ceil(1.0 * job_.layout.columns() * member_lanes / vector_lanes);
-    const double matrix_time = matrix_time_ * slowdown(member_lanes, kernels->vector_bytes);
-    const double column_time = column_time_ * slowdown(vector_lanes, kernels->vector_bytes);
-
     const Plan& plan = job_.plan;
-    const double matrix_numbers =
-        factor_size(plan, job_.structure) + plan.slot_count() + 8.0 * plan.size();
+    const auto [matrix_time, column_time] =
+        plan.is_dense() ? dense_times(member_lanes, vector_lanes, kernels->vector_bytes)
+                        : sparse_times(member_lanes, vector_lanes, kernels->vector_bytes);
+    const double entries = plan.is_dense() ? plan.size() * (plan.size() + 32.0) : plan.slot_count();
+    const double matrix_numbers = factor_size(plan, job_.structure) + entries + 8.0 * plan.size();
     const double vector_bytes = 5.0 * plan.size() * vector_lanes * number_bytes_;
     const double worker_bytes = matrix_numbers * member_lanes * number_bytes_ + vector_bytes;
     least_bytes_ = std::min(least_bytes_, worker_bytes);
@@ -51,7 +42,12 @@ class CostModel {
 
     const double useful =
         threads_.worth_using(member_groups * (matrix_time + column_groups * column_time));
-    const double workers = std::min({useful, member_groups, std::floor(memory_ / worker_bytes)});
+    double workers = std::min({useful, member_groups, std::floor(memory_ / worker_bytes)});
+    LapackTurn::Kind turn = LapackTurn::kNone;
+    if (plan.is_dense() && member_lanes == 1 && !job_.stored_factor) {
+      const LapackShare share = share_lapack(dense_work(), workers, static_cast<int>(useful));
+      workers = share.workers, turn = share.turn;
+    }
     const double helpers =
         std::min({std::floor(useful / workers), column_groups,
                   1.0 * threads_.worth_using(column_groups * column_time),
@@ -60,7 +56,7 @@ class CostModel {
                         (matrix_time + std::ceil(column_groups / helpers) * column_time);
     if (time >= best_time_) return;
     best_time_ = time;
-    best_ = {kernels, {lanes_hold, static_cast<int>(workers), static_cast<int>(helpers)}};
+    best_ = {kernels, {lanes_hold, static_cast<int>(workers), static_cast<int>(helpers), turn}};
   }
 
   ScheduledKernels best() const {
@@ -69,11 +65,41 @@ class CostModel {
   }
 
  private:
+  // Nanoseconds for one group: to load and factor its matrices, and to solve for its vectors.
+  struct Times {
+    double matrix, column;
+  };
+
+  double arithmetic() const { return number_bytes_ == float_bytes_ ? 1 : 3; }
+
+  Times sparse_times(int member_lanes, int vector_lanes, int vector_bytes) const {
+    const Plan& plan = job_.plan;
+    const double sides = job_.structure == Structure::kGeneral ? 2 : 1;
+    const double solve = 20.0 * plan.size() + plan.slot_count() + plan.triangle_size() + 100;
+    const double factor =
+        sides * (0.3 * plan.summary[0].multiply_adds + 4.0 * plan.triangle_size());
+    const double matrix = 2.0 * plan.slot_count() + (job_.stored_factor ? 0 : factor + solve);
+    return {arithmetic() * matrix * slowdown(member_lanes, vector_bytes),
+            job_.b ? arithmetic() * solve * slowdown(vector_lanes, vector_bytes) : 0};
+  }
+
+  DenseWork dense_work() const {
+    const double n = job_.plan.size(),
+                 share = job_.structure == Structure::kPositiveDefinite ? 6 : 3;
+    return {job_.dtype, n, job_.stored_factor ? 0 : n * n * n / share, 2 * n * n};
+  }
+
+  // Without lanes of vectors, a solve still fills its vectors along each row.
+  Times dense_times(int member_lanes, int vector_lanes, int vector_bytes) const {
+    const double n = job_.plan.size(), per_entry = vector_lanes > 1 ? 1 : float_bytes_ / 32.0;
+    return {member_lanes > 1 ? lanes_time(dense_work(), vector_bytes) : lapack_time(dense_work()),
+            job_.b ? arithmetic() * (100 + 30 * n + per_entry * n * n) : 0};
+  }
+
   const DirectJob& job_;
   const Threads& threads_;
   double memory_;
   int number_bytes_, float_bytes_;
-  double matrix_time_, column_time_;  // nanoseconds, for one lane
   double best_time_ = INFINITY, least_bytes_ = INFINITY;
   ScheduledKernels best_{};
 };
@@ -82,10 +108,8 @@ class CostModel {
 
 ScheduledKernels choose_schedule(const DirectJob& job, const Threads& threads, double memory) {
   CostModel model(job, threads, memory);
-  const auto usable = usable_kernels();
-  model.consider(usable.back(), LanesHold::kNothing);
-  // Narrower vectors suit small batches. SSE2 has no fused multiply-add, so it is a last resort.
-  for (const LaneKernels* kernels : usable.subspan(usable.size() > 1 ? 1 : 0)) {
+  model.consider(usable_kernels().back(), LanesHold::kNothing);
+  for (const LaneKernels* kernels : preferred_kernels()) {
     model.consider(kernels, LanesHold::kMembers);
     model.consider(kernels, LanesHold::kColumns);
   }

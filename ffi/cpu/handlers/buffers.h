@@ -113,6 +113,21 @@ inline BatchLayout layout_of(const Input& vectors, const Input& matrices,
 // Half of all memory, which leaves room for XLA's buffers.
 inline double workspace_limit() { return 0.5 * static_cast<double>(memory_limit()); }
 
+// A result of this length for each member of `model`'s batch, and the report on it.
+inline Solutions solutions_of(const ffi::RemainingRets& results, const Input& model, int64_t length,
+                              ffi::DataType dtype) {
+  const auto result = [&](size_t k, int64_t count, ffi::DataType type) {
+    return checked("a result", *required(results.get<Input>(k)), model, count, type);
+  };
+  return {result(0, length, dtype), static_cast<Status*>(result(1, 1, ffi::S32)),
+          static_cast<int32_t*>(result(2, 1, ffi::S32)), result(3, 1, ffi::ToReal(dtype)),
+          static_cast<bool*>(result(4, 1, ffi::PRED))};
+}
+
+inline FailureFill failure_fill_of(const ffi::Dictionary& attributes) {
+  return ranged(attributes, "failure_fill", FailureFill::kNan, FailureFill::kNanUnlessZero);
+}
+
 // What every solve handler is given.
 struct SolveCall {
   Input b, values;
@@ -127,16 +142,10 @@ struct SolveCall {
   void fill(Job& job, int64_t rows, int64_t columns) const {
     if (transpose()) std::swap(rows, columns);
     const ffi::DataType dtype = values.element_type();
-    const auto result = [&](size_t k, int64_t length, ffi::DataType type) {
-      return checked("a result", *required(results.get<Input>(k)), b, length, type);
-    };
     job.b = checked("b", b, b, rows, dtype);
-    job.solutions = {result(0, columns, dtype), static_cast<Status*>(result(1, 1, ffi::S32)),
-                     static_cast<int32_t*>(result(2, 1, ffi::S32)),
-                     result(3, 1, ffi::ToReal(dtype)), static_cast<bool*>(result(4, 1, ffi::PRED))};
+    job.solutions = solutions_of(results, b, columns, dtype);
     job.transpose = transpose();
-    job.failure_fill =
-        ranged(attributes, "failure_fill", FailureFill::kNan, FailureFill::kNanUnlessZero);
+    job.failure_fill = failure_fill_of(attributes);
   }
 
   TracedJob traced(const Input& indices) const {

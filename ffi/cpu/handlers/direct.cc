@@ -10,37 +10,65 @@ Structure structure_of(const ffi::Dictionary& attributes) {
   return ranged(attributes, "structure", Structure::kGeneral, Structure::kPositiveDefinite);
 }
 
-DirectJob direct_job(std::span<const int32_t> words, const BatchLayout& layout, const Input& values,
-                     const ffi::Dictionary& attributes) {
+DirectJob direct_job(std::span<const int32_t> words, Structure structure, const BatchLayout& layout,
+                     const Input& values) {
   const Plan plan(words);
-  return {plan, structure_of(attributes), dtype_of(values), layout,
+  return {plan, structure, dtype_of(values), layout,
           checked("values", values, values, plan.value_count())};
+}
+
+std::vector<int32_t> dense_plan_of(const ffi::Dictionary& attributes) {
+  return dense_plan(ranged<int32_t>(attributes, "rows", 0, INT32_MAX));
 }
 
 void* checked_factor(const DirectJob& job, const Input& factor, const Input& values) {
   return checked("the factor", factor, values, stored_factor_size(job.plan, job.structure));
 }
 
-ffi::Error factor(ffi::ThreadPool pool, Input values, Table plan, Output stored,
-                  ffi::Dictionary attributes) {
-  return guarded(pool, [&](const Threads& threads) {
-    DirectJob job = direct_job(words_of(plan), unshared_layout(values), values, attributes);
-    job.factor_to_store = checked_factor(job, *stored, values);
-    run_direct(job, threads, workspace_limit());
-  });
+void factor_on(std::span<const int32_t> plan, Structure structure, const Input& values,
+               const Input& stored, const Threads& threads) {
+  DirectJob job = direct_job(plan, structure, unshared_layout(values), values);
+  job.factor_to_store = checked_factor(job, stored, values);
+  run_direct(job, threads, workspace_limit());
 }
 
 // The one optional operand is a stored factor.
+void solve_on(std::span<const int32_t> plan, Structure structure, const SolveCall& call,
+              const ffi::RemainingArgs& stored, const Threads& threads) {
+  DirectJob job = direct_job(plan, structure, call.layout(), call.values);
+  if (!stored.empty()) {
+    job.stored_factor = checked_factor(job, required(stored.get<Input>(0)), call.values);
+  }
+  call.fill(job, job.plan.size(), job.plan.size());
+  run_direct(job, threads, workspace_limit());
+}
+
+ffi::Error factor(ffi::ThreadPool pool, Input values, Table plan, Output stored,
+                  ffi::Dictionary attributes) {
+  return guarded(pool, [&](const Threads& threads) {
+    factor_on(words_of(plan), structure_of(attributes), values, *stored, threads);
+  });
+}
+
 ffi::Error solve(ffi::ThreadPool pool, Input b, Table plan, Input values, ffi::RemainingArgs stored,
                  ffi::RemainingRets results, ffi::Dictionary attributes) {
   return guarded(pool, [&](const Threads& threads) {
-    const SolveCall call{b, values, results, attributes};
-    DirectJob job = direct_job(words_of(plan), call.layout(), values, attributes);
-    if (!stored.empty()) {
-      job.stored_factor = checked_factor(job, required(stored.get<Input>(0)), values);
-    }
-    call.fill(job, job.plan.size(), job.plan.size());
-    run_direct(job, threads, workspace_limit());
+    solve_on(words_of(plan), structure_of(attributes), {b, values, results, attributes}, stored,
+             threads);
+  });
+}
+
+ffi::Error dense_factor(ffi::ThreadPool pool, Input a, Output stored, ffi::Dictionary attributes) {
+  return guarded(pool, [&](const Threads& threads) {
+    factor_on(dense_plan_of(attributes), Structure::kGeneral, a, *stored, threads);
+  });
+}
+
+ffi::Error dense_solve(ffi::ThreadPool pool, Input b, Input a, ffi::RemainingArgs stored,
+                       ffi::RemainingRets results, ffi::Dictionary attributes) {
+  return guarded(pool, [&](const Threads& threads) {
+    solve_on(dense_plan_of(attributes), Structure::kGeneral, {b, a, results, attributes}, stored,
+             threads);
   });
 }
 
@@ -54,7 +82,7 @@ ffi::Error analyse_and_solve(ffi::ThreadPool pool, Input b, Input values, Input 
     for_each_pattern(traced, threads, workspace_limit(), [&](const PatternRun& run) {
       const auto words = analyse(run.row, run.column, traced.rows, symmetric,
                                  static_cast<int64_t>(run.memory / sizeof(float)));
-      DirectJob job = direct_job(words, run.layout, values, attributes);
+      DirectJob job = direct_job(words, structure_of(attributes), run.layout, values);
       copy_request(traced, job);
       run_direct(job, threads, run.memory);
     });
@@ -68,6 +96,9 @@ XLA_FFI_DEFINE_HANDLER(kSolve, solve,
     with_pool().Arg<Input>().Arg<Table>().Arg<Input>().RemainingArgs().RemainingRets().Attrs());
 XLA_FFI_DEFINE_HANDLER(kAnalyseAndSolve, analyse_and_solve,
     with_pool().Arg<Input>().Arg<Input>().Arg<Input>().RemainingRets().Attrs());
+XLA_FFI_DEFINE_HANDLER(kDenseFactor, dense_factor, with_pool().Arg<Input>().Ret<Input>().Attrs());
+XLA_FFI_DEFINE_HANDLER(kDenseSolve, dense_solve,
+    with_pool().Arg<Input>().Arg<Input>().RemainingArgs().RemainingRets().Attrs());
 // clang-format on
 
 }  // namespace
@@ -75,7 +106,9 @@ XLA_FFI_DEFINE_HANDLER(kAnalyseAndSolve, analyse_and_solve,
 std::vector<NamedHandler> direct_handlers() {
   return {{"jax_sla_direct_factor", kFactor},
           {"jax_sla_direct_solve", kSolve},
-          {"jax_sla_direct_traced_solve", kAnalyseAndSolve}};
+          {"jax_sla_direct_traced_solve", kAnalyseAndSolve},
+          {"jax_sla_dense_factor", kDenseFactor},
+          {"jax_sla_dense_solve", kDenseSolve}};
 }
 
 }  // namespace jax_sla

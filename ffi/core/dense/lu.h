@@ -1,0 +1,92 @@
+// LU with partial pivoting in each lane. Halving the columns again and again (Toledo) turns
+// nearly all the work into products, and lets each column take many row exchanges at once.
+#pragma once
+
+#include "core/dense/pivots.h"
+#include "core/dense/triangular.h"
+
+namespace jax_sla {
+inline namespace JAX_SLA_TARGET {
+
+inline constexpr int kPanelWidth = 4;
+
+// LAPACK's measure, so that both choose the same pivots.
+template <class P>
+JAX_SLA_INLINE Real<P> pivot_size(P value) {
+  if constexpr (kIsComplex<P>) {
+    return magnitude(value.re) + magnitude(value.im);
+  } else {
+    return magnitude(value);
+  }
+}
+
+// The first of the largest entries of column k, from the diagonal down.
+template <class P>
+JAX_SLA_INLINE Pivot<P> choose_pivot(const View<P>& a, int64_t k) {
+  using X = Real<P>;
+  X largest = pivot_size(a(k, k)), row = splat<X>(k), chosen = row;
+  for (int64_t i = k + 1; i < a.rows; ++i) {
+    const X size = pivot_size(a(i, k));
+    row += 1;
+    chosen = select(size > largest, row, chosen);
+    largest = larger(size, largest);
+  }
+  return convert<Pivot<P>>(chosen);
+}
+
+// One step on the first kColumns columns of `a`. Below a zero pivot there is nothing to divide.
+template <int kColumns, class P>
+JAX_SLA_INLINE void eliminate_column(const View<P> a) {
+  P top[kColumns];
+  for (int c = 0; c < kColumns; ++c) top[c] = a(0, c);
+  const Divisor<P> divide(select(is_zero(top[0]), from_real<P>(splat<Real<P>>(1)), top[0]));
+  for (int64_t i = 1; i < a.rows; ++i) {
+    const P multiplier = a(i, 0) = divide(a(i, 0));
+    for (int c = 1; c < kColumns; ++c) a(i, c) = minus_product(a(i, c), multiplier, top[c]);
+  }
+}
+
+// Factors the columns from `first` to `end`, which have had all earlier steps.
+template <class P>
+void factor_lu_columns(const View<P>& a, Pivot<P>* pivots, int64_t first, int64_t end);
+
+// The steps from `first` to `middle`, on the columns from `middle` to `end`.
+template <class P>
+JAX_SLA_INLINE void catch_up(const View<P>& a, const Pivot<P>* pivots, int64_t first,
+                             int64_t middle, int64_t end) {
+  const int64_t steps = middle - first, width = end - middle, below = a.rows - middle;
+  const View<P> upper = a.block(first, middle, steps, width);
+  exchange_rows(a.strip(middle, width), pivots, first, middle);
+  solve_lower(a.block(first, first, steps, steps), Diagonal::kUnit, upper);
+  subtract_product(a.block(middle, middle, below, width), a.block(middle, first, below, steps),
+                   upper);
+}
+
+template <class P>
+[[gnu::noinline]] void factor_lu_columns(const View<P>& a, Pivot<P>* pivots, int64_t first,
+                                         int64_t end) {
+  if (end - first <= kPanelWidth) {
+    for (int64_t k = first; k < end; ++k) {
+      pivots[k] = choose_pivot(a, k);
+      exchange_rows(a.strip(first, end - first), pivots, k, k + 1);
+      with_constant<kPanelWidth>(end - k,
+                                 [&](auto width) { eliminate_column<width>(a.from(k, k)); });
+    }
+    return;
+  }
+  const int64_t middle = first + (end - first + kPanelWidth - 1) / kPanelWidth / 2 * kPanelWidth;
+  factor_lu_columns(a, pivots, first, middle);
+  catch_up(a, pivots, first, middle, end);
+  factor_lu_columns(a, pivots, middle, end);
+  exchange_rows(a.strip(first, middle - first), pivots, middle, end);
+}
+
+// As getrf, with pivots from 0.
+template <Lanes P>
+void factor_lu(const View<P>& a, Pivot<P>* pivots) {
+  factor_lu_columns(a, pivots, 0, a.order());
+  if (a.columns > a.rows) catch_up(a, pivots, 0, a.rows, a.columns);
+}
+
+}  // namespace JAX_SLA_TARGET
+}  // namespace jax_sla

@@ -1,0 +1,56 @@
+// The register-blocked product that does nearly all the arithmetic of the dense lane kernels.
+#pragma once
+
+#include "core/dense/view.h"
+#include "core/tiles.h"
+
+namespace jax_sla {
+inline namespace JAX_SLA_TARGET {
+
+template <class P, int kRows, int kColumns>
+struct Tile {
+  P entry[kRows][kColumns];
+
+  template <class Visit>
+  JAX_SLA_INLINE static void each(const Visit& visit) {
+#pragma GCC unroll 8
+    for (int r = 0; r < kRows; ++r) {
+#pragma GCC unroll 8
+      for (int c = 0; c < kColumns; ++c) visit(r, c);
+    }
+  }
+
+  // The top left corner of from - a b.
+  JAX_SLA_INLINE Tile(const View<P>& from, View<P> a, View<P> b, int64_t depth) {
+    each([&](int r, int c) { entry[r][c] = from(r, c); });
+    for (; depth > 0; --depth, a.data += a.across, b.data += b.down) {
+      each([&](int r, int c) { entry[r][c] = minus_product(entry[r][c], a(r, 0), b(0, c)); });
+    }
+  }
+
+  JAX_SLA_INLINE void store(const View<P>& to) const {
+    each([&](int r, int c) { to(r, c) = entry[r][c]; });
+  }
+};
+
+// Calls visit(i, j, constant height, constant width) down one strip after another. A strip of
+// the right operand then stays in the first cache while the left one streams by.
+template <class P, class Visit>
+JAX_SLA_INLINE void for_each_tile(const View<P>& a, const Visit& visit) {
+  in_pieces<kTileColumns<P>>(a.columns, [&](int64_t j, auto width) {
+    in_pieces<kTileRows<P>>(a.rows, [&](int64_t i, auto height) { visit(i, j, height, width); });
+  });
+}
+
+// c -= a b
+template <class P>
+[[gnu::noinline, gnu::flatten]] void subtract_product(const View<P> c, const View<P> a,
+                                                      const View<P> b) {
+  for_each_tile(c, [&](int64_t i, int64_t j, auto height, auto width) {
+    const View<P> target = c.from(i, j);
+    Tile<P, height, width>(target, a.from(i, 0), b.from(0, j), a.columns).store(target);
+  });
+}
+
+}  // namespace JAX_SLA_TARGET
+}  // namespace jax_sla

@@ -1,0 +1,55 @@
+// What sparse and dense factorisations have in common. The checks of a direct solve take any
+// scaled matrix with `size`, `rows`, `columns`, `find_residual` and `find_residual_precisely`.
+#pragma once
+
+#include "core/number.h"
+
+namespace jax_sla {
+inline namespace JAX_SLA_TARGET {
+
+// The rows, or the columns, of a scaled matrix.
+template <class X>
+struct Axis {
+  const int32_t* position;  // of each original index
+  X* scale;
+  X* weight;  // between 1 and 2 over the scaled line's sum of magnitudes
+};
+
+// What scaling a matrix shows about it.
+template <class P>
+struct Findings {
+  Mask<P> finite;
+  Mask<P> has_structure;  // its symmetry, up to rounding
+};
+
+// The scaled diagonal, or row maximum, lies in [1, 4): this allows at least 32 eps of it.
+template <class P>
+inline constexpr Float<P> kAsymmetryTolerance = 128 * Limits<P>::epsilon();
+
+template <class X>
+struct PivotExtremes {
+  X least = splat<X>(1);     // real part
+  X smallest = splat<X>(1);  // magnitude
+};
+
+template <class X>
+JAX_SLA_INLINE X symmetric_scale(X size) {
+  return invert_power(root_power(floor_power(size)));
+}
+
+// Symmetric scales are square roots, so their product is in range. Others are applied larger
+// first, which cannot overflow since the result is near 1 and the smaller is a normal number.
+template <bool kGeneral, class P, class X>
+JAX_SLA_INLINE P scaled_entry(P entry, X by_row, X by_column) {
+  if constexpr (kGeneral) {
+    return entry * larger(by_row, by_column) * smaller(by_row, by_column);
+  } else {
+    return entry * (by_row * by_column);
+  }
+}
+
+// For a forward solve that is not a probe.
+inline constexpr auto kUnadjusted = [](int64_t, auto value) { return value; };
+
+}  // namespace JAX_SLA_TARGET
+}  // namespace jax_sla

@@ -1,0 +1,152 @@
+// A dense matrix equilibrated by powers of two: the counterpart of `ScaledMatrix`.
+#pragma once
+
+#include "core/direct/findings.h"
+#include "core/direct/structure.h"
+#include "core/tiles.h"
+#include "cpu/dense/transfer.h"
+
+namespace jax_sla {
+inline namespace JAX_SLA_TARGET {
+
+// Rows that share a pass over a vector.
+template <class P>
+inline constexpr int kRowsAtOnce = kIsComplex<P> ? 2 : 4;
+
+template <class P>
+class DenseMatrix {
+ public:
+  using X = Real<P>;
+
+  DenseMatrix(const Plan& plan, Structure structure, Arena& arena)
+      : plan_(plan),
+        structure_(structure),
+        entries_(new_matrix<P>(arena, plan.size(), plan.size()).transposed()) {
+    const auto axis = [&] {
+      const int64_t length = with_slack<P>(size());
+      return Axis<X>{plan.row_position.data(), arena.take<X>(length), arena.take<X>(length)};
+    };
+    rows_ = axis();
+    columns_ = is_general() ? axis() : rows_;
+  }
+
+  const Plan& plan() const { return plan_; }
+  int64_t size() const { return entries_.rows; }
+  const View<P>& entries() const { return entries_; }  // by rows
+  const Axis<X>& rows(bool transpose = false) const { return transpose ? columns_ : rows_; }
+  const Axis<X>& columns(bool transpose = false) const { return rows(!transpose); }
+
+  template <class Visit>
+  void for_each_entry(const Visit& visit) const {
+    jax_sla::for_each_entry(entries_, visit);
+  }
+
+  // Chooses the same scales as `ScaledMatrix`.
+  [[gnu::noinline, gnu::flatten]] void choose_scales() {
+    const View<P> a = entries_;
+    const int64_t n = size();
+    X *const by_row = rows_.scale, *const by_column = columns_.scale;
+    if (structure_ == Structure::kPositiveDefinite) {
+      for (int64_t j = 0; j < n; ++j) by_row[j] = symmetric_scale(magnitude(a(j, j)));
+      return;
+    }
+    std::fill_n(by_column, n, X{});
+    in_pieces<kRowsAtOnce<P>>(n, [&](int64_t i, auto height) {
+      Wide<X> size[height] = {};
+      sweep<P>(0, n, [&](auto at) {
+        for (int r = 0; r < height; ++r) size[r] = larger(size[r], magnitude(at(&a(i + r, 0))));
+      });
+      for (int r = 0; r < height; ++r) {
+        const X largest = greatest<X>(size[r]);
+        size[r] =
+            spread(by_row[i + r] = is_general() ? normaliser(largest) : symmetric_scale(largest));
+      }
+      if (!is_general()) return;
+      sweep<P>(0, n, [&](auto at) {
+        Wide<X> largest = at(by_column);
+        for (int r = 0; r < height; ++r) {
+          largest = larger(largest, magnitude(at(&a(i + r, 0))) * size[r]);
+        }
+        at.set(by_column, largest);
+      });
+    });
+    for (int64_t j = 0; is_general() && j < n; ++j) by_column[j] = normaliser(by_column[j]);
+  }
+
+  // Applies the scales and sets the weights. `copy`, if any, is laid out like the entries, and gets
+  // as many of them as a factorisation needs.
+  Findings<P> scale(P* copy = nullptr) {
+    return is_general() ? scale<true>(copy) : scale<false>(copy);
+  }
+
+ private:
+  bool is_general() const { return structure_ == Structure::kGeneral; }
+
+  template <bool kGeneral>
+  [[gnu::noinline, gnu::flatten]] Findings<P> scale(P* const copy) {
+    const View<P> a = entries_;
+    const int64_t n = size();
+    const X *const by_row = rows_.scale, *const by_column = columns_.scale;
+    X *const row_weight = rows_.weight, *const column_sum = columns_.weight;
+    const bool conjugated = is_self_adjoint(structure_);
+    const bool lower_only = structure_ == Structure::kPositiveDefinite;
+    if constexpr (kGeneral) std::fill_n(column_sum, n, X{});
+    X tainted{}, asymmetry{};
+
+    in_pieces<kRowsAtOnce<P>>(n, [&](int64_t i, auto height) {
+      const int64_t copied = !copy ? 0 : lower_only ? i + height : n;
+      Wide<X> scale[height], sum[height] = {}, taints[height] = {};
+      for (int r = 0; r < height; ++r) scale[r] = spread(by_row[i + r]);
+      sweep<P>(0, n, [&](auto at) {
+        const Wide<X> column_scale = at(by_column);
+        Wide<X> down = kGeneral ? at(column_sum) : Wide<X>{};
+        for (int r = 0; r < height; ++r) {
+          const int64_t row = (i + r) * a.down;
+          const Wide<P> given = at(a.data + row);
+          const Wide<P> entry = scaled_entry<kGeneral>(given, scale[r], column_scale);
+          at.set(a.data + row, entry);
+          if (at.at < copied) at.set(copy + row, entry);
+          taints[r] += taint(given);
+          sum[r] += magnitude(entry);
+          down += magnitude(entry);
+        }
+        if constexpr (kGeneral) at.set(column_sum, down);
+      });
+      for (int r = 0; r < height; ++r) {
+        row_weight[i + r] = normaliser(total<X>(sum[r]));
+        tainted += total<X>(taints[r]);
+      }
+      for (int64_t j = 0; !kGeneral && j < i + height; ++j) {
+        X gap{};
+        for (int r = 0; r < height; ++r) {
+          const P mirrored = conjugated ? conjugate(a(j, i + r)) : a(j, i + r);
+          gap = larger(gap, magnitude(a(i + r, j) - mirrored));
+        }
+        asymmetry = larger(asymmetry, gap);
+      }
+    });
+    for (int64_t j = 0; kGeneral && j < n; ++j) column_sum[j] = normaliser(column_sum[j]);
+    return {tainted == 0, asymmetry <= kAsymmetryTolerance<P>};
+  }
+
+  const Plan& plan_;
+  Structure structure_;
+  View<P> entries_;
+  Axis<X> rows_, columns_;
+};
+
+template <class P>
+void load_matrices(const void* buffer, const int64_t* rows, DenseMatrix<P>& matrix) {
+  const Plan& plan = matrix.plan();
+  const View<P> a = matrix.entries();
+  const LaneArrays<P> values(buffer, plan.value_count(), rows);
+  if (plan.storage() == Storage::kDense) return load(values, a);
+  std::fill_n(a.data, a.rows * a.down, P{});
+  values.read(plan.value_count(), [=, places = plan.places.data()](int64_t k, P value) {
+    P& entry = a.data[places[k].row * a.down + places[k].column];
+    entry = entry + value;
+  });
+}
+
+}  // namespace JAX_SLA_TARGET
+}  // namespace jax_sla

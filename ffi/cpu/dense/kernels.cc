@@ -1,0 +1,77 @@
+// Compiled once for each instruction set, with JAX_SLA_TARGET naming its namespace.
+#include "cpu/dense/kernels.h"
+
+#include "core/analysis/analyse.h"
+#include "cpu/dense/checked_routines.h"
+#include "cpu/dense/cholesky_routines.h"
+#include "cpu/dense/indefinite_routines.h"
+#include "cpu/dense/lu_routines.h"
+#include "cpu/dense/qr_routines.h"
+#include "cpu/direct/group_solver.h"
+
+namespace jax_sla {
+inline namespace JAX_SLA_TARGET {
+namespace {
+
+template <class P>
+Task<P> make_task(const DenseJob& job, const DenseSchedule& schedule, const Plan& plan,
+                  Arena& arena) {
+  // clang-format off
+  switch (job.routine) {
+    case DenseRoutine::kGetrf: return getrf<P>(job, arena);
+    case DenseRoutine::kGetrs: return getrs<P>(job, schedule, arena);
+    case DenseRoutine::kGetri: return getri<P>(job, arena);
+    case DenseRoutine::kPotrf: return potrf<P>(job, arena);
+    case DenseRoutine::kPotrs: return potrs<P>(job, schedule, arena);
+    case DenseRoutine::kTrtrs: return trtrs<P>(job, schedule, arena);
+    case DenseRoutine::kGeqrf: return geqrf<P>(job, arena);
+    case DenseRoutine::kOrgqr: return orgqr<P>(job, arena);
+    case DenseRoutine::kOrmqr: return ormqr<P>(job, schedule, arena);
+    case DenseRoutine::kQr: return qr<P>(job, arena);
+    case DenseRoutine::kInv: return inv<P>(job, plan, arena);
+    case DenseRoutine::kCholesky: return cholesky<P>(job, plan, arena);
+    case DenseRoutine::kHetrf: if constexpr (Number<P>) return hetrf<P>(job, arena); break;
+    case DenseRoutine::kHetrs: if constexpr (Number<P>) return hetrs<P>(job, schedule, arena); break;
+  }
+  // clang-format on
+  throw std::logic_error("the routine has no lane kernel");
+}
+
+template <class P>
+void run_tasks(const DenseJob& job, const DenseSchedule& schedule, const Threads& threads) {
+  const BatchLayout& layout = job.layout;
+  const bool is_checked = job.report.status != nullptr;
+  const std::vector<int32_t> words = dense_plan(is_checked ? static_cast<int32_t>(job.rows) : 0);
+  const Plan plan(words);
+  std::vector<Arena> arenas(schedule.workers);
+  std::vector<Task<P>> tasks(schedule.workers);
+  const int64_t groups = (layout.members() + kLanes<P> - 1) / kLanes<P>;
+  const int64_t shares = (layout.columns() - 1) / schedule.systems_per_task + 1;
+  threads.for_each(schedule.workers, groups * shares, [&](int worker, int64_t index) {
+    Group<P> group;
+    for (int i = 0; i < kLanes<P>; ++i) {
+      group.members[i] = std::min(index / shares * kLanes<P> + i, layout.members() - 1);
+      group.matrices[i] = layout.matrix(group.members[i]);
+    }
+    group.first_system = index % shares * schedule.systems_per_task;
+    group.end_system = std::min(group.first_system + schedule.systems_per_task, layout.columns());
+    if (!tasks[worker]) tasks[worker] = make_task<P>(job, schedule, plan, arenas[worker]);
+    tasks[worker](group);
+  });
+}
+
+}  // namespace
+
+void run_dense_groups(const DenseJob& job, const DenseSchedule& schedule, const Threads& threads) {
+  with_dtype(job.dtype, [&]<class T>() {
+    (schedule.uses_lanes ? run_tasks<Wide<T>> : run_tasks<T>)(job, schedule, threads);
+  });
+}
+
+void run_dense_solves(const DirectJob& job, const DirectSchedule& schedule,
+                      const Threads& threads) {
+  run_fast_path<DenseScheme>(job, schedule, threads);
+}
+
+}  // namespace JAX_SLA_TARGET
+}  // namespace jax_sla

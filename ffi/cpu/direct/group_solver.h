@@ -1,0 +1,94 @@
+// The fast path: groups of systems in SIMD lanes. Systems that it cannot vouch for are left with
+// Status::kNeedsPivoting.
+#pragma once
+
+#include <memory>
+
+#include "cpu/direct/checked_factor.h"
+#include "cpu/direct/checked_solve.h"
+#include "cpu/threads.h"
+
+namespace jax_sla {
+inline namespace JAX_SLA_TARGET {
+
+// One worker's state. M packs matrices and V packs vectors; they differ when the lanes hold the
+// columns of one matrix.
+template <template <class> class Scheme, class M, class V>
+class GroupSolver {
+ public:
+  GroupSolver(const DirectJob& job, int column_workers)
+      : job_(job), checked_(job.plan, job.structure, arena_) {
+    for (int worker = 0; worker < column_workers; ++worker) {
+      vectors_.emplace_back(with_slack<V>(job.plan.size()), arena_);
+    }
+  }
+
+  void run(int64_t group, const Threads& threads) {
+    constexpr int kColumns = kLanes<V> / kLanes<M>;
+    const int64_t columns = job_.layout.columns();
+    int64_t members[kLanes<M>], rows[kLanes<M>];
+    for (int i = 0; i < kLanes<M>; ++i) {
+      members[i] = smaller(group * kLanes<M> + i, job_.layout.members() - 1);
+      rows[i] = job_.layout.matrix(members[i]);
+    }
+    checked_.load(job_.values, rows, !job_.stored_factor);
+    if (job_.factor_to_store) return checked_.make_and_store(job_.factor_to_store, rows);
+
+    // The usual case, one b for each matrix, rides along with the probe.
+    const bool rides = kColumns == 1 && columns == 1 && !job_.stored_factor && !job_.transpose;
+    if (!rides) job_.stored_factor ? checked_.recall(job_.stored_factor, rows) : checked_.make();
+    const int workers = static_cast<int>(vectors_.size());
+    threads.for_each(workers, (columns + kColumns - 1) / kColumns, [&](int worker, int64_t k) {
+      int64_t systems[kLanes<V>];
+      for (int i = 0; i < kLanes<V>; ++i) {
+        const int64_t column = smaller(k * kColumns + i % kColumns, columns - 1);
+        systems[i] = job_.layout.system(members[i / kColumns], column);
+      }
+      CheckedSolve<Matrix, V> solve(job_, checked_.matrix(), vectors_[worker], systems);
+      if (!rides) {
+        checked_.factor().solve(vectors_[worker].x, job_.transpose);
+      } else if constexpr (kColumns == 1) {
+        checked_.make(vectors_[worker].x);
+      }
+      solve.finish(checked_.factor(), checked_.verdict(), Status::kNeedsPivoting,
+                   Shortfall<Matrix>{checked_.matrix(), job_.transpose});
+    });
+  }
+
+ private:
+  using Matrix = typename Scheme<M>::Matrix;
+
+  const DirectJob& job_;
+  Arena arena_;
+  CheckedFactor<M, Scheme> checked_;
+  std::vector<SolveVectors<V>> vectors_;  // for each column worker
+};
+
+template <template <class> class Scheme, class M, class V>
+void run_groups(const DirectJob& job, const DirectSchedule& schedule, const Threads& threads) {
+  using Solver = GroupSolver<Scheme, M, V>;
+  std::vector<std::unique_ptr<Solver>> solvers(schedule.member_workers);
+  const int64_t groups = (job.layout.members() + kLanes<M> - 1) / kLanes<M>;
+  threads.for_each(schedule.member_workers, groups, [&](int worker, int64_t group) {
+    auto& solver = solvers[worker];
+    if (!solver) solver = std::make_unique<Solver>(job, schedule.column_workers);
+    solver->run(group, threads);
+  });
+}
+
+template <template <class> class Scheme>
+void run_fast_path(const DirectJob& job, const DirectSchedule& schedule, const Threads& threads) {
+  with_dtype(job.dtype, [&]<class T>() {
+    switch (schedule.lanes_hold) {
+      case LanesHold::kNothing:
+        return run_groups<Scheme, T, T>(job, schedule, threads);
+      case LanesHold::kMembers:
+        return run_groups<Scheme, Wide<T>, Wide<T>>(job, schedule, threads);
+      case LanesHold::kColumns:
+        return run_groups<Scheme, T, Wide<T>>(job, schedule, threads);
+    }
+  });
+}
+
+}  // namespace JAX_SLA_TARGET
+}  // namespace jax_sla

@@ -1,0 +1,132 @@
+// Loops along an array that use full vectors either way: a pack of lanes is one step, and plain
+// numbers are taken a vector at a time.
+#pragma once
+
+#include "cpu/interleave.h"
+#include "cpu/target.h"
+
+namespace jax_sla {
+inline namespace JAX_SLA_TARGET {
+
+// What one step covers.
+template <class P>
+struct WideType {
+  using type = P;
+};
+template <class T>
+  requires(kLanes<T> == 1)
+struct WideType<T> {
+  using type = Pack<T, kVectorBytes / sizeof(Float<T>)>;
+};
+template <class P>
+using Wide = typename WideType<P>::type;
+template <class P>
+inline constexpr int kStep = kLanes<Wide<P>> / kLanes<P>;
+
+// The last step reads and rewrites what follows the end, so arrays need this length.
+template <class P>
+constexpr int64_t with_slack(int64_t length) {
+  return length + kStep<P> - 1;
+}
+
+template <class P, bool kIsLast>
+struct Step {
+  int64_t at;
+  Mask<Wide<P>> inside;
+
+  // Entries past the end read as zero. Beside lanes, plain numbers stay as they are.
+  template <class T>
+  JAX_SLA_INLINE auto operator()(const T* array) const {
+    if constexpr (kLanes<P> > 1) {
+      return array[at];
+    } else {
+      return kIsLast ? select(inside, read(array), Wide<T>{}) : read(array);
+    }
+  }
+
+  template <class T>
+  JAX_SLA_INLINE void set(T* array, Wide<T> value) const {
+    if constexpr (kIsLast) value = select(inside, value, read(array));
+    if constexpr (kLanes<P> == 1 && kIsComplex<T>) value = zip(value, kEachLane);
+    *reinterpret_cast<Unaligned<Wide<T>>*>(array + at) = {value};
+  }
+
+ private:
+  static constexpr int kWidth = kLanes<Wide<P>>;
+  static constexpr std::make_integer_sequence<int, kWidth> kEachLane{};
+
+  template <class W>
+  struct [[gnu::packed, gnu::may_alias]] Unaligned {
+    W value;
+  };
+
+  template <class T>
+  JAX_SLA_INLINE Wide<T> read(const T* array) const {
+    const Wide<T> stored = reinterpret_cast<const Unaligned<Wide<T>>*>(array + at)->value;
+    if constexpr (kIsComplex<T>) return unzip(stored, kEachLane);
+    return stored;
+  }
+
+  template <class X, int... kLane>
+  JAX_SLA_INLINE static Complex<X> unzip(Complex<X> z, std::integer_sequence<int, kLane...>) {
+    return {shuffle<2 * kLane...>(z.re, z.im), shuffle<2 * kLane + 1 ...>(z.re, z.im)};
+  }
+  template <class X, int... kLane>
+  JAX_SLA_INLINE static Complex<X> zip(Complex<X> z, std::integer_sequence<int, kLane...>) {
+    return {shuffle<kLane / 2 + kLane % 2 * kWidth...>(z.re, z.im),
+            shuffle<(kWidth + kLane) / 2 + kLane % 2 * kWidth...>(z.re, z.im)};
+  }
+};
+
+template <class X, int... kLane>
+JAX_SLA_INLINE X lane_numbers(std::integer_sequence<int, kLane...>) {
+  return X{kLane...};
+}
+
+// Calls visit(step) over [begin, end) of arrays like one of P.
+template <class P, class Visit>
+JAX_SLA_INLINE void sweep(int64_t begin, int64_t end, const Visit& visit) {
+  int64_t at = begin;
+  for (; at + kStep<P> <= end; at += kStep<P>) visit(Step<P, false>{at, {}});
+  if constexpr (kStep<P> > 1) {
+    const auto numbers = lane_numbers<Real<Wide<P>>>(std::make_integer_sequence<int, kStep<P>>{});
+    if (at < end) visit(Step<P, true>{at, numbers < static_cast<Float<P>>(end - at)});
+  }
+}
+
+// Combines what the steps have gathered, down to one P.
+template <class P, class W, class Combine>
+JAX_SLA_INLINE P fold(W gathered, const Combine& combine) {
+  if constexpr (std::is_same_v<P, W>) {
+    return gathered;
+  } else if constexpr (kIsComplex<P>) {
+    return {fold<Real<P>>(gathered.re, combine), fold<Real<P>>(gathered.im, combine)};
+  } else {
+    struct Halves {
+      Pack<P, kLanes<W> / 2> low, high;
+    };
+    const auto [low, high] = __builtin_bit_cast(Halves, gathered);
+    return fold<P>(combine(low, high), combine);
+  }
+}
+template <class P>
+JAX_SLA_INLINE P total(Wide<P> sums) {
+  return fold<P>(sums, [](auto a, auto b) { return a + b; });
+}
+template <class X>
+JAX_SLA_INLINE X greatest(Wide<X> sizes) {
+  return fold<X>(sizes, [](auto a, auto b) { return larger(a, b); });
+}
+
+// The same P for every part of a step.
+template <class P>
+JAX_SLA_INLINE Wide<P> spread(P value) {
+  if constexpr (kIsComplex<P>) {
+    return {spread(value.re), spread(value.im)};
+  } else {
+    return value - Wide<P>{};
+  }
+}
+
+}  // namespace JAX_SLA_TARGET
+}  // namespace jax_sla
