@@ -1,0 +1,52 @@
+// Calling rocBLAS and rocSOLVER, which share a handle: statuses, workspace and number types.
+#pragma once
+
+#include <rocblas/rocblas.h>
+#include <rocsolver/rocsolver.h>
+
+#include "gpu/device.h"
+#include "gpu/handle_pool.h"
+#include "gpu/number.h"
+
+namespace jax_sla::gpu {
+
+inline void check(const char* call, rocblas_status status) {
+  if (status != rocblas_status_success && status != rocblas_status_perf_degraded) {
+    throw VendorError(call, rocblas_status_to_string(status), status);
+  }
+}
+
+struct Rocblas {
+  using Handle = rocblas_handle;
+  static Handle create() {
+    Handle handle;
+    check("rocblas_create_handle", rocblas_create_handle(&handle));
+    return handle;
+  }
+  static void attach(Handle handle, Stream stream) {
+    check("rocblas_set_stream", rocblas_set_stream(handle, stream));
+  }
+};
+
+// Calls a routine twice: to learn how much workspace it wants, and then with that much scratch.
+template <class Routine, class... Arguments>
+void call_with_workspace(Device& device, const char* name, Routine routine,
+                         Arguments... arguments) {
+  const Borrowed<Rocblas> handle(device.stream());
+  size_t bytes = 0;
+  check("starting a workspace query", rocblas_start_device_memory_size_query(handle));
+  const rocblas_status asked = routine(handle, arguments...);
+  check("ending a workspace query", rocblas_stop_device_memory_size_query(handle, &bytes));
+  if (asked != rocblas_status_size_increased && asked != rocblas_status_size_unchanged) {
+    check(name, asked);
+  }
+  check("rocblas_set_workspace", rocblas_set_workspace(handle, device.scratch<char>(bytes), bytes));
+  check(name, routine(handle, arguments...));
+}
+
+template <class T>
+auto* native(T* values) {
+  return with_complex_types<rocblas_float_complex, rocblas_double_complex>(values);
+}
+
+}  // namespace jax_sla::gpu

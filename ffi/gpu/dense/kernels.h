@@ -1,0 +1,29 @@
+// Our own dense kernels. Each function only queues its work.
+#pragma once
+
+#include "gpu/dense/matrices.h"
+#include "gpu/device.h"
+
+namespace jax_sla::gpu {
+
+// The libraries count pivots from 1, and we from 0. Both ways, one that lies outside the matrix
+// becomes "no swap", so that it can never send a kernel outside its buffers.
+void to_library_pivots(Device& device, Piece<const int> ours, int* theirs);
+void from_library_pivots(Device& device, int rows, Piece<int> pivots);
+
+// A device array of the address of each member.
+void** addresses(Device& device, const void* first, int64_t stride_in_bytes, int count);
+
+template <class T>
+struct Kernels {
+  static void set_to_identity(Device& device, Piece<T> a);
+
+  // Like `Library::getrf`, for any shape.
+  static void getrf(Device& device, Piece<T> a, int* pivots, int* info);
+
+  // `v` holds one reflector in each column, and `tau` one column.
+  static void orgqr(Device& device, Piece<const T> v, Piece<const T> tau, Piece<T> q);
+  static void ormqr(Device& device, bool adjoint, Piece<const T> v, Piece<const T> tau, Piece<T> c);
+};
+
+}  // namespace jax_sla::gpu

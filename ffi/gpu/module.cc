@@ -1,0 +1,22 @@
+// The extension module `jax_sla._cuda` or `jax_sla._rocm`. Importing it touches no device.
+#include <nanobind/nanobind.h>
+
+#include "gpu/handlers/handlers.h"
+#include "gpu/vendor.h"
+
+namespace nb = nanobind;
+
+// The extra step expands JAX_SLA_MODULE before nanobind pastes it into names.
+#define JAX_SLA_DEFINE_MODULE(name, variable) NB_MODULE(name, variable)
+
+JAX_SLA_DEFINE_MODULE(JAX_SLA_MODULE, module) {
+  module.attr("ffi_version") = nb::make_tuple(XLA_FFI_API_MAJOR, XLA_FFI_API_MINOR);
+  module.attr("runtime_major") = jax_sla::gpu::kRuntimeMajor;
+  module.def("handlers", [] {
+    nb::dict handlers;
+    for (const auto [name, handler] : jax_sla::gpu::dense_handlers()) {
+      handlers[name] = nb::capsule(reinterpret_cast<void*>(handler));
+    }
+    return handlers;
+  });
+}

@@ -1,0 +1,92 @@
+// The four dtypes, with arithmetic that reads the same for each on the device.
+#pragma once
+
+#include <type_traits>
+
+#include "gpu/vendor.h"
+
+#define JAX_SLA_ON_DEVICE __device__ inline
+
+// Compiles every member of a class template for each dtype.
+#define JAX_SLA_FOR_EACH_DTYPE(Template)    \
+  template struct Template<float>;          \
+  template struct Template<double>;         \
+  template struct Template<Complex<float>>; \
+  template struct Template<Complex<double>>
+
+namespace jax_sla::gpu {
+
+// Laid out like the vendors' complex types, and aligned so that one instruction loads it.
+template <class R>
+struct alignas(2 * sizeof(R)) Complex {
+  R re, im = 0;
+};
+
+template <class T>
+inline constexpr bool kIsComplex = !std::is_floating_point_v<T>;
+
+// The one of LAPACK's four variants that takes a T.
+template <class T, class S, class D, class C, class Z>
+constexpr auto for_dtype(S s, D d, C c, Z z) {
+  if constexpr (std::is_same_v<T, float>) {
+    return s;
+  } else if constexpr (std::is_same_v<T, double>) {
+    return d;
+  } else if constexpr (std::is_same_v<T, Complex<float>>) {
+    return c;
+  } else {
+    return z;
+  }
+}
+
+// A pointer as a library wants it. That drops const, which they do not declare on all they read.
+template <class C, class Z, class T>
+auto* with_complex_types(const T* values) {
+  using Theirs = decltype(for_dtype<T>(float{}, double{}, C{}, Z{}));
+  static_assert(sizeof(Theirs) == sizeof(T));
+  return reinterpret_cast<Theirs*>(const_cast<T*>(values));
+}
+
+template <class R>
+JAX_SLA_ON_DEVICE R conjugated(R x) {
+  return x;
+}
+// The measure by which LAPACK picks pivots.
+template <class R>
+JAX_SLA_ON_DEVICE R one_norm(R x) {
+  return x < 0 ? -x : x;
+}
+
+template <class R>
+JAX_SLA_ON_DEVICE Complex<R> conjugated(Complex<R> z) {
+  return {z.re, -z.im};
+}
+template <class R>
+JAX_SLA_ON_DEVICE R one_norm(Complex<R> z) {
+  return one_norm(z.re) + one_norm(z.im);
+}
+template <class R>
+JAX_SLA_ON_DEVICE Complex<R> operator+(Complex<R> x, Complex<R> y) {
+  return {x.re + y.re, x.im + y.im};
+}
+template <class R>
+JAX_SLA_ON_DEVICE Complex<R> operator-(Complex<R> x, Complex<R> y) {
+  return {x.re - y.re, x.im - y.im};
+}
+template <class R>
+JAX_SLA_ON_DEVICE Complex<R> operator*(Complex<R> x, Complex<R> y) {
+  return {x.re * y.re - x.im * y.im, x.re * y.im + x.im * y.re};
+}
+template <class R>
+JAX_SLA_ON_DEVICE Complex<R> operator/(Complex<R> x, R y) {
+  return {x.re / y, x.im / y};
+}
+// Scaled first, so that |y|^2 neither overflows nor underflows.
+template <class R>
+JAX_SLA_ON_DEVICE Complex<R> operator/(Complex<R> x, Complex<R> y) {
+  const R scale = one_norm(y.re) > one_norm(y.im) ? one_norm(y.re) : one_norm(y.im);
+  const Complex<R> unit = y / scale;
+  return x / scale * conjugated(unit) / (unit.re * unit.re + unit.im * unit.im);
+}
+
+}  // namespace jax_sla::gpu
