@@ -11,6 +11,7 @@ import numpy as np
 import numpy.typing as npt
 
 from jax_sla._native.extension import cpu
+from jax_sla._native.status_check import check_when_run
 from jax_sla._status import LAST_OK, SolveError, SolveWarning, Status
 
 
@@ -65,13 +66,8 @@ _CAUSES = "\n".join(
 
 
 def raise_when_run(status: jax.Array, results: Any) -> Any:
-    """`results`, made to depend on a check that fails the program if any system has failed.
-
-    XLA runs this on every device with all statuses, so none is left waiting for one that failed.
-    """
-    flag = jax.ShapeDtypeStruct((), np.bool_)
-    check = jax.ffi.ffi_call("jax_sla_raise_on_failure", flag, vmap_method="sequential")
-    passed = check(status, causes=_CAUSES)
+    """`results`, made to depend on a check that fails the program if any system has failed."""
+    passed = check_when_run(status, _CAUSES)
     # XLA cannot drop the check while any result is used.
     return jax.tree.map(lambda each: jnp.where(passed, each, jnp.zeros_like(each)), results)
 
