@@ -1,5 +1,6 @@
 """Lowers a batched primitive to an FFI call that XLA can split along its batch axes."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -40,23 +41,28 @@ def lower_to_jax(primitive: BatchedPrimitive, function: Callable[..., Sequence[j
     mlir.register_lowering(primitive, jax_rule(function))
 
 
-def ffi_rule(primitive: BatchedPrimitive, attributes: Attributes) -> Rule:
+def ffi_rule(primitive: BatchedPrimitive, attributes: Attributes, in_place: bool = False) -> Rule:
     """A lowering to the handler that has the primitive's name.
 
     `attributes(**params)` gives the handler's attributes. A handler with matrix operands also
-    gets `shared_axes`, a bit for each batch axis along which they are shared.
+    gets `shared_axes`, a bit for each batch axis along which they are shared. With `in_place` its
+    first result takes the buffer of its first vector.
     """
+    aliases = {0: 0} if in_place else None
+    call = functools.partial(jax.ffi.ffi_lowering, primitive.name, operand_output_aliases=aliases)
 
     def lower(ctx: Any, *operands: ir.Value, **params: Any) -> Any:
         if 0 in ctx.avals_out[0].shape[:-1]:
             empty = [np.empty(aval.shape, aval.dtype) for aval in ctx.avals_out]
             return list(map(mlir.ir_constant, empty))
         devices = _partitions(ctx.module_context.axis_context)
-        _refuse_if_too_large(ctx.avals_out, devices)
+        if "cpu" in ctx.module_context.platforms:  # other devices refuse by themselves
+            _refuse_if_too_large(ctx.avals_out, devices)
         if devices > 1:
-            return _partitionable_call(primitive, ctx, operands, attributes(**params), devices)
+            config = attributes(**params)
+            return _partitionable_call(primitive, call, ctx, operands, config, devices)
         config = {**attributes(**params), **_shared_axes(primitive, ctx.avals_in)}
-        return _call(primitive, ctx, operands, config)
+        return _call(primitive, call, ctx, operands, config)
 
     jax.ffi.register_ffi_target_as_batch_partitionable(primitive.name)
     return lower
@@ -70,7 +76,11 @@ def jax_rule(function: Callable[..., Sequence[jax.Array]]) -> Rule:
 
     def lower(ctx: Any, *operands: ir.Value, **params: Any) -> Any:
         def run(*arrays: Any) -> list[jax.Array]:
-            with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+            with (
+                jax.numpy_dtype_promotion("standard"),
+                jax.numpy_rank_promotion("allow"),
+                jax.default_matmul_precision("highest"),  # GPUs and TPUs would drop digits
+            ):
                 return list(function(*arrays, **params))
 
         shardings = [aval.sharding for aval in ctx.avals_out]
@@ -110,6 +120,7 @@ def _shared_axes(primitive: BatchedPrimitive, avals: Sequence[ShapedArray]) -> d
 
 def _call(
     primitive: BatchedPrimitive,
+    call: Callable[..., Rule],
     ctx: Any,
     operands: Sequence[ir.Value],
     config: Mapping[str, Any],
@@ -120,12 +131,12 @@ def _call(
     order = [*range(tables, matrices), *range(tables), *range(matrices, len(operands))]
     ctx = ctx.replace(avals_in=[ctx.avals_in[i] for i in order])
     hints = _sharding_hints(ctx.avals_in, ctx.avals_out) if splits else None
-    call = jax.ffi.ffi_lowering(primitive.name, extra_attributes=hints)
-    return call(ctx, *(operands[i] for i in order), **config)
+    return call(extra_attributes=hints)(ctx, *(operands[i] for i in order), **config)
 
 
 def _partitionable_call(
     primitive: BatchedPrimitive,
+    call: Callable[..., Rule],
     ctx: Any,
     operands: Sequence[ir.Value],
     attributes: Mapping[str, Any],
@@ -164,7 +175,7 @@ def _partitionable_call(
     avals[tables:] = map(with_copies, avals[tables:])
     spread = map(converted, operands[tables:], avals[tables:])
     padded_ctx = ctx.replace(avals_in=avals, avals_out=list(map(padded, ctx.avals_out)))
-    values = _call(primitive, padded_ctx, [*operands[:tables], *spread], config, splits=True)
+    values = _call(primitive, call, padded_ctx, [*operands[:tables], *spread], config, splits=True)
     return list(map(converted, values, ctx.avals_out))
 
 
