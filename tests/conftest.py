@@ -2,12 +2,17 @@ import collections
 import zlib
 
 import jax
+import pytest
 from hypothesis import HealthCheck, settings
+
+from jax_sla._native.gpu import OBSTACLES
 
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_num_cpu_devices", 4)
 # The tests spend most of their time compiling. The examples and docs run with full optimisation.
 jax.config.update("jax_disable_most_optimizations", True)
+# For the references: a GPU would drop digits. `tests/gpu/test_lowering.py` goes without this.
+jax.config.update("jax_default_matmul_precision", "highest")
 
 settings.register_profile(
     "seeded",
@@ -26,6 +31,25 @@ def pytest_addoption(parser):
         default=1,
         help="run each test, with about one in so many of its cases",
     )
+    parser.addoption(
+        "--backends",
+        type=lambda names: names.split(","),
+        help="the back ends for the dense tests, from native, portable, cuda or rocm",
+    )
+    parser.addoption(
+        "--gpu", action="store_true", help="fail unless the tests run on a GPU with its extension"
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("--gpu") and (reason := why_no_gpu()):
+        raise pytest.UsageError(f"no GPU back end is in use. {reason}")
+
+
+def why_no_gpu():
+    if all(OBSTACLES.values()):
+        return "\n".join(OBSTACLES.values())
+    return None if jax.default_backend() == "gpu" else "JAX finds no GPU."
 
 
 def pytest_collection_modifyitems(config, items):

@@ -1,14 +1,24 @@
-import jax
 import pytest
 
 from jax_sla._dense.routine import BACKENDS, NATIVE, PORTABLE
+from tests.gpu import doubles
+from tests.gpu.support import platform_in_use, running_on
 
 
-@pytest.fixture(scope="module", params=[NATIVE, PORTABLE])
+def pytest_generate_tests(metafunc):
+    """On a CPU the vendors' back ends run too, on test doubles of their libraries."""
+    if "backend" not in metafunc.fixturenames:
+        return
+    platform = platform_in_use()
+    names = [NATIVE, PORTABLE, *doubles.PLATFORMS]
+    if platform != "cpu":
+        names = list(dict.fromkeys([BACKENDS.get(platform, PORTABLE), PORTABLE]))
+    names = metafunc.config.getoption("--backends") or names
+    metafunc.parametrize("backend", names, indirect=True, scope="module")
+
+
+@pytest.fixture(scope="module")
 def backend(request):
     """Runs a test once on each back end."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(BACKENDS, "cpu", request.param)
-        jax.clear_caches()
+    with running_on(request.param):
         yield request.param
-    jax.clear_caches()

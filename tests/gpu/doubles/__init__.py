@@ -1,0 +1,74 @@
+"""The GPU handlers, built on test doubles of the vendors' libraries and registered for the CPU."""
+
+import contextlib
+import ctypes
+import fcntl
+import functools
+import itertools
+import subprocess
+from pathlib import Path
+
+import jax
+from scipy.linalg import cython_blas, cython_lapack
+
+from jax_sla._native import gpu
+from tests.support import ROOT
+
+PLATFORMS = [vendor.platform for vendor in gpu.VENDORS]
+
+
+def _build(platform):
+    folder = ROOT / "build" / "doubles" / f"{platform}-{jax.__version__}"
+    folder.mkdir(parents=True, exist_ok=True)
+    settings = f"PLATFORM={platform}", f"BUILD={folder}", f"XLA_INCLUDE={jax.ffi.include_dir()}"
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # against the other workers
+        subprocess.run(["make", "--silent", "-C", Path(__file__).parent, *settings], check=True)
+    return folder / "doubles.so"
+
+
+def _address_in(capsule):
+    api = ctypes.pythonapi
+    name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", api))
+    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    return ctypes.c_void_p(signature(("PyCapsule_GetPointer", api))(capsule, name(capsule)))
+
+
+class Doubles:
+    def __init__(self, platform):
+        self.platform = platform
+        self._library = library = ctypes.CDLL(_build(platform))
+        library.handler_name.restype = library.logged_calls.restype = ctypes.c_char_p
+        library.handler.restype = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)
+        for name, capsule in {**cython_blas.__pyx_capi__, **cython_lapack.__pyx_capi__}.items():
+            library.provide_routine(name.encode(), _address_in(capsule))
+
+        handlers = {"leave_untouched": library.leave_untouched}
+        for k in map(ctypes.c_size_t, itertools.count()):
+            if not (name := library.handler_name(k)):
+                break
+            handlers[name.decode()] = library.handler(k)
+        gpu.register(platform, {k: jax.ffi.pycapsule(v) for k, v in handlers.items()}, "cpu")
+
+    @contextlib.contextmanager
+    def watching(self, *, failing_call=0, device=0, stream=0, ends_only=False):
+        """Yields a list that afterwards holds each call made, with its batch size or its bytes."""
+        calls = []
+        self._library.configure(failing_call, device, stream, ends_only)
+        try:
+            yield calls
+        finally:
+            calls += self._library.logged_calls().decode().splitlines()
+            self._library.configure(0, 0, 0, False)
+
+    @property
+    def handles_created(self):
+        return self._library.handles_created()
+
+    def untouched(self, shape, dtype, *tail):
+        """An array for use inside jit that ends in `tail`, and otherwise takes no memory yet."""
+        name = gpu.target_name(self.platform, "leave_untouched")
+        return jax.ffi.ffi_call(name, jax.ShapeDtypeStruct(shape, dtype))(*tail)
+
+
+load = functools.cache(Doubles)

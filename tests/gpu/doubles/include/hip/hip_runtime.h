@@ -1,0 +1,28 @@
+// A test double of the HIP runtime.
+#pragma once
+
+#include <utility>
+
+#include "runtime.h"
+
+#define HIP_VERSION_MAJOR 7
+using hipError_t = doubles::Error;
+using hipStream_t = doubles::Queue*;
+inline constexpr auto hipSuccess = doubles::kSuccess;
+inline constexpr auto hipMemcpyDeviceToDevice = doubles::kDeviceToDevice;
+inline constexpr auto hipGetErrorName = doubles::error_name;
+inline constexpr auto hipGetDevice = doubles::get_device;
+inline constexpr auto hipMemcpyAsync = doubles::copy_async;
+inline constexpr auto hipMemsetAsync = doubles::set_async;
+
+// It starts as some other library might have left it.
+inline thread_local hipError_t last_hip_error = doubles::kLaunchFailure;
+
+inline hipError_t hipGetLastError() { return std::exchange(last_hip_error, hipSuccess); }
+
+template <class... Arguments>
+void hipLaunchKernelGGL(void (*kernel)(Arguments...), dim3 grid, dim3 block, size_t,
+                        hipStream_t stream, Arguments... arguments) {
+  const hipError_t status = doubles::launch(kernel, grid, block, stream, arguments...);
+  if (status != hipSuccess) last_hip_error = status;
+}

@@ -1,0 +1,62 @@
+// A test double of what the CUDA and HIP runtimes share. Kernels run thread by thread.
+#pragma once
+
+#include <tuple>
+
+#include "machine.h"
+
+#define __host__
+#define __device__
+#define __global__
+
+struct dim3 {
+  unsigned x;
+  dim3(unsigned size = 1) : x(size) {}
+};
+inline thread_local dim3 gridDim, blockDim, blockIdx, threadIdx;
+
+namespace doubles {
+
+enum Error { kSuccess = 0, kLaunchFailure = 719 };
+enum CopyKind { kDeviceToDevice = 3 };
+
+inline const char* error_name(Error) { return "doubleErrorLaunchFailure"; }
+
+inline Error get_device(int* ordinal) {
+  *ordinal = current_device();
+  return is_sabotaged("get_device") ? kLaunchFailure : kSuccess;
+}
+
+inline Error copy_async(void* to, const void* from, size_t bytes, CopyKind, Queue* stream) {
+  if (is_sabotaged("copy")) return kLaunchFailure;
+  expect(is_on_device(from, bytes, Access::kRead) && is_on_device(to, bytes, Access::kWrite),
+         "a copy leaves device memory");
+  enqueue(stream, [=] { std::memcpy(to, from, bytes); });
+  return kSuccess;
+}
+
+inline Error set_async(void* to, int value, size_t bytes, Queue* stream) {
+  if (is_sabotaged("clear")) return kLaunchFailure;
+  expect(is_on_device(to, bytes, Access::kWrite), "clearing leaves device memory");
+  enqueue(stream, [=] { std::memset(to, value, bytes); });
+  return kSuccess;
+}
+
+// Threads run last to first, which exposes those that rely on an earlier one.
+template <class... Arguments>
+Error launch(void (*kernel)(Arguments...), dim3 grid, dim3 block, Queue* stream,
+             Arguments... arguments) {
+  if (is_sabotaged("kernel")) return kLaunchFailure;
+  expect(grid.x >= 1 && block.x >= 1 && block.x <= 1024 && uint64_t{grid.x} * block.x <= UINT_MAX,
+         "a launch has an invalid configuration");
+  enqueue(stream, [=] {
+    gridDim = grid;
+    blockDim = block;
+    for (blockIdx = grid; blockIdx.x-- > 0;) {
+      for (threadIdx = block; threadIdx.x-- > 0;) kernel(arguments...);
+    }
+  });
+  return kSuccess;
+}
+
+}  // namespace doubles

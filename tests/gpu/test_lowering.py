@@ -1,0 +1,61 @@
+"""What a GPU would be given, which can be seen without one."""
+
+import re
+
+import jax
+import pytest
+
+from jax_sla import dense
+from jax_sla._dense.routine import BACKENDS
+from tests.dense.functions import FUNCTIONS
+from tests.dense.support import ROUTINES, example
+from tests.gpu.doubles import PLATFORMS
+
+
+@pytest.fixture(scope="module", params=PLATFORMS)
+def platform(request):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(BACKENDS, request.param, request.param)
+        jax.clear_caches()
+        yield request.param
+    jax.clear_caches()
+
+
+def check_lowering(platform, function, *arrays):
+    """Returns our handlers that it calls. Any other custom call must be a GPU kernel of JAX's."""
+    with jax.default_matmul_precision(None):
+        text = jax.jit(function).trace(*arrays).lower(lowering_platforms=(platform,)).as_text()
+    targets = set(re.findall(r"custom_call @(\w+)", text))
+    ours = {name for name in targets if name.startswith(f"jax_sla_{platform}_")}
+    assert targets - ours <= {"cu_lu_pivots_to_permutation", "hip_lu_pivots_to_permutation"}
+    assert not re.findall(r"stablehlo\.(?:send|recv|infeed|outfeed)", text)
+    assert all("HIGHEST" in line for line in re.findall(r"stablehlo\.dot_general.*", text))
+    return ours
+
+
+def test_every_public_function_is_covered():
+    checked = {getattr(each.ours, "func", each.ours) for each in FUNCTIONS.values()}
+    named = {getattr(dense, name) for name in ROUTINES}
+    assert {getattr(dense, name) for name in dense.__all__} == checked | named | {dense.grouped}
+
+
+@pytest.mark.parametrize("name", ROUTINES)
+def test_a_routine_stays_on_the_device(platform, name):
+    ours, _, arrays = example(name, (2,), dtype="complex64")
+    targets = check_lowering(platform, ours, *arrays)
+    assert len(targets) == (0 if name.startswith("he") else 1)
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_function_and_its_gradient_stay_on_the_device(platform, name):
+    def there_and_back(*arrays):
+        result, pull_back = jax.vjp(FUNCTIONS[name].ours, *arrays)
+        return result, pull_back(result)
+
+    assert check_lowering(platform, there_and_back, *FUNCTIONS[name].arguments((2,), "float32"))
+
+
+def test_a_group_stays_on_the_device(platform):
+    matrices = [example("potrf", n=n)[2][0] for n in (3, 4, 3)]
+    targets = check_lowering(platform, lambda each: dense.grouped(dense.potrf, each), matrices)
+    assert targets == {f"jax_sla_{platform}_potrf"}
