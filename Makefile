@@ -5,11 +5,12 @@ VENV ?= .venv
 JAX ?= jax
 
 BIN := $(VENV)/bin
-NATIVE_SOURCES := $(shell find ffi -name '*.cc' -o -name '*.h')
-NATIVE_TESTS := $(wildcard tests/native/*.cc tests/native/*.h)
+NATIVE_SOURCES := $(shell find ffi -name '*.cc' -o -name '*.h' -o -name '*.cu')
+NATIVE_TESTS := $(shell find tests -name '*.cc' -o -name '*.h')
+BUILD_FILES := pyproject.toml CMakeLists.txt ffi/gpu/CMakeLists.txt $(wildcard ffi/gpu/*.cmake)
 
 MAKEFLAGS += --no-print-directory
-.PHONY: demo test lint format bench test-native clean
+.PHONY: demo test lint format bench test-native gpu-check clean
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.has-examples
@@ -40,13 +41,17 @@ test-native:
 	cmake --build $(BUILD) --parallel $(shell getconf _NPROCESSORS_ONLN)
 	$(RUNNER) $(BUILD)/tests/native/native_tests
 
+# Needs no network: it uses the packages that PYTHON already has.
+gpu-check:
+	.ci/gpu-check $(PYTHON) $(ARGS)
+
 clean:
 	rm -rf build .venv .venv-*
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.built: pyproject.toml CMakeLists.txt $(NATIVE_SOURCES) | $(BIN)/python
+$(VENV)/.built: $(BUILD_FILES) $(NATIVE_SOURCES) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet "$(JAX)" --editable .
 	touch $@
 
