@@ -91,21 +91,6 @@ JAX_SLA_INLINE To convert(From value) {
   }
 }
 
-template <class M>
-JAX_SLA_INLINE bool any_lane(M mask) {
-  if constexpr (sizeof mask <= sizeof(uint64_t)) {
-    uint64_t word = 0;
-    __builtin_memcpy(&word, &mask, sizeof mask);
-    return word != 0;
-  } else {
-    struct Halves {
-      Pack<uint64_t, sizeof mask / 16> low, high;
-    };
-    const auto [low, high] = __builtin_bit_cast(Halves, mask);
-    return any_lane(low | high);
-  }
-}
-
 // Real packs.
 
 template <class X>

@@ -4,20 +4,10 @@
 #include <cstring>
 #include <utility>
 
-#include "core/number.h"
+#include "core/across_lanes.h"
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
-
-// Picks lanes of a followed by b.
-template <int... kPick, class X>
-JAX_SLA_INLINE X shuffle(X a, X b) {
-#if __has_builtin(__builtin_shufflevector)
-  return __builtin_shufflevector(a, b, kPick...);
-#else
-  return __builtin_shuffle(a, b, Bits<X>{kPick...});
-#endif
-}
 
 // Exchanges the off-diagonal kBlock x kBlock blocks between two rows of a square.
 template <int kBlock, class X, int... kLane>

@@ -94,28 +94,24 @@ JAX_SLA_INLINE void sweep(int64_t begin, int64_t end, const Visit& visit) {
   }
 }
 
-// Combines what the steps have gathered, down to one P.
-template <class P, class W, class Combine>
-JAX_SLA_INLINE P fold(W gathered, const Combine& combine) {
-  if constexpr (std::is_same_v<P, W>) {
-    return gathered;
-  } else if constexpr (kIsComplex<P>) {
-    return {fold<Real<P>>(gathered.re, combine), fold<Real<P>>(gathered.im, combine)};
-  } else {
-    struct Halves {
-      Pack<P, kLanes<W> / 2> low, high;
-    };
-    const auto [low, high] = __builtin_bit_cast(Halves, gathered);
-    return fold<P>(combine(low, high), combine);
-  }
-}
+// What the steps have gathered, down to one P.
 template <class P>
 JAX_SLA_INLINE P total(Wide<P> sums) {
-  return fold<P>(sums, [](auto a, auto b) { return a + b; });
+  if constexpr (kLanes<P> > 1) {
+    return sums;
+  } else if constexpr (kIsComplex<P>) {
+    return {total<Real<P>>(sums.re), total<Real<P>>(sums.im)};
+  } else {
+    return fold(sums, [](auto a, auto b) { return a + b; });
+  }
 }
 template <class X>
 JAX_SLA_INLINE X greatest(Wide<X> sizes) {
-  return fold<X>(sizes, [](auto a, auto b) { return larger(a, b); });
+  if constexpr (kLanes<X> > 1) {
+    return sizes;
+  } else {
+    return fold(sizes, [](auto a, auto b) { return larger(a, b); });
+  }
 }
 
 // The same P for every part of a step.

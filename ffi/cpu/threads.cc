@@ -7,9 +7,7 @@
 #include <memory>
 #include <thread>
 
-#if defined(__x86_64__)
-#include <xmmintrin.h>
-#endif
+#include "cpu/subnormals.h"
 
 namespace jax_sla {
 namespace {
@@ -19,31 +17,7 @@ constexpr double kNanosecondsPerThread = 30e3;
 
 // XLA flushes subnormal numbers to zero on some of its threads. Doing so on all of them keeps
 // results independent of who takes a task, and keeps decaying fill from stalling the processor.
-class FlushSubnormals {
- public:
-  FlushSubnormals() : saved_(read()) { write(saved_ | kFlush); }
-  ~FlushSubnormals() { write(saved_); }
-
- private:
-#if defined(__x86_64__)
-  static constexpr uint64_t kFlush = 0x8040;
-  static uint64_t read() { return _mm_getcsr(); }
-  static void write(uint64_t mode) { _mm_setcsr(static_cast<unsigned>(mode)); }
-#elif defined(__aarch64__)
-  static constexpr uint64_t kFlush = 1 << 24;
-  static uint64_t read() {
-    uint64_t mode;
-    asm volatile("mrs %0, fpcr" : "=r"(mode));
-    return mode;
-  }
-  static void write(uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
-#else
-  static constexpr uint64_t kFlush = 0;
-  static uint64_t read() { return 0; }
-  static void write(uint64_t) {}
-#endif
-  uint64_t saved_;
-};
+constexpr auto kInTasks = Subnormals::kFlushed;
 
 // Shared with the helpers, which may start after the loop has returned and then find no task.
 struct Progress {
@@ -73,7 +47,7 @@ int Threads::worth_using(double nanoseconds) const {
 
 void Threads::run(int workers, int64_t tasks, const void* closure, Call call) const {
   if (workers <= 1 || tasks <= 1) {
-    const FlushSubnormals flush;
+    const Subnormals mode(kInTasks);
     for (int64_t index = 0; index < tasks; ++index) call(closure, 0, index);
     return;
   }
@@ -81,7 +55,7 @@ void Threads::run(int workers, int64_t tasks, const void* closure, Call call) co
   const int64_t run_length = std::max<int64_t>(1, tasks / (32 * int64_t{workers}));
   const auto progress = std::make_shared<Progress>();
   const auto work = [=](int worker) {
-    const FlushSubnormals flush;
+    const Subnormals mode(kInTasks);
     for (int64_t first; (first = progress->claimed.fetch_add(run_length)) < tasks;) {
       const int64_t end = std::min(tasks, first + run_length);
       try {

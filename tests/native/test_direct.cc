@@ -11,6 +11,7 @@
 #include "cpu/direct/run.h"
 #include "cpu/direct/schedule.h"
 #include "cpu/products.h"
+#include "system_lapack.h"
 #include "test_pool.h"
 
 using namespace jax_sla;
@@ -50,7 +51,11 @@ struct Batch {
     values.shrink_to_fit();
     b.resize(members * columns * n);
     std::ranges::generate(b, [&] { return draw(); });
-    words = analyse(row, column, n, structure != Structure::kGeneral, 1 << 30);
+    plan(false);
+  }
+
+  void plan(bool may_be_dense) {
+    words = analyse(row, column, n, structure != Structure::kGeneral, 1 << 30, may_be_dense);
     stored.resize(members * stored_factor_size(Plan(words), structure));
   }
 
@@ -126,14 +131,19 @@ TEST_CASE_TEMPLATE("each instruction set, in each use of its lanes", T, DTYPES) 
     int n;
     double density;
     int members, columns;
+    bool is_dense = false;
   };
-  // The last has full panels, and updates between them.
-  constexpr Shape kShapes[] = {{1, 1, 1, 1}, {23, 0.1, 19, 1}, {37, 0.06, 2, 18}, {75, 0.4, 2, 1}};
-  for (const auto [n, density, members, columns] : kShapes) {
+  // The fourth has full panels, and updates between them.
+  constexpr Shape kShapes[] = {{1, 1, 1, 1},    {23, 0.1, 19, 1},     {37, 0.06, 2, 18},
+                               {75, 0.4, 2, 1}, {17, 1, 19, 1, true}, {38, 0.8, 2, 18, true}};
+  for (const auto [n, density, members, columns, is_dense] : kShapes) {
     for (Structure structure : kStructures) {
       Batch<T> batch(n, density, structure, members, columns);
+      batch.plan(is_dense);
+      REQUIRE(Plan(batch.words).is_dense() == is_dense);
       for (const LaneKernels* kernels : usable_kernels()) {
         for (LanesHold hold : {LanesHold::kNothing, LanesHold::kMembers, LanesHold::kColumns}) {
+          if (is_dense && hold != LanesHold::kMembers && !has_lapack()) continue;
           INFO(std::string(kernels->name), " n=", n, " structure=", structure, " lanes=", hold);
           TestPool pool;
           kernels->run_direct(batch.factor_job(), {hold, 2, 1}, pool.threads(2));
@@ -149,8 +159,9 @@ TEST_CASE_TEMPLATE("each instruction set, in each use of its lanes", T, DTYPES) 
 }
 
 TEST_CASE_TEMPLATE("pivoting takes over where a stored factor is noise", T, DTYPES) {
-  for (int n : {2, 9, 40}) {
-    Batch<T> batch(n, n < 10 ? 1 : 0.3, Structure::kGeneral, 5, 3, 0);
+  for (int n : {2, 9, 21, 40}) {
+    Batch<T> batch(n, n < 30 ? 1 : 0.3, Structure::kGeneral, 5, 3, 0);
+    batch.plan(n < 30 && has_lapack());
     std::ranges::generate(batch.stored, [&] { return batch.draw(); });
     for (bool transpose : {false, true}) {
       TestPool pool;
@@ -170,17 +181,20 @@ TEST_CASE_TEMPLATE("extreme values give a status, and NaN exactly on failure", T
                         Limits::denorm_min(),
                         Limits::infinity(),
                         Limits::quiet_NaN()};
-  for (Structure structure : kStructures) {
-    Batch<T> batch(4, 0.7, structure, 3000, 1);
+  for (int kind = 0; kind < 8; ++kind) {
+    const int n = kind < 4 ? 4 : 16;
+    Batch<T> batch(n, n == 4 ? 0.7 : 1, kStructures[kind % 4], n == 4 ? 3000 : 300, 1);
+    batch.plan(has_lapack());
     for (auto* array : {&batch.values, &batch.b}) {
       for (T& value : *array) {
-        if (batch.random() % 6 == 0) value = extremes[batch.random() % std::size(extremes)];
+        if (batch.random() % (n == 4 ? 6 : 150) == 0)
+          value = extremes[batch.random() % std::size(extremes)];
       }
     }
     TestPool pool;
     run_direct(batch.solve_job(false, false), pool.threads(2), kAmpleMemory);
     for (size_t k = 0; k < batch.x.size(); ++k) {
-      const Status status = batch.status[k / 4];
+      const Status status = batch.status[k / n];
       REQUIRE((status >= Status::kSuccess && status <= Status::kNonFinite));
       REQUIRE(std::isfinite(std::real(batch.x[k])) == (status == Status::kSuccess));
     }

@@ -182,7 +182,7 @@ Tables dense_tables(int32_t n, Storage storage) {
 std::vector<int32_t> dense_plan(int32_t n) { return flatten(dense_tables(n, Storage::kDense)); }
 
 std::vector<int32_t> analyse(std::span<const int32_t> row, std::span<const int32_t> column,
-                             int32_t n, bool symmetric, int64_t max_entries) {
+                             int32_t n, bool symmetric, int64_t max_entries, bool may_be_dense) {
   const auto each_entry = [&](auto add) {
     for (size_t k = 0; k < row.size(); ++k) add(column[k], row[k]);
   };
@@ -192,7 +192,7 @@ std::vector<int32_t> analyse(std::span<const int32_t> row, std::span<const int32
   const int64_t limit = std::min<int64_t>(max_entries, std::numeric_limits<int32_t>::max() / 2);
   if (entries > limit) throw TooLarge("the factor of this pattern", entries, limit, "entries");
 
-  if (fills_in(n, entries)) {
+  if (may_be_dense && fills_in(n, entries)) {
     Tables plan = dense_tables(n, Storage::kScatteredToDense);
     for (size_t k = 0; k < row.size(); ++k) plan.places.push_back({row[k], column[k]});
     return flatten(std::move(plan));

@@ -9,7 +9,8 @@ namespace jax_sla {
 // The flat `Plan` for an n x n pattern whose indices lie in [0, n). Throws TooLarge if one
 // triangular factor would have more than `max_entries` entries.
 std::vector<int32_t> analyse(std::span<const int32_t> row, std::span<const int32_t> column,
-                             int32_t n, bool symmetric, int64_t max_entries);
+                             int32_t n, bool symmetric, int64_t max_entries,
+                             bool may_be_dense = true);
 
 // The flat `Plan` for whole n x n matrices.
 std::vector<int32_t> dense_plan(int32_t n);

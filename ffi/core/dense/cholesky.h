@@ -10,6 +10,7 @@ inline namespace JAX_SLA_TARGET {
 template <int kColumns, class P>
 JAX_SLA_INLINE Real<P> finish_cholesky_strip(const View<P> a, int64_t first, Real<P> info) {
   using X = Real<P>;
+  Lookahead& lookahead = Lookahead::of_this_thread();
   P weight[kColumns][kColumns];
   X inverse[kColumns];
   const auto substitute = [&](int64_t i, int count, P* row) __attribute__((always_inline)) {
@@ -21,6 +22,7 @@ JAX_SLA_INLINE Real<P> finish_cholesky_strip(const View<P> a, int64_t first, Rea
   };
 #pragma GCC unroll 8
   for (int c = 0; c < kColumns; ++c) {
+    lookahead.advance();
     P row[kColumns];
     substitute(c, c, row);
     X pivot = real_part(a(c, c));

@@ -8,6 +8,7 @@
 #include <span>
 
 #include "core/dense/view.h"
+#include "core/lookahead.h"
 #include "core/tiles.h"
 
 namespace jax_sla {
@@ -43,6 +44,7 @@ template <int kColumns, class P>
   };
   const int64_t step = adjoint ? 1 : -1, last = adjoint ? end - 1 : first;
   int64_t k = adjoint ? first : end - 1;
+  Lookahead& lookahead = Lookahead::of_this_thread();
   P sum[kColumns], weight[kColumns];
   each([&](int j) { sum[j] = c(k, j); });
   for (int64_t i = k + 1; i < c.rows; ++i) {
@@ -50,6 +52,7 @@ template <int kColumns, class P>
     each([&](int j) { sum[j] = plus_product(sum[j], next, c(i, j)); });
   }
   for (;; k += step) {
+    lookahead.advance();
     const P factor = adjoint ? conjugate(tau[k]) : tau[k];
     each([&](int j) { c(k, j) = c(k, j) - (weight[j] = factor * sum[j]); });
     if (k == last) break;

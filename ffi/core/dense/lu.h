@@ -22,7 +22,7 @@ JAX_SLA_INLINE Real<P> pivot_size(P value) {
 
 // The first of the largest entries of column k, from the diagonal down.
 template <class P>
-JAX_SLA_INLINE Pivot<P> choose_pivot(const View<P>& a, int64_t k) {
+JAX_SLA_INLINE Real<P> choose_pivot(const View<P>& a, int64_t k) {
   using X = Real<P>;
   X largest = pivot_size(a(k, k)), row = splat<X>(k), chosen = row;
   for (int64_t i = k + 1; i < a.rows; ++i) {
@@ -31,7 +31,7 @@ JAX_SLA_INLINE Pivot<P> choose_pivot(const View<P>& a, int64_t k) {
     chosen = select(size > largest, row, chosen);
     largest = larger(size, largest);
   }
-  return convert<Pivot<P>>(chosen);
+  return chosen;
 }
 
 // One step on the first kColumns columns of `a`. Below a zero pivot there is nothing to divide.
@@ -46,9 +46,24 @@ JAX_SLA_INLINE void eliminate_column(const View<P> a) {
   }
 }
 
-// Factors the columns from `first` to `end`, which have had all earlier steps.
-template <class P>
-void factor_lu_columns(const View<P>& a, Pivot<P>* pivots, int64_t first, int64_t end);
+// Factors the kColumns columns from `first` on.
+template <int kColumns, class P>
+JAX_SLA_INLINE void factor_panel(const View<P> a, Pivot<P>* pivots, int64_t first) {
+  Lookahead& lookahead = Lookahead::of_this_thread();
+  const View<P> panel = a.from(0, first);
+  for (int64_t k = first; k < first + kColumns; ++k) {
+    lookahead.advance();
+    const Real<P> chosen = choose_pivot(a, k);
+    pivots[k] = convert<Pivot<P>>(chosen);
+    if (a.rows - k <= kMostRowsToBlend) {
+      blend_rows<kColumns>(panel, k, k + 1, chosen);
+    } else {
+      move_lanes<kColumns>(panel, k, pivots[k]);
+    }
+    with_constant<kColumns>(first + kColumns - k,
+                            [&](auto width) { eliminate_column<width>(a.from(k, k)); });
+  }
+}
 
 // The steps from `first` to `middle`, on the columns from `middle` to `end`.
 template <class P>
@@ -62,17 +77,13 @@ JAX_SLA_INLINE void catch_up(const View<P>& a, const Pivot<P>* pivots, int64_t f
                    upper);
 }
 
+// Factors the columns from `first` to `end`, which have had all earlier steps.
 template <class P>
 [[gnu::noinline]] void factor_lu_columns(const View<P>& a, Pivot<P>* pivots, int64_t first,
                                          int64_t end) {
   if (end - first <= kPanelWidth) {
-    for (int64_t k = first; k < end; ++k) {
-      pivots[k] = choose_pivot(a, k);
-      exchange_rows(a.strip(first, end - first), pivots, k, k + 1);
-      with_constant<kPanelWidth>(end - k,
-                                 [&](auto width) { eliminate_column<width>(a.from(k, k)); });
-    }
-    return;
+    return with_constant<kPanelWidth>(end - first,
+                                      [&](auto width) { factor_panel<width>(a, pivots, first); });
   }
   const int64_t middle = first + (end - first + kPanelWidth - 1) / kPanelWidth / 2 * kPanelWidth;
   factor_lu_columns(a, pivots, first, middle);
@@ -84,6 +95,7 @@ template <class P>
 // As getrf, with pivots from 0.
 template <Lanes P>
 void factor_lu(const View<P>& a, Pivot<P>* pivots) {
+  if (a.order() == 0) return;
   factor_lu_columns(a, pivots, 0, a.order());
   if (a.columns > a.rows) catch_up(a, pivots, 0, a.rows, a.columns);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/dense/view.h"
+#include "core/lookahead.h"
 #include "core/tiles.h"
 
 namespace jax_sla {
@@ -37,8 +38,12 @@ struct Tile {
 // the right operand then stays in the first cache while the left one streams by.
 template <class P, class Visit>
 JAX_SLA_INLINE void for_each_tile(const View<P>& a, const Visit& visit) {
+  Lookahead& lookahead = Lookahead::of_this_thread();
   in_pieces<kTileColumns<P>>(a.columns, [&](int64_t j, auto width) {
-    in_pieces<kTileRows<P>>(a.rows, [&](int64_t i, auto height) { visit(i, j, height, width); });
+    in_pieces<kTileRows<P>>(a.rows, [&](int64_t i, auto height) {
+      lookahead.advance();
+      visit(i, j, height, width);
+    });
   });
 }
 

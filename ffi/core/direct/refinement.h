@@ -1,6 +1,7 @@
 // The check behind every SUCCESS, and iterative refinement for solutions that miss it.
 #pragma once
 
+#include "core/across_lanes.h"
 #include "core/direct/findings.h"
 
 namespace jax_sla {

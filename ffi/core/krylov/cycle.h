@@ -5,6 +5,7 @@
 // have stopped go on computing, perhaps with NaN, but their d is no longer written.
 #pragma once
 
+#include "core/across_lanes.h"
 #include "core/preconditioners/preconditioner.h"
 #include "core/team.h"
 

@@ -2,6 +2,7 @@
 // correction. A and b are first scaled by powers of two, so their size has no effect.
 #pragma once
 
+#include "core/across_lanes.h"
 #include "core/krylov/judge.h"
 #include "core/krylov/options.h"
 

@@ -1,6 +1,7 @@
 // The inverses of the diagonal blocks, each stored row by row. The identity pads the last block.
 #pragma once
 
+#include "core/across_lanes.h"
 #include "core/row_matrix.h"
 
 namespace jax_sla {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "core/across_lanes.h"
 #include "core/row_matrix.h"
 
 namespace jax_sla {

@@ -3,6 +3,7 @@
 
 #include "core/direct/findings.h"
 #include "core/direct/structure.h"
+#include "core/lookahead.h"
 #include "core/tiles.h"
 #include "cpu/dense/transfer.h"
 
@@ -92,12 +93,14 @@ class DenseMatrix {
     const bool lower_only = structure_ == Structure::kPositiveDefinite;
     if constexpr (kGeneral) std::fill_n(column_sum, n, X{});
     X tainted{}, asymmetry{};
+    Lookahead& lookahead = Lookahead::of_this_thread();
 
     in_pieces<kRowsAtOnce<P>>(n, [&](int64_t i, auto height) {
       const int64_t copied = !copy ? 0 : lower_only ? i + height : n;
       Wide<X> scale[height], sum[height] = {}, taints[height] = {};
       for (int r = 0; r < height; ++r) scale[r] = spread(by_row[i + r]);
       sweep<P>(0, n, [&](auto at) {
+        if (Lanes<P> && at.at % 4 == 0) lookahead.advance();
         const Wide<X> column_scale = at(by_column);
         Wide<X> down = kGeneral ? at(column_sum) : Wide<X>{};
         for (int r = 0; r < height; ++r) {

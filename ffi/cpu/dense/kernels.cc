@@ -37,6 +37,17 @@ Task<P> make_task(const DenseJob& job, const DenseSchedule& schedule, const Plan
   throw std::logic_error("the routine has no lane kernel");
 }
 
+// Most results are as large as the input. The next group's input follows this one's.
+template <class P>
+void look_ahead(const DenseJob& job, int64_t first) {
+  const int64_t bytes = job.rows * job.columns * sizeof(P), offset = first * (bytes / kLanes<P>);
+  Lookahead& lookahead = Lookahead::of_this_thread();
+  lookahead.clear();
+  if (job.routine == DenseRoutine::kQr) lookahead.expect(job.second_result, offset, bytes);
+  lookahead.expect(job.result, offset, bytes);
+  lookahead.expect(job.a, offset + bytes, bytes);
+}
+
 template <class P>
 void run_tasks(const DenseJob& job, const DenseSchedule& schedule, const Threads& threads) {
   const BatchLayout& layout = job.layout;
@@ -56,6 +67,7 @@ void run_tasks(const DenseJob& job, const DenseSchedule& schedule, const Threads
     group.first_system = index % shares * schedule.systems_per_task;
     group.end_system = std::min(group.first_system + schedule.systems_per_task, layout.columns());
     if (!tasks[worker]) tasks[worker] = make_task<P>(job, schedule, plan, arenas[worker]);
+    if (Lanes<P> && !job.b) look_ahead<P>(job, group.matrices[0]);
     tasks[worker](group);
   });
 }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "cpu/dense/lapack_threads.h"
+#include "cpu/subnormals.h"
 
 namespace jax_sla {
 namespace {
@@ -41,6 +42,8 @@ template <class T, class... Values>
 void call(const Routine& routine, Values... values) {
   void* address = routine.address[2 * kIsComplex<T> + (sizeof(Float<T>) == 8)];
   if (!address) throw std::logic_error("LAPACK has not been loaded");
+  // LAPACK multiplies by the reciprocals of huge numbers.
+  const Subnormals mode(Subnormals::kKept);
   [address](auto... narrow) {
     reinterpret_cast<void (*)(decltype(by_address(narrow))...)>(address)(by_address(narrow)...);
   }(narrowed(values)...);
@@ -69,6 +72,16 @@ char letter(Triangle triangle, bool transposed = false) {
   return (triangle == Triangle::kLower) != transposed ? 'L' : 'U';
 }
 
+// Blocked factorisations let a NaN pivot pass. That of an upper triangle starts from the end.
+template <class T>
+int counting_nan(int info, const View<T>& factor, Triangle triangle) {
+  for (int64_t step = 0; step < factor.rows; ++step) {
+    const int64_t k = triangle == Triangle::kLower ? step : factor.rows - 1 - step;
+    if (k + 1 == info || std::isnan(real_part(factor(k, k)))) return static_cast<int>(k + 1);
+  }
+  return 0;
+}
+
 }  // namespace
 
 void load_lapack(const std::function<void*(const std::string&)>& find) {
@@ -95,11 +108,7 @@ int factor_cholesky(const View<T>& a, T*) {
   const bool by_rows = a.down != 1;
   const int info = call_with_info<T>(potrf, letter(Triangle::kLower, by_rows), a.rows, a.data,
                                      leading(a.transposed(by_rows)));
-  // OpenBLAS lets a NaN pivot pass.
-  for (int64_t k = 0; k < (info ? info : a.rows); ++k) {
-    if (std::isnan(real_part(a(k, k)))) return static_cast<int>(k + 1);
-  }
-  return info;
+  return counting_nan(info, a, Triangle::kLower);
 }
 
 template <Number T>
@@ -134,8 +143,9 @@ void apply_q(const View<T>& a, const T* tau, bool adjoint, const View<T>& c, std
 
 template <Number T>
 int factor_indefinite(const View<T>& a, Triangle triangle, int32_t* pivots, std::span<T> scratch) {
-  return call_with_info<T>(hetrf, letter(triangle), a.rows, a.data, leading(a), pivots,
-                           scratch.data(), length(scratch));
+  const int info = call_with_info<T>(hetrf, letter(triangle), a.rows, a.data, leading(a), pivots,
+                                     scratch.data(), length(scratch));
+  return counting_nan(info, a, triangle);
 }
 
 template <Number T>

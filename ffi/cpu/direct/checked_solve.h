@@ -61,7 +61,7 @@ class CheckedSolve {
     const Refined<V> refined =
         refine(matrix_, factor, job_.transpose, v_, finite_ & (verdicts == 0), shortfall);
     const Mask<V> representable = store_solution();
-    const X squared_residual = squared_relative_residual();
+    const X residual = square_root(squared_relative_residual());
     for (int i = 0; i < kLanes<V>; ++i) {
       auto status = static_cast<Status>(static_cast<int32_t>(lane(verdicts, i)));
       if (status == Status::kSuccess && !lane(refined.accurate, i)) status = if_inaccurate;
@@ -70,7 +70,7 @@ class CheckedSolve {
       const Solutions& out = job_.solutions;
       out.status[systems_[i]] = status;
       out.iterations[systems_[i]] = static_cast<int32_t>(lane(refined.steps, i));
-      static_cast<Float<V>*>(out.residual)[systems_[i]] = std::sqrt(lane(squared_residual, i));
+      static_cast<Float<V>*>(out.residual)[systems_[i]] = lane(residual, i);
     }
   }
 

@@ -4,6 +4,7 @@
 
 #include <memory>
 
+#include "core/lookahead.h"
 #include "cpu/direct/checked_factor.h"
 #include "cpu/direct/checked_solve.h"
 #include "cpu/threads.h"
@@ -31,6 +32,7 @@ class GroupSolver {
       members[i] = smaller(group * kLanes<M> + i, job_.layout.members() - 1);
       rows[i] = job_.layout.matrix(members[i]);
     }
+    if (job_.plan.is_dense()) look_ahead(rows[0]);
     checked_.load(job_.values, rows, !job_.stored_factor);
     if (job_.factor_to_store) return checked_.make_and_store(job_.factor_to_store, rows);
 
@@ -38,7 +40,7 @@ class GroupSolver {
     const bool rides = kColumns == 1 && columns == 1 && !job_.stored_factor && !job_.transpose;
     if (!rides) job_.stored_factor ? checked_.recall(job_.stored_factor, rows) : checked_.make();
     const int workers = static_cast<int>(vectors_.size());
-    threads.for_each(workers, (columns + kColumns - 1) / kColumns, [&](int worker, int64_t k) {
+    const auto solve_columns = [&](int worker, int64_t k) __attribute__((noinline)) {
       int64_t systems[kLanes<V>];
       for (int i = 0; i < kLanes<V>; ++i) {
         const int64_t column = smaller(k * kColumns + i % kColumns, columns - 1);
@@ -52,11 +54,23 @@ class GroupSolver {
       }
       solve.finish(checked_.factor(), checked_.verdict(), Status::kNeedsPivoting,
                    Shortfall<Matrix>{checked_.matrix(), job_.transpose});
-    });
+    };
+    const int64_t tasks = (columns + kColumns - 1) / kColumns;
+    tasks == 1 ? solve_columns(0, 0) : threads.for_each(workers, tasks, solve_columns);
   }
 
  private:
   using Matrix = typename Scheme<M>::Matrix;
+
+  void look_ahead(int64_t row) const {
+    const int64_t per_row = sizeof(M) / kLanes<M>, values = job_.plan.value_count();
+    const int64_t stored = stored_factor_size(job_.plan, job_.structure);
+    Lookahead& lookahead = Lookahead::of_this_thread();
+    lookahead.clear();
+    lookahead.expect(job_.factor_to_store ? job_.factor_to_store : job_.stored_factor,
+                     row * stored * per_row, stored * sizeof(M));
+    lookahead.expect(job_.values, (row + kLanes<M>)*values * per_row, values * sizeof(M));
+  }
 
   const DirectJob& job_;
   Arena arena_;
