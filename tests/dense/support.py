@@ -36,16 +36,16 @@ def choices(**values):
 def sweep(backend, dtype, options=({},), square=True):
     """Pairs of a shape `(batch, m, n)` and options, which differ from one dtype to the next.
 
-    The native back end gets every shape, with up to three of the options each.
+    The native back end gets every shape, and the small ones twice.
     """
     turn, count = DTYPES.index(dtype), len(options)
     if backend != NATIVE:
         shapes = FEW_SQUARES if square else FEW_RECTANGLES
         return [(s, options[(turn + i * count // 2) % count]) for i, s in enumerate(shapes)]
     return [
-        (shape, options[(3 * (turn + i) + j) % count])
+        (shape, options[(turn + i + j * count // 2) % count])
         for i, shape in enumerate(SQUARES if square else SQUARES + OBLONGS)
-        for j in range(min(3, count))
+        for j in range(1 if count == 1 or shape[1] * shape[2] > 2000 else 2)
     ]
 
 

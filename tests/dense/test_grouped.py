@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import jax_sla as sla
-from jax_sla._dense.routine import NATIVE
 from jax_sla.dense import grouped
 from tests.dense import reference
 from tests.dense.support import ROUTINES, all_clear, assert_matches, example, general
@@ -22,15 +21,15 @@ def matrices():
     return [all_clear(general, (), n, n, seed=seed) for seed, n in enumerate(SIZES)]
 
 
-def test_each_routine_makes_one_call_for_each_shape(backend):
-    for name in ROUTINES if backend == NATIVE else ["potrs"]:
-        ours, theirs, _ = example(name)
-        batches = {n: example(name, (len(SIZES),), n=n, k=4)[2] for n in set(SIZES)}
-        items = [[array[i] for array in batches[n]] for i, n in enumerate(SIZES)]
-        lists = list(zip(*items, strict=True))
-        assert_matches(grouped(ours, *lists), [theirs(*item) for item in items])
-        if backend == NATIVE:
-            assert custom_calls(functools.partial(grouped, ours), *lists) == [f"jax_sla_{name}"] * 2
+@pytest.mark.parametrize("name", ROUTINES)
+def test_each_routine_makes_one_call_for_each_shape(name):
+    ours, theirs, _ = example(name)
+    batches = {n: example(name, (len(SIZES),), n=n, k=4)[2] for n in set(SIZES)}
+    items = [[array[i] for array in batches[n]] for i, n in enumerate(SIZES)]
+    lists = list(zip(*items, strict=True))
+    assert_matches(grouped(ours, *lists), [theirs(*item) for item in items])
+    if jax.default_backend() == "cpu":
+        assert custom_calls(functools.partial(grouped, ours), *lists) == [f"jax_sla_{name}"] * 2
 
 
 def test_items_keep_their_own_batch_axes_dtypes_and_ranks():

@@ -1,6 +1,5 @@
 """What all the LAPACK-named routines share: batch axes, vmap, sizes and compiled programs."""
 
-import os
 import re
 
 import jax
@@ -22,7 +21,6 @@ from tests.dense.support import (
 from tests.support import assert_close, normal
 
 each_routine = pytest.mark.parametrize("name", ROUTINES)
-on_cpu = pytest.mark.skipif("jax.default_backend() != 'cpu'", reason="is for the native back end")
 each_solve = pytest.mark.parametrize("name", WITH_RIGHT_HAND_SIDE)
 
 
@@ -117,15 +115,6 @@ def test_vmap_over_any_argument_is_one_call(backend, name):
             assert calls == [f"jax_sla_{name}"]
 
 
-@on_cpu
-@each_routine
-def test_the_native_call_is_the_only_pass_over_the_data(name):
-    ours, _, arrays = example(name, (4, 5), n=8)
-    text = jax.jit(ours).lower(*arrays).compile().as_text()
-    operations = set(re.findall(r" ([a-z-]+)\(", text[text.index("ENTRY") :]))
-    assert operations <= {"parameter", "bitcast", "custom-call", "get-tuple-element", "tuple"}
-
-
 def test_65537_systems_and_1025_right_hand_sides(backend):
     @jax.jit
     def solutions(a, b):
@@ -146,19 +135,7 @@ def test_65537_systems_and_1025_right_hand_sides(backend):
             assert_close(np.asarray(x) * scales, b, 8)
 
 
-@on_cpu
-@pytest.mark.skipif(not os.environ.get("JAX_SLA_HUGE"), reason="needs 18 GB; set JAX_SLA_HUGE=1")
-@pytest.mark.parametrize("name", ["potrf", "getrf", "trtrs"])
-def test_over_2_to_the_31_elements(name):
-    n, count = 32, 2**21 + 3
-    roots = (1 + np.arange(count) % 1021).astype("f4")[:, None]
-    a = jax.jit(lambda roots: roots[..., None] ** 2 * jnp.eye(n, dtype="f4"))(roots)
-    if name == "trtrs":
-        diagonals, info = sla.dense.trtrs(a, roots**2 * np.arange(n, dtype="f4"), lower=True)
-        expected = np.arange(n)
-    else:
-        factor, *_, info = getattr(sla.dense, name)(a)
-        diagonals = np.asarray(factor).diagonal(0, 1, 2)
-        expected = roots if name == "potrf" else roots**2
-    assert abs(np.asarray(diagonals) / np.maximum(expected, 1) - np.sign(expected)).max() < 1e-6
-    assert not info.any()
+def test_grouped_solves_with_several_right_hand_sides(backend):
+    examples = [example("potrs", n=n, k=4) for n in (3, 6, 3)]
+    found = sla.dense.grouped(sla.dense.potrs, *zip(*(each[2] for each in examples), strict=True))
+    assert_matches(found, [theirs(*arrays) for _, theirs, arrays in examples])

@@ -1,0 +1,107 @@
+"""A sharded batch is solved and differentiated where it lies."""
+
+import re
+
+import jax
+import jax.numpy as jnp
+import pytest
+from jax.sharding import AxisType
+from jax.sharding import PartitionSpec as P
+
+from jax_sla import SolveWarning, dense
+from jax_sla._dense.routine import NATIVE
+from tests.dense.functions import (
+    FUNCTIONS,
+    assert_gradient,
+    skip_doubles,
+    skip_unless_native,
+    weighted,
+)
+from tests.support import assert_close
+
+KINDS = ["auto", "explicit", "shard_map"]
+SPLIT = P(("i", "j"))
+
+
+def make_mesh(kind):
+    devices = jax.devices(jnp.zeros(()).device.platform)
+    if len(devices) < 4:
+        pytest.skip("needs 4 devices")
+    axis_type = AxisType.Auto if kind == "auto" else AxisType.Explicit
+    return jax.make_mesh((2, 2), ("i", "j"), (axis_type,) * 2, devices=devices[:4])
+
+
+def check_on_mesh(kind, function, arrays, specs, differentiate=True):
+    """Returns the collectives, but for the flags by which a composed loop decides to go on."""
+    ours = function.ours
+
+    def with_gradients(*arrays):
+        result, pull_back = jax.vjp(ours, *arrays)
+        return result, pull_back(result)
+
+    with jax.set_mesh(make_mesh(kind)):
+        if kind == "shard_map":
+            ours = jax.shard_map(ours, in_specs=specs, out_specs=SPLIT)
+        placed = jax.device_put(arrays, specs)
+        program = with_gradients if differentiate else lambda *arrays: (ours(*arrays), ())
+        compiled = jax.jit(program).lower(*placed).compile()
+        found, gradients = compiled(*placed)
+    expected = function.reference(*arrays)
+    assert_close(found, expected)
+    assert_gradient(gradients, weighted(function.reference, expected), arrays)
+    pattern = r"= (.+?) (all-gather|all-reduce|all-to-all|collective-permute|reduce-scatter)\b"
+    used = re.findall(pattern, compiled.as_text())
+    return {name for result, name in used if result != "pred[]"}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_split_batch_stays_where_it_is(backend, kind):
+    skip_unless_native(backend)
+    for name in ["solve_columns", "slogdet", "inv", "cholesky", "rq_wide"]:
+        arrays = FUNCTIONS[name].arguments((8,))
+        assert not check_on_mesh(kind, FUNCTIONS[name], arrays, (SPLIT,) * len(arrays))
+
+
+@pytest.mark.parametrize("kind", KINDS[1:])  # a form sees an Explicit mesh as an Auto one
+def test_composed_forms_share_only_flags(backend, kind):
+    skip_doubles(backend)
+    function = FUNCTIONS["lstsq_tall" if backend == NATIVE else "solve"]
+    assert not check_on_mesh(kind, function, function.arguments((8,)), (SPLIT,) * 2, False)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_shared_matrix_only_sums_its_gradient(backend, kind):
+    skip_unless_native(backend)
+    for function in (FUNCTIONS["solve"], FUNCTIONS["cho_solve"]):
+        arrays = function.arguments((1,))[0], function.arguments((12,))[1]
+        assert check_on_mesh(kind, function, arrays, (P(), SPLIT)) == {"all-reduce"}
+
+
+def test_a_matrix_that_is_split_itself_is_gathered(backend):
+    skip_unless_native(backend)
+    for name in ["solve", "inv", "cho_solve"]:
+        arrays = FUNCTIONS[name].arguments()
+        specs = (P("i"), P("j"))[: len(arrays)]
+        assert "all-gather" in check_on_mesh("explicit", FUNCTIONS[name], arrays, specs)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_failure_is_reported_with_its_index(backend, kind):
+    skip_unless_native(backend)
+    (a,) = FUNCTIONS["cholesky"].arguments((8,))
+
+    def strict(a):
+        return dense.cholesky(a, on_failure="raise")
+
+    with jax.set_mesh(make_mesh(kind)):
+        if kind == "shard_map":  # where only the failing shard would raise
+            mapped = jax.shard_map(strict, in_specs=SPLIT, out_specs=SPLIT)
+            found = jax.jit(mapped)(jax.device_put(a, SPLIT))
+            assert_close(found, FUNCTIONS["cholesky"].reference(a))
+            return
+        a[5] *= -1
+        a = jax.device_put(a, SPLIT)
+        with pytest.warns(SolveWarning, match="system 5"):
+            dense.cholesky(a)
+        with pytest.raises(RuntimeError, match="system 5"):
+            jax.jit(strict)(a).block_until_ready()
