@@ -55,11 +55,6 @@ def test_the_routines_that_are_called(double, name):
         assert solver_calls(double, compiled_example(name, (batch,), n=n)[0]) == calls
 
 
-def test_potrs_with_one_right_hand_side_is_one_call(double):
-    (only,) = solver_calls(double, compiled_example("potrs", (9,), k=1)[0])
-    assert only in ("potrsBatched 9", "potrs 9")
-
-
 def test_a_shared_matrix_is_one_member_with_many_columns(double):
     run, expected = compiled_example("getrs", (1,), (5000,), k=1)
     assert solver_calls(double, run) == ["getrs 1"]

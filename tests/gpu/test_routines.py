@@ -35,16 +35,22 @@ SOLVES = ["getrs", "potrs", "trtrs", "ormqr"]
 @each_dtype
 @pytest.mark.parametrize("name", ["getrf", "getri", "potrf", "geqrf", "gerqf", "orgqr", *SOLVES])
 def test_many_small_and_few_large(vendor, name, dtype):
-    examples = [
-        example(name, (batch,), n=n, k=k, dtype=dtype)
-        for batch, n in (MANY_SMALL, FEW_LARGE)
-        for k in ((1, 3) if name == "potrs" else (3,))
-    ]
+    sizes = MANY_SMALL, FEW_LARGE
+    examples = [example(name, (batch,), n=n, k=3, dtype=dtype) for batch, n in sizes]
     ours, theirs, _ = examples[0]
     choices = [{"trans": "N"}, {"trans": "C"}] if name in SOLVES and name != "potrs" else [{}]
     cases = [(arrays, options) for *_, arrays in examples for options in choices]
     for arrays, options, found in run_together(ours, cases):
         assert_matches(found, theirs(*arrays, **options))
+
+
+@pytest.mark.parametrize("name", SOLVES)
+def test_a_solve_leaves_its_operands_alone(vendor, name):
+    ours, _, arrays = example(name, (9,), k=1)
+    on_device = [jnp.array(array) for array in arrays]
+    jax.block_until_ready(jax.jit(ours)(*on_device))
+    for after, before in zip(on_device, arrays, strict=True):
+        np.testing.assert_array_equal(after, before)
 
 
 @each_dtype

@@ -116,18 +116,11 @@ void Library<T>::potrf(Device& device, Piece<T> a, int* info) {
   }
 }
 
+// Not cuSOLVER's potrsBatched, which overwrites the other triangle of `c`: that is the caller's.
 template <class T>
 void Library<T>::potrs(Device& device, bool lower, Piece<const T> c, Piece<T> b) {
-  const int n = c.rows;
-  // cuSOLVER's batched routine takes one right-hand side only.
-  if (b.columns == 1 && !one_by_one(c, kLuCrossover)) {
-    const Borrowed<CusolverDn> handle(device.stream());
-    JAX_SLA_CALL(cusolverDn, potrsBatched, handle, fill_mode(lower), n, 1, pointers(device, c), n,
-                 pointers(device, b), n, unread_info(device), b.count);
-  } else {
-    trsm(device, {lower}, lower ? Operation::kNone : Operation::kAdjoint, c, b);
-    trsm(device, {lower}, lower ? Operation::kAdjoint : Operation::kNone, c, b);
-  }
+  trsm(device, {lower}, lower ? Operation::kNone : Operation::kAdjoint, c, b);
+  trsm(device, {lower}, lower ? Operation::kAdjoint : Operation::kNone, c, b);
 }
 
 template <class T>

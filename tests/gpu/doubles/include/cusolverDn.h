@@ -71,14 +71,6 @@ cusolverStatus_t potrfBatched(Context* handle, cublasFillMode_t fill, int n, T* 
 }
 
 template <class T>
-cusolverStatus_t potrsBatched(Context* handle, cublasFillMode_t fill, int n, int width, T* a[],
-                              int lda, T* b[], int ldb, int* info, int count) {
-  expect(width == 1, "potrsBatched takes one right-hand side");
-  const Work body = potrs(fill, n, width, listed(a, lda), listed(b, ldb), count);
-  return handle->submit("potrsBatched", count, with_info(info, body));
-}
-
-template <class T>
 cusolverStatus_t geqrf_bufferSize(Context*, int m, int n, T*, int, int* size) {
   return answer_query(m, n, size);
 }
@@ -126,7 +118,6 @@ NVIDIA_DOUBLE(cusolverDn, getrs, getrs);
 NVIDIA_DOUBLE(cusolverDn, potrf_bufferSize, potrf_bufferSize);
 NVIDIA_DOUBLE(cusolverDn, potrf, potrf);
 NVIDIA_DOUBLE(cusolverDn, potrfBatched, potrfBatched);
-NVIDIA_DOUBLE(cusolverDn, potrsBatched, potrsBatched);
 NVIDIA_DOUBLE(cusolverDn, geqrf_bufferSize, geqrf_bufferSize);
 NVIDIA_DOUBLE(cusolverDn, geqrf, geqrf);
 NVIDIA_DOUBLE(cusolverDn, orgqr_bufferSize, ungqr_bufferSize);
