@@ -36,7 +36,7 @@ function(add_gpu_module platform)
   cmake_path(GET CMAKE_CURRENT_SOURCE_DIR PARENT_PATH ffi_directory)
   list(TRANSFORM given_DEFINE PREPEND -D OUTPUT_VARIABLE definitions)
 
-  foreach(source dense/kernels.cu)
+  foreach(source dense/fused.cu dense/kernels.cu)
     string(MAKE_C_IDENTIFIER "${platform}/${source}" name)
     set(object "${CMAKE_CURRENT_BINARY_DIR}/${name}.o")
     add_custom_command(

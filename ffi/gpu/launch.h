@@ -8,15 +8,20 @@
 
 namespace jax_sla::gpu {
 
+struct Grid {
+  unsigned blocks, threads;
+  size_t shared_bytes = 0;
+};
+
 template <class... Arguments>
-void launch(Stream stream, unsigned blocks, unsigned threads, void (*kernel)(Arguments...),
-            Arguments... arguments) {
+void launch(Stream stream, Grid grid, void (*kernel)(Arguments...), Arguments... arguments) {
+  const auto [blocks, threads, bytes] = grid;
 #if defined(JAX_SLA_CUDA)
   void* addresses[] = {&arguments...};
-  check("a kernel launch", cudaLaunchKernel(kernel, blocks, threads, addresses, 0, stream));
+  check("a kernel launch", cudaLaunchKernel(kernel, blocks, threads, addresses, bytes, stream));
 #else
   static_cast<void>(hipGetLastError());  // forgets any error of an earlier caller on this thread
-  hipLaunchKernelGGL(kernel, blocks, threads, 0, stream, arguments...);
+  hipLaunchKernelGGL(kernel, blocks, threads, bytes, stream, arguments...);
   check("a kernel launch", hipGetLastError());
 #endif
 }
@@ -33,7 +38,7 @@ void for_each(Stream stream, int64_t count, Body body) {
   constexpr int64_t kThreads = 128, kMostBlocks = 4096;
   if (count == 0) return;
   const int64_t blocks = std::min((count + kThreads - 1) / kThreads, kMostBlocks);
-  launch(stream, static_cast<unsigned>(blocks), kThreads, for_each_kernel<Body>, count, body);
+  launch(stream, {static_cast<unsigned>(blocks), kThreads}, for_each_kernel<Body>, count, body);
 }
 
 }  // namespace jax_sla::gpu

@@ -1,6 +1,7 @@
 // The four dtypes, with arithmetic that reads the same for each on the device.
 #pragma once
 
+#include <cmath>
 #include <type_traits>
 
 #include "gpu/vendor.h"
@@ -39,6 +40,9 @@ constexpr auto for_dtype(S s, D d, C c, Z z) {
   }
 }
 
+template <class T>
+using RealOf = decltype(for_dtype<T>(float{}, double{}, float{}, double{}));
+
 // A pointer as a library wants it. That drops const, which they do not declare on all they read.
 template <class C, class Z, class T>
 auto* with_complex_types(const T* values) {
@@ -51,15 +55,35 @@ template <class R>
 JAX_SLA_ON_DEVICE R conjugated(R x) {
   return x;
 }
+template <class R>
+JAX_SLA_ON_DEVICE R real_part(R x) {
+  return x;
+}
+template <class R>
+JAX_SLA_ON_DEVICE R modulus(R x) {
+  return std::fabs(x);
+}
+template <class R>
+JAX_SLA_ON_DEVICE R larger(R x, R y) {
+  return y > x ? y : x;
+}
 // The measure by which LAPACK picks pivots.
 template <class R>
 JAX_SLA_ON_DEVICE R one_norm(R x) {
-  return x < 0 ? -x : x;
+  return std::fabs(x);
 }
 
 template <class R>
 JAX_SLA_ON_DEVICE Complex<R> conjugated(Complex<R> z) {
   return {z.re, -z.im};
+}
+template <class R>
+JAX_SLA_ON_DEVICE R real_part(Complex<R> z) {
+  return z.re;
+}
+template <class R>
+JAX_SLA_ON_DEVICE R modulus(Complex<R> z) {
+  return std::hypot(z.re, z.im);
 }
 template <class R>
 JAX_SLA_ON_DEVICE R one_norm(Complex<R> z) {
@@ -78,13 +102,17 @@ JAX_SLA_ON_DEVICE Complex<R> operator*(Complex<R> x, Complex<R> y) {
   return {x.re * y.re - x.im * y.im, x.re * y.im + x.im * y.re};
 }
 template <class R>
+JAX_SLA_ON_DEVICE Complex<R> operator*(Complex<R> x, R y) {
+  return {x.re * y, x.im * y};
+}
+template <class R>
 JAX_SLA_ON_DEVICE Complex<R> operator/(Complex<R> x, R y) {
   return {x.re / y, x.im / y};
 }
 // Scaled first, so that |y|^2 neither overflows nor underflows.
 template <class R>
 JAX_SLA_ON_DEVICE Complex<R> operator/(Complex<R> x, Complex<R> y) {
-  const R scale = one_norm(y.re) > one_norm(y.im) ? one_norm(y.re) : one_norm(y.im);
+  const R scale = larger(modulus(y.re), modulus(y.im));
   const Complex<R> unit = y / scale;
   return x / scale * conjugated(unit) / (unit.re * unit.re + unit.im * unit.im);
 }

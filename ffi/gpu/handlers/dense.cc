@@ -14,7 +14,8 @@ int64_t product(int64_t a, int64_t b) {
 
 template <class T>
 ffi::DataType dtype_for(const Input& model) {
-  return std::is_same_v<T, int> ? ffi::S32 : model.element_type();
+  if (std::is_same_v<T, int>) return ffi::S32;
+  return kIsComplex<T> ? model.element_type() : ffi::ToReal(model.element_type());
 }
 
 // The operands and results of a call as matrices, with their shapes checked.
@@ -149,6 +150,35 @@ constexpr auto kOrmqr = []<class T>(Call& call) {
         given.operand<T>(2, count), given.in_place<T>());
 };
 
+// The last three take matrices by rows, and also give the fields of a `Report`.
+template <class T, class Kernel>
+void fuse(Call& call, const Buffers& given, const Kernel& kernel, Matrices<const T> a,
+          Matrices<T> result) {
+  run_fused(call.device, kernel, a, given.result<int>(1, 1), given.result<RealOf<T>>(2, 1), result);
+}
+
+// b, a -> x
+constexpr auto kSolve = []<class T>(Call& call) {
+  const Buffers given(call);
+  if (given.n != 1) throw std::invalid_argument("b must hold vectors");
+  fuse(call, given, Fused<T>::solve, given.square<T>(1), given.in_place<T>());
+};
+
+// a -> inverse
+constexpr auto kInv = []<class T>(Call& call) {
+  const Buffers given(call);
+  fuse(call, given, Fused<T>::inv, given.square<T>(0), given.result<T>(0, given.m, given.m));
+};
+
+// a -> c
+constexpr auto kCholesky = []<class T>(Call& call) {
+  const Buffers given(call);
+  const auto kernel = [lower = call.flag("lower")](Device& device, auto... pieces) {
+    Fused<T>::cholesky(device, lower, pieces...);
+  };
+  fuse(call, given, kernel, given.square<T>(0), given.result<T>(0, given.m, given.m));
+};
+
 }  // namespace
 
 std::vector<NamedHandler> dense_handlers() {
@@ -165,6 +195,9 @@ std::vector<NamedHandler> dense_handlers() {
 #endif
       handler("orgqr", kOrgqr),
       handler("ormqr", kOrmqr),
+      handler("solve", kSolve),
+      handler("inv", kInv),
+      handler("cholesky", kCholesky),
   };
 }
 

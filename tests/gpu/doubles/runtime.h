@@ -8,6 +8,7 @@
 #define __host__
 #define __device__
 #define __global__
+#define __shared__ __thread
 
 struct dim3 {
   unsigned x;
@@ -42,21 +43,35 @@ inline Error set_async(void* to, int value, size_t bytes, Queue* stream) {
   return kSuccess;
 }
 
-// Threads run last to first, which exposes those that rely on an earlier one.
+inline constexpr size_t kMostSharedBytes = 48 * 1024;
+
+// In `block.cc`. Waiting returns whether any thread voted yes.
+void run_block(size_t shared_bytes, const std::function<void()>& body);
+bool wait_for_block(bool vote);
+
+// Without shared memory, threads run last to first, which exposes those that rely on another.
 template <class... Arguments>
-Error launch(void (*kernel)(Arguments...), dim3 grid, dim3 block, Queue* stream,
-             Arguments... arguments) {
+Error launch(void (*kernel)(Arguments...), dim3 grid, dim3 block, size_t shared_bytes,
+             Queue* stream, Arguments... arguments) {
   if (is_sabotaged("kernel")) return kLaunchFailure;
   expect(grid.x >= 1 && block.x >= 1 && block.x <= 1024 && uint64_t{grid.x} * block.x <= UINT_MAX,
          "a launch has an invalid configuration");
+  expect(shared_bytes <= kMostSharedBytes, "a launch asks for too much shared memory");
   enqueue(stream, [=] {
     gridDim = grid;
     blockDim = block;
     for (blockIdx = grid; blockIdx.x-- > 0;) {
-      for (threadIdx = block; threadIdx.x-- > 0;) kernel(arguments...);
+      if (shared_bytes > 0) {
+        run_block(shared_bytes, [&] { kernel(arguments...); });
+      } else {
+        for (threadIdx = block; threadIdx.x-- > 0;) kernel(arguments...);
+      }
     }
   });
   return kSuccess;
 }
 
 }  // namespace doubles
+
+inline void __syncthreads() { doubles::wait_for_block(false); }
+inline int __syncthreads_or(int vote) { return doubles::wait_for_block(vote); }

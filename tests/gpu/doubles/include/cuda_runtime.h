@@ -15,8 +15,9 @@ inline constexpr auto cudaMemsetAsync = doubles::set_async;
 
 template <class... Arguments>
 cudaError_t cudaLaunchKernel(void (*kernel)(Arguments...), dim3 grid, dim3 block, void** addresses,
-                             size_t, cudaStream_t stream) {
+                             size_t bytes, cudaStream_t stream) {
   return [&]<size_t... k>(std::index_sequence<k...>) {
-    return doubles::launch(kernel, grid, block, stream, *static_cast<Arguments*>(addresses[k])...);
+    return doubles::launch(kernel, grid, block, bytes, stream,
+                           *static_cast<Arguments*>(addresses[k])...);
   }(std::index_sequence_for<Arguments...>());
 }

@@ -21,8 +21,8 @@ inline thread_local hipError_t last_hip_error = doubles::kLaunchFailure;
 inline hipError_t hipGetLastError() { return std::exchange(last_hip_error, hipSuccess); }
 
 template <class... Arguments>
-void hipLaunchKernelGGL(void (*kernel)(Arguments...), dim3 grid, dim3 block, size_t,
+void hipLaunchKernelGGL(void (*kernel)(Arguments...), dim3 grid, dim3 block, size_t bytes,
                         hipStream_t stream, Arguments... arguments) {
-  const hipError_t status = doubles::launch(kernel, grid, block, stream, arguments...);
+  const hipError_t status = doubles::launch(kernel, grid, block, bytes, stream, arguments...);
   if (status != hipSuccess) last_hip_error = status;
 }

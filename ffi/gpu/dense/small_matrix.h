@@ -1,0 +1,143 @@
+// A scaled matrix in a team's memory, and the checks of `jax_sla/_dense/composed` on it.
+//
+// Thread i owns row i, and entry i of every vector. Every function here waits for the team.
+#pragma once
+
+#include <cmath>
+#include <limits>
+
+#include "gpu/number.h"
+#include "gpu/team.h"
+
+namespace jax_sla::gpu {
+
+template <class R>
+inline constexpr R kEpsilon = std::numeric_limits<R>::epsilon();
+
+// With scales between 1 / kModerate and kModerate, nothing that the checks compute leaves the
+// range.
+template <class R>
+inline constexpr R kModerate = static_cast<R>(sizeof(R) == 4 ? 0x1p32 : 0x1p256);
+
+template <class R>
+JAX_SLA_ON_DEVICE bool is_moderate(R size) {
+  return size >= 1 / kModerate<R> && size <= kModerate<R>;
+}
+
+// The numbers that a team needs: the matrix, and one vector for its factor.
+inline int64_t small_matrix_memory(int64_t n) { return n * (n | 1) + n; }
+
+template <class T>
+class SmallMatrix {
+ public:
+  using R = RealOf<T>;
+
+  Team<T>& team;
+  const int n, lane;
+  R row_scale = 1, column_scale = 1;  // of row and column `lane`: powers of two
+
+  __device__ SmallMatrix(Team<T>& own_team, const T* a)
+      : team(own_team), n(team.size), lane(team.lane), given_(a + lane * n) {
+    for (int i = 0; i < n; ++i) row(i)[lane] = a[i * n + lane];
+    team.wait();
+  }
+
+  // An odd stride spreads a column over the banks of shared memory. A factor overwrites these.
+  __device__ T* row(int i) const { return team.memory() + i * (n | 1); }
+  __device__ T* spare_vector() const { return row(n); }
+
+  // Takes the largest entry of each row, and then of each column, into [1, 2).
+  __device__ void equilibrate() {
+    R peak = 0;
+    for (int j = 0; j < n; ++j) peak = larger(peak, one_norm(row(lane)[j]));
+    row_scale = std::ldexp(R{1}, -exponent_of(peak));
+    const R* row_scales = team.share(row_scale);
+    peak = 0;
+    for (int i = 0; i < n; ++i) peak = larger(peak, one_norm(row(i)[lane]) * row_scales[i]);
+    column_scale = std::ldexp(R{1}, -exponent_of(peak));
+    apply_scales();
+  }
+
+  // Takes the diagonal into [1, 4).
+  __device__ void scale_symmetrically() {
+    const int exponent = exponent_of(real_part(row(lane)[lane]));
+    row_scale = column_scale = std::ldexp(R{1}, -(exponent >> 1));
+    apply_scales();
+  }
+
+  // b - A x, from the caller's copy of A.
+  __device__ T residual(T b, T x) const {
+    const T* unscaled = team.share(x * column_scale);
+    T image{0};
+    for (int j = 0; j < n; ++j) image = image + given_[j] * unscaled[j];
+    return b - image * row_scale;
+  }
+
+  // `shortfall` is zero: the tests of `refinement.py`, on the sizes of these vectors.
+  __device__ bool is_accurate(R b, R x, R r) const {
+    const R* unscaled = team.share(x * column_scale);
+    R terms = 0;
+    for (int j = 0; j < n; ++j) terms += modulus(given_[j]) * unscaled[j];
+    const R tolerance = 4 * kEpsilon<R>;
+    const R balanced = tolerance * (team.peak(x) + team.peak(b / sum_));
+    const R product = tolerance * team.peak(given_sum_) * team.peak(x * column_scale);
+    const R as_given = product + tolerance * team.peak(b / row_scale);
+    return team.all(r / sum_ <= balanced && r / row_scale <= as_given &&
+                    r <= 1024 * kEpsilon<R> * (b + terms * row_scale));
+  }
+
+  // |r| / |b| in the 2-norm, or 0 if b is.
+  __device__ R relative(R r, R b) const {
+    const R peak = team.peak(b), unit = peak > 0 ? peak : R{1};
+    const R miss = team.sum(r / unit * (r / unit)), size = team.sum(b / unit * (b / unit));
+    return std::sqrt(miss / larger(size, R{1}));
+  }
+
+  struct Probe {
+    R p, r;  // their sizes
+    bool is_clear;
+  };
+
+  // As in `probe.py`, with the margin by which one round clears a matrix. NaN never does.
+  template <class Factor>
+  __device__ Probe probe(const Factor& factor) const {
+    const T null = factor.solve_adjoint(T{irregular()});
+    const R size = modulus(null);
+    const T p = size == 0 ? T{sum_} : null / size * sum_;
+    const T z = factor.solve(p);
+    const R r = modulus(residual(p, z)), bound = R{1} / 16;
+    return {sum_, r,
+            team.all(is_in_range_ && modulus(z) * kEpsilon<R> < bound && r < bound * sum_)};
+  }
+
+ private:
+  __device__ int exponent_of(R size) {
+    is_in_range_ = is_in_range_ && is_moderate(size);
+    return is_in_range_ ? std::ilogb(size) : 0;
+  }
+
+  __device__ void apply_scales() {
+    const R* column_scales = team.share(column_scale);
+    T* own = row(lane);
+    for (int j = 0; j < n; ++j) {
+      const R size = modulus(own[j]), scale = row_scale * column_scales[j];
+      given_sum_ += size;
+      sum_ += size * scale;
+      own[j] = own[j] * scale;
+    }
+    team.wait();
+  }
+
+  // Of either sign and a size from 1 to 2, with no pattern that a matrix is likely to share.
+  __device__ R irregular() const {
+    const uint32_t mixed = static_cast<uint32_t>(lane + 1) * 0x9e3779b9u;
+    const R centred = static_cast<R>((mixed ^ mixed >> 15) * 0x2c1b3c6du >> 8) / (1 << 23) - 1;
+    return centred < 0 ? centred - 1 : centred + 1;
+  }
+
+  const T* given_;             // the caller's row
+  R given_sum_ = 0, sum_ = 0;  // of the sizes in the row, before and after scaling
+  bool is_in_range_ = true;
+};
+
+}  // namespace jax_sla::gpu
