@@ -90,6 +90,4 @@ target_include_directories(_cpu SYSTEM PRIVATE "${jaxlib_directory}/include")
 target_link_libraries(_cpu PRIVATE ${kernel_objects})
 install(TARGETS _cpu LIBRARY DESTINATION jax_sla)
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/ffi/gpu/CMakeLists.txt)
-  add_subdirectory(ffi/gpu)
-endif()
+add_subdirectory(ffi/gpu)

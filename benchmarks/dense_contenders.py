@@ -31,7 +31,7 @@ def _in_jax(workload: DenseWorkload, library: str, module: Any, **options: Any) 
     return Contender(library, workload.task, run, place, jax.device_get)
 
 
-def _in_torch(workload: DenseWorkload, device: str, threads: int) -> Contender:
+def _in_torch(workload: DenseWorkload, device: str, threads: int | None) -> Contender:
     """The `_ex` functions skip a check of `info` that would wait for the device."""
     import torch
 
@@ -53,7 +53,8 @@ def _in_torch(workload: DenseWorkload, device: str, threads: int) -> Contender:
         return result
 
     def place(a: np.ndarray, b: np.ndarray) -> tuple[Any, ...]:
-        torch.set_num_threads(threads)
+        if threads:
+            torch.set_num_threads(threads)
         return finished(tuple(torch.tensor(x, device=device) for x in _operands(workload, a, b)))
 
     def run(*operands: Any) -> Any:
@@ -87,7 +88,9 @@ def dense_contenders(workload: DenseWorkload, with_peers: bool) -> Iterator[Cont
     if can_split:
         yield on_all_cores(peer)
     if device := _torch_device():
-        yield _in_torch(workload, device, core_count())
-        if can_split:
+        # Once its threads have been set, PyTorch hangs in MKL on a batch of large LUs.
+        would_hang = workload.n > 128 and workload.task not in ("cholesky", "qr")
+        yield _in_torch(workload, device, None if would_hang else core_count())
+        if can_split and not would_hang:
             split = on_all_cores(_in_torch(workload, device, 1))
             yield dataclasses.replace(split, name=f"{split.name}, threaded", group=Group.PYTORCH)

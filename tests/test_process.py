@@ -53,9 +53,10 @@ sys.exit(pytest.main(["-q", "tests/test_properties.py", "tests/test_pivoting.py"
     assert " passed" in run_python("-c", script, JAX_SLA_ISA=name).stdout
 
 
-def test_an_unknown_instruction_set_is_refused():
-    done = run_python("-c", "import jax_sla", check=False, JAX_SLA_ISA="mmx")
-    assert "ValueError: JAX_SLA_ISA is 'mmx'" in done.stderr
+@pytest.mark.parametrize("variable", ["JAX_SLA_ISA", "JAX_SLA_DENSE"])
+def test_an_unknown_setting_is_refused(variable):
+    done = run_python("-c", "import jax_sla", check=False, **{variable: "mmx"})
+    assert f"ValueError: {variable} is 'mmx'" in done.stderr
 
 
 @on_linux

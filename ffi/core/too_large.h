@@ -9,16 +9,20 @@ namespace jax_sla {
 // Work that is refused before its memory is allocated.
 class TooLarge : public std::runtime_error {
  public:
-  TooLarge(const char* what, double amount, double limit, const char* unit)
-      : std::runtime_error(describe(what, amount, limit, unit)) {}
+  TooLarge(const char* what, double amount, double limit, const char* unit,
+           const char* advice = kSparseAdvice)
+      : std::runtime_error(describe(what, amount, limit, unit, advice)) {}
 
  private:
-  static std::string describe(const char* what, double amount, double limit, const char* unit) {
+  static constexpr const char* kSparseAdvice =
+      "use a coarser or sparser system, or a Krylov method with little memory, such as CG or "
+      "BiCGStab";
+
+  static std::string describe(const char* what, double amount, double limit, const char* unit,
+                              const char* advice) {
     char text[256];
-    std::snprintf(text, sizeof text,
-                  "%s needs %.3g %s, and the limit is %.3g; use a coarser or sparser system, or a "
-                  "Krylov method with little memory, such as CG or BiCGStab",
-                  what, amount, unit, limit);
+    std::snprintf(text, sizeof text, "%s needs %.3g %s, and the limit is %.3g; %s", what, amount,
+                  unit, limit, advice);
     return text;
   }
 };

@@ -10,6 +10,7 @@
 #include "core/analysis/lists.h"
 #include "core/preconditioners/kind.h"
 #include "core/too_large.h"
+#include "cpu/dense/cost.h"
 #include "cpu/dense/lapack.h"
 #include "cpu/direct/job.h"
 #include "cpu/failure_report.h"
@@ -68,6 +69,7 @@ NB_MODULE(_cpu, module) {
   load_lapack(find_in_scipy);
   module.attr("ffi_version") = nb::make_tuple(XLA_FFI_API_MAJOR, XLA_FFI_API_MINOR);
   module.def("instruction_set", [] { return usable_kernels().back()->name; });
+  module.def("forced_dense_kernels", &forced_dense_kernels);
   module.def("memory_limit", &memory_limit);
   module.def("analyse", [](IndexArray row, IndexArray column, int32_t n, bool symmetric) {
     return analysed(row, column, n, n, [&] {

@@ -43,7 +43,9 @@ def check_ffi_version(built: tuple[int, ...], runtime: tuple[int, ...]) -> None:
 
 def _register() -> None:
     check_ffi_version(cpu.ffi_version, runtime_ffi_version())
-    instruction_set()  # a bad JAX_SLA_ISA fails here, not inside a compiled program
+    # A bad environment variable fails here, not inside a compiled program.
+    cpu.instruction_set()
+    cpu.forced_dense_kernels()
     for name, handler in cpu.handlers().items():
         jax.ffi.register_ffi_target(name, handler, platform="cpu")
 

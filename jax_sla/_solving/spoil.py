@@ -16,9 +16,8 @@ from jax_sla._status import LAST_OK
 
 def stand_in(vector: jax.Array, failed: jax.Array) -> jax.Array:
     """`vector`, or where its system has failed, numbers that no ordinary matrix annihilates."""
-    return jnp.where(
-        failed, 2 + jnp.cos(jnp.arange(vector.shape[-1], dtype=vector.real.dtype)), vector
-    )
+    irregular = 2 + jnp.cos(jnp.arange(vector.shape[-1], dtype=vector.real.dtype))
+    return jnp.where(failed, irregular.astype(vector.dtype), vector)
 
 
 def spoil(tangent: jax.Array, status: jax.Array) -> jax.Array:

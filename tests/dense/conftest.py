@@ -1,16 +1,15 @@
 import pytest
 
 from jax_sla._dense.routine import BACKENDS, NATIVE, PORTABLE
-from tests.gpu import doubles
 from tests.gpu.support import platform_in_use, running_on
 
 
 def pytest_generate_tests(metafunc):
-    """On a CPU the vendors' back ends run too, on test doubles of their libraries."""
+    """The device's own back end, or those of `--backends`; a CPU runs the vendors' on doubles."""
     if "backend" not in metafunc.fixturenames:
         return
     platform = platform_in_use()
-    names = [NATIVE, PORTABLE, *doubles.PLATFORMS]
+    names = [NATIVE]
     if platform != "cpu":
         names = list(dict.fromkeys([BACKENDS.get(platform, PORTABLE), PORTABLE]))
     names = metafunc.config.getoption("--backends") or names

@@ -9,17 +9,21 @@
 namespace jax_sla {
 namespace {
 
-bool is_ruled_out(const char* kernel) {
-  static const std::string only = [] {
+double penalty(const char* kernels) {
+  return forced_dense_kernels().empty() || forced_dense_kernels() == kernels ? 1 : 1e6;
+}
+
+}  // namespace
+
+const std::string& forced_dense_kernels() {
+  static const std::string forced = [] {
     const char* setting = std::getenv("JAX_SLA_DENSE");
     const std::string name = setting ? setting : "";
     if (name.empty() || name == "lanes" || name == "lapack") return name;
     throw std::invalid_argument("JAX_SLA_DENSE is '" + name + "'; unset it or use lanes or lapack");
   }();
-  return !only.empty() && only != kernel;
+  return forced;
 }
-
-}  // namespace
 
 double lanes_time(const DenseWork& work, int vector_bytes) {
   const double parts = number_bytes(work.dtype) / float_bytes(work.dtype);
@@ -28,7 +32,7 @@ double lanes_time(const DenseWork& work, int vector_bytes) {
   const double time =
       100 + 20 * work.steps +
       (4 * parts * work.entries + 0.3 * parts * parts * work.multiply_adds) * slowdown;
-  return (is_ruled_out("lanes") ? 1e6 : 1) * time * (0.3 + 0.7 * vector_bytes / 64);
+  return penalty("lanes") * time * (0.3 + 0.7 * vector_bytes / 64);
 }
 
 double lapack_time(const DenseWork& work) {
@@ -36,7 +40,7 @@ double lapack_time(const DenseWork& work) {
   const double width = number_bytes(work.dtype) / 8.0;
   const double time =
       400 + 100 * work.steps + (2 * work.entries + 0.05 * parts * work.multiply_adds) * width;
-  return (is_ruled_out("lapack") ? 1e6 : 1) * time;
+  return penalty("lapack") * time;
 }
 
 LapackShare share_lapack(const DenseWork& work, double tasks, int threads) {

@@ -1,7 +1,7 @@
 // What dense work costs in lanes and in LAPACK, which decides the crossover between them.
 #pragma once
 
-#include <cstdint>
+#include <string>
 
 #include "cpu/dense/lapack_threads.h"
 #include "cpu/dtype.h"
@@ -15,8 +15,11 @@ struct DenseWork {
   double entries;  // of working memory
 };
 
-// Nanoseconds on one thread, for a full group or for one matrix. Infinite for the kind of kernel
-// that JAX_SLA_DENSE rules out; an unknown value of that throws std::invalid_argument.
+// "lanes", "lapack" or nothing, from JAX_SLA_DENSE. Any other value throws std::invalid_argument.
+const std::string& forced_dense_kernels();
+
+// Nanoseconds on one thread, for a full group or for one matrix. Kernels that are not the forced
+// ones get a huge time, so they run only where the others cannot.
 double lanes_time(const DenseWork& work, int vector_bytes);
 double lapack_time(const DenseWork& work);
 

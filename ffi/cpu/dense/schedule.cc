@@ -78,7 +78,10 @@ ScheduledDenseKernels choose_schedule(const DenseJob& job, const Threads& thread
   if (job.routine != DenseRoutine::kHetrf && job.routine != DenseRoutine::kHetrs) {
     for (const LaneKernels* kernels : preferred_kernels()) consider(kernels, true);
   }
-  if (!best.kernels) throw TooLarge("one matrix's workspace", least_bytes, memory, "bytes");
+  if (!best.kernels) {
+    throw TooLarge("one matrix's workspace", least_bytes, memory, "bytes",
+                   "use a smaller matrix, or single precision");
+  }
   return best;
 }
 

@@ -86,10 +86,11 @@ def _substitute_twice_jvp(lower: bool, primals: Any, tangents: Any) -> Any:
     moving = [k for k in (0, 1) if type(tangents[k]) is not jax.custom_derivatives.SymbolicZero]
 
     def in_two_steps(*moved: jax.Array) -> jax.Array:
-        c, x = map(dict(zip(moving, moved, strict=True)).get, (0, 1), primals)
+        replaced = dict(zip(moving, moved, strict=True))
+        c, x = (replaced.get(k, primals[k]) for k in (0, 1))
         for adjoint in (not lower, lower):
             factor = c.conj() if adjoint else c
             x = solve_triangular(factor, x, lower=lower, transpose=adjoint, policy=Policy.NAN)
         return x
 
-    return jax.jvp(in_two_steps, *([each[k] for k in moving] for each in (primals, tangents)))
+    return jax.jvp(in_two_steps, [primals[k] for k in moving], [tangents[k] for k in moving])

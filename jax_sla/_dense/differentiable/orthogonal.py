@@ -9,14 +9,13 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jax_sla._dense import routines
-from jax_sla._dense.arguments import as_matrices
+from jax_sla._dense.arguments import as_choice, as_matrices
 from jax_sla._dense.composed.probe import has_full_rank
 from jax_sla._dense.composed.products import product
 from jax_sla._dense.composed.report import first_status
 from jax_sla._dense.differentiable.opaque import opaque
 from jax_sla._dense.differentiable.tangents import spoil, stand_in, whole
 from jax_sla._dense.differentiable.triangular import solve_triangular, triangle
-from jax_sla._dense.lapack.call import as_choice
 from jax_sla._dense.portable.members import reverse
 from jax_sla._status import Status
 
@@ -75,7 +74,7 @@ def _rq_factors(a: jax.Array, width: int) -> Pair:
 @_qr_factors.defjvp
 def _qr_jvp(width: int, primals: Any, tangents: Any) -> tuple[Pair, Pair]:
     q, r = _qr_factors(primals[0], width)
-    return (q, r), _qr_tangents(*primals, *tangents, q, r)
+    return (q, r), _qr_tangents(primals[0], tangents[0], q, r)
 
 
 @_rq_factors.defjvp

@@ -15,7 +15,7 @@ from jax_sla._dense.routine import unflatten
 from jax_sla._solving.failure import Policy
 
 # A dense solve has neither indices nor a plan.
-NO_TABLES = (np.zeros(0, np.int32),) * 2
+NO_TABLE: Any = np.zeros(0, np.int32)
 
 
 @dataclasses.dataclass(frozen=True)

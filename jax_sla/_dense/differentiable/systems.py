@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 from jax_sla._arguments import as_flag, as_numbers
 from jax_sla._dense.arguments import as_matrices, promote
 from jax_sla._dense.differentiable.policy import OnFailure, run_checked
-from jax_sla._dense.differentiable.solvers import NO_TABLES, DenseOperator, SquareSolver, TallSolver
+from jax_sla._dense.differentiable.solvers import NO_TABLE, DenseOperator, SquareSolver, TallSolver
 from jax_sla._dense.routine import flatten
 from jax_sla._solving.failure import Policy
 from jax_sla._solving.implicit import implicit_solve
@@ -70,6 +70,12 @@ def _solve(
     a, b = promote(a=a, b=b)
     operator = DenseOperator((max(m, n), min(m, n)))
     solver = SquareSolver(operator) if m == n else TallSolver(operator)
-    operands = layout.swap(b), None, layout.share(flatten(a.mT if m < n else a, 2))
-    x, info = implicit_solve(solver, *NO_TABLES, *operands, transpose=m < n, policy=policy)
+    operands = (
+        NO_TABLE,
+        NO_TABLE,
+        layout.swap(b),
+        None,
+        layout.share(flatten(a.mT if m < n else a, 2)),
+    )
+    x, info = implicit_solve(solver, *operands, transpose=m < n, policy=policy)
     return layout.swap(x), info

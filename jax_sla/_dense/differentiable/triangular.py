@@ -10,7 +10,7 @@ import numpy as np
 from jax_sla._dense import routines
 from jax_sla._dense.composed.products import product
 from jax_sla._dense.composed.report import first_status
-from jax_sla._dense.differentiable.solvers import NO_TABLES
+from jax_sla._dense.differentiable.solvers import NO_TABLE
 from jax_sla._dense.routine import flatten, unflatten
 from jax_sla._solving.failure import Policy
 from jax_sla._solving.implicit import implicit_solve
@@ -19,7 +19,8 @@ from jax_sla._status import Status
 
 def triangle(a: jax.Array, lower: bool, strict: bool = False) -> jax.Array:
     """`a`, with zeros outside one triangle."""
-    inside = jnp.tri(*a.shape[-2:], k=-strict if lower else strict - 1, dtype=bool) == lower
+    rows, columns = a.shape[-2:]
+    inside = jnp.tri(rows, columns, k=-strict if lower else strict - 1, dtype=bool) == lower
     return jnp.where(jnp.expand_dims(inside, range(a.ndim - 2)), a, 0)
 
 
@@ -32,9 +33,9 @@ def solve_triangular(
     policy: Policy = Policy.DERIVATIVE,
 ) -> jax.Array:
     """`a^-1 b` or `a^-T b` for columns `b[..., n, k]`, with one triangle of `a`."""
-    solver = _Triangle(*b.shape[-2:], lower)
-    operands = flatten(b, 2), None, flatten(a, 2)
-    x, _ = implicit_solve(solver, *NO_TABLES, *operands, transpose=transpose, policy=policy)
+    solver = _Triangle(b.shape[-2], b.shape[-1], lower)
+    operands = NO_TABLE, NO_TABLE, flatten(b, 2), None, flatten(a, 2)
+    x, _ = implicit_solve(solver, *operands, transpose=transpose, policy=policy)
     return unflatten(x, b.shape[-2:])
 
 
