@@ -40,7 +40,9 @@ def grouped(function: Callable[..., Any], /, *lists: Sequence[Any], **options: A
     for position, item in enumerate(zip(*lists, strict=True)):
         with _blaming(position):
             arrays = _checked(function, item)
-        groups[tuple((array.shape, array.dtype) for array in arrays)][position] = arrays
+        groups[tuple((each.shape, each.dtype, _is_weak(each)) for each in arrays)][position] = (
+            arrays
+        )
 
     order = np.argsort([position for group in groups.values() for position in group])
 
@@ -117,6 +119,10 @@ def _worst_of_each(infos: Sequence[SolveInfo], order: Any) -> SolveInfo:
     return jax.tree.map(joined, *jax.lax.stop_gradient(infos))
 
 
+def _is_weak(array: Any) -> bool:
+    return getattr(array, "weak_type", False)
+
+
 def _is_on_host(arrays: Sequence[Any]) -> bool:
     """Then NumPy can copy them, which saves compiling a program with an operand for each."""
     return (
@@ -130,7 +136,7 @@ _stack_compiled, _unstack_compiled = jax.jit(jnp.stack), jax.jit(jnp.unstack)
 
 
 def _stack(arrays: Sequence[Any]) -> jax.Array:
-    if _is_on_host(arrays):
+    if _is_on_host(arrays) and not _is_weak(arrays[0]):
         return jax.device_put(np.stack([np.asarray(array) for array in arrays]))
     return _stack_compiled(arrays)
 

@@ -182,11 +182,21 @@ def _solution_tangent(
         rhs = db + rhs
     if b.shape[-1] > x.shape[-1]:
         residual = stand_in(b - matrix.without_nan().times(x), failed)
-        rhs += matrix.T.solve(matrix.T.change_times(residual.conj()))[0].conj()
+        # dA^H r has the square of the problem's scale, which may be out of range.
+        size, inverse = _size_and_inverse(residual)
+        rhs += matrix.T.solve(matrix.T.change_times(residual.conj() * inverse))[0].conj() * size
     elif b.shape[-1] < x.shape[-1]:
         w = matrix.T.change_times(stand_in(matrix.T.solve(x.conj())[0], failed)).conj()
         return matrix.solve(rhs - matrix.without_nan().times(w))[0] + w
     return matrix.solve(rhs)[0]
+
+
+def _size_and_inverse(vectors: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Constants of the vectors' dtype, both well inside its range."""
+    least = 4 * np.finfo(vectors.dtype).tiny
+    peak = abs(jax.lax.stop_gradient(vectors)).max(-1, keepdims=True)
+    size = jnp.where(peak == 0, 1, jnp.clip(peak, least, 1 / least))
+    return size.astype(vectors.dtype), (1 / size).astype(vectors.dtype)
 
 
 def _solve_jvp(

@@ -165,6 +165,37 @@ def test_slogdet_of_hard_matrices(backend):
     np.testing.assert_allclose(log_size, expected, rtol=1e-14)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_slogdet_survives_pivot_growth(backend, dtype):
+    skip_doubles(backend)
+    a = np.stack([np.eye(140)] * 5)
+    for member, n in zip(a, [1, 18, 24, 26, 140], strict=True):
+        member[:n, :n] -= np.tri(n, k=-1)
+        member[:n, n - 1] = 1
+        member[:n, max(n - 2, 0)] = 1 + np.arange(n) % 3 / 4
+    a = (a if dtype == "float32" else a * np.exp(1j * np.arange(140))).astype(dtype)
+    assert_matches(dense.slogdet(a), np.linalg.slogdet(a.mT))  # whose LU does not grow
+
+
+def test_slogdet_of_badly_scaled_integer_matrices(backend):
+    skip_doubles(backend)
+    rng, shape = np.random.default_rng(0), (20_000, 5, 5)
+    core = rng.integers(-3, 4, shape) * (rng.random(shape) < 0.6)
+    core = core[abs(np.linalg.det(core)) > 0.5]
+    powers = 30 * (rng.random((len(core), 1, 5)) < 0.3)
+    sign, log_size = dense.slogdet(np.float32(core * 2.0**powers))
+    expected = np.linalg.slogdet(core * 2.0**powers)
+    np.testing.assert_array_equal(sign, expected[0])
+    np.testing.assert_allclose(log_size, expected[1], atol=1e-3)
+
+
+def test_lstsq_with_a_heavy_row_in_any_place(backend):
+    skip_unless_native(backend)
+    a, b = np.float32([[1, 0], [0, 1], [1e6, 1e6]]), np.float32([1, 2, 1e6])
+    a, b = (np.stack([np.roll(each, k, 0) for k in range(3)]) for each in (a, b))
+    np.testing.assert_allclose(dense.lstsq(a, b), [[0, 1]] * 3, atol=1e-5)
+
+
 def test_65537_systems(backend):
     skip_doubles(backend)
     k = np.arange(1, 65_538, dtype=np.float32)[:, None, None]

@@ -99,3 +99,9 @@ def test_a_failure_is_reported_with_its_position_in_the_list():
 def test_a_bad_argument_is_named(arguments, kind, message):
     with pytest.raises(kind, match=message):
         grouped(*arguments)
+
+
+def test_weak_types_promote_as_in_a_direct_call():
+    sides = [jax.numpy.full(2, 1.0), jax.numpy.ones(2, "float64"), jax.numpy.full(2, 1.0)]
+    found = grouped(sla.dense.solve, [np.eye(2, dtype="float32")] * 3, sides)
+    assert [x.dtype for x in found] == ["float32", "float64", "float32"]

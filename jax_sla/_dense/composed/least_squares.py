@@ -6,6 +6,7 @@ import numpy as np
 
 from jax_sla._dense import routines
 from jax_sla._dense.composed.factors import by_qr
+from jax_sla._dense.composed.ordered_qr import ordered_qr
 from jax_sla._dense.composed.powers import norm
 from jax_sla._dense.composed.probe import has_full_rank
 from jax_sla._dense.composed.products import times
@@ -14,12 +15,19 @@ from jax_sla._dense.composed.report import report_solutions
 from jax_sla._dense.composed.scaled_matrix import ScaledMatrix, with_unit_columns
 
 Factors = tuple[jax.Array, jax.Array, jax.Array]
+_LIGHT_BELOW = 2.0**-6
 
 
 def tall_factor(tall: jax.Array) -> Factors:
     """Q and R of the scaled matrix, and whether it has full rank."""
     scaled = with_unit_columns(tall).values
-    q, r = routines.qr(scaled, width=tall.shape[-1])
+    n, sizes = tall.shape[-1], abs(scaled).max(-1, initial=0)
+    # A reflector that turns a heavy row into a light one's place wipes out what that one held.
+    q, r = jax.lax.cond(
+        (sizes[..., :n] < _LIGHT_BELOW).any(),
+        lambda: list(ordered_qr(scaled)[:2]),
+        lambda: routines.qr(scaled, width=n),
+    )
     return q, r, has_full_rank(scaled, q, r)
 
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from jax_sla._dense import routines
 from jax_sla._dense.composed.factors import Solve, by_lu, by_qr
+from jax_sla._dense.composed.ordered_qr import ordered_qr
 from jax_sla._dense.composed.probe import SINGULAR_FROM, probe
 from jax_sla._dense.composed.refinement import Attempt, attempt
 from jax_sla._dense.composed.report import report_solutions
 from jax_sla._dense.composed.scaled_matrix import ScaledMatrix, balancing_columns, equilibrated
-from jax_sla._dense.portable.members import take_rows
 from jax_sla._dense.routine import PORTABLE, flatten, unflatten
 
 # One round of the probe may pick poor signs, so it clears a matrix only by a margin.
@@ -58,7 +58,7 @@ def solve(
             tries == 0, lambda: jnp.zeros_like(matrix.columns), lambda: balancing_columns(a)
         )
         rescaled = equilibrated(a, columns)
-        by_reflectors = _by_ordered_qr(rescaled.values)
+        by_reflectors = by_qr(*ordered_qr(rescaled.values)[:2])
         is_regular = probe(rescaled, by_reflectors, rounds=2).doubt < SINGULAR_FROM
         found = solve_with(rescaled, by_reflectors, is_regular & is_open(best))
         return tries + 1, _better(found, best)
@@ -68,14 +68,6 @@ def solve(
         lambda state: (state[0] < 2) & is_open(state[1]).any(), try_qr, (jnp.int32(0), first)
     )
     return report_solutions(best, b, is_finite, is_open(first), failure_fill)
-
-
-def _by_ordered_qr(a: jax.Array) -> Solve:
-    """Takes the rows in LU's order, so that no reflector mixes unconnected blocks."""
-    n = a.shape[-1]
-    order = jax.lax.linalg.lu_pivots_to_permutation(routines.getrf(a)[1], n)
-    q, r = routines.qr(take_rows(a, order), width=n)
-    return by_qr(take_rows(q, jnp.argsort(order)), r)
 
 
 def _better(new: Attempt, old: Attempt) -> Attempt:

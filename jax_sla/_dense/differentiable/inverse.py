@@ -33,7 +33,7 @@ def inv(a: ArrayLike, *, on_failure: OnFailure = "nan", return_info: bool = Fals
 
 
 def slogdet(a: ArrayLike) -> tuple[jax.Array, jax.Array]:
-    """`(sign, logabsdet)` of each matrix of `a[..., n, n]`, by LU after scaling.
+    """`(sign, logabsdet)` of each matrix of `a[..., n, n]`, by LU, or by QR if that is in doubt.
 
     A zero pivot gives `(0, -inf)`, and NaN or infinity in `a` gives NaN. The derivative is NaN
     where `inv` fails.

@@ -70,12 +70,7 @@ def _solve(
     a, b = promote(a=a, b=b)
     operator = DenseOperator((max(m, n), min(m, n)))
     solver = SquareSolver(operator) if m == n else TallSolver(operator)
-    operands = (
-        NO_TABLE,
-        NO_TABLE,
-        layout.swap(b),
-        None,
-        layout.share(flatten(a.mT if m < n else a, 2)),
-    )
+    values = layout.share(flatten(a.mT if m < n else a, 2))
+    operands = NO_TABLE, NO_TABLE, layout.swap(b), None, values
     x, info = implicit_solve(solver, *operands, transpose=m < n, policy=policy)
     return layout.swap(x), info
