@@ -49,8 +49,13 @@ class BatchLayout {
            offset(column_axes_, column, &Axis::vector_stride);
   }
 
+  // In no particular order.
   template <class Visit>
   void for_each_system(const Visit& visit) const {
+    if (!is_slice()) {
+      for (int64_t system = 0, end = systems(); system < end; ++system) visit(system);
+      return;
+    }
     for (int64_t member = 0; member < members_; ++member) {
       for (int64_t column = 0; column < columns_; ++column) visit(system(member, column));
     }
@@ -68,6 +73,12 @@ class BatchLayout {
   struct Axis {
     int64_t extent, vector_stride, matrix_stride;
   };
+
+  bool is_slice() const {
+    int64_t all = 1;
+    for (const Axis& axis : member_axes_) all *= axis.extent;
+    return members_ != all;
+  }
 
   static int64_t offset(const std::vector<Axis>& axes, int64_t index, int64_t Axis::* stride) {
     if (axes.empty()) return 0;

@@ -18,9 +18,13 @@ void invert_strip(const View<P>& triangles, Triangle unit, int64_t first, const 
   solve_triangular(triangles, Triangle::kUpper, diagonal(Triangle::kUpper), x);
 }
 
-// A strip of lanes should stay in the first cache. BLAS packs the triangle anew for each strip.
+// A strip of lanes should stay in the first cache while the triangles fit the second. BLAS packs
+// the triangle anew for each strip.
 template <class P>
-inline constexpr int64_t kInverseStrip = Lanes<P> ? kTileColumns<P> : 128;
+int64_t inverse_strip(int64_t n) {
+  if (Number<P>) return 128;
+  return n * n * sizeof(P) <= 320 << 10 ? kTileColumns<P> : kBandColumns;
+}
 
 }  // namespace JAX_SLA_TARGET
 }  // namespace jax_sla

@@ -8,6 +8,8 @@
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
 
+inline constexpr int64_t kBandColumns = 16;
+
 template <class P, int kRows, int kColumns>
 struct Tile {
   P entry[kRows][kColumns];
@@ -34,17 +36,20 @@ struct Tile {
   }
 };
 
-// Calls visit(i, j, constant height, constant width) down one strip after another. A strip of
-// the right operand then stays in the first cache while the left one streams by.
+// Calls visit(i, j, constant height, constant width), down one band of columns after another. A
+// band of the right operand stays in the second cache, and the left one streams by once for each.
 template <class P, class Visit>
 JAX_SLA_INLINE void for_each_tile(const View<P>& a, const Visit& visit) {
   Lookahead& lookahead = Lookahead::of_this_thread();
-  in_pieces<kTileColumns<P>>(a.columns, [&](int64_t j, auto width) {
+  for (int64_t first = 0; first < a.columns; first += kBandColumns) {
+    const int64_t columns = std::min(kBandColumns, a.columns - first);
     in_pieces<kTileRows<P>>(a.rows, [&](int64_t i, auto height) {
-      lookahead.advance();
-      visit(i, j, height, width);
+      in_pieces<kTileColumns<P>>(columns, [&](int64_t j, auto width) {
+        lookahead.advance();
+        visit(i, first + j, height, width);
+      });
     });
-  });
+  }
 }
 
 // c -= a b

@@ -8,6 +8,7 @@
 #include "cpu/dense/dense_scheme.h"
 #include "cpu/dense/group.h"
 #include "cpu/direct/checked_factor.h"
+#include "cpu/direct/checked_solve.h"
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
@@ -16,21 +17,15 @@ template <class P>
 using CheckedDenseFactor = CheckedFactor<P, DenseScheme>;
 
 template <class P>
-void report(const DenseJob& job, const Group<P>& group, Real<P> status, const P* probe,
-            const P* residual) {
+void report_probe(const DenseJob& job, const Group<P>& group, Real<P> status, const P* probe,
+                  const P* residual) {
   Real<P> miss{}, size{};
   for (int64_t i = 0; i < job.rows; ++i) {
     miss += squared_modulus(residual[i]);
     size += squared_modulus(probe[i]);
   }
   const Real<P> relative = square_root(miss / (size + Limits<P>::min()));
-  for (int i = 0; i < kLanes<P>; ++i) {
-    const int64_t at = group.matrices[i];
-    job.report.status[at] = static_cast<Status>(static_cast<int32_t>(lane(status, i)));
-    job.report.iterations[at] = 0;
-    job.report.pivoted[at] = false;
-    static_cast<Float<P>*>(job.report.residual)[at] = lane(relative, i);
-  }
+  report(job.report, group.matrices, status, Real<P>{}, relative);
 }
 
 template <class P>
@@ -51,7 +46,7 @@ Task<P> cholesky(const DenseJob& job, const Plan& plan, Arena& arena) {
         return j >= i ? conjugate(entry) * invert_power(scale[j]) : P{};
       });
     }
-    report(job, group, checked->verdict(), checked->probe().p, checked->probe().residual);
+    report_probe(job, group, checked->verdict(), checked->probe().p, checked->probe().residual);
   };
 }
 
@@ -66,7 +61,7 @@ class Inverter {
       : job_(job),
         n_(job.rows),
         checked_(plan, Structure::kGeneral, arena),
-        strip_(new_matrix<P>(arena, n_, kInverseStrip<P>)),
+        strip_(new_matrix<P>(arena, n_, inverse_strip<P>(n_))),
         per_row_(new_matrix<P>(arena, n_, 3)),
         v_(with_slack<P>(n_), arena),
         bound_(arena.take<X>(with_slack<P>(n_))) {}
@@ -101,7 +96,7 @@ class Inverter {
     const X verdict = checked_.verdict();
     const X status =
         select((verdict == 0) & !accurate, checked_.code(Status::kNeedsPivoting), verdict);
-    report(job_, group, status, v_.b, v_.r);
+    report_probe(job_, group, status, v_.b, v_.r);
   }
 
  private:

@@ -25,21 +25,22 @@ const std::string& forced_dense_kernels() {
   return forced;
 }
 
+// Both are fitted to solves, Cholesky, inverses and QR of orders 16 to 768, each timed with either
+// kind of kernel forced.
 double lanes_time(const DenseWork& work, int vector_bytes) {
   const double parts = number_bytes(work.dtype) / float_bytes(work.dtype);
-  const double bytes = work.entries * parts * vector_bytes;
-  const double slowdown = std::clamp(std::sqrt(bytes / 1e6), 1.0, 8.0);
-  const double time =
-      100 + 20 * work.steps +
-      (4 * parts * work.entries + 0.3 * parts * parts * work.multiply_adds) * slowdown;
-  return penalty("lanes") * time * (0.3 + 0.7 * vector_bytes / 64);
+  const double spill = std::min(1 + work.entries * parts * vector_bytes / 3e6, 2.2);  // from L2
+  const double time = 200 + 50 * work.steps + 14 * parts * work.entries +
+                      0.5 * parts * parts * work.multiply_adds * spill;
+  return penalty("lanes") * time * (0.5 + 0.5 * vector_bytes / 64);
 }
 
+// LAPACK reaches half of its speed near order 500.
 double lapack_time(const DenseWork& work) {
   const double parts = number_bytes(work.dtype) / float_bytes(work.dtype);
-  const double width = number_bytes(work.dtype) / 8.0;
-  const double time =
-      400 + 100 * work.steps + (2 * work.entries + 0.05 * parts * work.multiply_adds) * width;
+  const double width = number_bytes(work.dtype) / 8.0, ramp = 1 + 500 / std::max(work.steps, 32.0);
+  const double time = 400 + 300 * work.steps +
+                      (1.75 * work.entries + 0.06 * ramp * parts * work.multiply_adds) * width;
   return penalty("lapack") * time;
 }
 

@@ -59,12 +59,14 @@ void run_tasks(const DenseJob& job, const DenseSchedule& schedule, const Threads
   const int64_t groups = (layout.members() + kLanes<P> - 1) / kLanes<P>;
   const int64_t shares = (layout.columns() - 1) / schedule.systems_per_task + 1;
   threads.for_each(schedule.workers, groups * shares, [&](int worker, int64_t index) {
+    // A division takes as long as a step on small matrices.
+    const int64_t number = shares == 1 ? index : index / shares;
     Group<P> group;
     for (int i = 0; i < kLanes<P>; ++i) {
-      group.members[i] = std::min(index / shares * kLanes<P> + i, layout.members() - 1);
+      group.members[i] = std::min(number * kLanes<P> + i, layout.members() - 1);
       group.matrices[i] = layout.matrix(group.members[i]);
     }
-    group.first_system = index % shares * schedule.systems_per_task;
+    group.first_system = (index - number * shares) * schedule.systems_per_task;
     group.end_system = std::min(group.first_system + schedule.systems_per_task, layout.columns());
     if (!tasks[worker]) tasks[worker] = make_task<P>(job, schedule, plan, arenas[worker]);
     if (Lanes<P> && !job.b) look_ahead<P>(job, group.matrices[0]);

@@ -43,7 +43,7 @@ template <class P>
 Task<P> getri(const DenseJob& job, Arena& arena) {
   const int64_t n = job.rows;
   const ReadOnlyMatrix<P> factor(job, arena);
-  const View<P> strip = new_matrix<P>(arena, n, kInverseStrip<P>);
+  const View<P> strip = new_matrix<P>(arena, n, inverse_strip<P>(n));
   auto* pivots = arena.take<Pivot<P>>(n);
   return [=, &job](const Group<P>& group) {
     const Mask<P> invalid = load_pivots(job, group, pivots);

@@ -63,9 +63,12 @@ void settle(const DenseJob& job, int64_t member, const Threads& threads, double 
 }
 
 void settle_failures(const DenseJob& job, const Threads& threads, double memory) {
+  const std::span<const Status> statuses(job.report.status, job.layout.members());
+  std::fill_n(job.report.pivoted, statuses.size(), false);
+  const auto failures = std::ssize(statuses) - std::ranges::count(statuses, Status::kSuccess);
   std::vector<int64_t> failed;
-  for (int64_t member = 0; member < job.layout.members(); ++member) {
-    if (job.report.status[member] != Status::kSuccess) failed.push_back(member);
+  for (int64_t member = 0; std::ssize(failed) < failures; ++member) {
+    if (statuses[member] != Status::kSuccess) failed.push_back(member);
   }
   // A solve with the last resort takes about 128 bytes and 100 ns for each entry.
   const double entries = 1.0 * job.rows * job.rows + 100;

@@ -10,6 +10,22 @@
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
 
+// Stores each lane's status, steps and residual for its system.
+template <class X>
+JAX_SLA_INLINE void report(const auto& to, const int64_t* systems, X status, X steps, X residual) {
+  using Integers = Pack<int32_t, kLanes<X>>;
+  const Integers codes = convert<Integers>(status), counts = convert<Integers>(steps);
+  Status* const statuses = to.status;
+  int32_t* const iterations = to.iterations;
+  auto* const residuals = static_cast<Float<X>*>(to.residual);
+  for (int i = 0; i < kLanes<X>; ++i) {
+    const int64_t system = systems[i];
+    statuses[system] = static_cast<Status>(lane(codes, i));
+    iterations[system] = lane(counts, i);
+    residuals[system] = lane(residual, i);
+  }
+}
+
 template <class Matrix, class V>
 class CheckedSolve {
  public:
@@ -62,16 +78,12 @@ class CheckedSolve {
         refine(matrix_, factor, job_.transpose, v_, finite_ & (verdicts == 0), shortfall);
     const Mask<V> representable = store_solution();
     const X residual = square_root(squared_relative_residual());
-    for (int i = 0; i < kLanes<V>; ++i) {
-      auto status = static_cast<Status>(static_cast<int32_t>(lane(verdicts, i)));
-      if (status == Status::kSuccess && !lane(refined.accurate, i)) status = if_inaccurate;
-      if (status == Status::kSuccess && !lane(representable, i)) status = Status::kNonFinite;
-      if (!lane(finite_, i)) status = Status::kNonFinite;
-      const Solutions& out = job_.solutions;
-      out.status[systems_[i]] = status;
-      out.iterations[systems_[i]] = static_cast<int32_t>(lane(refined.steps, i));
-      static_cast<Float<V>*>(out.residual)[systems_[i]] = lane(residual, i);
-    }
+    const auto code = [](Status status) { return splat<X>(static_cast<Float<V>>(status)); };
+    X status = select(representable, code(Status::kSuccess), code(Status::kNonFinite));
+    status = select(refined.accurate, status, code(if_inaccurate));
+    status = select(verdicts == 0, status, verdicts);
+    status = select(finite_, status, code(Status::kNonFinite));
+    report(job_.solutions, systems_, status, refined.steps, residual);
   }
 
  private:

@@ -37,7 +37,12 @@ void run_direct(const DirectJob& job, const Threads& threads, double memory) {
   }
   if (!job.b) return;
 
-  job.layout.for_each_system([&](int64_t system) { job.solutions.pivoted[system] = false; });
+  int32_t failures = 0;
+  job.layout.for_each_system([&failures, out = job.solutions](int64_t system) {
+    out.pivoted[system] = false;
+    failures |= out.status[system] != Status::kSuccess;
+  });
+  if (!failures) return;
   run_with_pivoting(job, threads, memory);
   with_dtype(job.dtype, [&]<class T>() {
     job.layout.for_each_system([&](int64_t system) {
