@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.sparse
 import skfem
 from skfem.models.general import divergence
@@ -20,18 +21,35 @@ from tests.support import (
 )
 
 
-def needs_pivoting(dtype="float64", n=32):
-    """Symmetric and well conditioned, but the first tiny pivot swamps all the rest."""
+def needs_pivoting(dtype="float64", n=32, spare=8):
+    """Symmetric and well conditioned, but the first tiny pivot swamps all the rest.
+
+    The spare unknowns are uncoupled, which keeps the pattern from counting as dense.
+    """
     rng = np.random.default_rng(0)
     upper = np.triu(rng.uniform(1, 2, (n, n)) * rng.choice([-1, 1], (n, n)), 1)
-    return (upper + upper.T + 3 * np.finfo(dtype).eps * np.eye(n)).astype(dtype)
+    block = upper + upper.T + 3 * np.finfo(dtype).eps * np.eye(n)
+    return scipy.linalg.block_diag(block, np.eye(spare)).astype(dtype)
+
+
+@each_dtype
+@pytest.mark.parametrize("method", ["lu", "ldl"])
+def test_a_pattern_that_fills_in_gets_partial_pivoting_in_its_lanes(method, dtype):
+    rng = np.random.default_rng(2)
+    mask = np.triu(rng.random((32, 32)) < 0.8)
+    dense = needs_pivoting(dtype, spare=0) * (mask | mask.T | np.eye(32, dtype=bool))
+    dense, b = np.stack([dense] * 9), normal(rng, (9, 32), dtype)
+    at_once = sla.solve(dense, b, method, return_info=True)
+    for x, info in [at_once, sla.factor(dense, method).solve(b, return_info=True)]:
+        assert not info.pivoted.any()
+        assert backward_error(dense, x, b) < 4 * np.finfo(dtype).eps
 
 
 @each_dtype
 @pytest.mark.parametrize("method", ["lu", "ldl"])
 def test_only_members_that_need_it_are_pivoted(method, dtype):
-    dense = np.stack([np.eye(32, dtype=dtype), needs_pivoting(dtype)] * 9)
-    b = normal(np.random.default_rng(1), (18, 32), dtype)
+    dense = np.stack([np.eye(40, dtype=dtype), needs_pivoting(dtype)] * 9)
+    b = normal(np.random.default_rng(1), (18, 40), dtype)
     x, info = sla.solve(dense, b, method, return_info=True)
     assert info.pivoted.tolist() == [False, True] * 9
     assert info.ok.all()
@@ -39,8 +57,8 @@ def test_only_members_that_need_it_are_pivoted(method, dtype):
 
 
 def test_pivoted_members_have_factors_columns_and_gradients():
-    dense = needs_pivoting("complex128") * np.exp(1j * np.arange(32))
-    A, b = sla.as_sparse(dense), normal(np.random.default_rng(1), (32, 30), "complex128")
+    dense = needs_pivoting("complex128") * np.exp(1j * np.arange(40))
+    A, b = sla.as_sparse(dense), normal(np.random.default_rng(1), (40, 30), "complex128")
     F = sla.factor(A)
     for factor, matrix in [(F, dense), (F.T, dense.T), (F.H, dense.conj().T)]:
         x, info = factor.solve(b, return_info=True)
@@ -55,11 +73,13 @@ def test_pivoted_members_have_factors_columns_and_gradients():
 
 @pytest.mark.parametrize("flip", [1, -1])
 @pytest.mark.parametrize("transpose", [False, True])
-def test_growth_that_defeats_partial_pivoting(flip, transpose):
+@pytest.mark.parametrize("spare", [0, 40])
+def test_growth_that_defeats_partial_pivoting(flip, transpose, spare):
     dense = np.eye(300) - np.tri(300, k=-1) + 1e-200
     dense[:, -1] = 1
     dense = (dense.T if transpose else dense)[::flip, ::flip]
-    x = normal(np.random.default_rng(0), 300)
+    dense = scipy.linalg.block_diag(dense, np.eye(spare))
+    x = normal(np.random.default_rng(0), 300 + spare)
     assert_close(sla.solve(dense, dense @ x), x, epsilons=3000)
 
 

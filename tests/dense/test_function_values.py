@@ -255,3 +255,31 @@ def test_a_random_matrix_is_solved_or_is_singular(backend, seed, density, decade
         x = (np.asarray(x) * columns)[is_regular]
         # The componentwise backward error is at most 1024 eps.
         assert backward_error(core[is_regular], x, b[is_regular]) < 1024 * np.finfo(float).eps
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_tiny_systems_easy_and_hard_side_by_side(backend, dtype):
+    """Orders 2 to 4 have a kernel of their own, which leaves hard members to the general one."""
+    skip_unless_native(backend)
+    rng, limits = np.random.default_rng(0), np.finfo(dtype)
+    for n in (2, 3, 4):
+        core = rng.integers(-3, 4, (20_003, n, n)) * (rng.random((20_003, n, n)) < 0.8)
+        b = normal(rng, (len(core), n), dtype)
+        b[:, 1:] *= rng.random((len(core), n - 1)) < 0.9
+        reach = rng.choice([0, 0, 4, limits.maxexp // 3], (2, len(core), 1))
+        rows, columns = np.exp2(np.round(reach * rng.uniform(-1, 1, (2, len(core), n))))
+        a, b = (rows[..., None] * core * columns[:, None]).astype(dtype), (rows * b).astype(dtype)
+        x, info = jax.device_get(dense.solve(a, b, return_info=True))
+        ok = abs(np.linalg.det(core)) > 0.5
+        np.testing.assert_array_equal(info.status, np.where(ok, 0, Status.SINGULAR))
+        assert np.isnan(x[~ok]).all()
+        assert backward_error(core[ok], (x * columns)[ok], (b / rows)[ok]) < 1024 * limits.eps
+        is_plain = ok & (reach == 0).all((0, 2))
+        assert backward_error(core[is_plain], x[is_plain], b[is_plain]) < 5 * limits.eps
+        assert info.residual[is_plain].max() < 1000 * limits.eps
+
+        a[::3], b[1::9] = np.nan, np.inf
+        y, spoilt = jax.device_get(dense.solve(a, b, return_info=True))
+        is_kept = np.isfinite(a).all((1, 2)) & np.isfinite(b).all(1)
+        np.testing.assert_array_equal(y[is_kept], x[is_kept])
+        assert (spoilt.status[~is_kept] == Status.NON_FINITE).all()

@@ -7,6 +7,7 @@
 #include "cpu/dense/indefinite_routines.h"
 #include "cpu/dense/lu_routines.h"
 #include "cpu/dense/qr_routines.h"
+#include "cpu/dense/tiny_solves.h"
 #include "cpu/direct/group_solver.h"
 
 namespace jax_sla {
@@ -84,7 +85,10 @@ void run_dense_groups(const DenseJob& job, const DenseSchedule& schedule, const 
 
 void run_dense_solves(const DirectJob& job, const DirectSchedule& schedule,
                       const Threads& threads) {
-  run_fast_path<DenseScheme>(job, schedule, threads);
+  if (!is_tiny(job, schedule)) return run_fast_path<DenseScheme>(job, schedule, threads);
+  const bool is_single = job.dtype == DType::kFloat32;
+  (is_single ? run_tiny_solves<Wide<float>> : run_tiny_solves<Wide<double>>)(job, schedule,
+                                                                             threads);
 }
 
 }  // namespace JAX_SLA_TARGET
