@@ -64,9 +64,8 @@ class LaneArrays {
   // Calls put(k, pack) once for each k below `count`, in order.
   template <class Put>
   JAX_SLA_INLINE void read(int64_t count, const Put& put) const {
-    int64_t k = 0;
     if constexpr (kWidth > 1) {
-      for (; k + kBlock <= count; k += kBlock) {
+      for (int64_t k = 0; k + kBlock <= count; k += kBlock) {
         X square[kWidth];
 #pragma GCC unroll 16
         for (int i = 0; i < kWidth; ++i) {
@@ -78,15 +77,14 @@ class LaneArrays {
         for (int j = 0; j < kBlock; ++j) put(k + j, join(square + j * kParts));
       }
     }
-    for (; k < count; ++k) put(k, get(k));
+    for (int64_t k = in_squares(count); k < count; ++k) put(k, get(k));
   }
 
   // Stores get(k), called once for each k below `count`, in order.
   template <class Get>
   JAX_SLA_INLINE void write(int64_t count, const Get& get) const {
-    int64_t k = 0;
     if constexpr (kWidth > 1) {
-      for (; k + kBlock <= count; k += kBlock) {
+      for (int64_t k = 0; k + kBlock <= count; k += kBlock) {
         X square[kWidth];
 #pragma GCC unroll 16
         for (int j = 0; j < kBlock; ++j) split(get(k + j), square + j * kParts);
@@ -98,7 +96,7 @@ class LaneArrays {
         }
       }
     }
-    for (; k < count; ++k) set(k, get(k));
+    for (int64_t k = in_squares(count); k < count; ++k) set(k, get(k));
   }
 
   P get(int64_t k) const {
@@ -118,6 +116,10 @@ class LaneArrays {
   }
 
  private:
+  JAX_SLA_INLINE static int64_t in_squares(int64_t count) {
+    return kWidth > 1 ? count & -kBlock : 0;
+  }
+
   // The processor is slow to notice this many streams. A prefetch past the end is harmless.
   JAX_SLA_INLINE static void prefetch_ahead(const void* address) {
     __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(address) + 512));

@@ -283,3 +283,25 @@ def test_tiny_systems_easy_and_hard_side_by_side(backend, dtype):
         is_kept = np.isfinite(a).all((1, 2)) & np.isfinite(b).all(1)
         np.testing.assert_array_equal(y[is_kept], x[is_kept])
         assert (spoilt.status[~is_kept] == Status.NON_FINITE).all()
+
+
+@pytest.mark.parametrize(("dtype", "lower"), [("float32", True), ("float64", False)])
+def test_tiny_cholesky_easy_and_hard_side_by_side(backend, dtype, lower):
+    """Likewise for orders 2 to 8."""
+    skip_unless_native(backend)
+    rng, count = np.random.default_rng(0), 2001
+    kinds = rng.choice(5, count, p=[0.9, 0.025, 0.025, 0.025, 0.025])
+    for n in range(2, 9):
+        g = rng.integers(-3, 4, (count, n, n - 1))
+        core = g @ g.mT + np.eye(n) * (kinds != 1)[:, None, None]
+        core[kinds == 2, -1, -1] = -1
+        core[kinds == 3, 0, -1] += 0.1
+        core[kinds == 4, 0, -1] = np.inf
+        scales = np.exp2(rng.integers(-50, 50, (count, n, 1)) * (rng.random((count, 1, 1)) < 0.1))
+        a = (scales * core * scales.mT).astype(dtype)
+        c, info = jax.device_get(dense.cholesky(a, lower=lower, return_info=True))
+        np.testing.assert_array_equal(info.ok, kinds == 0)
+        assert np.isnan(c[kinds != 0]).all()
+        c = ((c if lower else c.mT) / scales).astype(dtype)[kinds == 0]
+        assert not np.triu(c, 1).any()
+        assert_rebuilds(wide(c) @ c.mT, core[kinds == 0].astype(dtype))

@@ -14,11 +14,12 @@ inline constexpr int kLargestTinyOrder = 4;
 
 template <class X, int kOrder>
 struct TinySystem {
-  X a[kOrder][kOrder], b[kOrder];
+  X entries[kOrder * kOrder], b[kOrder];
   X x[kOrder], steps{}, residual;  // the last is |b - A x| / |b|
 
-  // Overwrites a and b. Returns the lanes that are well conditioned, and have a componentwise
-  // backward error of at most 2 eps. That bounds the normwise one under every scaling.
+  // Overwrites the entries and b. Returns the lanes that are well conditioned, and have a
+  // componentwise backward error of at most 2 eps. That bounds the normwise one under every
+  // scaling.
   JAX_SLA_INLINE Mask<X> solve() {
     scale_rows();
     factorise();
@@ -39,6 +40,8 @@ struct TinySystem {
   }
 
  private:
+  JAX_SLA_INLINE X& a(int i, int j) { return entries[i * kOrder + j]; }
+
   template <class Visit>
   JAX_SLA_INLINE static void each(int first, int end, const Visit& visit) {
 #pragma GCC unroll 4
@@ -67,11 +70,11 @@ struct TinySystem {
     const X unit = normaliser(largest(b));
     X b_squared{};
     each([&](int i) {
-      const X size = floor_power(largest(a[i])), scale = invert_power(size);
+      const X size = floor_power(largest(&a(i, 0))), scale = invert_power(size);
       b_squared += squared_modulus(b[i] * unit);
       to_unit_[i] = size * unit;
       b[i] *= scale;
-      each([&](int j) { lu_[i][j] = a[i][j] *= scale; });
+      each([&](int j) { lu_[i][j] = a(i, j) *= scale; });
     });
     inverse_b_squared_ = reciprocal(b_squared);
   }
@@ -124,8 +127,8 @@ struct TinySystem {
     each([&](int i) {
       X size = magnitude(r_[i] = b[i]);
       each([&](int j) {
-        r_[i] -= a[i][j] * x[j];
-        size += magnitude(a[i][j]) * magnitude(x[j]);
+        r_[i] -= a(i, j) * x[j];
+        size += magnitude(a(i, j)) * magnitude(x[j]);
       });
       passes &= (magnitude(r_[i]) <= size * (2 * Limits<X>::epsilon())) & (size > 1 / kModerate) &
                 (size < kModerate);

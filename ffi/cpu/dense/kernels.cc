@@ -7,7 +7,7 @@
 #include "cpu/dense/indefinite_routines.h"
 #include "cpu/dense/lu_routines.h"
 #include "cpu/dense/qr_routines.h"
-#include "cpu/dense/tiny_solves.h"
+#include "cpu/dense/tiny_routines.h"
 #include "cpu/direct/group_solver.h"
 
 namespace jax_sla {
@@ -30,7 +30,7 @@ Task<P> make_task(const DenseJob& job, const DenseSchedule& schedule, const Plan
     case DenseRoutine::kOrmqr: return ormqr<P>(job, schedule, arena);
     case DenseRoutine::kQr: return qr<P>(job, arena);
     case DenseRoutine::kInv: return inv<P>(job, plan, arena);
-    case DenseRoutine::kCholesky: return cholesky<P>(job, plan, arena);
+    case DenseRoutine::kCholesky: return with_tiny_cholesky(job, cholesky<P>(job, plan, arena));
     case DenseRoutine::kHetrf: if constexpr (Number<P>) return hetrf<P>(job, arena); break;
     case DenseRoutine::kHetrs: if constexpr (Number<P>) return hetrs<P>(job, schedule, arena); break;
   }
@@ -61,7 +61,7 @@ void run_tasks(const DenseJob& job, const DenseSchedule& schedule, const Threads
   const int64_t shares = (layout.columns() - 1) / schedule.systems_per_task + 1;
   threads.for_each(schedule.workers, groups * shares, [&](int worker, int64_t index) {
     // A division takes as long as a step on small matrices.
-    const int64_t number = shares == 1 ? index : index / shares;
+    const int64_t number = shares > 1 ? index / shares : index;
     Group<P> group;
     for (int i = 0; i < kLanes<P>; ++i) {
       group.members[i] = std::min(number * kLanes<P> + i, layout.members() - 1);
