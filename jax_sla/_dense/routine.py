@@ -8,10 +8,9 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 from jax.interpreters import mlir
-from jax.sharding import PartitionSpec
 
 from jax_sla._native.lowering import ffi_rule, jax_rule
-from jax_sla._native.primitive import BatchedPrimitive
+from jax_sla._native.primitive import BatchedPrimitive, flatten, unflatten
 
 Shape = tuple[int, ...]
 # The shape and dtype of each result for one member, from the dtype and the operands' shapes.
@@ -85,16 +84,3 @@ class Routine:
             return [flatten(each, each.ndim - flat[0].ndim + 1) for each in results]
 
         return jax_rule(on_flat)(ctx, *operands, **params)
-
-
-def flatten(array: jax.Array, rank: int) -> jax.Array:
-    """Merges the last `rank` axes. On an Explicit mesh, a member is first gathered."""
-    batch, sharding = array.ndim - rank, jax.typeof(array).sharding
-    if any(tuple(sharding.spec)[batch:]):
-        whole = PartitionSpec(*tuple(sharding.spec)[:batch])
-        array = jax.sharding.reshard(array, sharding.update(spec=whole))
-    return array.reshape(*array.shape[:batch], math.prod(array.shape[batch:]))
-
-
-def unflatten(array: jax.Array, shape: Shape) -> jax.Array:
-    return array.reshape(*array.shape[:-1], *shape)

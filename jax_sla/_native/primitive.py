@@ -9,6 +9,7 @@ Operands come in three groups:
 Every result is `[*batch, length]`. A vmap adds a batch axis, so it stays one call.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -77,6 +78,19 @@ class BatchedPrimitive(Primitive):
         moved[: self.tables] = map(_one_copy, moved[: self.tables])
         results = self(*moved, **params)
         return results, [0] * len(results)
+
+
+def flatten(array: jax.Array, rank: int) -> jax.Array:
+    """Merges the last `rank` axes. On an Explicit mesh, a member is first gathered."""
+    batch, sharding = array.ndim - rank, jax.typeof(array).sharding
+    if any(tuple(sharding.spec)[batch:]):
+        whole = PartitionSpec(*tuple(sharding.spec)[:batch])
+        array = jax.sharding.reshard(array, sharding.update(spec=whole))
+    return array.reshape(*array.shape[:batch], math.prod(array.shape[batch:]))
+
+
+def unflatten(array: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    return array.reshape(*array.shape[:-1], *shape)
 
 
 def sum_shared_axes(cotangent: jax.Array, matrix: ShapedArray) -> jax.Array:

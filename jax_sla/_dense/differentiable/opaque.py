@@ -5,9 +5,8 @@ from typing import Any
 
 import jax
 
-from jax_sla._dense.routine import flatten, unflatten
 from jax_sla._native.lowering import lower_to_jax
-from jax_sla._native.primitive import BatchedPrimitive
+from jax_sla._native.primitive import BatchedPrimitive, flatten, unflatten
 
 
 def opaque(

@@ -6,7 +6,7 @@ import jax
 from jax.custom_derivatives import zero_from_primal
 
 from jax_sla._dense.arguments import promote
-from jax_sla._dense.routine import flatten, unflatten
+from jax_sla._native.primitive import flatten, unflatten
 from jax_sla._solving import spoil as vectors
 from jax_sla._status import LAST_OK
 
