@@ -210,14 +210,16 @@ TEST_CASE("dense QR and RQ, tall and wide") {
 
 TEST_CASE("batches of small matrices get lanes, and large or lone ones get LAPACK") {
   TestPool pool;
-  const auto schedule = [&](int64_t members, int64_t n, double memory = 1e10) {
+  const auto schedule = [&](int64_t members, int64_t n, int threads, double memory = 1e10) {
     const int64_t batch[] = {members};
     const DenseJob job{kGetrf, DType::kFloat64, {batch, batch, 0}, n, n, nullptr};
-    return choose_schedule(job, pool.threads(2), memory).schedule;
+    return choose_schedule(job, pool.threads(threads), memory).schedule;
   };
-  CHECK(schedule(1000, 16).uses_lanes);
-  CHECK(!schedule(1, 100).uses_lanes);
-  CHECK(!schedule(1000, 1000).uses_lanes);
-  CHECK(schedule(1, 1000).lapack == LapackTurn::kThreaded);
-  CHECK_THROWS_AS(schedule(1, 1000, 1e6), TooLarge);
+  CHECK(schedule(1000, 16, 2).uses_lanes);
+  CHECK(!schedule(1, 100, 2).uses_lanes);
+  // On one thread, since the system's LAPACK may take only one caller, unlike the lanes.
+  CHECK(!schedule(1000, 1000, 1).uses_lanes);
+  CHECK(schedule(1, 1000, 2).lapack == LapackTurn::kThreaded);
+  CHECK(schedule(32, 2000, 64).lapack == LapackTurn::kThreaded);
+  CHECK_THROWS_AS(schedule(1, 1000, 2, 1e6), TooLarge);
 }

@@ -49,7 +49,7 @@ LapackShare share_lapack(const DenseWork& work, double tasks, int threads) {
       static_cast<int>(std::min<double>({tasks, 1.0 * threads, 1.0 * most_lapack_callers()}));
   // LAPACK's threads use about half of what they are given, and only on large matrices.
   const bool is_threaded = 2 * workers <= threads && work.multiply_adds > 2e6 * threads;
-  return is_threaded ? LapackShare{1, LapackTurn::kThreaded}
+  return is_threaded ? LapackShare{1, LapackTurn::kThreaded, threads / 2.0}
                      : LapackShare{workers, LapackTurn::kSerial};
 }
 

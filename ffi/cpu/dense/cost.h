@@ -27,6 +27,7 @@ double lapack_time(const DenseWork& work);
 struct LapackShare {
   int workers;
   LapackTurn::Kind turn;
+  double speed = 1;  // of one task, from LAPACK's threads
 };
 LapackShare share_lapack(const DenseWork& work, double tasks, int threads);
 

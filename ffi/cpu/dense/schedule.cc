@@ -68,7 +68,7 @@ ScheduledDenseKernels choose_schedule(const DenseJob& job, const Threads& thread
         uses_lanes
             ? LapackShare{static_cast<int>(std::min<double>(most, useful)), LapackTurn::kNone}
             : share_lapack(work, most, useful);
-    const double time = std::ceil(tasks / share.workers) * time_of(work);
+    const double time = std::ceil(tasks / share.workers) * time_of(work) / share.speed;
     if (time >= best_time) return;
     best_time = time;
     best = {kernels, {uses_lanes, share.workers, systems, share.turn}};

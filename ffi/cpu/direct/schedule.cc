@@ -44,16 +44,17 @@ class CostModel {
         threads_.worth_using(member_groups * (matrix_time + column_groups * column_time));
     double workers = std::min({useful, member_groups, std::floor(memory_ / worker_bytes)});
     LapackTurn::Kind turn = LapackTurn::kNone;
+    double speed = 1;
     if (plan.is_dense() && member_lanes == 1 && !job_.stored_factor) {
       const LapackShare share = share_lapack(dense_work(), workers, static_cast<int>(useful));
-      workers = share.workers, turn = share.turn;
+      workers = share.workers, turn = share.turn, speed = share.speed;
     }
     const double helpers =
         std::min({std::floor(useful / workers), column_groups,
                   1.0 * threads_.worth_using(column_groups * column_time),
                   1 + std::floor((memory_ / workers - worker_bytes) / vector_bytes)});
     const double time = std::ceil(member_groups / workers) *
-                        (matrix_time + std::ceil(column_groups / helpers) * column_time);
+                        (matrix_time / speed + std::ceil(column_groups / helpers) * column_time);
     if (time >= best_time_) return;
     best_time_ = time;
     best_ = {kernels, {lanes_hold, static_cast<int>(workers), static_cast<int>(helpers), turn}};
