@@ -4,7 +4,9 @@ The names in `__all__` and `dense.__all__` are the whole public interface.
 """
 
 from jax_sla import dense
+from jax_sla._attention.api import dot_product_attention, qkv_packed_attention, varlen_attention
 from jax_sla._native.extension import TooLargeError, instruction_set
+from jax_sla._ragged.spans import Ragged
 from jax_sla._sparse.batch import (
     ParallelBatchSolver,
     spsolve,
@@ -47,6 +49,7 @@ __all__ = [
     "Factor",
     "ParallelBatchSolver",
     "Pattern",
+    "Ragged",
     "SolveError",
     "SolveInfo",
     "SolveWarning",
@@ -55,12 +58,15 @@ __all__ = [
     "TooLargeError",
     "as_sparse",
     "dense",
+    "dot_product_attention",
     "factor",
     "instruction_set",
+    "qkv_packed_attention",
     "solve",
     "spsolve",
     "spsolve_batch_coo_different_layout",
     "spsolve_batch_coo_same_layout",
     "spsolve_batch_different_layout",
     "spsolve_batch_same_layout",
+    "varlen_attention",
 ]

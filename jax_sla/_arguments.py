@@ -85,14 +85,21 @@ def as_count(name: str, value: Any, least: int, most: int = 2**31 - 1) -> int:
     return count
 
 
-def as_size(name: str, value: Any) -> float:
-    """`value`, a concrete real number that is finite and not negative."""
+def as_real(name: str, value: Any) -> float:
+    """`value`, a concrete real number that is finite."""
     is_number = not is_traced(value) and np.ndim(value) == 0
     if not is_number or np.asarray(value).dtype.kind not in "iuf":
         raise TypeError(f"{name} must be a concrete real number, not {value!r}")
-    if not 0 <= float(value) < np.inf:
-        raise ValueError(f"{name} is {value}; use a finite number that is not negative")
+    if not np.isfinite(float(value)):
+        raise ValueError(f"{name} is {value}; use a finite number")
     return float(value)
+
+
+def as_size(name: str, value: Any) -> float:
+    """`value`, a concrete real number that is finite and not negative."""
+    if (size := as_real(name, value)) < 0:
+        raise ValueError(f"{name} is {value}; use a finite number that is not negative")
+    return size
 
 
 def is_traced(*values: Any) -> bool:

@@ -10,6 +10,7 @@ Every result is `[*batch, length]`. A vmap adds a batch axis, so it stays one ca
 """
 
 import math
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -30,6 +31,7 @@ class BatchedPrimitive(Primitive):
 
     A kernel needs its matrices in one batch shape. A primitive that is not `native` leaves each
     its own, so that a large shared operand is not copied for the sake of a small batched one.
+    With `vectors=None` there are no matrices, however many operands there are.
     """
 
     multiple_results = True
@@ -40,12 +42,12 @@ class BatchedPrimitive(Primitive):
         result_types: ResultTypes,
         *,
         tables: int,
-        vectors: int,
+        vectors: int | None,
         native: bool = True,
     ) -> None:
         super().__init__(name)
         self.tables = tables
-        self.vectors = vectors
+        self.vectors = sys.maxsize if vectors is None else vectors
         self._native = native
         self._result_types = result_types
         self.def_impl(self.run_compiled)

@@ -1,0 +1,59 @@
+"""Which queries see which keys, and so which blocks have work. All implementations use this.
+
+A *tile* is a run of rows of one sequence, queries or keys, whose results are computed together.
+Its *partners* are the rows of the other kind that any of its rows sees. They come in *blocks*.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+
+class Reach(NamedTuple):
+    """The partners of a tile. Blocks count from the first partner."""
+
+    first: jax.Array  # within the sequence
+    partners: jax.Array
+    diagonal: jax.Array  # the position of the tile's first row, counted from the first partner
+    inner_first: jax.Array  # the first of the blocks that need no mask
+    inner_blocks: jax.Array
+
+
+@dataclasses.dataclass(frozen=True)
+class Band:
+    """The row at position `p` sees partners `p - left` to `p + right`. `None` is an open end."""
+
+    left: int | None
+    right: int | None
+
+    def transposed(self) -> "Band":
+        """The same mask, as the partners see it."""
+        return Band(self.right, self.left)
+
+    def sees(self, position: jax.Array, partner: jax.Array, partners: jax.Array) -> jax.Array:
+        visible = partner < partners
+        if self.left is not None:
+            visible &= partner >= position - self.left
+        if self.right is not None:
+            visible &= partner <= position + self.right
+        return visible
+
+    def seen_by(self, position: jax.Array, partners: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The first partner that a row sees, and one past the last."""
+        first = jnp.zeros_like(position) if self.left is None else position - self.left
+        stop = (
+            jnp.full_like(position, partners) if self.right is None else position + self.right + 1
+        )
+        return jnp.maximum(first, 0), jnp.minimum(stop, partners)
+
+    def reach(self, position: jax.Array, rows: jax.Array, length: jax.Array, block: int) -> Reach:
+        """For a tile of `rows` rows from `position`, whose partners' sequence has this length."""
+        first, common_stop = self.seen_by(position, length)
+        common_first, stop = self.seen_by(position + rows - 1, length)
+        partners = jnp.where(rows > 0, jnp.maximum(stop - first, 0), 0)
+        inner_first = (common_first - first + block - 1) // block
+        inner_blocks = jnp.maximum((common_stop - first) // block - inner_first, 0)
+        inner_blocks = jnp.where(partners > 0, inner_blocks, 0)
+        return Reach(first, partners, position - first, inner_first, inner_blocks)

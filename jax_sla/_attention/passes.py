@@ -1,0 +1,130 @@
+"""The arithmetic of attention on one tile, shared by all implementations.
+
+With weights `p = softmax(logits)` and `out = p v`, the cotangents are
+
+    d_v = p^T d_out,   d_logits = p (d_out v^T - delta),   delta = sum(d_out out) - d_lse.
+
+The backward passes recompute `p` from the log-sum-exp. That is kept in two parts, the `peak` score
+and the base-2 `excess` over it, since their sum would round the excess away under large logits.
+Queries and keys have a pass each, so nothing is added atomically and results repeat exactly.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+
+from jax_sla._attention.problem import Side
+from jax_sla._attention.workspace import Block, Workspace
+
+Arrays = tuple[jax.Array, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Pass:
+    name: str
+    side: Side
+    reads: tuple[str, ...]
+    writes: tuple[str, ...]
+    body: Callable[[Workspace], Arrays]
+
+
+def _forward(space: Workspace) -> Arrays:
+    logits, dtype = space.problem.logits, space.problem.accumulator
+    q = space.load("q")
+
+    def absorb(state: Arrays, block: Block) -> Arrays:
+        old_peak, total, weighted = state
+        scores = block.hide(logits.scores(_pair(q, block.load("k"))))
+        peak = jnp.maximum(old_peak, scores.max(-1))
+        weights = jnp.exp2(logits.exponent(scores, peak[..., None]))
+        decay = jnp.exp2(logits.exponent(old_peak, peak))
+        weighted = decay[..., None] * weighted + _mix(weights, block.load("v"))
+        return peak, decay * total + weights.sum(-1), weighted
+
+    # A finite start, so that a block in which a row sees nothing gives weights of 0, not NaN.
+    lowest = jnp.full(q.shape[:-1], jnp.finfo(dtype).min, dtype)
+    start = lowest, jnp.zeros_like(lowest), jnp.zeros(q.shape, dtype)
+    peak, total, weighted = space.sweep(absorb, start)
+    excess = jnp.log2(total)
+    return weighted / total[..., None], logits.unit * peak + math.log(2) * excess, peak, excess
+
+
+def _backward_over_queries(space: Workspace) -> Arrays:
+    logits, dtype = space.problem.logits, space.problem.accumulator
+    q, d_out = space.load("q"), space.load("d_out")
+    peak, excess = space.load("peak")[..., None], space.load("excess")[..., None]
+    delta = (d_out.astype(dtype) * space.load("out").astype(dtype)).sum(-1) - space.load("d_lse")
+
+    def absorb(d_q: jax.Array, block: Block) -> jax.Array:
+        k = block.load("k")
+        scores = logits.scores(_pair(q, k))
+        weights = jnp.exp2(logits.exponent(block.hide(scores), peak) - excess)
+        d_logits = weights * (_pair(d_out, block.load("v")) - delta[..., None])
+        return d_q + _mix(logits.pull_back(d_logits, scores), k)
+
+    return logits.scale * space.sweep(absorb, jnp.zeros(q.shape, dtype)), delta
+
+
+def _backward_over_keys(space: Workspace) -> Arrays:
+    """Scores are transposed here: a row for each key."""
+    logits = space.problem.logits
+    k, v = space.load("k"), space.load("v")
+
+    def absorb(state: Arrays, block: Block) -> Arrays:
+        d_k, d_v = state
+        q, d_out = block.load("q"), block.load("d_out")
+        peak, excess, delta = (block.load(name)[..., None, :] for name in _STATISTICS)
+        scores = logits.scores(_pair(k, q))
+        weights = jnp.exp2(logits.exponent(block.hide(scores), peak) - excess)
+        d_v += _mix(weights, d_out)
+        d_logits = weights * (_pair(v, d_out) - delta)
+        return d_k + _mix(logits.pull_back(d_logits, scores), q), d_v
+
+    zeros = jnp.zeros(k.shape, space.problem.accumulator)
+    d_k, d_v = space.sweep(absorb, (zeros, zeros))
+    return logits.scale * d_k, d_v
+
+
+def _pair(rows: jax.Array, partners: jax.Array) -> jax.Array:
+    """`rows partners^T`."""
+    return _product(rows, partners, partners.ndim - 1)
+
+
+def _mix(weights: jax.Array, partners: jax.Array) -> jax.Array:
+    """`weights partners`, with the weights rounded to the partners' dtype."""
+    return _product(weights.astype(partners.dtype), partners, partners.ndim - 2)
+
+
+def _product(a: jax.Array, b: jax.Array, b_axis: int) -> jax.Array:
+    """Accumulates in at least float32, and never rounds float32 to TF32."""
+    batch, is_half = tuple(range(a.ndim - 2)), a.dtype.itemsize == 2
+    return jax.lax.dot_general(
+        a,
+        b,
+        (((a.ndim - 1,), (b_axis,)), (batch, batch)),
+        jax.lax.Precision.DEFAULT if is_half else jax.lax.Precision.HIGHEST,
+        preferred_element_type=jnp.float32 if is_half else a.dtype,
+    )
+
+
+INPUTS, RESIDUALS = ("q", "k", "v"), ("out", "peak", "excess")
+_STATISTICS = "peak", "excess", "delta"
+
+FORWARD = Pass("forward", Side.QUERIES, INPUTS, ("out", "lse", "peak", "excess"), _forward)
+BACKWARD_QUERIES = Pass(
+    "backward_queries",
+    Side.QUERIES,
+    (*INPUTS, *RESIDUALS, "d_out", "d_lse"),
+    ("d_q", "delta"),
+    _backward_over_queries,
+)
+BACKWARD_KEYS = Pass(
+    "backward_keys",
+    Side.KEYS,
+    (*INPUTS, *_STATISTICS, "d_out"),
+    ("d_k", "d_v"),
+    _backward_over_keys,
+)

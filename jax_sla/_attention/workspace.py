@@ -1,0 +1,102 @@
+"""What the passes may do with a tile, whichever implementation runs them."""
+
+import abc
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+from jax_sla._attention.problem import Field, Problem, Side
+from jax_sla._attention.tiles import Tile
+
+State = TypeVar("State")
+
+
+class Block(NamedTuple):
+    """Some partners of a tile."""
+
+    load: Callable[[str], jax.Array]
+    hide: Callable[[jax.Array], jax.Array]  # makes `[rows, partners]` scores -inf where masked
+
+
+@dataclasses.dataclass(frozen=True)
+class Workspace(abc.ABC):
+    """Arrays are `[..., rows]` or `[..., rows, head size]`, with any leading axes."""
+
+    problem: Problem
+    side: Side
+    tile: Tile
+    tile_size: int
+    block_size: int
+
+    @abc.abstractmethod
+    def offsets(self, side: Side) -> jax.Array:
+        """For each row of a loaded array, how far it lies from the first."""
+
+    @abc.abstractmethod
+    def read(self, field: Field, row: jax.Array, rows: jax.Array | None, turn: Any) -> jax.Array:
+        """A tile or block from `row` on. Beyond `rows`, if given, it is 0 whatever is stored."""
+
+    @property
+    def turns(self) -> int:
+        """How many heads of partners the tile meets one after another."""
+        return 1
+
+    def size(self, side: Side) -> int:
+        return self.tile_size if side is self.side else self.block_size
+
+    def load(self, name: str) -> jax.Array:
+        return self.read(self.problem.field(name), self.tile.row, self.tile.live, 0)
+
+    def sweep(self, step: Callable[[State, Block], State], state: State) -> State:
+        """Folds `step` over the blocks of partners: first those that need no mask."""
+        tile, zero = self.tile, jnp.int32(0)
+        blocks = jax.lax.div(tile.partners + (self.block_size - 1), jnp.int32(self.block_size))
+
+        def take_turn(turn: Any, state: State) -> State:
+            def inner(count: jax.Array, state: State) -> State:
+                return step(state, self._block(tile.inner_first + count, turn, is_inner=True))
+
+            def edge(count: jax.Array, state: State) -> State:
+                index = jnp.where(count < tile.inner_first, count, count + tile.inner_blocks)
+                return step(state, self._block(index, turn, is_inner=False))
+
+            state = jax.lax.fori_loop(zero, tile.inner_blocks, inner, state)
+            return jax.lax.fori_loop(zero, blocks - tile.inner_blocks, edge, state)
+
+        if self.turns == 1:
+            return take_turn(0, state)
+        return jax.lax.fori_loop(zero, jnp.int32(self.turns), take_turn, state)
+
+    def has_partner(self) -> jax.Array:
+        """For each row of the tile, whether it is live and sees anything."""
+        offsets = self.offsets(self.side)
+        band = self.problem.band_of(self.side)
+        first, stop = band.seen_by(self.tile.diagonal + offsets, self.tile.partners)
+        return (offsets < self.tile.live) & (first < stop)
+
+    def guarded(self, field: Field, result: jax.Array) -> jax.Array:
+        """A result as it is stored: blank in rows without a partner, and NaN in a spoiled tile."""
+        keeps = self.has_partner()[:, None] if field.is_vector else self.has_partner()
+        nan, blank = (jnp.asarray(each, result.dtype) for each in (jnp.nan, field.blank))
+        return jnp.where(keeps, result, jnp.where(self.tile.spoiled > 0, nan, blank))
+
+    def _block(self, index: jax.Array, turn: Any, is_inner: bool) -> Block:
+        tile, first = self.tile, index * self.block_size
+
+        def load(name: str) -> jax.Array:
+            rows = None if is_inner else tile.partners - first
+            return self.read(self.problem.field(name), tile.partner_row + first, rows, turn)
+
+        return Block(
+            load, (lambda scores: scores) if is_inner else functools.partial(self._hide, first)
+        )
+
+    def _hide(self, first: jax.Array, scores: jax.Array) -> jax.Array:
+        positions = self.tile.diagonal + self.offsets(self.side)[:, None]
+        partners = first + self.offsets(self.side.other)[None, :]
+        visible = self.problem.band_of(self.side).sees(positions, partners, self.tile.partners)
+        return jnp.where(visible, scores, jnp.asarray(-jnp.inf, scores.dtype))

@@ -1,0 +1,75 @@
+"""Starts and lengths as users give them, checked at full width before they are narrowed."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jax_sla._arguments import is_traced
+
+INT32_MAX = 2**31 - 1
+
+
+def as_row_counts(name: str, value: Any, dtype: Any = np.int32) -> Any:
+    """A vector of integers that are not negative: a NumPy array, or a tracer if they are traced.
+
+    Concrete entries that do not fit are refused. Traced ones saturate at -1 and at the largest
+    value of `dtype`, so that they stay invalid.
+    """
+    if is_traced(value):
+        array = jnp.asarray(value)
+        _require_vector(name, array)
+        if not jnp.issubdtype(array.dtype, jnp.integer):
+            raise TypeError(f"{name} has dtype {array.dtype}; use integers")
+        given, wanted = np.iinfo(array.dtype), np.iinfo(dtype)
+        if given.max > wanted.max:
+            low, high = np.array([max(given.min, -1), wanted.max], array.dtype)
+            array = jnp.clip(array, low, high)
+        return array.astype(dtype)
+
+    array = _exact_integers(name, value)
+    most = np.iinfo(dtype).max
+    refuse_first(
+        (array < 0) | (array > most),
+        lambda i: f"{name}[{i}] is {array[i]}; use integers from 0 to {most}",
+    )
+    return array.astype(dtype)
+
+
+def refuse_first(is_bad: np.ndarray, describe: Callable[[int], str]) -> None:
+    if is_bad.any():
+        raise ValueError(describe(int(is_bad.argmax())))
+
+
+def on_device(array: Any) -> jax.Array:
+    """Concrete values stay concrete inside jit, so that later calls can still check them."""
+    if isinstance(array, jax.Array):
+        return array
+    with jax.ensure_compile_time_eval():
+        return jnp.asarray(array)
+
+
+def _require_vector(name: str, array: Any) -> None:
+    if array.ndim != 1:
+        raise ValueError(f"{name} has shape {array.shape}; give a vector, and use vmap for a batch")
+
+
+def _exact_integers(name: str, value: Any) -> np.ndarray:
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise ValueError(f"{name} must be a flat list of integers") from None
+    _require_vector(name, array)
+    if array.dtype.kind in "iu":
+        return array
+    # NumPy makes floats or objects of a list whose integers fit no single dtype.
+    items = list(value) if isinstance(value, list | tuple) else array.tolist()
+    if others := [i for i, item in enumerate(items) if np.asarray(item).dtype.kind not in "iu"]:
+        wrong = [i for i in others if type(items[i]) is not int]
+        fractions = [i for i in wrong if isinstance(items[i], float) and items[i] % 1]
+        if wrong:
+            i = (fractions or wrong)[0]
+            raise TypeError(f"{name}[{i}] is {items[i]!r}; use integers")
+    return np.array([int(item) for item in items], object)

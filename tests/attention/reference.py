@@ -1,0 +1,62 @@
+"""Attention from its definition, one sequence at a time. It shares nothing with the library."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+def visible(q_length, kv_length, causal=False, align="bottom_right", window=None):
+    mask = np.ones((q_length, kv_length), bool)
+    left, right = window or (None, None)
+    for i in range(q_length):
+        at = i + (kv_length - q_length if align == "bottom_right" else 0)
+        for j in range(kv_length):
+            too_late = (causal and j > at) or (right is not None and j > at + right)
+            mask[i, j] = not (too_late or (left is not None and j < at - left))
+    return mask
+
+
+def exact(q, k, v, d_out, d_lse, scale=None, softcap=None, **mask):
+    """`out, lse, d_q, d_k, d_v` in float64, for `[rows, heads, size]` arrays."""
+    q, k, v, d_out, d_lse = (np.asarray(x, np.float64) for x in (q, k, v, d_out, d_lse))
+    scale = q.shape[-1] ** -0.5 if scale is None else scale
+    out, lse = np.zeros_like(q), np.full(q.shape[:2], -np.inf)
+    d_q, d_k, d_v = np.zeros_like(q), np.zeros_like(k), np.zeros_like(v)
+    mask = visible(len(q), len(k), **mask)
+    for i, head in np.ndindex(q.shape[:2]):
+        if not mask[i].any():
+            continue
+        seen = mask[i], head * k.shape[1] // q.shape[1]
+        logits, slopes = scale * k[seen] @ q[i, head], scale
+        if softcap:
+            slopes = scale / np.cosh(np.clip(logits / softcap, -300, 300)) ** 2
+            logits = softcap * np.tanh(logits / softcap)
+        weights = np.exp(logits - logits.max())
+        lse[i, head] = logits.max() + np.log(weights.sum())
+        weights /= weights.sum()
+        out[i, head] = weights @ v[seen]
+        d_weights = v[seen] @ d_out[i, head]
+        d_products = slopes * weights * (d_weights - weights @ d_weights + d_lse[i, head])
+        d_q[i, head] = d_products @ k[seen]
+        d_k[seen] += np.outer(d_products, q[i, head])
+        d_v[seen] += np.outer(weights, d_out[i, head])
+    return out, lse, d_q, d_k, d_v
+
+
+def plain(q, k, v, d_out, d_lse, scale=None, softcap=None, **mask):
+    """The same as one would write it in JAX, with every step in the dtype of `q`."""
+    mask = visible(len(q), len(k), **mask)
+    scale = q.shape[-1] ** -0.5 if scale is None else scale
+
+    def attend(q, k, v):
+        k, v = (jnp.repeat(x, q.shape[1] // k.shape[1], axis=1) for x in (k, v))
+        logits = jnp.einsum("ihd,jhd->hij", q, k) * scale
+        logits = softcap * jnp.tanh(logits / softcap) if softcap else logits
+        logits = jnp.where(mask, logits, -jnp.inf)
+        return jnp.einsum("hij,jhd->ihd", jax.nn.softmax(logits), v), jax.nn.logsumexp(logits, -1).T
+
+    def both_ways(q, k, v, d_out, d_lse):
+        results, pull_back = jax.vjp(attend, q, k, v)
+        return *results, *pull_back((d_out, d_lse.astype(q.dtype)))
+
+    return jax.jit(both_ways)(q, k, v, d_out, d_lse)

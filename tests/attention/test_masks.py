@@ -1,0 +1,56 @@
+"""Masks and layouts at random, with blocks so small that every edge of one is met."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.attention.support import assert_match, attend, each_implementation, sequences
+
+MASKS = [
+    {},
+    {"causal": True},
+    {"causal": True, "align": "top_left"},
+    {"window": (0, 0)},
+    {"window": (37, None)},
+    {"window": (None, 16), "align": "top_left"},
+    {"window": (15, 33)},
+    {"window": (47, 5), "causal": True},
+    {"window": (2**40, 2**29 - 1)},
+]
+lengths = st.lists(st.integers(0, 70) | st.sampled_from([0, 1, 16, 32]), min_size=3, max_size=3)
+
+
+@each_implementation
+@pytest.mark.parametrize("mask", MASKS, ids=str)
+@pytest.mark.parametrize("small_blocks", [(16, 16), (32, 16), (16, 32)], ids=str, indirect=True)
+@given(q_lengths=lengths, kv_lengths=lengths, seed=st.integers(0, 99))
+def test_random_spans(small_blocks, implementation, mask, q_lengths, kv_lengths, seed):
+    data = sequences(q_lengths, kv_lengths, heads=(2, 1), size=4, seed=seed)
+    found = attend(data, rows=(210, 215), seed=seed, implementation=implementation, **mask)
+    assert_match(found, data.expected(**mask))
+
+
+@each_implementation
+@pytest.mark.parametrize("placement", ["BSHD", "BHSD", "qkv"])
+@given(lengths=lengths)
+def test_random_padding(small_blocks, implementation, placement, lengths):
+    data = sequences(lengths, size=4)
+    found = attend(data, placement, (70, 70), causal=True, implementation=implementation)
+    assert_match(found, data.expected(causal=True))
+
+
+@each_implementation
+def test_length_24_with_blocks_of_16(small_blocks, implementation):
+    data = sequences([24], size=48)
+    assert_match(attend(data, "BSHD", (24, 24), implementation=implementation), data.expected())
+
+
+@each_implementation
+def test_blocks_outside_the_mask_are_never_read(small_blocks, implementation):
+    """A block that was read and masked would spread its NaN, as `0 * NaN`."""
+    data, options = sequences([96]), {"window": (16, 0), "implementation": implementation}
+    clean = attend(data, **options)
+    data.v[0][:16] = data.v[0][80:] = np.nan
+    for ours, theirs in zip(attend(data, **options)[:3], clean, strict=False):
+        np.testing.assert_array_equal(ours[32:80], theirs[32:80])

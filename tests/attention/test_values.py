@@ -1,0 +1,120 @@
+"""Values and gradients against the reference, with the block sizes that users get."""
+
+import numpy as np
+import pytest
+
+from tests.attention import reference
+from tests.attention.support import (
+    KERNELS,
+    RESULTS,
+    assert_match,
+    attend,
+    each_implementation,
+    sequences,
+)
+
+
+@each_implementation
+@pytest.mark.parametrize("size", [1, 8, 48, 64, 80, 128, 200, 256])
+def test_head_sizes(implementation, size):
+    data = sequences([70, 3], [135, 20], heads=(2, 1), size=size)
+    found = attend(data, causal=True, implementation=implementation)
+    assert_match(found, data.expected(causal=True))
+
+
+@each_implementation
+def test_long_sequences_beside_short_ones(implementation):
+    data = sequences([700, 1, 0, 257, 33], [600, 300, 5, 257, 2], heads=(1, 1))
+    assert_match(attend(data, implementation=implementation), data.expected())
+
+
+@each_implementation
+@pytest.mark.parametrize("heads", [(1, 1), (6, 2), (6, 1), (3, 3)], ids=str)
+def test_grouped_heads(implementation, heads):
+    data = sequences([9, 40], [70, 12], heads)
+    found = attend(data, "BHSD", causal=True, implementation=implementation)
+    assert_match(found, data.expected(causal=True))
+
+
+@each_implementation
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"scale": 0.7},
+        {"scale": 0.0},
+        {"scale": 1e-60},
+        {"scale": -0.3},
+        {"softcap": 1.5},
+        {"softcap": 30.0, "scale": -1.0},
+    ],
+    ids=str,
+)
+def test_scale_and_soft_cap(implementation, options):
+    data = sequences([20, 7], [15, 30])
+    found = attend(data, causal=True, implementation=implementation, **options)
+    assert_match(found, data.expected(causal=True, **options))
+
+
+@each_implementation
+@pytest.mark.parametrize("offset", [-(2.0**26), 2.0**26])
+def test_huge_equal_logits_share_the_weight(implementation, offset):
+    """One float32 log-sum-exp would lose `log(keys)` here, and the gradient with it."""
+    data = sequences([5], [70], size=1)
+    data.q[0][:], data.k[0][:] = 1, offset
+    found, expected = attend(data, implementation=implementation), data.expected()
+    for index in map(RESULTS.index, ["out", "lse", "d_k", "d_v"]):
+        np.testing.assert_allclose(found[index], expected[index], rtol=1e-5, atol=1e-6)
+
+
+@each_implementation
+def test_huge_logits_pick_one_key(implementation):
+    data = sequences([40], [90], size=64)
+    data.q[0] *= 1e9
+    found, expected = attend(data, implementation=implementation), data.expected()
+    for index in map(RESULTS.index, ["out", "lse", "d_v"]):
+        np.testing.assert_allclose(found[index], expected[index], rtol=1e-5, atol=1e-6)
+
+
+@each_implementation
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize(
+    ("size", "options"),
+    [(64, {}), (128, {"causal": True}), (40, {"window": (30, 5), "softcap": 4.0})],
+    ids=str,
+)
+def test_low_precision_errs_at_most_twice_as_much_as_plain_code(
+    implementation, dtype, size, options
+):
+    data = sequences([150], heads=(4, 2), size=size, dtype=dtype)
+    found = attend(data, implementation=implementation, **options)
+    plain, exact = data.expected(reference.plain, **options), data.expected(**options)
+    for name, ours, theirs, truth in zip(RESULTS, found, plain, exact, strict=True):
+        assert abs(ours - truth).max() <= 2 * abs(theirs - truth).max(), name
+
+
+def test_double_precision():
+    data = sequences([90, 5], [70, 11], (4, 2), dtype="float64")
+    options = {"causal": True, "softcap": 3.0}
+    assert_match(attend(data, **options), data.expected(**options), tolerance=1e-14)
+
+
+def test_the_two_references_agree():
+    data = sequences([6], [9], (4, 2), dtype="float64")
+    options = {"window": (3, 1), "softcap": 2.0, "align": "top_left"}
+    assert_match(data.expected(reference.plain, **options), data.expected(**options), 1e-14)
+
+
+@pytest.mark.parametrize(
+    ("implementation", "dtype"), [(KERNELS, "bfloat16"), (KERNELS, "float32"), ("xla", "float32")]
+)
+def test_all_placements_give_the_same_bits(implementation, dtype):
+    data = sequences([150, 0, 37], size=24, dtype=dtype)
+    options = {"causal": True, "implementation": implementation}
+    first = attend(data, "packed", **options)
+    others = [("gaps", 0), ("BSHD", 0), ("BHSD", 0), ("qkv", 0), ("gaps", 8), ("qkv", 40)]
+    for placement, padding in others:
+        found = attend(data, placement, padding=padding, **options)
+        for name, ours, theirs in zip(RESULTS, found, first, strict=True):
+            np.testing.assert_array_equal(ours, theirs, f"{name} in {placement}, padded {padding}")
+    if dtype == "float32":
+        assert_match(first, data.expected(causal=True))
