@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
+import numpy as np
 
 
 class Status(enum.IntEnum):
@@ -20,6 +21,12 @@ class Status(enum.IntEnum):
     NOT_SYMMETRIC = 6
     NON_FINITE = 7
     INVALID_INDEX = 8
+
+    @classmethod
+    def _missing_(cls, value: Any) -> "Status | None":
+        """So that `Status(info.status[i])` works: an array is no key for the enum's own look-up."""
+        is_scalar = isinstance(value, jax.Array | np.ndarray) and value.shape == ()
+        return cls(value.item()) if is_scalar else None
 
 
 # Statuses above this one are failures.

@@ -1,12 +1,11 @@
 """Chooses what runs the passes, once the platform is known."""
 
 import functools
-import importlib
 from collections.abc import Callable
 
 import jax
 
-from jax_sla._attention import blockwise, triton_configs
+from jax_sla._attention import blockwise, kernel_configs, triton
 from jax_sla._attention.passes import Pass
 from jax_sla._attention.problem import Problem, Stored
 from jax_sla._attention.tiles import Spans
@@ -27,12 +26,12 @@ def choose_runner(problem: Problem, platform: str | None, is_only_platform: bool
             return in_xla
         raise ValueError(f"implementation is {name!r}, but {obstacle}; use 'auto' or 'xla'")
 
-    from jax_sla._attention import triton
+    from jax_sla._attention import kernels
 
     def in_pallas(problem: Problem, step: Pass, stored: Stored, spans: Spans) -> Stored:
         is_roomy = platform == "cuda" and nvidia_generation() in (9, 10)
-        config = triton_configs.choose_config(problem, step, is_roomy)
-        return triton.run(problem, step, stored, spans, config, interpret)
+        config = kernel_configs.choose_config(problem, step, is_roomy)
+        return kernels.run(problem, step, stored, spans, config, interpret)
 
     return in_pallas
 
@@ -53,16 +52,12 @@ def _device_obstacle(platform: str | None, is_only_platform: bool) -> str | None
         return "Pallas lowers for one platform at a time"
     if platform == "cuda" and (nvidia_generation() or 8) < 8:
         return "Triton needs compute capability 8.0"
-    return None
+    return triton.obstacle()
 
 
 def _kernel_obstacle(problem: Problem) -> str | None:
     if problem.dtype.itemsize > 4:
         return f"the kernels do not take {problem.dtype}"
-    if problem.head_dim > triton_configs.MAX_HEAD_DIM:
-        return f"the head size is {problem.head_dim}, over {triton_configs.MAX_HEAD_DIM}"
-    try:
-        importlib.import_module("jax.experimental.pallas.triton")
-    except ImportError:
-        return "this JAX has no Triton back end for Pallas"
+    if problem.head_dim > kernel_configs.MAX_HEAD_DIM:
+        return f"the head size is {problem.head_dim}, over {kernel_configs.MAX_HEAD_DIM}"
     return None

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.interpreters import ad, mlir
+from jax.sharding import ManualAxisType
 
 from jax_sla._attention import passes
 from jax_sla._attention.implementations import Runner, choose_runner
@@ -35,6 +36,9 @@ class _Stage:
 
     def _lower(self, platform: str | None, ctx: Any, *operands: Any, problem: Problem) -> Any:
         runner = choose_runner(problem, platform, len(ctx.module_context.platforms) == 1)
+        # Each device of a `shard_map` now works alone, so loops need not track what varies.
+        local = [aval.update(manual_axis_type=ManualAxisType()) for aval in ctx.avals_in]
+        ctx = ctx.replace(avals_in=local)
         return jax_rule(functools.partial(self._run, runner, problem))(ctx, *operands)
 
     def _run(self, runner: Runner, problem: Problem, *operands: jax.Array) -> list[jax.Array]:

@@ -1,111 +1,55 @@
-"""Runs a pass as a Pallas kernel on the Triton back end: a program for each tile and head.
+"""All that the kernels take from Pallas's Triton back end, which JAX has up to 0.12.1.
 
-This is the only module that imports Pallas, and it is imported only when a kernel is lowered.
+Without it they can still be interpreted: masked loads and stores are then gathers and scatters.
 """
 
-import dataclasses
+import importlib
+from types import ModuleType
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax.experimental import pallas as pl
-from jax.experimental.pallas import triton as plt
 
-from jax_sla._attention.passes import Pass
-from jax_sla._attention.problem import Field, Problem, Side, Stored
-from jax_sla._attention.tiles import Spans, Tile, tile_table
-from jax_sla._attention.triton_configs import Config, padded_head_dim
-from jax_sla._attention.workspace import Workspace
+Index = tuple[Any, ...]  # of integers and `pl.ds` slices
 
 
-def run(
-    problem: Problem, step: Pass, stored: Stored, spans: Spans, config: Config, interpret: bool
-) -> Stored:
-    """The arrays that the pass writes. It updates those that are already `stored`."""
-    sizes = config.tile, config.block
-    table = tile_table(problem, spans, step.side, *sizes)
-    if problem.band_of(step.side).left is None:
-        table = table[::-1]  # later tiles see more, and the longest programs should start first
-
-    sources, targets = list(problem.arrays(*step.reads)), problem.arrays(*step.writes)
-    types = {
-        name: jax.ShapeDtypeStruct((len(spans.q_starts), *field.shape), field.dtype)
-        for name, field in targets.items()
-    }
-    updated = {name: stored[name] for name in targets if name in stored}
-    for name, field in targets.items():
-        if field.is_vector and field.shape[-1] > problem.head_dim and name not in updated:
-            updated[name] = jnp.zeros_like(types[name])  # no program writes a head's padding
-
-    def kernel(table: Any, *refs: Any) -> None:
-        index, head = pl.program_id(0), pl.program_id(1)
-        tile = Tile(*(table[index, column] for column in range(len(Tile._fields))))
-        named = dict(zip([*sources, *updated, *targets], refs, strict=True))
-
-        @pl.when(tile.rows > 0)
-        def _() -> None:
-            space = _OneHead(problem, step.side, tile, *sizes, named, head)
-            for name, result in zip(step.writes, step.body(space), strict=True):
-                space.write(problem.field(name), result)
-
-    results = pl.pallas_call(
-        kernel,
-        out_shape=list(types.values()),
-        grid=(len(table), problem.heads if step.side is Side.QUERIES else problem.kv_heads),
-        input_output_aliases={
-            position: list(targets).index(name)
-            for position, name in enumerate(updated, 1 + len(sources))
-        },
-        compiler_params=plt.CompilerParams(num_warps=config.warps, num_stages=config.stages),
-        interpret=interpret,
-        name=f"jax_sla_attention_{step.name}",
-    )(table, *(stored[name] for name in sources), *updated.values())
-    return dict(zip(targets, results, strict=True))
+def _module() -> ModuleType | None:
+    try:
+        return importlib.import_module("jax.experimental.pallas.triton")
+    except ImportError:
+        return None
 
 
-@dataclasses.dataclass(frozen=True)
-class _OneHead(Workspace):
-    """Reads and writes the caller's arrays in place. Heads are padded to a power of two."""
+def obstacle() -> str | None:
+    """Why the kernels cannot be compiled for a GPU, if so."""
+    if _module():
+        return None
+    return f"Pallas has no Triton back end in JAX {jax.__version__} (the last with one is 0.12.1)"
 
-    refs: dict[str, Any]
-    head: jax.Array
 
-    @property
-    def turns(self) -> int:
-        return self.problem.group if self.side is Side.KEYS else 1
+def compiler_params(warps: int, stages: int) -> Any:
+    triton = _module()
+    return triton and triton.CompilerParams(num_warps=warps, num_stages=stages)
 
-    def offsets(self, side: Side) -> jax.Array:
-        return jnp.arange(self.size(side), dtype=np.int32)
 
-    def read(self, field: Field, row: jax.Array, rows: jax.Array | None, turn: Any) -> jax.Array:
-        if field.side is self.side:
-            head = self.head
-        elif field.side is Side.KEYS:
-            head = jax.lax.div(self.head, jnp.int32(self.problem.group))
-        else:
-            head = self.head * self.problem.group + turn
-        mask = self._mask(field, rows)
-        return plt.load(
-            self._view(field, row, head), mask=mask, other=None if mask is None else 0.0
-        )
+def load(ref: Any, index: Index, mask: jax.Array | None) -> jax.Array:
+    """Masked entries are 0, and may lie outside the array."""
+    if triton := _module():
+        return triton.load(ref.at[index], mask=mask, other=None if mask is None else 0.0)
+    values = ref[...].at[_spelled_out(index)].get(mode="fill", fill_value=jnp.nan)
+    return values if mask is None else jnp.where(mask, values, 0)
 
-    def write(self, field: Field, result: jax.Array) -> None:
-        view, mask = self._view(field, self.tile.row, self.head), self._mask(field, self.tile.rows)
-        plt.store(view, self.guarded(field, result).astype(field.dtype), mask=mask)
 
-    def _view(self, field: Field, row: jax.Array, head: jax.Array) -> Any:
-        # Pallas refuses a slice with a constant start that overhangs, even under a mask.
-        columns = pl.ds(0 * head, padded_head_dim(self.problem))
-        rows = pl.ds(row, self.size(field.side))
-        return self.refs[field.array].at[field.index(self.tile.buffer, rows, head, columns)]
+def store(ref: Any, index: Index, values: jax.Array, mask: jax.Array | None) -> None:
+    if triton := _module():
+        triton.store(ref.at[index], values, mask=mask)
+        return
+    target = ref[...].at[_spelled_out(index)]
+    values = values if mask is None else jnp.where(mask, values, target.get(mode="clip"))
+    ref[...] = target.set(values, mode="drop")
 
-    def _mask(self, field: Field, rows: jax.Array | None) -> jax.Array | None:
-        mask = None if rows is None else self.offsets(field.side) < rows
-        if not field.is_vector:
-            return mask
-        mask = None if mask is None else mask[:, None]
-        if (width := padded_head_dim(self.problem)) > self.problem.head_dim:
-            columns = jnp.arange(width, dtype=np.int32)[None, :] < self.problem.head_dim
-            mask = columns if mask is None else mask & columns
-        return None if mask is None else jnp.broadcast_to(mask, (self.size(field.side), width))
+
+def _spelled_out(index: Index) -> Index:
+    slices = [each for each in index if hasattr(each, "stride")]
+    grids = iter(jnp.ix_(*(each.start + jnp.arange(each.size, dtype="int32") for each in slices)))
+    return tuple(next(grids) if hasattr(each, "stride") else each for each in index)

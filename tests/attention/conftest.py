@@ -1,15 +1,15 @@
 import jax
 import pytest
 
-from jax_sla._attention import blockwise, triton_configs
+from jax_sla._attention import blockwise, kernel_configs
 
 
 @pytest.fixture(scope="module", params=[(16, 16)], ids=str)
 def small_blocks(request):
     """Short sequences then cross many blocks."""
     with pytest.MonkeyPatch.context() as patch:
-        config = triton_configs.Config(*request.param, warps=4, stages=1)
-        patch.setattr(triton_configs, "choose_config", lambda *_: config)
+        config = kernel_configs.Config(*request.param, warps=4, stages=1)
+        patch.setattr(kernel_configs, "choose_config", lambda *_: config)
         patch.setattr(blockwise, "block_sizes", lambda *_: request.param)
         jax.clear_caches()
         yield

@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 
 import jax_sla as sla
+from jax_sla._attention import triton
 from tests.attention import reference
 
 ON_GPU = jax.default_backend() == "gpu"
-KERNELS = "pallas" if ON_GPU else "pallas_interpret"
+KERNELS = "pallas" if ON_GPU and not triton.obstacle() else "pallas_interpret"
 each_implementation = pytest.mark.parametrize("implementation", ["xla", KERNELS])
 RESULTS = "out", "lse", "d_q", "d_k", "d_v"
 

@@ -270,7 +270,8 @@ def test_the_policy_under_transformations(backend):
 def test_keep_gives_the_last_iterate_or_zero(backend):
     batch, n, dtype = setups(backend)[0]
     eps = np.finfo(dtype).eps
-    members = [embedded([[1, 1], [1, 1 + eps]], n), np.full((n, n), np.nan), np.zeros((n, n))]
+    # At a distance of one eps, QR may round its pivot to zero and so have no iterate.
+    members = [embedded([[1, 1], [1, 1 + 2 * eps]], n), np.full((n, n), np.nan), np.zeros((n, n))]
     a = with_members(all_clear(positive_definite, (batch,), n, n, dtype=dtype), members)[0]
     b = np.ones((batch, n), dtype)
     c = dense.cholesky(a, on_failure="keep")

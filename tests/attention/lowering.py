@@ -1,0 +1,62 @@
+"""Lowers attention and its gradient for a GPU that is not there."""
+
+import contextlib
+import warnings
+from unittest import mock
+
+import jax
+from jax.sharding import AbstractDevice, AbstractMesh
+
+import jax_sla as sla
+from jax_sla._attention import implementations, kernel_configs
+
+DEVICES = {"cuda": "NVIDIA H100", "rocm": "gfx942"}
+# Each dtype, head size and kind of GPU that has its own block configuration.
+CONFIGURED = [
+    *((dtype, size, True) for dtype in ("bfloat16", "float16") for size in kernel_configs.ROOMY),
+    *(("bfloat16", size, False) for size in kernel_configs.COMPACT),
+    *(("float32", size, False) for size in kernel_configs.SINGLE),
+]
+
+
+@contextlib.contextmanager
+def pretend(platform, is_roomy, sharding=None):
+    """Before 0.11, JAX assumes a GPU and its abstract devices have no platform."""
+    mesh = contextlib.nullcontext()
+    if jax.__version_info__ >= (0, 11):
+        device = AbstractDevice(device_kind=DEVICES[platform], num_cores=None, platform="gpu")
+        mesh = jax.sharding.use_abstract_mesh(
+            sharding.mesh.abstract_mesh
+            if sharding
+            else AbstractMesh((), (), abstract_device=device)
+        )
+    generation = mock.patch.object(implementations, "nvidia_generation", lambda: 8 + is_roomy)
+    with mesh, generation, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The Pallas Triton backend is deprecated")
+        yield
+
+
+def lowered(platform, dtype, size, is_roomy, layout="THD", sharding=None, **options):
+    def attend(lengths, *arrays):
+        if layout == "THD":
+            spans = sla.Ragged.from_lengths(lengths)
+            return sla.varlen_attention(*arrays, spans, spans, **options)
+        if layout == "qkv":
+            return sla.qkv_packed_attention(*arrays, lengths=lengths, **options)
+        both = {"q_lengths": lengths, "kv_lengths": lengths}
+        return sla.dot_product_attention(*arrays, layout=layout, **both, **options)
+
+    def both_ways(lengths, *arrays):
+        out, pull_back = jax.vjp(lambda *arrays: attend(lengths, *arrays), *arrays)
+        return out, pull_back(out)
+
+    shapes = {
+        "THD": [(1000, 8), (1000, 2), (1000, 2)],
+        "BSHD": 3 * [(3, 1000, 4)],
+        "BHSD": 3 * [(3, 4, 1000)],
+        "qkv": [(3, 1000, 3, 4)],
+    }[layout]
+    types = [((3,), "int32"), *(((*shape, size), dtype) for shape in shapes)]
+    arguments = [jax.ShapeDtypeStruct(*each, sharding=sharding) for each in types]
+    with pretend(platform, is_roomy, sharding):
+        return jax.jit(both_ways).trace(*arguments).lower(lowering_platforms=(platform,))

@@ -1,0 +1,149 @@
+import functools
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import AxisType, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+import jax_sla as sla
+from tests.attention.support import each_implementation
+from tests.support import assert_close, compiled_text
+
+Q, K, V = np.random.default_rng(0).standard_normal((3, 4, 10, 4, 8)).astype("float32")
+LENGTHS = np.array([[3, 6], [10, 0], [1, 1], [4, 5]])
+needs_devices = pytest.mark.skipif(jax.device_count() < 4, reason="needs 4 devices")
+
+
+def ours(q, k, v, lengths, implementation="auto"):
+    spans = sla.Ragged.from_lengths(lengths)
+    return sla.varlen_attention(q, k, v, spans, spans, causal=True, implementation=implementation)
+
+
+def masked(q, k, v, lengths):
+    sequence = (jnp.arange(len(q))[:, None] >= jnp.cumsum(lengths)).sum(1)
+    out = jax.nn.dot_product_attention(q, k, v, mask=sequence[:, None] == sequence, is_causal=True)
+    return jnp.where((sequence < len(lengths))[:, None, None], out, 0)
+
+
+def with_gradient(attend):
+    return jax.value_and_grad(lambda *xs: jnp.sin(attend(*xs)).sum(), (0, 1, 2))
+
+
+@each_implementation
+@pytest.mark.parametrize(
+    "axes", [(0, 0, 0, 0), (0, None, None, None), (None, None, None, 0), (2, 1, None, 1)], ids=str
+)
+@pytest.mark.parametrize("is_inside", [False, True])
+def test_vmap(implementation, axes, is_inside):
+    given = zip((Q, K, V, LENGTHS), axes, strict=True)
+    arguments = [x[0] if axis is None else np.moveaxis(x, 0, axis) for x, axis in given]
+
+    def run(attend):
+        inside, outside = (
+            with_gradient(jax.vmap(attend, axes)),
+            jax.vmap(with_gradient(attend), axes),
+        )
+        return jax.jit(inside if is_inside else outside)(*arguments)
+
+    assert_close(run(functools.partial(ours, implementation=implementation)), run(masked))
+
+
+def test_nested_vmap_of_a_padded_batch():
+    def run(attend):
+        over_both = jax.vmap(jax.vmap(lambda q, k: attend(q, k, V), (0, None)), (None, 0))
+        return over_both(np.stack([Q, K]), np.stack([Q, K, V]))
+
+    assert_close(run(sla.dot_product_attention), run(jax.nn.dot_product_attention))
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        with_gradient,
+        lambda f: with_gradient(jax.checkpoint(f)),
+        lambda f: jax.jacrev(lambda *xs: f(*xs)[2:5, 0, 0], 1),
+        lambda f: with_gradient(
+            lambda q, *rest: jax.lax.scan(lambda x, _: (f(x, *rest), None), q, length=2)[0]
+        ),
+    ],
+    ids=["eager grad", "checkpoint", "jacrev", "scan"],
+)
+def test_reverse_mode(transform):
+    arguments = Q[0], K[0], V[0], LENGTHS[0]
+    assert_close(transform(ours)(*arguments), jax.jit(transform(masked))(*arguments))
+
+
+@pytest.mark.parametrize("transform", [jax.jacfwd, jax.hessian, lambda f: jax.grad(jax.grad(f))])
+def test_other_derivatives_are_refused(transform):
+    with pytest.raises(TypeError, match=r"forward-mode|reverse mode only"):
+        transform(lambda x: ours(x * Q[0], K[0], V[0], LENGTHS[0]).sum())(1.0)
+
+
+def test_new_lengths_need_no_new_trace():
+    traces = []
+
+    @jax.jit
+    def attend(spans):
+        traces.append(spans)
+        return sla.varlen_attention(Q[0], K[0], V[0], spans, spans, causal=True)
+
+    for lengths in LENGTHS:
+        assert_close(attend(sla.Ragged.from_lengths(lengths)), masked(Q[0], K[0], V[0], lengths))
+    assert len(traces) == 1
+
+
+@each_implementation
+def test_strict_settings_and_32_bit_mode(implementation):
+    arguments = Q[1], K[1], V[1], LENGTHS[0].astype("int32")
+    with (
+        jax.enable_x64(False),
+        jax.numpy_dtype_promotion("strict"),
+        jax.numpy_rank_promotion("raise"),
+    ):
+        found = with_gradient(functools.partial(ours, implementation=implementation))(*arguments)
+    assert_close(found, with_gradient(masked)(*arguments))
+
+
+@needs_devices
+@each_implementation
+@pytest.mark.parametrize(
+    "specs",
+    [4 * [P("x")], [*3 * [P(None, None, "x")], P()], [P("x"), P(), P(), P()]],
+    ids=["batch", "heads", "queries alone"],
+)
+def test_shard_map(implementation, specs):
+    mesh = jax.make_mesh((4,), ("x",), axis_types=(AxisType.Auto,))
+    shared = specs[1] == P()
+    arguments = [Q, *(x[0] if shared else x for x in (K, V, LENGTHS))]
+    batched = functools.partial(jax.vmap, in_axes=(0, *3 * [None if shared else 0]))
+    attend = batched(functools.partial(ours, implementation=implementation))
+    sharded = with_gradient(
+        jax.shard_map(attend, mesh=mesh, in_specs=tuple(specs), out_specs=specs[0])
+    )
+    assert_close(jax.jit(sharded)(*arguments), with_gradient(batched(masked))(*arguments))
+    assert not re.search("all-gather|all-to-all", compiled_text(sharded, *arguments))
+
+
+@needs_devices
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+@pytest.mark.parametrize("spec", [P("x"), P(None, None, "x")], ids=["batch", "heads"])
+def test_sharded_arguments_under_plain_jit(axis_type, spec):
+    mesh = jax.make_mesh((4,), ("x",), axis_types=(axis_type,))
+    with jax.set_mesh(mesh):
+        arguments = jax.device_put((Q, K, V), NamedSharding(mesh, spec))
+        found = jax.jit(with_gradient(sla.dot_product_attention))(*arguments)
+    assert_close(found, with_gradient(jax.nn.dot_product_attention)(Q, K, V))
+
+
+def test_ten_times_the_tokens_takes_ten_times_the_memory():
+    def memory(tokens):
+        x = jax.ShapeDtypeStruct((tokens, 8, 64), "float32")
+        used = jax.jit(with_gradient(ours)).lower(x, x, x, LENGTHS[0]).compile().memory_analysis()
+        return used.temp_size_in_bytes + used.output_size_in_bytes
+
+    small, large = memory(10_000), memory(100_000)
+    assert 9 < large / small < 11
+    assert large < 7 * (100_000 * 8 * 64 * 4)
