@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import importlib.util
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -22,12 +23,30 @@ class Group(enum.StrEnum):
     PEER = "peer"
     THREADED = "threaded peer"
     PLAIN = "plain JAX form"
+    STATIC = "static lengths"
     TORCH = "torch-sla"
     PYTORCH = "PyTorch"
 
 
 def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def torch_device() -> str | None:
+    """PyTorch's name for JAX's default device, if it can use that. It calls AMD's `"cuda"` too."""
+    if not importlib.util.find_spec("torch"):
+        return None
+    import torch
+
+    devices = {"cpu": "cpu", "gpu": "cuda" if torch.cuda.is_available() else None}
+    return devices.get(jax.default_backend())
+
+
+def finished(result: Any, device: str) -> Any:
+    """`result`, once PyTorch has done all its work on the device."""
+    if device != "cpu":
+        importlib.import_module("torch").cuda.synchronize()
+    return result
 
 
 @dataclasses.dataclass

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import importlib.util
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jax_sla as sla
-from benchmarks.contender import Contender, Group, core_count, on_all_cores
+from benchmarks.contender import Contender, Group, core_count, finished, on_all_cores, torch_device
 from benchmarks.dense_workloads import DenseWorkload
 
 
@@ -47,33 +46,19 @@ def _in_torch(workload: DenseWorkload, device: str, threads: int | None) -> Cont
         "gradient": gradient,
     }
 
-    def finished(result: Any) -> Any:
-        if device != "cpu":
-            torch.cuda.synchronize()
-        return result
-
     def place(a: np.ndarray, b: np.ndarray) -> tuple[Any, ...]:
         if threads:
             torch.set_num_threads(threads)
-        return finished(tuple(torch.tensor(x, device=device) for x in _operands(workload, a, b)))
+        tensors = (torch.tensor(x, device=device) for x in _operands(workload, a, b))
+        return finished(tuple(tensors), device)
 
     def run(*operands: Any) -> Any:
-        return finished(functions[workload.task](*operands))
+        return finished(functions[workload.task](*operands), device)
 
     def gather(result: Any) -> Any:
         return jax.tree.map(lambda tensor: tensor.numpy(force=True), result)
 
     return Contender("PyTorch", workload.task, run, place, gather, Group.PYTORCH)
-
-
-def _torch_device() -> str | None:
-    """PyTorch's name for JAX's default device, if it can use that. It calls AMD's `"cuda"` too."""
-    if not importlib.util.find_spec("torch"):
-        return None
-    import torch
-
-    devices = {"cpu": "cpu", "gpu": "cuda" if torch.cuda.is_available() else None}
-    return devices.get(jax.default_backend())
 
 
 def dense_contenders(workload: DenseWorkload, with_peers: bool) -> Iterator[Contender]:
@@ -87,7 +72,7 @@ def dense_contenders(workload: DenseWorkload, with_peers: bool) -> Iterator[Cont
     yield (peer := _in_jax(workload, "jnp.linalg", jnp.linalg, **options))
     if can_split:
         yield on_all_cores(peer)
-    if device := _torch_device():
+    if device := torch_device():
         # Once its threads have been set, PyTorch hangs in MKL on a batch of large LUs.
         would_hang = workload.n > 128 and workload.task not in ("cholesky", "qr")
         yield _in_torch(workload, device, None if would_hang else core_count())

@@ -30,7 +30,7 @@ class Timing:
     peak_bytes: int | None  # growth of resident memory during the first call
     seconds: list[float] = dataclasses.field(default_factory=list)
     misses: int = 0  # calls in which a peer's answer failed the check
-    bytes_moved: int | None = None  # in one call, where that is known
+    work: float | None = None  # the bytes or operations of one call, where that is known
 
     @property
     def median(self) -> float:
@@ -114,5 +114,5 @@ def measure(suite: str, name: str, repeats: int, with_peers: bool) -> list[Timin
             break
         for contender, timing in finalists:
             timing.seconds.append(call(contender)[0])
-    entrants[0][1].bytes_moved = race.bytes_moved()
+    entrants[0][1].work = race.work()
     return [dataclasses.replace(timing, misses=misses[id(c)]) for c, timing in entrants]

@@ -50,14 +50,21 @@ def _line(name: str, ours: str, ms: str, peer: str, others: list[str], *costs: s
     beside = "".join(f"{each:>18}" for each in others)
     return (
         f"{name:<{NAME_WIDTH}} {ours:<12} {ms:>8}  {peer:<22}{beside}"
-        + "  {:>13} {:>9} {:>5}".format(*costs)
+        + "  {:>13} {:>9} {:>7}".format(*costs)
     )
 
 
 def header(suite: str) -> str:
     groups = list(map(str, SUITES[suite].groups))
     return _line(
-        "workload", "ours", "ms", "fastest peer", groups, "first call, s", "peak, MB", "GB/s"
+        "workload",
+        "ours",
+        "ms",
+        "fastest peer",
+        groups,
+        "first call, s",
+        "peak, MB",
+        SUITES[suite].rate,
     )
 
 
@@ -83,7 +90,7 @@ def table_row(suite: str, name: str, timings: list[Timing]) -> str:
         [beside_ours(_fastest(timings, group)) for group in SUITES[suite].groups],
         " / ".join(f"{timing.first_call:.2f}" for timing in both),
         " / ".join("-" if t.peak_bytes is None else f"{t.peak_bytes / 1e6:.0f}" for t in both),
-        f"{ours.bytes_moved / ours.median / 1e9:.0f}" if ours.bytes_moved else "-",
+        f"{ours.work / ours.median / 1e9:.0f}" if ours.work else "-",
     )
 
 

@@ -8,10 +8,13 @@ from typing import Any
 import jax
 import numpy as np
 
+from benchmarks.attention_contenders import attention_contenders
+from benchmarks.attention_workloads import ATTENTION, AttentionWorkload
 from benchmarks.contender import Contender, Group
 from benchmarks.contenders import contenders
 from benchmarks.dense_contenders import dense_contenders
 from benchmarks.dense_workloads import DENSE, DenseWorkload
+from benchmarks.problems import UnavailableError
 from benchmarks.traffic import bytes_moved
 from benchmarks.workloads import DIRECT, KRYLOV, Workload
 
@@ -26,7 +29,7 @@ class Race:
     contenders: Iterable[Contender]  # ours first
     draw: Callable[[np.random.Generator], tuple[np.ndarray, np.ndarray]]
     check: Callable[[np.ndarray, np.ndarray, Any], None]
-    bytes_moved: Callable[[], int | None] = lambda: None
+    work: Callable[[], float | None] = lambda: None  # the bytes or operations of one call
 
 
 def _sparse_race(workload: Workload, with_peers: bool) -> Race:
@@ -46,6 +49,13 @@ def _dense_race(workload: DenseWorkload, with_peers: bool) -> Race:
     return Race(dense_contenders(workload, with_peers), draw, workload.check)
 
 
+def _attention_race(workload: AttentionWorkload, with_peers: bool) -> Race:
+    if workload.needs_gpu == (jax.default_backend() == "cpu"):
+        raise UnavailableError(f"it is for a {'GPU' if workload.needs_gpu else 'CPU'}")
+    draw = functools.partial(workload.draw, workload.tokens(np.random.default_rng(1)))
+    return Race(attention_contenders(workload, with_peers), draw, workload.check, workload.flops)
+
+
 @dataclasses.dataclass(frozen=True)
 class Suite:
     workloads: Mapping[str, Any]
@@ -53,10 +63,19 @@ class Suite:
     groups: tuple[Group, ...]  # those that are set beside ours
     repeats: int = 15
     slow_imports: tuple[str, ...] = ()  # made once for all workloads
+    rate: str = "GB/s"  # of `Race.work`, in billions
 
 
 SUITES = {
     "direct": Suite(DIRECT, _sparse_race, (Group.PEER, Group.THREADED)),
     "krylov": Suite(KRYLOV, _sparse_race, (Group.PEER, Group.THREADED, Group.PLAIN, Group.TORCH)),
     "dense": Suite(DENSE, _dense_race, (Group.PEER, Group.THREADED, Group.PYTORCH), 7, ("torch",)),
+    "attention": Suite(
+        ATTENTION,
+        _attention_race,
+        (Group.PEER, Group.STATIC, Group.PYTORCH),
+        7,
+        ("torch",),
+        "GFLOP/s",
+    ),
 }

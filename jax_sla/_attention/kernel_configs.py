@@ -29,7 +29,7 @@ ROOMY: _Table = {
     128: ((128, 64, 8, 3), (128, 64, 8, 3), (128, 32, 8, 3)),
     256: ((128, 32, 8, 3), (128, 32, 8, 2), (64, 32, 8, 2)),
 }
-# Half precision, within the 64 KB that every other supported GPU has.
+# Half precision, for other GPUs: NVIDIA's have at least 99 KB, and AMD's 64 KB.
 COMPACT: _Table = {
     64: ((128, 64, 4, 2), (64, 64, 4, 2), (64, 32, 4, 2)),
     128: ((64, 32, 4, 2), (64, 32, 4, 2), (64, 16, 4, 2)),

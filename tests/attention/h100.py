@@ -27,8 +27,8 @@ gpu_device_info {{
 
 
 def compile_for_h100(dtype, size, is_roomy, **options):
-    """Configurations for other GPUs get only the shared memory that those have."""
-    target = TARGET.format(shared_memory=227 * 1024 if is_roomy else 64 * 1024)
+    """Configurations for other GPUs get only the shared memory that the smallest of those has."""
+    target = TARGET.format(shared_memory=(227 if is_roomy else 99) * 1024)
     topology = topologies.get_topology_desc("h100", "cuda", target_config=target, topology="1x1x1")
     sharding = NamedSharding(Mesh(topology.devices, "x"), PartitionSpec())
     return lowered("cuda", dtype, size, is_roomy, sharding=sharding, **options).compile()

@@ -30,7 +30,7 @@ def pretend(platform, is_roomy, sharding=None):
             if sharding
             else AbstractMesh((), (), abstract_device=device)
         )
-    generation = mock.patch.object(implementations, "nvidia_generation", lambda: 8 + is_roomy)
+    generation = mock.patch.object(implementations, "nvidia_generation", return_value=8 + is_roomy)
     with mesh, generation, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The Pallas Triton backend is deprecated")
         yield
