@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 
 from benchmarks import krylov_peers
+from benchmarks.attention_contenders import attention_contenders
+from benchmarks.attention_workloads import AttentionWorkload
 from benchmarks.contenders import contenders
 from benchmarks.dense_contenders import dense_contenders
 from benchmarks.dense_workloads import DENSE
@@ -91,3 +93,19 @@ def test_the_dense_suite_takes_patterns(tmp_path):
     (timings,) = json.loads((tmp_path / "times.json").read_text())["workloads"].values()
     assert [timing["library"] for timing in timings[:2]] == ["jax_sla", "jnp.linalg"]
     assert not any(timing["misses"] for timing in timings)
+
+
+@pytest.mark.parametrize("with_gradient", [False, True])
+def test_the_attention_check_passes_each_contender_and_no_wrong_number(with_gradient):
+    workload = AttentionWorkload((5, 1, 9), heads=2, size=8, with_gradient=with_gradient)
+    rng = np.random.default_rng(0)
+    given = workload.draw(workload.tokens(rng), rng)
+    for each in attention_contenders(workload, with_peers=True):
+        answer = list(map(np.array, each.gather(each.run(*each.place(*given)))))
+        workload.check(*given, answer)
+    assert len(answer) == (4 if with_gradient else 1)
+    for index, error in itertools.product(range(len(answer)), [1e-3, np.nan]):
+        wrong = [array.copy() for array in answer]
+        wrong[index][-1, -1, -1] += error
+        with pytest.raises(AssertionError, match="misses"):
+            workload.check(*given, wrong)

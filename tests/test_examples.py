@@ -49,3 +49,13 @@ def test_matrix_market_explains_a_failure(tmp_path, content, code, message):
     assert done.returncode == code
     assert message in done.stdout + done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_packed_training_learns_to_look_back(tmp_path):
+    picture = tmp_path / "loss.png"
+    options = ["--steps", 150, "--tokens", 400, "--output", picture]
+    report = run_python("examples/packed_training.py", *options).stdout
+    first, last = map(float, re.findall(r"(\S+) at", report))
+    assert first > 2.5  # guessing costs log(16), and only attention can do better
+    assert last < 0.2
+    assert imread(picture).std() > 0

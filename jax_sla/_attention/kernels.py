@@ -48,7 +48,9 @@ def run(
 
         @pl.when(tile.rows > 0)
         def _() -> None:
-            space = _OneHead(problem, step.side, tile, *sizes, named, head)
+            space = _OneHead(
+                problem, step.side, tile, *sizes, skips_masks=True, refs=named, head=head
+            )
             for name, result in zip(step.writes, step.body(space), strict=True):
                 space.write(problem.field(name), result)
 

@@ -46,7 +46,7 @@ def _forward(space: Workspace) -> Arrays:
 
     # A finite start, so that a block in which a row sees nothing gives weights of 0, not NaN.
     lowest = jnp.full(q.shape[:-1], jnp.finfo(dtype).min, dtype)
-    start = lowest, jnp.zeros_like(lowest), jnp.zeros(q.shape, dtype)
+    start: Arrays = lowest, jnp.zeros_like(lowest), jnp.zeros(q.shape, dtype)
     peak, total, weighted = space.sweep(absorb, start)
     excess = jnp.log2(total)
     return weighted / total[..., None], logits.unit * peak + math.log(2) * excess, peak, excess
@@ -83,8 +83,8 @@ def _backward_over_keys(space: Workspace) -> Arrays:
         d_logits = weights * (_pair(v, d_out) - delta)
         return d_k + _mix(logits.pull_back(d_logits, scores), q), d_v
 
-    zeros = jnp.zeros(k.shape, space.problem.accumulator)
-    d_k, d_v = space.sweep(absorb, (zeros, zeros))
+    start: Arrays = 2 * (jnp.zeros(k.shape, space.problem.accumulator),)
+    d_k, d_v = space.sweep(absorb, start)
     return logits.scale * d_k, d_v
 
 

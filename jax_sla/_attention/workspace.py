@@ -31,6 +31,7 @@ class Workspace(abc.ABC):
     tile: Tile
     tile_size: int
     block_size: int
+    skips_masks: bool  # whether the blocks that need no mask get a loop of their own
 
     @abc.abstractmethod
     def offsets(self, side: Side) -> jax.Array:
@@ -52,20 +53,22 @@ class Workspace(abc.ABC):
         return self.read(self.problem.field(name), self.tile.row, self.tile.live, 0)
 
     def sweep(self, step: Callable[[State, Block], State], state: State) -> State:
-        """Folds `step` over the blocks of partners: first those that need no mask."""
+        """Folds `step` over the blocks of partners."""
         tile, zero = self.tile, jnp.int32(0)
         blocks = jax.lax.div(tile.partners + (self.block_size - 1), jnp.int32(self.block_size))
+        inner_blocks = tile.inner_blocks if self.skips_masks else zero
 
         def take_turn(turn: Any, state: State) -> State:
             def inner(count: jax.Array, state: State) -> State:
                 return step(state, self._block(tile.inner_first + count, turn, is_inner=True))
 
             def edge(count: jax.Array, state: State) -> State:
-                index = jnp.where(count < tile.inner_first, count, count + tile.inner_blocks)
+                index = jnp.where(count < tile.inner_first, count, count + inner_blocks)
                 return step(state, self._block(index, turn, is_inner=False))
 
-            state = jax.lax.fori_loop(zero, tile.inner_blocks, inner, state)
-            return jax.lax.fori_loop(zero, blocks - tile.inner_blocks, edge, state)
+            if self.skips_masks:
+                state = jax.lax.fori_loop(zero, inner_blocks, inner, state)
+            return jax.lax.fori_loop(zero, blocks - inner_blocks, edge, state)
 
         if self.turns == 1:
             return take_turn(0, state)

@@ -29,13 +29,12 @@ def as_row_counts(name: str, value: Any, dtype: Any = np.int32) -> Any:
             array = jnp.clip(array, low, high)
         return array.astype(dtype)
 
-    array = _exact_integers(name, value)
-    most = np.iinfo(dtype).max
+    host, most = _exact_integers(name, value), np.iinfo(dtype).max
     refuse_first(
-        (array < 0) | (array > most),
-        lambda i: f"{name}[{i}] is {array[i]}; use integers from 0 to {most}",
+        (host < 0) | (host > most),
+        lambda i: f"{name}[{i}] is {host[i]}; use integers from 0 to {most}",
     )
-    return array.astype(dtype)
+    return host.astype(dtype)
 
 
 def refuse_first(is_bad: np.ndarray, describe: Callable[[int], str]) -> None:

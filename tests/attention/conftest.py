@@ -10,7 +10,8 @@ def small_blocks(request):
     with pytest.MonkeyPatch.context() as patch:
         config = kernel_configs.Config(*request.param, warps=4, stages=1)
         patch.setattr(kernel_configs, "choose_config", lambda *_: config)
-        patch.setattr(blockwise, "block_sizes", lambda *_: request.param)
+        loops = blockwise.Loop(config.tile, config.block // 16, True), blockwise.Loop(4, 3, False)
+        patch.setattr(blockwise, "choose_loops", lambda *_: loops)
         jax.clear_caches()
         yield
     jax.clear_caches()

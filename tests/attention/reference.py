@@ -6,14 +6,10 @@ import numpy as np
 
 
 def visible(q_length, kv_length, causal=False, align="bottom_right", window=None):
-    mask = np.ones((q_length, kv_length), bool)
-    left, right = window or (None, None)
-    for i in range(q_length):
-        at = i + (kv_length - q_length if align == "bottom_right" else 0)
-        for j in range(kv_length):
-            too_late = (causal and j > at) or (right is not None and j > at + right)
-            mask[i, j] = not (too_late or (left is not None and j < at - left))
-    return mask
+    queries, keys = np.indices((q_length, kv_length))
+    ahead = keys - queries - (kv_length - q_length if align == "bottom_right" else 0)
+    left, right = (np.inf if end is None else end for end in window or (None, None))
+    return (-left <= ahead) & (ahead <= right) & ~(causal & (ahead > 0))
 
 
 def exact(q, k, v, d_out, d_lse, scale=None, softcap=None, **mask):

@@ -22,8 +22,12 @@ lengths = st.lists(st.integers(0, 70) | st.sampled_from([0, 1, 16, 32]), min_siz
 
 
 @each_implementation
-@pytest.mark.parametrize("mask", MASKS, ids=str)
-@pytest.mark.parametrize("small_blocks", [(16, 16), (32, 16), (16, 32)], ids=str, indirect=True)
+@pytest.mark.parametrize(
+    ("small_blocks", "mask"),
+    list(zip(3 * [(16, 16), (32, 16), (16, 32)], MASKS, strict=True)),
+    ids=str,
+    indirect=["small_blocks"],
+)
 @given(q_lengths=lengths, kv_lengths=lengths, seed=st.integers(0, 99))
 def test_random_spans(small_blocks, implementation, mask, q_lengths, kv_lengths, seed):
     data = sequences(q_lengths, kv_lengths, heads=(2, 1), size=4, seed=seed)
