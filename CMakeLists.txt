@@ -33,6 +33,8 @@ add_library(
   ffi/core/analysis/pivot_order.cc
   ffi/core/analysis/plan.cc
   ffi/core/analysis/row_plan.cc
+  ffi/cpu/copy/rules.cc
+  ffi/cpu/copy/run.cc
   ffi/cpu/dense/cost.cc
   ffi/cpu/dense/lapack.cc
   ffi/cpu/dense/lapack_threads.cc
@@ -84,7 +86,7 @@ execute_process(
 
 nanobind_add_module(
   _cpu STABLE_ABI NB_SUPPRESS_WARNINGS ffi/cpu/module.cc ffi/cpu/handlers/dense.cc
-  ffi/cpu/handlers/direct.cc
+  ffi/cpu/handlers/copy.cc ffi/cpu/handlers/direct.cc
   ffi/cpu/handlers/failure.cc ffi/cpu/handlers/krylov.cc ffi/cpu/handlers/products.cc)
 target_include_directories(_cpu SYSTEM PRIVATE "${jaxlib_directory}/include")
 target_link_libraries(_cpu PRIVATE ${kernel_objects})

@@ -5,6 +5,9 @@ The names in `__all__` and `dense.__all__` are the whole public interface.
 
 from jax_sla import dense
 from jax_sla._attention.api import dot_product_attention, qkv_packed_attention, varlen_attention
+from jax_sla._copy.dispatch import CopyInfo
+from jax_sla._copy.packing import pack, unpack
+from jax_sla._copy.ranges import copy_ranges, swap_ranges
 from jax_sla._native.extension import TooLargeError, instruction_set
 from jax_sla._ragged.spans import Ragged
 from jax_sla._sparse.batch import (
@@ -46,6 +49,7 @@ __all__ = [
     "BiCGStab",
     "BlockJacobi",
     "Cholesky",
+    "CopyInfo",
     "Factor",
     "ParallelBatchSolver",
     "Pattern",
@@ -57,10 +61,12 @@ __all__ = [
     "Status",
     "TooLargeError",
     "as_sparse",
+    "copy_ranges",
     "dense",
     "dot_product_attention",
     "factor",
     "instruction_set",
+    "pack",
     "qkv_packed_attention",
     "solve",
     "spsolve",
@@ -68,5 +74,7 @@ __all__ = [
     "spsolve_batch_coo_same_layout",
     "spsolve_batch_different_layout",
     "spsolve_batch_same_layout",
+    "swap_ranges",
+    "unpack",
     "varlen_attention",
 ]

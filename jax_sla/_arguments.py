@@ -74,6 +74,12 @@ def as_flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
+def as_choice(name: str, value: Any, choices: tuple[str, ...]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} is {value!r}; use {' or '.join(map(repr, choices))}")
+    return value
+
+
 def as_count(name: str, value: Any, least: int, most: int = 2**31 - 1) -> int:
     """`value`, a concrete integer within the bounds."""
     try:

@@ -14,13 +14,13 @@ std::string_view line_of(std::string_view text, int32_t number) {
   return text.substr(0, text.find('\n'));
 }
 
-std::string name_of_system(int64_t index, std::span<const int64_t> shape) {
-  if (shape.empty()) return "the system";
+std::string name_of(const std::string& noun, int64_t index, std::span<const int64_t> shape) {
+  if (shape.empty()) return "the " + noun;
   std::string name;
   for (size_t axis = shape.size(); axis-- > 0; index /= shape[axis]) {
     name.insert(0, std::to_string(index % shape[axis]) + (name.empty() ? "" : ", "));
   }
-  return shape.size() == 1 ? "system " + name : "system (" + name + ")";
+  return shape.size() == 1 ? noun + " " + name : noun + " (" + name + ")";
 }
 
 }  // namespace
@@ -30,8 +30,8 @@ std::string describe_first_failure(std::span<const int32_t> status, std::span<co
   const auto has_failed = [&](int32_t code) { return code != 0 && !line_of(causes, code).empty(); };
   const auto first = std::find_if(status.begin(), status.end(), has_failed);
   if (first == status.end()) return {};
-  std::string report = name_of_system(first - status.begin(), shape) + " failed with " +
-                       std::string(line_of(causes, *first)) + ".";
+  std::string report = name_of(std::string(line_of(causes, 0)), first - status.begin(), shape) +
+                       " failed with " + std::string(line_of(causes, *first)) + ".";
   if (const auto count = std::count_if(first, status.end(), has_failed); count > 1) {
     report +=
         " In all, " + std::to_string(count) + " of " + std::to_string(status.size()) + " failed.";

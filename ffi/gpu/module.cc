@@ -14,7 +14,7 @@ JAX_SLA_DEFINE_MODULE(JAX_SLA_MODULE, module) {
   module.attr("runtime_major") = jax_sla::gpu::kRuntimeMajor;
   module.def("handlers", [] {
     nb::dict handlers;
-    for (const auto [name, handler] : jax_sla::gpu::dense_handlers()) {
+    for (const auto [name, handler] : jax_sla::gpu::all_handlers()) {
       handlers[name] = nb::capsule(reinterpret_cast<void*>(handler));
     }
     return handlers;

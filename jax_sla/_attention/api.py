@@ -6,8 +6,8 @@ from typing import Any, Unpack
 import jax
 import numpy as np
 
-from jax_sla._arguments import as_count, as_flag, is_traced
-from jax_sla._attention.options import Options, as_choice, as_operand, as_operands, describe
+from jax_sla._arguments import as_choice, as_count, as_flag, is_traced
+from jax_sla._attention.options import Options, as_operand, as_operands, describe
 from jax_sla._attention.primitives import attend
 from jax_sla._attention.problem import PACKED_QKV, Problem
 from jax_sla._attention.tiles import Spans

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sla._arguments import as_count, as_flag, as_numbers, as_real
+from jax_sla._arguments import as_choice, as_count, as_flag, as_numbers, as_real
 from jax_sla._attention.implementations import IMPLEMENTATIONS
 from jax_sla._attention.logits import Logits
 from jax_sla._attention.mask import Band
@@ -49,12 +49,6 @@ def as_operands(q: Any, k: Any, v: Any, axes: str) -> tuple[jax.Array, jax.Array
                 f"agree in {axis}"
             )
     return q, k, v
-
-
-def as_choice(name: str, value: Any, choices: tuple[str, ...]) -> str:
-    if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"{name} is {value!r}; use {' or '.join(map(repr, choices))}")
-    return value
 
 
 def describe(layout: str, inputs: tuple[jax.Array, ...], options: Options) -> Problem:

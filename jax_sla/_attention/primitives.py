@@ -8,14 +8,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.interpreters import ad, mlir
-from jax.sharding import ManualAxisType
 
 from jax_sla._attention import passes
 from jax_sla._attention.implementations import Runner, choose_runner
 from jax_sla._attention.passes import Pass
 from jax_sla._attention.problem import Field, Problem
 from jax_sla._attention.tiles import Spans
-from jax_sla._native.lowering import jax_rule
+from jax_sla._native.lowering import local_jax_rule
 from jax_sla._native.primitive import BatchedPrimitive, align, flatten, unflatten
 
 
@@ -36,10 +35,7 @@ class _Stage:
 
     def _lower(self, platform: str | None, ctx: Any, *operands: Any, problem: Problem) -> Any:
         runner = choose_runner(problem, platform, len(ctx.module_context.platforms) == 1)
-        # Each device of a `shard_map` now works alone, so loops need not track what varies.
-        local = [aval.update(manual_axis_type=ManualAxisType()) for aval in ctx.avals_in]
-        ctx = ctx.replace(avals_in=local)
-        return jax_rule(functools.partial(self._run, runner, problem))(ctx, *operands)
+        return local_jax_rule(functools.partial(self._run, runner, problem))(ctx, *operands)
 
     def _run(self, runner: Runner, problem: Problem, *operands: jax.Array) -> list[jax.Array]:
         batch, types = operands[0].shape[:-1], self._types(problem=problem)

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax.interpreters import mlir
 
+from jax_sla._native.backends import BACKENDS, NATIVE, PORTABLE
 from jax_sla._native.lowering import ffi_rule, jax_rule
 from jax_sla._native.primitive import BatchedPrimitive, flatten, unflatten
 
@@ -16,10 +17,6 @@ Shape = tuple[int, ...]
 # The shape and dtype of each result for one member, from the dtype and the operands' shapes.
 Results = Callable[..., Sequence[tuple[Shape, Any]]]
 Form = TypeVar("Form", bound=Callable[..., Sequence[jax.Array]])
-
-NATIVE, PORTABLE = "native", "portable"
-# The back end of each platform, read when a program is lowered. Others get the portable one.
-BACKENDS = {"cpu": NATIVE, "cuda": PORTABLE, "rocm": PORTABLE}
 
 
 class Routine:

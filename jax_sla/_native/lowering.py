@@ -11,6 +11,7 @@ from jax.core import ShapedArray
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
+from jax.sharding import ManualAxisType
 
 from jax_sla._native.extension import TooLargeError, cpu
 from jax_sla._native.primitive import BatchedPrimitive
@@ -90,6 +91,16 @@ def jax_rule(function: Callable[..., Sequence[jax.Array]]) -> Rule:
             axes = shardings[0].mesh.explicit_axes
             automatic = jax.sharding.auto_axes(run, axes=axes, out_sharding=shardings)
             return mlir.lower_fun(automatic, multiple_results=True)(ctx, *operands)
+
+    return lower
+
+
+def local_jax_rule(function: Callable[..., Sequence[jax.Array]]) -> Rule:
+    """`jax_rule`, without the varying axes of a `shard_map`, which loops would have to track."""
+
+    def lower(ctx: Any, *operands: ir.Value, **params: Any) -> Any:
+        local = [aval.update(manual_axis_type=ManualAxisType()) for aval in ctx.avals_in]
+        return jax_rule(function)(ctx.replace(avals_in=local), *operands, **params)
 
     return lower
 

@@ -19,7 +19,10 @@ from jax_sla._status import SolveError
 
 
 def check_when_run(status: jax.Array, causes: str) -> jax.Array:
-    """True, if the program goes on. Line `s` of `causes` explains status `s`, or is empty."""
+    """True, if the program goes on.
+
+    Line 0 of `causes` names what has a status. Line `s` explains status `s`, or is empty.
+    """
     return check_p.bind(status, causes=causes)
 
 

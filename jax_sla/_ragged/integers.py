@@ -12,29 +12,36 @@ from jax_sla._arguments import is_traced
 INT32_MAX = 2**31 - 1
 
 
-def as_row_counts(name: str, value: Any, dtype: Any = np.int32) -> Any:
-    """A vector of integers that are not negative: a NumPy array, or a tracer if they are traced.
+def as_integers(name: str, value: Any) -> Any:
+    """A vector of integers, exactly as given: a NumPy array, or a tracer if they are traced."""
+    if not is_traced(value):
+        return _exact_integers(name, value)
+    array = jnp.asarray(value)
+    _require_vector(name, array)
+    if not jnp.issubdtype(array.dtype, jnp.integer):
+        raise TypeError(f"{name} has dtype {array.dtype}; use integers")
+    return array
 
-    Concrete entries that do not fit are refused. Traced ones saturate at -1 and at the largest
-    value of `dtype`, so that they stay invalid.
-    """
-    if is_traced(value):
-        array = jnp.asarray(value)
-        _require_vector(name, array)
-        if not jnp.issubdtype(array.dtype, jnp.integer):
-            raise TypeError(f"{name} has dtype {array.dtype}; use integers")
-        given, wanted = np.iinfo(array.dtype), np.iinfo(dtype)
-        if given.max > wanted.max:
-            low, high = np.array([max(given.min, -1), wanted.max], array.dtype)
-            array = jnp.clip(array, low, high)
-        return array.astype(dtype)
 
-    host, most = _exact_integers(name, value), np.iinfo(dtype).max
-    refuse_first(
-        (host < 0) | (host > most),
-        lambda i: f"{name}[{i}] is {host[i]}; use integers from 0 to {most}",
-    )
-    return host.astype(dtype)
+def saturated(array: Any, dtype: Any) -> Any:
+    """A copy in `dtype`. What does not fit becomes -1 or the largest value, so stays invalid."""
+    most = np.iinfo(dtype).max
+    if array.dtype == object:
+        return array.clip(-1, most).astype(dtype)
+    if (given := jnp.iinfo(array.dtype)).max > most:
+        array = array.clip(*np.array([max(given.min, -1), most], array.dtype))
+    return array.astype(dtype)
+
+
+def as_row_counts(name: str, value: Any) -> Any:
+    """`as_integers` in int32. Concrete entries that are negative or do not fit are refused."""
+    array = as_integers(name, value)
+    if not is_traced(array):
+        refuse_first(
+            (array < 0) | (array > INT32_MAX),
+            lambda i: f"{name}[{i}] is {array[i]}; use integers from 0 to {INT32_MAX}",
+        )
+    return saturated(array, np.int32)
 
 
 def refuse_first(is_bad: np.ndarray, describe: Callable[[int], str]) -> None:

@@ -60,7 +60,7 @@ _ADVICE = {
     Status.INVALID_INDEX: "a traced row or col lies outside the shape; indices run from 0",
 }
 # A line for each status, empty for those that are ok.
-_CAUSES = "\n".join(
+_CAUSES = "system" + "\n".join(
     "" if status <= LAST_OK else f"{status.name}: {_ADVICE[status]}" for status in Status
 )
 

@@ -1,6 +1,6 @@
 import pytest
 
-from jax_sla._dense.routine import BACKENDS, NATIVE, PORTABLE
+from jax_sla._native.backends import BACKENDS, NATIVE, PORTABLE
 from tests.gpu.support import platform_in_use, running_on
 
 

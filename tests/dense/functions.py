@@ -10,7 +10,7 @@ import pytest
 import scipy.linalg
 
 from jax_sla import dense
-from jax_sla._dense.routine import NATIVE, PORTABLE
+from jax_sla._native.backends import NATIVE, PORTABLE
 from tests.dense.support import all_clear, general, hermitian_part, positive_definite
 from tests.support import adjoint, normal
 

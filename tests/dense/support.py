@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 import jax_sla as sla
-from jax_sla._dense.routine import NATIVE
+from jax_sla._native.backends import NATIVE
 from tests.dense import reference
 from tests.support import DTYPES, adjoint, assert_close, normal
 

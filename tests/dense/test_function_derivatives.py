@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from jax_sla import dense
-from jax_sla._dense.routine import NATIVE
+from jax_sla._native.backends import NATIVE
 from tests.dense.functions import (
     FUNCTIONS,
     along,

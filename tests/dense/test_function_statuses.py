@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from jax_sla import SolveError, SolveWarning, Status, dense
-from jax_sla._dense.routine import NATIVE
+from jax_sla._native.backends import NATIVE
 from tests.dense.functions import pseudo_solve, skip_doubles, skip_unless_native
 from tests.dense.support import (
     LANE_BATCH,

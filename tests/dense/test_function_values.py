@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jax_sla import Status, dense
-from jax_sla._dense.routine import NATIVE
+from jax_sla._native.backends import NATIVE
 from tests.dense.functions import (
     dominant_corners,
     sampled,

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from jax_sla import dense
-from jax_sla._dense.routine import BACKENDS, PORTABLE
+from jax_sla._native.backends import BACKENDS, PORTABLE
 from tests.dense.support import ROUTINES, example
 
 A, B, TAU, PIVOTS = np.eye(3), np.ones(3), np.zeros(3), np.arange(3)

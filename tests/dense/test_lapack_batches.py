@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jax_sla as sla
-from jax_sla._dense.routine import NATIVE
+from jax_sla._native.backends import NATIVE
 from tests.dense import reference
 from tests.dense.support import (
     LANE_BATCH,

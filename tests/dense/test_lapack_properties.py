@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jax_sla as sla
-from jax_sla._dense.routine import NATIVE
+from jax_sla._native.backends import NATIVE
 from tests.dense.support import assert_rebuilds, assert_solves, hermitian_part, wide
 from tests.support import DTYPES, adjoint, normal
 

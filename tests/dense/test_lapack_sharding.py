@@ -8,7 +8,7 @@ import pytest
 from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
 
-from jax_sla._dense.routine import NATIVE
+from jax_sla._native.backends import NATIVE
 from tests.dense.support import ROUTINES, WITH_RIGHT_HAND_SIDE, assert_matches, example
 
 KINDS = ["auto", "explicit", "shard_map"]

@@ -3,7 +3,7 @@ import contextlib
 import jax
 import pytest
 
-from jax_sla._dense.routine import BACKENDS
+from jax_sla._native.backends import BACKENDS
 from jax_sla._native.gpu import OBSTACLES
 from tests.gpu import doubles
 

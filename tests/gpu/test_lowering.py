@@ -6,7 +6,7 @@ import jax
 import pytest
 
 from jax_sla import dense
-from jax_sla._dense.routine import BACKENDS
+from jax_sla._native.backends import BACKENDS
 from tests.dense.functions import FUNCTIONS
 from tests.dense.support import ROUTINES, example
 from tests.gpu.doubles import PLATFORMS

@@ -53,7 +53,7 @@ def test_every_device_raises(rule, axis_type):
 
 
 def test_a_mapped_check_counts_the_mapped_axis_first():
-    check = jax.jit(jax.vmap(lambda status: status_check.check_when_run(status, "\nBAD"), 1))
+    check = jax.jit(jax.vmap(lambda status: status_check.check_when_run(status, "system\nBAD"), 1))
     assert check(np.zeros((2, 3), np.int32)).all()
     with pytest.raises(RUN_ERRORS, match=r"system \(2, 0\) failed with BAD"):
         check(np.int32([[0, 0, 1], [0, 0, 0]])).block_until_ready()

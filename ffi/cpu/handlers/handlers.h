@@ -13,6 +13,7 @@ struct NamedHandler {
   XLA_FFI_Handler* handler;
 };
 
+std::vector<NamedHandler> copy_handlers();
 std::vector<NamedHandler> dense_handlers();
 std::vector<NamedHandler> direct_handlers();
 std::vector<NamedHandler> krylov_handlers();

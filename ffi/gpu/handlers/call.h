@@ -30,6 +30,23 @@ class OutOfScratch : public std::runtime_error {
                            " bytes; split the batch with `jax.lax.map`") {}
 };
 
+template <class Work>
+ffi::Error guarded(const Work& work) {
+  const auto error = [](ffi::ErrorCode code, const std::exception& problem) {
+    return ffi::Error(code, std::string("jax_sla: ") + problem.what());
+  };
+  try {
+    work();
+    return ffi::Error::Success();
+  } catch (const OutOfScratch& problem) {
+    return error(ffi::ErrorCode::kResourceExhausted, problem);
+  } catch (const std::invalid_argument& problem) {
+    return error(ffi::ErrorCode::kInvalidArgument, problem);
+  } catch (const std::exception& problem) {
+    return error(ffi::ErrorCode::kInternal, problem);
+  }
+}
+
 // Calls `Body{}.operator()<T>(call)` for the dtype of the first operand.
 template <class Body>
 ffi::Error run(Stream stream, ffi::ScratchAllocator scratch, ffi::RemainingArgs operands,
@@ -40,24 +57,14 @@ ffi::Error run(Stream stream, ffi::ScratchAllocator scratch, ffi::RemainingArgs 
     if (!block || !*block) throw OutOfScratch(bytes);
     return *block;
   };
-  const auto error = [](ffi::ErrorCode code, const std::exception& problem) {
-    return ffi::Error(code, std::string("jax_sla: ") + problem.what());
-  };
-  try {
+  return guarded([&] {
     Call call{Device(stream, allocate), operands, results, attributes};
     const DType dtype = dtype_of(call.operand(0));
     if (dtype == DType::kFloat32) Body{}.template operator()<float>(call);
     if (dtype == DType::kFloat64) Body{}.template operator()<double>(call);
     if (dtype == DType::kComplex64) Body{}.template operator()<Complex<float>>(call);
     if (dtype == DType::kComplex128) Body{}.template operator()<Complex<double>>(call);
-    return ffi::Error::Success();
-  } catch (const OutOfScratch& problem) {
-    return error(ffi::ErrorCode::kResourceExhausted, problem);
-  } catch (const std::invalid_argument& problem) {
-    return error(ffi::ErrorCode::kInvalidArgument, problem);
-  } catch (const std::exception& problem) {
-    return error(ffi::ErrorCode::kInternal, problem);
-  }
+  });
 }
 
 // `Body` is a lambda without captures: `[]<class T>(Call&) { ... }`.

@@ -11,7 +11,7 @@ from jax_sla._dense.composed.probe import SINGULAR_FROM, probe
 from jax_sla._dense.composed.report import filled, first_status
 from jax_sla._dense.composed.scaled_matrix import ScaledMatrix
 from jax_sla._dense.portable.members import diagonal
-from jax_sla._dense.routine import PORTABLE
+from jax_sla._native.backends import PORTABLE
 from jax_sla._status import Status
 
 # In units of eps. The scaled diagonal lies in [1, 4), so this allows at least 32 eps of it.

@@ -13,7 +13,7 @@ from jax_sla._dense.composed.refinement import shortfall
 from jax_sla._dense.composed.report import filled, first_status
 from jax_sla._dense.composed.scaled_matrix import equilibrated
 from jax_sla._dense.composed.solve import CLEAR_BELOW
-from jax_sla._dense.routine import PORTABLE
+from jax_sla._native.backends import PORTABLE
 from jax_sla._solving.failure import Policy
 from jax_sla._status import Status
 

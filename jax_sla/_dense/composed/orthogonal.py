@@ -5,7 +5,7 @@ import jax.numpy as jnp
 
 from jax_sla._dense import routines
 from jax_sla._dense.portable.members import nan_unless, reverse
-from jax_sla._dense.routine import PORTABLE
+from jax_sla._native.backends import PORTABLE
 
 
 @routines.qr.form(PORTABLE)

@@ -15,7 +15,7 @@ from jax_sla._dense.composed.probe import SINGULAR_FROM, probe
 from jax_sla._dense.composed.refinement import Attempt, attempt
 from jax_sla._dense.composed.report import report_solutions
 from jax_sla._dense.composed.scaled_matrix import ScaledMatrix, balancing_columns, equilibrated
-from jax_sla._dense.routine import PORTABLE
+from jax_sla._native.backends import PORTABLE
 from jax_sla._native.primitive import flatten, unflatten
 
 # One round of the probe may pick poor signs, so it clears a matrix only by a margin.

@@ -12,7 +12,7 @@ from jax_sla._dense.portable.members import (
     repeat,
 )
 from jax_sla._dense.portable.triangular import substitute
-from jax_sla._dense.routine import PORTABLE
+from jax_sla._native.backends import PORTABLE
 
 # Narrow panels leave more of the work to matrix products, but each is a loop to compile.
 _LEAST_PANEL_WIDTH, _MOST_PANELS = 64, 8

@@ -24,7 +24,7 @@ from jax_sla._dense.portable.members import (
     take_rows,
 )
 from jax_sla._dense.portable.triangular import substitute
-from jax_sla._dense.routine import PORTABLE
+from jax_sla._native.backends import PORTABLE
 
 # Gives a block of order 2 the same bound on growth as two of order 1.
 _ALPHA = (1 + math.sqrt(17)) / 8

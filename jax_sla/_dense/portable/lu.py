@@ -13,7 +13,7 @@ from jax_sla._dense.portable.members import (
     take_rows,
 )
 from jax_sla._dense.portable.triangular import substitute
-from jax_sla._dense.routine import PORTABLE
+from jax_sla._native.backends import PORTABLE
 
 
 @routines.getrf.form(PORTABLE)

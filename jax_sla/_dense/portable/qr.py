@@ -10,7 +10,7 @@ import numpy as np
 
 from jax_sla._dense import routines
 from jax_sla._dense.portable.members import as_wide_system, magnitude, reverse
-from jax_sla._dense.routine import PORTABLE
+from jax_sla._native.backends import PORTABLE
 
 
 def _column_scales(a: jax.Array) -> jax.Array:

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 
 from jax_sla._dense import routines
 from jax_sla._dense.portable.members import as_wide_system, diagonal, first_flagged, nan_unless
-from jax_sla._dense.routine import PORTABLE
+from jax_sla._native.backends import PORTABLE
 
 
 def substitute(

@@ -8,7 +8,8 @@ cuda_LIBRARY := dense/nvidia.cc
 rocm_FLAGS := -DJAX_SLA_ROCM
 rocm_LIBRARY := dense/amd.cc
 
-SOURCES := block.cc machine.cc handlers/dense.cc dense/fused.cu dense/kernels.cu $($(PLATFORM)_LIBRARY)
+SOURCES := block.cc machine.cc handlers/copy.cc handlers/dense.cc copy/kernel.cu dense/fused.cu \
+  dense/kernels.cu $($(PLATFORM)_LIBRARY)
 OBJECTS := $(SOURCES:%=$(BUILD)/%.o)
 
 $(BUILD)/doubles.so: $(OBJECTS)

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "gpu/handlers/handlers.h"
+#include "xla/ffi/api/ffi.h"
 
 namespace doubles {
 
@@ -45,20 +46,16 @@ struct Controls {
 
 Queue streams[2];
 thread_local Session* session;
-thread_local const XLA_FFI_Api* xla;
+thread_local const XLA_FFI_Api* xla_api;
 
 XLA_FFI_Error* error(const std::string& message) {
   XLA_FFI_Error_Create_Args args{XLA_FFI_Error_Create_Args_STRUCT_SIZE, nullptr, message.c_str(),
                                  XLA_FFI_Error_Code_INTERNAL};
-  return xla->XLA_FFI_Error_Create(&args);
+  return xla_api->XLA_FFI_Error_Create(&args);
 }
 
 size_t bytes_of(const XLA_FFI_Buffer& buffer) {
-  const bool is_double =
-      buffer.dtype == XLA_FFI_DataType_F64 || buffer.dtype == XLA_FFI_DataType_C128;
-  const bool is_complex =
-      buffer.dtype == XLA_FFI_DataType_C64 || buffer.dtype == XLA_FFI_DataType_C128;
-  size_t bytes = 4 << is_double << is_complex;
+  size_t bytes = xla::ffi::ByteWidth(static_cast<xla::ffi::DataType>(buffer.dtype));
   for (int64_t axis = 0; axis < buffer.rank; ++axis) bytes *= buffer.dims[axis];
   return bytes;
 }
@@ -107,10 +104,10 @@ XLA_FFI_Error* serve(XLA_FFI_Handler* handler, XLA_FFI_CallFrame* frame) {
   if (asks_for_metadata(*frame)) return handler(frame);
   Session own{&streams[controls.stream], {}, {}, {}, {}};
   session = &own;
-  xla = frame->api;
+  xla_api = frame->api;
   add_buffers(*frame);
 
-  XLA_FFI_Api api = *xla;
+  XLA_FFI_Api api = *xla_api;
   api.XLA_FFI_Stream_Get = [](XLA_FFI_Stream_Get_Args* args) -> XLA_FFI_Error* {
     args->stream = session->stream;
     return nullptr;
@@ -122,7 +119,7 @@ XLA_FFI_Error* serve(XLA_FFI_Handler* handler, XLA_FFI_CallFrame* frame) {
   };
   frame->api = &api;
   XLA_FFI_Error* outcome = handler(frame);
-  frame->api = xla;
+  frame->api = xla_api;
 
   for (const auto& work : own.queue) {
     if (own.complaint.empty()) work();
@@ -133,7 +130,7 @@ XLA_FFI_Error* serve(XLA_FFI_Handler* handler, XLA_FFI_CallFrame* frame) {
 }
 
 const std::vector<jax_sla::NamedHandler>& handlers() {
-  static const auto all = jax_sla::gpu::dense_handlers();
+  static const auto all = jax_sla::gpu::all_handlers();
   return all;
 }
 

@@ -1,0 +1,124 @@
+#include "cpu/copy/run.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "cpu/copy/rules.h"
+#include "cpu/memory.h"
+
+namespace jax_sla {
+namespace {
+
+constexpr double kNanosecondsPerByte = 0.05, kNanosecondsPerEntry = 10;
+constexpr int64_t kLine = 64, kTasksPerWorker = 8;
+// Ranges lie anywhere, so the processor cannot guess where the next ones start.
+constexpr int64_t kEntriesAhead = 8;
+
+void exchange(char* a, char* b, int64_t bytes) {
+  const auto piece = [&](int64_t first, size_t size) {
+    char from_a[kLine], from_b[kLine];
+    std::memcpy(from_a, a + first, size);
+    std::memcpy(from_b, b + first, size);
+    std::memcpy(a + first, from_b, size);
+    std::memcpy(b + first, from_a, size);
+  };
+  const int64_t whole = bytes - bytes % kLine;
+  for (int64_t first = 0; first < whole; first += kLine) piece(first, kLine);
+  if (whole < bytes) piece(whole, bytes - whole);
+}
+
+// Lay one member's ranges of a leaf end to end; this moves the bytes from `first` up to `end`.
+// `before` counts, for each entry, the rows of that member's earlier ones.
+template <class Index>
+void move_bytes(const CopyLeaf& leaf, const CopyEntries<Index>& entries, int64_t member,
+                const Index* before, int64_t first, int64_t end) {
+  char* const a_rows = leaf.a + entries.sources[member] * leaf.a_bytes;
+  char* const b_rows = leaf.b + member * leaf.b_bytes;
+  const int64_t width = leaf.row_bytes, stop = (member + 1) * entries.count;
+  int64_t i =
+      std::upper_bound(before + stop - entries.count, before + stop, first / width) - before - 1;
+  for (; first < end; ++i) {
+    if (const int64_t next = i + kEntriesAhead; next < stop && entries.lengths[next] > 0) {
+      __builtin_prefetch(a_rows + entries.a_starts[next] * width);
+      __builtin_prefetch(b_rows + entries.b_starts[next] * width, 1);
+    }
+    if (entries.lengths[i] == 0) continue;
+    const int64_t origin = before[i] * width, from = first - origin;
+    const int64_t to = std::min(entries.lengths[i] * width, end - origin);
+    const int64_t split = std::clamp(entries.exchanged[i] * width, from, to);
+    char *a = a_rows + entries.a_starts[i] * width, *b = b_rows + entries.b_starts[i] * width;
+    if (from < split) exchange(a + from, b + from, split - from);
+    if (split < to) std::memcpy(b + split, a + split, to - split);
+    first = origin + to;
+  }
+}
+
+void fill_with_nan(const CopyLeaf& leaf, int64_t member, bool writes_a) {
+  const auto fill = [&](char* data, int64_t bytes) {
+    if (leaf.nan_byte >= 0 && bytes > 0) std::memset(data + member * bytes, leaf.nan_byte, bytes);
+  };
+  fill(leaf.b, leaf.b_bytes);
+  if (writes_a) fill(leaf.a, leaf.a_bytes);
+}
+
+}  // namespace
+
+template <class Index>
+void CopyJob<Index>::check(const Threads& threads) const {
+  const int workers = threads.worth_using(kNanosecondsPerEntry * entries.members * entries.count);
+  threads.for_each(workers, entries.members, [&](int, int64_t member) {
+    first_invalid[member] = first_invalid_entry(entries, member, bounds);
+  });
+}
+
+// All bytes to move are numbered by member, leaf and entry, and each task takes an equal share.
+template <class Index>
+void CopyJob<Index>::run(const Threads& threads) const {
+  const int64_t members = entries.members, count = entries.count;
+  int64_t row_bytes = 0;
+  for (const CopyLeaf& leaf : leaves) row_bytes += leaf.row_bytes;
+
+  Arena arena;
+  Index* const rows_before = arena.take<Index>(members * count);
+  int64_t* const bytes_before = arena.take<int64_t>(members + 1);
+  bytes_before[0] = 0;
+  for (int64_t member = 0; member < members; ++member) {
+    Index rows = 0;  // they are disjoint, so their number fits
+    if (first_invalid[member] >= 0) {
+      for (const CopyLeaf& leaf : leaves) fill_with_nan(leaf, member, writes_a);
+    } else {
+      for (int64_t i = member * count; i < (member + 1) * count; rows += entries.lengths[i++]) {
+        rows_before[i] = rows;
+      }
+    }
+    bytes_before[member + 1] = bytes_before[member] + rows * row_bytes;
+  }
+
+  const int64_t total = bytes_before[members];
+  if (total == 0) return;
+  const double visits = 1.0 * members * count * leaves.size();
+  const int workers =
+      threads.worth_using(kNanosecondsPerByte * total + kNanosecondsPerEntry * visits);
+  const int64_t share = (total / (workers > 1 ? kTasksPerWorker * workers : 1) / kLine + 1) * kLine;
+  threads.for_each(workers, (total + share - 1) / share, [&](int, int64_t task) {
+    const int64_t first = task * share, end = std::min(first + share, total);
+    int64_t member =
+        std::upper_bound(bytes_before, bytes_before + members, first) - bytes_before - 1;
+    for (; bytes_before[member] < end; ++member) {
+      const int64_t rows = (bytes_before[member + 1] - bytes_before[member]) / row_bytes;
+      int64_t origin = bytes_before[member];
+      for (const CopyLeaf& leaf : leaves) {
+        const int64_t size = rows * leaf.row_bytes;
+        const int64_t from = std::max<int64_t>(first - origin, 0),
+                      to = std::min(end - origin, size);
+        if (from < to) move_bytes(leaf, entries, member, rows_before, from, to);
+        origin += size;
+      }
+    }
+  });
+}
+
+template struct CopyJob<int32_t>;
+template struct CopyJob<int64_t>;
+
+}  // namespace jax_sla

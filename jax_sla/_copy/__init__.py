@@ -1,0 +1,1 @@
+"""Many range copies as one operation, and packing, which is built on it."""

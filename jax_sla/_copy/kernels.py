@@ -1,0 +1,66 @@
+"""The calls of our kernels, on a CPU and on a GPU."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jax_sla._copy.plan import Plan, RoleOfA, nan_byte
+from jax_sla._copy.portable import source_members
+from jax_sla._copy.rules import CAUSES, check_on_device
+from jax_sla._native.gpu import target_name
+
+
+def move_on_cpu(*operands: jax.Array, plan: Plan) -> list[jax.Array]:
+    """The kernel checks the entries too."""
+    report = jax.ShapeDtypeStruct((*operands[0].shape[:-1], 1), np.int32)
+    causes = CAUSES if plan.on_failure == "raise" else ""
+    return _call("jax_sla_copy", plan, operands, [], [report], causes=causes)
+
+
+def move_on_gpu(platform: str, *operands: jax.Array, plan: Plan) -> list[jax.Array]:
+    """XLA checks the entries and sums their lengths, with its own sort and scan."""
+    entries, first_invalid = check_on_device(plan, plan.parts(operands)[2])
+    ends = jnp.cumsum(entries.lengths, -1, entries.lengths.dtype)
+    name = target_name(platform, "copy")
+    return [*_call(name, plan, operands, [ends, first_invalid], []), first_invalid]
+
+
+def _call(
+    name: str,
+    plan: Plan,
+    operands: Sequence[jax.Array],
+    more_operands: list[jax.Array],
+    more_results: list[Any],
+    **more_attributes: Any,
+) -> list[jax.Array]:
+    """`ffi/cpu/handlers/copy_call.h` reads this call."""
+    b, a, entries = plan.parts(operands)
+    # XLA copies a buffer that is reshaped before an update in place. These cancel the caller's.
+    arrays = [plan.with_rows(i, flat) for i, flat in enumerate((*b, *a))]
+    sources = source_members(entries.lengths.shape[:-1], (a or b)[0].shape[:-1])[..., None]
+    sizes = [dtype.itemsize for dtype in plan.dtypes]
+    fills = [nan_byte(dtype) if plan.on_failure == "nan" else -1 for dtype in plan.dtypes]
+    results = jax.ffi.ffi_call(
+        name,
+        [*(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in arrays[: plan.written]), *more_results],
+        input_output_aliases={i: i for i in range(plan.written)},
+    )(
+        *arrays,
+        *entries,
+        sources,
+        *more_operands,
+        a_rows=np.int64(plan.a_rows),
+        b_rows=np.int64(plan.b_rows),
+        is_one_buffer=plan.role_of_a is RoleOfA.SAME_AS_B,
+        writes_a=plan.role_of_a is RoleOfA.WRITTEN,
+        row_bytes=np.multiply(plan.widths, sizes, dtype=np.int64),
+        nan_bytes=np.array(fills, np.int64),
+        **more_attributes,
+    )
+    flat = [
+        new.reshape(old.shape) for new, old in zip(results, operands[: plan.written], strict=False)
+    ]
+    return [*flat, *results[plan.written :]]

@@ -1,0 +1,78 @@
+"""All that is static about a batch of copies.
+
+There is one operation. An entry names `length` rows in each of two buffers, `a` and `b`. The first
+`exchanged` of them trade places, and the rest are copied from `a` to `b`.
+"""
+
+import dataclasses
+import enum
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+class Entries(NamedTuple):
+    """Integer arrays, with the entries along their last axis."""
+
+    a_starts: Any
+    b_starts: Any
+    lengths: Any
+    exchanged: Any
+
+
+class RoleOfA(enum.Enum):
+    READ = enum.auto()
+    WRITTEN = enum.auto()
+    SAME_AS_B = enum.auto()
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """Flat operands are the leaves of `b`, those of `a` if written, entries, and `a` if read."""
+
+    role_of_a: RoleOfA
+    a_rows: int  # of the shortest leaf
+    b_rows: int
+    row_shapes: tuple[tuple[int, ...], ...]  # for each leaf
+    dtypes: tuple[np.dtype, ...]
+    exchanges: bool  # whether any row may be exchanged
+    on_failure: str
+    is_transposed: bool = False
+
+    @property
+    def written(self) -> int:
+        return len(self.dtypes) * (2 if self.role_of_a is RoleOfA.WRITTEN else 1)
+
+    @property
+    def widths(self) -> list[int]:
+        return list(map(math.prod, self.row_shapes))
+
+    def operands(self, b: Sequence[Any], a: Sequence[Any], entries: Sequence[Any]) -> list[Any]:
+        return [*b, *a, *entries] if self.role_of_a is RoleOfA.WRITTEN else [*b, *entries, *a]
+
+    def parts(self, operands: Sequence[Any]) -> tuple[list[Any], list[Any], Entries]:
+        """`b`, `a` and the entries. `a` is empty if it is `b`."""
+        first, stop = self.written, self.written + len(Entries._fields)
+        leaves, count = [*operands[:first], *operands[stop:]], len(self.dtypes)
+        return leaves[:count], leaves[count:], Entries(*operands[first:stop])
+
+    def with_rows(self, position: int, flat: jax.Array) -> jax.Array:
+        """Gives its shape back to a flat leaf, at this position among those of `b` and `a`."""
+        shape = self.row_shapes[position % len(self.dtypes)]
+        return flat.reshape(*flat.shape[:-1], flat.shape[-1] // max(math.prod(shape), 1), *shape)
+
+    def of_leaves(self, chosen: Sequence[int]) -> "Plan":
+        shapes, dtypes = [self.row_shapes[i] for i in chosen], [self.dtypes[i] for i in chosen]
+        return dataclasses.replace(self, row_shapes=tuple(shapes), dtypes=tuple(dtypes))
+
+
+def nan_byte(dtype: np.dtype) -> int:
+    """A byte that makes NaN when it is repeated, or -1 if the dtype has no NaN."""
+    if not jnp.issubdtype(dtype, jnp.inexact):
+        return -1
+    patterns = ((byte, np.frombuffer(bytes([byte] * dtype.itemsize), dtype)) for byte in (255, 128))
+    return next((byte for byte, value in patterns if np.isnan(value[0])), -1)

@@ -1,0 +1,88 @@
+"""The operation as a primitive. It is linear in its buffers, and closed under transposition."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.interpreters import ad, mlir
+
+from jax_sla._copy import kernels, portable
+from jax_sla._copy.plan import Entries, Plan, RoleOfA
+from jax_sla._native.backends import BACKENDS, NATIVE, PORTABLE
+from jax_sla._native.lowering import local_jax_rule
+from jax_sla._native.primitive import BatchedPrimitive, sum_shared_axes
+
+
+def move(plan: Plan, b: Sequence[Any], a: Sequence[Any], entries: Entries) -> list[jax.Array]:
+    """The flat leaves that are written, and `first_invalid`."""
+    return _primitive(plan.written)(*plan.operands(b, a, entries), plan=plan)
+
+
+@functools.cache
+def _primitive(written: int) -> BatchedPrimitive:
+    """A source that is only read counts as matrices, so a vmap shares it and does not copy it."""
+    vectors = written + len(Entries._fields)
+    primitive = BatchedPrimitive("jax_sla_copy", _result_types, tables=0, vectors=vectors)
+    ad.primitive_jvps[primitive] = _jvp
+    ad.primitive_transposes[primitive] = _transpose
+    for platform in (None, *BACKENDS):
+        rule = local_jax_rule(functools.partial(_run_on, platform))
+        mlir.register_lowering(primitive, rule, platform=platform)
+    return primitive
+
+
+def _run_on(platform: str | None, *operands: jax.Array, plan: Plan) -> list[jax.Array]:
+    backend = BACKENDS.get(platform or "", PORTABLE)
+    # The kernels only move whole bytes.
+    has_packed_bits = any(jax.dtypes.itemsize_bits(each) % 8 for each in plan.dtypes)
+    if backend == PORTABLE or plan.is_transposed or has_packed_bits:
+        return portable.move(*operands, plan=plan)
+    if backend == NATIVE:
+        return kernels.move_on_cpu(*operands, plan=plan)
+    return kernels.move_on_gpu(backend, *operands, plan=plan)
+
+
+def _result_types(*operands: Any, plan: Plan) -> list[tuple[int, Any]]:
+    return [*((each.shape[-1], each.dtype) for each in operands[: plan.written]), (1, np.int32)]
+
+
+def _jvp(primals: Any, tangents: Any, plan: Plan) -> tuple[list[jax.Array], list[Any]]:
+    b, a, entries = plan.parts(primals)
+    results = move(plan, b, a, entries)
+    d_b, d_a, _ = plan.parts(tangents)
+    moving = [
+        i for i in range(len(b)) if any(type(x) is not ad.Zero for x in (d_b[i], *d_a[i : i + 1]))
+    ]
+    d_results: list[Any] = [ad.Zero(jax.typeof(each).to_tangent_aval()) for each in results]
+    if moving:
+        d_b, d_a = ([ad.instantiate_zeros(side[i]) for i in moving if side] for side in (d_b, d_a))
+        places = [first + i for first in range(0, plan.written, len(b)) for i in moving]
+        for place, tangent in zip(
+            places, move(plan.of_leaves(moving), d_b, d_a, entries), strict=False
+        ):
+            d_results[place] = tangent
+    return results, d_results
+
+
+def _transpose(cotangents: Any, *operands: Any, plan: Plan) -> list[Any]:
+    b, a, entries = plan.parts(operands)
+    given = list(map(ad.instantiate_zeros, cotangents[: plan.written]))
+    d_b, d_a = given[: len(b)], given[len(b) :]
+    flipped = dataclasses.replace(plan, is_transposed=not plan.is_transposed)
+    if plan.role_of_a is RoleOfA.READ:
+        flipped = dataclasses.replace(flipped, role_of_a=RoleOfA.WRITTEN)
+        d_a = [jnp.zeros(_type_of(each).shape[-1:], _type_of(each).dtype) for each in a]
+    *results, _ = move(flipped, d_b, d_a, entries)
+    found = [
+        sum_shared_axes(result, operand.aval) if ad.is_undefined_primal(operand) else None
+        for result, operand in zip(results, (*b, *a), strict=True)
+    ]
+    return plan.operands(found[: len(b)], found[len(b) :], [None] * len(entries))
+
+
+def _type_of(operand: Any) -> Any:
+    return operand.aval if ad.is_undefined_primal(operand) else jax.typeof(operand)

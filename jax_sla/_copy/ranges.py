@@ -1,0 +1,83 @@
+"""The public functions that copy and swap ranges of rows."""
+
+from typing import Any
+
+from jax_sla._arguments import as_flag
+from jax_sla._copy.buffers import Buffers
+from jax_sla._copy.dispatch import run
+from jax_sla._copy.plan import Entries
+
+
+def copy_ranges(
+    dst: Any,
+    src: Any,
+    dst_starts: Any,
+    src_starts: Any,
+    lengths: Any,
+    *,
+    on_failure: str = "nan",
+    return_info: bool = False,
+) -> Any:
+    """Copies `lengths[i]` rows from `src_starts[i]` in `src` to `dst_starts[i]` in `dst`.
+
+    Ranges must be in bounds, and a row that is written may be in no other range. Concrete
+    descriptors that break a rule raise an error. If they are traced, nothing is copied.
+
+    Args:
+        dst: An array, or a pytree of arrays. Rows are along the first axis.
+        src: The same structure, dtypes and trailing shapes; or `None` to copy within `dst`.
+        dst_starts: A vector of integers, with an entry for each range.
+        src_starts: Likewise. Sources may overlap each other.
+        lengths: Likewise. An entry of length 0 does nothing, whatever its starts.
+        on_failure: For invalid traced descriptors. `"nan"` makes the whole result NaN, or raises
+            if a dtype has no NaN; `"keep"` returns it unchanged; `"raise"` fails the program.
+        return_info: Whether to return a `CopyInfo` too.
+
+    Returns:
+        The new `dst`. It takes the old one's memory if that is donated, or is a loop's carry.
+    """
+    return_info = as_flag("return_info", return_info)
+    given = Entries(src_starts, dst_starts, lengths, None)
+    names = Entries("src_starts", "dst_starts", "lengths", None)
+    buffers = Buffers.of("dst", dst), None if src is None else Buffers.of("src", src)
+    new, _, info = run(*buffers, False, given, names, on_failure)
+    return (new.tree(), info) if return_info else new.tree()
+
+
+def swap_ranges(
+    a: Any,
+    b: Any,
+    a_starts: Any,
+    b_starts: Any,
+    lengths: Any,
+    *,
+    b_lengths: Any = None,
+    on_failure: str = "nan",
+    return_info: bool = False,
+) -> Any:
+    """Exchanges `lengths[i]` rows from `a_starts[i]` in `a` and from `b_starts[i]` in `b`.
+
+    The rules are those of `copy_ranges`.
+
+    Args:
+        a: An array, or a pytree of arrays.
+        b: The same structure, dtypes and trailing shapes; or `None` to swap within `a`.
+        a_starts: A vector of integers, with an entry for each pair of ranges.
+        b_starts: Likewise.
+        lengths: The rows that `b` receives from `a`.
+        b_lengths: The rows that `a` receives from `b`: at most `lengths`, and by default as many.
+            The rest of `a`'s range stays as it is.
+        on_failure: As for `copy_ranges`.
+        return_info: Whether to return a `CopyInfo` as a third result.
+
+    Returns:
+        The new `a` and `b`. The second is `None` if `b` is.
+    """
+    return_info = as_flag("return_info", return_info)
+    given = Entries(a_starts, b_starts, lengths, lengths if b_lengths is None else b_lengths)
+    names = Entries("a_starts", "b_starts", "lengths", "b_lengths")
+    first = Buffers.of("a", a)
+    target, source = (first, None) if b is None else (Buffers.of("b", b), first)
+    new_b, new_a, info = run(target, source, True, given, names, on_failure)
+    results = (new_a.tree(), new_b.tree()) if new_a else (new_b.tree(), None)
+    return (*results, info) if return_info else results

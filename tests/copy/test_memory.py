@@ -1,0 +1,59 @@
+"""The cost follows the bytes that move, not the size of the buffers."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jax_sla as sla
+from tests.copy.reference import KINDS, ours
+
+ENTRIES = jax.ShapeDtypeStruct((4, 100), "int32")
+
+
+def memory_of(function, *arguments, donated):
+    compiled = jax.jit(function, donate_argnums=donated).lower(*arguments).compile()
+    return compiled.memory_analysis()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("in_scan", [False, True])
+@pytest.mark.parametrize("on_failure", ["nan", "raise"])
+def test_donated_buffers_are_updated_in_place(backend, kind, in_scan, on_failure):
+    # On a CPU, XLA's own scatter would widen bfloat16.
+    dtypes = "float32", "float32" if backend == "portable" else "bfloat16"
+    cache = [jax.ShapeDtypeStruct((2**17, 8, 64), dtype) for dtype in dtypes]
+
+    def once(a, b, entries):
+        return [a, *ours(kind, a, b, entries, on_failure=on_failure)][-2:]
+
+    def looped(a, b, entries):
+        return jax.lax.scan(lambda pair, i: (once(*pair, entries + i), None), [a, b], np.arange(3))[
+            0
+        ]
+
+    memory = memory_of(looped if in_scan else once, cache, cache, ENTRIES, donated=(0, 1))
+    sizes = [leaf.size * leaf.dtype.itemsize for leaf in cache]
+    assert memory.alias_size_in_bytes == 2 * sum(sizes)
+    assert memory.temp_size_in_bytes < min(sizes) / 8
+
+
+def test_a_shared_source_is_not_copied_for_each_member(backend):
+    src, dst = (jax.ShapeDtypeStruct(shape, "float32") for shape in [(2**22, 8), (64, 16, 8)])
+    batched = jax.vmap(lambda *given: ours("copy", *given), (None, 0, None))
+    assert memory_of(batched, src, dst, ENTRIES, donated=1).temp_size_in_bytes < 2**24
+
+
+@pytest.mark.parametrize("width", [1, 4096], ids=["rows past 2^31", "bytes past 2^31"])
+def test_offsets_past_2_gib(backend, width):
+    rows = (2**31 + 2**16) // width
+
+    @jax.jit
+    def run(src, entries):
+        big = sla.copy_ranges(jnp.zeros((rows, width), "uint8"), src, entries[0], [0, 3], [3, 2])
+        big, _ = sla.swap_ranges(big, None, entries[1][:1], entries[1][1:], [1])
+        return sla.copy_ranges(src, big, [0, 3], entries[0], [3, 2])
+
+    src = np.arange(1, 6, dtype="uint8")[:, None].repeat(width, 1)
+    found = run(src, np.array([[rows - 3, 0], [1, rows - 1]]))
+    np.testing.assert_array_equal(found, src[[0, 1, 4, 3, 2]])

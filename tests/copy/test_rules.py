@@ -1,0 +1,143 @@
+"""One set of rules, on the host and on each back end."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+import jax_sla as sla
+from tests.copy import reference
+from tests.copy.reference import KINDS, assert_same_bytes, compiled, ours
+from tests.gpu.support import RUN_ERRORS
+
+A, B = np.arange(20.0), -np.arange(30.0)
+WILD = [-(2**63), -(2**32), -1, 2**31 - 1, 2**31, 2**32 + 1, 2**63 - 1]
+BAD = np.array([[0, 5, 9], [0, 4, 5], [2, 2, 2], [0, 0, 0]])  # entries 1 and 2 write row 5
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@settings(max_examples=150)
+@given(
+    seed=st.integers(0, 99),
+    changes=st.lists(
+        st.tuples(st.integers(0, 23), st.integers(0, 31) | st.sampled_from(WILD)), max_size=2
+    ),
+)
+@example(seed=0, changes=[(0, 7), (6, 7), (12, 1)])
+def test_the_first_invalid_entry(backend, kind, seed, changes):
+    entries = reference.valid_entries(kind, 20, 30, 6, np.random.default_rng(seed), longest=4)
+    for position, value in changes:
+        entries.flat[position] = value
+    first = reference.first_invalid(kind, 20, 30, entries)
+    *found, info = compiled(kind, on_failure="keep", return_info=True)(A, B, entries)
+    assert info.first_invalid == first
+    assert_same_bytes(found, reference.looped(kind, A, B, entries[:, : 6 * (first < 0)]))
+    if first >= 0:
+        with pytest.raises(ValueError, match=f"^entry {first} is invalid"):
+            ours(kind, A, B, entries, on_failure="keep")
+    else:
+        assert_same_bytes(ours(kind, A, B, entries), found)
+
+
+@pytest.mark.parametrize("spread", [1, 997], ids=["clustered", "spread"])
+def test_one_overlap_among_many_entries(backend, spread):
+    rng, dst = np.random.default_rng(0), np.zeros(10**6, "float16")
+    entries = np.stack(
+        [np.zeros(1000, int), spread * rng.permutation(1000), *np.ones((2, 1000), int)]
+    )
+    run = compiled("copy", return_info=True)
+    assert run(dst[:1], dst, entries)[1].ok
+    entries[1, 900] = entries[1, 417]
+    assert run(dst[:1], dst, entries)[1].first_invalid == 417
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_default_is_nan_in_floating_outputs(backend, kind):
+    dtypes = "float16", "bfloat16", "float32", "complex128", "float8_e4m3fn", "float8_e5m2fnuz"
+    a, b = ([jnp.asarray(x, dtype) for dtype in dtypes] for x in (A, B))
+    assert all(np.isnan(np.asarray(x)).all() for x in jax.tree.leaves(compiled(kind)(a, b, BAD)))
+    assert not any(np.isnan(np.asarray(x)).any() for x in (*a, *b))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "on_failure"), [("int32", "nan"), ("bool", "nan"), ("float32", "raise")]
+)
+def test_the_program_fails(backend, dtype, on_failure):
+    a, b = ([x, x.astype(dtype)] for x in (A, B))
+    run = compiled("copy", on_failure=on_failure)
+    assert_same_bytes(
+        run(a, b, BAD * [1, 1, 0])[0][1], reference.looped("copy", a[1], b[1], BAD[:, :2])
+    )
+    with pytest.raises(RUN_ERRORS, match="entry 1 failed with a range"):
+        jax.block_until_ready(run(a, b, BAD))
+
+
+def test_an_invalid_member_spoils_only_itself(backend):
+    batch = np.stack([BAD * [1, 1, 0], BAD, BAD * [0, 0, 1]])
+    found, info = jax.vmap(compiled("copy", return_info=True), (None, None, 0))(A, B, batch)
+    assert info.first_invalid.tolist() == [-1, 1, -1]
+    assert np.isnan(found).sum(1).tolist() == [0, len(B), 0]
+    with pytest.raises(RUN_ERRORS, match=r"entry \(1, 1\) failed"):
+        jax.block_until_ready(
+            jax.vmap(compiled("copy", on_failure="raise"), (None, None, 0))(A, B, batch)
+        )
+
+
+def test_the_report_is_set_on_every_call_of_a_loop(backend):
+    def step(b, entries):
+        b, info = ours("copy", A, b, entries, on_failure="keep", return_info=True)
+        return b, info.first_invalid
+
+    steps = np.stack([BAD, BAD * [1, 1, 0], BAD * [-1, 1, 0], 0 * BAD])
+    assert jax.lax.scan(step, B, steps)[1].tolist() == [1, -1, 0, -1]
+
+
+def copy(dst=B, src=A, dst_starts=(0,), src_starts=(0,), lengths=(1,), **options):
+    return sla.copy_ranges(dst, src, dst_starts, src_starts, lengths, **options)
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, jax.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: copy(lengths=[-2]), ValueError, r"lengths\[0\] is -2; it cannot be negative"),
+        (lambda: copy(lengths=[2**32 + 1]), ValueError, r"lengths\[0\] is 4294967297"),
+        (lambda: copy(dst_starts=[2**70]), ValueError, rf"dst_starts\[0\] is {2**70} .* 30 rows"),
+        (lambda: copy(src_starts=[20]), ValueError, r"src_starts\[0\] is 20 .* 20 rows"),
+        (lambda: copy([B, B[:3]], [A, A], [3]), ValueError, "has 3 rows"),
+        (lambda: ours("copy", A, B, BAD), ValueError, "it writes row 5, which entry 2 writes"),
+        (lambda: copy(src=None), ValueError, "it writes row 0, which it also reads"),
+        (lambda: ours("swap", A, B, [[0], [0], [1], [2]]), ValueError, r"b_lengths\[0\] is 2"),
+        (lambda: copy(lengths=[1.5]), TypeError, r"lengths\[0\] is 1.5"),
+        (lambda: copy(lengths=1), ValueError, "give a vector"),
+        (lambda: copy(dst_starts=[0, 1]), ValueError, "dst_starts has 2 entries and lengths has 1"),
+        (lambda: copy(src=A.astype("float32")), TypeError, "dst is float64 and src is float32"),
+        (lambda: copy({"k": B}, {"k": A[:, None]}), ValueError, r"dst\['k'\] has shape"),
+        (lambda: copy([B], {"k": A}), ValueError, "the same structure"),
+        (lambda: copy([1.0, 2.0]), TypeError, r"dst\[0\] must be an array"),
+        (lambda: copy(np.array(["a"])), TypeError, "JAX cannot hold"),
+        (lambda: copy(None), ValueError, "dst holds no array"),
+        (lambda: copy(on_failure="ignore"), ValueError, "on_failure is 'ignore'"),
+        (lambda: bool(copy(return_info=True)[1]), TypeError, "use info.ok"),
+    ],
+)
+def test_bad_arguments_are_named(transform, call, error, message):
+    with pytest.raises(error, match=message):
+        transform(call)()
+
+
+def test_buffers_on_two_devices_are_refused():
+    if jax.device_count() < 2:
+        pytest.skip("needs 2 devices")
+    with pytest.raises(ValueError, match=r"dst is on .* one device"):
+        copy(*map(jax.device_put, (B, A), jax.devices()))
+
+
+def test_nothing_wraps_in_32_bit_mode():
+    with jax.enable_x64(False):
+        with pytest.raises(ValueError, match="src has entries beyond int32"):
+            copy(np.array([0]), np.array([2**40]))
+        with pytest.raises(ValueError, match="set jax_enable_x64"):
+            jax.eval_shape(copy, *2 * [jax.ShapeDtypeStruct((2**31 - 1,), "uint8")])

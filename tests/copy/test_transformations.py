@@ -1,0 +1,157 @@
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import AxisType
+from jax.sharding import PartitionSpec as P
+
+import jax_sla as sla
+from tests.copy.reference import KINDS, assert_same_bytes, looped, ours
+from tests.gpu.support import RUN_ERRORS
+from tests.support import assert_close, compiled_text, custom_calls, normal
+
+each_kind = pytest.mark.parametrize("kind", KINDS)
+A, B = normal(np.random.default_rng(0), (2, 4, 14, 2))
+# Rows 1 and 2 are read twice, and both kinds of row occur in one swap.
+ENTRIES = np.array([[0, 1, 3], [6, 9, 12], [3, 2, 2], [1, 0, 2]])
+BATCH = np.stack([ENTRIES, ENTRIES[:, ::-1], ENTRIES * [1, 0, 1], ENTRIES * [0, 1, 0]])
+BAD = ENTRIES + 1
+
+
+@each_kind
+@pytest.mark.parametrize(
+    "axes", [(0, 0, 0), (None, None, 0), (1, None, None), (None, 2, 1)], ids=str
+)
+def test_vmap(backend, kind, axes):
+    given = [
+        x if axis is not None else 4 * [x[0]] for x, axis in zip((A, B, BATCH), axes, strict=True)
+    ]
+    mapped = [
+        x[0] if axis is None else np.moveaxis(x, 0, axis)
+        for x, axis in zip(given, axes, strict=True)
+    ]
+    expected = [
+        np.stack(x) for x in zip(*map(functools.partial(looped, kind), *given), strict=True)
+    ]
+    assert_same_bytes(jax.jit(jax.vmap(functools.partial(ours, kind), axes))(*mapped), expected)
+
+
+def test_nested_vmaps_are_one_call_that_shares_its_source(backend):
+    inner = jax.vmap(functools.partial(ours, "copy"), (None, 0, 0))
+    nested = jax.vmap(inner, (0, None, None), 1)
+    expected = [
+        [looped("copy", a, b, entries)[0] for a in A] for b, entries in zip(B, BATCH, strict=True)
+    ]
+    assert_same_bytes(jax.jit(nested)(A, B, BATCH), np.array(expected))
+    assert len(custom_calls(nested, A, B, BATCH)) == (backend != "portable")
+    assert jax.jit(nested)(A[:0], B, BATCH)[0].shape == (4, 0, 14, 2)
+
+
+def loss_of(move, kind):
+    def loss(a, b):
+        results = move(kind, a * a, jnp.sin(b), ENTRIES)
+        return sum((jnp.cos(x) * jnp.arange(14)[:, None]).sum() ** 2 for x in results).real
+
+    return loss
+
+
+@each_kind
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda f: jax.grad(f, (0, 1)),
+        lambda f: jax.grad(jax.checkpoint(f), 0),
+        lambda f: jax.jacfwd(f, 1),
+        lambda f: jax.hessian(f, (0, 1)),
+        lambda f: jax.jacrev(jax.grad(f, 0), (0, 1)),
+    ],
+    ids=["grad", "checkpoint", "jacfwd", "hessian", "reverse twice"],
+)
+def test_derivatives(kind, transform):
+    found, expected = (
+        jax.jit(transform(loss_of(move, kind)))(A[0], B[0]) for move in (ours, looped)
+    )
+    assert_close(found, expected)
+
+
+@each_kind
+def test_complex_gradients_of_a_batch_with_a_shared_source(backend, kind):
+    def gradient(move):
+        batched = jax.vmap(loss_of(move, kind), (None, 0))
+        return jax.jit(jax.grad(lambda a, b: batched(a, b).sum(), (0, 1)))(
+            A[0] + 0.1j * A[1], B + 0j
+        )
+
+    assert_close(gradient(ours), gradient(looped))
+
+
+def test_leaves_without_a_tangent(backend):
+    def loss(x):
+        a, b = [A[1], x, A[0].astype(int)], [B[1], B[0], B[0].astype(int)]
+        return ours("swap", a, b, ENTRIES)[1][1].sum()
+
+    assert jax.grad(loss)(A[0])[:6, 0].tolist() == [1, 2, 2, 1, 1, 0]
+
+
+def test_repeated_sources_add_up_beyond_their_precision():
+    def loss(x):
+        return sla.copy_ranges(
+            jnp.zeros(1024, x.dtype), x, np.arange(1024), 1024 * [0], 1024 * [1]
+        ).sum()
+
+    assert jax.grad(loss)(jnp.ones(1, "bfloat16")) == 1024
+
+
+def test_gradients_through_an_invalid_batch(backend):
+    def gradient(is_masked=False, **options):
+        def loss(a, entries):
+            b, info = ours("copy", a, B[0], entries, return_info=True, **options)
+            return jnp.where(info.ok | (not is_masked), b, 0).sum()
+
+        total = jax.grad(lambda a, batch: jax.vmap(loss, (None, 0))(a, batch).sum())
+        return np.asarray(jax.jit(total)(A[0], np.stack([ENTRIES, BAD])))[:6, 0]
+
+    assert np.isnan(gradient()).all()
+    assert (
+        gradient(is_masked=True).tolist()
+        == gradient(on_failure="keep").tolist()
+        == [1, 2, 2, 1, 1, 0]
+    )
+    with pytest.raises(RUN_ERRORS, match=r"entry \(1, 0\)"):
+        gradient(on_failure="raise")
+
+
+def test_strict_settings_and_32_bit_mode(backend):
+    a, b = A[0].astype("float32"), B[0].astype("float32")
+    run = jax.jit(jax.value_and_grad(lambda a, entries: ours("swap", a, b, entries)[1].sum()))
+    expected = run(a, ENTRIES)
+    with (
+        jax.enable_x64(False),
+        jax.numpy_dtype_promotion("strict"),
+        jax.numpy_rank_promotion("raise"),
+    ):
+        assert_close(run(a, ENTRIES.astype("uint8")), expected)
+
+
+@pytest.mark.skipif(jax.device_count() < 4, reason="needs 4 devices")
+@pytest.mark.parametrize("how", ["shard_map", AxisType.Auto, AxisType.Explicit])
+def test_a_sharded_batch(how):
+    batched = jax.vmap(lambda *given: ours("copy", *given)[0], (None, 0, 0))
+    mesh = jax.make_mesh((4,), ("x",), axis_types=(AxisType.Auto if how == "shard_map" else how,))
+    specs = P(), P("x"), P("x")
+    run = (
+        jax.shard_map(batched, mesh=mesh, in_specs=specs, out_specs=P("x"))
+        if how == "shard_map"
+        else batched
+    )
+
+    def with_gradient(f):
+        return jax.jit(jax.value_and_grad(lambda *given: jnp.sin(f(*given)).sum(), (0, 1)))
+
+    expected = with_gradient(batched)(A[0], B, BATCH)
+    with jax.set_mesh(mesh):
+        given = jax.device_put((A[0], B, BATCH), specs)
+        assert how != "shard_map" or "all-gather" not in compiled_text(run, *given)
+        assert_close(with_gradient(run)(*given), expected)
