@@ -24,6 +24,9 @@ class Group(enum.StrEnum):
     THREADED = "threaded peer"
     PLAIN = "plain JAX form"
     STATIC = "static lengths"
+    LOOP = "XLA loop"
+    MEMCPY = "memcpy"
+    THREADED_MEMCPY = "threaded memcpy"
     TORCH = "torch-sla"
     PYTORCH = "PyTorch"
 

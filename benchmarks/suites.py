@@ -12,6 +12,8 @@ from benchmarks.attention_contenders import attention_contenders
 from benchmarks.attention_workloads import ATTENTION, AttentionWorkload
 from benchmarks.contender import Contender, Group
 from benchmarks.contenders import contenders
+from benchmarks.copy_contenders import copy_contenders
+from benchmarks.copy_workloads import COPY, CopyWorkload
 from benchmarks.dense_contenders import dense_contenders
 from benchmarks.dense_workloads import DENSE, DenseWorkload
 from benchmarks.problems import UnavailableError
@@ -56,6 +58,11 @@ def _attention_race(workload: AttentionWorkload, with_peers: bool) -> Race:
     return Race(attention_contenders(workload, with_peers), draw, workload.check, workload.flops)
 
 
+def _copy_race(workload: CopyWorkload, with_peers: bool) -> Race:
+    draw = functools.partial(workload.draw, workload.source(np.random.default_rng(1)))
+    return Race(copy_contenders(workload, with_peers), draw, workload.check, workload.bytes_copied)
+
+
 @dataclasses.dataclass(frozen=True)
 class Suite:
     workloads: Mapping[str, Any]
@@ -77,5 +84,8 @@ SUITES = {
         7,
         ("torch",),
         "GFLOP/s",
+    ),
+    "copy": Suite(
+        COPY, _copy_race, (Group.PEER, Group.LOOP, Group.MEMCPY, Group.THREADED_MEMCPY), 7
     ),
 }

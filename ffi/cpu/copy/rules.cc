@@ -5,7 +5,7 @@
 #include <numeric>
 #include <span>
 
-#include "cpu/memory.h"
+#include "cpu/copy/scratch.h"
 
 namespace jax_sla {
 namespace {
@@ -32,17 +32,17 @@ bool is_in_bounds(const Entry& entry, const CopyBounds& bounds) {
 }
 
 // Disjoint ranges are usually spread evenly, so one pass into buckets leaves little to sort.
-std::span<Range> sorted_by_start(std::span<Range> ranges, int64_t rows, Arena& arena) {
+std::span<Range> sorted_by_start(std::span<Range> ranges, int64_t rows, Scratch& scratch) {
   if (std::ranges::is_sorted(ranges, {}, &Range::start)) return ranges;
   const int shift =
       static_cast<int>(std::bit_width(static_cast<uint64_t>(rows) / ranges.size() / 2));
   const int64_t buckets = (rows >> shift) + 1;
-  uint32_t* ends = arena.take<uint32_t>(buckets + 1);
+  uint32_t* ends = scratch.take<uint32_t>(buckets + 1);
   std::fill_n(ends, buckets + 1, 0);
   for (const Range& range : ranges) ++ends[(range.start >> shift) + 1];
   std::partial_sum(ends, ends + buckets, ends);
 
-  Range* sorted = arena.take<Range>(std::ssize(ranges));
+  Range* sorted = scratch.take<Range>(std::ssize(ranges));
   for (const Range& range : ranges) sorted[ends[range.start >> shift]++] = range;
   for (int64_t bucket = 0, first = 0; bucket < buckets; first = ends[bucket++]) {
     if (ends[bucket] - first > 1) {
@@ -53,8 +53,8 @@ std::span<Range> sorted_by_start(std::span<Range> ranges, int64_t rows, Arena& a
 }
 
 // Two ranges clash if they share a row and either is written.
-int64_t first_clash(std::span<Range> unsorted, int64_t rows, Arena& arena) {
-  const std::span<Range> ranges = sorted_by_start(unsorted, rows, arena);
+int64_t first_clash(std::span<Range> unsorted, int64_t rows, Scratch& scratch) {
+  const std::span<Range> ranges = sorted_by_start(unsorted, rows, scratch);
   int64_t first = kNone, any = 0, written = 0;
   for (const Range& range : ranges) {
     if (range.start < (range.is_written ? any : written))
@@ -95,8 +95,8 @@ int32_t first_invalid_entry(const CopyEntries<Index>& entries, int64_t member,
 
   const bool is_all_in_bounds = first == kNone;
   const auto check = [&](bool of_a, bool of_b, int64_t rows) {
-    Arena arena;
-    Range* const ranges = arena.take<Range>((of_a * (1 + writes_a) + of_b) * entries.count);
+    Scratch scratch;
+    Range* const ranges = scratch.take<Range>((of_a * (1 + writes_a) + of_b) * entries.count);
     size_t count = 0;
     for (int32_t i = 0; i < entries.count; ++i) {
       const Entry entry = entry_at(i);
@@ -108,7 +108,7 @@ int32_t first_invalid_entry(const CopyEntries<Index>& entries, int64_t member,
       if (of_a) add(entry.a_start, entry.exchanged, true);
       if (of_a) add(entry.a_start + entry.exchanged, entry.length - entry.exchanged, false);
     }
-    first = std::min(first, first_clash({ranges, count}, rows, arena));
+    first = std::min(first, first_clash({ranges, count}, rows, scratch));
   };
   check(bounds.is_one_buffer, true, bounds.b_rows);
   if (writes_a && !bounds.is_one_buffer) check(true, false, bounds.a_rows);

@@ -3,35 +3,24 @@
 #include <algorithm>
 #include <cstring>
 
+#include "cpu/copy/bytes.h"
 #include "cpu/copy/rules.h"
-#include "cpu/memory.h"
+#include "cpu/copy/scratch.h"
 
 namespace jax_sla {
 namespace {
 
 constexpr double kNanosecondsPerByte = 0.05, kNanosecondsPerEntry = 10;
-constexpr int64_t kLine = 64, kTasksPerWorker = 8;
+constexpr int64_t kTasksPerWorker = 8;
+constexpr int64_t kStreamedTotal = 32 << 20, kStreamedRun = 1024;  // the least bytes for it
 // Ranges lie anywhere, so the processor cannot guess where the next ones start.
 constexpr int64_t kEntriesAhead = 8;
-
-void exchange(char* a, char* b, int64_t bytes) {
-  const auto piece = [&](int64_t first, size_t size) {
-    char from_a[kLine], from_b[kLine];
-    std::memcpy(from_a, a + first, size);
-    std::memcpy(from_b, b + first, size);
-    std::memcpy(a + first, from_b, size);
-    std::memcpy(b + first, from_a, size);
-  };
-  const int64_t whole = bytes - bytes % kLine;
-  for (int64_t first = 0; first < whole; first += kLine) piece(first, kLine);
-  if (whole < bytes) piece(whole, bytes - whole);
-}
 
 // Lay one member's ranges of a leaf end to end; this moves the bytes from `first` up to `end`.
 // `before` counts, for each entry, the rows of that member's earlier ones.
 template <class Index>
 void move_bytes(const CopyLeaf& leaf, const CopyEntries<Index>& entries, int64_t member,
-                const Index* before, int64_t first, int64_t end) {
+                const Index* before, int64_t first, int64_t end, bool streams) {
   char* const a_rows = leaf.a + entries.sources[member] * leaf.a_bytes;
   char* const b_rows = leaf.b + member * leaf.b_bytes;
   const int64_t width = leaf.row_bytes, stop = (member + 1) * entries.count;
@@ -40,17 +29,25 @@ void move_bytes(const CopyLeaf& leaf, const CopyEntries<Index>& entries, int64_t
   for (; first < end; ++i) {
     if (const int64_t next = i + kEntriesAhead; next < stop && entries.lengths[next] > 0) {
       __builtin_prefetch(a_rows + entries.a_starts[next] * width);
-      __builtin_prefetch(b_rows + entries.b_starts[next] * width, 1);
+      if (!streams || entries.lengths[next] * width < kStreamedRun)
+        __builtin_prefetch(b_rows + entries.b_starts[next] * width, 1);
     }
     if (entries.lengths[i] == 0) continue;
     const int64_t origin = before[i] * width, from = first - origin;
     const int64_t to = std::min(entries.lengths[i] * width, end - origin);
     const int64_t split = std::clamp(entries.exchanged[i] * width, from, to);
     char *a = a_rows + entries.a_starts[i] * width, *b = b_rows + entries.b_starts[i] * width;
-    if (from < split) exchange(a + from, b + from, split - from);
-    if (split < to) std::memcpy(b + split, a + split, to - split);
+    if (from < split) exchange_bytes(a + from, b + from, split - from);
+    if (streams && to - split >= kStreamedRun) {
+      const bool has_next = i + 1 < stop && entries.lengths[i + 1] > 0;
+      const char* next = has_next ? a_rows + entries.a_starts[i + 1] * width : a;
+      stream_bytes(b + split, a + split, to - split, next);
+    } else {
+      std::memcpy(b + split, a + split, to - split);
+    }
     first = origin + to;
   }
+  if (streams) finish_streaming();
 }
 
 void fill_with_nan(const CopyLeaf& leaf, int64_t member, bool writes_a) {
@@ -78,9 +75,9 @@ void CopyJob<Index>::run(const Threads& threads) const {
   int64_t row_bytes = 0;
   for (const CopyLeaf& leaf : leaves) row_bytes += leaf.row_bytes;
 
-  Arena arena;
-  Index* const rows_before = arena.take<Index>(members * count);
-  int64_t* const bytes_before = arena.take<int64_t>(members + 1);
+  Scratch scratch;
+  Index* const rows_before = scratch.take<Index>(members * count);
+  int64_t* const bytes_before = scratch.take<int64_t>(members + 1);
   bytes_before[0] = 0;
   for (int64_t member = 0; member < members; ++member) {
     Index rows = 0;  // they are disjoint, so their number fits
@@ -111,7 +108,8 @@ void CopyJob<Index>::run(const Threads& threads) const {
         const int64_t size = rows * leaf.row_bytes;
         const int64_t from = std::max<int64_t>(first - origin, 0),
                       to = std::min(end - origin, size);
-        if (from < to) move_bytes(leaf, entries, member, rows_before, from, to);
+        if (from < to)
+          move_bytes(leaf, entries, member, rows_before, from, to, total >= kStreamedTotal);
         origin += size;
       }
     }
