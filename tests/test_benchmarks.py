@@ -14,6 +14,8 @@ from benchmarks import krylov_peers
 from benchmarks.attention_contenders import attention_contenders
 from benchmarks.attention_workloads import AttentionWorkload
 from benchmarks.contenders import contenders
+from benchmarks.copy_contenders import copy_contenders
+from benchmarks.copy_workloads import CopyWorkload
 from benchmarks.dense_contenders import dense_contenders
 from benchmarks.dense_workloads import DENSE
 from benchmarks.problems import grid, mesh
@@ -109,3 +111,17 @@ def test_the_attention_check_passes_each_contender_and_no_wrong_number(with_grad
         wrong[index][-1, -1, -1] += error
         with pytest.raises(AssertionError, match="misses"):
             workload.check(*given, wrong)
+
+
+@pytest.mark.parametrize("is_ragged", [False, True])
+def test_the_copy_check_passes_each_contender_and_no_wrong_number(is_ragged):
+    workload, rng = CopyWorkload(6, 512, is_ragged), np.random.default_rng(0)
+    source, table = workload.draw(workload.source(rng), rng)
+    assert table[:, 2].sum() * source[0].nbytes == workload.bytes_copied()
+    answers = [x.gather(x.run(*x.place(source, table))) for x in copy_contenders(workload, True)]
+    for answer in answers:
+        workload.check(source, table, answer)
+    wrong = np.array(answers[0])
+    wrong[table[-1, 0, 3] + table[-1, 2, 3] - 1, -1] += 1
+    with pytest.raises(AssertionError, match="misses"):
+        workload.check(source, table, wrong)

@@ -24,23 +24,24 @@ class CopyCall {
                ranged<int64_t>(attributes, "b_rows", 0, INT64_MAX),
                flag(attributes, "is_one_buffer")},
         writes_a(flag(attributes, "writes_a")),
-        operands_(operands) {
-    const auto row_bytes = required(attributes.get<ffi::Span<const int64_t>>("row_bytes"));
+        operands_(operands),
+        row_bytes_(required(attributes.get<ffi::Span<const int64_t>>("row_bytes"))),
+        arrays_(row_bytes_.size() * (bounds.is_one_buffer ? 1 : 2)),
+        model_(operand(arrays_)) {
     const auto nan_bytes = required(attributes.get<ffi::Span<const int64_t>>("nan_bytes"));
-    const size_t count = row_bytes.size();
-    arrays_ = bounds.is_one_buffer ? count : 2 * count;
-    require(nan_bytes.size() == count && length_of(model()) <= INT32_MAX / 3);
+    const size_t count = row_bytes_.size();
+    require(nan_bytes.size() == count && length_of(model_) <= INT32_MAX / 3);
 
     for (size_t k = 0; k < (writes_a ? 2 * count : count); ++k) {
       const Input result = *required(results.get<Input>(k));
       require(result.untyped_data() == operand(k).untyped_data() &&
-              std::ranges::equal(leading_axes(result), batch_of(model())));
+              std::ranges::equal(leading_axes(result), batch_of(model_)));
     }
     for (size_t k = 0; k < count; ++k) {
       const Input b = operand(k), a = operand(arrays_ - count + k);
-      const CopyLeaf& leaf = leaves.emplace_back(
-          CopyLeaf{static_cast<char*>(a.untyped_data()), static_cast<char*>(b.untyped_data()),
-                   member_bytes(a), member_bytes(b), row_bytes[k], static_cast<int>(nan_bytes[k])});
+      const CopyLeaf& leaf = leaves.emplace_back(CopyLeaf{
+          static_cast<char*>(a.untyped_data()), static_cast<char*>(b.untyped_data()),
+          member_bytes(a), member_bytes(b), row_bytes_[k], static_cast<int>(nan_bytes[k])});
       const auto holds = [&](int64_t rows, int64_t bytes) {
         return leaf.row_bytes == 0 || (leaf.row_bytes > 0 && rows <= bytes / leaf.row_bytes);
       };
@@ -50,12 +51,12 @@ class CopyCall {
   }
 
   // An array with the shape of a field of the entries.
-  Input model() const { return operand(arrays_); }
+  const Input& model() const { return model_; }
 
   // Calls `use(entries)`, for the entries' type of index.
   template <class Use>
   void with_entries(const Use& use) const {
-    model().element_type() == ffi::S64 ? use(entries<int64_t>()) : use(entries<int32_t>());
+    model_.element_type() == ffi::S64 ? use(entries<int64_t>()) : use(entries<int32_t>());
   }
 
   // The k-th operand after the arrays, with so many integers for each member.
@@ -63,7 +64,7 @@ class CopyCall {
   const Index* descriptor(size_t k, int64_t length) const {
     const ffi::DataType dtype = sizeof(Index) == 8 ? ffi::S64 : ffi::S32;
     return static_cast<Index*>(
-        checked("a descriptor", operand(arrays_ + k), model(), length, dtype));
+        checked("a descriptor", operand(arrays_ + k), model_, length, dtype));
   }
 
  private:
@@ -71,19 +72,19 @@ class CopyCall {
 
   template <class Index>
   CopyEntries<Index> entries() const {
-    const int64_t count = length_of(model());
+    const int64_t count = length_of(model_);
     const auto field = [&](size_t k) { return descriptor<Index>(k, count); };
     return {field(0),
             field(1),
             field(2),
             field(3),
             descriptor<int32_t>(4, 1),
-            product(batch_of(model())),
+            product(batch_of(model_)),
             count};
   }
 
   BatchLayout::Shape leading_axes(const Input& array) const {
-    const size_t rank = batch_of(model()).size();
+    const size_t rank = batch_of(model_).size();
     require(array.dimensions().size() > rank);
     return {array.dimensions().begin(), rank};
   }
@@ -102,7 +103,9 @@ class CopyCall {
   }
 
   ffi::RemainingArgs operands_;
+  ffi::Span<const int64_t> row_bytes_;
   size_t arrays_;
+  Input model_;
 };
 
 }  // namespace jax_sla

@@ -35,7 +35,7 @@ def _address_in(capsule):
 
 
 class Doubles:
-    def __init__(self, platform):
+    def __init__(self, platform, xla_platform="cpu"):
         self.platform = platform
         self._library = library = ctypes.CDLL(_build(platform))
         library.handler_name.restype = library.logged_calls.restype = ctypes.c_char_p
@@ -48,7 +48,8 @@ class Doubles:
             if not (name := library.handler_name(k)):
                 break
             handlers[name.decode()] = library.handler(k)
-        gpu.register(platform, {k: jax.ffi.pycapsule(v) for k, v in handlers.items()}, "cpu")
+        capsules = {name: jax.ffi.pycapsule(handler) for name, handler in handlers.items()}
+        gpu.register(platform, capsules, xla_platform)
 
     @contextlib.contextmanager
     def watching(self, *, failing_call=0, device=0, stream=0, ends_only=False):

@@ -1,0 +1,70 @@
+"""Compiles for an H100 without one: `python -m tests.h100`. It needs JAX's CUDA plugin and ptxas.
+
+It fails if an attention kernel outgrows its shared memory, or if XLA would not capture a copy.
+"""
+
+import tempfile
+from pathlib import Path
+
+import jax
+from jax.experimental import topologies
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jax_sla._native.backends import BACKENDS
+from tests.attention.lowering import CONFIGURED, lowered
+from tests.copy.capture import compile_captured, every_kind
+from tests.gpu.doubles import Doubles
+
+# The published figures of the SXM model, as XLA's GpuTargetConfigProto.
+TARGET = """
+platform_name: "CUDA"
+runtime_version {{ major: 13 }}
+device_description_str: "NVIDIA H100"
+gpu_device_info {{
+  cuda_compute_capability {{ major: 9 }}
+  core_count: 132  fpus_per_core: 128  clock_rate_ghz: 1.98
+  threads_per_warp: 32  threads_per_block_limit: 1024  threads_per_core_limit: 2048
+  block_dim_limit_x: 2147483647  block_dim_limit_y: 65535  block_dim_limit_z: 65535
+  registers_per_core_limit: 65536  registers_per_block_limit: 65536
+  shared_memory_per_core: 233472  shared_memory_per_block: 49152
+  shared_memory_per_block_optin: {shared_memory}
+  driver_version: "13.0.0"  runtime_version: "13.0.0"
+  l2_cache_size: 52428800  device_memory_size: 85000000000  memory_bandwidth: 3350000000000
+}}
+"""
+
+
+def on_h100(shared_kilobytes=227):
+    target = TARGET.format(shared_memory=shared_kilobytes * 1024)
+    topology = topologies.get_topology_desc("h100", "cuda", target_config=target, topology="1x1x1")
+    return NamedSharding(Mesh(topology.devices, "x"), PartitionSpec())
+
+
+def compile_attention():
+    for dtype, size, is_roomy in CONFIGURED:
+        # Configurations for other GPUs get only what the smallest of NVIDIA's has.
+        sharding = on_h100() if is_roomy else on_h100(99)
+        compiled = lowered("cuda", dtype, size, is_roomy, sharding=sharding, causal=True).compile()
+        assert compiled.as_text().count("__gpu$xla.gpu.triton") == 3
+        print("attention compiles:", dtype, size, "roomy" if is_roomy else "compact", flush=True)
+
+
+def compile_copies(folder):
+    """XLA only asks the handler for its traits, so the build on test doubles serves."""
+    Doubles("cuda", xla_platform="CUDA")
+    BACKENDS["cuda"] = "cuda"
+    cache = jax.ShapeDtypeStruct((2**20, 8, 64), "bfloat16", sharding=on_h100())
+    entries = jax.ShapeDtypeStruct((4, 64), "int32", sharding=on_h100())
+    for kind, function in every_kind():
+        donated = (0, 1) if kind == "swap" else 1
+        traced = jax.jit(function, donate_argnums=donated).trace(cache, cache, entries)
+        compiled = compile_captured(traced.lower(lowering_platforms=("cuda",)), folder / kind)
+        assert compiled.memory_analysis().temp_size_in_bytes < 2**20
+        print("captured, and in place:", kind, flush=True)
+
+
+if __name__ == "__main__":
+    jax.config.update("jax_platforms", "cpu")
+    with tempfile.TemporaryDirectory() as scratch:
+        compile_copies(Path(scratch))
+    compile_attention()
