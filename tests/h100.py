@@ -53,8 +53,9 @@ def compile_copies(folder):
     """XLA only asks the handler for its traits, so the build on test doubles serves."""
     Doubles("cuda", xla_platform="CUDA")
     BACKENDS["cuda"] = "cuda"
-    cache = jax.ShapeDtypeStruct((2**20, 8, 64), "bfloat16", sharding=on_h100())
-    entries = jax.ShapeDtypeStruct((4, 64), "int32", sharding=on_h100())
+    sharding = on_h100()
+    cache = jax.ShapeDtypeStruct((2**20, 8, 64), "bfloat16", sharding=sharding)
+    entries = jax.ShapeDtypeStruct((4, 64), "int32", sharding=sharding)
     for kind, function in every_kind():
         donated = (0, 1) if kind == "swap" else 1
         traced = jax.jit(function, donate_argnums=donated).trace(cache, cache, entries)

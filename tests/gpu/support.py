@@ -20,7 +20,7 @@ def platform_in_use():
 
 @contextlib.contextmanager
 def running_on(backend):
-    """Sends the dense routines and copies to a back end. On a CPU, a vendor's runs on test doubles."""
+    """Sends dense routines and copies to a back end. On a CPU, a vendor's runs on test doubles."""
     platform = platform_in_use()
     if platform == "cpu" and backend in doubles.PLATFORMS:
         doubles.load(backend)
