@@ -3,7 +3,7 @@
 import jax
 
 import jax_sla
-from jax_sla._attention import triton
+from jax_sla._attention import implementations
 from jax_sla._native.gpu import OBSTACLES
 
 
@@ -12,7 +12,7 @@ def main() -> None:
     print(f"cpu: loaded, with {jax_sla.instruction_set()}")
     for platform, obstacle in OBSTACLES.items():
         print(f"{platform}: not loaded. {obstacle}" if obstacle else f"{platform}: loaded")
-    missing = triton.obstacle()
+    missing = implementations.device_obstacle("cuda")
     print(f"attention on a GPU: plain XLA. {missing}" if missing else "attention on a GPU: Pallas")
     try:
         device = jax.devices()[0]

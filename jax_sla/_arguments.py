@@ -94,7 +94,7 @@ def as_count(name: str, value: Any, least: int, most: int = 2**31 - 1) -> int:
 def as_real(name: str, value: Any) -> float:
     """`value`, a concrete real number that is finite."""
     is_number = not is_traced(value) and np.ndim(value) == 0
-    if not is_number or np.asarray(value).dtype.kind not in "iuf":
+    if not is_number or not jnp.isdtype(np.asarray(value).dtype, ("integral", "real floating")):
         raise TypeError(f"{name} must be a concrete real number, not {value!r}")
     if not np.isfinite(float(value)):
         raise ValueError(f"{name} is {value}; use a finite number")

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sla._attention.passes import Pass
+from jax_sla._attention.passes import SPOIL_KEYS, Pass
 from jax_sla._attention.problem import Field, Problem, Side, Stored
 from jax_sla._attention.tiles import Spans, Tile, tile_table
 from jax_sla._attention.workspace import Workspace
@@ -20,7 +20,8 @@ from jax_sla._attention.workspace import Workspace
 class Loop(NamedTuple):
     size: int  # of a tile, and of a block
     together: int  # tiles in one step
-    skips_masks: bool  # in inner blocks, which doubles the code to compile
+    skips_masks: bool  # only for one tile at a time, of the size that the table was made for
+    widens: bool = True  # half precision, which a CPU lacks
 
 
 def choose_loops(problem: Problem, platform: str | None) -> tuple[Loop, Loop]:
@@ -28,29 +29,28 @@ def choose_loops(problem: Problem, platform: str | None) -> tuple[Loop, Loop]:
     full, short, scores = (128, 32, 2**17) if platform == "cpu" else (512, 64, 2**25)
 
     def loop(size: int) -> Loop:
-        return Loop(size, max(scores // (problem.heads * size * size), 1), size == full)
+        together = max(scores // (problem.heads * size * size), 1)
+        return Loop(size, together, size == full and together == 1, widens=platform == "cpu")
 
     return loop(full), loop(short)
 
 
 def run(problem: Problem, step: Pass, stored: Stored, spans: Spans, platform: str | None) -> Stored:
-    """The arrays that the pass writes. It updates those that are already `stored`."""
+    """The arrays that the pass writes or adds to. It updates those that are already `stored`."""
 
     def start(field: Field) -> jax.Array:
-        blank = jnp.full((len(spans.q_starts), *field.shape), field.blank, field.dtype)
-        return stored.get(field.array, blank)
+        shape = len(spans.q_starts), *(max(size, 1) for size in field.shape)
+        blank = jnp.full(shape, field.blank, problem.accumulator)
+        return stored.get(field.array, blank).astype(problem.accumulator)
 
-    def widened(array: jax.Array) -> jax.Array:
-        """A CPU has no half precision, and XLA would convert whole buffers at each step."""
-        return array.astype(problem.accumulator) if platform == "cpu" else array
-
-    targets = problem.arrays(*step.writes)
-    sources = {name: widened(stored[name]) for name in problem.arrays(*step.reads)}
-    results = {name: widened(start(field)) for name, field in targets.items()}
+    targets = problem.arrays(*step.writes, *step.adds)
+    sources = {name: stored[name] for name in problem.arrays(*step.reads)}
+    results = {name: start(field) for name, field in targets.items()}
     full, short = choose_loops(problem, platform)
     table = tile_table(problem, spans, step.side, full.size, full.size)
     tiles = Tile(*table.T)
-    rows = jnp.where(tiles.spoiled > 0, tiles.rows, jnp.where(tiles.partners > 0, tiles.live, 0))
+    has_work = (tiles.partners > 0) & (step is not SPOIL_KEYS)
+    rows = jnp.where(tiles.spoiled > 0, tiles.rows, jnp.where(has_work, tiles.live, 0))
     if problem.rows(step.side) > short.size:
         results = _run_loop(problem, step, full, table, rows > short.size, sources, results)
     is_short = (rows > 0) & (rows <= short.size)
@@ -73,36 +73,32 @@ def _run_loop(
     together = min(loop.together, len(table))
     table = jnp.pad(table, ((0, -len(table) % together), (0, 0)))
     table = table.reshape(-1, together, table.shape[1])
-    fields = list(map(problem.field, step.writes))
-
-    def compute(entry: jax.Array) -> list[tuple[jax.Array, ...]]:
-        sizes = loop.size, loop.size
-        space = _AllHeads(problem, step.side, Tile(*entry), *sizes, loop.skips_masks, sources)
-        return list(map(space.placed, fields, step.body(space)))
 
     def advance(index: jax.Array, results: Stored) -> Stored:
-        entries, results = table[index], dict(results)
-        found = jax.vmap(compute)(entries) if together > 1 else compute(entries[0])
-        for field, (buffers, rows, values) in zip(fields, found, strict=True):
-            target = results[field.array].at[_index(problem, field, buffers, rows)]
-            results[field.array] = target.set(
-                values.astype(results[field.array].dtype), mode="drop"
+        tile = Tile(*table[index].T[..., None, None])
+        space = _AllHeads(
+            problem, step.side, tile, loop.size, loop.size, loop.skips_masks, sources, loop.widens
+        )
+        if step.adds:
+            *found, results = step.body(space, results)
+        else:
+            found = step.body(space)
+        for field, result in zip(map(problem.field, step.writes), found, strict=True):
+            target, values = space.place(
+                results, field, tile.row, tile.rows, space.guarded(field, result)
             )
+            results = {**results, field.array: target.set(values, mode="drop")}
         return results
 
     return jax.lax.fori_loop(0, -(-is_chosen.sum() // together), advance, results)
 
 
-def _index(problem: Problem, field: Field, buffers: jax.Array, rows: jax.Array) -> tuple[Any, ...]:
-    """It picks `[rows, heads, ...]` in every layout, since indexed axes come first."""
-    return field.index(buffers, rows, slice(None), slice(problem.head_dim))
-
-
 @dataclasses.dataclass(frozen=True)
 class _AllHeads(Workspace):
-    """Arrays are `[key heads, rows, ...]`, with the queries of a group of heads as extra rows."""
+    """Arrays are `[tiles, key heads, rows, ...]`; a group's query heads are further rows."""
 
     sources: Stored
+    widens: bool
 
     def offsets(self, side: Side) -> jax.Array:
         group = self.problem.group if side is Side.QUERIES else 1
@@ -110,16 +106,39 @@ class _AllHeads(Workspace):
 
     def read(self, field: Field, row: jax.Array, rows: jax.Array | None, turn: Any) -> jax.Array:
         offsets = jnp.arange(self.size(field.side), dtype=np.int32)
-        index = _index(self.problem, field, jnp.full_like(offsets, self.tile.buffer), row + offsets)
-        values = self.sources[field.array].at[index].get(mode="clip", wrap_negative_indices=False)
+        source = self.sources[field.array]
+        if self.widens and source.dtype.itemsize == 2:
+            # XLA would widen the whole buffer to gather from it. The barrier keeps this cast in
+            # the loop, where it fuses with the gather.
+            source, row = jax.lax.optimization_barrier((source, row))
+            source = jax.lax.bitcast_convert_type(source, np.uint16)
+        chosen = source.at[self._index(field, row[:, 0] + offsets)]
+        values = chosen.get(mode="clip", wrap_negative_indices=False)
         if rows is not None:
-            values = jnp.where(jnp.expand_dims(offsets < rows, range(1, values.ndim)), values, 0)
-        return jnp.swapaxes(values, 0, 1).reshape(self.problem.kv_heads, -1, *values.shape[2:])
+            is_live = jnp.expand_dims(offsets < rows[:, 0], range(2, values.ndim))
+            values = jnp.where(is_live, values, 0)
+        if values.dtype == np.uint16:
+            values = jax.lax.bitcast_convert_type(values, field.dtype).astype(np.float32)
+        by_heads = len(values), self.problem.kv_heads, -1, *values.shape[3:]
+        return jnp.swapaxes(values, 1, 2).reshape(by_heads)
 
-    def placed(self, field: Field, result: jax.Array) -> tuple[jax.Array, ...]:
-        """Buffers, rows and their values. Rows that are not the tile's lie beyond the buffer."""
-        offsets = jnp.arange(self.tile_size, dtype=np.int32)
-        beyond = self.problem.rows(self.side)
-        rows = jnp.where(offsets < self.tile.rows, self.tile.row + offsets, beyond)
-        values = self.guarded(field, result).reshape(-1, self.tile_size, *result.shape[2:])
-        return jnp.full_like(rows, self.tile.buffer), rows, jnp.swapaxes(values, 0, 1)
+    def add(
+        self, sums: Stored, field: Field, row: jax.Array, rows: jax.Array, terms: jax.Array
+    ) -> Stored:
+        target, values = self.place(sums, field, row, rows, terms)
+        return {**sums, field.array: target.add(values, mode="drop")}
+
+    def place(
+        self, arrays: Stored, field: Field, row: jax.Array, rows: jax.Array, values: jax.Array
+    ) -> tuple[Any, jax.Array]:
+        """An `.at` for so many rows, and their values. The other rows lie beyond the buffer."""
+        offsets = jnp.arange(size := self.size(field.side), dtype=np.int32)
+        beyond = max(self.problem.rows(field.side), 1)
+        index = self._index(field, jnp.where(offsets < rows[:, 0], row[:, 0] + offsets, beyond))
+        values = values.reshape(len(values), -1, size, *values.shape[3:])
+        return arrays[field.array].at[index], jnp.swapaxes(values, 1, 2)
+
+    def _index(self, field: Field, rows: jax.Array) -> tuple[Any, ...]:
+        """It picks `[tiles, rows, heads, ...]` in every layout, since indexed axes come first."""
+        buffers = jnp.broadcast_to(self.tile.buffer[:, 0], rows.shape)
+        return field.index(buffers, rows, slice(None), slice(self.problem.head_dim))

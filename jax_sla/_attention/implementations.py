@@ -2,25 +2,31 @@
 
 import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 
-from jax_sla._attention import blockwise, kernel_configs, triton
+from jax_sla._attention import blockwise, kernel_configs, passes, triton
 from jax_sla._attention.passes import Pass
 from jax_sla._attention.problem import Problem, Stored
 from jax_sla._attention.tiles import Spans
 
 IMPLEMENTATIONS = "auto", "pallas", "pallas_interpret", "xla"
-Runner = Callable[[Problem, Pass, Stored, Spans], Stored]
+
+
+class Runner(NamedTuple):
+    run: Callable[[Problem, Pass, Stored, Spans], Stored]
+    backward: tuple[Pass, ...]
 
 
 def choose_runner(problem: Problem, platform: str | None, is_only_platform: bool) -> Runner:
     """A named implementation runs or is refused; only `"auto"` has a choice."""
-    name, in_xla = problem.implementation, functools.partial(blockwise.run, platform=platform)
+    name, loops = problem.implementation, functools.partial(blockwise.run, platform=platform)
+    in_xla = Runner(loops, (passes.BACKWARD_AT_ONCE, passes.SPOIL_KEYS))
     if name == "xla":
         return in_xla
     interpret = name == "pallas_interpret"
-    obstacle = None if interpret else _device_obstacle(platform, is_only_platform)
+    obstacle = None if interpret else device_obstacle(platform, is_only_platform)
     if obstacle := obstacle or _kernel_obstacle(problem):
         if name == "auto":
             return in_xla
@@ -33,7 +39,7 @@ def choose_runner(problem: Problem, platform: str | None, is_only_platform: bool
         config = kernel_configs.choose_config(problem, step, is_roomy)
         return kernels.run(problem, step, stored, spans, config, interpret)
 
-    return in_pallas
+    return Runner(in_pallas, (passes.BACKWARD_QUERIES, passes.BACKWARD_KEYS))
 
 
 def nvidia_generation() -> int | None:
@@ -45,7 +51,7 @@ def nvidia_generation() -> int | None:
     return int(device.compute_capability.partition(".")[0])
 
 
-def _device_obstacle(platform: str | None, is_only_platform: bool) -> str | None:
+def device_obstacle(platform: str | None, is_only_platform: bool = True) -> str | None:
     if platform not in ("cuda", "rocm"):
         return "the kernels need a GPU, or else 'pallas_interpret'"
     if not is_only_platform:

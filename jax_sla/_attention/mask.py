@@ -32,8 +32,8 @@ class Band:
         """The same mask, as the partners see it."""
         return Band(self.right, self.left)
 
-    def sees(self, position: jax.Array, partner: jax.Array, partners: jax.Array) -> jax.Array:
-        visible = partner < partners
+    def sees(self, position: jax.Array, partner: jax.Array, exists: jax.Array) -> jax.Array:
+        visible = exists
         if self.left is not None:
             visible &= partner >= position - self.left
         if self.right is not None:
@@ -43,9 +43,7 @@ class Band:
     def seen_by(self, position: jax.Array, partners: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The first partner that a row sees, and one past the last."""
         first = jnp.zeros_like(position) if self.left is None else position - self.left
-        stop = (
-            jnp.full_like(position, partners) if self.right is None else position + self.right + 1
-        )
+        stop = partners if self.right is None else position + self.right + 1
         return jnp.maximum(first, 0), jnp.minimum(stop, partners)
 
     def reach(self, position: jax.Array, rows: jax.Array, length: jax.Array, block: int) -> Reach:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sla._arguments import as_choice, as_count, as_flag, as_numbers, as_real
+from jax_sla._arguments import as_choice, as_count, as_flag, as_numbers, as_real, is_traced
 from jax_sla._attention.implementations import IMPLEMENTATIONS
 from jax_sla._attention.logits import Logits
 from jax_sla._attention.mask import Band
@@ -15,6 +15,8 @@ from jax_sla._attention.problem import Problem
 
 # Sums of three positions then stay within int32.
 MAX_ROWS = 2**29
+# The quotient of scale and soft cap then stays within float32.
+_MOST_FACTOR = 1e15
 _DTYPES = tuple(map(np.dtype, (jnp.float16, jnp.bfloat16, jnp.float32, jnp.float64)))
 
 
@@ -115,6 +117,14 @@ def _band(causal: Any, window: Any) -> Band:
 
 
 def _logits(scale: Any, softcap: Any, head_dim: int) -> Logits:
-    if softcap is not None and (softcap := as_real("softcap", softcap)) <= 0:
-        raise ValueError(f"softcap is {softcap}; use a positive number, or None for no cap")
-    return Logits(1 / math.sqrt(head_dim) if scale is None else as_real("scale", scale), softcap)
+    if is_traced(scale):
+        raise TypeError("scale must be a concrete number, such as d ** -0.5; or else multiply q")
+    scale = 1 / math.sqrt(head_dim) if scale is None else as_real("scale", scale)
+    if abs(scale) > _MOST_FACTOR:
+        raise ValueError(f"scale is {scale}; keep it within {_MOST_FACTOR}")
+    if softcap is None:
+        return Logits(scale, None)
+    if not 1 / _MOST_FACTOR <= (softcap := as_real("softcap", softcap)) <= _MOST_FACTOR:
+        limits = f"{1 / _MOST_FACTOR:.0e} to {_MOST_FACTOR:.0e}"
+        raise ValueError(f"softcap is {softcap}; use {limits}, or None for no cap")
+    return Logits(scale, softcap)

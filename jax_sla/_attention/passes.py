@@ -6,17 +6,22 @@ With weights `p = softmax(logits)` and `out = p v`, the cotangents are
 
 The backward passes recompute `p` from the log-sum-exp. That is kept in two parts, the `peak` score
 and the base-2 `excess` over it, since their sum would round the excess away under large logits.
-Queries and keys have a pass each, so nothing is added atomically and results repeat exactly.
+
+Where tiles run side by side, queries and keys have a backward pass each, so that nothing is added
+atomically and results repeat exactly. Where they run in turn, one pass does both. That is less
+work, and it forms its scores by the very products of the forward pass: XLA rounds products of
+different shapes differently, which large logits would magnify.
 """
 
 import dataclasses
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from jax_sla._attention.problem import Side
+from jax_sla._attention.problem import Side, Stored
 from jax_sla._attention.workspace import Block, Workspace
 
 Arrays = tuple[jax.Array, ...]
@@ -28,7 +33,8 @@ class Pass:
     side: Side
     reads: tuple[str, ...]
     writes: tuple[str, ...]
-    body: Callable[[Workspace], Arrays]
+    body: Callable[..., Any]  # from a workspace to what it writes
+    adds: tuple[str, ...] = ()  # sums over tiles, which the body takes and returns last
 
 
 def _forward(space: Workspace) -> Arrays:
@@ -52,20 +58,35 @@ def _forward(space: Workspace) -> Arrays:
     return weighted / total[..., None], logits.unit * peak + math.log(2) * excess, peak, excess
 
 
-def _backward_over_queries(space: Workspace) -> Arrays:
+def _backward_over_queries(space: Workspace, sums: Stored | None = None) -> tuple[Any, ...]:
+    """Gives `d_q`, and `delta` for the pass over keys; or else it adds to the keys' `sums`."""
     logits, dtype = space.problem.logits, space.problem.accumulator
     q, d_out = space.load("q"), space.load("d_out")
     peak, excess = space.load("peak")[..., None], space.load("excess")[..., None]
     delta = (d_out.astype(dtype) * space.load("out").astype(dtype)).sum(-1) - space.load("d_lse")
+    if sums is not None:
+        # Rows without a key have weights of 0, which would still pass on their NaN.
+        q, d_out = (jnp.where(space.has_partner()[..., None], x, 0) for x in (q, d_out))
+        delta = jnp.where(space.has_partner(), delta, 0)
 
-    def absorb(d_q: jax.Array, block: Block) -> jax.Array:
+    def absorb(state: tuple[jax.Array, Any], block: Block) -> tuple[jax.Array, Any]:
+        d_q, sums = state
         k = block.load("k")
         scores = logits.scores(_pair(q, k))
         weights = jnp.exp2(logits.exponent(block.hide(scores), peak) - excess)
         d_logits = weights * (_pair(d_out, block.load("v")) - delta[..., None])
-        return d_q + _mix(logits.pull_back(d_logits, scores), k)
+        d_products = logits.pull_back(d_logits, scores)
+        if sums is not None:
+            sums = block.add(sums, "d_v", _mix(weights.mT, d_out))
+            sums = block.add(sums, "d_k", logits.scale * _mix(d_products.mT, q))
+        return d_q + _mix(d_products, k), sums
 
-    return logits.scale * space.sweep(absorb, jnp.zeros(q.shape, dtype)), delta
+    d_q, sums = space.sweep(absorb, (jnp.zeros(q.shape, dtype), sums))
+    return logits.scale * d_q, delta if sums is None else sums
+
+
+def _nothing_for_keys(space: Workspace) -> Arrays:
+    return 2 * (jnp.zeros_like(space.load("k"), space.problem.accumulator),)
 
 
 def _backward_over_keys(space: Workspace) -> Arrays:
@@ -128,3 +149,6 @@ BACKWARD_KEYS = Pass(
     ("d_k", "d_v"),
     _backward_over_keys,
 )
+BACKWARD_AT_ONCE = dataclasses.replace(BACKWARD_QUERIES, writes=("d_q",), adds=("d_k", "d_v"))
+# That pass never visits the keys of an invalid sequence. This one does, for the guard's sake.
+SPOIL_KEYS = Pass("spoil_keys", Side.KEYS, ("k",), ("d_k", "d_v"), _nothing_for_keys)

@@ -19,10 +19,10 @@ from jax_sla._native.primitive import BatchedPrimitive, align, flatten, unflatte
 
 
 class _Stage:
-    """Runs passes in turn. Its flat operands are the spans, and then what the first pass reads."""
+    """Its flat operands are the spans, and then what its `first` pass reads."""
 
-    def __init__(self, name: str, steps: Sequence[Pass], results: Sequence[str]) -> None:
-        self._steps, self._results = steps, results
+    def __init__(self, name: str, first: Pass, results: Sequence[str]) -> None:
+        self._first, self._results = first, results
         self.primitive = BatchedPrimitive(f"jax_sla_{name}", self._types, tables=0, vectors=None)
         ad.primitive_jvps[self.primitive] = _refuse_higher_order
         for platform in (None, "cpu", "cuda", "rocm"):
@@ -42,11 +42,11 @@ class _Stage:
         if not (buffers := math.prod(batch)):
             return [jnp.zeros((*batch, length), dtype) for length, dtype in types]
         spans = Spans(*(each.reshape(buffers, each.shape[-1]) for each in operands[:4]))
-        given = zip(problem.arrays(*self._steps[0].reads).items(), operands[4:], strict=True)
+        given = zip(problem.arrays(*self._first.reads).items(), operands[4:], strict=True)
         stored = {name: _with_a_row(array, buffers, field) for (name, field), array in given}
-        for step in self._steps:
+        for step in [self._first] if self._first is passes.FORWARD else runner.backward:
             if problem.rows(step.side):
-                stored |= runner(problem, step, stored, spans)
+                stored |= runner.run(problem, step, stored, spans)
             else:
                 for name, field in problem.arrays(*step.writes).items():
                     stored[name] = _with_a_row(jnp.zeros(0), buffers, field)
@@ -67,10 +67,8 @@ def _refuse_higher_order(*_: Any, **__: Any) -> Any:
     raise TypeError("attention has first derivatives in reverse mode only, as from jax.grad")
 
 
-_forward = _Stage("attention", [passes.FORWARD], passes.FORWARD.writes).primitive
-_backward = _Stage(
-    "attention_backward", [passes.BACKWARD_QUERIES, passes.BACKWARD_KEYS], ["d_q", "d_k", "d_v"]
-).primitive
+_forward = _Stage("attention", passes.FORWARD, passes.FORWARD.writes).primitive
+_backward = _Stage("attention_backward", passes.BACKWARD_QUERIES, ["d_q", "d_k", "d_v"]).primitive
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))

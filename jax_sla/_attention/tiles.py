@@ -69,8 +69,8 @@ def _cut_buffer(
     keys = _claims(spans.kv_starts, spans.kv_lengths, problem.kv_rows, problem.max_kv_length)
     is_invalid = queries.is_invalid | keys.is_invalid
     own, other = (queries, keys) if side is Side.QUERIES else (keys, queries)
-    # An invalid sequence with no rows of its own to spoil would otherwise go unnoticed.
-    spoils_all = jnp.any(is_invalid & (own.lengths == 0))
+    # An invalid sequence with no rows to spoil on one side would otherwise go unnoticed.
+    spoils_all = jnp.any(is_invalid & ((own.lengths == 0) | (other.lengths == 0)))
 
     end = problem.rows(side)
     by_start = jax.lax.sort(

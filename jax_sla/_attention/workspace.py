@@ -2,14 +2,13 @@
 
 import abc
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 
-from jax_sla._attention.problem import Field, Problem, Side
+from jax_sla._attention.problem import Field, Problem, Side, Stored
 from jax_sla._attention.tiles import Tile
 
 State = TypeVar("State")
@@ -20,11 +19,15 @@ class Block(NamedTuple):
 
     load: Callable[[str], jax.Array]
     hide: Callable[[jax.Array], jax.Array]  # makes `[rows, partners]` scores -inf where masked
+    add: Callable[[Stored, str, jax.Array], Stored]  # adds terms to the partners' rows of a sum
 
 
 @dataclasses.dataclass(frozen=True)
 class Workspace(abc.ABC):
-    """Arrays are `[..., rows]` or `[..., rows, head size]`, with any leading axes."""
+    """Arrays are `[..., rows]` or `[..., rows, head size]`, with any leading axes.
+
+    The tile's fields are numbers, or for several tiles at once broadcast against `[..., rows]`.
+    """
 
     problem: Problem
     side: Side
@@ -40,6 +43,12 @@ class Workspace(abc.ABC):
     @abc.abstractmethod
     def read(self, field: Field, row: jax.Array, rows: jax.Array | None, turn: Any) -> jax.Array:
         """A tile or block from `row` on. Beyond `rows`, if given, it is 0 whatever is stored."""
+
+    def add(
+        self, sums: Stored, field: Field, row: jax.Array, rows: jax.Array, terms: jax.Array
+    ) -> Stored:
+        """Only where tiles run one after another."""
+        raise NotImplementedError
 
     @property
     def turns(self) -> int:
@@ -67,8 +76,8 @@ class Workspace(abc.ABC):
                 return step(state, self._block(index, turn, is_inner=False))
 
             if self.skips_masks:
-                state = jax.lax.fori_loop(zero, inner_blocks, inner, state)
-            return jax.lax.fori_loop(zero, blocks - inner_blocks, edge, state)
+                state = jax.lax.fori_loop(zero, _most(inner_blocks), inner, state)
+            return jax.lax.fori_loop(zero, _most(blocks - inner_blocks), edge, state)
 
         if self.turns == 1:
             return take_turn(0, state)
@@ -83,23 +92,34 @@ class Workspace(abc.ABC):
 
     def guarded(self, field: Field, result: jax.Array) -> jax.Array:
         """A result as it is stored: blank in rows without a partner, and NaN in a spoiled tile."""
-        keeps = self.has_partner()[:, None] if field.is_vector else self.has_partner()
+        keeps = self.has_partner()
+        is_spoiled = jnp.broadcast_to(self.tile.spoiled, keeps.shape) > 0
+        if field.is_vector:
+            keeps, is_spoiled = keeps[..., None], is_spoiled[..., None]
         nan, blank = (jnp.asarray(each, result.dtype) for each in (jnp.nan, field.blank))
-        return jnp.where(keeps, result, jnp.where(self.tile.spoiled > 0, nan, blank))
+        return jnp.where(keeps, result, jnp.where(is_spoiled, nan, blank))
 
     def _block(self, index: jax.Array, turn: Any, is_inner: bool) -> Block:
-        tile, first = self.tile, index * self.block_size
+        first = index * self.block_size
+        row, rows = self.tile.partner_row + first, self.tile.partners - first
 
         def load(name: str) -> jax.Array:
-            rows = None if is_inner else tile.partners - first
-            return self.read(self.problem.field(name), tile.partner_row + first, rows, turn)
+            return self.read(self.problem.field(name), row, None if is_inner else rows, turn)
 
-        return Block(
-            load, (lambda scores: scores) if is_inner else functools.partial(self._hide, first)
-        )
+        def add(sums: Stored, name: str, terms: jax.Array) -> Stored:
+            return self.add(sums, self.problem.field(name), row, rows, terms)
+
+        return Block(load, lambda scores: scores if is_inner else self._hide(first, scores), add)
 
     def _hide(self, first: jax.Array, scores: jax.Array) -> jax.Array:
-        positions = self.tile.diagonal + self.offsets(self.side)[:, None]
-        partners = first + self.offsets(self.side.other)[None, :]
-        visible = self.problem.band_of(self.side).sees(positions, partners, self.tile.partners)
+        positions = self.tile.diagonal + self.offsets(self.side)
+        partners = first + self.offsets(self.side.other)
+        exists = partners < self.tile.partners
+        band = self.problem.band_of(self.side)
+        visible = band.sees(positions[..., None], partners[..., None, :], exists[..., None, :])
         return jnp.where(visible, scores, jnp.asarray(-jnp.inf, scores.dtype))
+
+
+def _most(blocks: jax.Array) -> jax.Array:
+    """A tile that has run out of blocks sees nothing in further ones, and so does not change."""
+    return blocks.max() if blocks.ndim else blocks

@@ -56,9 +56,13 @@ class Buffers:
             )
         for i, (ours, theirs) in enumerate(zip(self.leaves, other.leaves, strict=True)):
             labels = self.labels[i], other.labels[i]
-            if ours.dtype != theirs.dtype or self.key_kinds[i] != other.key_kinds[i]:
+            kinds = [
+                f"{x.key_kinds[i]} keys" if x.key_kinds[i] else x.leaves[i].dtype.name
+                for x in (self, other)
+            ]
+            if kinds[0] != kinds[1]:
                 raise TypeError(
-                    f"{labels[0]} is {ours.dtype} and {labels[1]} is {theirs.dtype}; a copy "
+                    f"{labels[0]} is {kinds[0]} and {labels[1]} is {kinds[1]}; a copy "
                     "converts nothing, so give them one dtype"
                 )
             if ours.shape[1:] != theirs.shape[1:]:
@@ -93,7 +97,8 @@ def _as_buffer(label: str, leaf: Any) -> jax.Array:
         raise TypeError(f"{label} must be an array with at least one axis, not {leaf!r}")
     if isinstance(leaf, jax.Array):
         return leaf
-    if not (jnp.issubdtype(leaf.dtype, jnp.number) or leaf.dtype == bool):
+    is_number = jnp.issubdtype(leaf.dtype, jnp.number) or leaf.dtype == bool
+    if not is_number or leaf.dtype.char in "mgG":  # durations and long doubles
         raise TypeError(f"{label} has dtype {leaf.dtype}, which JAX cannot hold")
     dtype = jax.dtypes.canonicalize_dtype(leaf.dtype.newbyteorder("="))
     if dtype.kind in "iu" and dtype != leaf.dtype and (leaf.astype(dtype) != leaf).any():

@@ -92,5 +92,17 @@ def _checked(plan: Plan, given: Entries, names: Entries, rows: int) -> Entries:
 def _move_shaped(plan: Plan, b: Any, a: Any, entries: Entries) -> tuple[list[jax.Array], jax.Array]:
     flat_b, flat_a = ([flatten(leaf, leaf.ndim) for leaf in side] for side in (b, a))
     *flat, first_invalid = move(plan, flat_b, flat_a, entries)
-    shaped = [unflatten(new, old.shape) for new, old in zip(flat, (*b, *a), strict=False)]
-    return shaped, first_invalid[0]
+
+    def restored(new: jax.Array, old: jax.Array) -> jax.Array:
+        new, sharding = unflatten(new, old.shape), jax.typeof(old).sharding
+        return jax.sharding.reshard(new, sharding) if any(sharding.spec) else new
+
+    # Inside `shard_map`, the report varies only as the entries do.
+    spurious = _varying(first_invalid).difference(*map(_varying, entries))
+    if spurious:
+        first_invalid = jax.lax.pmax(first_invalid, tuple(sorted(spurious)))
+    return list(map(restored, flat, (*b, *a))), first_invalid[0]
+
+
+def _varying(array: jax.Array) -> frozenset[Any]:
+    return jax.typeof(array).manual_axis_type.varying

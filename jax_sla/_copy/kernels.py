@@ -38,8 +38,9 @@ def _call(
 ) -> list[jax.Array]:
     """`ffi/cpu/handlers/copy_call.h` reads this call."""
     b, a, entries = plan.parts(operands)
-    # XLA copies a buffer that is reshaped before an update in place. These cancel the caller's.
-    arrays = [plan.with_rows(i, flat) for i, flat in enumerate((*b, *a))]
+    # XLA gives the call a provisional copy of each operand, and keeps one that has fused with its
+    # producer. These reshapes cancel the caller's, and the barrier holds off other producers.
+    arrays = [jax.lax.optimization_barrier(plan.with_rows(i, x)) for i, x in enumerate((*b, *a))]
     sources = source_members(entries.lengths.shape[:-1], (a or b)[0].shape[:-1])[..., None]
     sizes = [dtype.itemsize for dtype in plan.dtypes]
     fills = [nan_byte(dtype) if plan.on_failure == "nan" else -1 for dtype in plan.dtypes]

@@ -9,7 +9,9 @@ from jax_sla._arguments import as_count, as_flag, is_traced
 from jax_sla._copy.buffers import Buffers
 from jax_sla._copy.dispatch import CopyInfo, index_dtype, run
 from jax_sla._copy.plan import Entries
-from jax_sla._ragged.integers import as_row_counts, refuse_first
+from jax_sla._native.primitive import gathered
+from jax_sla._ragged.integers import INT32_MAX, as_row_counts, refuse_first
+from jax_sla._ragged.overlap import overlapping
 from jax_sla._ragged.spans import Ragged, checked_spans
 
 
@@ -58,7 +60,9 @@ def pack(
             lambda i: f"lengths[{i}] brings the sum to {stops[i]}, over total={total}",
         )
 
-    source = source.with_leaves([x.reshape(members * rows, *x.shape[2:]) for x in source.leaves])
+    source = source.with_leaves(
+        [gathered(x, x.ndim).reshape(members * rows, *x.shape[2:]) for x in source.leaves]
+    )
     packed, info = _into_zeros(
         total, source, spans.starts, _slots(members, rows), lengths, on_failure
     )
@@ -90,6 +94,11 @@ def unpack(
     starts, lengths = checked_spans("spans", spans, source.rows)
     members, rows = len(starts), as_count("max_length", max_length, 0)
     lengths = _within("spans.lengths", lengths, rows, "max_length")
+    if is_traced(starts, lengths):
+        # Spans have stricter rules than the sources of a copy.
+        is_outside = (starts < 0) | (starts > min(source.rows, INT32_MAX))
+        stops = jnp.where(is_outside, starts, starts + lengths)
+        lengths = jnp.where(is_outside | overlapping(jnp.asarray(starts), stops), -1, lengths)
     padded, info = _into_zeros(
         members * rows, source, _slots(members, rows), starts, lengths, on_failure
     )

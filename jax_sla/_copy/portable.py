@@ -34,7 +34,9 @@ def move(*operands: jax.Array, plan: Plan) -> list[jax.Array]:
 
     row_bytes = sum(w * dtype.itemsize for w, dtype in zip(plan.widths, plan.dtypes, strict=True))
     chunk = max(1, min(_CHUNK_BYTES // (members * (row_bytes + 32)), plan.b_rows))
-    leaves = [_as_rows(x, plan.widths[i % len(b)], plan) for i, x in enumerate((*b, *a))]
+    leaves = [
+        as_rows(x, plan.widths[i % len(b)], plan.is_transposed) for i, x in enumerate((*b, *a))
+    ]
     read_only = leaves[plan.written :]
 
     def advance(step: jax.Array, written: list[jax.Array]) -> list[jax.Array]:
@@ -73,10 +75,10 @@ class _Rows(NamedTuple):
     is_exchanged: jax.Array
 
 
-def _as_rows(flat: jax.Array, width: int, plan: Plan) -> jax.Array:
+def as_rows(flat: jax.Array, width: int, widens: bool) -> jax.Array:
+    """`[members, rows, width]`. Widen what will be added up: a long sum needs the bits."""
     rows = flat.reshape(math.prod(flat.shape[:-1]), flat.shape[-1] // max(width, 1), width)
-    # The transpose adds, and a long sum needs more than a few bits.
-    return rows.astype(np.float32) if plan.is_transposed and flat.dtype.itemsize < 4 else rows
+    return rows.astype(np.float32) if widens and flat.dtype.itemsize < 4 else rows
 
 
 def _move_rows(plan: Plan, arrays: list[jax.Array], a: int, b: int, rows: _Rows) -> None:

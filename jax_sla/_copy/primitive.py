@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.interpreters import ad, mlir
 
-from jax_sla._copy import kernels, portable
+from jax_sla._copy import kernels, portable, shared_source
 from jax_sla._copy.plan import Entries, Plan, RoleOfA
 from jax_sla._native.backends import BACKENDS, NATIVE, PORTABLE
 from jax_sla._native.lowering import local_jax_rule
@@ -73,10 +73,18 @@ def _transpose(cotangents: Any, *operands: Any, plan: Plan) -> list[Any]:
     given = list(map(ad.instantiate_zeros, cotangents[: plan.written]))
     d_b, d_a = given[: len(b)], given[len(b) :]
     flipped = dataclasses.replace(plan, is_transposed=not plan.is_transposed)
-    if plan.role_of_a is RoleOfA.READ:
-        flipped = dataclasses.replace(flipped, role_of_a=RoleOfA.WRITTEN)
-        d_a = [jnp.zeros(_type_of(each).shape[-1:], _type_of(each).dtype) for each in a]
-    *results, _ = move(flipped, d_b, d_a, entries)
+    sources = list(map(_type_of, a))
+    if plan.role_of_a is not RoleOfA.READ:
+        *results, _ = move(flipped, d_b, d_a, entries)
+    elif (
+        sources[0].shape[:-1] == d_b[0].shape[:-1] or jax.typeof(d_b[0]).sharding.mesh.explicit_axes
+    ):
+        zeros = [jnp.zeros(each.shape[-1:], each.dtype) for each in sources]
+        *results, _ = move(
+            dataclasses.replace(flipped, role_of_a=RoleOfA.WRITTEN), d_b, zeros, entries
+        )
+    else:
+        results = shared_source.transpose(move, plan, d_b, sources, entries)
     found = [
         sum_shared_axes(result, operand.aval) if ad.is_undefined_primal(operand) else None
         for result, operand in zip(results, (*b, *a), strict=True)

@@ -82,13 +82,19 @@ class BatchedPrimitive(Primitive):
         return results, [0] * len(results)
 
 
-def flatten(array: jax.Array, rank: int) -> jax.Array:
-    """Merges the last `rank` axes. On an Explicit mesh, a member is first gathered."""
+def gathered(array: jax.Array, rank: int) -> jax.Array:
+    """With its last `rank` axes whole, if an Explicit mesh shards them."""
     batch, sharding = array.ndim - rank, jax.typeof(array).sharding
-    if any(tuple(sharding.spec)[batch:]):
-        whole = PartitionSpec(*tuple(sharding.spec)[:batch])
-        array = jax.sharding.reshard(array, sharding.update(spec=whole))
-    return array.reshape(*array.shape[:batch], math.prod(array.shape[batch:]))
+    if not any(tuple(sharding.spec)[batch:]):
+        return array
+    whole = PartitionSpec(*tuple(sharding.spec)[:batch])
+    return jax.sharding.reshard(array, sharding.update(spec=whole))
+
+
+def flatten(array: jax.Array, rank: int) -> jax.Array:
+    """Merges the last `rank` axes."""
+    batch = array.ndim - rank
+    return gathered(array, rank).reshape(*array.shape[:batch], math.prod(array.shape[batch:]))
 
 
 def unflatten(array: jax.Array, shape: tuple[int, ...]) -> jax.Array:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_sla._arguments import is_traced
+from jax_sla._native.primitive import gathered
 
 INT32_MAX = 2**31 - 1
 
@@ -16,11 +17,18 @@ def as_integers(name: str, value: Any) -> Any:
     """A vector of integers, exactly as given: a NumPy array, or a tracer if they are traced."""
     if not is_traced(value):
         return _exact_integers(name, value)
+    if isinstance(value, list | tuple):
+        if any(isinstance(item, list | tuple) for item in value):
+            raise ValueError(f"{name} must be a flat list of integers")
+        # Stacking them as they are would wrap wide constants.
+        widest = jax.dtypes.canonicalize_dtype(np.int64)
+        items = (item[None] if isinstance(item, jax.Array) else [item] for item in value)
+        return jnp.concatenate([saturated(as_integers(name, item), widest) for item in items])
     array = jnp.asarray(value)
     _require_vector(name, array)
     if not jnp.issubdtype(array.dtype, jnp.integer):
         raise TypeError(f"{name} has dtype {array.dtype}; use integers")
-    return array
+    return gathered(array, 1)
 
 
 def saturated(array: Any, dtype: Any) -> Any:

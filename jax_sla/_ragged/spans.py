@@ -87,9 +87,9 @@ class Ragged:
     @property
     def cu_seqlens(self) -> jax.Array:
         """0, and then the running sum of the lengths. It locates rows only if there are no gaps."""
-        with jax.ensure_compile_time_eval():
-            lengths = jnp.asarray(self.lengths)
-            return jnp.cumulative_sum(lengths, axis=-1, dtype=np.int32, include_initial=True)
+        xp: Any = jnp if is_traced(self.lengths) else np
+        lengths = xp.asarray(self.lengths)
+        return on_device(xp.cumulative_sum(lengths, axis=-1, dtype=np.int32, include_initial=True))
 
     def tree_flatten(self) -> tuple[tuple[jax.Array, jax.Array], None]:
         return (self.starts, self.lengths), None

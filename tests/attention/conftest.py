@@ -10,7 +10,10 @@ def small_blocks(request):
     with pytest.MonkeyPatch.context() as patch:
         config = kernel_configs.Config(*request.param, warps=4, stages=1)
         patch.setattr(kernel_configs, "choose_config", lambda *_: config)
-        loops = blockwise.Loop(config.tile, config.block // 16, True), blockwise.Loop(4, 3, False)
+        loops = (
+            blockwise.Loop(config.tile, config.block // 16, config.block == 16),
+            blockwise.Loop(4, 3, False),
+        )
         patch.setattr(blockwise, "choose_loops", lambda *_: loops)
         jax.clear_caches()
         yield

@@ -56,6 +56,8 @@ def like(*shape):
         (lambda: padded(scale=np.nan), ValueError, "scale is nan"),
         (lambda: jax.jit(lambda s: padded(scale=s))(1.0), TypeError, "scale must be a concrete"),
         (lambda: padded(softcap=0), ValueError, "None for no cap"),
+        (lambda: padded(softcap=1e38), ValueError, "None for no cap"),
+        (lambda: padded(scale=1e39), ValueError, "keep it within"),
         (lambda: padded(head_dim=9), ValueError, "head_dim is 9; .* 1 to 8"),
         (lambda: padded(implementation="cudnn"), ValueError, "implementation is 'cudnn'"),
         (lambda: sla.qkv_packed_attention(X), ValueError, r"\[B, S, 3, H, D\]"),

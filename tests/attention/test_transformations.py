@@ -147,3 +147,21 @@ def test_ten_times_the_tokens_takes_ten_times_the_memory():
     small, large = memory(10_000), memory(100_000)
     assert 9 < large / small < 11
     assert large < 7 * (100_000 * 8 * 64 * 4)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
+def test_decoding_does_not_copy_the_cache(dtype):
+    q, k = (jax.ShapeDtypeStruct((rows, 8, 64), dtype) for rows in (1, 2**16))
+    spans = sla.Ragged.from_lengths([1])
+    compiled = jax.jit(sla.varlen_attention).lower(q, k, k, spans, spans).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < k.size / 4
+
+
+@needs_devices
+def test_spans_on_a_mesh():
+    spans = sla.Ragged.from_lengths([2, 3])
+    with jax.set_mesh(jax.make_mesh((4,), ("x",), axis_types=(AxisType.Explicit,))):
+        lengths = jax.device_put(np.arange(4), P("x"))
+        shifted = jax.shard_map(lambda x: x + spans.cu_seqlens[1], out_specs=P("x"))
+        assert jax.jit(shifted)(lengths).tolist() == [2, 3, 4, 5]
+        assert jax.jit(sla.Ragged.from_lengths)(lengths).starts.tolist() == [0, 0, 1, 3]

@@ -1,8 +1,12 @@
 """Values and gradients against the reference, with the block sizes that users get."""
 
+import functools
+
+import jax
 import numpy as np
 import pytest
 
+from jax_sla._attention import blockwise
 from tests.attention import reference
 from tests.attention.support import (
     KERNELS,
@@ -67,12 +71,15 @@ def test_huge_equal_logits_share_the_weight(implementation, offset):
 
 
 @each_implementation
-def test_huge_logits_pick_one_key(implementation):
-    data = sequences([40], [90], size=64)
-    data.q[0] *= 1e9
+@pytest.mark.parametrize("heads", [(1, 1), (8, 2)], ids=str)
+def test_huge_logits_pick_one_key(implementation, heads):
+    """The backward pass must round each score as the forward one did, in tiles of any size."""
+    data = sequences([40, 20, 150, 150], [90, 90, 150, 9], heads, size=64)
+    data.q = [1e9 * x for x in data.q]
     found, expected = attend(data, implementation=implementation), data.expected()
     for index in map(RESULTS.index, ["out", "lse", "d_v"]):
-        np.testing.assert_allclose(found[index], expected[index], rtol=1e-5, atol=1e-6)
+        tolerance = 1e-6 * abs(expected[index]).max()
+        np.testing.assert_allclose(found[index], expected[index], rtol=0, atol=tolerance)
 
 
 @each_implementation
@@ -90,6 +97,17 @@ def test_low_precision_errs_at_most_twice_as_much_as_plain_code(
     plain, exact = data.expected(reference.plain, **options), data.expected(**options)
     for name, ours, theirs, truth in zip(RESULTS, found, plain, exact, strict=True):
         assert abs(ours - truth).max() <= 2 * abs(theirs - truth).max(), name
+
+
+def test_xla_as_an_accelerator_runs_it(monkeypatch, request):
+    """Larger tiles, many at a time, and products in half precision."""
+    for_gpu = functools.partial(blockwise.choose_loops, platform="cuda")
+    monkeypatch.setattr(blockwise, "choose_loops", lambda problem, _: for_gpu(problem))
+    jax.clear_caches()
+    request.addfinalizer(jax.clear_caches)
+    data = sequences([600, 30], heads=(2, 1), dtype="float16")
+    found = attend(data, causal=True, implementation="xla")
+    assert_match(found, data.expected(causal=True), tolerance=2e-3)
 
 
 def test_double_precision():

@@ -57,3 +57,29 @@ def test_offsets_past_2_gib(backend, width):
     src = np.arange(1, 6, dtype="uint8")[:, None].repeat(width, 1)
     found = run(src, np.array([[rows - 3, 0], [1, rows - 1]]))
     np.testing.assert_array_equal(found, src[[0, 1, 4, 3, 2]])
+
+
+@pytest.mark.skipif(
+    jax.__version_info__ < (0, 12), reason="older XLA drops barriers before it fuses"
+)
+def test_it_stays_in_place_between_other_updates(backend):
+    def step(cache, entries):
+        cache = cache.at[entries[0, 0]].set(1)
+        return ours("copy within", None, cache, entries)[0].at[0].set(2)
+
+    cache = jax.ShapeDtypeStruct((2**15, 8, 64), "float32")
+    assert memory_of(step, cache, ENTRIES, donated=0).temp_size_in_bytes < 2**24
+
+
+def test_the_gradient_of_a_shared_source_is_one_array():
+    def loss(src, batch):
+        gather = jax.vmap(
+            lambda entries: ours("copy", src, jnp.zeros((16, 8), src.dtype), entries)[0]
+        )
+        return jnp.sin(gather(batch)).sum()
+
+    src, batch = (
+        jax.ShapeDtypeStruct((2**21, 8), "float32"),
+        jax.ShapeDtypeStruct((64, 4, 3), "int32"),
+    )
+    assert memory_of(jax.grad(loss), src, batch, donated=()).temp_size_in_bytes < 2 * 4 * src.size

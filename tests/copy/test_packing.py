@@ -75,16 +75,20 @@ def test_invalid_lengths(backend, lengths):
         pack(lengths)
 
 
-@pytest.mark.parametrize(("starts", "lengths"), [([0, 1], [1, 4]), ([0, 5], [1, 2])])
+@pytest.mark.parametrize(
+    ("starts", "lengths"),
+    [([0, 1], [1, 4]), ([0, 5], [1, 2]), ([0, 7], [1, 0]), ([0, 2, 3], [1, 2, 1])],
+)
 def test_invalid_spans(backend, starts, lengths):
     def unpack(spans):
         return sla.unpack(X[0], spans, 3, return_info=True)
 
-    padded, info = jax.jit(unpack)(sla.Ragged(starts, lengths))
+    spans = jax.jit(sla.Ragged)(np.array(starts), np.array(lengths))
+    padded, info = jax.jit(unpack)(spans)
     assert np.isnan(padded).all()
     assert info.first_invalid == 1
     with pytest.raises(ValueError, match=r"lengths\[1\] is 4|span 1"):
-        unpack(sla.Ragged(starts, lengths))
+        unpack(spans)
 
 
 @pytest.mark.parametrize(

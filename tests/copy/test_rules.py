@@ -141,3 +141,10 @@ def test_nothing_wraps_in_32_bit_mode():
             copy(np.array([0]), np.array([2**40]))
         with pytest.raises(ValueError, match="set jax_enable_x64"):
             jax.eval_shape(copy, *2 * [jax.ShapeDtypeStruct((2**31 - 1,), "uint8")])
+
+
+@pytest.mark.parametrize("wide", [np.int64(2**32 + 3), 2**70, 259])
+def test_constants_beside_tracers_do_not_wrap(wide):
+    with jax.enable_x64(False):
+        run = jax.jit(lambda i: copy(B, A, [i, wide], [0, 0], [1, 1], return_info=True)[1])
+        assert run(np.int8(0)).first_invalid == 1

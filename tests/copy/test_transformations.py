@@ -155,3 +155,30 @@ def test_a_sharded_batch(how):
         given = jax.device_put((A[0], B, BATCH), specs)
         assert how != "shard_map" or "all-gather" not in compiled_text(run, *given)
         assert_close(with_gradient(run)(*given), expected)
+
+
+def test_second_derivatives_with_a_partly_shared_source():
+    def hessian(move):
+        inner = jax.vmap(loss_of(move, "copy"), (None, 0))
+        total = jax.grad(lambda a: jax.vmap(inner, (0, None))(a, B).sum())
+        return jax.jit(jax.jacrev(total))(A[:2])
+
+    assert_close(hessian(ours), hessian(looped))
+
+
+@pytest.mark.skipif(jax.device_count() < 4, reason="needs 4 devices")
+def test_a_cache_that_is_sharded_by_heads_keeps_its_type():
+    def move(cache, entries):
+        return ours("copy within", None, cache, entries, return_info=True)
+
+    cache, spec = np.tile(B[0], 2), P(None, "x")
+    with jax.set_mesh(jax.make_mesh((4,), ("x",), axis_types=(AxisType.Explicit,))):
+        sharded = jax.device_put(cache, spec)
+        for run in (move, jax.shard_map(move, out_specs=[spec, P()])):
+            found, info = jax.jit(run)(sharded, ENTRIES)
+            assert jax.typeof(found) == jax.typeof(sharded)
+            assert_same_bytes([found], looped("copy within", cache, cache, ENTRIES))
+            assert info.ok
+        lengths = jax.device_put(np.array([1, 0, 2, 1]), P("x"))
+        packed = jax.jit(sla.pack)(jax.device_put(A, P("x")), lengths)[0]
+    assert_same_bytes(np.asarray(packed)[:4], A[[0, 2, 2, 3], [0, 0, 1, 0]])
