@@ -63,6 +63,9 @@ def test_offsets_past_2_gib(backend, width):
     jax.__version_info__ < (0, 12), reason="older XLA drops barriers before it fuses"
 )
 def test_it_stays_in_place_between_other_updates(backend):
+    if backend == "portable":
+        pytest.skip("plain JAX reshapes its buffers, which XLA may copy")
+
     def step(cache, entries):
         cache = cache.at[entries[0, 0]].set(1)
         return ours("copy within", None, cache, entries)[0].at[0].set(2)
