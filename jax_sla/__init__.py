@@ -1,4 +1,4 @@
-"""Fast, checked, differentiable batched sparse and dense solves for JAX.
+"""Fast, checked, differentiable batched solves, attention and copies for JAX.
 
 The names in `__all__` and `dense.__all__` are the whole public interface.
 """
