@@ -61,9 +61,8 @@ def _jvp(primals: Any, tangents: Any, plan: Plan) -> tuple[list[jax.Array], list
     if moving:
         d_b, d_a = ([ad.instantiate_zeros(side[i]) for i in moving if side] for side in (d_b, d_a))
         places = [first + i for first in range(0, plan.written, len(b)) for i in moving]
-        for place, tangent in zip(
-            places, move(plan.of_leaves(moving), d_b, d_a, entries), strict=False
-        ):
+        *moved, _ = move(plan.of_leaves(moving), d_b, d_a, entries)
+        for place, tangent in zip(places, moved, strict=True):
             d_results[place] = tangent
     return results, d_results
 
@@ -72,24 +71,27 @@ def _transpose(cotangents: Any, *operands: Any, plan: Plan) -> list[Any]:
     b, a, entries = plan.parts(operands)
     given = list(map(ad.instantiate_zeros, cotangents[: plan.written]))
     d_b, d_a = given[: len(b)], given[len(b) :]
-    flipped = dataclasses.replace(plan, is_transposed=not plan.is_transposed)
-    sources = list(map(_type_of, a))
-    if plan.role_of_a is not RoleOfA.READ:
-        *results, _ = move(flipped, d_b, d_a, entries)
-    elif (
-        sources[0].shape[:-1] == d_b[0].shape[:-1] or jax.typeof(d_b[0]).sharding.mesh.explicit_axes
-    ):
-        zeros = [jnp.zeros(each.shape[-1:], each.dtype) for each in sources]
-        *results, _ = move(
-            dataclasses.replace(flipped, role_of_a=RoleOfA.WRITTEN), d_b, zeros, entries
-        )
+    if plan.role_of_a is RoleOfA.READ:
+        results = _transpose_copy(plan, d_b, list(map(_type_of, a)), entries)
     else:
-        results = shared_source.transpose(move, plan, d_b, sources, entries)
+        flipped = dataclasses.replace(plan, is_transposed=not plan.is_transposed)
+        results = move(flipped, d_b, d_a, entries)[:-1]
     found = [
         sum_shared_axes(result, operand.aval) if ad.is_undefined_primal(operand) else None
         for result, operand in zip(results, (*b, *a), strict=True)
     ]
     return plan.operands(found[: len(b)], found[len(b) :], [None] * len(entries))
+
+
+def _transpose_copy(plan: Plan, d_b: list[Any], sources: list[Any], entries: Entries) -> list[Any]:
+    """A source that was only read has no cotangent yet."""
+    is_shared = sources[0].shape[:-1] != d_b[0].shape[:-1]
+    # On an Explicit mesh a plain scatter could not infer its sharding.
+    if is_shared and not jax.typeof(d_b[0]).sharding.mesh.explicit_axes:
+        return shared_source.transpose(move, plan, d_b, sources, entries)
+    flipped = dataclasses.replace(plan, role_of_a=RoleOfA.WRITTEN, is_transposed=True)
+    zeros = [jnp.zeros(each.shape[-1:], each.dtype) for each in sources]
+    return move(flipped, d_b, zeros, entries)[:-1]
 
 
 def _type_of(operand: Any) -> Any:

@@ -150,9 +150,11 @@ def test_a_sharded_batch(how):
     def with_gradient(f):
         return jax.jit(jax.value_and_grad(lambda *given: jnp.sin(f(*given)).sum(), (0, 1)))
 
-    expected = with_gradient(batched)(A[0], B, BATCH)
+    # Two members on each device, so that they share the source there too.
+    arguments = A[0], np.tile(B, (2, 1, 1)), np.tile(BATCH, (2, 1, 1))
+    expected = with_gradient(batched)(*arguments)
     with jax.set_mesh(mesh):
-        given = jax.device_put((A[0], B, BATCH), specs)
+        given = jax.device_put(arguments, specs)
         assert how != "shard_map" or "all-gather" not in compiled_text(run, *given)
         assert_close(with_gradient(run)(*given), expected)
 
