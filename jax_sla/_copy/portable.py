@@ -91,6 +91,10 @@ def _move_rows(plan: Plan, arrays: list[jax.Array], a: int, b: int, rows: _Rows)
         arrays[a].at[rows.in_a].get(mode="clip"),
         arrays[b].at[rows.in_b].get(mode="clip"),
     )
+    if plan.exchanges or plan.is_transposed:
+        # This changes only dead rows. It makes each write wait for both reads, or XLA would copy.
+        is_live = rows.is_live[..., None]
+        from_a, from_b = jnp.where(is_live, from_a, from_b), jnp.where(is_live, from_b, from_a)
     if plan.is_transposed:
         # A copied row of b was overwritten, so its cotangent belongs to its source alone.
         from_a = jnp.where(rows.is_exchanged[..., None], from_a, 0)
