@@ -41,11 +41,15 @@ def checked_numbers(name: str, value: Any, wanted: str = "a dense array of numbe
     return value
 
 
-def floating_dtype(**arrays: jax.Array) -> np.dtype:
+def inexact_dtype(*arrays: jax.Array) -> np.dtype:
     """The dtype that JAX promotes the arrays to, with integers made floating."""
-    dtype = jnp.result_type(*arrays.values())
-    if not jnp.issubdtype(dtype, jnp.inexact):
-        dtype = jnp.result_type(float)
+    dtype = jnp.result_type(*arrays)
+    return dtype if jnp.issubdtype(dtype, jnp.inexact) else jnp.result_type(float)
+
+
+def floating_dtype(**arrays: jax.Array) -> np.dtype:
+    """`inexact_dtype`, which must be one that a solve takes."""
+    dtype = inexact_dtype(*arrays.values())
     if dtype not in _SOLVE_DTYPES:
         given = " and ".join(f"{name} has dtype {array.dtype}" for name, array in arrays.items())
         raise TypeError(f"{given}; convert to float32, float64, complex64 or complex128")
@@ -74,9 +78,10 @@ def as_flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
-def as_choice(name: str, value: Any, choices: tuple[str, ...]) -> str:
+def as_choice(name: str, value: Any, *choices: str) -> str:
     if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"{name} is {value!r}; use {' or '.join(map(repr, choices))}")
+        listed = ", ".join(map(repr, choices[:-1]))
+        raise ValueError(f"{name} is {value!r}; use {listed} or {choices[-1]!r}")
     return value
 
 

@@ -6,12 +6,12 @@ from typing import Any, Unpack
 import jax
 import numpy as np
 
-from jax_sla._arguments import as_choice, as_count, as_flag, is_traced
+from jax_sla._arguments import as_choice, as_count, as_flag
 from jax_sla._attention.options import Options, as_operand, as_operands, describe
 from jax_sla._attention.primitives import attend
 from jax_sla._attention.problem import PACKED_QKV, Problem
 from jax_sla._attention.tiles import Spans
-from jax_sla._ragged.integers import as_row_counts, refuse_first
+from jax_sla._ragged.integers import as_member_lengths, refuse_longer
 from jax_sla._ragged.spans import Ragged, checked_spans
 
 
@@ -99,7 +99,7 @@ def dot_product_attention(
     Returns:
         The output in the same layout, and with `return_lse` the log-sum-exp, which lacks `D`.
     """
-    inputs = as_operands(q, k, v, as_choice("layout", layout, ("BSHD", "BHSD")))
+    inputs = as_operands(q, k, v, as_choice("layout", layout, "BSHD", "BHSD"))
     problem, members = describe(layout, inputs, options), len(inputs[0])
     if (q_lengths is None) != (kv_lengths is None):
         given = "kv_lengths" if q_lengths is None else "q_lengths"
@@ -133,25 +133,14 @@ def qkv_packed_attention(qkv: Any, *, lengths: Any = None, **options: Unpack[Opt
 def _limit(side: str, given: Any, lengths: Any, rows: int) -> int:
     name = f"max_{side}_length"
     longest = rows if given is None else min(as_count(name, given, 0), rows)
-    if not is_traced(lengths):
-        refuse_first(
-            lengths > longest,
-            lambda i: f"{side}_spans.lengths[{i}] is {lengths[i]}, over {name}={given}",
-        )
+    refuse_longer(f"{side}_spans.lengths", lengths, longest, f"{name}={given}")
     return longest
 
 
 def _padded(name: str, given: Any, members: int, rows: int) -> tuple[Any, Any]:
     """One span at the start of each member's buffer."""
-    lengths = np.full(members, rows, np.int32) if given is None else as_row_counts(name, given)
-    if len(lengths) != members:
-        raise ValueError(
-            f"{name} has {len(lengths)} entries; give one for each of {members} members"
-        )
-    if not is_traced(lengths):
-        refuse_first(
-            lengths > rows, lambda i: f"{name}[{i}] is {lengths[i]}, over the padded length {rows}"
-        )
+    full = np.full(members, rows, np.int32)
+    lengths = full if given is None else as_member_lengths(name, given, members, rows)
     return np.zeros((members, 1), np.int32), lengths[:, None]
 
 

@@ -7,7 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sla._arguments import as_choice, as_count, as_flag, as_numbers, as_real, is_traced
+from jax_sla._arguments import (
+    as_choice,
+    as_count,
+    as_flag,
+    as_numbers,
+    as_real,
+    inexact_dtype,
+    is_traced,
+)
 from jax_sla._attention.implementations import IMPLEMENTATIONS
 from jax_sla._attention.logits import Logits
 from jax_sla._attention.mask import Band
@@ -70,7 +78,7 @@ def describe(layout: str, inputs: tuple[jax.Array, ...], options: Options) -> Pr
         raise ValueError("the head size, D, is 0; it must be at least 1")
     head_dim = options.get("head_dim")
     head_dim = q["D"] if head_dim is None else as_count("head_dim", head_dim, 1, q["D"])
-    align = as_choice("align", options.get("align", "bottom_right"), ("bottom_right", "top_left"))
+    align = as_choice("align", options.get("align", "bottom_right"), "bottom_right", "top_left")
     implementation = options.get("implementation", "auto")
     return Problem(
         layout=layout,
@@ -86,14 +94,12 @@ def describe(layout: str, inputs: tuple[jax.Array, ...], options: Options) -> Pr
         band=_band(options.get("causal", False), options.get("window")),
         aligns_ends=align == "bottom_right",
         logits=_logits(options.get("scale"), options.get("softcap"), head_dim),
-        implementation=as_choice("implementation", implementation, IMPLEMENTATIONS),
+        implementation=as_choice("implementation", implementation, *IMPLEMENTATIONS),
     )
 
 
 def _dtype(inputs: tuple[jax.Array, ...]) -> np.dtype:
-    dtype = jnp.result_type(*inputs)
-    if not jnp.issubdtype(dtype, jnp.inexact):
-        dtype = jnp.result_type(float)
+    dtype = inexact_dtype(*inputs)
     if dtype not in _DTYPES:
         raise TypeError(f"the inputs have dtype {dtype}; use float16, bfloat16, float32 or float64")
     return dtype

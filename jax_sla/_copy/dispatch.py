@@ -12,7 +12,7 @@ from jax_sla._copy.buffers import Buffers, require_one_device
 from jax_sla._copy.plan import Entries, Plan, RoleOfA, nan_byte
 from jax_sla._copy.primitive import move
 from jax_sla._copy.rules import check_on_host
-from jax_sla._native.primitive import flatten, unflatten
+from jax_sla._native.primitive import flatten, unflatten, varying_axes
 from jax_sla._ragged.integers import INT32_MAX, as_integers, saturated
 
 
@@ -53,7 +53,7 @@ def run(
         b.require_match(a)
     require_one_device(b, a or b)
     dtypes = tuple(leaf.dtype for leaf in b.leaves)
-    on_failure = as_choice("on_failure", on_failure, ("nan", "keep", "raise"))
+    on_failure = as_choice("on_failure", on_failure, "nan", "keep", "raise")
     plan = Plan(
         role_of_a=RoleOfA.SAME_AS_B if not a else RoleOfA.WRITTEN if is_swap else RoleOfA.READ,
         a_rows=(a or b).rows,
@@ -98,11 +98,7 @@ def _move_shaped(plan: Plan, b: Any, a: Any, entries: Entries) -> tuple[list[jax
         return jax.sharding.reshard(new, sharding) if any(sharding.spec) else new
 
     # Inside `shard_map`, the report varies only as the entries do.
-    spurious = _varying(first_invalid).difference(*map(_varying, entries))
+    spurious = varying_axes(first_invalid) - varying_axes(*entries)
     if spurious:
         first_invalid = jax.lax.pmax(first_invalid, tuple(sorted(spurious)))
     return list(map(restored, flat, (*b, *a))), first_invalid[0]
-
-
-def _varying(array: jax.Array) -> frozenset[Any]:
-    return jax.typeof(array).manual_axis_type.varying

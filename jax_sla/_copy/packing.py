@@ -10,7 +10,7 @@ from jax_sla._copy.buffers import Buffers
 from jax_sla._copy.dispatch import CopyInfo, index_dtype, run
 from jax_sla._copy.plan import Entries
 from jax_sla._native.primitive import gathered
-from jax_sla._ragged.integers import INT32_MAX, as_row_counts, refuse_first
+from jax_sla._ragged.integers import INT32_MAX, as_member_lengths, refuse_first, refuse_longer
 from jax_sla._ragged.overlap import overlapping
 from jax_sla._ragged.spans import Ragged, checked_spans
 
@@ -41,12 +41,7 @@ def pack(
         if leaf.ndim < 2 + (kind is not None) or leaf.shape[:2] != source.leaves[0].shape[:2]:
             raise ValueError(f"{label} has shape {leaf.shape}; all must be [B, S, ...] alike")
     members, rows = source.leaves[0].shape[:2]
-    lengths = as_row_counts("lengths", lengths)
-    if len(lengths) != members:
-        raise ValueError(
-            f"lengths has {len(lengths)} entries; give one for each of {members} members"
-        )
-    lengths = _within("lengths", lengths, rows, "the padded length")
+    lengths = _flag_longer(as_member_lengths("lengths", lengths, members, rows), rows)
 
     # An invalid length takes no room, or it would make its neighbours invalid too.
     spans = Ragged.from_lengths(lengths.clip(0))
@@ -93,7 +88,8 @@ def unpack(
     return_info, source = as_flag("return_info", return_info), Buffers.of("packed", packed)
     starts, lengths = checked_spans("spans", spans, source.rows)
     members, rows = len(starts), as_count("max_length", max_length, 0)
-    lengths = _within("spans.lengths", lengths, rows, "max_length")
+    refuse_longer("spans.lengths", lengths, rows, f"max_length={rows}")
+    lengths = _flag_longer(lengths, rows)
     if is_traced(starts, lengths):
         # Spans have stricter rules than the sources of a copy.
         is_outside = (starts < 0) | (starts > min(source.rows, INT32_MAX))
@@ -108,12 +104,9 @@ def unpack(
     return (tree, info) if return_info else tree
 
 
-def _within(name: str, lengths: Any, most: int, limit: str) -> Any:
+def _flag_longer(lengths: Any, most: int) -> Any:
     """Traced lengths that are too long become -1, which the copy refuses."""
-    if is_traced(lengths):
-        return jnp.where(lengths > most, -1, lengths)
-    refuse_first(lengths > most, lambda i: f"{name}[{i}] is {lengths[i]}, over {limit}, {most}")
-    return lengths
+    return jnp.where(lengths > most, -1, lengths) if is_traced(lengths) else lengths
 
 
 def _slots(members: int, rows: int) -> np.ndarray:

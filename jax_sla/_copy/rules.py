@@ -82,7 +82,8 @@ def _in_bounds(plan: Plan, entries: Entries) -> Any:
 def _buffers(plan: Plan, entries: Entries) -> list[_Ranges]:
     """The ranges of each buffer that is written."""
     xp: Any = np if isinstance(entries.lengths, np.ndarray) else jnp
-    a, b, length, exchanged = (xp.where(_in_bounds(plan, entries), each, 0) for each in entries)
+    in_bounds = _in_bounds(plan, entries)
+    a, b, length, exchanged = (xp.where(in_bounds, each, 0) for each in entries)
     written = xp.ones(len(a), bool)
     of_b, of_a = [(b, b + length, written)], [(a + exchanged, a + length, ~written)]
     if plan.exchanges:

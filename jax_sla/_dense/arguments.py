@@ -1,4 +1,4 @@
-"""Checks on the matrices and options that users pass to `sla.dense`."""
+"""Checks on the matrices that users pass to `sla.dense`."""
 
 from typing import Any
 
@@ -20,10 +20,3 @@ def promote(**arrays: jax.Array) -> list[jax.Array]:
     """The arrays in the one floating dtype that JAX promotes them to."""
     dtype = floating_dtype(**arrays)
     return [as_dtype(array, dtype) for array in arrays.values()]
-
-
-def as_choice(name: str, value: Any, *choices: str) -> str:
-    if not isinstance(value, str) or value not in choices:
-        listed = ", ".join(map(repr, choices[:-1]))
-        raise ValueError(f"{name} is {value!r}; use {listed} or {choices[-1]!r}")
-    return value

@@ -173,8 +173,12 @@ def _spread(operand: Any, batch: tuple[int, ...], sharding: NamedSharding | None
     return jnp.broadcast_to(operand, shape, out_sharding=sharding_for(shape))
 
 
+def varying_axes(*arrays: Any) -> frozenset[Any]:
+    """Inside `shard_map`, the mesh axes that any of the arrays varies over."""
+    return frozenset().union(*(jax.typeof(x).manual_axis_type.varying for x in arrays))
+
+
 def vary_like(array: Any, *models: Any) -> Any:
     """Inside `shard_map`, makes `array` vary over each mesh axis that any model varies over."""
-    own, *others = (jax.typeof(x).manual_axis_type.varying for x in (array, *models))
-    missing = frozenset().union(*others) - own
+    missing = varying_axes(*models) - varying_axes(array)
     return jax.lax.pcast(array, tuple(sorted(missing)), to="varying") if missing else array

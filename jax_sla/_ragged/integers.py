@@ -52,6 +52,23 @@ def as_row_counts(name: str, value: Any) -> Any:
     return saturated(array, np.int32)
 
 
+def as_member_lengths(name: str, value: Any, members: int, rows: int) -> Any:
+    """`as_row_counts`, one for each member of a padded batch. Concrete ones must fit its rows."""
+    lengths = as_row_counts(name, value)
+    if len(lengths) != members:
+        raise ValueError(
+            f"{name} has {len(lengths)} entries; give one for each of {members} members"
+        )
+    refuse_longer(name, lengths, rows, f"the padded length {rows}")
+    return lengths
+
+
+def refuse_longer(name: str, lengths: Any, most: int, limit: str) -> None:
+    """Traced lengths are left to the device."""
+    if not is_traced(lengths):
+        refuse_first(lengths > most, lambda i: f"{name}[{i}] is {lengths[i]}, over {limit}")
+
+
 def refuse_first(is_bad: np.ndarray, describe: Callable[[int], str]) -> None:
     if is_bad.any():
         raise ValueError(describe(int(is_bad.argmax())))

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpy.typing as npt
 
+from jax_sla._arguments import as_choice
 from jax_sla._native.extension import cpu
 from jax_sla._native.status_check import check_when_run
 from jax_sla._status import LAST_OK, SolveError, SolveWarning, Status
@@ -28,9 +29,7 @@ class Policy(enum.Enum):
     def of(cls, on_failure: Any, return_info: bool) -> "Policy":
         """The policy for these arguments of `solve`."""
         named = {"nan": cls.NAN if return_info else cls.WARN, "keep": cls.KEEP, "raise": cls.RAISE}
-        if not isinstance(on_failure, str) or on_failure not in named:
-            raise ValueError(f"on_failure is {on_failure!r}; use 'nan', 'keep' or 'raise'")
-        return named[on_failure]
+        return named[as_choice("on_failure", on_failure, *named)]
 
     @property
     def fill(self) -> int:

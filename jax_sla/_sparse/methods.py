@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 import jax
 import numpy as np
 
-from jax_sla._arguments import as_count, as_flag, as_numbers, as_size, is_traced
+from jax_sla._arguments import as_choice, as_count, as_flag, as_numbers, as_size, is_traced
 from jax_sla._sparse.prepared import Prepared
 
 
@@ -83,8 +83,7 @@ class Krylov:
                 object.__setattr__(self, name, as_size(name, getattr(self, name)))
         if self.maxiter is not None:
             object.__setattr__(self, "maxiter", as_count("maxiter", self.maxiter, 0))
-        if not isinstance(self.implementation, str) or self.implementation not in ("auto", "xla"):
-            raise ValueError(f"implementation is {self.implementation!r}; use 'auto' or 'xla'")
+        as_choice("implementation", self.implementation, "auto", "xla")
         _check_preconditioner(self.preconditioner)
 
     def _array_fields(self) -> tuple[str, ...]:

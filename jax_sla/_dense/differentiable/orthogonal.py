@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from jax_sla._arguments import as_choice
 from jax_sla._dense import routines
-from jax_sla._dense.arguments import as_choice, as_matrices
+from jax_sla._dense.arguments import as_matrices
 from jax_sla._dense.composed.probe import has_full_rank
 from jax_sla._dense.composed.products import product
 from jax_sla._dense.composed.report import first_status

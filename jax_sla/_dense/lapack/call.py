@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sla._arguments import as_flag, as_numbers
-from jax_sla._dense.arguments import as_choice, promote
+from jax_sla._arguments import as_choice, as_flag, as_numbers
+from jax_sla._dense.arguments import promote
 from jax_sla._dense.routine import Routine
 from jax_sla._solving.rank_rule import VectorLayout
 

@@ -6,9 +6,9 @@ from typing import Any
 import jax
 from jax.typing import ArrayLike
 
-from jax_sla._arguments import as_numbers
+from jax_sla._arguments import as_choice, as_numbers
 from jax_sla._dense import routines
-from jax_sla._dense.arguments import as_choice, as_matrices
+from jax_sla._dense.arguments import as_matrices
 from jax_sla._dense.lapack.call import Caller, transposition
 
 _geqrf = Caller(routines.geqrf, "sla.dense.qr")
