@@ -27,12 +27,15 @@ target_link_libraries(options INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
 add_library(
   common OBJECT
   ffi/core/analysis/analyse.cc
+  ffi/core/analysis/band_order.cc
   ffi/core/analysis/elimination_tree.cc
   ffi/core/analysis/matching.cc
   ffi/core/analysis/minimum_degree.cc
   ffi/core/analysis/pivot_order.cc
   ffi/core/analysis/plan.cc
   ffi/core/analysis/row_plan.cc
+  ffi/core/block/analyse.cc
+  ffi/core/block/levels.cc
   ffi/cpu/copy/rules.cc
   ffi/cpu/copy/run.cc
   ffi/cpu/dense/cost.cc
@@ -54,8 +57,12 @@ add_library(
   ffi/cpu/traced_indices.cc)
 target_link_libraries(common PUBLIC options)
 
+# The CPU's module sizes a GPU's workspace by the same code that the GPU's module lays it out with.
+add_library(block_schedule OBJECT ffi/core/block/plan.cc ffi/core/block/schedule.cc)
+target_link_libraries(block_schedule PUBLIC options)
+
 # The linker keeps the first copy of an inline function, so the narrowest sets come first.
-set(kernel_objects common)
+set(kernel_objects common block_schedule)
 macro(add_instruction_set name)
   add_library(${name} OBJECT ffi/cpu/dense/kernels.cc ffi/cpu/lane_kernels.cc ffi/cpu/krylov/kernels.cc)
   target_link_libraries(${name} PUBLIC options)
@@ -85,8 +92,8 @@ execute_process(
   OUTPUT_VARIABLE jaxlib_directory OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 
 nanobind_add_module(
-  _cpu STABLE_ABI NB_SUPPRESS_WARNINGS ffi/cpu/module.cc ffi/cpu/handlers/dense.cc
-  ffi/cpu/handlers/copy.cc ffi/cpu/handlers/direct.cc
+  _cpu STABLE_ABI NB_SUPPRESS_WARNINGS ffi/cpu/module.cc ffi/cpu/block_bindings.cc
+  ffi/cpu/handlers/dense.cc ffi/cpu/handlers/copy.cc ffi/cpu/handlers/direct.cc
   ffi/cpu/handlers/failure.cc ffi/cpu/handlers/krylov.cc ffi/cpu/handlers/products.cc)
 target_include_directories(_cpu SYSTEM PRIVATE "${jaxlib_directory}/include")
 target_link_libraries(_cpu PRIVATE ${kernel_objects})

@@ -1,11 +1,14 @@
 import collections
+import contextlib
 import zlib
 
 import jax
 import pytest
 from hypothesis import HealthCheck, settings
 
+from jax_sla._native.backends import NATIVE
 from jax_sla._native.gpu import OBSTACLES
+from tests.gpu.support import backend_in_use, preferring_the_library, running_on
 
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_num_cpu_devices", 4)
@@ -37,6 +40,21 @@ def pytest_addoption(parser):
         help="the back ends for the dense tests, from native, portable, cuda or rocm",
     )
     parser.addoption(
+        "--sparse-on",
+        choices=["portable", "cuda", "rocm"],
+        help="the back end for the sparse tests; on a CPU a vendor's runs on test doubles",
+    )
+    parser.addoption(
+        "--library",
+        action="store_true",
+        help="take direct solves of any size to cuDSS or rocSOLVER",
+    )
+    parser.addoption(
+        "--real-threads",
+        action="store_true",
+        help="run the doubles' blocks on threads, not coroutines",
+    )
+    parser.addoption(
         "--gpu", action="store_true", help="fail unless the tests run on a GPU with its extension"
     )
 
@@ -44,6 +62,23 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if config.getoption("--gpu") and (reason := why_no_gpu()):
         raise pytest.UsageError(f"no GPU back end is in use. {reason}")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _sparse_backend(pytestconfig):
+    backend = pytestconfig.getoption("--sparse-on")
+    with contextlib.ExitStack() as stack:
+        if backend:
+            stack.enter_context(running_on(backend, pytestconfig.getoption("--real-threads")))
+        if pytestconfig.getoption("--library"):
+            stack.enter_context(preferring_the_library())
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _skip_away_from_the_cpu(request):
+    if request.node.get_closest_marker("cpu_kernels") and backend_in_use() != NATIVE:
+        pytest.skip("is about the CPU's kernels")
 
 
 def why_no_gpu():

@@ -66,6 +66,7 @@ def test_hessian_under_vmap(traced, method):
     assert_close(call(ours, traced, A.pattern, A.values, b), expected, 1000)
 
 
+@pytest.mark.cpu_kernels
 def test_the_backward_pass_is_a_custom_vjp_on_the_saved_factor():
     A, b = system()
 

@@ -13,6 +13,7 @@ from tests.support import assert_close, compiled_text, custom_calls, grid, solve
 FACTOR, SOLVE, OUTER = "jax_sla_direct_factor", "jax_sla_direct_solve", "jax_sla_sampled_outer"
 
 
+@pytest.mark.cpu_kernels
 def test_a_nested_vmap_is_one_fused_call_without_workspace():
     A, b = system(batch=(20, 30), n=30)
     solve = jax.vmap(jax.vmap(sla.solve))
@@ -27,12 +28,14 @@ def test_a_vmap_over_b_does_not_copy_the_matrix():
     assert f"[50,{A.pattern.nnz}]" not in text
 
 
+@pytest.mark.cpu_kernels
 def test_a_gradient_factors_once():
     A, b = system(batch=(3,))
     gradient = jax.vmap(jax.grad(lambda A, b: (sla.solve(A, b) ** 2).sum()))
     assert custom_calls(gradient, A, b) == [FACTOR, SOLVE, SOLVE, OUTER]
 
 
+@pytest.mark.cpu_kernels
 def test_a_factor_is_neither_recomputed_nor_stacked_in_a_scan():
     A, b = system()
 
@@ -55,6 +58,7 @@ def test_the_program_does_not_grow_with_the_batch():
     assert operations(2) == operations(2000)
 
 
+@pytest.mark.cpu_kernels
 def test_call_sites_share_the_index_tables():
     A = sla.as_sparse(grid(40))
 
@@ -79,6 +83,7 @@ def test_equal_patterns_share_one_compilation():
     assert len(traces) == 1
 
 
+@pytest.mark.cpu_kernels
 def test_export_with_a_symbolic_batch():
     A, b = system(batch=(5,))
     ours, dense = solvers(A.pattern)
@@ -87,15 +92,3 @@ def test_export_with_a_symbolic_batch():
     allowed = [jax.export.DisabledSafetyCheck.custom_call(SOLVE)]
     exported = jax.export.export(jax.jit(ours), disabled_checks=allowed)(*types)
     assert_close(exported.call(A.values, b), dense(A.values, b))
-
-
-@pytest.mark.parametrize("platform", ["cuda", "rocm", "tpu"])
-def test_other_platforms_have_products_and_a_clear_error_for_solves(platform):
-    A, b = system()
-
-    def lower(function):
-        return jax.jit(function).trace(A, b).lower(lowering_platforms=(platform,)).as_text()
-
-    assert "scatter" in lower(jax.value_and_grad(lambda A, b: (A @ b).sum()))
-    with pytest.raises(NotImplementedError, match="CPU only"):
-        lower(sla.solve)

@@ -46,11 +46,11 @@ def test_a_pattern_that_fills_in_gets_partial_pivoting_in_its_lanes(method, dtyp
 
 
 @each_dtype
-@pytest.mark.parametrize("method", ["lu", "ldl"])
+@pytest.mark.parametrize("method", [sla.LU, sla.LDL])
 def test_only_members_that_need_it_are_pivoted(method, dtype):
     dense = np.stack([np.eye(40, dtype=dtype), needs_pivoting(dtype)] * 9)
     b = normal(np.random.default_rng(1), (18, 40), dtype)
-    x, info = sla.solve(dense, b, method, return_info=True)
+    x, info = sla.solve(dense, b, method(implementation="sparse"), return_info=True)
     assert info.pivoted.tolist() == [False, True] * 9
     assert info.ok.all()
     assert backward_error(dense, x, b) < 4 * np.finfo(dtype).eps

@@ -10,6 +10,9 @@ inline namespace JAX_SLA_TARGET {
 
 // Picks lanes of a followed by b.
 template <int... kPick, class X>
+#if JAX_SLA_ON_GPU  // which has no vectors
+JAX_SLA_INLINE X shuffle(X a, X b);
+#else
 JAX_SLA_INLINE X shuffle(X a, X b) {
 #if __has_builtin(__builtin_shufflevector)
   return __builtin_shufflevector(a, b, kPick...);
@@ -17,6 +20,7 @@ JAX_SLA_INLINE X shuffle(X a, X b) {
   return __builtin_shuffle(a, b, decltype(a < b){kPick...});
 #endif
 }
+#endif
 
 template <int kDistance, class X, int... kLane>
 JAX_SLA_INLINE X partners(X x, std::integer_sequence<int, kLane...>) {

@@ -10,13 +10,13 @@
 #include <limits>
 #include <type_traits>
 
+#include "core/anywhere.h"
+
 // Templates are compiled once for each instruction set. A namespace for each keeps the linker
 // from merging, say, the AVX-512 copy of a function into the baseline.
 #ifndef JAX_SLA_TARGET
 #define JAX_SLA_TARGET generic
 #endif
-
-#define JAX_SLA_INLINE [[gnu::always_inline]] inline
 
 namespace jax_sla {
 
@@ -333,19 +333,11 @@ class Peak {
     other.taint_ += taint_;
     return other;
   }
-  Real<P> value() const { return largest_ + taint_; }
+  JAX_SLA_ANYWHERE Real<P> value() const { return largest_ + taint_; }
 
  private:
   Real<P> largest_{}, taint_{};
 };
-
-// max |v_i|, or NaN.
-template <class P>
-Real<P> peak(const P* v, int64_t n) {
-  Peak<P> found;
-  for (int64_t i = 0; i < n; ++i) found.add(v[i]);
-  return found.value();
-}
 
 // sum -= term, with the rounding error added to `lost` (Knuth's two-sum).
 template <class P>

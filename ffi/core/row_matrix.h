@@ -8,12 +8,13 @@ namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
 
 // Applies total = add_term(k, total) for each k below `count`. Rows are short, so a loop's own
-// steps would cost as much as its terms: one jump enters a written-out sum instead.
+// steps would cost as much as its terms: one jump enters a written-out sum instead. On a GPU that
+// would keep threads with rows of different lengths apart.
 template <class P, class AddTerm>
 JAX_SLA_INLINE P sum_of_terms(int64_t count, const AddTerm& add_term) {
   P total{};
   const auto add = [&](int64_t k) { total = add_term(k, total); };
-  constexpr int64_t kWrittenOut = kIsComplex<P> ? 0 : 9;
+  constexpr int64_t kWrittenOut = kIsComplex<P> || JAX_SLA_ON_GPU ? 0 : 9;
   for (; count > kWrittenOut; --count) add(count - 1);
   // clang-format off
   if constexpr (kWrittenOut > 0) switch (count) {
@@ -39,16 +40,16 @@ struct RowMatrix {
   const int32_t *start, *column, *diagonal;
   P* values;
 
-  RowMatrix(const CompressedRows<TableView>& pattern, P* values)
+  JAX_SLA_ANYWHERE RowMatrix(const CompressedRows<TableView>& pattern, P* values)
       : rows(pattern.size()),
         start(pattern.start.data()),
         column(pattern.column.data()),
         diagonal(pattern.diagonal.data()),
         values(values) {}
 
-  int64_t entry_count() const { return start[rows]; }
+  JAX_SLA_ANYWHERE int64_t entry_count() const { return start[rows]; }
 
-  RowMatrix with_values(P* other) const {
+  JAX_SLA_ANYWHERE RowMatrix with_values(P* other) const {
     RowMatrix copy = *this;
     copy.values = other;
     return copy;
@@ -74,14 +75,14 @@ struct RowMatrix {
   }
 
   // The largest magnitude in row i, or 1 if the row is empty.
-  X row_size(int64_t i) const {
+  JAX_SLA_ANYWHERE X row_size(int64_t i) const {
     X size{};
     for (int64_t k = start[i]; k < start[i + 1]; ++k) size = larger(size, magnitude(values[k]));
     return select(size == 0, splat<X>(1), size);
   }
 
   // The diagonal entry, with the row's size standing in for a zero.
-  P safe_diagonal(int64_t i) const {
+  JAX_SLA_ANYWHERE P safe_diagonal(int64_t i) const {
     const P entry = values[diagonal[i]];
     return select(magnitude(entry) == 0, from_real<P>(row_size(i)), entry);
   }

@@ -7,8 +7,8 @@ namespace jax_sla {
 // The values of `jax_sla.Status`, and three that never leave a kernel.
 enum class Status : int32_t {
   kRunning = -3,
-  kHasNoFactor = -2,  // reported as kSingular
-  kNeedsPivoting = -1,
+  kHasNoFactor = -2,    // reported as kSingular
+  kNeedsPivoting = -1,  // reported as kBreakdown, if a GPU has no room for that
   kSuccess = 0,
   kPrecisionLimit = 1,
   kMaxIterations = 2,

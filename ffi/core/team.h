@@ -7,10 +7,14 @@
 //   team.sum(n, term)        the sum of term(i), likewise; every thread gets the same result
 //   team.single(body)        body(), on one thread
 //
-// A sum may be of any type that has a `+`, and a zero that `{}` makes.
+// A sum may be of any type that has a `+`, and a zero that `{}` makes. The checks of a direct solve
+// use two more:
+//
+//   tally<T>(team, n, body)  the sum of totals that start as T{}, and that body(total, i) adds to
+//   team.any(mask)           whether it holds in any lane, so that all take a branch together
 #pragma once
 
-#include "core/number.h"
+#include "core/across_lanes.h"
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
@@ -28,13 +32,60 @@ struct Both {
 template <class A, class B>
 Both(A, B) -> Both<A, B>;
 
+// The largest of sizes that are not NaN.
+template <class X>
+struct Largest {
+  X value{};
+
+  JAX_SLA_INLINE void add(X size) { value = larger(value, size); }
+  JAX_SLA_INLINE Largest operator+(Largest other) const { return {larger(value, other.value)}; }
+};
+
+// One thread, and plain loops.
+struct Alone {
+  template <class Body>
+  JAX_SLA_INLINE void for_each(int64_t n, const Body& body) const {
+    for (int64_t i = 0; i < n; ++i) body(i);
+  }
+  template <class Body>
+  JAX_SLA_INLINE void for_own(int64_t n, const Body& body) const {
+    for_each(n, body);
+  }
+  template <class Term>
+  JAX_SLA_INLINE auto sum(int64_t n, const Term& term) const {
+    decltype(term(0)) total{};
+    for (int64_t i = 0; i < n; ++i) total = total + term(i);
+    return total;
+  }
+  template <class Body>
+  JAX_SLA_INLINE void single(const Body& body) const {
+    body();
+  }
+  template <class T>
+  JAX_SLA_INLINE T merge(T own) const {
+    return own;
+  }
+  template <class M>
+  JAX_SLA_INLINE bool any(M mask) const {
+    return any_lane(mask);
+  }
+};
+
+// `for_own` visits this thread's share with no barrier, and `merge` adds up what all threads give.
+template <class T, class Team, class Body>
+JAX_SLA_INLINE T tally(const Team& team, int64_t n, const Body& body) {
+  T total{};
+  team.for_own(n, [&](int64_t i) { body(total, i); });
+  return team.merge(total);
+}
+
 // The largest magnitude in an array, or NaN if it holds anything that is not finite.
-template <class Team, class P>
-Real<P> peak_of(const Team& team, int64_t n, const P* values) {
+template <class Team, class Array>
+JAX_SLA_ANYWHERE auto peak_of(const Team& team, int64_t n, Array values) {
   return team
       .sum(n,
            [=](int64_t i) {
-             Peak<P> peak;
+             Peak<std::remove_cvref_t<decltype(values[i])>> peak;
              peak.add(values[i]);
              return peak;
            })
@@ -42,13 +93,18 @@ Real<P> peak_of(const Team& team, int64_t n, const P* values) {
 }
 
 template <class Team, class P>
-Real<P> norm_of(const Team& team, int64_t n, const P* values) {
+JAX_SLA_ANYWHERE Real<P> norm_of(const Team& team, int64_t n, const P* values) {
   return square_root(team.sum(n, [=](int64_t i) { return squared_modulus(values[i]); }));
 }
 
-template <class Team, class P>
-void set_to_zero(const Team& team, int64_t n, P* values) {
-  team.for_each(n, [=](int64_t i) { values[i] = P{}; });
+template <class Team, class Array>
+JAX_SLA_ANYWHERE void set_to_zero(const Team& team, int64_t n, Array values) {
+  team.for_each(n, [=](int64_t i) { values[i] = std::remove_reference_t<decltype(values[i])>{}; });
+}
+
+template <class Team, class From, class To>
+JAX_SLA_ANYWHERE void copy_each(const Team& team, int64_t n, From from, To to) {
+  team.for_each(n, [=](int64_t i) { to[i] = from[i]; });
 }
 
 }  // namespace JAX_SLA_TARGET

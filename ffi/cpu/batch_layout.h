@@ -13,6 +13,10 @@ class BatchLayout {
  public:
   using Shape = std::span<const int64_t>;
 
+  struct Axis {
+    int64_t extent, vector_stride, matrix_stride;
+  };
+
   // Bit i of `shared_axes` marks axis i. The matrices may hold copies along it; the first is used.
   // One matrix for all vectors may also have no batch axes.
   BatchLayout(Shape vectors, Shape matrices, uint64_t shared_axes) {
@@ -39,6 +43,10 @@ class BatchLayout {
   int64_t members() const { return members_; }
   int64_t columns() const { return columns_; }
   int64_t systems() const { return members_ * columns_; }
+
+  // Innermost first, and without those of size 1.
+  std::span<const Axis> member_axes() const { return member_axes_; }
+  std::span<const Axis> column_axes() const { return column_axes_; }
 
   // Indices into the flattened batches.
   int64_t matrix(int64_t member) const {
@@ -70,10 +78,6 @@ class BatchLayout {
   }
 
  private:
-  struct Axis {
-    int64_t extent, vector_stride, matrix_stride;
-  };
-
   bool is_slice() const {
     int64_t all = 1;
     for (const Axis& axis : member_axes_) all *= axis.extent;
@@ -89,7 +93,7 @@ class BatchLayout {
     return total + index * axes.back().*stride;
   }
 
-  std::vector<Axis> member_axes_, column_axes_;  // innermost first
+  std::vector<Axis> member_axes_, column_axes_;
   int64_t first_member_ = 0, members_ = 1, columns_ = 1;
 };
 

@@ -1,6 +1,4 @@
 // The extension module `jax_sla._cpu`.
-#include <nanobind/nanobind.h>
-#include <nanobind/ndarray.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
@@ -10,6 +8,7 @@
 #include "core/analysis/lists.h"
 #include "core/preconditioners/kind.h"
 #include "core/too_large.h"
+#include "cpu/bindings.h"
 #include "cpu/dense/cost.h"
 #include "cpu/dense/lapack.h"
 #include "cpu/direct/job.h"
@@ -18,34 +17,19 @@
 #include "cpu/instruction_sets.h"
 #include "cpu/memory.h"
 
-namespace nb = nanobind;
-
 namespace jax_sla {
 namespace {
 
-using IndexArray = nb::ndarray<const int32_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
-
 using StatusArray = nb::ndarray<const int32_t, nb::c_contig, nb::device::cpu>;
-
-std::span<const int32_t> view(const IndexArray& array) { return {array.data(), array.size()}; }
 
 // Checks a pattern, and returns the words that `make()` gives for it.
 template <class Make>
-nb::ndarray<nb::numpy, int32_t> analysed(IndexArray row, IndexArray column, int32_t rows,
-                                         int32_t columns, const Make& make) {
+Words analysed(IndexArray row, IndexArray column, int32_t rows, int32_t columns, const Make& make) {
   if (rows < 0 || columns < 0 || row.size() != column.size() || !all_below(view(row), rows) ||
       !all_below(view(column), columns)) {
     throw std::invalid_argument("row and column must be equally long, and inside the shape");
   }
-  std::vector<int32_t> plan;
-  {
-    const nb::gil_scoped_release unlocked;
-    plan = make();
-  }
-  auto* kept = new std::vector<int32_t>(std::move(plan));
-  const nb::capsule owner(
-      kept, [](void* words) noexcept { delete static_cast<std::vector<int32_t>*>(words); });
-  return {kept->data(), {kept->size()}, owner};
+  return to_numpy(unlocked(make));
 }
 
 // SciPy publishes its routines as capsules, each named by its C signature.
@@ -71,11 +55,13 @@ NB_MODULE(_cpu, module) {
   module.def("instruction_set", [] { return usable_kernels().back()->name; });
   module.def("forced_dense_kernels", &forced_dense_kernels);
   module.def("memory_limit", &memory_limit);
-  module.def("analyse", [](IndexArray row, IndexArray column, int32_t n, bool symmetric) {
-    return analysed(row, column, n, n, [&] {
-      return analyse(view(row), view(column), n, symmetric, memory_limit() / 2 / sizeof(float));
-    });
-  });
+  module.def("analyse",
+             [](IndexArray row, IndexArray column, int32_t n, bool symmetric, int32_t density) {
+               return analysed(row, column, n, n, [&] {
+                 return analyse(view(row), view(column), n, symmetric,
+                                memory_limit() / 2 / sizeof(float), static_cast<Density>(density));
+               });
+             });
   module.def("compress_rows",
              [](IndexArray row, IndexArray column, int32_t rows, int32_t columns, bool symmetric) {
                return analysed(row, column, rows, columns, [&] {
@@ -89,6 +75,11 @@ NB_MODULE(_cpu, module) {
   module.def("stored_factor_size", [](IndexArray plan, int32_t structure) {
     return stored_factor_size(Plan(view(plan)), static_cast<Structure>(structure));
   });
+  module.def("describe_plan", [](IndexArray words) {
+    const Plan plan(view(words));
+    return nb::make_tuple(plan.is_dense(), plan.summary[0].multiply_adds);
+  });
+  bind_block_plans(module);
   module.def("describe_first_failure", [](StatusArray status, std::string_view causes) {
     return describe_first_failure({status.data(), status.size()},
                                   {status.shape_ptr(), status.ndim()}, causes);

@@ -13,7 +13,7 @@ void refuse(const TracedJob& job, const BatchLayout& members) {
     members.for_each_system([&](int64_t system) {
       T* x = static_cast<T*>(solutions.x) + system * n;
       std::fill_n(x, n, T{});
-      fill_failed(job.failure_fill, static_cast<const T*>(job.b) + system * m, m, x, n);
+      fill_failed(Alone{}, job.failure_fill, static_cast<const T*>(job.b) + system * m, m, x, n);
       solutions.status[system] = Status::kInvalidIndex;
       solutions.iterations[system] = 0;
       static_cast<Real<T>*>(solutions.residual)[system] = Limits<T>::quiet_NaN();

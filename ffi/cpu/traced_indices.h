@@ -4,9 +4,9 @@
 
 #include <functional>
 
+#include "core/dtype.h"
+#include "core/solutions.h"
 #include "cpu/batch_layout.h"
-#include "cpu/dtype.h"
-#include "cpu/solutions.h"
 #include "cpu/threads.h"
 
 namespace jax_sla {

@@ -36,7 +36,8 @@ function(add_gpu_module platform)
   cmake_path(GET CMAKE_CURRENT_SOURCE_DIR PARENT_PATH ffi_directory)
   list(TRANSFORM given_DEFINE PREPEND -D OUTPUT_VARIABLE definitions)
 
-  foreach(source copy/kernel.cu dense/fused.cu dense/kernels.cu)
+  foreach(source copy/kernel.cu dense/fused.cu dense/kernels.cu sparse/direct.cu sparse/krylov.cu
+                 sparse/pivoting.cu sparse/staged.cu)
     string(MAKE_C_IDENTIFIER "${platform}/${source}" name)
     set(object "${CMAKE_CURRENT_BINARY_DIR}/${name}.o")
     add_custom_command(
@@ -50,8 +51,9 @@ function(add_gpu_module platform)
   endforeach()
 
   # A target of its own, which builds from the vendor's headers alone.
-  add_library(${platform}_handlers STATIC handlers/copy.cc handlers/dense.cc ${given_SOURCES}
-                                          ${device_objects})
+  add_library(
+    ${platform}_handlers STATIC handlers/copy.cc handlers/dense.cc handlers/sparse.cc
+    sparse/library_solve.cc ${given_SOURCES} ${device_objects} $<TARGET_OBJECTS:block_schedule>)
   target_compile_definitions(${platform}_handlers PUBLIC ${given_DEFINE})
   target_include_directories(${platform}_handlers SYSTEM PUBLIC ${given_INCLUDE}
                                                                 "${jaxlib_directory}/include")

@@ -42,8 +42,9 @@ endif()
 if(found)
   add_gpu_module(
     cuda
-    SOURCES dense/nvidia.cc
-    COMPILE ${compile} -arch=${JAX_SLA_CUDA_ARCHITECTURE} -Xcompiler=-fPIC,-fvisibility=hidden
+    SOURCES dense/nvidia.cc sparse/cudss.cc
+    COMPILE ${compile} -arch=${JAX_SLA_CUDA_ARCHITECTURE} --expt-relaxed-constexpr
+            -Xcompiler=-fPIC,-fvisibility=hidden
     DEFINE JAX_SLA_CUDA
     INCLUDE "${JAX_SLA_CUDART_INCLUDE}" "${JAX_SLA_cublas_v2_INCLUDE}"
             "${JAX_SLA_cusolverDn_INCLUDE}"

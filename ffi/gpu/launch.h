@@ -6,7 +6,39 @@
 
 #include "gpu/vendor.h"
 
+#define JAX_SLA_IN_KERNEL [[gnu::always_inline]] __device__ inline
+
+// For a kernel's argument whose address is taken, which would otherwise be copied to the stack.
+#if defined(__CUDACC__)
+#define JAX_SLA_IN_PLACE const __grid_constant__
+#else
+#define JAX_SLA_IN_PLACE const
+#endif
+
 namespace jax_sla::gpu {
+
+extern __shared__ __attribute__((aligned(16))) char shared_memory[];
+
+// What every device gives a block unasked.
+inline constexpr int64_t kMostSharedBytes = 48 * 1024;
+
+// NVIDIA's compiler does not take its own `warpSize` for a constant.
+__device__ inline int warp_size() {
+#if defined(__CUDACC__)
+  return 32;
+#else
+  return warpSize;
+#endif
+}
+
+// The word of the thread whose number differs in these bits. The whole warp must call it.
+__device__ inline uint32_t exchange_in_warp(uint32_t word, int bits) {
+#if defined(JAX_SLA_CUDA)
+  return __shfl_xor_sync(~0u, word, bits);
+#else
+  return __shfl_xor(word, bits);
+#endif
+}
 
 struct Grid {
   unsigned blocks, threads;
@@ -17,6 +49,11 @@ template <class... Arguments>
 void launch(Stream stream, Grid grid, void (*kernel)(Arguments...), Arguments... arguments) {
   const auto [blocks, threads, bytes] = grid;
 #if defined(JAX_SLA_CUDA)
+  if (bytes > kMostSharedBytes) {  // always the device's limit, since other threads launch it too
+    check("allowing a kernel more shared memory",
+          cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               device_attribute(kBlockSharedBytes)));
+  }
   void* addresses[] = {&arguments...};
   check("a kernel launch", cudaLaunchKernel(kernel, blocks, threads, addresses, bytes, stream));
 #else

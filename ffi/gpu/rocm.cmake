@@ -21,7 +21,7 @@ if(found)
   separate_arguments(flags UNIX_COMMAND "${JAX_SLA_HIP_FLAGS}")
   add_gpu_module(
     rocm
-    SOURCES dense/amd.cc
+    SOURCES dense/amd.cc sparse/csrrf.cc
     COMPILE "${JAX_SLA_HIP_COMPILER}" -x hip --offload-arch=${JAX_SLA_ROCM_ARCHITECTURES} -fPIC
             -fvisibility=hidden -Wall -Wextra ${flags}
     DEFINE JAX_SLA_ROCM __HIP_PLATFORM_AMD__

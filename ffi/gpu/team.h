@@ -9,11 +9,6 @@
 
 namespace jax_sla::gpu {
 
-extern __shared__ __attribute__((aligned(16))) char shared_memory[];
-
-// What every device gives a block unasked.
-inline constexpr int64_t kMostSharedBytes = 48 * 1024;
-
 // One thread's view of its team. A block holds several teams, and waiting involves them all: so
 // every thread must make the same calls that wait, whatever its data. They exchange values that
 // are no larger than a T.

@@ -44,6 +44,24 @@ inline int current_device() {
   return ordinal;
 }
 
+#if defined(JAX_SLA_CUDA)
+inline constexpr auto kProcessors = cudaDevAttrMultiProcessorCount, kWarpSize = cudaDevAttrWarpSize,
+                      kBlockThreads = cudaDevAttrMaxThreadsPerBlock,
+                      kBlockSharedBytes = cudaDevAttrMaxSharedMemoryPerBlockOptin;
+#else
+inline constexpr auto kProcessors = hipDeviceAttributeMultiprocessorCount,
+                      kWarpSize = hipDeviceAttributeWarpSize,
+                      kBlockThreads = hipDeviceAttributeMaxThreadsPerBlock,
+                      kBlockSharedBytes = hipDeviceAttributeMaxSharedMemoryPerBlock;
+#endif
+
+inline int device_attribute(decltype(kProcessors) attribute) {
+  int value = 0;
+  check("asking about the device",
+        JAX_SLA_RUNTIME(DeviceGetAttribute)(&value, attribute, current_device()));
+  return value;
+}
+
 // These two only queue their work.
 
 template <class T>

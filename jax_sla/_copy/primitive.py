@@ -8,11 +8,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.interpreters import ad, mlir
+from jax.interpreters import ad
 
 from jax_sla._copy import kernels, portable, shared_source
 from jax_sla._copy.plan import Entries, Plan, RoleOfA
-from jax_sla._native.backends import BACKENDS, NATIVE, PORTABLE
+from jax_sla._native.backends import NATIVE, PORTABLE, lower_by_backend
 from jax_sla._native.lowering import local_jax_rule
 from jax_sla._native.primitive import BatchedPrimitive, sum_shared_axes
 
@@ -29,14 +29,15 @@ def _primitive(written: int) -> BatchedPrimitive:
     primitive = BatchedPrimitive("jax_sla_copy", _result_types, tables=0, vectors=vectors)
     ad.primitive_jvps[primitive] = _jvp
     ad.primitive_transposes[primitive] = _transpose
-    for platform in (None, *BACKENDS):
-        rule = local_jax_rule(functools.partial(_run_on, platform))
-        mlir.register_lowering(primitive, rule, platform=platform)
+    lower_by_backend(primitive, _lower)
     return primitive
 
 
-def _run_on(platform: str | None, *operands: jax.Array, plan: Plan) -> list[jax.Array]:
-    backend = BACKENDS.get(platform or "", PORTABLE)
+def _lower(backend: str, *arguments: Any, plan: Plan) -> Any:
+    return local_jax_rule(functools.partial(_run_on, backend))(*arguments, plan=plan)
+
+
+def _run_on(backend: str, *operands: jax.Array, plan: Plan) -> list[jax.Array]:
     # The kernels only move whole bytes.
     has_packed_bits = any(jax.dtypes.itemsize_bits(each) % 8 for each in plan.dtypes)
     if backend == PORTABLE or plan.is_transposed or has_packed_bits:

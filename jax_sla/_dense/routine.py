@@ -1,15 +1,13 @@
 """A dense routine: one primitive on shaped arrays, with a form for each back end."""
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
-from jax.interpreters import mlir
 
-from jax_sla._native.backends import BACKENDS, NATIVE, PORTABLE
+from jax_sla._native.backends import NATIVE, PORTABLE, lower_by_backend
 from jax_sla._native.lowering import ffi_rule, jax_rule
 from jax_sla._native.primitive import BatchedPrimitive, flatten, unflatten
 
@@ -37,9 +35,7 @@ class Routine:
             f"jax_sla_{name}", self._flat_types, tables=0, vectors=1 if has_rhs else len(ranks)
         )
         self._native_rule = ffi_rule(self.primitive, self._attributes)
-        for platform in (None, *BACKENDS):
-            rule = functools.partial(self._lower, platform)
-            mlir.register_lowering(self.primitive, rule, platform=platform)
+        lower_by_backend(self.primitive, self._lower)
 
     def __call__(self, *arrays: jax.Array, **options: bool | int) -> list[jax.Array]:
         ranks = self._ranks[: len(arrays)]
@@ -70,8 +66,7 @@ class Routine:
         given = {"rows": rows, "columns": columns, **options}
         return {key: x if isinstance(x, bool) else np.int64(x) for key, x in given.items()}
 
-    def _lower(self, platform: str | None, ctx: Any, *operands: Any, **params: Any) -> Any:
-        backend = BACKENDS.get(platform or "", PORTABLE)
+    def _lower(self, backend: str, ctx: Any, *operands: Any, **params: Any) -> Any:
         if backend == NATIVE:
             return self._native_rule(ctx, *operands, **params)
         form = self._forms.get(backend) or self._forms[PORTABLE]

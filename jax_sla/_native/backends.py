@@ -1,5 +1,12 @@
 """Which back end serves each platform."""
 
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from jax.extend.core import Primitive
+from jax.interpreters import mlir
+
 from jax_sla._native.gpu import OBSTACLES
 
 # A GPU's own back end has the name of its platform.
@@ -9,3 +16,13 @@ BACKENDS = {
     "cpu": NATIVE,
     **{platform: PORTABLE if obstacle else platform for platform, obstacle in OBSTACLES.items()},
 }
+
+
+def lower_by_backend(primitive: Primitive, rule: Callable[..., Any]) -> None:
+    """Lowers `primitive` by `rule(backend, ctx, *operands, **params)`, on every platform."""
+
+    def lower(platform: str | None, *arguments: Any, **params: Any) -> Any:
+        return rule(BACKENDS.get(platform or "", PORTABLE), *arguments, **params)
+
+    for platform in (None, *BACKENDS):
+        mlir.register_lowering(primitive, functools.partial(lower, platform), platform=platform)

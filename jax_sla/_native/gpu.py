@@ -37,7 +37,8 @@ class Vendor:
 
 
 _NVIDIA_LIBRARIES = "libcudart.so.13", "libcublas.so.13", "libcusolver.so.12"
-VENDORS = Vendor("cuda", 13, "cuda13", "nvidia.cu13", _NVIDIA_LIBRARIES), Vendor("rocm", 7, "rocm")
+NVIDIA = Vendor("cuda", 13, "cuda13", "nvidia.cu13", _NVIDIA_LIBRARIES)
+VENDORS = NVIDIA, Vendor("rocm", 7, "rocm")
 
 
 def target_name(platform: str, handler: str) -> str:
@@ -57,7 +58,7 @@ def load(vendor: Vendor) -> str | None:
     if not importlib.util.find_spec(vendor.extension):
         return f"{vendor.extension} was not built; {vendor.command} builds it"
     try:
-        _open_wheels(vendor)
+        open_wheels(vendor, *vendor.libraries)
         extension = importlib.import_module(vendor.extension)
         if extension.runtime_major != vendor.major:
             raise ImportError(f"it is for version {extension.runtime_major}, not {vendor.major}")
@@ -70,15 +71,20 @@ def load(vendor: Vendor) -> str | None:
     return None
 
 
-def _open_wheels(vendor: Vendor) -> None:
-    """A process holds one library of each name. JAX prefers the wheels', so we must as well."""
+def wheel_library(vendor: Vendor, name: str) -> str | None:
+    """The path of a library in the vendor's wheels, if it is installed."""
     try:
         folders = importlib.import_module(vendor.wheels).__path__ if vendor.wheels else []
     except ModuleNotFoundError:
-        return
-    for library in vendor.libraries:
-        paths = (Path(folder, "lib", library) for folder in folders)
-        if path := next(filter(Path.exists, paths), None):
+        return None
+    paths = (Path(folder, "lib", name) for folder in folders)
+    return next((str(path) for path in paths if path.exists()), None)
+
+
+def open_wheels(vendor: Vendor, *libraries: str) -> None:
+    """A process holds one library of each name. JAX prefers the wheels', so we must as well."""
+    for library in libraries:
+        if path := wheel_library(vendor, library):
             ctypes.CDLL(path)
 
 

@@ -13,6 +13,7 @@ from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
 from jax.sharding import ManualAxisType
 
+from jax_sla._native.backends import NATIVE, lower_by_backend
 from jax_sla._native.extension import TooLargeError, cpu
 from jax_sla._native.primitive import BatchedPrimitive
 
@@ -23,18 +24,15 @@ Rule = Callable[..., Any]
 def lower_to_ffi(
     primitive: BatchedPrimitive,
     attributes: Attributes,
-    portable: Callable[..., Sequence[jax.Array]] | None = None,
+    portable: Callable[..., Sequence[jax.Array]],
 ) -> None:
     """Runs `primitive` by the CPU handler of the same name, and elsewhere by `portable`."""
+    native, other = ffi_rule(primitive, attributes), jax_rule(portable)
 
-    def unavailable(*operands: Any, **params: Any) -> Any:
-        raise NotImplementedError(
-            f"{primitive.name} runs on the CPU only. Put its inputs there with "
-            "`jax.device_put(x, jax.devices('cpu')[0])`, or set JAX_PLATFORMS=cpu."
-        )
+    def lower(backend: str, *arguments: Any, **params: Any) -> Any:
+        return (native if backend == NATIVE else other)(*arguments, **params)
 
-    mlir.register_lowering(primitive, ffi_rule(primitive, attributes), platform="cpu")
-    lower_to_jax(primitive, portable or unavailable)
+    lower_by_backend(primitive, lower)
 
 
 def lower_to_jax(primitive: BatchedPrimitive, function: Callable[..., Sequence[jax.Array]]) -> None:
@@ -56,7 +54,7 @@ def ffi_rule(primitive: BatchedPrimitive, attributes: Attributes, in_place: bool
         if 0 in ctx.avals_out[0].shape[:-1]:
             empty = [np.empty(aval.shape, aval.dtype) for aval in ctx.avals_out]
             return list(map(mlir.ir_constant, empty))
-        devices = _partitions(ctx.module_context.axis_context)
+        devices = partitions(ctx)
         if "cpu" in ctx.module_context.platforms:  # other devices refuse by themselves
             _refuse_if_too_large(ctx.avals_out, devices)
         if devices > 1:
@@ -105,8 +103,9 @@ def local_jax_rule(function: Callable[..., Sequence[jax.Array]]) -> Rule:
     return lower
 
 
-def _partitions(context: Any) -> int:
+def partitions(ctx: Any) -> int:
     """The number of devices over which XLA may still split an array."""
+    context = ctx.module_context.axis_context
     if isinstance(context, mlir.SPMDAxisContext):
         sizes = context.mesh.shape.items()
         return math.prod(size for name, size in sizes if name not in context.manual_axes)

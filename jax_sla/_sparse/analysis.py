@@ -1,6 +1,7 @@
 """Runs each analysis once for each pattern."""
 
 import collections
+import enum
 import functools
 import threading
 import weakref
@@ -37,12 +38,20 @@ def once_per_pattern(analysis: Analysis) -> Analysis:
     return cast(Analysis, cached)
 
 
+class Density(enum.IntEnum):
+    """The kernels' `Density`: whether a pattern is factored as a dense one."""
+
+    IF_IT_FILLS_IN = 0
+    NEVER = 1
+    ALWAYS = 2
+
+
 @once_per_pattern
-def direct_plan(pattern: Pattern, symmetric: bool) -> Table:
+def direct_plan(pattern: Pattern, symmetric: bool, density: Density) -> Table:
     """The index tables for factoring a square pattern; with `symmetric`, on diagonal pivots."""
     if symmetric:
         _refuse_one_triangle(pattern)
-    return as_table(cpu.analyse(pattern.row, pattern.col, pattern.shape[0], symmetric))
+    return as_table(cpu.analyse(pattern.row, pattern.col, pattern.shape[0], symmetric, density))
 
 
 @once_per_pattern

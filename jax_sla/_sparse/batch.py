@@ -22,7 +22,6 @@ class _Default(int):
 
 
 _DEFAULT_MAXITER = _Default(10000)
-_CUDSS = {"cudss": "lu", "cudss_lu": "lu", "cudss_cholesky": "cholesky", "cudss_ldlt": "ldl"}
 
 
 def _method_for(
@@ -30,11 +29,6 @@ def _method_for(
 ) -> Method:
     """The method with the call's own options, which override those of an instance."""
     if isinstance(method, str):
-        if method in _CUDSS:
-            raise ValueError(
-                f"method {method!r} needs cuDSS, which this build does not have; use "
-                f"method={_CUDSS[method]!r}"
-            )
         method = "lu" if method == "strumpack" else method
     resolved = resolve_method(method, shape)
     if not isinstance(resolved, Krylov):

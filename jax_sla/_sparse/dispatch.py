@@ -14,7 +14,7 @@ from jax_sla._solving.failure import Policy
 from jax_sla._solving.implicit import Solver, implicit_solve
 from jax_sla._solving.rank_rule import VectorLayout
 from jax_sla._sparse.coefficients import Coefficients, OnPattern
-from jax_sla._sparse.direct import direct_solver
+from jax_sla._sparse.direct.solver import direct_solver
 from jax_sla._sparse.krylov.solver import krylov_solver
 from jax_sla._sparse.methods import Krylov, LeastSquares, Method
 from jax_sla._sparse.pattern import NO_TABLE, Table

@@ -27,6 +27,8 @@ from jax_sla._sparse.reverse_rule import solve_with_custom_vjp
 from jax_sla._sparse.triplets import Indices
 from jax_sla._status import SolveInfo
 
+_LARGEST_PADDED = 256
+
 
 @dataclasses.dataclass(frozen=True)
 class _Member:
@@ -65,9 +67,17 @@ class _Member:
         return not isinstance(given, str | BlockJacobi | None)
 
     @property
+    def needs_own_pattern(self) -> bool:
+        """Away from the CPU a direct method has only its dense form for traced indices."""
+        if isinstance(self.method, Krylov) or self.indices.pattern is None:
+            return False
+        is_large = jax.default_backend() != "cpu" and self.indices.shape[0] > _LARGEST_PADDED
+        return is_large or self.method.implementation != "auto"
+
+    @property
     def bucket(self) -> Any:
         """Padding keeps a matrix tall, square or wide. A factor or function allows none."""
-        if self.has_own_preconditioner:
+        if self.has_own_preconditioner or self.needs_own_pattern:
             return self.dtype, self.indices.shape, self.indices.pattern, len(self.values)
         m, n = self.indices.shape
         return self.dtype, np.sign(m - n), max(m + n + len(self.values), 256).bit_length()

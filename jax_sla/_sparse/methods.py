@@ -7,24 +7,44 @@ import jax
 import numpy as np
 
 from jax_sla._arguments import as_choice, as_count, as_flag, as_numbers, as_size, is_traced
+from jax_sla._native import cudss
 from jax_sla._sparse.prepared import Prepared
+
+# The vendors' sparse libraries, each with its platform.
+LIBRARIES = {"cudss": "cuda", "rocsolver": "rocm"}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Direct:
+    """The option of every direct method.
+
+    Attributes:
+        implementation: `"auto"` chooses from size, batch and fill. `"sparse"` is always our own
+            sparse kernel, and `"dense"` the dense routines. `"cudss"` needs an NVIDIA GPU and
+            cuDSS, and `"rocsolver"` an AMD GPU.
+    """
+
+    implementation: Literal["auto", "sparse", "dense", "cudss", "rocsolver"] = "auto"
+
+    def __post_init__(self) -> None:
+        as_choice("implementation", self.implementation, "auto", "sparse", "dense", *LIBRARIES)
 
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
-class LU:
+class LU(Direct):
     """For any square matrix."""
 
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
-class Cholesky:
+class Cholesky(Direct):
     """For symmetric or Hermitian positive definite matrices, given whole. Half the work of LU."""
 
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
-class LDL:
+class LDL(Direct):
     """For symmetric or Hermitian matrices that may be indefinite, given whole.
 
     Attributes:
@@ -34,6 +54,7 @@ class LDL:
     hermitian: bool = True
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         as_flag("hermitian", self.hermitian)
 
 
@@ -65,14 +86,15 @@ class Krylov:
         maxiter: The most iterations for one system; by default `max(200, 10 n)`.
         preconditioner: `"auto"`, `None`, `"jacobi"`, `"block_jacobi"`, a `BlockJacobi`, `"ilu0"`,
             `"ic0"`, an earlier `Factor`, or a linear function that approximates `A^-1`.
-        implementation: `"auto"` uses the fused kernel wherever it can; `"xla"` always plain JAX.
+        implementation: `"auto"` uses the fused kernel wherever it can, except on a GPU for large
+            systems. `"fused"` uses it for those too, and `"xla"` is always plain JAX.
     """
 
     rtol: float | None = None
     atol: float | None = None
     maxiter: int | None = None
     preconditioner: Any = "auto"
-    implementation: Literal["auto", "xla"] = "auto"
+    implementation: Literal["auto", "fused", "xla"] = "auto"
 
     def __init_subclass__(cls) -> None:
         jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
@@ -83,7 +105,7 @@ class Krylov:
                 object.__setattr__(self, name, as_size(name, getattr(self, name)))
         if self.maxiter is not None:
             object.__setattr__(self, "maxiter", as_count("maxiter", self.maxiter, 0))
-        as_choice("implementation", self.implementation, "auto", "xla")
+        as_choice("implementation", self.implementation, "auto", "fused", "xla")
         _check_preconditioner(self.preconditioner)
 
     def _array_fields(self) -> tuple[str, ...]:
@@ -181,12 +203,14 @@ class LSMR(LeastSquares):
     """
 
 
-Direct = LU | Cholesky | LDL
 Method = Direct | Krylov
 
 _BY_NAME: dict[str, Method] = {
     kind.__name__.lower(): kind()
     for kind in (LU, Cholesky, LDL, CG, BiCGStab, GMRES, MINRES, LSQR, LSMR)
+} | {
+    f"cudss{suffix}": kind(implementation="cudss")
+    for suffix, kind in {"": LU, "_lu": LU, "_cholesky": Cholesky, "_ldlt": LDL}.items()
 }
 
 
@@ -203,5 +227,10 @@ def resolve_method(method: Any, shape: tuple[int, int]) -> Method:
     if not is_square and not isinstance(method, LeastSquares):
         raise ValueError(
             f"A has shape {shape}, but {type(method).__name__} needs a square matrix; use 'lsmr'"
+        )
+    if method.implementation == "cudss" and (reason := cudss.obstacle()):
+        portable = type(method).__name__.lower()
+        raise ValueError(
+            f"method needs cuDSS, or use method={portable!r}. There is no cuDSS: {reason}"
         )
     return method

@@ -37,7 +37,8 @@ def solve(
             `[..., m, k]` if it is `r + 2`. Batch axes of size 1 broadcast.
         method: `"lu"`, `"cholesky"`, `"ldl"`, `"cg"`, `"bicgstab"`, `"gmres"`, `"minres"`,
             `"lsqr"`, `"lsmr"`, or an instance with options, such as `CG(rtol=1e-8)`. `"auto"` is
-            LU for a square matrix and LSMR otherwise.
+            LU for a square matrix and LSMR otherwise. `"cudss"`, `"cudss_lu"`, `"cudss_cholesky"`
+            and `"cudss_ldlt"` are the direct methods by NVIDIA's cuDSS.
         x0: A first guess, shaped like `x`. Direct methods and wide systems ignore it.
         columns: Overrides the rule for `b`: True for columns, False for vectors.
         on_failure: What a failed system gives: `"nan"`, its last iterate (`"keep"`), or an error

@@ -1,10 +1,13 @@
 import contextlib
+import math
 
 import jax
 import pytest
 
-from jax_sla._native.backends import BACKENDS
+from jax_sla._native import cudss
+from jax_sla._native.backends import BACKENDS, PORTABLE
 from jax_sla._native.gpu import OBSTACLES
+from jax_sla._sparse.direct import choice
 from tests.gpu import doubles
 
 # JAX raises the first when a program fails on its first run, and the second on later ones.
@@ -18,13 +21,27 @@ def platform_in_use():
     return min(OBSTACLES, key=lambda platform: OBSTACLES[platform] is not None)
 
 
+def backend_in_use():
+    return BACKENDS.get(platform_in_use(), PORTABLE)
+
+
 @contextlib.contextmanager
-def running_on(backend):
-    """Sends dense routines and copies to a back end. On a CPU, a vendor's runs on test doubles."""
-    platform = platform_in_use()
-    if platform == "cpu" and backend in doubles.PLATFORMS:
-        doubles.load(backend)
+def preferring_the_library():
+    """Makes every pattern count as large, and every batch as small."""
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(choice, "_LARGE_ORDER", 1)
+        patch.setattr(choice, "_MOST_MEMBERS", dict.fromkeys(doubles.PLATFORMS, math.inf))
+        yield
+
+
+@contextlib.contextmanager
+def running_on(backend, real_threads=False):
+    """Sends all work to a back end. On a CPU, a vendor's runs on test doubles."""
+    platform = platform_in_use()
+    with pytest.MonkeyPatch.context() as patch:
+        if platform == "cpu" and backend in doubles.PLATFORMS:
+            doubles.load(backend).use_real_threads(real_threads)
+            patch.setattr(cudss, "obstacle", lambda: None)
         patch.setitem(BACKENDS, platform, backend)
         jax.clear_caches()
         yield

@@ -145,6 +145,7 @@ def test_an_earlier_set_up_is_reused(form):
     assert solve(shifted, np.ones(30), method)[1].iterations > 5
 
 
+@pytest.mark.cpu_kernels
 def test_a_factor_sets_up_once_for_both_passes():
     A, b = system_for("gmres")
 

@@ -145,6 +145,7 @@ def test_a_row_much_longer_than_the_rest():
     assert_close(solve(dense, b, tight("lsqr", "xla"))[0], dense_solve(dense, b), 1000)
 
 
+@pytest.mark.cpu_kernels
 def test_a_nested_vmap_is_one_call():
     A, b = system_for("cg", batch=(4, 5))
     nested = jax.vmap(jax.vmap(lambda A, b: sla.solve(A, b, "cg")))

@@ -55,7 +55,8 @@ struct Batch {
   }
 
   void plan(bool may_be_dense) {
-    words = analyse(row, column, n, structure != Structure::kGeneral, 1 << 30, may_be_dense);
+    words = analyse(row, column, n, structure != Structure::kGeneral, 1 << 30,
+                    may_be_dense ? Density::kIfItFillsIn : Density::kNever);
     stored.resize(members * stored_factor_size(Plan(words), structure));
   }
 

@@ -177,25 +177,35 @@ Tables dense_tables(int32_t n, Storage storage) {
   return plan;
 }
 
+std::vector<int32_t> scattered_plan(std::span<const int32_t> row, std::span<const int32_t> column,
+                                    int32_t n) {
+  Tables plan = dense_tables(n, Storage::kScatteredToDense);
+  for (size_t k = 0; k < row.size(); ++k) plan.places.push_back({row[k], column[k]});
+  return flatten(std::move(plan));
+}
+
 }  // namespace
 
 std::vector<int32_t> dense_plan(int32_t n) { return flatten(dense_tables(n, Storage::kDense)); }
 
 std::vector<int32_t> analyse(std::span<const int32_t> row, std::span<const int32_t> column,
-                             int32_t n, bool symmetric, int64_t max_entries, bool may_be_dense) {
+                             int32_t n, bool symmetric, int64_t max_entries, Density density) {
+  // The tables are 32-bit, and the matrix has up to two slots for each entry of the triangle.
+  const int64_t limit = std::min<int64_t>(max_entries, std::numeric_limits<int32_t>::max() / 2);
+  const auto refuse_above_limit = [=](int64_t entries) {
+    if (entries > limit) throw TooLarge("the factor of this pattern", entries, limit, "entries");
+  };
+  if (density == Density::kAlways) {
+    refuse_above_limit(n * (n + int64_t{1}) / 2);
+    return scattered_plan(row, column, n);
+  }
   const auto each_entry = [&](auto add) {
     for (size_t k = 0; k < row.size(); ++k) add(column[k], row[k]);
   };
   const PivotOrder pivots = choose_pivots(collect_lists(n, each_entry), symmetric);
-  // The tables are 32-bit, and the matrix has up to two slots for each entry of the triangle.
-  const int64_t entries = pivots.tree.entries();
-  const int64_t limit = std::min<int64_t>(max_entries, std::numeric_limits<int32_t>::max() / 2);
-  if (entries > limit) throw TooLarge("the factor of this pattern", entries, limit, "entries");
-
-  if (may_be_dense && fills_in(n, entries)) {
-    Tables plan = dense_tables(n, Storage::kScatteredToDense);
-    for (size_t k = 0; k < row.size(); ++k) plan.places.push_back({row[k], column[k]});
-    return flatten(std::move(plan));
+  refuse_above_limit(pivots.tree.entries());
+  if (density == Density::kIfItFillsIn && fills_in(n, pivots.tree.entries())) {
+    return scattered_plan(row, column, n);
   }
 
   Tables plan;

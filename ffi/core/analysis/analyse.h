@@ -6,11 +6,14 @@
 
 namespace jax_sla {
 
+// Whether a pattern takes the dense kernels. The values are shared with `_sparse/analysis.py`.
+enum class Density : int32_t { kIfItFillsIn, kNever, kAlways };
+
 // The flat `Plan` for an n x n pattern whose indices lie in [0, n). Throws TooLarge if one
 // triangular factor would have more than `max_entries` entries.
 std::vector<int32_t> analyse(std::span<const int32_t> row, std::span<const int32_t> column,
                              int32_t n, bool symmetric, int64_t max_entries,
-                             bool may_be_dense = true);
+                             Density density = Density::kIfItFillsIn);
 
 // The flat `Plan` for whole n x n matrices.
 std::vector<int32_t> dense_plan(int32_t n);

@@ -33,20 +33,24 @@ std::vector<int32_t> flatten_tables(int32_t tag, Tables& tables) {
   return words;
 }
 
-// Points `tables` into `words`, or throws std::invalid_argument.
-template <class Tables>
-void view_tables(int32_t tag, std::span<const int32_t> words, Tables& tables) {
+inline constexpr auto kReadInPlace = [](const int32_t* word) { return *word; };
+
+// Points `tables` into `words`, or throws std::invalid_argument. `read` gives the tag and each
+// length.
+template <class Tables, class Read = decltype(kReadInPlace)>
+void view_tables(int32_t tag, std::span<const int32_t> words, Tables& tables,
+                 const Read& read = kReadInPlace) {
   const auto take = [&](size_t count) {
     if (count > words.size()) throw std::invalid_argument("the analysis array is cut short");
     const int32_t* taken = words.data();
     words = words.subspan(count);
     return taken;
   };
-  if (*take(1) != tag) {
+  if (read(take(1)) != tag) {
     throw std::invalid_argument("the analysis array comes from another version of jax_sla");
   }
   tables.for_each_table([&]<class Record>(TableView<Record>& table) {
-    const size_t length = static_cast<uint32_t>(*take(1));
+    const size_t length = static_cast<uint32_t>(read(take(1)));
     table = {reinterpret_cast<const Record*>(take(length * sizeof(Record) / sizeof(int32_t))),
              length};
   });

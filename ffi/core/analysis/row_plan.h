@@ -12,7 +12,7 @@ struct CompressedRows {
   Table<int32_t> column;    // ascending within each row
   Table<int32_t> diagonal;  // where each row's is; a square matrix stores all of them
 
-  int64_t size() const { return static_cast<int64_t>(start.size()) - 1; }
+  constexpr int64_t size() const { return static_cast<int64_t>(start.size()) - 1; }
 };
 
 template <template <class> class Table>
@@ -31,14 +31,15 @@ struct RowPlanTables {
 };
 
 struct RowPlan : RowPlanTables<TableView> {
+  RowPlan() = default;
   // Throws std::invalid_argument unless `words` comes from `compress_rows`.
   explicit RowPlan(std::span<const int32_t> words);
 
-  const CompressedRows<TableView>& rows(bool transpose) const {
+  constexpr const CompressedRows<TableView>& rows(bool transpose) const {
     return transpose ? transposed : plain;
   }
-  int64_t value_count() const { return static_cast<int64_t>(slots.size()); }
-  int64_t entry_count() const { return static_cast<int64_t>(mirror.size()); }
+  constexpr int64_t value_count() const { return static_cast<int64_t>(slots.size()); }
+  constexpr int64_t entry_count() const { return static_cast<int64_t>(mirror.size()); }
 };
 
 // The flat `RowPlan` of a pattern whose indices lie inside its shape. With `symmetric`, a square

@@ -4,8 +4,6 @@
 // the same rule with the roles of L and U swapped. Under symmetry that second half is skipped.
 #pragma once
 
-#include <cmath>
-
 #include "core/direct/scaled_matrix.h"
 #include "core/direct/supernodal_factor.h"
 #include "core/direct/tile_update.h"
@@ -156,7 +154,7 @@ class Factoriser {
         }
         pivot = minus_product(pivot, row[0][k], weights[0][c][k]);
       }
-      inverse[c] = invert(pivot);
+      inverse[c] = pivots_.invert(pivot, !kGeneral && conjugated_);
       for (int side = 0; side < kSides; ++side) row[side][c] = inverse[c];
     }
     if constexpr (kColumns > 1) {
@@ -185,16 +183,6 @@ class Factoriser {
       };
       update_strip<kColumns>(rows, first, width + panel.height, columns, weights, first);
     }
-  }
-
-  // A pivot that is zero to working precision becomes sqrt(eps). That factors a nearby matrix,
-  // which refinement usually turns into a solution for this one; the probe tells.
-  JAX_SLA_INLINE P invert(P pivot) {
-    if (!kGeneral && conjugated_) pivot = from_real<P>(real_part(pivot));
-    pivots_ = {smaller(real_part(pivot), pivots_.least),
-               smaller(magnitude(pivot), pivots_.smallest)};
-    const P stand_in = from_real<P>(splat<X>(std::sqrt(Limits<P>::epsilon())));
-    return reciprocal(select(magnitude(pivot) < Limits<P>::epsilon(), stand_in, pivot));
   }
 
   const ScaledMatrix<P>& matrix_;

@@ -1,18 +1,23 @@
 // What sparse and dense factorisations have in common. The checks of a direct solve take any
-// scaled matrix with `size`, `rows`, `columns`, `find_residual` and `find_residual_precisely`.
+// scaled matrix with `team`, `size`, `rows`, `columns`, `find_residual` and
+// `find_residual_precisely`.
 #pragma once
 
-#include "core/number.h"
+#include "core/solutions.h"
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
 
+// The usual `Array`. A GPU's have a stride.
+template <class T>
+using Pointer = T*;
+
 // The rows, or the columns, of a scaled matrix.
-template <class X>
+template <class X, template <class> class Array = Pointer>
 struct Axis {
   const int32_t* position;  // of each original index
-  X* scale;
-  X* weight;  // between 1 and 2 over the scaled line's sum of magnitudes
+  Array<X> scale;
+  Array<X> weight;  // between 1 and 2 over the scaled line's sum of magnitudes
 };
 
 // What scaling a matrix shows about it.
@@ -30,6 +35,21 @@ template <class X>
 struct PivotExtremes {
   X least = splat<X>(1);     // real part
   X smallest = splat<X>(1);  // magnitude
+
+  JAX_SLA_INLINE PivotExtremes operator+(PivotExtremes other) const {
+    return {smaller(least, other.least), smaller(smallest, other.smallest)};
+  }
+
+  // Notes a static pivot, and returns its reciprocal. One that is zero to working precision becomes
+  // sqrt(eps). That factors a nearby matrix, which refinement usually turns into a solution for
+  // this one; the probe tells.
+  template <class P>
+  JAX_SLA_INLINE P invert(P pivot, bool is_real) {
+    if (is_real) pivot = from_real<P>(real_part(pivot));
+    *this = PivotExtremes{real_part(pivot), magnitude(pivot)} + *this;
+    const P stand_in = from_real<P>(splat<X>(std::sqrt(Limits<P>::epsilon())));
+    return reciprocal(select(magnitude(pivot) < Limits<P>::epsilon(), stand_in, pivot));
+  }
 };
 
 template <class X>

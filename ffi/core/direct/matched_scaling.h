@@ -1,20 +1,11 @@
 // Scales one matrix by its own values, for the factor of last resort.
 #pragma once
 
-#include <cmath>
-
 #include "core/analysis/matching.h"
-#include "core/direct/refinement.h"
+#include "core/direct/last_resort.h"
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
-
-// The first nearly always does. Rebalancing tells bad scaling from singularity.
-struct Attempt {
-  bool escapes_growth;  // which defeats pivoting by columns
-  bool rebalanced;
-};
-inline constexpr Attempt kAttempts[] = {{false, false}, {true, false}, {false, true}, {true, true}};
 
 template <class T>
 Lists nonzero_columns(const auto& matrix, bool transpose, std::vector<T>& values) {
@@ -77,12 +68,8 @@ class MatchedScaling {
 
   const Indices& matched_row() const { return matched_row_; }
 
-  // Scales the columns by the size of a probe's solution, and then the rows. That is a step
-  // towards the scaling of least condition (Bauer): it helps only if scaling was the trouble.
   void rebalance(const T* z) {
-    for (int32_t j = 0; j < n_; ++j) {
-      column_exponent_[j] += exponent_of(smaller(larger(magnitude(z[j]), X{1}), Limits<T>::max()));
-    }
+    for (int32_t j = 0; j < n_; ++j) column_exponent_[j] += rebalancing_exponent(z[j]);
     row_exponent_.assign(n_, kInfinity);
     const T* a = unscaled_.data();
     matrix_.for_each_entry([&](int64_t i, int64_t j, T) {
@@ -92,39 +79,13 @@ class MatchedScaling {
     apply_exponents();
   }
 
-  // |r| / (|A| |x|) in the caller's own scale. The equilibration of the fast path makes this no
-  // larger than the normwise error of `Shortfall`; the scales here do not.
-  X unscaled_error(const SolveVectors<T>& v, bool transpose) const {
-    const X *by_row = matrix_.rows(transpose).scale, *by_column = matrix_.columns(transpose).scale;
-    double miss = -kInfinity, size = -kInfinity;
-    for (int32_t i = 0; i < n_; ++i) {
-      miss = std::max(miss, exponent_of(v.r[i]) - exponent_of(by_row[i]));
-      size = std::max(size, exponent_of(v.x[i]) + exponent_of(by_column[i]));
-    }
-    if (miss == -kInfinity) return 0;
-    return static_cast<X>(std::exp2(std::min(miss - size - norm_exponent_[transpose], 0.0)));
+  UnscaledShortfall<Matrix> shortfall(bool transpose) const {
+    return {matrix_, transpose, norm_exponent_[transpose]};
   }
 
  private:
-  static constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
-  // Scales can span more than the range of T, so they are worked out as logarithms.
-  static double exponent_of(auto value) { return std::log2(static_cast<double>(magnitude(value))); }
-
-  // Only sums of a row's and a column's exponent matter, so shift them to where both fit.
   void apply_exponents() {
-    const auto [row_low, row_high] = std::ranges::minmax(row_exponent_);
-    const auto [column_low, column_high] = std::ranges::minmax(column_exponent_);
-    const double shift =
-        std::round((std::max(row_high, -column_low) + std::min(row_low, -column_high)) / 2);
-    const auto power = [](double exponent) {
-      const double limit = Limits<T>::max_exponent - 3;
-      return static_cast<X>(std::exp2(std::round(std::clamp(exponent, -limit, limit))));
-    };
-    for (int32_t i = 0; i < n_; ++i) {
-      matrix_.rows().scale[i] = power(row_exponent_[i] - shift);
-      matrix_.columns().scale[i] = power(column_exponent_[i] + shift);
-    }
+    set_scales(matrix_, row_exponent_.data(), column_exponent_.data());
     const T* a = unscaled_.data();
     matrix_.for_each_entry([&](int64_t, int64_t, T& entry) { entry = *a++; });
     matrix_.scale();

@@ -22,54 +22,69 @@ JAX_SLA_INLINE Float<P> irregular(int64_t i) {
   return static_cast<Float<P>>((mixed ^ mixed >> 15) * 0x2c1b3c6du >> 8) * Float<P>{0x1p-24};
 }
 
-template <class P>
+template <class P, template <class> class Array = Pointer>
 struct Probe {
-  P *p, *z, *residual;
+  using X = Real<P>;
 
-  Probe(int64_t n, auto& memory)
+  Array<P> p, z, residual;
+
+  template <class Memory>
+  JAX_SLA_ANYWHERE Probe(int64_t n, Memory& memory)
       : p(memory.template take<P>(n)),
         z(memory.template take<P>(n)),
         residual(memory.template take<P>(n)) {}
 
   // For the forward solve from z = 0: picks p_i to add to what is already there, as LINPACK does.
-  JAX_SLA_INLINE P push_further(int64_t i, P value, const Real<P>* weight) const {
+  template <class Weights>
+  JAX_SLA_INLINE P push_further(int64_t i, P value, Weights weight) const {
     p[i] = signed_like(value, invert_power(weight[i]) * (1 - irregular<P>(i) / 2));
     return value + p[i];
   }
 
   // The larger of the relative residual and eps times the condition estimate, or NaN.
-  Real<P> doubt(const auto& matrix) const {
-    const int64_t n = matrix.size();
+  template <class Matrix>
+  JAX_SLA_ANYWHERE X doubt(const Matrix& matrix) const {
     find_residual(matrix, false, p, z, residual);
-    Peak<P> miss;
-    Real<P> growth{};
-    for (int64_t i = 0; i < n; ++i) {
-      miss.add(residual[i] * matrix.rows().weight[i]);
-      growth = larger(growth, magnitude(z[i]));
-    }
-    return larger(growth * Limits<P>::epsilon(), miss.value());
+    const auto [miss, growth] =
+        tally<Both<Peak<P>, Largest<X>>>(matrix.team(), matrix.size(), [&](auto& total, int64_t i) {
+          total.first.add(residual[i] * matrix.rows().weight[i]);
+          total.second.add(magnitude(z[i]));
+        });
+    return larger(growth.value * Limits<P>::epsilon(), miss.value());
   }
 
   // Cheap signs may be far from the worst, so they only clear a matrix by a wide margin.
-  Mask<P> clears_at_a_glance(const auto& matrix, Real<P> smallest_pivot) const {
+  template <class Matrix>
+  JAX_SLA_ANYWHERE Mask<P> clears_at_a_glance(const Matrix& matrix, X smallest_pivot) const {
     const Float<P> margin = std::sqrt(Limits<P>::epsilon());
     return (doubt(matrix) < margin) & (smallest_pivot > margin);
   }
 
   // Takes the signs of A^-H z, a step of inverse iteration towards u, and probes again.
-  Mask<P> clears_when_sharpened(const auto& matrix, const auto& factor) const {
-    const int64_t n = matrix.size();
-    const Real<P> unit = normaliser(peak(z, n));
-    for (int64_t i = 0; i < n; ++i) {
-      z[i] = conjugate(z[i]) * unit +
-             from_real<P>(splat<Real<P>>((irregular<P>(i) - Float<P>{0.5}) / 8));
-    }
+  template <class Matrix, class Factor>
+  JAX_SLA_ANYWHERE Mask<P> clears_when_sharpened(const Matrix& matrix, const Factor& factor) const {
+    aim(matrix);
     factor.solve(z, true);
-    for (int64_t i = 0; i < n; ++i) {
-      z[i] = p[i] = signed_like(conjugate(z[i]), invert_power(matrix.rows().weight[i]));
-    }
+    take_signs(matrix);
     factor.solve(z, false);
     return doubt(matrix) < Float<P>{0.5};
+  }
+
+  // The steps of that before each of its solves.
+
+  template <class Matrix>
+  JAX_SLA_ANYWHERE void aim(const Matrix& matrix) const {
+    const X unit = normaliser(peak_of(matrix.team(), matrix.size(), z));
+    matrix.team().for_each(matrix.size(), [&](int64_t i) {
+      z[i] = conjugate(z[i]) * unit + from_real<P>(splat<X>((irregular<P>(i) - Float<P>{0.5}) / 8));
+    });
+  }
+
+  template <class Matrix>
+  JAX_SLA_ANYWHERE void take_signs(const Matrix& matrix) const {
+    matrix.team().for_each(matrix.size(), [&](int64_t i) {
+      z[i] = p[i] = signed_like(conjugate(z[i]), invert_power(matrix.rows().weight[i]));
+    });
   }
 };
 

@@ -21,6 +21,7 @@ class ScaledMatrix {
     columns_ = is_general() ? Axis<X>{plan.column_position.data(), reals(), reals()} : rows_;
   }
 
+  Alone team() const { return {}; }
   const Plan& plan() const { return plan_; }
   int64_t size() const { return plan_.size(); }
   const P* diagonal() const { return slots_; }

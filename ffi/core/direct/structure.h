@@ -6,7 +6,8 @@
 
 namespace jax_sla {
 
-// What the caller claims about the matrix. The values are shared with `_sparse/direct.py`.
+// What the caller claims about the matrix. The values are shared with
+// `_sparse/direct/factorisation.py`.
 enum class Structure : int32_t {
   kGeneral = 0,
   kSymmetric = 1,

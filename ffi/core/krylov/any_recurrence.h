@@ -1,7 +1,7 @@
 // The recurrence that the options name, with its vectors.
 #pragma once
 
-#include <variant>
+#include <new>
 
 #include "core/krylov/bicgstab.h"
 #include "core/krylov/cg.h"
@@ -16,38 +16,39 @@ inline namespace JAX_SLA_TARGET {
 
 template <class P>
 class AnyRecurrence {
-  using Variant = std::variant<Cg<P>, Bicgstab<P>, Gmres<P>, Minres<P>, Lsqr<P>, Lsmr<P>>;
-
  public:
   template <class Memory>
-  AnyRecurrence(const KrylovOptions& options, int64_t n, Memory& memory)
-      : chosen_(choose(options, n, memory)) {}
+  JAX_SLA_ANYWHERE AnyRecurrence(const KrylovOptions& options, int64_t n, Memory& memory)
+      : chosen_(options.recurrence) {
+    if (chosen_ == Recurrence::kCg) new (&cg_) Cg<P>(n, memory);
+    if (chosen_ == Recurrence::kBicgstab) new (&bicgstab_) Bicgstab<P>(n, memory);
+    if (chosen_ == Recurrence::kGmres) new (&gmres_) Gmres<P>(n, options.restart, memory);
+    if (chosen_ == Recurrence::kMinres) new (&minres_) Minres<P>(n, memory);
+    if (chosen_ == Recurrence::kLsqr) new (&lsqr_) Lsqr<P>(n, memory);
+    if (chosen_ == Recurrence::kLsmr) new (&lsmr_) Lsmr<P>(n, memory);
+  }
 
   template <class Team, class System>
-  void run(const Team& team, const System& system, P* r, P* d, Cycle<Real<P>>& cycle) const {
-    std::visit([&](const auto& each) { each.run(team, system, r, d, cycle); }, chosen_);
+  JAX_SLA_ANYWHERE void run(const Team& team, const System& system, P* r, P* d,
+                            Cycle<Real<P>>& cycle) const {
+    if (chosen_ == Recurrence::kCg) return cg_.run(team, system, r, d, cycle);
+    if (chosen_ == Recurrence::kBicgstab) return bicgstab_.run(team, system, r, d, cycle);
+    if (chosen_ == Recurrence::kGmres) return gmres_.run(team, system, r, d, cycle);
+    if (chosen_ == Recurrence::kMinres) return minres_.run(team, system, r, d, cycle);
+    if (chosen_ == Recurrence::kLsqr) return lsqr_.run(team, system, r, d, cycle);
+    lsmr_.run(team, system, r, d, cycle);
   }
 
  private:
-  template <class Memory>
-  static Variant choose(const KrylovOptions& options, int64_t n, Memory& memory) {
-    switch (options.recurrence) {
-      case Recurrence::kBicgstab:
-        return Bicgstab<P>(n, memory);
-      case Recurrence::kGmres:
-        return Gmres<P>(n, options.restart, memory);
-      case Recurrence::kMinres:
-        return Minres<P>(n, memory);
-      case Recurrence::kLsqr:
-        return Lsqr<P>(n, memory);
-      case Recurrence::kLsmr:
-        return Lsmr<P>(n, memory);
-      default:
-        return Cg<P>(n, memory);
-    }
-  }
-
-  Variant chosen_;
+  Recurrence chosen_;
+  union {  // a GPU has no std::visit
+    Cg<P> cg_;
+    Bicgstab<P> bicgstab_;
+    Gmres<P> gmres_;
+    Minres<P> minres_;
+    Lsqr<P> lsqr_;
+    Lsmr<P> lsmr_;
+  };
 };
 
 }  // namespace JAX_SLA_TARGET

@@ -13,12 +13,13 @@ class Bicgstab {
 
  public:
   template <class Memory>
-  Bicgstab(int64_t n, Memory& memory) {
+  JAX_SLA_ANYWHERE Bicgstab(int64_t n, Memory& memory) {
     for (P** vector : {&shadow_, &p_, &z_, &v_, &t_}) *vector = memory.template take<P>(n);
   }
 
   template <class Team, class System>
-  void run(const Team& team, const System& system, P* r, P* d, Cycle<X>& cycle) const {
+  JAX_SLA_ANYWHERE void run(const Team& team, const System& system, P* r, P* d,
+                            Cycle<X>& cycle) const {
     const auto matrix = system.matrix;
     const auto& preconditioner = system.preconditioner;
     const Pointwise<P> scale = preconditioner.pointwise();

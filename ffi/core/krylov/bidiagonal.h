@@ -19,7 +19,8 @@ class Bidiagonal {
 
   // `u` holds the residual.
   template <class Team>
-  Bidiagonal(const Team& team, const System& system, P* u, P* v, const Cycle<X>& cycle)
+  JAX_SLA_ANYWHERE Bidiagonal(const Team& team, const System& system, P* u, P* v,
+                              const Cycle<X>& cycle)
       : system_(system), u_(u), v_(v) {
     beta = norm_of(team, system.matrix.rows, u);
     set_to_zero(team, system.adjoint.rows, v);
@@ -31,7 +32,7 @@ class Bidiagonal {
   }
 
   template <class Team>
-  void step(const Team& team) {
+  JAX_SLA_ANYWHERE void step(const Team& team) {
     beta = half_step(team, system_.matrix, v_, alpha, u_, beta);
     alpha = half_step(team, system_.adjoint, u_, beta, v_, alpha);
     matrix_norm_ = larger(matrix_norm_, hypotenuse(alpha, beta));
@@ -39,7 +40,7 @@ class Bidiagonal {
 
   // Records a step from its estimates of |B^H r| and |r|. Once the first is rounding noise beside
   // the second, further steps could only pick up the null space.
-  void count(Cycle<X>& cycle, X normal_norm, X residual_norm) const {
+  JAX_SLA_ANYWHERE void count(Cycle<X>& cycle, X normal_norm, X residual_norm) const {
     const Mask<X> is_noise = normal_norm <= Limits<P>::epsilon() * matrix_norm_ * residual_norm;
     const X estimate = cycle.measure(normal_norm * normal_ratio_, residual_norm * residual_ratio_);
     cycle.count(select(is_noise, X{}, estimate));
@@ -48,8 +49,8 @@ class Bidiagonal {
  private:
   // Updates `to` from `from`, given the norms of both, and returns its new norm.
   template <class Team, class Matrix>
-  [[gnu::noinline]] static X half_step(const Team& team, const Matrix matrix, const P* from,
-                                       X from_norm, P* to, X to_norm) {
+  JAX_SLA_OUTLINED static X half_step(const Team& team, const Matrix matrix, const P* from,
+                                      X from_norm, P* to, X to_norm) {
     const X unit = reciprocal_or_zero(from_norm), back = from_norm * reciprocal_or_zero(to_norm);
     return square_root(team.sum(matrix.rows, [=](int64_t i) {
       return squared_modulus(to[i] = matrix.row_times(i, from) * unit - to[i] * back);

@@ -12,10 +12,12 @@ class Cg {
 
  public:
   template <class Memory>
-  Cg(int64_t n, Memory& memory) : p_(memory.template take<P>(n)), q_(memory.template take<P>(n)) {}
+  JAX_SLA_ANYWHERE Cg(int64_t n, Memory& memory)
+      : p_(memory.template take<P>(n)), q_(memory.template take<P>(n)) {}
 
   template <class Team, class System>
-  void run(const Team& team, const System& system, P* r, P* d, Cycle<X>& cycle) const {
+  JAX_SLA_ANYWHERE void run(const Team& team, const System& system, P* r, P* d,
+                            Cycle<X>& cycle) const {
     const auto matrix = system.matrix;
     const auto& preconditioner = system.preconditioner;
     const Pointwise<P> scale = preconditioner.pointwise();

@@ -19,7 +19,7 @@ template <class X>
 struct NormalMeasure {
   X b_norm, normal_b_norm;
 
-  X operator()(X normal_norm, X residual_norm) const {
+  JAX_SLA_ANYWHERE X operator()(X normal_norm, X residual_norm) const {
     const X shrunk = residual_norm / b_norm;
     return larger(smaller(normal_b_norm * shrunk, normal_norm / shrunk), normal_norm);
   }
@@ -46,18 +46,18 @@ struct Cycle {
   X residual_norm, normal_norm;
   NormalMeasure<X> measure;
 
-  bool is_running() const { return any_lane(active); }
+  JAX_SLA_ANYWHERE bool is_running() const { return any_lane(active); }
 
   // Stops the lanes whose next step, of this size, is not finite.
   template <class P>
-  Mask<X> admit(P step) {
+  JAX_SLA_ANYWHERE Mask<X> admit(P step) {
     return active = active & (taint(step) == 0);
   }
 
-  void stop_unless(Mask<X> sound) { active = active & sound; }
+  JAX_SLA_ANYWHERE void stop_unless(Mask<X> sound) { active = active & sound; }
 
   // Records a step that left a residual of about this size.
-  void count(X estimate) {
+  JAX_SLA_ANYWHERE void count(X estimate) {
     steps = select(active, steps + 1, steps);
     reached_goal = reached_goal | (active & (estimate <= goal));
     active = active & (estimate > goal) & (steps < max_steps);

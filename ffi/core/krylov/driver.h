@@ -11,7 +11,7 @@ inline namespace JAX_SLA_TARGET {
 
 // Brings the largest value into [1, 2). Returns the scale, or NaN if a value is not finite.
 template <class Team, class P>
-Real<P> normalise(const Team& team, int64_t count, P* values) {
+JAX_SLA_ANYWHERE Real<P> normalise(const Team& team, int64_t count, P* values) {
   const Real<P> peak = peak_of(team, count, values), scale = normaliser(peak);
   team.for_each(count, [=](int64_t k) { values[k] = values[k] * scale; });
   return scale + taint(peak);
@@ -36,7 +36,7 @@ class Driver {
   P *b, *x, *r;
 
   template <class Memory>
-  Driver(const System& system, const KrylovOptions& options, Memory& memory)
+  JAX_SLA_ANYWHERE Driver(const System& system, const KrylovOptions& options, Memory& memory)
       : system_(system),
         options_(options),
         m_(system.matrix.rows),
@@ -48,8 +48,8 @@ class Driver {
 
   // The system has been normalised by `matrix_scale`. `run_cycle(r, d, cycle)` is the recurrence.
   template <class Team, class RunCycle>
-  Outcome<X> solve(const Team& team, X matrix_scale, bool has_guess,
-                   const RunCycle& run_cycle) const {
+  JAX_SLA_ANYWHERE Outcome<X> solve(const Team& team, X matrix_scale, bool has_guess,
+                                    const RunCycle& run_cycle) const {
     const X b_scale = normalise(team, m_, b), b_norm = norm_of(team, m_, b);
     const Units units(matrix_scale, b_scale);
     Cycle<X> cycle{};
@@ -87,20 +87,22 @@ class Driver {
   // so it is kept as two halves.
   class Units {
    public:
-    Units(X matrix_scale, X b_scale) {
+    JAX_SLA_ANYWHERE Units(X matrix_scale, X b_scale) {
       const X top = floor_power(matrix_scale), bottom = floor_power(b_scale);
       first_ = root_power(top) / root_power(bottom);
       second_ = (top / root_power(top)) / (bottom / root_power(bottom));
     }
-    P outward(P value) const { return value * first_ * second_; }
-    P inward(P value) const { return value * invert_power(first_) * invert_power(second_); }
+    JAX_SLA_ANYWHERE P outward(P value) const { return value * first_ * second_; }
+    JAX_SLA_ANYWHERE P inward(P value) const {
+      return value * invert_power(first_) * invert_power(second_);
+    }
 
    private:
     X first_, second_;
   };
 
   template <class Team>
-  Reading<X> read_at_zero(const Team& team, Cycle<X>& cycle) const {
+  JAX_SLA_ANYWHERE Reading<X> read_at_zero(const Team& team, Cycle<X>& cycle) const {
     team.for_each(m_, [&](int64_t i) {
       r[i] = b[i];
       if (bound_) bound_[i] = magnitude(b[i]);
@@ -114,7 +116,7 @@ class Driver {
 
   // Leaves the true residual in r.
   template <class Team>
-  [[gnu::noinline]] Reading<X> read(const Team& team, Cycle<X>& cycle) const {
+  JAX_SLA_OUTLINED Reading<X> read(const Team& team, Cycle<X>& cycle) const {
     const auto [square, bound_square] = team.sum(m_, [&, matrix = system_.matrix](int64_t i) {
       const X bound = magnitude(b[i]) + matrix.row_bound(i, x);
       if (bound_) bound_[i] = bound;
@@ -126,7 +128,7 @@ class Driver {
   }
 
   template <class Team>
-  [[gnu::noinline]] Reading<X> read_normal_equations(const Team& team, Cycle<X>& cycle) const {
+  JAX_SLA_OUTLINED Reading<X> read_normal_equations(const Team& team, Cycle<X>& cycle) const {
     const auto [square, bound_square] = team.sum(n_, [&, adjoint = system_.adjoint](int64_t j) {
       return Both{squared_modulus(adjoint.row_times(j, r)),
                   squared_modulus(adjoint.row_bound(j, bound_))};
@@ -138,7 +140,8 @@ class Driver {
 
   // A guess so far off that correcting it would cost half the digits is replaced by zero.
   template <class Team>
-  Reading<X> adopt_guess(const Team& team, const Units& units, Cycle<X>& cycle) const {
+  JAX_SLA_ANYWHERE Reading<X> adopt_guess(const Team& team, const Units& units,
+                                          Cycle<X>& cycle) const {
     team.for_each(n_, [&](int64_t i) { x[i] = units.inward(x[i]); });
     const Reading<X> reading = read(team, cycle);
     const X error = (cycle.residual_norm + reading.noise) * std::sqrt(kEpsilon);
@@ -148,7 +151,7 @@ class Driver {
     return read(team, cycle);
   }
 
-  const System& system_;
+  System system_;
   KrylovOptions options_;
   int64_t m_, n_;
   P* d_;

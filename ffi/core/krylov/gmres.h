@@ -13,7 +13,7 @@ class Gmres {
 
  public:
   template <class Memory>
-  Gmres(int64_t n, int64_t restart, Memory& memory)
+  JAX_SLA_ANYWHERE Gmres(int64_t n, int64_t restart, Memory& memory)
       : restart_(restart),
         stride_(n | 1),  // odd, so that the vectors do not share cache sets
         basis_(memory.template take<P>(restart * stride_)),
@@ -23,7 +23,8 @@ class Gmres {
         weights_(memory.template take<P>(restart)) {}
 
   template <class Team, class System>
-  void run(const Team& team, const System& system, P* r, P* d, Cycle<X>& cycle) const {
+  JAX_SLA_ANYWHERE void run(const Team& team, const System& system, P* r, P* d,
+                            Cycle<X>& cycle) const {
     const Pointwise<P> scale = system.preconditioner.pointwise();
     const int64_t n = system.matrix.rows;
     P *z = z_, *w = r;
@@ -67,14 +68,15 @@ class Gmres {
     X sine;
   };
 
-  P* basis(int64_t j) const { return basis_ + j * stride_; }
+  JAX_SLA_ANYWHERE P* basis(int64_t j) const { return basis_ + j * stride_; }
   // Column j of the rotated Hessenberg matrix, with the reciprocal of its diagonal entry.
-  P* triangle(int64_t j) const { return triangle_ + j * (j + 1) / 2; }
+  JAX_SLA_ANYWHERE P* triangle(int64_t j) const { return triangle_ + j * (j + 1) / 2; }
 
   // Orthogonalises w = A z, and rotates its coefficients into column j. Returns the diagonal entry,
   // the coefficients' sum of squares and |w|^2. Each pass subtracts one vector and meets the next.
   template <class Team, class Matrix>
-  Both<P, Both<X, X>> next_column(const Team& team, const Matrix matrix, int64_t j, P* w) const {
+  JAX_SLA_ANYWHERE Both<P, Both<X, X>> next_column(const Team& team, const Matrix matrix, int64_t j,
+                                                   P* w) const {
     const int64_t n = matrix.rows;
     P coefficient = team.sum(n, [=, z = z_, first = basis(0)](int64_t i) {
       const P product = w[i] = matrix.row_times(i, z);
@@ -101,7 +103,7 @@ class Gmres {
 
   // Solves the triangle for the weights, and sums the basis with them.
   template <class Team>
-  void combine(const Team& team, int64_t n, int64_t count, P* total) const {
+  JAX_SLA_ANYWHERE void combine(const Team& team, int64_t n, int64_t count, P* total) const {
     P* weights = weights_;
     team.single([&] {
       for (int64_t j = count; j-- > 0;) {

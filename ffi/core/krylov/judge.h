@@ -3,7 +3,7 @@
 #pragma once
 
 #include "core/krylov/cycle.h"
-#include "core/status.h"
+#include "core/solutions.h"
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
@@ -16,11 +16,6 @@ struct Reading {
 };
 
 template <class X>
-X status_code(Status status) {
-  return splat<X>(static_cast<Float<X>>(status));
-}
-
-template <class X>
 class Judge {
   using F = Float<X>;
   static constexpr F kEpsilon = Limits<X>::epsilon();
@@ -31,17 +26,17 @@ class Judge {
   X status = status_code<X>(Status::kRunning);
 
   // `at_zero` is the reading for x = 0.
-  Judge(Reading<X> at_zero, X tolerance)
+  JAX_SLA_ANYWHERE Judge(Reading<X> at_zero, X tolerance)
       : reference_(at_zero.value),
         tolerance_(tolerance),
         ceiling_(larger(kWorstResidual * reference_, 2 * at_zero.noise)) {}
 
-  void settle(Mask<X> lanes, Status verdict) {
+  JAX_SLA_ANYWHERE void settle(Mask<X> lanes, Status verdict) {
     status = select(is_running() & lanes, status_code<X>(verdict), status);
   }
 
   // Judges the iterate that `cycle` has left, and readies the next cycle.
-  void review(Reading<X> reading, Cycle<X>& cycle) {
+  JAX_SLA_ANYWHERE void review(Reading<X> reading, Cycle<X>& cycle) {
     const auto [value, noise] = reading;
     const Mask<X> is_exact = (value == 0) & (noise <= std::sqrt(kEpsilon) * reference_);
     settle((value + noise / 4 <= tolerance_) | is_exact, Status::kSuccess);
@@ -71,7 +66,7 @@ class Judge {
   }
 
  private:
-  Mask<X> is_running() const { return status == status_code<X>(Status::kRunning); }
+  JAX_SLA_ANYWHERE Mask<X> is_running() const { return status == status_code<X>(Status::kRunning); }
 
   X reference_, tolerance_;
   X ceiling_;  // above it, an iterate is not good for anything

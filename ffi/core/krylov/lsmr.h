@@ -11,9 +11,9 @@ inline namespace JAX_SLA_TARGET {
 template <class X>
 class LsmrResidual {
  public:
-  explicit LsmrResidual(X beta) : beta_ddot_(beta) {}
+  JAX_SLA_ANYWHERE explicit LsmrResidual(X beta) : beta_ddot_(beta) {}
 
-  X update(X cosine, X sine, X theta_bar, X rho_bar, X zeta) {
+  JAX_SLA_ANYWHERE X update(X cosine, X sine, X theta_bar, X rho_bar, X zeta) {
     const X inverse = reciprocal(hypotenuse(rho_dot_, theta_bar));
     const X cosine_tilde = rho_dot_ * inverse, sine_tilde = theta_bar * inverse;
     beta_dot_ = cosine_tilde * cosine * beta_ddot_ - sine_tilde * beta_dot_;
@@ -34,12 +34,13 @@ class Lsmr {
 
  public:
   template <class Memory>
-  Lsmr(int64_t n, Memory& memory) {
+  JAX_SLA_ANYWHERE Lsmr(int64_t n, Memory& memory) {
     for (P** vector : {&v_, &h_, &h_bar_}) *vector = memory.template take<P>(n);
   }
 
   template <class Team, class System>
-  void run(const Team& team, const System& system, P* r, P* d, Cycle<X>& cycle) const {
+  JAX_SLA_ANYWHERE void run(const Team& team, const System& system, P* r, P* d,
+                            Cycle<X>& cycle) const {
     const int64_t n = system.adjoint.rows;
     P *v = v_, *h = h_, *h_bar = h_bar_;
     Bidiagonal<P, System> basis(team, system, r, v, cycle);

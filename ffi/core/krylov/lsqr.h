@@ -12,11 +12,12 @@ class Lsqr {
 
  public:
   template <class Memory>
-  Lsqr(int64_t n, Memory& memory)
+  JAX_SLA_ANYWHERE Lsqr(int64_t n, Memory& memory)
       : v_(memory.template take<P>(n)), w_(memory.template take<P>(n)) {}
 
   template <class Team, class System>
-  void run(const Team& team, const System& system, P* r, P* d, Cycle<X>& cycle) const {
+  JAX_SLA_ANYWHERE void run(const Team& team, const System& system, P* r, P* d,
+                            Cycle<X>& cycle) const {
     const int64_t n = system.adjoint.rows;
     P *v = v_, *w = w_;
     Bidiagonal<P, System> basis(team, system, r, v, cycle);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/krylov/cycle.h"
+#include "core/krylov/options.h"
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
@@ -12,17 +13,24 @@ class UnitNorms {
   using X = Real<P>;
 
  public:
+  // With any other preconditioner it takes no memory and does nothing.
   template <class Memory>
-  UnitNorms(const System<P>& system, bool scales_rows, Memory& memory)
-      : system_(system), scaled_(system), scales_rows_(scales_rows) {
+  JAX_SLA_ANYWHERE UnitNorms(const System<P>& system, const KrylovOptions& options,
+                             const RowPlan& plan, bool transpose, Memory& memory)
+      : system_(system),
+        scaled_(system),
+        is_on_(options.preconditioner.kind == PreconditionerKind::kUnitNorms),
+        scales_rows_((plan.plain.size() < plan.transposed.size()) != transpose) {
+    if (!is_on_) return;
     scaled_.matrix.values = memory.template take<P>(system.matrix.entry_count());
     scaled_.adjoint.values = memory.template take<P>(system.matrix.entry_count());
     scale_ = memory.template take<X>(lines(system).rows);
   }
 
   template <class Team>
-  void set_up(const Team& team) const {
-    const RowMatrix<P>&along = lines(system_), &across = crossing(system_);
+  JAX_SLA_ANYWHERE void set_up(const Team& team) const {
+    if (!is_on_) return;
+    const RowMatrix<P> along = lines(system_), across = crossing(system_);
     team.for_each(along.rows, [&, scaled = lines(scaled_).values](int64_t i) {
       const int64_t begin = along.start[i], end = along.start[i + 1];
       const X unit = reciprocal(along.row_size(i));
@@ -38,27 +46,27 @@ class UnitNorms {
 
   // Runs `cycle_on(system)` for the scaled problem, and leaves the correction of the plain one.
   template <class Team, class Run>
-  void around(const Team& team, P* r, P* d, const Run& cycle_on) const {
+  JAX_SLA_ANYWHERE void around(const Team& team, P* r, P* d, const Run& cycle_on) const {
     const auto rescale = [&](P* vector) {
       team.for_each(lines(system_).rows, [&](int64_t i) { vector[i] = vector[i] * scale_[i]; });
     };
-    if (scales_rows_) rescale(r);
+    if (is_on_ && scales_rows_) rescale(r);
     cycle_on(scaled_);
-    if (!scales_rows_) rescale(d);
+    if (is_on_ && !scales_rows_) rescale(d);
   }
 
  private:
   // The matrix whose rows are the scaled lines, and its adjoint.
-  const RowMatrix<P>& lines(const System<P>& of) const {
+  JAX_SLA_ANYWHERE RowMatrix<P> lines(const System<P>& of) const {
     return scales_rows_ ? of.matrix : of.adjoint;
   }
-  const RowMatrix<P>& crossing(const System<P>& of) const {
+  JAX_SLA_ANYWHERE RowMatrix<P> crossing(const System<P>& of) const {
     return scales_rows_ ? of.adjoint : of.matrix;
   }
 
   System<P> system_, scaled_;
-  bool scales_rows_;
-  X* scale_;
+  bool is_on_, scales_rows_;
+  X* scale_ = nullptr;
 };
 
 }  // namespace JAX_SLA_TARGET

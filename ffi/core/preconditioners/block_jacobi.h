@@ -9,7 +9,7 @@ inline namespace JAX_SLA_TARGET {
 
 // Gauss-Jordan elimination on [block | inverse]. Each lane pivots for itself, by masked swaps.
 template <class P>
-void eliminate_block(int64_t size, P* block, P* inverse) {
+JAX_SLA_ANYWHERE void eliminate_block(int64_t size, P* block, P* inverse) {
   for (int64_t k = 0; k < size; ++k) {
     for (int64_t i = k + 1; i < size; ++i) {
       const Mask<P> better = magnitude(block[i * size + k]) > magnitude(block[k * size + k]);
@@ -41,7 +41,8 @@ void eliminate_block(int64_t size, P* block, P* inverse) {
 // Inverts the block that starts at row `first`, using `block` as scratch. A block that is
 // singular once its rows are scaled gets the inverse of its diagonal instead.
 template <class P>
-void invert_block(const RowMatrix<P>& matrix, int64_t first, int64_t size, P* block, P* inverse) {
+JAX_SLA_ANYWHERE void invert_block(const RowMatrix<P>& matrix, int64_t first, int64_t size,
+                                   P* block, P* inverse) {
   using X = Real<P>;
   const P one = from_real<P>(splat<X>(1));
   const int64_t rows = smaller(size, matrix.rows - first);

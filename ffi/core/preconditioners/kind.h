@@ -19,17 +19,19 @@ struct PreconditionerChoice {
   PreconditionerKind kind = PreconditionerKind::kIdentity;
   int64_t block_size = 1;
 
-  bool is_diagonal() const {
+  constexpr bool is_diagonal() const {
     return kind == PreconditionerKind::kJacobi || kind == PreconditionerKind::kAbsoluteJacobi;
   }
-  bool has_blocks() const { return kind == PreconditionerKind::kBlockJacobi; }
-  bool is_incomplete_factor() const {
+  constexpr bool has_blocks() const { return kind == PreconditionerKind::kBlockJacobi; }
+  constexpr bool is_incomplete_factor() const {
     return kind == PreconditionerKind::kIncompleteLu || needs_symmetric_plan();
   }
-  bool needs_symmetric_plan() const { return kind == PreconditionerKind::kIncompleteCholesky; }
+  constexpr bool needs_symmetric_plan() const {
+    return kind == PreconditionerKind::kIncompleteCholesky;
+  }
 
   // The numbers that its set-up leaves, for one matrix.
-  int64_t state_size(const RowPlan& plan) const {
+  constexpr int64_t state_size(const RowPlan& plan) const {
     const int64_t n = plan.plain.size();
     if (has_blocks()) return (n + block_size - 1) / block_size * block_size * block_size;
     return is_incomplete_factor() ? plan.entry_count() : is_diagonal() ? n : 0;

@@ -23,19 +23,19 @@ template <class P>
 class Preconditioner {
  public:
   template <class Memory>
-  Preconditioner(PreconditionerChoice choice, const RowPlan& plan, const RowMatrix<P>& matrix,
-                 Memory& memory)
+  JAX_SLA_ANYWHERE Preconditioner(PreconditionerChoice choice, const RowPlan& plan,
+                                  const RowMatrix<P>& matrix, Memory& memory)
       : choice_(choice),
         matrix_(matrix),
         state_size_(choice.state_size(plan)),
         state_(memory.template take<P>(state_size_)),
         scratch_(memory.template take<P>(choice.has_blocks() ? state_size_ : 0)) {}
 
-  P* state() const { return state_; }
-  int64_t state_size() const { return state_size_; }
+  JAX_SLA_ANYWHERE P* state() const { return state_; }
+  JAX_SLA_ANYWHERE int64_t state_size() const { return state_size_; }
 
   // Where number k of the state of A lies in the state of A^T.
-  int64_t transposed_position(const RowPlan& plan, int64_t k) const {
+  JAX_SLA_ANYWHERE int64_t transposed_position(const RowPlan& plan, int64_t k) const {
     if (choice_.is_incomplete_factor()) return plan.mirror[k];
     if (!choice_.has_blocks()) return k;
     const int64_t size = choice_.block_size, within = k % (size * size);
@@ -43,7 +43,7 @@ class Preconditioner {
   }
 
   template <class Team>
-  void set_up(const Team& team) const {
+  JAX_SLA_ANYWHERE void set_up(const Team& team) const {
     const int64_t size = choice_.block_size;
     if (choice_.is_diagonal()) {
       const bool absolute = choice_.kind == PreconditionerKind::kAbsoluteJacobi;
@@ -55,18 +55,23 @@ class Preconditioner {
       team.for_each(block_count(), [=, this](int64_t k) {
         invert_block(matrix_, k * size, size, scratch_ + k * size * size, state_ + k * size * size);
       });
-    } else if (choice_.is_incomplete_factor()) {
+    } else if constexpr (!JAX_SLA_ON_GPU) {  // where one thread's work would stall a whole block
+      if (!choice_.is_incomplete_factor()) return;
       const bool definite = choice_.kind == PreconditionerKind::kIncompleteCholesky;
       team.single([&] { make_incomplete_factor(matrix_, definite, state_); });
     }
   }
 
-  bool is_pointwise() const { return !choice_.has_blocks() && !choice_.is_incomplete_factor(); }
-  Pointwise<P> pointwise() const { return {choice_.is_diagonal() ? state_ : nullptr}; }
+  JAX_SLA_ANYWHERE bool is_pointwise() const {
+    return !choice_.has_blocks() && !choice_.is_incomplete_factor();
+  }
+  JAX_SLA_ANYWHERE Pointwise<P> pointwise() const {
+    return {choice_.is_diagonal() ? state_ : nullptr};
+  }
 
   // Makes out = M in, after a pass that has set out[i] = pointwise()(i, in[i]).
   template <class Team>
-  [[gnu::noinline]] void complete(const Team& team, const P* in, P* out) const {
+  JAX_SLA_OUTLINED void complete(const Team& team, const P* in, P* out) const {
     if (choice_.has_blocks()) {
       const int64_t n = matrix_.rows, size = choice_.block_size;
       team.for_each(block_count(), [=, inverses = state_](int64_t k) {
@@ -74,20 +79,21 @@ class Preconditioner {
         apply_block(inverses + first * size, size, smaller(size, n - first), in + first,
                     out + first);
       });
-    } else if (choice_.is_incomplete_factor()) {
+    } else if constexpr (!JAX_SLA_ON_GPU) {
+      if (!choice_.is_incomplete_factor()) return;
       team.single([&] { solve_incomplete_factor(matrix_.with_values(state_), in, out); });
     }
   }
 
   // out = M in
   template <class Team>
-  [[gnu::noinline]] void apply(const Team& team, const P* in, P* out) const {
+  JAX_SLA_OUTLINED void apply(const Team& team, const P* in, P* out) const {
     if (!is_pointwise()) return complete(team, in, out);
     team.for_each(matrix_.rows, [=, scale = pointwise()](int64_t i) { out[i] = scale(i, in[i]); });
   }
 
  private:
-  int64_t block_count() const {
+  JAX_SLA_ANYWHERE int64_t block_count() const {
     return (matrix_.rows + choice_.block_size - 1) / choice_.block_size;
   }
 

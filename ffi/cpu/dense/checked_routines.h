@@ -95,7 +95,7 @@ class Inverter {
     const Mask<P> accurate = Shortfall<DenseMatrix<P>>{matrix, true}(v_) + tainted == 0;
     const X verdict = checked_.verdict();
     const X status =
-        select((verdict == 0) & !accurate, checked_.code(Status::kNeedsPivoting), verdict);
+        select((verdict == 0) & !accurate, status_code<X>(Status::kNeedsPivoting), verdict);
     report_probe(job_, group, status, v_.b, v_.r);
   }
 

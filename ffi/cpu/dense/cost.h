@@ -3,8 +3,8 @@
 
 #include <string>
 
+#include "core/dtype.h"
 #include "cpu/dense/lapack_threads.h"
-#include "cpu/dtype.h"
 
 namespace jax_sla {
 

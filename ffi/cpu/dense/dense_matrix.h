@@ -31,6 +31,7 @@ class DenseMatrix {
     columns_ = is_general() ? axis() : rows_;
   }
 
+  Alone team() const { return {}; }
   const Plan& plan() const { return plan_; }
   int64_t size() const { return entries_.rows; }
   const View<P>& entries() const { return entries_; }  // by rows

@@ -1,9 +1,9 @@
 #pragma once
 
+#include "core/dtype.h"
+#include "core/solutions.h"
 #include "cpu/batch_layout.h"
 #include "cpu/dense/lapack_threads.h"
-#include "cpu/dtype.h"
-#include "cpu/solutions.h"
 
 namespace jax_sla {
 

@@ -40,7 +40,7 @@ void invert_row_by_row(const DenseJob& job, int64_t member, const Threads& threa
   job.report.status[member] = std::ranges::max(status);
   job.report.iterations[member] = std::ranges::max(steps);
   job.report.pivoted[member] = true;
-  static_cast<Real<T>*>(job.report.residual)[member] = peak(residual.data(), n);
+  static_cast<Real<T>*>(job.report.residual)[member] = peak_of(Alone{}, n, residual.data());
 }
 
 template <class T>

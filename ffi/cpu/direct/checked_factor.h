@@ -1,10 +1,7 @@
-// The factors of a group of matrices, each with a verdict on whether it can be trusted. Those that
-// are in doubt get Status::kNeedsPivoting.
+// The factors of a group of matrices, each with a verdict on whether it can be trusted.
 #pragma once
 
-#include "core/direct/probe.h"
-#include "core/direct/structure.h"
-#include "core/status.h"
+#include "core/direct/verdict.h"
 #include "cpu/interleave.h"
 #include "cpu/memory.h"
 #include "cpu/sweep.h"
@@ -36,17 +33,8 @@ class CheckedFactor {
   [[gnu::noinline]] void make(M* x = nullptr) {
     std::fill_n(probe_.z, matrix().size(), M{});
     const PivotExtremes<X> pivots = scheme_.factorise(probe_, x);
-
-    verdict_ = code(Status::kSuccess);
-    if (structure_ == Structure::kPositiveDefinite) {
-      verdict_ = select(pivots.least > 0, verdict_, code(Status::kNotPositiveDefinite));
-    }
-    verdict_ = select(findings_.has_structure, verdict_, code(Status::kNotSymmetric));
-    verdict_ = select(findings_.finite, verdict_, code(Status::kNonFinite));
-
-    Mask<M> doubtful = (verdict_ == 0) & !probe_.clears_at_a_glance(matrix(), pivots.smallest);
-    if (any_lane(doubtful)) doubtful = doubtful & !probe_.clears_when_sharpened(matrix(), factor());
-    verdict_ = select(doubtful, code(Status::kNeedsPivoting), verdict_);
+    verdict_ = probed_verdict(first_verdict(structure_, findings_, pivots), pivots.smallest, probe_,
+                              matrix(), factor());
   }
 
   void make_and_store(void* buffer, const int64_t* rows) {
@@ -62,16 +50,8 @@ class CheckedFactor {
     const LaneArrays<M> stored(buffer, size_ + 1, rows);
     scheme_.adopt(stored);
     scheme_.recall(stored);
-    // The array has been in the caller's hands, so any other number there means "unknown".
-    const X claimed = real_part(stored.get(size_));
-    verdict_ = code(Status::kNeedsPivoting);
-    for (Status known : {Status::kSuccess, Status::kNotPositiveDefinite, Status::kNotSymmetric,
-                         Status::kNonFinite}) {
-      verdict_ = select(claimed == code(known), claimed, verdict_);
-    }
+    verdict_ = recalled_verdict(real_part(stored.get(size_)));
   }
-
-  static X code(Status status) { return splat<X>(static_cast<Float<M>>(status)); }
 
  private:
   Structure structure_;

@@ -1,7 +1,6 @@
 #include "cpu/direct/pivoting_solver.h"
 
 #include "core/direct/pivoted_factor.h"
-#include "core/direct/probe.h"
 #include "cpu/dense/lapack_threads.h"
 #include "cpu/dense/last_resort.h"
 #include "cpu/direct/checked_solve.h"
@@ -41,49 +40,20 @@ class PivotingSolver {
       vectors_.emplace_back(with_slack<T>(n_), arena_);
     const Probe<T> probe(with_slack<T>(n_), arena_);
 
-    bool probe_fits_scaling = false;
-    for (const Attempt& attempt : kAttempts) {
-      if (attempt.rebalanced) {
-        if (!std::exchange(probe_fits_scaling, false)) return;
-        scaling.rebalance(probe.z);
-      }
-      if (!factor.factor(attempt)) continue;
-      const bool trusted = passes(probe, factor);
-      probe_fits_scaling = true;
-      // A singular matrix gets one solve too, for callers who keep the last iterate.
-      const bool has_iterate = job_.solutions.status[unsolved_[0]] != Status::kHasNoFactor;
-      if (trusted || !has_iterate) solve(scaling, factor, trusted, threads);
-      if (unsolved_.empty()) return;
-    }
+    try_in_turn(matrix_, scaling, factor, probe, [&](Status verdict) {
+      threads.for_each(workers, std::ssize(unsolved_), [&](int worker, int64_t k) {
+        CheckedSolve<Matrix, T> checked(job_, matrix_, vectors_[worker], &unsolved_[k]);
+        factor.solve(vectors_[worker].x, job_.transpose);
+        checked.finish(factor, status_code<Real<T>>(verdict), Status::kBreakdown,
+                       scaling.shortfall(job_.transpose));
+      });
+      std::erase_if(unsolved_,
+                    [&](int64_t system) { return !is_unsettled(job_.solutions.status[system]); });
+      return unsolved_.empty();
+    });
   }
 
  private:
-  bool passes(const Probe<T>& probe, const Factor& factor) const {
-    // There is no first probe to start from, so this takes two steps.
-    std::fill_n(probe.z, n_, T{});
-    probe.clears_when_sharpened(matrix_, factor);
-    return probe.clears_when_sharpened(matrix_, factor);
-  }
-
-  void solve(const MatchedScaling<T, Matrix>& scaling, const Factor& factor, bool trusted,
-             const Threads& threads) {
-    const auto verdict = static_cast<Real<T>>(trusted ? Status::kSuccess : Status::kSingular);
-    const auto shortfall = [&](const SolveVectors<T>& v) {
-      const Real<T> unscaled = scaling.unscaled_error(v, job_.transpose);
-      return larger<Real<T>>(unscaled > kNormwiseTolerance<T> ? unscaled : 0,
-                             Shortfall<Matrix>{matrix_, job_.transpose}(v));
-    };
-    threads.for_each(std::ssize(vectors_), std::ssize(unsolved_), [&](int worker, int64_t k) {
-      CheckedSolve<Matrix, T> checked(job_, matrix_, vectors_[worker], &unsolved_[k]);
-      factor.solve(vectors_[worker].x, job_.transpose);
-      checked.finish(factor, verdict, Status::kBreakdown, shortfall);
-    });
-    std::erase_if(unsolved_, [&](int64_t system) {
-      const Status status = job_.solutions.status[system];
-      return status != Status::kSingular && status != Status::kBreakdown;
-    });
-  }
-
   const DirectJob& job_;
   int64_t n_;
   Arena arena_;

@@ -1,14 +1,10 @@
 #include "core/analysis/analyse.h"
 #include "cpu/direct/run.h"
-#include "cpu/handlers/buffers.h"
 #include "cpu/handlers/handlers.h"
+#include "cpu/handlers/options.h"
 
 namespace jax_sla {
 namespace {
-
-Structure structure_of(const ffi::Dictionary& attributes) {
-  return ranged(attributes, "structure", Structure::kGeneral, Structure::kPositiveDefinite);
-}
 
 DirectJob direct_job(std::span<const int32_t> words, Structure structure, const BatchLayout& layout,
                      const Input& values) {

@@ -1,26 +1,14 @@
-#include "cpu/handlers/buffers.h"
 #include "cpu/handlers/handlers.h"
+#include "cpu/handlers/options.h"
 #include "cpu/krylov/run.h"
 
 namespace jax_sla {
 namespace {
 
-KrylovOptions options_of(const ffi::Dictionary& attributes) {
-  return {ranged(attributes, "recurrence", Recurrence::kCg, Recurrence::kLsmr),
-          {ranged(attributes, "preconditioner", PreconditionerKind::kIdentity,
-                  PreconditionerKind::kUnitNorms),
-           ranged<int64_t>(attributes, "block_size", 1, 1 << 15)},
-          required(attributes.get<double>("rtol")),
-          required(attributes.get<double>("atol")),
-          ranged<int32_t>(attributes, "max_iterations", 0, INT32_MAX),
-          ranged<int64_t>(attributes, "restart", 1, INT32_MAX),
-          ranged<int64_t>(attributes, "damping_rows", 0, INT32_MAX)};
-}
-
 KrylovJob krylov_job(std::span<const int32_t> words, const BatchLayout& layout, const Input& values,
                      const ffi::Dictionary& attributes) {
   const RowPlan plan(words);
-  return {plan, options_of(attributes), dtype_of(values), layout,
+  return {plan, krylov_options_of(attributes), dtype_of(values), layout,
           checked("values", values, values, plan.value_count())};
 }
 
@@ -65,7 +53,7 @@ ffi::Error analyse_and_solve(ffi::ThreadPool pool, Input b, Input guess, Input v
   return guarded(pool, [&](const Threads& threads) {
     const SolveCall call{b, values, results, attributes};
     const TracedJob traced = call.traced(indices);
-    const bool symmetric = options_of(attributes).preconditioner.needs_symmetric_plan();
+    const bool symmetric = krylov_options_of(attributes).preconditioner.needs_symmetric_plan();
     for_each_pattern(traced, threads, workspace_limit(), [&](const PatternRun& run) {
       const auto words = compress_rows(run.row, run.column, traced.rows, traced.columns, symmetric);
       KrylovJob job = krylov_job(words, run.layout, values, attributes);

@@ -1,10 +1,10 @@
 #pragma once
 
+#include "core/dtype.h"
 #include "core/krylov/options.h"
+#include "core/solutions.h"
 #include "cpu/batch_layout.h"
-#include "cpu/dtype.h"
 #include "cpu/krylov/slices.h"
-#include "cpu/solutions.h"
 
 namespace jax_sla {
 
@@ -26,7 +26,6 @@ struct KrylovJob {
   // The lengths of b and x.
   int64_t rows() const { return plan.rows(transpose).size(); }
   int64_t columns() const { return plan.rows(!transpose).size(); }
-  int64_t undamped_rows() const { return std::max<int64_t>(rows() - options.damping_rows, 0); }
 };
 
 // What the SIMD lanes hold.

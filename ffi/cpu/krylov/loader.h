@@ -4,7 +4,7 @@
 #include <array>
 #include <optional>
 
-#include "core/krylov/driver.h"
+#include "core/krylov/loading.h"
 #include "cpu/interleave.h"
 #include "cpu/krylov/job.h"
 #include "cpu/memory.h"
@@ -34,7 +34,8 @@ class Loader {
   const System<P> system;
   Real<P> scale{};  // which the matrices have been multiplied by
 
-  Loader(const KrylovJob& job, Arena& arena) : system(make_system(job, arena)), job_(job) {}
+  Loader(const KrylovJob& job, Arena& arena)
+      : system(make_system<P>(job.plan, job.options, job.transpose, arena)), job_(job) {}
 
   // Returns false if these matrices are there already, as when right-hand sides share them.
   bool load(const CpuTeam& team, const LaneRows<P>& matrices) {
@@ -44,33 +45,19 @@ class Loader {
     const int64_t entries = plan.entry_count();
     const int32_t *slots = plan.slots.data(), *mirror = plan.mirror.data();
     const bool transpose = job_.transpose;
-    P *values = system.matrix.values, *adjoint = system.adjoint.values;
+    P* values = system.matrix.values;
     set_to_zero(team, entries, values);
     LaneArrays<P>(job_.values, plan.value_count(), matrices.data())
         .read(plan.value_count(), [=](int64_t k, P value) {
           P& entry = values[transpose ? mirror[slots[k]] : slots[k]];
           entry = entry + value;
         });
-    scale = normalise(team, entries, values);
-    if (job_.options.is_least_squares()) {
-      team.for_each(entries, [=](int64_t k) {
-        adjoint[transpose ? k : mirror[k]] = conjugate(values[transpose ? mirror[k] : k]);
-      });
-    }
+    scale = finish_loading(team, plan, job_.options, transpose, system);
     job_.stored_state ? recall_state(matrices) : system.preconditioner.set_up(team);
     return true;
   }
 
  private:
-  static System<P> make_system(const KrylovJob& job, Arena& arena) {
-    const RowPlan& plan = job.plan;
-    const int64_t entries = plan.entry_count();
-    const RowMatrix<P> matrix(plan.rows(job.transpose), arena.take<P>(entries));
-    const RowMatrix<P> adjoint(plan.rows(!job.transpose),
-                               arena.take<P>(job.options.is_least_squares() ? entries : 0));
-    return {matrix, adjoint, {job.options.preconditioner, plan, matrix, arena}};
-  }
-
   void recall_state(const LaneRows<P>& matrices) const {
     const Preconditioner<P>& preconditioner = system.preconditioner;
     const int64_t size = preconditioner.state_size();

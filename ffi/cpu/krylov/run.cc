@@ -3,22 +3,9 @@
 #include "cpu/krylov/schedule.h"
 
 namespace jax_sla {
-namespace {
-
-void check_options(const KrylovJob& job) {
-  const PreconditionerKind kind = job.options.preconditioner.kind;
-  const bool is_least_squares = job.options.is_least_squares();
-  const bool suits = kind == PreconditionerKind::kIdentity ||
-                     (kind == PreconditionerKind::kUnitNorms) == is_least_squares;
-  if (!suits || (!is_least_squares && job.rows() != job.columns())) {
-    throw std::invalid_argument("the method does not suit this shape or preconditioner");
-  }
-}
-
-}  // namespace
 
 void run_krylov(const KrylovJob& job, const Threads& threads, double memory) {
-  check_options(job);
+  check_suitable(job.options, job.plan);
   if (job.layout.systems() == 0) return;
   const auto [kernels, schedule] = choose_schedule(job, threads, memory);
   kernels->run_krylov(job, schedule, threads);
@@ -28,7 +15,7 @@ void run_krylov(const KrylovJob& job, const Threads& threads, double memory) {
   with_dtype(job.dtype, [&]<class T>() {
     job.layout.for_each_system([&](int64_t system) {
       if (job.solutions.status[system] <= Status::kPrecisionLimit) return;
-      fill_failed(job.failure_fill, static_cast<const T*>(job.b) + system * m, m,
+      fill_failed(Alone{}, job.failure_fill, static_cast<const T*>(job.b) + system * m, m,
                   static_cast<T*>(job.solutions.x) + system * n, n);
     });
   });

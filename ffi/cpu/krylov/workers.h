@@ -31,12 +31,8 @@ class GroupWorker {
       : job_(job),
         loader_(job, arena_),
         driver_(loader_.system, job.options, arena_),
-        recurrence_(job.options, job.columns(), arena_) {
-    if (job.options.preconditioner.kind == PreconditionerKind::kUnitNorms) {
-      const bool is_wide = job.plan.plain.size() < job.plan.transposed.size();
-      unit_norms_.emplace(loader_.system, is_wide != job.transpose, arena_);
-    }
-  }
+        recurrence_(job.options, job.columns(), arena_),
+        unit_norms_(loader_.system, job.options, job.plan, job.transpose, arena_) {}
 
   void run(int64_t group, const CpuTeam& given) {
     const BatchLayout& layout = job_.layout;
@@ -46,7 +42,7 @@ class GroupWorker {
       matrices[i] = layout.matrix(k / layout.columns());
       systems[i] = layout.system(k / layout.columns(), k % layout.columns());
     }
-    if (loader_.load(CpuTeam(given), matrices) && unit_norms_) unit_norms_->set_up(CpuTeam(given));
+    if (loader_.load(CpuTeam(given), matrices)) unit_norms_.set_up(CpuTeam(given));
     if (job_.b) return solve(given, systems);
     const Preconditioner<P>& made = loader_.system.preconditioner;
     write_lanes(job_.state_to_store, made.state_size(), matrices, made.state());
@@ -57,12 +53,12 @@ class GroupWorker {
     read_lanes(job_.b, job_.rows(), systems, driver_.b);
     if (job_.first_guess) read_lanes(job_.first_guess, job_.columns(), systems, driver_.x);
     const auto run_cycle = [&](P* r, P* d, Cycle<X>& cycle) {
-      const auto on = [&](const System<P>& system) { recurrence_.run(team, system, r, d, cycle); };
-      unit_norms_ ? unit_norms_->around(team, r, d, on) : on(loader_.system);
+      unit_norms_.around(team, r, d,
+                         [&](const System<P>& on) { recurrence_.run(team, on, r, d, cycle); });
     };
     const Outcome<X> outcome = driver_.solve(team, loader_.scale, job_.first_guess, run_cycle);
     write_lanes(job_.solutions.x, job_.columns(), systems, driver_.x);
-    const X residual = norm_of(team, job_.undamped_rows(), driver_.r);
+    const X residual = norm_of(team, job_.options.undamped(job_.rows()), driver_.r);
     for (int i = 0; i < kSystems; ++i)
       report(job_.solutions, systems[i], outcome, i, lane(residual, i));
   }
@@ -72,7 +68,7 @@ class GroupWorker {
   Loader<P> loader_;
   Driver<P, System<P>> driver_;
   AnyRecurrence<P> recurrence_;
-  std::optional<UnitNorms<P>> unit_norms_;
+  UnitNorms<P> unit_norms_;
 };
 
 // The lanes hold rows of one system.
@@ -112,7 +108,8 @@ class SliceWorker {
     std::copy_n(reinterpret_cast<const F*>(driver_.x), n,
                 static_cast<F*>(job_.solutions.x) + system * n);
     report(job_.solutions, system, outcome, 0,
-           norm_of(CpuTeam(given), job_.undamped_rows(), reinterpret_cast<const F*>(driver_.r)));
+           norm_of(CpuTeam(given), job_.options.undamped(job_.rows()),
+                   reinterpret_cast<const F*>(driver_.r)));
   }
 
  private:

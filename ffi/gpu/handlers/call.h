@@ -78,4 +78,21 @@ NamedHandler handler(const char* name, Body) {
   return {name, kHandler};
 }
 
+template <class Body>
+ffi::Error run_without_scratch(Stream stream, ffi::RemainingArgs operands,
+                               ffi::RemainingRets results, ffi::Dictionary attributes) {
+  return guarded([&] { Body{}(Call{Device(stream, nullptr), operands, results, attributes}); });
+}
+
+// For a `[](const Call&) { ... }` that only launches kernels, which XLA may capture in a graph.
+template <class Body>
+NamedHandler capturable(const char* name, Body) {
+  // clang-format off
+  XLA_FFI_DEFINE_HANDLER(kHandler, run_without_scratch<Body>,
+      ffi::Ffi::Bind().Ctx<ffi::PlatformStream<Stream>>().RemainingArgs().RemainingRets().Attrs(),
+      {ffi::Traits::kCmdBufferCompatible});
+  // clang-format on
+  return {name, kHandler};
+}
+
 }  // namespace jax_sla::gpu

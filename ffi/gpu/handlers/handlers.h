@@ -9,10 +9,13 @@ namespace jax_sla::gpu {
 
 std::vector<NamedHandler> copy_handlers();
 std::vector<NamedHandler> dense_handlers();
+std::vector<NamedHandler> sparse_handlers();
 
 inline std::vector<NamedHandler> all_handlers() {
-  std::vector<NamedHandler> all = dense_handlers();
-  for (const NamedHandler& each : copy_handlers()) all.push_back(each);
+  std::vector<NamedHandler> all;
+  for (const auto list : {dense_handlers, copy_handlers, sparse_handlers}) {
+    for (const NamedHandler& each : list()) all.push_back(each);
+  }
   return all;
 }
 

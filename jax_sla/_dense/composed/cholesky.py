@@ -18,17 +18,25 @@ from jax_sla._status import Status
 _ASYMMETRY_TOLERANCE = 128
 
 
+def diagonal_scales(a: jax.Array) -> jax.Array:
+    """The exponents, for rows and columns alike, that take the diagonal into [1, 4)."""
+    return (normaliser(exponents(diagonal(a))[..., None]) + 1) // 2
+
+
+def is_asymmetric(scaled: jax.Array, hermitian: bool = True) -> jax.Array:
+    difference = abs(scaled - (scaled.mT.conj() if hermitian else scaled.mT))
+    return (difference > _ASYMMETRY_TOLERANCE * np.finfo(scaled.dtype).eps).any((-2, -1))
+
+
 @routines.cholesky.form(PORTABLE)
 def cholesky(a: jax.Array, *, lower: bool, failure_fill: int) -> list[jax.Array]:
-    scales = (normaliser(exponents(diagonal(a))[..., None]) + 1) // 2
+    scales = diagonal_scales(a)
     matrix = ScaledMatrix.of(a, scales, scales)
-    asymmetry = abs(matrix.values - matrix.values.mT.conj())
     scaled, info = routines.potrf(matrix.values, lower=lower)
     found = probe(matrix, by_cholesky(scaled, lower))
-    is_asymmetric = (asymmetry > _ASYMMETRY_TOLERANCE * np.finfo(a.dtype).eps).any((-2, -1))
     status = first_status(
         (~jnp.isfinite(a).all((-2, -1)), Status.NON_FINITE),
-        (is_asymmetric, Status.NOT_SYMMETRIC),
+        (is_asymmetric(matrix.values), Status.NOT_SYMMETRIC),
         (info != 0, Status.NOT_POSITIVE_DEFINITE),
         (found.doubt >= SINGULAR_FROM, Status.SINGULAR),
     )

@@ -1,4 +1,4 @@
-"""Statuses, and what failed members hold: `ffi/cpu/solutions.h` for composed routines."""
+"""Statuses, and what failed members hold: `ffi/core/solutions.h` for composed routines."""
 
 import jax
 import jax.numpy as jnp
@@ -33,6 +33,22 @@ def filled(
     return jnp.where(jnp.expand_dims(is_ok, core), result, nan), residual
 
 
+def filled_solutions(
+    x: jax.Array,
+    status: jax.Array,
+    residual: jax.Array,
+    b: jax.Array,
+    is_finite: jax.Array,
+    failure_fill: int,
+) -> tuple[jax.Array, jax.Array]:
+    """`filled`, where zero solves `b = 0`."""
+    x, residual = filled(x, status, residual, failure_fill)
+    is_zero = (b == 0).all(-1)
+    if failure_fill == Policy.DERIVATIVE.fill:
+        x = jnp.where(is_zero[..., None], 0, x)
+    return x, jnp.where(is_zero & is_finite, 0, residual)
+
+
 def report_solutions(
     found: Attempt, b: jax.Array, is_finite: jax.Array, pivoted: jax.Array, failure_fill: int
 ) -> list[jax.Array]:
@@ -43,8 +59,5 @@ def report_solutions(
         (found.shortfall > NORMWISE_TOLERANCE, Status.BREAKDOWN),
         (~jnp.isfinite(found.x).all(-1), Status.NON_FINITE),
     )
-    x, residual = filled(found.x, status, found.residual, failure_fill)
-    is_zero = (b == 0).all(-1)
-    if failure_fill == Policy.DERIVATIVE.fill:
-        x = jnp.where(is_zero[..., None], 0, x)
-    return [x, status, found.steps, jnp.where(is_zero & is_finite, 0, residual), pivoted]
+    x, residual = filled_solutions(found.x, status, found.residual, b, is_finite, failure_fill)
+    return [x, status, found.steps, residual, pivoted]

@@ -30,7 +30,8 @@ def _probed_lu(matrix: ScaledMatrix) -> tuple[jax.Array, jax.Array, jax.Array]:
 @routines.factor.form(PORTABLE)
 def factor(a: jax.Array) -> list[jax.Array]:
     lu, pivots, is_trusted = _probed_lu(equilibrated(a))
-    parts = flatten(lu, 2), pivots, is_trusted[..., None]
+    # Neither is 0, so that the CPU's kernels, whose layout differs, take it for "unknown".
+    parts = flatten(lu, 2), pivots, jnp.where(is_trusted, 1, -1)[..., None]
     return [jnp.concatenate([part.astype(a.dtype) for part in parts], -1)]
 
 

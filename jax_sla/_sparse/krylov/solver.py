@@ -1,23 +1,31 @@
 """The Krylov methods as a `Solver`: the fused kernel where there is one, else plain JAX."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
+from jax_sla._native.backends import NATIVE, PORTABLE, lower_by_backend
 from jax_sla._native.extension import cpu
-from jax_sla._native.lowering import lower_to_ffi
+from jax_sla._native.lowering import ffi_rule, jax_rule, lower_to_ffi
 from jax_sla._native.primitive import BatchedPrimitive
 from jax_sla._solving.failure import Policy
 from jax_sla._solving.implicit import solution_types, solve_attributes
 from jax_sla._sparse.analysis import row_plan
+from jax_sla._sparse.block_kernels import call_handler, krylov_block_plan, share_of
 from jax_sla._sparse.krylov.options import Options
 from jax_sla._sparse.krylov.plain import PlainSolver
 from jax_sla._sparse.methods import Krylov
 from jax_sla._sparse.operators import Closure, Operator
 from jax_sla._sparse.pattern import NO_TABLE, Pattern, Table
 from jax_sla._sparse.preconditioners.choice import BuiltIn, Kind, resolve_preconditioner
+
+# Estimates, for a GPU. One block beats the launches of the plain form up to the first size, and
+# once the systems fill the device its smaller traffic wins up to the second.
+_ENTRIES_FOR_A_BLOCK, _ENTRIES_IN_A_CROWD, _CROWD = 2**16, 2**20, 64
+_LARGEST_JACOBI_BLOCK = 32  # each is inverted by one thread
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +35,7 @@ class FusedSolver:
     plain: PlainSolver
     preconditioner: BuiltIn
     state_size: int
+    at_any_size: bool
 
     @property
     def operator(self) -> Operator:
@@ -34,6 +43,16 @@ class FusedSolver:
 
     def prepare(self, plan: Any, *arrays: jax.Array) -> list[jax.Array]:
         return _set_up_p(plan, *arrays, solver=self) if self.plain.makes_state(arrays) else []
+
+    def suits_a_block(self, systems: int) -> bool:
+        """Whether a GPU with so many systems gives each to one thread block."""
+        assert self.plain.pattern is not None
+        if self.preconditioner.is_incomplete_factor:
+            return False
+        size = self.plain.pattern.nnz + max(self.plain.pattern.shape)
+        most = _ENTRIES_IN_A_CROWD if systems >= _CROWD else _ENTRIES_FOR_A_BLOCK
+        is_small = size <= most and self.preconditioner.block_size <= _LARGEST_JACOBI_BLOCK
+        return is_small or self.at_any_size
 
     def apply(
         self, plan: Any, b: jax.Array, guess: jax.Array | None, *arrays: jax.Array, **options: Any
@@ -59,11 +78,12 @@ def krylov_solver(
         or not _kernel_takes(preconditioner.kind, options)
     ):
         return plain, NO_TABLE, arrays
+    at_any_size = method.implementation == "fused"
     if pattern is None:
-        return FusedSolver(plain, preconditioner, 0), NO_TABLE, arrays
+        return FusedSolver(plain, preconditioner, 0, at_any_size), NO_TABLE, arrays
     plan = row_plan(pattern, preconditioner.needs_symmetric_plan)
     size = cpu.state_size(plan, preconditioner.kind, preconditioner.block_size)
-    return FusedSolver(plain, preconditioner, size), plan, arrays
+    return FusedSolver(plain, preconditioner, size, at_any_size), plan, arrays
 
 
 def _kernel_takes(kind: Kind, options: Options) -> bool:
@@ -97,6 +117,21 @@ def _solve_plainly(
     return solver.plain.apply(NO_TABLE, b, guess if has_guess else None, *arrays, **options)
 
 
+def _lower_fused(primitive: BatchedPrimitive, attributes: Callable[..., Any], plain: Any) -> None:
+    on_cpu, handler = ffi_rule(primitive, attributes), primitive.name.removeprefix("jax_sla_")
+
+    def lower(backend: str, ctx: Any, *operands: Any, **params: Any) -> Any:
+        solver = params["solver"]
+        if backend == NATIVE:
+            return on_cpu(ctx, *operands, **params)
+        if backend == PORTABLE or not solver.suits_a_block(share_of(ctx, ctx.avals_in[1])):
+            return jax_rule(plain)(ctx, *operands, **params)
+        plan, given = krylov_block_plan(solver.plain.pattern), attributes(**params)
+        return call_handler(ctx, operands, backend, handler, primitive.vectors, plan, given)
+
+    lower_by_backend(primitive, lower)
+
+
 _set_up_p = BatchedPrimitive(
     "jax_sla_krylov_set_up",
     lambda values, solver: [(solver.state_size, values.dtype)],
@@ -107,6 +142,6 @@ _solve_p = BatchedPrimitive("jax_sla_krylov_solve", solution_types, tables=1, ve
 _traced_solve_p = BatchedPrimitive(
     "jax_sla_krylov_traced_solve", solution_types, tables=0, vectors=2
 )
-lower_to_ffi(_set_up_p, _attributes, lambda *operands, solver: solver.plain.prepare(*operands))
-lower_to_ffi(_solve_p, _solve_attributes, lambda _, *rest, **given: _solve_plainly(*rest, **given))
+_lower_fused(_set_up_p, _attributes, lambda *operands, solver: solver.plain.prepare(*operands))
+_lower_fused(_solve_p, _solve_attributes, lambda _, *rest, **given: _solve_plainly(*rest, **given))
 lower_to_ffi(_traced_solve_p, _solve_attributes, _solve_plainly)

@@ -8,14 +8,12 @@ from jax_sla._sparse.linear_map import IDENTITY, LinearMap
 from jax_sla._sparse.preconditioners import block_jacobi, incomplete_factor
 from jax_sla._sparse.preconditioners.choice import BuiltIn, Kind
 
-_INCOMPLETE = Kind.INCOMPLETE_LU, Kind.INCOMPLETE_CHOLESKY
-
 
 def set_up(choice: BuiltIn, matrix: Entries) -> jax.Array:
     """The state of a preconditioner that has one."""
     if choice.kind is Kind.BLOCK_JACOBI:
         return block_jacobi.set_up(matrix, choice.block_size)
-    if choice.kind in _INCOMPLETE:
+    if choice.is_incomplete_factor:
         return incomplete_factor.set_up(matrix, choice.kind is Kind.INCOMPLETE_CHOLESKY)
     diagonal = matrix.safe_diagonal()
     divisor = magnitude(diagonal) if choice.kind is Kind.ABSOLUTE_JACOBI else diagonal
@@ -32,7 +30,7 @@ def linear_map(choice: BuiltIn, matrix: Entries, *stored: jax.Array) -> LinearMa
     state = stored[0] if stored else set_up(choice, matrix)
     if choice.kind is Kind.BLOCK_JACOBI:
         return block_jacobi.linear_map(state, choice.block_size)
-    if choice.kind in _INCOMPLETE:
+    if choice.is_incomplete_factor:
         return incomplete_factor.linear_map(matrix, state)
     return LinearMap.diagonal(state)
 

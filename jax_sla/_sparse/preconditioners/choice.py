@@ -11,7 +11,7 @@ from jax_sla._arguments import as_system_dtype
 from jax_sla._native.primitive import vary_like
 from jax_sla._solving.failure import Policy
 from jax_sla._sparse.coefficients import AsFunction
-from jax_sla._sparse.direct import direct_solver
+from jax_sla._sparse.direct.solver import direct_solver
 from jax_sla._sparse.linear_map import LinearMap
 from jax_sla._sparse.methods import MINRES, BlockJacobi, Direct, Krylov, LeastSquares
 from jax_sla._sparse.operators import Closure, FixedPattern, Operator
@@ -41,6 +41,10 @@ class BuiltIn:
     @property
     def has_state(self) -> bool:
         return self.kind not in (Kind.IDENTITY, Kind.UNIT_NORMS)
+
+    @property
+    def is_incomplete_factor(self) -> bool:
+        return self.kind in (Kind.INCOMPLETE_LU, Kind.INCOMPLETE_CHOLESKY)
 
     @property
     def needs_symmetric_plan(self) -> bool:

@@ -5,6 +5,7 @@ import ctypes
 import fcntl
 import functools
 import itertools
+import os
 import subprocess
 from pathlib import Path
 
@@ -18,12 +19,15 @@ PLATFORMS = [vendor.platform for vendor in gpu.VENDORS]
 
 
 def _build(platform):
-    folder = ROOT / "build" / "doubles" / f"{platform}-{jax.__version__}"
+    sanitize = "-fsanitize=thread" * ("tsan" in os.environ.get("LD_PRELOAD", ""))
+    folder = ROOT / "build" / "doubles" / f"{platform}-{jax.__version__}{'-tsan' * bool(sanitize)}"
     folder.mkdir(parents=True, exist_ok=True)
     settings = f"PLATFORM={platform}", f"BUILD={folder}", f"XLA_INCLUDE={jax.ffi.include_dir()}"
+    command = "make", "--silent", f"-j{os.cpu_count()}", *settings, f"SANITIZE={sanitize}"
     with (folder / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # against the other workers
-        subprocess.run(["make", "--silent", "-C", Path(__file__).parent, *settings], check=True)
+        environment = {**os.environ, "LD_PRELOAD": ""}
+        subprocess.run(command, cwd=Path(__file__).parent, env=environment, check=True)
     return folder / "doubles.so"
 
 
@@ -50,6 +54,16 @@ class Doubles:
             handlers[name.decode()] = library.handler(k)
         capsules = {name: jax.ffi.pycapsule(handler) for name, handler in handlers.items()}
         gpu.register(platform, capsules, xla_platform)
+        if platform == "cuda":
+            library.use_cudss.restype = ctypes.c_char_p
+            self.use_cudss("1.0")
+
+    def use_cudss(self, version):
+        """The version that the handlers have accepted, or why they have not."""
+        return self._library.use_cudss(*map(int, version.split("."))).decode()
+
+    def use_real_threads(self, wanted):
+        self._library.use_real_threads(wanted)
 
     @contextlib.contextmanager
     def watching(self, *, failing_call=0, device=0, stream=0, ends_only=False):
@@ -65,6 +79,11 @@ class Doubles:
     @property
     def handles_created(self):
         return self._library.handles_created()
+
+    @property
+    def live_objects(self):
+        """Those that the sparse library has made and not yet destroyed."""
+        return self._library.live_objects()
 
     def untouched(self, shape, dtype, *tail):
         """An array for use inside jit that ends in `tail`, and otherwise takes no memory yet."""

@@ -40,8 +40,8 @@ struct Controls {
   std::map<std::string, void*> routines;
   std::string log, copy_of_log;
   int calls_until_failure = 0;
-  std::atomic<int> device = 0, stream = 0, handles = 0;
-  std::atomic<bool> ends_only = false;
+  std::atomic<int> device = 0, stream = 0, handles = 0, live_objects = 0;
+  std::atomic<bool> ends_only = false, real_threads = false;
 } controls;
 
 Queue streams[2];
@@ -161,6 +161,8 @@ void enqueue(Queue* stream, std::function<void()> work) {
 
 int current_device() { return controls.device; }
 void count_new_handle() { ++controls.handles; }
+void count_live_objects(int change) { controls.live_objects += change; }
+bool has_real_threads() { return controls.real_threads; }
 bool computes(int member, int count) {
   return !controls.ends_only || member == 0 || member == count - 1;
 }
@@ -186,6 +188,8 @@ const char* handler_name(size_t k) { return k < handlers().size() ? handlers()[k
 XLA_FFI_Handler* handler(size_t k) { return served(k, std::make_index_sequence<kMostHandlers>()); }
 void provide_routine(const char* name, void* routine) { controls.routines[name] = routine; }
 int handles_created() { return controls.handles; }
+int live_objects() { return controls.live_objects; }
+void use_real_threads(bool wanted) { controls.real_threads = wanted; }
 
 // Clears the log too. Calls count from 1, and with 0 none fails.
 void configure(int failing_call, int device, int stream, bool ends_only) {

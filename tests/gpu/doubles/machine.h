@@ -24,6 +24,8 @@ bool is_sabotaged(const std::string& call);
 void enqueue(Queue* stream, std::function<void()> work);
 int current_device();
 void count_new_handle();
+void count_live_objects(int change);  // of the sparse libraries
+bool has_real_threads();
 
 // Tests of huge batches ask that only the first and last member of each call be computed.
 bool computes(int member, int count);

@@ -2,13 +2,15 @@
 #pragma once
 
 #include <tuple>
+#include <utility>
 
 #include "machine.h"
 
 #define __host__
 #define __device__
 #define __global__
-#define __shared__ __thread
+#define __shared__
+#define __launch_bounds__(...)
 
 struct dim3 {
   unsigned x;
@@ -18,6 +20,19 @@ inline thread_local dim3 gridDim, blockDim, blockIdx, threadIdx;
 
 namespace doubles {
 
+// Small, so that few threads and systems reach every case. The shared memory is an H100's or
+// MI300's.
+struct Properties {
+  int processors, warp, threads;
+  size_t shared_bytes;
+};
+#if defined(JAX_SLA_CUDA)
+inline constexpr Properties kDevice{1, 4, 8, 227 * 1024};
+#else
+inline constexpr Properties kDevice{2, 2, 6, 64 * 1024};
+#endif
+enum Attribute { kProcessors, kWarpSize, kThreads, kSharedBytes };
+
 enum Error { kSuccess = 0, kLaunchFailure = 719 };
 enum CopyKind { kDeviceToDevice = 3 };
 
@@ -26,6 +41,13 @@ inline const char* error_name(Error) { return "doubleErrorLaunchFailure"; }
 inline Error get_device(int* ordinal) {
   *ordinal = current_device();
   return is_sabotaged("get_device") ? kLaunchFailure : kSuccess;
+}
+
+inline Error get_attribute(int* value, Attribute attribute, int device) {
+  const int all[] = {kDevice.processors, kDevice.warp, kDevice.threads, kDevice.shared_bytes};
+  *value = all[attribute];
+  expect(device == current_device(), "it asks about another device");
+  return is_sabotaged("attribute") ? kLaunchFailure : kSuccess;
 }
 
 inline Error copy_async(void* to, const void* from, size_t bytes, CopyKind, Queue* stream) {
@@ -43,11 +65,13 @@ inline Error set_async(void* to, int value, size_t bytes, Queue* stream) {
   return kSuccess;
 }
 
-inline constexpr size_t kMostSharedBytes = 48 * 1024;
+inline constexpr size_t kSharedGuardBytes = 4096;
 
-// In `block.cc`. Waiting returns whether any thread voted yes.
-void run_block(size_t shared_bytes, const std::function<void()>& body);
-bool wait_for_block(bool vote);
+// In `block.cc`. All threads of the block must make the same calls of the last three.
+void run_block(size_t shared_bytes, const std::function<void()>& kernel);
+void wait_for_block();
+bool vote_in_block(bool vote);
+uint32_t exchange(uint32_t word, int bits);
 
 // Without shared memory, threads run last to first, which exposes those that rely on another.
 template <class... Arguments>
@@ -56,7 +80,7 @@ Error launch(void (*kernel)(Arguments...), dim3 grid, dim3 block, size_t shared_
   if (is_sabotaged("kernel")) return kLaunchFailure;
   expect(grid.x >= 1 && block.x >= 1 && block.x <= 1024 && uint64_t{grid.x} * block.x <= UINT_MAX,
          "a launch has an invalid configuration");
-  expect(shared_bytes <= kMostSharedBytes, "a launch asks for too much shared memory");
+  expect(shared_bytes <= kDevice.shared_bytes, "a launch asks for too much shared memory");
   enqueue(stream, [=] {
     gridDim = grid;
     blockDim = block;
@@ -73,5 +97,6 @@ Error launch(void (*kernel)(Arguments...), dim3 grid, dim3 block, size_t shared_
 
 }  // namespace doubles
 
-inline void __syncthreads() { doubles::wait_for_block(false); }
-inline int __syncthreads_or(int vote) { return doubles::wait_for_block(vote); }
+inline constexpr int warpSize = doubles::kDevice.warp;
+inline void __syncthreads() { doubles::wait_for_block(); }
+inline int __syncthreads_or(int vote) { return doubles::vote_in_block(vote); }

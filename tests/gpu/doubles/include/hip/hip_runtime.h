@@ -14,6 +14,12 @@ inline constexpr auto hipGetErrorName = doubles::error_name;
 inline constexpr auto hipGetDevice = doubles::get_device;
 inline constexpr auto hipMemcpyAsync = doubles::copy_async;
 inline constexpr auto hipMemsetAsync = doubles::set_async;
+inline constexpr auto hipDeviceGetAttribute = doubles::get_attribute;
+inline constexpr auto hipDeviceAttributeMultiprocessorCount = doubles::kProcessors;
+inline constexpr auto hipDeviceAttributeWarpSize = doubles::kWarpSize;
+inline constexpr auto hipDeviceAttributeMaxThreadsPerBlock = doubles::kThreads;
+inline constexpr auto hipDeviceAttributeMaxSharedMemoryPerBlock = doubles::kSharedBytes;
+inline constexpr auto __shfl_xor = doubles::exchange;
 
 // It starts as some other library might have left it.
 inline thread_local hipError_t last_hip_error = doubles::kLaunchFailure;

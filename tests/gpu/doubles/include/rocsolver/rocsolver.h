@@ -2,6 +2,7 @@
 #pragma once
 
 #include "rocblas/rocblas.h"
+#include "rocsolver/csrrf.h"
 
 namespace doubles::rocsolver {
 

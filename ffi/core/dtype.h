@@ -15,11 +15,10 @@ decltype(auto) with_dtype(DType dtype, const Visit& visit) {
   return visit.template operator()<Complex<double>>();
 }
 
-inline int number_bytes(DType dtype) {
-  return with_dtype(dtype, []<class T>() -> int { return sizeof(T); });
+constexpr bool is_complex(DType dtype) { return dtype >= DType::kComplex64; }
+constexpr int float_bytes(DType dtype) {
+  return dtype == DType::kFloat32 || dtype == DType::kComplex64 ? 4 : 8;
 }
-inline int float_bytes(DType dtype) {
-  return with_dtype(dtype, []<class T>() -> int { return sizeof(Float<T>); });
-}
+constexpr int number_bytes(DType dtype) { return float_bytes(dtype) * (is_complex(dtype) ? 2 : 1); }
 
 }  // namespace jax_sla

@@ -1,0 +1,29 @@
+#include "core/block/plan.h"
+
+#include <utility>
+
+namespace jax_sla {
+namespace {
+
+constexpr int32_t kLayoutTag = 0x534c4201;
+
+}  // namespace
+
+BlockPlan::BlockPlan(std::span<const int32_t> words, std::span<const int32_t> outline) {
+  const auto next = [&](const int32_t* = nullptr) {
+    if (outline.empty()) throw std::invalid_argument("the outline of the analysis is cut short");
+    return std::exchange(outline, outline.subspan(1)).front();
+  };
+  view_tables(kLayoutTag, words, *this, next);
+  bandwidth = next();
+}
+
+FlatBlockPlan flatten(BlockPlan plan) {
+  FlatBlockPlan flat{flatten_tables(kLayoutTag, plan), {kLayoutTag}};
+  plan.for_each_table(
+      [&](auto table) { flat.outline.push_back(static_cast<int32_t>(table.size())); });
+  flat.outline.push_back(static_cast<int32_t>(plan.bandwidth));
+  return flat;
+}
+
+}  // namespace jax_sla

@@ -1,0 +1,146 @@
+#include "core/block/schedule.h"
+
+#include <bit>
+#include <climits>
+
+#include "core/block/direct_worker.h"
+#include "core/block/krylov_worker.h"
+#include "core/block/pivoting_worker.h"
+#include "core/block/staged_worker.h"
+#include "core/too_large.h"
+
+namespace jax_sla {
+namespace {
+
+constexpr int64_t kMiB = 1 << 20;
+constexpr int64_t kSharedOnEveryDevice = 44 * 1024;
+// The runtime keeps a little of each block's shared memory, and a vote needs some on AMD.
+constexpr int64_t kReservedBytes = 1024;
+constexpr int64_t kLargestBand = 512 * kMiB;
+constexpr int64_t kMostBlocks = 1 << 22;  // HIP counts a grid's threads in 32 bits
+
+int64_t pieces(int64_t whole, int64_t piece) { return (whole + piece - 1) / piece; }
+
+// What a worker takes, given so much near memory.
+template <template <class, class> class Worker>
+BlockMemory footprint(const BlockJob& job, int64_t near_bytes = 0, int lane_bits = 0) {
+  BlockMemory memory{{0, near_bytes}, {}, lane_bits};
+  with_dtype(job.dtype, [&]<class T>() { Worker<T, Alone>(Alone{}, job, memory); });
+  return memory;
+}
+
+// Room for as many systems as a large GPU works on at once, within bounds.
+template <template <class, class> class Worker>
+int64_t workspace_for(const BlockJob& job) {
+  const BlockMemory one = footprint<Worker>(job);
+  if (one.longest > INT_MAX) {
+    throw TooLarge("an array for one system", one.longest, INT_MAX, "entries on a GPU");
+  }
+  const int64_t each = std::max(one.far.used, BlockMemory::kAlignment);
+  const int64_t budget = std::clamp(2048 * each, 32 * kMiB, 2048 * kMiB);
+  return std::clamp<int64_t>(budget / each, 1, std::max<int64_t>(job.layout.systems(), 1)) * each;
+}
+
+// A block with at least so many threads, if the device allows.
+BlockSchedule block_of(int64_t threads, DeviceLimits device, int lane_bits = 0) {
+  const int most = std::min(device.threads, kMostBlockThreads) / device.warp;
+  const int warps = static_cast<int>(std::clamp<int64_t>(pieces(threads, device.warp), 1, most));
+  return {lane_bits, warps * device.warp, 0, int64_t{kLargestSum} * warps << lane_bits};
+}
+
+// Sets the sizes of both memories, and as many blocks as have tasks and room. Those that need the
+// workspace are no more than can run at once, so that it stays in the cache.
+template <template <class, class> class Worker>
+BlockSchedule fitted(BlockSchedule schedule, const BlockJob& job, DeviceLimits device,
+                     int64_t shared_bytes, int64_t tasks, int64_t workspace) {
+  const BlockMemory memory = footprint<Worker>(
+      job, shared_bytes - kReservedBytes - schedule.sum_bytes, schedule.lane_bits);
+  schedule.near_bytes = memory.near.used, schedule.far_bytes = memory.far.used;
+  schedule.blocks = std::min(tasks, kMostBlocks);
+  if (schedule.far_bytes == 0) return schedule;
+  const int64_t by_memory = device.shared_bytes / (schedule.sum_bytes + schedule.near_bytes);
+  const int64_t at_once =
+      std::clamp<int64_t>(by_memory, 1, 2 * kMostBlockThreads / schedule.threads);
+  schedule.blocks = std::min({tasks, at_once * device.processors, workspace / schedule.far_bytes});
+  return schedule;
+}
+
+BlockSchedule required(BlockSchedule schedule) {
+  if (schedule.blocks == 0)
+    throw std::invalid_argument("the workspace is too small for one system");
+  return schedule;
+}
+
+}  // namespace
+
+int64_t krylov_workspace(const BlockJob& job) {
+  const bool needs_none = footprint<KrylovWorker>(job, kSharedOnEveryDevice).far.used == 0;
+  return needs_none ? 0 : workspace_for<KrylovWorker>(job);
+}
+
+int64_t direct_workspace(const BlockJob& job) { return workspace_for<DirectWorker>(job); }
+
+int64_t pivoting_workspace(const BlockJob& job) {
+  if (band_size(job.plan) > kLargestBand / number_bytes(job.dtype)) return 0;
+  const int64_t each = std::max(footprint<PivotingWorker>(job).far.used, BlockMemory::kAlignment);
+  const int64_t blocks = std::min({kLargestBand / 2 / each, job.layout.members, int64_t{256}});
+  return std::max<int64_t>(blocks, 1) * each;
+}
+
+StagedBytes staged_bytes(const StagedJob& job) {
+  BlockMemory of_member, of_system;
+  with_dtype(job.dtype,
+             [&]<class T>() { StagedSystem<T, Alone>({}, job, {of_member}, {of_system}); });
+  return {of_member.far.used, of_system.far.used};
+}
+
+// With several rows for each thread the sums cost less, but a few systems need all the threads.
+BlockSchedule krylov_schedule(const BlockJob& job, DeviceLimits device, int64_t workspace) {
+  const int64_t systems = job.layout.systems();
+  const int64_t rows = std::max(job.plan.plain.size(), job.plan.transposed.size());
+  const BlockSchedule block = block_of(systems >= 2 * device.processors ? rows / 4 : rows, device);
+  return required(
+      fitted<KrylovWorker>(block, job, device, device.shared_bytes, systems, workspace));
+}
+
+// Lanes share the loads of indices. There are as many as leave room for two blocks' factors in
+// shared memory. If not even one factor fits there, they fill a cache line.
+BlockSchedule direct_schedule(const BlockJob& job, DeviceLimits device, int64_t workspace) {
+  const int64_t systems = job.layout.systems(), bytes = number_bytes(job.dtype);
+  const int64_t hot = std::max<int64_t>(job.factor_size() + 2 * job.plan.size(), 1) * bytes;
+  const int64_t spare = kReservedBytes + 4 * 1024, half = device.shared_bytes / 2;
+  const bool is_near = hot + spare <= device.shared_bytes, is_alone = is_near && hot + spare > half;
+  const int64_t lanes = std::min({is_near ? (half - spare) / hot : 128 / bytes,
+                                  systems / (2 * device.processors), int64_t{device.warp}});
+  const int64_t shared_bytes = is_alone ? device.shared_bytes : is_near ? half : half / 2;
+
+  for (int bits = std::bit_width<uint64_t>(std::max<int64_t>(lanes, 1)) - 1;; --bits) {
+    const int64_t groups = pieces(systems, 1 << bits);
+    const int most = kMostBlockThreads / (is_alone || groups <= device.processors ? 1 : 2);
+    const int64_t threads = std::min<int64_t>(pieces(job.plan.triangle_size(), 32) << bits, most);
+    const BlockSchedule schedule = fitted<DirectWorker>(block_of(threads, device, bits), job,
+                                                        device, shared_bytes, groups, workspace);
+    if (bits == 0 || schedule.blocks >= std::min<int64_t>(groups, device.processors)) {
+      return required(schedule);
+    }
+  }
+}
+
+BlockSchedule pivoting_schedule(const BlockJob& job, DeviceLimits device, int64_t workspace) {
+  const int64_t members = job.layout.members, width = job.plan.bandwidth;
+  if (pivoting_workspace(job) > 0) {
+    const BlockSchedule schedule = fitted<PivotingWorker>(
+        block_of(width * width / 2, device), job, device, kSharedOnEveryDevice,
+        std::min<int64_t>(members, 2 * device.processors), workspace);
+    if (schedule.blocks > 0) return schedule;
+  }
+  return plain_schedule(job, device, members);
+}
+
+BlockSchedule plain_schedule(const BlockJob& job, DeviceLimits device, int64_t tasks) {
+  BlockSchedule schedule = block_of(job.plan.size(), device);
+  schedule.blocks = std::min<int64_t>(tasks, 16 * device.processors);
+  return schedule;
+}
+
+}  // namespace jax_sla

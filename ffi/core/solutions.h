@@ -1,0 +1,66 @@
+// Where a solve puts its results, whatever the method.
+#pragma once
+
+#include "core/status.h"
+#include "core/team.h"
+
+namespace jax_sla {
+
+// What a failed system's x holds. The values are shared with `_solving/failure.py`.
+enum class FailureFill : int32_t {
+  kNan = 0,
+  kLastIterate = 1,
+  kNanUnlessZero = 2,  // for derivatives: a zero right-hand side gives zero whatever A is
+};
+
+// Buffers for each system of a batch; x has a row for each, and `residual` is real.
+struct Solutions {
+  void* x;
+  Status* status;
+  int32_t* iterations;
+  void* residual;
+  bool* pivoted;
+};
+
+inline namespace JAX_SLA_TARGET {
+
+// In the kernels a status is a real number in each lane.
+template <class X>
+JAX_SLA_INLINE X status_code(Status status) {
+  return splat<X>(static_cast<Float<X>>(status));
+}
+
+template <class Team, class T>
+JAX_SLA_ANYWHERE bool is_all_zero(const Team& team, int64_t n, const T* values) {
+  return peak_of(team, n, values) == 0;
+}
+
+// Applies `fill` to a failed system whose x holds its last iterate.
+template <class Team, class T>
+JAX_SLA_ANYWHERE void fill_failed(const Team& team, FailureFill fill, const T* b, int64_t m, T* x,
+                                  int64_t n) {
+  if (fill == FailureFill::kLastIterate) return;
+  const bool spared = fill == FailureFill::kNanUnlessZero && is_all_zero(team, m, b);
+  team.for_each(n, [=](int64_t i) { x[i] = spared ? T{} : T{} * Limits<T>::quiet_NaN(); });
+}
+
+// The same for a direct method, where only some statuses come with an iterate.
+template <class Team, class T>
+JAX_SLA_ANYWHERE void report_failure(const Team& team, const Solutions& solutions, FailureFill fill,
+                                     int64_t system, Status status, const T* b, int64_t n) {
+  T* x = static_cast<T*>(solutions.x) + system * n;
+  if (status != Status::kSingular && status != Status::kBreakdown) {
+    set_to_zero(team, n, x);
+    const bool is_solution = is_all_zero(team, n, b);
+    team.single([&] {
+      static_cast<Real<T>*>(solutions.residual)[system] =
+          status == Status::kNonFinite ? Limits<T>::quiet_NaN() : Real<T>(!is_solution);
+      if (status == Status::kHasNoFactor) solutions.status[system] = Status::kSingular;
+      if (status == Status::kNeedsPivoting) solutions.status[system] = Status::kBreakdown;
+    });
+  }
+  fill_failed(team, fill, b, n, x, n);
+}
+
+}  // namespace JAX_SLA_TARGET
+}  // namespace jax_sla

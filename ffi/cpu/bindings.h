@@ -1,0 +1,36 @@
+// What the files of the module `jax_sla._cpu` share.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+
+#include <span>
+#include <vector>
+
+namespace jax_sla {
+
+namespace nb = nanobind;
+using IndexArray = nb::ndarray<const int32_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+using Words = nb::ndarray<nb::numpy, int32_t>;
+
+inline std::span<const int32_t> view(const IndexArray& array) {
+  return {array.data(), array.size()};
+}
+
+inline Words to_numpy(std::vector<int32_t> words) {
+  auto* kept = new std::vector<int32_t>(std::move(words));
+  const nb::capsule owner(
+      kept, [](void* owned) noexcept { delete static_cast<std::vector<int32_t>*>(owned); });
+  return {kept->data(), {kept->size()}, owner};
+}
+
+template <class Work>
+auto unlocked(const Work& work) {
+  const nb::gil_scoped_release released;
+  return work();
+}
+
+// What Python needs to lower a sparse solve for a GPU, which it can do without one.
+void bind_block_plans(nb::module_& module);
+
+}  // namespace jax_sla

@@ -1,0 +1,19 @@
+// Each launches one kernel, with everything in its arguments, so it can be captured in a graph.
+#pragma once
+
+#include "core/block/schedule.h"
+#include "gpu/vendor.h"
+
+namespace jax_sla::gpu {
+
+void launch_krylov(Stream stream, const BlockJob& job, BlockSchedule schedule, char* workspace);
+void launch_direct(Stream stream, const BlockJob& job, BlockSchedule schedule, char* workspace);
+void launch_pivoting(Stream stream, const BlockJob& job, BlockSchedule schedule, char* workspace);
+void launch_stage(Stream stream, const StagedJob& job, BlockSchedule schedule);
+
+inline DeviceLimits device_limits() {
+  return {device_attribute(kProcessors), device_attribute(kWarpSize),
+          device_attribute(kBlockThreads), device_attribute(kBlockSharedBytes)};
+}
+
+}  // namespace jax_sla::gpu

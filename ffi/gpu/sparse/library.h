@@ -1,0 +1,26 @@
+// The sparse factorisation of the vendor's library: `cudss.cc` or `csrrf.cc`. Nothing is checked.
+#pragma once
+
+#include <memory>
+
+#include "core/block/stages.h"
+#include "gpu/device.h"
+
+namespace jax_sla::gpu {
+
+// Of the `matrices` of a staged job. Each call only queues its work, but for an analysis.
+class LibraryFactor {
+ public:
+  virtual ~LibraryFactor() = default;
+
+  virtual bool can_transpose() const = 0;
+  virtual void factor() = 0;
+  // Overwrites the job's `vectors`.
+  virtual void solve(bool transpose) = 0;
+};
+
+// `pattern` is a hash of the job's plan. The device and the job must outlive the result.
+std::unique_ptr<LibraryFactor> library_factor(Device& device, const StagedJob& job,
+                                              uint64_t pattern);
+
+}  // namespace jax_sla::gpu

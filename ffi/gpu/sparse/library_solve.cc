@@ -1,0 +1,106 @@
+#include "gpu/sparse/library_solve.h"
+
+#include <optional>
+
+#include "gpu/sparse/kernels.h"
+#include "gpu/sparse/library.h"
+
+namespace jax_sla::gpu {
+namespace {
+
+// The host never learns whether they are needed. Dropping noise takes three.
+constexpr int kRefinements = 3;
+// For one call of the library, which may count members in 16 bits and their numbers in 32.
+constexpr int64_t kMostMembers = 1 << 15, kMostNumbers = 1 << 28;
+
+class LibrarySolve {
+ public:
+  LibrarySolve(Device& device, DeviceLimits limits, StagedJob job, uint64_t pattern)
+      : stream_(device.stream()),
+        limits_(limits),
+        job_(with_scratch(device, job)),
+        factor_(library_factor(device, job_, pattern)) {}
+
+  // The order is the one that factors least often.
+  void run() {
+    run(Stage::kLoad);
+    solve(true);
+    run(Stage::kTakeSigns);
+    if (job_.transpose) solve_systems(), run(Stage::kRepeatSigns);
+    solve(false);
+    run(Stage::kJudge);
+    if (!job_.transpose) solve_systems();
+    run(Stage::kFinish);
+  }
+
+ private:
+  static StagedJob with_scratch(Device& device, StagedJob job) {
+    const int64_t systems = job.members * job.layout.columns, bytes = number_bytes(job.dtype);
+    const auto region = [&](int64_t count, int64_t each) {
+      return Region{reinterpret_cast<uintptr_t>(device.scratch<char>(count * each)), each};
+    };
+    const StagedBytes kept = staged_bytes(job);
+    job.of_members = region(job.members, kept.member);
+    job.of_systems = region(systems, kept.system);
+    job.matrices = device.scratch<char>(job.members * job.plan.entry_count() * bytes);
+    char* vectors = device.scratch<char>(systems * job.plan.size() * bytes);
+    set_to_zero(device.stream(), vectors, systems * job.plan.size() * bytes);
+    job.vectors = vectors;
+    return job;
+  }
+
+  void run(Stage stage) {
+    job_.stage = stage;
+    launch_stage(stream_, job_, plain_schedule(job_, limits_, job_.tasks()));
+  }
+
+  void solve_systems() {
+    run(Stage::kBegin);
+    solve(job_.transpose);
+    run(Stage::kCheck);
+    for (job_.step = 1; job_.step <= kRefinements; ++job_.step) {
+      solve(job_.transpose);
+      run(Stage::kRefine);
+    }
+  }
+
+  // A library that has no transposed solve factors the transposes instead.
+  void solve(bool transpose) {
+    const bool is_general = job_.structure == Structure::kGeneral;
+    const bool conjugates = transpose && is_complex(job_.dtype) && is_self_adjoint(job_.structure);
+    job_.mirrored = transpose && is_general && !factor_->can_transpose();
+    if (holds_mirrored_ != job_.mirrored) {
+      run(Stage::kHandOver);
+      factor_->factor();
+      holds_mirrored_ = job_.mirrored;
+    }
+    if (conjugates) run(Stage::kConjugate);
+    factor_->solve(transpose && is_general && !job_.mirrored);
+    if (conjugates) run(Stage::kConjugate);
+  }
+
+  Stream stream_;
+  DeviceLimits limits_;
+  StagedJob job_;
+  std::unique_ptr<LibraryFactor> factor_;
+  std::optional<bool> holds_mirrored_;
+};
+
+}  // namespace
+
+void solve_by_library(Device& device, const BlockJob& job, uint64_t pattern, int64_t factor_size) {
+  const DeviceLimits limits = device_limits();
+  const int64_t members = job.layout.members,
+                each = factor_size + job.layout.columns * job.plan.size();
+  const int64_t most = std::clamp<int64_t>(kMostNumbers / each, 1, kMostMembers);
+  StagedJob part{job};
+  for (; part.first_member < members; part.first_member += most) {
+    part.members = std::min(most, members - part.first_member);
+    device.with_own_scratch([&] { LibrarySolve(device, limits, part, pattern).run(); });
+  }
+  const int64_t bytes = pivoting_workspace(job);
+  launch_pivoting(device.stream(), job, pivoting_schedule(job, limits, bytes),
+                  device.scratch<char>(bytes));
+}
+
+}  // namespace jax_sla::gpu

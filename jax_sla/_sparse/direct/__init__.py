@@ -1,0 +1,1 @@
+"""LU, Cholesky and LDL."""

@@ -1,0 +1,68 @@
+"""Which form a direct method takes away from the CPU. No threshold here has been timed on a GPU."""
+
+import enum
+
+import numpy as np
+
+from jax_sla._native import cudss
+from jax_sla._native.backends import NATIVE, PORTABLE
+from jax_sla._sparse.direct.factorisation import Factorisation, Structure
+from jax_sla._sparse.methods import LIBRARIES
+
+# A dense factor of a half-full pattern is at most some four times the work, and needs no indices.
+_DENSE_FROM_ORDER, _DENSE_FROM_FILL = 16, 0.5
+# Our kernel gives each member one block, so a few large ones leave most of a GPU idle.
+_LARGE_MULTIPLY_ADDS, _LARGE_ORDER = 2**24, 2**16
+_MOST_MEMBERS = {"cuda": 64, "rocm": 4}  # rocSOLVER takes them one by one
+
+
+class Form(enum.Enum):
+    SPARSE = enum.auto()  # our own kernels, which on a CPU also take what is dense
+    DENSE = enum.auto()
+    LIBRARY = enum.auto()
+
+
+def choose_form(
+    task: Factorisation, backend: str, members: int, dtype: np.dtype, is_stored: bool
+) -> Form:
+    """For so many `members` on one device. `is_stored` if the factor passes through an array."""
+    wanted, n = task.method.implementation, task.shape[0]
+    _refuse_unavailable(task, backend, dtype)
+    if backend == NATIVE:
+        return Form.SPARSE
+    if backend == PORTABLE or task.pattern is None or task.is_dense:
+        return Form.DENSE
+    if wanted != "auto":
+        return Form.LIBRARY if wanted in LIBRARIES and n > 0 else Form.SPARSE
+
+    triangle = (task.stored_size - 1) / (2 if task.structure == Structure.GENERAL else 1)
+    # The stored array has room for the sparse factor only.
+    if not is_stored and n >= _DENSE_FROM_ORDER and triangle >= _DENSE_FROM_FILL * n * (n + 1) / 2:
+        return Form.DENSE
+    is_large = task.multiply_adds >= _LARGE_MULTIPLY_ADDS or n >= _LARGE_ORDER
+    if is_large and members <= _MOST_MEMBERS[backend] and _has_library(backend, dtype):
+        return Form.LIBRARY
+    return Form.SPARSE
+
+
+def _has_library(backend: str, dtype: np.dtype) -> bool:
+    return cudss.obstacle() is None if backend == "cuda" else dtype.kind != "c"
+
+
+def _refuse_unavailable(task: Factorisation, backend: str, dtype: np.dtype) -> None:
+    wanted = task.method.implementation
+    if wanted in ("auto", "dense") or (wanted, backend) == ("sparse", NATIVE):
+        return
+    if backend == PORTABLE:
+        reason = "needs an extension that this device lacks (see `python -m jax_sla`)"
+    elif LIBRARIES.get(wanted, backend) != backend:
+        reason = f"runs only on the platform {LIBRARIES[wanted]!r}, and the data is elsewhere"
+    elif task.pattern is None:
+        reason = "needs concrete indices on a GPU, and these are traced"
+    elif wanted == "rocsolver" and dtype.kind == "c":
+        reason = f"takes only real numbers, not {dtype}"
+    else:
+        return
+    raise ValueError(
+        f"implementation {wanted!r} {reason}; use method={type(task.method).__name__.lower()!r}"
+    )

@@ -1,0 +1,122 @@
+"""The direct methods by the dense routines, and so on a GPU by its batched libraries.
+
+As on the CPU, LDL is LU after a check of the symmetry.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jax_sla._dense import routines
+from jax_sla._dense.composed.cholesky import diagonal_scales, is_asymmetric
+from jax_sla._dense.composed.factors import by_cholesky
+from jax_sla._dense.composed.powers import exponents, normaliser, times_power
+from jax_sla._dense.composed.refinement import attempt
+from jax_sla._dense.composed.report import filled_solutions, report_solutions
+from jax_sla._dense.composed.scaled_matrix import ScaledMatrix
+from jax_sla._native.extension import TooLargeError
+from jax_sla._native.primitive import flatten, unflatten
+from jax_sla._solving.failure import Policy
+from jax_sla._sparse.direct.factorisation import Factorisation, Structure
+from jax_sla._sparse.entries import Entries, merged_pattern
+from jax_sla._sparse.linear_map import over_batch
+from jax_sla._status import Status
+
+# For one copy of the matrices on one device. A solve holds several.
+_MOST_BYTES = 2**33
+# A stored Cholesky factor ends in its status plus this, which the CPU's kernels take for "unknown".
+_VERDICT_BASE = 16
+
+
+def refuse_if_too_large(task: Factorisation, members: int, dtype: np.dtype) -> None:
+    size = members * task.shape[0] ** 2 * dtype.itemsize
+    if size > _MOST_BYTES:
+        raise TooLargeError(
+            f"on this device these matrices are solved as dense ones, which need {size:.3g} bytes, "
+            f"and the limit is {_MOST_BYTES:.3g}; split the batch with `jax.lax.map`, use a Krylov "
+            "method or the CPU, or with concrete indices on a GPU use implementation='sparse'"
+        )
+
+
+def factor(task: Factorisation, values: jax.Array) -> list[jax.Array]:
+    a = _matrices(task, values)
+    return [_cholesky(a)] if task.structure == Structure.POSITIVE_DEFINITE else routines.factor(a)
+
+
+def solve(
+    task: Factorisation, b: jax.Array, *arrays: jax.Array, transpose: bool, policy: Policy
+) -> list[jax.Array]:
+    """`arrays` are the operator's, and then any stored factor."""
+    count = 1 if task.pattern else 2
+    a, stored = (
+        _matrices(task, *arrays[:count]),
+        arrays[count:] if task.pattern and task.is_dense else (),
+    )
+    if stored and stored[0].shape[-1] != task.stored_size:
+        raise ValueError("the factor has the wrong shape")
+    if task.structure == Structure.POSITIVE_DEFINITE:
+        results, verdict = _solve_by_cholesky(b, a, *stored, transpose=transpose)
+    else:
+        results = routines.solve(b, a, *stored, transpose=transpose, failure_fill=Policy.KEEP.fill)
+        verdict = _verdict_on_symmetry(task.structure, a)
+
+    x, status, steps, residual, pivoted = results
+    is_finite = status != Status.NON_FINITE.value
+    is_overruled = is_finite & (verdict != 0)
+    status = jnp.where(is_overruled, verdict, status)
+    is_invalid = jnp.zeros((), bool) if task.pattern else (arrays[1] < 0).any(-1)
+    status = jnp.where(is_invalid, Status.INVALID_INDEX.value, status)
+    x, residual = filled_solutions(x, status, residual, b, is_finite, policy.fill)
+    is_tried = ~(is_overruled | is_invalid)
+    info = status, steps * is_tried, jnp.where(is_invalid, jnp.nan, residual), pivoted & is_tried
+    return [x, *(field[..., None] for field in info)]
+
+
+def _matrices(task: Factorisation, *arrays: jax.Array) -> jax.Array:
+    def one(values: jax.Array, *indices: jax.Array) -> jax.Array:
+        zeros = jnp.zeros(task.shape, values.dtype)
+        if 0 in task.shape:
+            return zeros
+        if task.pattern is None:
+            row, col = jnp.split(indices[0], 2)
+            return zeros.at[row, col].add(values, mode="drop", wrap_negative_indices=False)
+        entries = Entries.on(merged_pattern(task.pattern, False), values)
+        return zeros.at[entries.row, entries.col].set(entries.values, unique_indices=True)
+
+    return over_batch(one, *arrays)
+
+
+def _verdict_on_symmetry(structure: Structure, a: jax.Array) -> jax.Array:
+    if structure == Structure.GENERAL:
+        return jnp.int32(Status.SUCCESS)
+    scales = (normaliser(exponents(a)) + 1) // 2
+    scaled = ScaledMatrix.of(a, scales, scales).values
+    return is_asymmetric(scaled, structure == Structure.HERMITIAN) * jnp.int32(Status.NOT_SYMMETRIC)
+
+
+def _cholesky(a: jax.Array) -> jax.Array:
+    """The factor of the scaled matrix, in an array of the size that the CPU's has."""
+    c, status, *_ = routines.cholesky(a, lower=True, failure_fill=Policy.KEEP.fill)
+    scaled = flatten(times_power(c, diagonal_scales(a)[..., None]), 2)
+    verdict = (_VERDICT_BASE + status[..., None]).astype(a.dtype)
+    return jnp.concatenate([scaled, jnp.zeros_like(a, shape=a.shape[:-1]), verdict], -1)
+
+
+def _solve_by_cholesky(
+    b: jax.Array, a: jax.Array, *stored: jax.Array, transpose: bool
+) -> tuple[list[jax.Array], jax.Array]:
+    def verdict_in(factor: jax.Array) -> jax.Array:
+        return factor[..., -1].real - _VERDICT_BASE
+
+    if stored:
+        is_ours = jnp.isin(verdict_in(stored[0]), np.arange(len(Status))).all()
+        made = jax.lax.cond(is_ours, lambda: stored[0], lambda: _cholesky(a))
+    else:
+        made = _cholesky(a)
+    n, scales, verdict = a.shape[-1], diagonal_scales(a), verdict_in(made).astype(np.int32)
+    by_factor = by_cholesky(unflatten(made[..., : n * n], (n, n)), lower=True)
+    matrix = ScaledMatrix.of(a, scales, scales).transposed(transpose)
+    found = attempt(matrix, b, lambda v: by_factor(v, transpose), verdict == 0)
+    is_finite = (verdict != Status.NON_FINITE.value) & jnp.isfinite(b).all(-1)
+    unpivoted = jnp.zeros_like(is_finite)
+    return report_solutions(found, b, is_finite, unpivoted, Policy.KEEP.fill), verdict

@@ -1,0 +1,69 @@
+"""What a direct method asks for, on one pattern."""
+
+import dataclasses
+import enum
+from typing import Any
+
+from jax_sla._native.extension import cpu
+from jax_sla._sparse.analysis import Density, direct_plan
+from jax_sla._sparse.methods import LDL, LIBRARIES, Cholesky, Direct
+from jax_sla._sparse.operators import Shape
+from jax_sla._sparse.pattern import NO_TABLE, Pattern, Table
+
+# In place of a verdict, the kernels' `Status::kHasNoFactor`: each solve must factor for itself.
+NO_FACTOR = -2
+
+
+class Structure(enum.IntEnum):
+    """The kernels' `Structure`."""
+
+    GENERAL = 0
+    SYMMETRIC = 1
+    HERMITIAN = 2
+    POSITIVE_DEFINITE = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class Factorisation:
+    """`pattern` is None if the indices are traced."""
+
+    method: Direct
+    shape: Shape
+    pattern: Pattern | None
+
+    @property
+    def structure(self) -> Structure:
+        if isinstance(self.method, LDL):
+            return Structure.HERMITIAN if self.method.hermitian else Structure.SYMMETRIC
+        is_definite = isinstance(self.method, Cholesky)
+        return Structure.POSITIVE_DEFINITE if is_definite else Structure.GENERAL
+
+    @property
+    def analysis(self) -> tuple[Any, bool, Density]:
+        """The arguments of `direct_plan`."""
+        named = {"auto": Density.IF_IT_FILLS_IN, "dense": Density.ALWAYS}
+        density = named.get(self.method.implementation, Density.NEVER)
+        return self.pattern, self.structure != Structure.GENERAL, density
+
+    @property
+    def plan(self) -> Table:
+        return NO_TABLE if self.pattern is None else direct_plan(*self.analysis)
+
+    @property
+    def is_dense(self) -> bool:
+        return cpu.describe_plan(self.plan)[0]
+
+    @property
+    def multiply_adds(self) -> float:
+        """For one triangle of a factor that is not dense."""
+        return cpu.describe_plan(self.plan)[1]
+
+    @property
+    def stored_size(self) -> int:
+        """The numbers in one member's factor, and one more for the verdict on it."""
+        return cpu.stored_factor_size(self.plan, self.structure)
+
+    @property
+    def can_be_stored(self) -> bool:
+        """Traced indices leave the size of a factor open, and a library keeps its own."""
+        return self.pattern is not None and self.method.implementation not in LIBRARIES
