@@ -7,6 +7,8 @@ import pytest
 from jax.experimental.sparse import BCOO
 
 import jax_sla as sla
+from jax_sla._native.backends import NATIVE
+from tests.gpu.support import backend_in_use
 from tests.krylov.support import KRYLOV, each_form, krylov, tight
 from tests.support import (
     assert_close,
@@ -54,6 +56,8 @@ def test_solutions_and_gradients(traced, method, dtype):
     "method", ["lu", tight("gmres", preconditioner="ilu0")], ids=["lu", "gmres"]
 )
 def test_hessian_under_vmap(traced, method):
+    if traced and method != "lu" and backend_in_use() != NATIVE:
+        pytest.skip("only the CPU has incomplete factors for traced indices")
     A, b = system(batch=(2,))
 
     def hessians(solve, *arrays):

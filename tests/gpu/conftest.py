@@ -1,17 +1,19 @@
+import jax
 import pytest
 
+from jax_sla._native.backends import BACKENDS
 from jax_sla._native.gpu import OBSTACLES
 from tests.gpu import doubles
 from tests.gpu.support import platform_in_use, running_on
 
 
 @pytest.fixture(scope="module", params=doubles.PLATFORMS)
-def vendor(request):
+def vendor(request, pytestconfig):
     """Runs a test on the GPU's own back end, or without a GPU on each vendor's test doubles."""
     platform = platform_in_use()
     if platform != "cpu" and (platform != request.param or OBSTACLES[platform]):
         pytest.skip(f"this is no {request.param} device with its extension")
-    with running_on(request.param):
+    with running_on(request.param, pytestconfig.getoption("--real-threads")):
         yield request.param
 
 
@@ -20,3 +22,13 @@ def double(vendor):
     if platform_in_use() != "cpu":
         pytest.skip("watches the test doubles, which run on the CPU")
     return doubles.load(vendor)
+
+
+@pytest.fixture(scope="module", params=doubles.PLATFORMS)
+def platform(request):
+    """Lowers for a vendor as if its extension were loaded."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(BACKENDS, request.param, request.param)
+        jax.clear_caches()
+        yield request.param
+    jax.clear_caches()

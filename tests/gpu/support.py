@@ -1,14 +1,17 @@
 import contextlib
+import dataclasses
 import math
+import re
 
 import jax
 import pytest
 
 from jax_sla._native import cudss
-from jax_sla._native.backends import BACKENDS, PORTABLE
+from jax_sla._native.backends import BACKENDS, NATIVE, PORTABLE
 from jax_sla._native.gpu import OBSTACLES
 from jax_sla._sparse.direct import choice
 from tests.gpu import doubles
+from tests.support import METHODS
 
 # JAX raises the first when a program fails on its first run, and the second on later ones.
 RUN_ERRORS = RuntimeError, ValueError
@@ -31,18 +34,57 @@ def preferring_the_library():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(choice, "_LARGE_ORDER", 1)
         patch.setattr(choice, "_MOST_MEMBERS", dict.fromkeys(doubles.PLATFORMS, math.inf))
+        jax.clear_caches()
         yield
+    jax.clear_caches()
 
 
 @contextlib.contextmanager
-def running_on(backend, real_threads=False):
+def running_on(backend, real_threads=None):
     """Sends all work to a back end. On a CPU, a vendor's runs on test doubles."""
     platform = platform_in_use()
     with pytest.MonkeyPatch.context() as patch:
         if platform == "cpu" and backend in doubles.PLATFORMS:
-            doubles.load(backend).use_real_threads(real_threads)
+            double = doubles.load(backend)
+            if real_threads is not None:
+                double.use_real_threads(real_threads)
             patch.setattr(cudss, "obstacle", lambda: None)
         patch.setitem(BACKENDS, platform, backend)
         jax.clear_caches()
         yield
     jax.clear_caches()
+
+
+@contextlib.contextmanager
+def on_cpu():
+    """Runs new work by the CPU's own kernels."""
+    with pytest.MonkeyPatch.context() as patch, jax.default_device(jax.devices("cpu")[0]):
+        patch.setitem(BACKENDS, "cpu", NATIVE)
+        jax.clear_caches()
+        yield
+    jax.clear_caches()
+
+
+def sparse_kernel(method):
+    return dataclasses.replace(METHODS[method], implementation="sparse")
+
+
+def calls_of(double, run, **conditions):
+    with double.watching(**conditions) as calls:
+        run()
+    return calls
+
+
+def check_lowering(platform, function, *arrays):
+    """Returns our handlers that it calls. Any other custom call must be a GPU kernel of JAX's."""
+    with jax.default_matmul_precision(None):
+        text = jax.jit(function).trace(*arrays).lower(lowering_platforms=(platform,)).as_text()
+    targets = set(re.findall(r"custom_call @(\w+)", text))
+    ours = {name for name in targets if name.startswith(f"jax_sla_{platform}_")}
+    assert all(
+        re.fullmatch("(cu|hip)(_lu_pivots_to_permutation|solver_getrf_ffi)", name)
+        for name in targets - ours
+    )
+    assert not re.findall(r"stablehlo\.(?:send|recv|infeed|outfeed)", text)
+    assert all("HIGHEST" in line for line in re.findall(r"stablehlo\.dot_general.*", text))
+    return ours

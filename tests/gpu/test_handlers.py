@@ -9,7 +9,7 @@ import pytest
 
 from jax_sla._native.gpu import target_name
 from tests.dense.support import assert_matches, example
-from tests.gpu.support import RUN_ERRORS
+from tests.gpu.support import RUN_ERRORS, calls_of
 
 # For each routine, what NVIDIA is asked for 67 small matrices, and for 2 large ones.
 NVIDIA_CALLS = {
@@ -32,12 +32,6 @@ def compiled_example(name, batch, b_batch=None, **sizes):
     ours, theirs, arrays = example(name, batch, b_batch, **sizes)
     compiled = jax.jit(ours).lower(*arrays).compile()
     return lambda: jax.device_get(compiled(*arrays)), theirs(*arrays)
-
-
-def calls_of(double, run, **conditions):
-    with double.watching(**conditions) as calls:
-        run()
-    return calls
 
 
 def solver_calls(double, run):

@@ -1,36 +1,12 @@
 """What a GPU would be given, which can be seen without one."""
 
-import re
-
 import jax
 import pytest
 
 from jax_sla import dense
-from jax_sla._native.backends import BACKENDS
 from tests.dense.functions import FUNCTIONS
 from tests.dense.support import ROUTINES, example
-from tests.gpu.doubles import PLATFORMS
-
-
-@pytest.fixture(scope="module", params=PLATFORMS)
-def platform(request):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(BACKENDS, request.param, request.param)
-        jax.clear_caches()
-        yield request.param
-    jax.clear_caches()
-
-
-def check_lowering(platform, function, *arrays):
-    """Returns our handlers that it calls. Any other custom call must be a GPU kernel of JAX's."""
-    with jax.default_matmul_precision(None):
-        text = jax.jit(function).trace(*arrays).lower(lowering_platforms=(platform,)).as_text()
-    targets = set(re.findall(r"custom_call @(\w+)", text))
-    ours = {name for name in targets if name.startswith(f"jax_sla_{platform}_")}
-    assert targets - ours <= {"cu_lu_pivots_to_permutation", "hip_lu_pivots_to_permutation"}
-    assert not re.findall(r"stablehlo\.(?:send|recv|infeed|outfeed)", text)
-    assert all("HIGHEST" in line for line in re.findall(r"stablehlo\.dot_general.*", text))
-    return ours
+from tests.gpu.support import check_lowering
 
 
 def test_every_public_function_is_covered():

@@ -1,0 +1,213 @@
+"""Direct solves by cuDSS and rocSOLVER: their checks, the analyses that are kept, and errors."""
+
+import dataclasses
+import threading
+import types
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+import numpy as np
+import pytest
+
+import jax_sla as sla
+from jax_sla import Status
+from jax_sla._native import cudss
+from tests.gpu import doubles
+from tests.gpu.support import RUN_ERRORS, calls_of, platform_in_use, preferring_the_library
+from tests.support import (
+    METHODS,
+    adjoint,
+    assert_close,
+    backward_error,
+    dense_solve,
+    each_dtype,
+    each_method,
+    solvers,
+    system,
+    tridiagonal,
+)
+from tests.test_pivoting import needs_pivoting
+from tests.test_sharding import with_gradients
+
+
+@pytest.fixture(params=["newest", "0.7"])
+def version(request, vendor):
+    is_doubled = (vendor, platform_in_use()) == ("cuda", "cpu")
+    if vendor == "cuda" and (reason := cudss.obstacle()):
+        pytest.skip(f"there is no cuDSS: {reason}")
+    if request.param == "0.7" and not is_doubled:
+        pytest.skip("only the double of cuDSS has a second version")
+    if is_doubled and request.param == "0.7":
+        doubles.load(vendor).use_cudss("0.7")
+    yield request.param
+    if is_doubled:
+        doubles.load(vendor).use_cudss("1.0")
+
+
+@pytest.fixture
+def library(vendor, version):
+    """Makes a method use the vendor's library."""
+    name = "cudss" if vendor == "cuda" else "rocsolver"
+    return lambda method="lu": dataclasses.replace(METHODS[method], implementation=name)
+
+
+def count(calls, name):
+    return sum(call.split()[1:2] == [name] for call in calls)
+
+
+def compiled(method, n=7, batch=2):
+    A, b = system("cholesky", batch=(batch,), n=n)
+    solve = jax.jit(lambda A, b: sla.solve(A, b, method))
+    return lambda: assert_close(solve(A, b), dense_solve(A.todense(), b))
+
+
+@each_method
+@each_dtype
+def test_solves_and_their_adjoints(vendor, library, method, dtype):
+    A, _ = system(method, dtype, (3,), n=12)
+    b = np.arange(72).reshape(3, 12, 2).astype(dtype) * (1j + 2 if "complex" in dtype else 1)
+
+    def both(A, b):
+        F = sla.factor(A, library(method))
+        return F.solve(b, return_info=True), F.H.solve(b, return_info=True)
+
+    if vendor == "rocm" and "complex" in dtype:
+        with pytest.raises(ValueError, match="only real numbers"):
+            both(A, b)
+        return
+    dense = np.asarray(A.todense(), complex if "complex" in dtype else float)
+    for matrix, (x, info) in zip([dense, adjoint(dense)], jax.jit(both)(A, b), strict=True):
+        assert_close(x, np.linalg.solve(matrix, b))
+        assert not info.pivoted.any()
+        assert info.iterations.max() <= 1
+
+
+def test_gradients(library):
+    A, b = system(batch=(3,))
+    found = with_gradients(lambda v, b: sla.solve(sla.SparseMatrix(A.pattern, v), b, library()))
+    assert_close(found(A.values, b), with_gradients(solvers(A.pattern)[1])(A.values, b))
+
+
+def test_each_member_has_its_own_status(library):
+    good, path = tridiagonal(5), tridiagonal(5) - np.diag([1, 0, 0, 0, 1])
+    dense = np.stack([good * np.nan, -good, tridiagonal(5, upper=-0.5), path, good])
+    b = np.array([1.0, 0, 0, 0, -1])  # in the range of the singular one
+    by_lu, by_cholesky = (
+        sla.solve(dense, b, library(method), return_info=True) for method in ("lu", "cholesky")
+    )
+    names = [[Status(each).name for each in info.status] for _, info in (by_lu, by_cholesky)]
+    assert names[0] == ["NON_FINITE", "SUCCESS", "SUCCESS", "SINGULAR", "SUCCESS"]
+    assert names[1][:3] == ["NON_FINITE", "NOT_POSITIVE_DEFINITE", "NOT_SYMMETRIC"]
+    assert names[1][3] in ("NOT_POSITIVE_DEFINITE", "SINGULAR")
+    for x, info in (by_lu, by_cholesky):
+        assert np.isnan(x[~info.ok]).all()
+        assert_close(x[4], dense_solve(good, b))
+
+
+def test_a_member_that_needs_pivoting_gets_it(library):
+    dense, b = np.stack([np.eye(40), needs_pivoting()]), np.ones((2, 40))
+    x, info = sla.solve(dense, b, library(), return_info=True)
+    assert info.ok.all()
+    assert backward_error(dense, x, b) < 4 * np.finfo(float).eps
+
+
+@pytest.mark.parametrize("suffix", ["", "_lu", "_cholesky", "_ldlt"])
+def test_the_batch_functions_take_the_names_of_cudss(vendor, version, suffix):
+    A, b = system("cholesky", batch=(2,))
+    layout = A.pattern.row, A.pattern.col, A.shape
+    if vendor == "rocm":
+        with pytest.raises(ValueError, match=r"cuDSS|only on the platform 'cuda'"):
+            sla.spsolve_batch_same_layout(A.values, *layout, b, f"cudss{suffix}")
+        return
+    x = sla.spsolve_batch_same_layout(A.values, *layout, b, f"cudss{suffix}")
+    assert_close(x, dense_solve(A.todense(), b))
+    mixed = [(A.values[0], *layout), (np.array([4.0]), [0], [0], (1, 1))]
+    found = sla.spsolve_batch_different_layout(mixed, [b[0], np.ones(1)], f"cudss{suffix}")
+    assert_close(found, [x[0], np.array([0.25])])
+
+
+def test_a_factor_meant_for_the_library_serves_our_kernel_too(version):
+    A, b = system(batch=(3,), n=9)
+    with preferring_the_library():
+        F = sla.factor(A)
+    x, info = F.solve(b, return_info=True)
+    assert not info.pivoted.any()
+    assert_close(x, dense_solve(A.todense(), b))
+
+
+@pytest.mark.parametrize("method", ["lu", "cholesky"])
+def test_only_lu_without_a_transposed_solve_factors_twice(double, library, version, method):
+    can_transpose = (double.platform, version) == ("cuda", "newest")
+    calls = calls_of(double, compiled(library(method), batch=1))
+    assert count(calls, "factorisation") == (2 if method == "lu" and not can_transpose else 1)
+
+
+def test_a_few_analyses_are_kept_for_each_device(double, library):
+    runs = [compiled(library(), n) for n in range(5, 11)]
+
+    def analyses(run, device=11):
+        return count(calls_of(double, run, device=device), "analysis")
+
+    assert [analyses(run) for run in runs] == [1] * 6
+    live = double.live_objects
+    assert [analyses(run) for run in runs[::-1]] == [0, 0, 0, 0, 1, 1]
+    assert double.live_objects == live
+    assert count(calls_of(double, runs[0], device=11, stream=1), "analysis") == 1
+    for n in range(12, 16):  # so that the next version finds none of these
+        analyses(compiled(library(), n))
+
+
+def test_threads_never_share_an_analysis(library):
+    runs, start = [compiled(library(), n) for n in (7, 8)], threading.Barrier(4)
+
+    def work(thread):
+        start.wait()
+        for _ in range(20):
+            runs[thread % 2]()
+        return thread
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(work, range(4))) == [0, 1, 2, 3]
+
+
+def test_every_call_may_fail(double, library, version):
+    """Each failure is a Python error with the vendor's status, and leaks nothing."""
+    run, first = compiled(library("cholesky"), batch=1), 1000 if version == "0.7" else 2000
+    before = double.live_objects
+    calls = calls_of(double, run, device=first)
+    of_an_analysis = double.live_objects - before
+    status = r"CUDSS_STATUS_INTERNAL_ERROR \(6\)|rocblas_status_\w+ \(6\)|LaunchFailure \(719\)"
+    assert count(calls, "analysis") == 1
+    for position, call in enumerate(calls, 1):
+        before = double.live_objects
+        cause = "no room for a workspace of" if call.startswith("scratch") else status
+        with pytest.raises(RUN_ERRORS, match=f"jax_sla: .*({cause})"):
+            calls_of(double, run, device=first + position, failing_call=position)
+        calls_of(double, run, device=first + position)
+        assert double.live_objects == before + of_an_analysis
+
+
+def test_a_batch_past_65535(vendor, library, version):
+    if (vendor, version) != ("cuda", "newest"):
+        pytest.skip("rocSOLVER takes members one by one, and once is enough")
+    scales = np.arange(1.0, 65538)[:, None]
+    A = sla.SparseMatrix(sla.Pattern([0], [0], (1, 1)), scales)
+    np.testing.assert_allclose(sla.solve(A, [1], library("cholesky")) * scales, 1, rtol=1e-15)
+
+
+@pytest.mark.parametrize("unknown", ["0.8", "1.1"])
+def test_an_unknown_version_of_cudss_is_refused(unknown):
+    assert doubles.load("cuda").use_cudss(unknown) == f"it is version {unknown}, not 0.7 or 1.0"
+
+
+def test_the_reason_why_cudss_does_not_load(monkeypatch, tmp_path):
+    def refuse(handle):
+        raise ValueError("it is version 0.8, not 0.7 or 1.0")
+
+    extension = types.SimpleNamespace(use_cudss=refuse)
+    monkeypatch.setattr(cudss, "wheel_library", lambda *_: None)
+    monkeypatch.setattr(cudss, "_LIBRARIES", [str(tmp_path / "missing.so")])
+    assert cudss.attach(extension).startswith("it is not installed; `pip install")
+    monkeypatch.setattr(cudss, "_LIBRARIES", [np._core._multiarray_umath.__file__])
+    assert "does not load: it is version 0.8" in cudss.attach(extension)
+    assert cudss.attach(types.SimpleNamespace(use_cudss=lambda handle: "1.0")) is None

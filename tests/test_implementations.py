@@ -1,0 +1,96 @@
+"""`implementation` changes how a direct method works, and nothing of what it promises."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jax_sla as sla
+from jax_sla import Status
+from jax_sla._native.backends import PORTABLE
+from tests.gpu.support import backend_in_use, on_cpu, running_on
+from tests.support import (
+    METHODS,
+    adjoint,
+    assert_close,
+    dense_solve,
+    each_method,
+    system,
+    tridiagonal,
+)
+
+
+@pytest.fixture(scope="module", params=["in use", PORTABLE])
+def backend(request):
+    with running_on(backend_in_use() if request.param == "in use" else PORTABLE):
+        yield
+
+
+def dense(method):
+    return dataclasses.replace(METHODS[method], implementation="dense")
+
+
+@each_method
+@pytest.mark.usefixtures("backend")
+def test_the_dense_form_solves_and_stores(method):
+    A, b = system(method, "complex128", (3,))
+    both = jax.jit(
+        lambda A, b: [sla.solve(A, b, dense(method)), sla.factor(A, dense(method)).H.solve(b)]
+    )
+    matrices = np.asarray(A.todense())
+    assert_close(both(A, b), [dense_solve(matrices, b), dense_solve(adjoint(matrices), b)])
+
+
+@pytest.mark.parametrize("method", ["cholesky", "ldl"])
+@pytest.mark.usefixtures("backend")
+def test_the_dense_form_has_every_status(method):
+    good, path = tridiagonal(5), tridiagonal(5) - np.diag([1 - 1e-15, 0, 0, 0, 1])
+    matrices = np.stack([good, good * np.nan, tridiagonal(5, upper=-0.5), path, -good])
+    x, info = sla.solve(matrices, np.ones(5), dense(method), on_failure="keep", return_info=True)
+    last = "NOT_POSITIVE_DEFINITE" if method == "cholesky" else "SUCCESS"
+    names = ["SUCCESS", "NON_FINITE", "NOT_SYMMETRIC", "SINGULAR", last]
+    assert [Status(status).name for status in info.status] == names
+    assert (abs(x[2]).max(), info.residual[2]) == (0, 1)
+
+
+@pytest.mark.usefixtures("backend")
+def test_traced_indices_are_checked():
+    solve = jax.vmap(
+        lambda row: sla.spsolve(
+            jnp.full(2, 2.0), row, row, (2, 2), jnp.ones(2), "lu", return_info=True
+        )
+    )
+    x, info = solve(jnp.array([[0, 1], [0, 2], [-1, 1]]))
+    assert info.status.tolist() == [Status.SUCCESS] + 2 * [Status.INVALID_INDEX]
+    np.testing.assert_array_equal(x, [[0.5, 0.5]] + 2 * [[np.nan, np.nan]])
+
+
+@pytest.mark.parametrize("method", ["lu", "cholesky"])
+@pytest.mark.parametrize("implementation", ["auto", "dense"])
+def test_a_factor_may_move_between_back_ends(method, implementation):
+    A, b = jax.device_get(system(method, batch=(2,)))
+    chosen = dataclasses.replace(METHODS[method], implementation=implementation)
+    for maker, user in [(on_cpu(), running_on(PORTABLE)), (running_on(PORTABLE), on_cpu())]:
+        with maker:
+            F = jax.device_get(sla.factor(A, chosen))
+        with user:
+            assert_close(F.solve(b), dense_solve(A.todense(), b))
+
+
+def test_the_size_of_a_factor_shows_the_choice():
+    def size(matrix, implementation):
+        F = jax.eval_shape(lambda: sla.factor(matrix, sla.Cholesky(implementation=implementation)))
+        return jax.tree.leaves(F)[1].size
+
+    assert size(tridiagonal(20), "auto") == 40 < size(tridiagonal(20), "dense") == 421
+    assert size(np.ones((20, 20)), "sparse") == 211 < size(np.ones((20, 20)), "auto") == 421
+
+
+def test_bad_implementations():
+    with pytest.raises(ValueError, match=r"implementation is 'xla'.*'sparse'"):
+        sla.LDL(implementation="xla")
+    if backend_in_use() != "rocm":
+        with pytest.raises(ValueError, match=r"'rocsolver' .*use method='lu'"):
+            sla.solve(np.eye(2), np.ones(2), sla.LU(implementation="rocsolver"))
