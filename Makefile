@@ -10,7 +10,7 @@ NATIVE_TESTS := $(shell find tests -name '*.cc' -o -name '*.h')
 BUILD_FILES := pyproject.toml CMakeLists.txt ffi/gpu/CMakeLists.txt $(wildcard ffi/gpu/*.cmake)
 
 MAKEFLAGS += --no-print-directory
-.PHONY: demo test lint format bench test-native gpu-check clean
+.PHONY: demo test lint format bench test-native test-races gpu-check clean
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.has-examples
@@ -40,6 +40,12 @@ test-native:
 	cmake -S . -B $(BUILD) -DJAX_SLA_NATIVE_TESTS=ON $(CMAKE_OPTIONS)
 	cmake --build $(BUILD) --parallel $(shell getconf _NPROCESSORS_ONLN)
 	$(RUNNER) $(BUILD)/tests/native/native_tests
+
+# The GPUs' sparse kernels on the test doubles, with real threads that ThreadSanitizer watches.
+test-races: $(VENV)/.has-test
+	LD_PRELOAD=$$($(CXX) -print-file-name=libtsan.so) OPENBLAS_NUM_THREADS=1 \
+	  TSAN_OPTIONS="ignore_noninstrumented_modules=1 halt_on_error=1" \
+	  $(BIN)/python -m pytest -q -s --sparse-on rocm --real-threads $(ARGS)
 
 # Needs no network: it uses the packages that PYTHON already has.
 gpu-check:

@@ -23,6 +23,8 @@ class Group(enum.StrEnum):
     PEER = "peer"
     THREADED = "threaded peer"
     PLAIN = "plain JAX form"
+    DENSE = "dense"
+    CUPY = "CuPy"
     STATIC = "static lengths"
     LOOP = "XLA loop"
     MEMCPY = "memcpy"

@@ -16,6 +16,8 @@ from benchmarks.copy_contenders import copy_contenders
 from benchmarks.copy_workloads import COPY, CopyWorkload
 from benchmarks.dense_contenders import dense_contenders
 from benchmarks.dense_workloads import DENSE, DenseWorkload
+from benchmarks.gpu_contenders import gpu_contenders
+from benchmarks.gpu_workloads import GPU, GpuWorkload
 from benchmarks.problems import UnavailableError
 from benchmarks.traffic import bytes_moved
 from benchmarks.workloads import DIRECT, KRYLOV, Workload
@@ -41,6 +43,17 @@ def _sparse_race(workload: Workload, with_peers: bool) -> Race:
         functools.partial(workload.draw, problem),
         functools.partial(workload.check, problem),
         functools.partial(bytes_moved, workload, problem),
+    )
+
+
+def _gpu_race(workload: GpuWorkload, with_peers: bool) -> Race:
+    if jax.default_backend() == "cpu":
+        raise UnavailableError("it is for a GPU")
+    problem = workload.tile.problem()
+    return Race(
+        gpu_contenders(workload, problem, with_peers),
+        functools.partial(workload.tile.draw, problem),
+        functools.partial(workload.tile.check, problem),
     )
 
 
@@ -76,6 +89,7 @@ class Suite:
 SUITES = {
     "direct": Suite(DIRECT, _sparse_race, (Group.PEER, Group.THREADED)),
     "krylov": Suite(KRYLOV, _sparse_race, (Group.PEER, Group.THREADED, Group.PLAIN, Group.TORCH)),
+    "gpu": Suite(GPU, _gpu_race, (Group.PEER, Group.PLAIN, Group.DENSE, Group.CUPY), 7),
     "dense": Suite(DENSE, _dense_race, (Group.PEER, Group.THREADED, Group.PYTORCH), 7, ("torch",)),
     "attention": Suite(
         ATTENTION,

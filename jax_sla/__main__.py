@@ -4,6 +4,7 @@ import jax
 
 import jax_sla
 from jax_sla._attention import implementations
+from jax_sla._native import cudss
 from jax_sla._native.gpu import OBSTACLES
 
 
@@ -12,6 +13,10 @@ def main() -> None:
     print(f"cpu: loaded, with {jax_sla.instruction_set()}")
     for platform, obstacle in OBSTACLES.items():
         print(f"{platform}: not loaded. {obstacle}" if obstacle else f"{platform}: loaded")
+    if not OBSTACLES["cuda"]:
+        print(
+            f"cuDSS: not loaded, as {reason}" if (reason := cudss.obstacle()) else "cuDSS: loaded"
+        )
     missing = implementations.device_obstacle("cuda")
     print(f"attention on a GPU: plain XLA. {missing}" if missing else "attention on a GPU: Pallas")
     try:

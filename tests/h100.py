@@ -1,6 +1,7 @@
 """Compiles for an H100 without one: `python -m tests.h100`. It needs JAX's CUDA plugin and ptxas.
 
-It fails if an attention kernel outgrows its shared memory, or if XLA would not capture a copy.
+It fails if an attention kernel outgrows its shared memory, or if XLA would not capture a copy
+or a sparse solve.
 """
 
 import tempfile
@@ -10,10 +11,12 @@ import jax
 from jax.experimental import topologies
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+import jax_sla as sla
 from jax_sla._native.backends import BACKENDS
 from tests.attention.lowering import CONFIGURED, lowered
 from tests.copy.capture import compile_captured, every_kind
 from tests.gpu.doubles import Doubles
+from tests.support import system
 
 # The published figures of the SXM model, as XLA's GpuTargetConfigProto.
 TARGET = """
@@ -50,9 +53,6 @@ def compile_attention():
 
 
 def compile_copies(folder):
-    """XLA only asks the handler for its traits, so the build on test doubles serves."""
-    Doubles("cuda", xla_platform="CUDA")
-    BACKENDS["cuda"] = "cuda"
     sharding = on_h100()
     cache = jax.ShapeDtypeStruct((2**20, 8, 64), "bfloat16", sharding=sharding)
     entries = jax.ShapeDtypeStruct((4, 64), "int32", sharding=sharding)
@@ -64,8 +64,28 @@ def compile_copies(folder):
         print("captured, and in place:", kind, flush=True)
 
 
+def compile_sparse_solves(folder):
+    A, b = system("cholesky", "float32", batch=(64,))
+    types = [
+        jax.ShapeDtypeStruct(each.shape, each.dtype, sharding=on_h100()) for each in (A.values, b)
+    ]
+    for method in ("lu", "cg"):
+
+        def loss(values, b, method=method):
+            F = sla.factor(sla.SparseMatrix(A.pattern, values), method)
+            return (F.solve(F.solve(b)) ** 2).sum()
+
+        lowered = jax.jit(jax.grad(loss)).trace(*types).lower(lowering_platforms=("cuda",))
+        compile_captured(lowered, folder / method, calls=5)
+        print("captured, with its gradient:", method, flush=True)
+
+
 if __name__ == "__main__":
     jax.config.update("jax_platforms", "cpu")
+    # XLA only asks a handler for its traits, so the build on test doubles serves.
+    Doubles("cuda", xla_platform="CUDA")
+    BACKENDS["cuda"] = "cuda"
     with tempfile.TemporaryDirectory() as scratch:
         compile_copies(Path(scratch))
+        compile_sparse_solves(Path(scratch))
     compile_attention()

@@ -18,6 +18,8 @@ from benchmarks.copy_contenders import copy_contenders
 from benchmarks.copy_workloads import CopyWorkload
 from benchmarks.dense_contenders import dense_contenders
 from benchmarks.dense_workloads import DENSE
+from benchmarks.gpu_contenders import gpu_contenders
+from benchmarks.gpu_workloads import GpuWorkload
 from benchmarks.problems import grid, mesh
 from benchmarks.workloads import Workload
 from tests.support import run_python
@@ -60,6 +62,23 @@ def test_the_krylov_peers_solve_the_same_problem():
     ]
     for peer in krylov_peers.PEERS["jax"](workload, problem):
         np.testing.assert_allclose(peer.run(*peer.place(values, b)), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("method", [None, "cg"])
+def test_the_contenders_for_a_gpu_solve_every_copy(method):
+    problem = grid(4, 4)
+    workload = GpuWorkload(Workload(lambda: problem, 3, method=method), copies=2)
+    values, b = workload.tile.draw(problem, np.random.default_rng(0))
+    found = list(gpu_contenders(workload, problem, with_peers=True))
+    assert {each.library for each in found} >= {
+        "jax_sla",
+        "jnp.linalg",
+        *["jax.scipy"] * bool(method),
+    }
+    for each in found:
+        result = each.run(*each.place(values, b))
+        workload.tile.check(problem, values, b, each.gather(result))
+    assert np.isnan(each.gather(jax.numpy.asarray(result).at[0, 0].add(1))[0, 0])
 
 
 def test_the_command_reports_in_every_form(tmp_path):

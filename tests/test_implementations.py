@@ -71,12 +71,17 @@ def test_traced_indices_are_checked():
 @pytest.mark.parametrize("implementation", ["auto", "dense"])
 def test_a_factor_may_move_between_back_ends(method, implementation):
     A, b = jax.device_get(system(method, batch=(2,)))
+    A = sla.SparseMatrix(A.pattern, np.asarray(A.values) * [[1], [-1]])
     chosen = dataclasses.replace(METHODS[method], implementation=implementation)
     for maker, user in [(on_cpu(), running_on(PORTABLE)), (running_on(PORTABLE), on_cpu())]:
         with maker:
             F = jax.device_get(sla.factor(A, chosen))
         with user:
-            assert_close(F.solve(b), dense_solve(A.todense(), b))
+            x, info = F.solve(b, return_info=True)
+        assert info.status[1] == (
+            Status.SUCCESS if method == "lu" else Status.NOT_POSITIVE_DEFINITE
+        )
+        assert_close(x[0], dense_solve(A.todense(), b)[0])
 
 
 def test_the_size_of_a_factor_shows_the_choice():
@@ -86,6 +91,13 @@ def test_the_size_of_a_factor_shows_the_choice():
 
     assert size(tridiagonal(20), "auto") == 40 < size(tridiagonal(20), "dense") == 421
     assert size(np.ones((20, 20)), "sparse") == 211 < size(np.ones((20, 20)), "auto") == 421
+
+
+def test_a_repr_shows_only_an_override():
+    assert (repr(sla.LU()), repr(sla.LDL(False, implementation="dense"))) == (
+        "LU()",
+        "LDL(hermitian=False, implementation='dense')",
+    )
 
 
 def test_bad_implementations():

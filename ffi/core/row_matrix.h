@@ -78,13 +78,13 @@ struct RowMatrix {
   JAX_SLA_ANYWHERE X row_size(int64_t i) const {
     X size{};
     for (int64_t k = start[i]; k < start[i + 1]; ++k) size = larger(size, magnitude(values[k]));
-    return select(size == 0, splat<X>(1), size);
+    return select(size < Limits<P>::min(), splat<X>(1), size);
   }
 
-  // The diagonal entry, with the row's size standing in for a zero.
+  // The diagonal entry, with the row's size standing in for one that has no reciprocal.
   JAX_SLA_ANYWHERE P safe_diagonal(int64_t i) const {
     const P entry = values[diagonal[i]];
-    return select(magnitude(entry) == 0, from_real<P>(row_size(i)), entry);
+    return select(magnitude(entry) < Limits<P>::min(), from_real<P>(row_size(i)), entry);
   }
 };
 

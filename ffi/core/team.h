@@ -25,12 +25,13 @@ struct Both {
   A first;
   B second;
 
+  Both() = default;
+  JAX_SLA_INLINE Both(A a, B b) : first(a), second(b) {}
+
   JAX_SLA_INLINE Both operator+(Both other) const {
     return {first + other.first, second + other.second};
   }
 };
-template <class A, class B>
-Both(A, B) -> Both<A, B>;
 
 // The largest of sizes that are not NaN.
 template <class X>

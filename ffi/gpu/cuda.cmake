@@ -1,5 +1,11 @@
 # Each part of CUDA 13 may come from a toolkit or from NVIDIA's wheels, which are preferred.
-set(JAX_SLA_CUDA_ARCHITECTURE all-major CACHE STRING "nvcc's -arch: all-major, native, sm_90, ...")
+set(JAX_SLA_CUDA_ARCHITECTURE all-major CACHE STRING
+    "nvcc's -arch: all-major, native, sm_90, ...; or several such as sm_80,sm_90")
+set(architectures -arch=${JAX_SLA_CUDA_ARCHITECTURE})
+if(JAX_SLA_CUDA_ARCHITECTURE MATCHES ",")
+  string(REPLACE "," ";" architectures "${JAX_SLA_CUDA_ARCHITECTURE}")
+  list(TRANSFORM architectures REPLACE "^sm_(.*)" "-gencode=arch=compute_\\1,code=sm_\\1")
+endif()
 
 execute_process(
   COMMAND "${Python_EXECUTABLE}" -c "import nvidia.cu13 as wheels; print(*wheels.__path__, sep=';')"
@@ -43,7 +49,7 @@ if(found)
   add_gpu_module(
     cuda
     SOURCES dense/nvidia.cc sparse/cudss.cc
-    COMPILE ${compile} -arch=${JAX_SLA_CUDA_ARCHITECTURE} --expt-relaxed-constexpr
+    COMPILE ${compile} ${architectures} --threads=0 --expt-relaxed-constexpr
             -Xcompiler=-fPIC,-fvisibility=hidden
     DEFINE JAX_SLA_CUDA
     INCLUDE "${JAX_SLA_CUDART_INCLUDE}" "${JAX_SLA_cublas_v2_INCLUDE}"

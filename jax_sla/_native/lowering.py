@@ -13,7 +13,7 @@ from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
 from jax.sharding import ManualAxisType
 
-from jax_sla._native.backends import NATIVE, lower_by_backend
+from jax_sla._native.backends import NATIVE, PORTABLE, lower_by_backend
 from jax_sla._native.extension import TooLargeError, cpu
 from jax_sla._native.primitive import BatchedPrimitive
 
@@ -25,12 +25,19 @@ def lower_to_ffi(
     primitive: BatchedPrimitive,
     attributes: Attributes,
     portable: Callable[..., Sequence[jax.Array]],
+    on_gpu: Rule = lambda *_, **__: None,
 ) -> None:
-    """Runs `primitive` by the CPU handler of the same name, and elsewhere by `portable`."""
+    """Runs `primitive` by the CPU handler of the same name, and elsewhere by `portable`.
+
+    On a GPU with its extension, `on_gpu(backend, ctx, ...)` comes first, and may decline with None.
+    """
     native, other = ffi_rule(primitive, attributes), jax_rule(portable)
 
     def lower(backend: str, *arguments: Any, **params: Any) -> Any:
-        return (native if backend == NATIVE else other)(*arguments, **params)
+        if backend == NATIVE:
+            return native(*arguments, **params)
+        results = None if backend == PORTABLE else on_gpu(backend, *arguments, **params)
+        return other(*arguments, **params) if results is None else results
 
     lower_by_backend(primitive, lower)
 

@@ -44,7 +44,8 @@ _ADVICE = {
     ),
     Status.BREAKDOWN: (
         "the iteration could make no progress; check that the method suits the matrix, or try "
-        "method='lu' or a wider dtype"
+        "method='lu' or a wider dtype. A direct method on a GPU may have had no room to pivot; try "
+        "implementation='dense' or the CPU"
     ),
     Status.SINGULAR: (
         "the matrix is singular to working precision; look for a missing boundary condition or "

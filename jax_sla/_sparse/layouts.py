@@ -2,7 +2,7 @@
 
 Systems whose sizes lie within a factor of two make a bucket, and a bucket is one batch. If its
 patterns differ, they are padded to one size and passed as traced indices, with equal ones side by
-side so that they share an analysis and SIMD lanes. Concrete arrays are packed on the host, since
+side so that they share an analysis and SIMD lanes. Arrays on the host are packed by NumPy, since
 each new shape would otherwise compile a program to copy it.
 """
 
@@ -182,10 +182,18 @@ def _padded(members: Sequence[_Member]) -> OnTracedIndices:
 
 def _stack(vectors: Sequence[Any], length: int, dtype: np.dtype, padding: Any = False) -> jax.Array:
     """The vectors as the rows of an array. `padding` is added to the zeros that lengthen them."""
-    if is_traced(vectors):
+    if _is_beyond_numpy(*vectors):
         return _stack_compiled(vectors, length, dtype, padding)
     stacked = _stack_with(np, list(map(np.asarray, vectors)), length, dtype, padding)
     return jax.device_put(stacked, _device_of(vectors[0]))
+
+
+def _is_beyond_numpy(*arrays: Any) -> bool:
+    """Whether any is traced, or on a device whose memory is not the host's."""
+    devices = (
+        device for each in arrays if isinstance(each, jax.Array) for device in each.devices()
+    )
+    return is_traced(arrays) or any(device.platform != "cpu" for device in devices)
 
 
 def _device_of(array: Any) -> Any:
@@ -203,7 +211,7 @@ _stack_compiled = jax.jit(functools.partial(_stack_with, jnp), static_argnums=(1
 
 
 def _unstack(batch: jax.Array, lengths: tuple[int, ...]) -> list[jax.Array]:
-    if is_traced(batch):
+    if _is_beyond_numpy(batch):
         return _cut_compiled(batch, lengths)
     return jax.device_put(_cut(np.asarray(batch), lengths), _device_of(batch))
 

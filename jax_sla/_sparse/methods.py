@@ -14,7 +14,7 @@ from jax_sla._sparse.prepared import Prepared
 LIBRARIES = {"cudss": "cuda", "rocsolver": "rocm"}
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
 class Direct:
     """The option of every direct method.
 
@@ -29,21 +29,27 @@ class Direct:
     def __post_init__(self) -> None:
         as_choice("implementation", self.implementation, "auto", "sparse", "dense", *LIBRARIES)
 
+    def __repr__(self) -> str:
+        shown = (
+            f"{name}={value!r}" for name, value in sorted(vars(self).items()) if value != "auto"
+        )
+        return f"{type(self).__name__}({', '.join(shown)})"
+
 
 @jax.tree_util.register_static
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, repr=False)
 class LU(Direct):
     """For any square matrix."""
 
 
 @jax.tree_util.register_static
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, repr=False)
 class Cholesky(Direct):
     """For symmetric or Hermitian positive definite matrices, given whole. Half the work of LU."""
 
 
 @jax.tree_util.register_static
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, repr=False)
 class LDL(Direct):
     """For symmetric or Hermitian matrices that may be indefinite, given whole.
 
@@ -87,7 +93,8 @@ class Krylov:
         preconditioner: `"auto"`, `None`, `"jacobi"`, `"block_jacobi"`, a `BlockJacobi`, `"ilu0"`,
             `"ic0"`, an earlier `Factor`, or a linear function that approximates `A^-1`.
         implementation: `"auto"` uses the fused kernel wherever it can, except on a GPU for large
-            systems. `"fused"` uses it for those too, and `"xla"` is always plain JAX.
+            systems. `"fused"` uses it for those too, wherever it has the preconditioner. `"xla"` is
+            always plain JAX.
     """
 
     rtol: float | None = None

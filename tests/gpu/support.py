@@ -32,7 +32,8 @@ def backend_in_use():
 def preferring_the_library():
     """Makes every pattern count as large, and every batch as small."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(choice, "_LARGE_ORDER", 1)
+        patch.setattr(choice, "_LARGE", 1)
+        patch.setattr(choice, "_LARGE_IF_STORED", 1)
         patch.setattr(choice, "_MOST_MEMBERS", dict.fromkeys(doubles.PLATFORMS, math.inf))
         jax.clear_caches()
         yield

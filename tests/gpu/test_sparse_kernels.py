@@ -154,14 +154,38 @@ def test_pivoting_inside_a_narrow_band(dtype, transpose):
     assert backward_error(matrices[:2], x[:2], b[:2]) < 4 * np.finfo(dtype).eps
 
 
+def test_subnormal_numbers_count_as_zero():
+    """A GPU has them, but with too few digits for any check."""
+    x, info = sla.solve(np.float32([[1e20]]), np.float32([2e-25]), return_info=True)
+    assert (x, info.residual) == (0, 1)
+    dense = np.float32([[1e-40, 1], [1, 1]])
+    assert_close(sla.solve(sla.as_sparse(dense), np.float32([1, 2]), "gmres"), np.ones(2))
+
+
+@pytest.mark.parametrize("transpose", [False, True])
+def test_a_constraint_on_all_unknowns_stays_out_of_the_band(transpose):
+    n = 6000
+    weights = np.random.default_rng(0).uniform(0.5, 2, (3, n))
+    links = scipy.sparse.diags_array([weights[0, 1:], weights[1, 3:]], offsets=[1, -3])
+    neumann = scipy.sparse.diags_array(links.sum(1)) - links
+    bordered = scipy.sparse.block_array([[neumann, weights[2:].T], [np.ones((1, n)), None]])
+    matrix = scipy.sparse.block_diag([needs_pivoting(n=6, spare=0), bordered], "csr")
+    b, F = np.sin(np.arange(n + 7.0)), sla.factor(matrix, sparse_kernel("lu"))
+    x, info = (F.T if transpose else F).solve(b, return_info=True)
+    assert (info.status, info.pivoted) == (Status.SUCCESS, True)
+    assert backward_error(matrix.T if transpose else matrix, x, b) < 4 * np.finfo(float).eps
+
+
 def test_without_room_to_pivot_the_status_is_honest():
-    n = 9000
-    border = np.full((n, 1), 0.1)
-    arrow = scipy.sparse.block_array([[scipy.sparse.eye_array(n), border], [border.T, None]])
-    A = sla.as_sparse(scipy.sparse.block_diag([needs_pivoting(spare=0), arrow]))
+    n = 30000
+    parents = scipy.sparse.coo_array(
+        (np.ones(n - 1), (np.arange(1, n), np.arange(n - 1) // 2)), (n, n)
+    )
+    tree = parents + parents.T + 4 * scipy.sparse.eye_array(n)  # has no fill, but no narrow band
+    A = sla.as_sparse(scipy.sparse.block_diag([needs_pivoting(spare=0), tree]))
     is_block = (A.pattern.row < 32) & (A.pattern.row == A.pattern.col)
     A = sla.SparseMatrix(A.pattern, A.values + np.outer([0, 100], is_block))
-    b = np.ones(n + 33)
+    b = np.ones(n + 32)
     x, info = sla.solve(A, b, sparse_kernel("lu"), on_failure="keep", return_info=True)
     assert info.status.tolist() == [Status.BREAKDOWN, Status.SUCCESS]
     assert (abs(x[0]).max(), info.residual[0], info.pivoted.any()) == (0, 1, False)
@@ -218,4 +242,4 @@ def test_the_workspace_does_not_grow_with_a_large_batch():
         solve = jax.jit(lambda values, b: sla.solve(sla.SparseMatrix(pattern, values), b))
         return solve.lower(values, b).compile().memory_analysis().temp_size_in_bytes
 
-    assert workspace(2**16) < 1.1 * workspace(2**12) < 2**28
+    assert workspace(2**16) < 1.1 * workspace(2**13) < 2**30

@@ -82,6 +82,12 @@ def test_solves_and_their_adjoints(vendor, library, method, dtype):
         assert info.iterations.max() <= 1
 
 
+def test_empty_systems(library):
+    empty = sla.SparseMatrix(sla.Pattern([], [], (0, 0)), np.zeros(0))
+    x, info = sla.solve(empty, np.zeros((0, 2)), library(), return_info=True)
+    assert (x.shape, info.ok.tolist()) == ((0, 2), [True, True])
+
+
 def test_gradients(library):
     A, b = system(batch=(3,))
     found = with_gradients(lambda v, b: sla.solve(sla.SparseMatrix(A.pattern, v), b, library()))
@@ -155,6 +161,14 @@ def test_a_few_analyses_are_kept_for_each_device(double, library):
     assert count(calls_of(double, runs[0], device=11, stream=1), "analysis") == 1
     for n in range(12, 16):  # so that the next version finds none of these
         analyses(compiled(library(), n))
+
+
+@pytest.mark.parametrize("version", ["newest"], indirect=True)
+def test_kept_analyses_make_room_for_a_new_one(double, library):
+    if double.platform != "cuda":
+        pytest.skip("only cuDSS keeps its factors")
+    first, second = (calls_of(double, compiled(library(), n), device=99) for n in (7, 8))
+    assert (count(first, "analysis"), count(second, "analysis")) == (1, 2)
 
 
 def test_threads_never_share_an_analysis(library):

@@ -128,6 +128,7 @@ def test_the_choice_for_a_krylov_method(platform, side, batch, options, is_fused
         (lambda: band(8, 8), 5, sla.LU(), "direct_solve"),
         (lambda: band(40, 40), 5, sla.LU(), "solve"),
         (lambda: band(99, 40), 5, sla.LDL(), "getrf"),
+        (lambda: band(99, 40), 10**6, sla.LU(), "direct_solve"),
         (lambda: band(99, 99), 5, sla.Cholesky(), "potrf"),
         (lambda: band(99, 99), 5, sla.Cholesky(implementation="sparse"), "direct_solve"),
     ],
@@ -141,6 +142,7 @@ def test_a_factor_is_dense_only_if_its_array_has_room(platform):
         return sla.factor(A, method).solve(b)
 
     assert "direct_factor" in handlers_for(platform, band(99, 40), "lu", 5, function=by_factor)
+    assert "direct_factor" in handlers_for(platform, mesh(200), "lu", 1, function=by_factor)
     assert "getrf" in handlers_for(platform, band(99, 99), "lu", 5, function=by_factor)
 
 

@@ -1,5 +1,7 @@
 #include "core/analysis/band_order.h"
 
+#include <cmath>
+
 namespace jax_sla {
 namespace {
 
@@ -20,10 +22,9 @@ void search(const CompressedRows<TableView>& graph, int32_t root, std::vector<bo
   }
 }
 
-}  // namespace
-
-Band band_order(const CompressedRows<TableView>& graph) {
+Band with_border(const CompressedRows<TableView>& graph, const Indices& border) {
   std::vector<bool> seen(graph.size());
+  for (int32_t node : border) seen[node] = true;
   Indices order;
   for (int32_t node = 0; node < graph.size(); ++node) {
     if (seen[node]) continue;
@@ -36,13 +37,27 @@ Band band_order(const CompressedRows<TableView>& graph) {
       search(graph, rim, seen, order);
     }
   }
-  Band band{inverse_order(order)};
-  for (int32_t i = 0; i < graph.size(); ++i) {
-    for (int32_t k = graph.start[i]; k < graph.start[i + 1]; ++k) {
-      band.width = std::max(band.width, band.position[i] - band.position[graph.column[k]]);
+  const auto inner = std::ssize(order);
+  order.insert(order.end(), border.begin(), border.end());
+  Band band{inverse_order(order), 0, static_cast<int32_t>(border.size())};
+  for (int32_t at = 0; at < inner; ++at) {
+    for (int32_t k = graph.start[order[at]]; k < graph.start[order[at] + 1]; ++k) {
+      band.width = std::max(band.width, at - band.position[graph.column[k]]);
     }
   }
   return band;
+}
+
+}  // namespace
+
+Band band_order(const CompressedRows<TableView>& graph, int64_t most_entries) {
+  Band band = with_border(graph, {});
+  if (band_size(graph.size(), band.width, 0) <= most_entries) return band;
+  Indices border;
+  for (int32_t i = 0; i < graph.size(); ++i) {
+    if (graph.start[i + 1] - graph.start[i] > 4 * std::sqrt(graph.size())) border.push_back(i);
+  }
+  return border.empty() ? band : with_border(graph, border);
 }
 
 }  // namespace jax_sla

@@ -1,6 +1,5 @@
 #include "core/block/analyse.h"
 
-#include "core/analysis/band_order.h"
 #include "core/block/levels.h"
 
 namespace jax_sla {
@@ -60,10 +59,10 @@ FlatBlockPlan direct_block_plan(const Plan& analysis, std::span<const int32_t> r
                                    positions_of(column, analysis.column_position), n, n, true);
   Builder builder{RowPlan(words)};
   BlockPlan& plan = builder.plan;
-  const Band band = band_order(plan.plain);
+  const Band band = band_order(plan.plain, kLargestBand / (2 * sizeof(double)));
   plan.transposed = {};
   plan.row_position = analysis.row_position, plan.column_position = analysis.column_position;
-  plan.band_position = band.position, plan.bandwidth = band.width;
+  plan.band_position = band.position, plan.bandwidth = band.width, plan.border = band.border;
 
   if (factorer == Factorer::kOwnAnalysis) return flatten(plan);
   if (factorer == Factorer::kLevels) {

@@ -1,5 +1,8 @@
-// LU with partial pivoting in a band. Whichever rows are exchanged, L stays within the bandwidth
-// and U within twice that, so it fits an array whose size is known beforehand.
+// LU with partial pivoting in a band. Whichever rows are exchanged, it fits an array whose size is
+// known beforehand.
+//
+// A row of the border would fill the band, so it may be a pivot only in the last columns, which the
+// band reaches across anyway. That is where a constraint on a singular block is needed.
 #pragma once
 
 #include "core/block/matrix.h"
@@ -7,11 +10,6 @@
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
-
-// A band that covers most of the matrix is stored as the whole of it.
-constexpr int64_t band_size(const BlockPlan& plan) {
-  return plan.size() * std::min(3 * plan.bandwidth + 1, plan.size());
-}
 
 template <class T, class Team>
 class BandLu {
@@ -24,44 +22,18 @@ class BandLu {
       : matrix_(matrix),
         team_(matrix.team()),
         n_(matrix.size()),
+        inner_(n_ - matrix.plan().border),
         width_(matrix.plan().bandwidth),
-        stride_(3 * width_ + 1 < n_ ? 3 * width_ : n_),
         y_(memory.take<T>(n_)),
         inverse_(memory.take<T>(n_)),
         pivot_row_(memory.take<int32_t>(n_)),
-        band_(memory.take<T>(band_size(matrix.plan()))) {}
+        values_(memory.take<T>(matrix.plan().band_size())) {}
 
-  // Factoring the transpose, which searches along rows, is what `escapes_growth`. Returns false at
-  // a column of zeros. The multipliers of L are left undivided.
-  JAX_SLA_ANYWHERE bool factor(Attempt attempt) {
-    holds_transpose_ = attempt.escapes_growth;
-    const int32_t* position = matrix_.plan().band_position.data();
-    set_to_zero(team_, band_size(matrix_.plan()), band_);
-    team_.for_each(n_, [&](int64_t i) {
-      matrix_.in_row(i, [&](int32_t k, int32_t j) {
-        at(position[i], position[j]) = matrix_.entry(k, holds_transpose_);
-      });
-    });
-    for (int64_t k = 0, reach = 0; k < n_; ++k) {
-      const int64_t below = after(k, width_);
-      const Candidate best = team_.sum(below + 1, [&](int64_t i) {
-        return Candidate{magnitude(at(k + i, k)), static_cast<int32_t>(k + i)};
-      });
-      if (!(best.size > 0)) return false;
-      reach = larger(reach, best.row + after(best.row, width_));
-      team_.for_each(reach - k + 1, [&](int64_t j) {
-        const T top = at(k, k + j), chosen = at(best.row, k + j);
-        at(best.row, k + j) = top, at(k, k + j) = chosen;
-        if (j == 0) inverse_[k] = reciprocal(chosen), pivot_row_[k] = best.row;
-      });
-      team_.for_each(below * (reach - k), [&, rows = static_cast<uint32_t>(below)](int64_t task) {
-        const int64_t i = k + 1 + static_cast<uint32_t>(task) % rows;
-        const int64_t j = k + 1 + static_cast<uint32_t>(task) / rows;
-        at(i, j) = minus_product(at(i, j), at(i, k) * inverse_[k], at(k, j));
-      });
-    }
-    return true;
-  }
+  // Factoring the transpose, which searches along rows, is what `escapes_growth`.
+  JAX_SLA_ANYWHERE bool factor(Attempt attempt) { return eliminate(attempt.escapes_growth, true); }
+
+  // Of a Hermitian matrix, however its rows and columns have been scaled.
+  JAX_SLA_ANYWHERE bool is_positive_definite() { return eliminate(false, false); }
 
   // x <- A^-1 x, or A^-T x.
   JAX_SLA_ANYWHERE void solve(Strided<T> x, bool transpose) const {
@@ -82,12 +54,68 @@ class BandLu {
     }
   };
 
-  JAX_SLA_INLINE T& at(int64_t i, int64_t j) const {
-    return band_[j * stride_ + i + (stride_ < n_ ? 2 * width_ : 0)];
+  // A run of indices in the band, followed by one in the border.
+  struct Run {
+    int64_t first, in_band, first_in_border, count;
+
+    JAX_SLA_INLINE int64_t operator[](int64_t t) const {
+      return t < in_band ? first + t : first_in_border + t - in_band;
+    }
+  };
+
+  // Those from `first` on, of which the band's end at `last`.
+  JAX_SLA_INLINE Run run(int64_t first, int64_t last) const {
+    const int64_t in_band = larger<int64_t>(smaller(last + 1, inner_) - first, 0);
+    const int64_t next = larger(first, inner_);
+    return {first, in_band, next, in_band + n_ - next};
   }
-  // How many of the `count` indices after k lie inside the matrix.
-  JAX_SLA_INLINE int64_t after(int64_t k, int64_t count) const {
-    return smaller(count, n_ - 1 - k);
+
+  // The border's columns come first, then its rows, and then the band by columns.
+  JAX_SLA_INLINE T& at(int64_t i, int64_t j) const {
+    const int64_t border = n_ - inner_;
+    if (j >= inner_) return values_[(j - inner_) * n_ + i];
+    if (i >= inner_) return values_[border * n_ + j * border + i - inner_];
+    const int64_t column = 3 * width_ + 1 < inner_ ? (3 * j + 2) * width_ : j * inner_;
+    return values_[border * (n_ + inner_) + column + i];
+  }
+
+  // Returns false at a column of zeros or, without `exchanges`, at a pivot that is not positive.
+  // The multipliers of L are left undivided.
+  JAX_SLA_ANYWHERE bool eliminate(bool transpose, bool exchanges) {
+    holds_transpose_ = transpose;
+    const int32_t* position = matrix_.plan().band_position.data();
+    set_to_zero(team_, matrix_.plan().band_size(), values_);
+    team_.for_each(n_, [&](int64_t i) {
+      matrix_.in_row(i, [&](int32_t k, int32_t j) {
+        at(position[i], position[j]) = matrix_.entry(k, transpose);
+      });
+    });
+    for (int64_t k = 0, reach = 0; k < n_; ++k) {
+      const Run rows = run(k, k + width_);
+      const int64_t choices = !exchanges                     ? 1
+                              : k + 2 * width_ + 1 >= inner_ ? rows.count
+                                                             : rows.in_band;
+      const Candidate best = team_.sum(choices, [&](int64_t t) {
+        const T entry = at(rows[t], k);
+        return Candidate{exchanges ? magnitude(entry) : real_part(entry),
+                         static_cast<int32_t>(rows[t])};
+      });
+      if (!(best.size > 0)) return false;
+      reach = larger(reach, best.row + width_);
+      const Run columns = run(k, reach);
+      team_.for_each(columns.count, [&](int64_t t) {
+        const T top = at(k, columns[t]), chosen = at(best.row, columns[t]);
+        at(best.row, columns[t]) = top, at(k, columns[t]) = chosen;
+        if (t == 0) inverse_[k] = reciprocal(chosen), pivot_row_[k] = best.row;
+      });
+      const auto below = static_cast<uint32_t>(rows.count - 1);
+      team_.for_each(below * (columns.count - 1), [&](int64_t task) {
+        const int64_t i = rows[1 + static_cast<uint32_t>(task) % below];
+        const int64_t j = columns[1 + static_cast<uint32_t>(task) / below];
+        at(i, j) = minus_product(at(i, j), at(i, k) * inverse_[k], at(k, j));
+      });
+    }
+    return true;
   }
 
   JAX_SLA_INLINE void exchange(int64_t k) const {
@@ -101,13 +129,14 @@ class BandLu {
   JAX_SLA_ANYWHERE void solve_as_factored() const {
     for (int64_t k = 0; k < n_; ++k) {
       if (pivot_row_[k] != k) team_.single([&] { exchange(k); });
-      team_.for_each(after(k, width_), [&](int64_t i) {
-        y_[k + 1 + i] = minus_product(y_[k + 1 + i], at(k + 1 + i, k) * inverse_[k], y_[k]);
+      const Run rows = run(k + 1, k + width_);
+      team_.for_each(rows.count, [&](int64_t t) {
+        y_[rows[t]] = minus_product(y_[rows[t]], at(rows[t], k) * inverse_[k], y_[k]);
       });
     }
     for (int64_t k = n_ - 1; k > 0; --k) {
-      team_.for_each(smaller(2 * width_, k), [&](int64_t i) {
-        y_[k - 1 - i] = minus_product(y_[k - 1 - i], at(k - 1 - i, k), y_[k] * inverse_[k]);
+      team_.for_each(k < inner_ ? smaller(2 * width_, k) : k, [&](int64_t t) {
+        y_[k - 1 - t] = minus_product(y_[k - 1 - t], at(k - 1 - t, k), y_[k] * inverse_[k]);
       });
     }
     divide_by_pivots();
@@ -115,25 +144,26 @@ class BandLu {
 
   JAX_SLA_ANYWHERE void solve_transposed() const {
     for (int64_t k = 0; k < n_; ++k) {
-      team_.for_each(after(k, 2 * width_), [&](int64_t j) {
-        y_[k + 1 + j] = minus_product(y_[k + 1 + j], at(k, k + 1 + j), y_[k] * inverse_[k]);
+      const Run columns = run(k + 1, k + 2 * width_);
+      team_.for_each(columns.count, [&](int64_t t) {
+        y_[columns[t]] = minus_product(y_[columns[t]], at(k, columns[t]), y_[k] * inverse_[k]);
       });
     }
     divide_by_pivots();
     for (int64_t k = n_ - 1; k >= 0; --k) {
-      const T sum = team_.sum(after(k, width_), [&](int64_t i) {
-        return at(k + 1 + i, k) * inverse_[k] * y_[k + 1 + i];
-      });
+      const Run rows = run(k + 1, k + width_);
+      const T sum = team_.sum(
+          rows.count, [&](int64_t t) { return at(rows[t], k) * inverse_[k] * y_[rows[t]]; });
       team_.single([&] { y_[k] = y_[k] - sum, exchange(k); });
     }
   }
 
   BlockMatrix<T, Team> matrix_;
   Team team_;
-  int64_t n_, width_, stride_;
+  int64_t n_, inner_, width_;
   T *y_, *inverse_;
   int32_t* pivot_row_;
-  T* band_;
+  T* values_;
   bool holds_transpose_ = false;
 };
 

@@ -44,15 +44,12 @@ class DirectWorker {
     const int64_t size = job_.factor_size();
     const T* stored =
         job_.stored ? static_cast<const T*>(job_.stored) + matrix * (size + 1) : nullptr;
-    // A factor that was meant for a vendor's library holds nothing.
-    const bool is_absent =
-        !stored || real_part(stored[size]) == status_code<X>(Status::kHasNoFactor);
+    const bool is_absent = !stored || is_unusable(stored[size]);
     X verdict;
     if (team_.any(is_absent)) {
       verdict = make(findings, v_.x);
     } else {
-      verdict = first_verdict(job_.structure, findings, {});
-      if (verdict == 0) verdict = recalled_verdict(real_part(stored[size]));
+      verdict = recalled_verdict(job_.structure, findings, real_part(stored[size]));
       copy_each(team_, size, stored, factor_.values());
       factor_.solve(v_.x, job_.transpose);
     }

@@ -68,12 +68,17 @@ class PivotingWorker {
 
   JAX_SLA_ANYWHERE void pivot(int64_t member) {
     const BlockLayout& layout = job_.layout;
+    const bool is_matched = scaling_.match_and_scale(layout.matrix(member));
+    const bool is_indefinite = job_.structure == Structure::kPositiveDefinite &&
+                               !(is_matched && factor_.is_positive_definite());
     team_.for_each(layout.columns, [&](int64_t column) {
       const int64_t system = layout.system(member, column);
       if (job_.solutions.status[system] != Status::kNeedsPivoting) return;
-      job_.solutions.status[system] = Status::kHasNoFactor, job_.solutions.pivoted[system] = true;
+      job_.solutions.status[system] =
+          is_indefinite ? Status::kNotPositiveDefinite : Status::kHasNoFactor;
+      job_.solutions.pivoted[system] = !is_indefinite;
     });
-    if (!scaling_.match_and_scale(layout.matrix(member))) return;
+    if (!is_matched || is_indefinite) return;
     try_in_turn(matrix_, scaling_, factor_, probe_, [&](Status verdict) {
       bool is_settled = true;
       for (int64_t column = 0; column < layout.columns; ++column) {
@@ -82,6 +87,12 @@ class PivotingWorker {
           is_settled = false;
       }
       return is_settled;
+    });
+    if (job_.plan.border == 0) return;
+    // With a border the choice of pivots was not free, so a bad factor proves nothing.
+    team_.for_each(layout.columns, [&](int64_t column) {
+      Status& status = job_.solutions.status[layout.system(member, column)];
+      if (is_unsettled(status)) status = Status::kNeedsPivoting;
     });
   }
 

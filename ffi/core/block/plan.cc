@@ -15,14 +15,15 @@ BlockPlan::BlockPlan(std::span<const int32_t> words, std::span<const int32_t> ou
     return std::exchange(outline, outline.subspan(1)).front();
   };
   view_tables(kLayoutTag, words, *this, next);
-  bandwidth = next();
+  bandwidth = next(), border = next();
 }
 
 FlatBlockPlan flatten(BlockPlan plan) {
   FlatBlockPlan flat{flatten_tables(kLayoutTag, plan), {kLayoutTag}};
   plan.for_each_table(
       [&](auto table) { flat.outline.push_back(static_cast<int32_t>(table.size())); });
-  flat.outline.push_back(static_cast<int32_t>(plan.bandwidth));
+  for (int64_t each : {plan.bandwidth, plan.border})
+    flat.outline.push_back(static_cast<int32_t>(each));
   return flat;
 }
 

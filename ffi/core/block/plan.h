@@ -2,10 +2,13 @@
 // so no kernel needs an atomic update, and results repeat bit for bit.
 #pragma once
 
+#include "core/analysis/band_order.h"
 #include "core/analysis/plan.h"
-#include "core/analysis/row_plan.h"
 
 namespace jax_sla {
+
+// The most bytes that a factor with pivoting may take. Every direct solve sets them aside.
+inline constexpr int64_t kLargestBand = 1 << 29;
 
 // The factor is that of `Plan`. A panel's level is its height in the tree of panels, so those of a
 // level are independent. They are listed widest first. Each range ends where the next level's
@@ -53,9 +56,8 @@ struct PanelPivot {
 struct BlockPlan : RowPlan {
   TableView<int32_t> source_start, sources;  // the input values of each entry
   TableView<int32_t> row_position, column_position;
-  TableView<int32_t>
-      band_position;  // an order in which no entry is over `bandwidth` off the diagonal
-  int64_t bandwidth = 0;
+  TableView<int32_t> band_position;  // with these two, a `Band`
+  int64_t bandwidth = 0, border = 0;
 
   TableView<Level> levels;
   TableView<LevelStep> steps;
@@ -74,6 +76,7 @@ struct BlockPlan : RowPlan {
 
   constexpr int64_t size() const { return plain.size(); }
   constexpr int64_t value_count() const { return static_cast<int64_t>(sources.size()); }
+  constexpr int64_t band_size() const { return jax_sla::band_size(size(), bandwidth, border); }
   constexpr int64_t triangle_size() const { return static_cast<int64_t>(entries.size()); }
 
   template <class Visit>

@@ -16,7 +16,6 @@ constexpr int64_t kMiB = 1 << 20;
 constexpr int64_t kSharedOnEveryDevice = 44 * 1024;
 // The runtime keeps a little of each block's shared memory, and a vote needs some on AMD.
 constexpr int64_t kReservedBytes = 1024;
-constexpr int64_t kLargestBand = 512 * kMiB;
 constexpr int64_t kMostBlocks = 1 << 22;  // HIP counts a grid's threads in 32 bits
 
 int64_t pieces(int64_t whole, int64_t piece) { return (whole + piece - 1) / piece; }
@@ -37,7 +36,7 @@ int64_t workspace_for(const BlockJob& job) {
     throw TooLarge("an array for one system", one.longest, INT_MAX, "entries on a GPU");
   }
   const int64_t each = std::max(one.far.used, BlockMemory::kAlignment);
-  const int64_t budget = std::clamp(2048 * each, 32 * kMiB, 2048 * kMiB);
+  const int64_t budget = std::clamp(8192 * each, 32 * kMiB, 2048 * kMiB);
   return std::clamp<int64_t>(budget / each, 1, std::max<int64_t>(job.layout.systems(), 1)) * each;
 }
 
@@ -49,7 +48,7 @@ BlockSchedule block_of(int64_t threads, DeviceLimits device, int lane_bits = 0) 
 }
 
 // Sets the sizes of both memories, and as many blocks as have tasks and room. Those that need the
-// workspace are no more than can run at once, so that it stays in the cache.
+// workspace are no more than can run at once: a processor has registers for one largest block.
 template <template <class, class> class Worker>
 BlockSchedule fitted(BlockSchedule schedule, const BlockJob& job, DeviceLimits device,
                      int64_t shared_bytes, int64_t tasks, int64_t workspace) {
@@ -59,8 +58,7 @@ BlockSchedule fitted(BlockSchedule schedule, const BlockJob& job, DeviceLimits d
   schedule.blocks = std::min(tasks, kMostBlocks);
   if (schedule.far_bytes == 0) return schedule;
   const int64_t by_memory = device.shared_bytes / (schedule.sum_bytes + schedule.near_bytes);
-  const int64_t at_once =
-      std::clamp<int64_t>(by_memory, 1, 2 * kMostBlockThreads / schedule.threads);
+  const int64_t at_once = std::clamp<int64_t>(by_memory, 1, kMostBlockThreads / schedule.threads);
   schedule.blocks = std::min({tasks, at_once * device.processors, workspace / schedule.far_bytes});
   return schedule;
 }
@@ -81,7 +79,7 @@ int64_t krylov_workspace(const BlockJob& job) {
 int64_t direct_workspace(const BlockJob& job) { return workspace_for<DirectWorker>(job); }
 
 int64_t pivoting_workspace(const BlockJob& job) {
-  if (band_size(job.plan) > kLargestBand / number_bytes(job.dtype)) return 0;
+  if (job.plan.band_size() > kLargestBand / number_bytes(job.dtype)) return 0;
   const int64_t each = std::max(footprint<PivotingWorker>(job).far.used, BlockMemory::kAlignment);
   const int64_t blocks = std::min({kLargestBand / 2 / each, job.layout.members, int64_t{256}});
   return std::max<int64_t>(blocks, 1) * each;
@@ -103,23 +101,25 @@ BlockSchedule krylov_schedule(const BlockJob& job, DeviceLimits device, int64_t 
       fitted<KrylovWorker>(block, job, device, device.shared_bytes, systems, workspace));
 }
 
-// Lanes share the loads of indices. There are as many as leave room for two blocks' factors in
-// shared memory. If not even one factor fits there, they fill a cache line.
+// The time goes in waiting at hundreds of barriers, and in loading indices. Lanes share both, so
+// there are as many as leave two blocks for each processor. Their factors go to shared memory if
+// they fit. If not, most of that memory is better left to the cache.
 BlockSchedule direct_schedule(const BlockJob& job, DeviceLimits device, int64_t workspace) {
-  const int64_t systems = job.layout.systems(), bytes = number_bytes(job.dtype);
-  const int64_t hot = std::max<int64_t>(job.factor_size() + 2 * job.plan.size(), 1) * bytes;
-  const int64_t spare = kReservedBytes + 4 * 1024, half = device.shared_bytes / 2;
-  const bool is_near = hot + spare <= device.shared_bytes, is_alone = is_near && hot + spare > half;
-  const int64_t lanes = std::min({is_near ? (half - spare) / hot : 128 / bytes,
-                                  systems / (2 * device.processors), int64_t{device.warp}});
-  const int64_t shared_bytes = is_alone ? device.shared_bytes : is_near ? half : half / 2;
-
-  for (int bits = std::bit_width<uint64_t>(std::max<int64_t>(lanes, 1)) - 1;; --bits) {
-    const int64_t groups = pieces(systems, 1 << bits);
-    const int most = kMostBlockThreads / (is_alone || groups <= device.processors ? 1 : 2);
-    const int64_t threads = std::min<int64_t>(pieces(job.plan.triangle_size(), 32) << bits, most);
-    const BlockSchedule schedule = fitted<DirectWorker>(block_of(threads, device, bits), job,
-                                                        device, shared_bytes, groups, workspace);
+  const int64_t systems = job.layout.systems();
+  const int64_t hot = (job.factor_size() + 2 * job.plan.size()) * number_bytes(job.dtype);
+  const auto lanes =
+      std::min<uint64_t>(pieces(systems, 2 * device.processors), std::min(device.warp, 32));
+  for (int bits = std::bit_width(lanes - 1);; --bits) {
+    const int64_t groups = pieces(systems, 1 << bits),
+                  side_by_side = groups > device.processors ? 2 : 1;
+    const int64_t threads = pieces(job.plan.triangle_size(), 32) << bits;
+    const BlockSchedule block =
+        block_of(std::min(threads, kMostBlockThreads / side_by_side), device, bits);
+    const int64_t share = device.shared_bytes / side_by_side;
+    const int64_t others = kReservedBytes + block.sum_bytes + 2 * BlockMemory::kAlignment;
+    const int64_t shared_bytes = (hot << bits) + others <= share ? share : share / 4 + others;
+    const BlockSchedule schedule =
+        fitted<DirectWorker>(block, job, device, shared_bytes, groups, workspace);
     if (bits == 0 || schedule.blocks >= std::min<int64_t>(groups, device.processors)) {
       return required(schedule);
     }
@@ -127,7 +127,7 @@ BlockSchedule direct_schedule(const BlockJob& job, DeviceLimits device, int64_t 
 }
 
 BlockSchedule pivoting_schedule(const BlockJob& job, DeviceLimits device, int64_t workspace) {
-  const int64_t members = job.layout.members, width = job.plan.bandwidth;
+  const int64_t members = job.layout.members, width = job.plan.bandwidth + job.plan.border;
   if (pivoting_workspace(job) > 0) {
     const BlockSchedule schedule = fitted<PivotingWorker>(
         block_of(width * width / 2, device), job, device, kSharedOnEveryDevice,

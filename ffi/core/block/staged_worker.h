@@ -62,15 +62,11 @@ class StagedSystem {
     });
   }
 
-  // One round of the probe may pick poor signs, so it clears a matrix only by a margin. No library
-  // has a status for each member: a Cholesky factor that inverts nothing has met a bad pivot.
+  // No library has a status for each member, so why a factor is bad is for the last resort to say.
   JAX_SLA_ANYWHERE void judge() const {
-    const X doubt = probe_.doubt(matrix_);
-    const bool is_indefinite = job_.structure == Structure::kPositiveDefinite && !(doubt < X{0.5});
+    const bool is_clear = probe_.clears(matrix_);
     team_.single([&] {
-      if (*verdict_ != 0 || doubt < X{1} / 16) return;
-      *verdict_ =
-          status_code<X>(is_indefinite ? Status::kNotPositiveDefinite : Status::kNeedsPivoting);
+      if (*verdict_ == 0 && !is_clear) *verdict_ = status_code<X>(Status::kNeedsPivoting);
     });
   }
 

@@ -67,10 +67,10 @@ struct Probe {
     factor.solve(z, true);
     take_signs(matrix);
     factor.solve(z, false);
-    return doubt(matrix) < Float<P>{0.5};
+    return clears(matrix);
   }
 
-  // The steps of that before each of its solves.
+  // The steps of that around its two solves.
 
   template <class Matrix>
   JAX_SLA_ANYWHERE void aim(const Matrix& matrix) const {
@@ -85,6 +85,11 @@ struct Probe {
     matrix.team().for_each(matrix.size(), [&](int64_t i) {
       z[i] = p[i] = signed_like(conjugate(z[i]), invert_power(matrix.rows().weight[i]));
     });
+  }
+
+  template <class Matrix>
+  JAX_SLA_ANYWHERE Mask<P> clears(const Matrix& matrix) const {
+    return doubt(matrix) < Float<P>{0.5};
   }
 };
 

@@ -62,11 +62,11 @@ class VectorScale {
     const Losses<X> losses = store([&, x = v.x, root = root_](Losses<X>& total, int64_t j) {
       const int32_t at = columns.position[j];
       const V scaled = x[at], value = WidePower<X>(root, columns.scale[at]).times(scaled);
-      const auto vanished = magnitude(value) == 0;
+      const auto vanished = magnitude(value) < Limits<V>::min();  // a GPU keeps subnormal numbers
       total.first.add(select(vanished, magnitude(scaled), X{}));
       total.second += taint(value);
       x[at] = select(vanished, V{}, scaled);
-      return value;
+      return JAX_SLA_ON_GPU ? select(vanished, V{}, value) : value;
     });
     // Underflow is no failure, but the residual is that of what the caller gets.
     if (matrix.team().any(losses.first.value > 0)) find_residual(matrix, transpose, v.b, v.x, v.r);

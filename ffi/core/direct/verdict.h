@@ -31,13 +31,22 @@ JAX_SLA_ANYWHERE X probed_verdict(X verdict, X smallest_pivot, const Probe& prob
   return select(doubtful, status_code<X>(Status::kNeedsPivoting), verdict);
 }
 
+// Whether a stored factor is empty, or in another back end's layout. Then a solve makes its own.
+template <class T>
+JAX_SLA_ANYWHERE bool is_unusable(T last) {
+  return real_part(last) == status_code<Real<T>>(Status::kHasNoFactor);
+}
+
 // A stored factor has been in the caller's hands, so any other number there means "unknown".
-template <class X>
-JAX_SLA_ANYWHERE X recalled_verdict(X claimed) {
-  const auto is = [=](Status known) { return claimed == status_code<X>(known); };
-  return select(is(Status::kSuccess) | is(Status::kNotPositiveDefinite) |
-                    is(Status::kNotSymmetric) | is(Status::kNonFinite),
-                claimed, status_code<X>(Status::kNeedsPivoting));
+template <class P>
+JAX_SLA_ANYWHERE Real<P> recalled_verdict(Structure structure, Findings<P> findings,
+                                          Real<P> claimed) {
+  using X = Real<P>;
+  const X sound = status_code<X>(Status::kSuccess), own = first_verdict(structure, findings, {});
+  const X indefinite = status_code<X>(Status::kNotPositiveDefinite);
+  const X recalled = select((claimed == sound) | (claimed == indefinite), claimed,
+                            status_code<X>(Status::kNeedsPivoting));
+  return select(own == sound, recalled, own);
 }
 
 }  // namespace JAX_SLA_TARGET

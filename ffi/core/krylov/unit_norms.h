@@ -22,8 +22,8 @@ class UnitNorms {
         is_on_(options.preconditioner.kind == PreconditionerKind::kUnitNorms),
         scales_rows_((plan.plain.size() < plan.transposed.size()) != transpose) {
     if (!is_on_) return;
-    scaled_.matrix.values = memory.template take<P>(system.matrix.entry_count());
-    scaled_.adjoint.values = memory.template take<P>(system.matrix.entry_count());
+    scaled_.matrix.values = memory.template take<P>(plan.entry_count());
+    scaled_.adjoint.values = memory.template take<P>(plan.entry_count());
     scale_ = memory.template take<X>(lines(system).rows);
   }
 

@@ -50,7 +50,7 @@ class CheckedFactor {
     const LaneArrays<M> stored(buffer, size_ + 1, rows);
     scheme_.adopt(stored);
     scheme_.recall(stored);
-    verdict_ = recalled_verdict(real_part(stored.get(size_)));
+    verdict_ = recalled_verdict(structure_, findings_, real_part(stored.get(size_)));
   }
 
  private:

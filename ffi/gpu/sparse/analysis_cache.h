@@ -53,6 +53,13 @@ class CachedAnalysis {
     if (idle_->size() > kMostKept) held_.splice(held_.begin(), *idle_, std::prev(idle_->end()));
   }
 
+  static void forget_all() {
+    const int device = current_device();
+    std::list<Entry> forgotten;
+    const std::lock_guard lock(cache().mutex);
+    forgotten.swap(cache().idle[device]);
+  }
+
   Analysis* operator->() { return &held_.front().analysis; }
 
  private:

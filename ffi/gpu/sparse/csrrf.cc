@@ -94,6 +94,8 @@ class CsrrfFactor : public LibraryFactor {
 
 }  // namespace
 
+void forget_analyses() { CachedAnalysis<Info>::forget_all(); }
+
 std::unique_ptr<LibraryFactor> library_factor(Device& device, const StagedJob& job,
                                               uint64_t pattern) {
   if (job.dtype == DType::kFloat32)

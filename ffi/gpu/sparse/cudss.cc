@@ -20,6 +20,8 @@ void checked(const char* call, int status) {
   constexpr const char* kNames[] = {"NOT_INITIALIZED", "ALLOC_FAILED",     "INVALID_VALUE",
                                     "NOT_SUPPORTED",   "EXECUTION_FAILED", "INTERNAL_ERROR"};
   if (status == 0) return;
+  if (status == cudss::kAllocFailed)
+    throw LibraryOutOfMemory(call, "CUDSS_STATUS_ALLOC_FAILED", status);
   const bool is_known = status > 0 && status <= std::ssize(kNames);
   throw VendorError(call, is_known ? std::string("CUDSS_STATUS_") + kNames[status - 1] : "a status",
                     status);
@@ -163,6 +165,8 @@ std::string use_cudss(const std::function<void*(const char*)>& find) {
   library = found;
   return version;
 }
+
+void forget_analyses() { CachedAnalysis<Analysis>::forget_all(); }
 
 std::unique_ptr<LibraryFactor> library_factor(Device& device, const StagedJob& job,
                                               uint64_t pattern) {

@@ -42,7 +42,7 @@ inline constexpr int kFloat32 = 0, kFloat64 = 1, kComplex64 = 4, kComplex128 = 5
 inline constexpr int kGeneral = 0, kSymmetric = 1, kHermitian = 2, kSpd = 3, kHpd = 4;
 inline constexpr int kFullView = 0, kLowerView = 1, kBaseZero = 0, kColumnMajor = 0;
 inline constexpr int kAnalysis = 3, kFactorisation = 4, kSolve = 1008;
-inline constexpr int kInfo = 0;
+inline constexpr int kInfo = 0, kAllocFailed = 2;
 inline constexpr int kMatching = 3, kNoMatching = 0;
 inline constexpr int kBatchSizeIn07 = 19, kBatchSize = 18;
 inline constexpr int kSolveMode = 4, kNormal = 0, kTransposed = 1;  // from 1.0

@@ -8,6 +8,13 @@
 
 namespace jax_sla::gpu {
 
+struct LibraryOutOfMemory : VendorError {
+  using VendorError::VendorError;
+};
+
+// Frees the analyses that this device has kept, and the factors in them.
+void forget_analyses();
+
 // Of the `matrices` of a staged job. Each call only queues its work, but for an analysis.
 class LibraryFactor {
  public:

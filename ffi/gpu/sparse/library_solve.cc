@@ -12,6 +12,8 @@ namespace {
 constexpr int kRefinements = 3;
 // For one call of the library, which may count members in 16 bits and their numbers in 32.
 constexpr int64_t kMostMembers = 1 << 15, kMostNumbers = 1 << 28;
+// cuDSS 0.8 is known to solve only four columns of a batch that is larger than this.
+constexpr int64_t kMostMembersWithManyColumns = 15;
 
 class LibrarySolve {
  public:
@@ -92,11 +94,18 @@ void solve_by_library(Device& device, const BlockJob& job, uint64_t pattern, int
   const DeviceLimits limits = device_limits();
   const int64_t members = job.layout.members,
                 each = factor_size + job.layout.columns * job.plan.size();
-  const int64_t most = std::clamp<int64_t>(kMostNumbers / each, 1, kMostMembers);
+  const int64_t most = std::clamp<int64_t>(
+      kMostNumbers / each, 1, job.layout.columns > 4 ? kMostMembersWithManyColumns : kMostMembers);
   StagedJob part{job};
   for (; part.first_member < members; part.first_member += most) {
     part.members = std::min(most, members - part.first_member);
-    device.with_own_scratch([&] { LibrarySolve(device, limits, part, pattern).run(); });
+    const auto attempt = [&] { LibrarySolve(device, limits, part, pattern).run(); };
+    try {
+      device.with_own_scratch(attempt);
+    } catch (const LibraryOutOfMemory&) {
+      forget_analyses();
+      device.with_own_scratch(attempt);
+    }
   }
   const int64_t bytes = pivoting_workspace(job);
   launch_pivoting(device.stream(), job, pivoting_schedule(job, limits, bytes),

@@ -17,6 +17,7 @@ from jax_sla._dense.composed.report import report_solutions
 from jax_sla._dense.composed.scaled_matrix import ScaledMatrix, balancing_columns, equilibrated
 from jax_sla._native.backends import PORTABLE
 from jax_sla._native.primitive import flatten, unflatten
+from jax_sla._status import NEEDS_PIVOTING, NO_FACTOR
 
 # One round of the probe may pick poor signs, so it clears a matrix only by a margin.
 CLEAR_BELOW = SINGULAR_FROM / 8
@@ -30,14 +31,13 @@ def _probed_lu(matrix: ScaledMatrix) -> tuple[jax.Array, jax.Array, jax.Array]:
 @routines.factor.form(PORTABLE)
 def factor(a: jax.Array) -> list[jax.Array]:
     lu, pivots, is_trusted = _probed_lu(equilibrated(a))
-    # Neither is 0, so that the CPU's kernels, whose layout differs, take it for "unknown".
-    parts = flatten(lu, 2), pivots, jnp.where(is_trusted, 1, -1)[..., None]
+    parts = flatten(lu, 2), pivots, jnp.where(is_trusted, NO_FACTOR, NEEDS_PIVOTING)[..., None]
     return [jnp.concatenate([part.astype(a.dtype) for part in parts], -1)]
 
 
 def _unpacked(stored: jax.Array, n: int) -> tuple[jax.Array, jax.Array, jax.Array]:
     lu, pivots = unflatten(stored[..., : n * n], (n, n)), stored[..., n * n : -1]
-    return lu, pivots.real.astype(np.int32), stored[..., -1] == 1
+    return lu, pivots.real.astype(np.int32), stored[..., -1] == NO_FACTOR
 
 
 @routines.solve.form(PORTABLE)

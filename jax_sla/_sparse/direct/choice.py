@@ -6,13 +6,16 @@ import numpy as np
 
 from jax_sla._native import cudss
 from jax_sla._native.backends import NATIVE, PORTABLE
+from jax_sla._sparse.direct import dense
 from jax_sla._sparse.direct.factorisation import Factorisation, Structure
 from jax_sla._sparse.methods import LIBRARIES
 
 # A dense factor of a half-full pattern is at most some four times the work, and needs no indices.
 _DENSE_FROM_ORDER, _DENSE_FROM_FILL = 16, 0.5
 # Our kernel gives each member one block, so a few large ones leave most of a GPU idle.
-_LARGE_MULTIPLY_ADDS, _LARGE_ORDER = 2**24, 2**16
+# A library factors again in each solve, so a factor that is kept must be larger still.
+_LARGE, _LARGE_IF_STORED = 2**24, 2**28  # multiply-adds
+_WORK_PER_UNKNOWN = 2**8  # for a chain, which has few of those but many levels
 _MOST_MEMBERS = {"cuda": 64, "rocm": 4}  # rocSOLVER takes them one by one
 
 
@@ -36,10 +39,12 @@ def choose_form(
         return Form.LIBRARY if wanted in LIBRARIES and n > 0 else Form.SPARSE
 
     triangle = (task.stored_size - 1) / (2 if task.structure == Structure.GENERAL else 1)
+    is_full = n >= _DENSE_FROM_ORDER and triangle >= _DENSE_FROM_FILL * n * (n + 1) / 2
     # The stored array has room for the sparse factor only.
-    if not is_stored and n >= _DENSE_FROM_ORDER and triangle >= _DENSE_FROM_FILL * n * (n + 1) / 2:
+    if is_full and not is_stored and dense.fits(task, members, dtype):
         return Form.DENSE
-    is_large = task.multiply_adds >= _LARGE_MULTIPLY_ADDS or n >= _LARGE_ORDER
+    work = max(task.multiply_adds, _WORK_PER_UNKNOWN * n)
+    is_large = work >= (_LARGE_IF_STORED if is_stored else _LARGE)
     if is_large and members <= _MOST_MEMBERS[backend] and _has_library(backend, dtype):
         return Form.LIBRARY
     return Form.SPARSE

@@ -20,22 +20,28 @@ from jax_sla._solving.failure import Policy
 from jax_sla._sparse.direct.factorisation import Factorisation, Structure
 from jax_sla._sparse.entries import Entries, merged_pattern
 from jax_sla._sparse.linear_map import over_batch
-from jax_sla._status import Status
+from jax_sla._status import NO_FACTOR, Status
 
 # For one copy of the matrices on one device. A solve holds several.
 _MOST_BYTES = 2**33
-# A stored Cholesky factor ends in its status plus this, which the CPU's kernels take for "unknown".
-_VERDICT_BASE = 16
+_FINAL_VERDICTS = np.array(
+    [NO_FACTOR, Status.NOT_POSITIVE_DEFINITE, Status.NOT_SYMMETRIC, Status.NON_FINITE]
+)
+
+
+def fits(task: Factorisation, members: int, dtype: np.dtype) -> bool:
+    return members * task.shape[0] ** 2 * dtype.itemsize <= _MOST_BYTES
 
 
 def refuse_if_too_large(task: Factorisation, members: int, dtype: np.dtype) -> None:
+    if fits(task, members, dtype):
+        return
     size = members * task.shape[0] ** 2 * dtype.itemsize
-    if size > _MOST_BYTES:
-        raise TooLargeError(
-            f"on this device these matrices are solved as dense ones, which need {size:.3g} bytes, "
-            f"and the limit is {_MOST_BYTES:.3g}; split the batch with `jax.lax.map`, use a Krylov "
-            "method or the CPU, or with concrete indices on a GPU use implementation='sparse'"
-        )
+    raise TooLargeError(
+        f"on this device the matrices are solved as dense ones, which need {size:.3g} bytes, and "
+        f"the limit is {_MOST_BYTES:.3g}; {'split the batch with `jax.lax.map`, ' * (members > 1)}"
+        "use a Krylov method or the CPU, or on a GPU concrete indices and implementation='sparse'"
+    )
 
 
 def factor(task: Factorisation, values: jax.Array) -> list[jax.Array]:
@@ -95,25 +101,24 @@ def _verdict_on_symmetry(structure: Structure, a: jax.Array) -> jax.Array:
 
 
 def _cholesky(a: jax.Array) -> jax.Array:
-    """The factor of the scaled matrix, in an array of the size that the CPU's has."""
+    """The scaled matrix's factor, in an array of the CPU's size. NO_FACTOR marks success."""
     c, status, *_ = routines.cholesky(a, lower=True, failure_fill=Policy.KEEP.fill)
     scaled = flatten(times_power(c, diagonal_scales(a)[..., None]), 2)
-    verdict = (_VERDICT_BASE + status[..., None]).astype(a.dtype)
+    verdict = jnp.where(status == 0, NO_FACTOR, status)[..., None].astype(a.dtype)
     return jnp.concatenate([scaled, jnp.zeros_like(a, shape=a.shape[:-1]), verdict], -1)
 
 
 def _solve_by_cholesky(
     b: jax.Array, a: jax.Array, *stored: jax.Array, transpose: bool
 ) -> tuple[list[jax.Array], jax.Array]:
-    def verdict_in(factor: jax.Array) -> jax.Array:
-        return factor[..., -1].real - _VERDICT_BASE
-
     if stored:
-        is_ours = jnp.isin(verdict_in(stored[0]), np.arange(len(Status))).all()
-        made = jax.lax.cond(is_ours, lambda: stored[0], lambda: _cholesky(a))
+        # SINGULAR may be the verdict of a narrower dtype, and the CPU's layout is not ours.
+        is_usable = jnp.isin(stored[0][..., -1].real, _FINAL_VERDICTS).all()
+        made = jax.lax.cond(is_usable, lambda: stored[0], lambda: _cholesky(a))
     else:
         made = _cholesky(a)
-    n, scales, verdict = a.shape[-1], diagonal_scales(a), verdict_in(made).astype(np.int32)
+    n, scales = a.shape[-1], diagonal_scales(a)
+    verdict = jnp.maximum(made[..., -1].real, 0).astype(np.int32)
     by_factor = by_cholesky(unflatten(made[..., : n * n], (n, n)), lower=True)
     matrix = ScaledMatrix.of(a, scales, scales).transposed(transpose)
     found = attempt(matrix, b, lambda v: by_factor(v, transpose), verdict == 0)

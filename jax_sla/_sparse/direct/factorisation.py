@@ -10,9 +10,6 @@ from jax_sla._sparse.methods import LDL, LIBRARIES, Cholesky, Direct
 from jax_sla._sparse.operators import Shape
 from jax_sla._sparse.pattern import NO_TABLE, Pattern, Table
 
-# In place of a verdict, the kernels' `Status::kHasNoFactor`: each solve must factor for itself.
-NO_FACTOR = -2
-
 
 class Structure(enum.IntEnum):
     """The kernels' `Structure`."""

@@ -15,10 +15,11 @@ from jax_sla._solving.implicit import solution_types, solve_attributes
 from jax_sla._sparse.block_kernels import Factorer, call_handler, direct_block_plan, share_of
 from jax_sla._sparse.direct import dense
 from jax_sla._sparse.direct.choice import Form, choose_form
-from jax_sla._sparse.direct.factorisation import NO_FACTOR, Factorisation, Structure
+from jax_sla._sparse.direct.factorisation import Factorisation, Structure
 from jax_sla._sparse.methods import Direct
 from jax_sla._sparse.operators import Closure, Operator
 from jax_sla._sparse.pattern import Pattern, Table
+from jax_sla._status import NO_FACTOR
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,7 +108,7 @@ def _lower_solve(
         return _call_library(
             ctx.replace(avals_in=ctx.avals_in[:3]), operands[:3], backend, task, attributes
         )
-    if state or b.shape[:-1] == values.shape[:-1]:
+    if state or b.shape[:-1] == values.shape[:-1] or not task.can_be_stored:
         plan = direct_block_plan(*task.analysis, Factorer.LEVELS)
         return call_handler(ctx, operands, backend, "direct_solve", 1, plan, attributes)
 

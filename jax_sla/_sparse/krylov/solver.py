@@ -7,9 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jax_sla._native.backends import NATIVE, PORTABLE, lower_by_backend
 from jax_sla._native.extension import cpu
-from jax_sla._native.lowering import ffi_rule, jax_rule, lower_to_ffi
+from jax_sla._native.lowering import lower_to_ffi
 from jax_sla._native.primitive import BatchedPrimitive
 from jax_sla._solving.failure import Policy
 from jax_sla._solving.implicit import solution_types, solve_attributes
@@ -118,18 +117,14 @@ def _solve_plainly(
 
 
 def _lower_fused(primitive: BatchedPrimitive, attributes: Callable[..., Any], plain: Any) -> None:
-    on_cpu, handler = ffi_rule(primitive, attributes), primitive.name.removeprefix("jax_sla_")
-
-    def lower(backend: str, ctx: Any, *operands: Any, **params: Any) -> Any:
-        solver = params["solver"]
-        if backend == NATIVE:
-            return on_cpu(ctx, *operands, **params)
-        if backend == PORTABLE or not solver.suits_a_block(share_of(ctx, ctx.avals_in[1])):
-            return jax_rule(plain)(ctx, *operands, **params)
-        plan, given = krylov_block_plan(solver.plain.pattern), attributes(**params)
+    def on_gpu(backend: str, ctx: Any, *operands: Any, solver: FusedSolver, **options: Any) -> Any:
+        if not solver.plain.pattern or not solver.suits_a_block(share_of(ctx, ctx.avals_in[1])):
+            return None
+        handler, given = primitive.name.removeprefix("jax_sla_"), attributes(solver, **options)
+        plan = krylov_block_plan(solver.plain.pattern)
         return call_handler(ctx, operands, backend, handler, primitive.vectors, plan, given)
 
-    lower_by_backend(primitive, lower)
+    lower_to_ffi(primitive, attributes, plain, on_gpu)
 
 
 _set_up_p = BatchedPrimitive(

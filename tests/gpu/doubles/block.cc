@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <barrier>
+#include <cfenv>
 #include <deque>
 #include <memory>
 #include <mutex>
@@ -135,7 +136,10 @@ void run_block(size_t shared_bytes, const Body& kernel) {
   spoil(jax_sla::gpu::shared_memory, shared_bytes + kSharedGuardBytes);
   for (unsigned thread = 0; thread < blockDim.x; ++thread) slots[thread].turn = 0;
   body = &kernel;
+  std::fenv_t of_xla;  // which flushes subnormal numbers, as a GPU does not
+  std::fegetenv(&of_xla), std::fesetenv(FE_DFL_ENV);
   has_real_threads() ? run_as_threads() : run_as_coroutines();
+  std::fesetenv(&of_xla);
   wait = nullptr;
   expect(std::all_of(guard, guard + kSharedGuardBytes, [](char c) { return c == '\xff'; }),
          "shared memory was overrun");

@@ -12,6 +12,10 @@ namespace {
 
 int major_version, minor_version;
 
+// This device has room for only one analysis.
+constexpr int kCrampedDevice = 99;
+std::weak_ptr<void> on_cramped_device;
+
 struct Config {
   int batch = 1, mode = 0;
   bool matches = major_version > 0;
@@ -116,6 +120,10 @@ int execute(Handle* handle, int phase, Config* config, Data* data, Matrix* a, Ma
   State& state = **data;
   expect(config->batch <= 65535, "a batch is too large for a grid");
   if (phase == 3) {
+    if (current_device() == kCrampedDevice) {
+      if (!on_cramped_device.expired()) return 2;
+      on_cramped_device = *data;
+    }
     expect(!config->matches, "the analysis depends on the values");
     state = {config->batch, a->shape.rows, a->shape.entries, a->kind, false, false, {}};
     return 0;
