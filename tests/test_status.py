@@ -49,6 +49,7 @@ def test_singular_up_to_rounding(dtype):
 
 @each_dtype
 @pytest.mark.parametrize("n", [2, 5, 40])
+@pytest.mark.many_barriers
 def test_rank_deficiency_is_found_even_for_a_consistent_b(dtype, n):
     rng = np.random.default_rng(n)
     tall = normal(rng, (300, n, n - 1), dtype)
@@ -61,6 +62,7 @@ def test_rank_deficiency_is_found_even_for_a_consistent_b(dtype, n):
 
 @each_method
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.many_barriers
 def test_a_missing_boundary_condition_is_found(method, dtype):
     rng = np.random.default_rng(0)
     weights = np.triu(grid(20).toarray() < 0) * rng.uniform(0.5, 2, (9, 400, 400))
@@ -80,6 +82,7 @@ def test_structurally_singular(dense):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("stored_zeros", [False, True])
+@pytest.mark.many_barriers
 def test_every_3x3_matrix_of_small_integers(dtype, stored_zeros):
     dense = (np.indices((3,) * 9).reshape(3, 3, -1).transpose(2, 0, 1) - 1).astype(dtype)
     # Without stored zeros each pattern has its own pivots, so take a sample of the patterns.

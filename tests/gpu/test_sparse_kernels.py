@@ -92,6 +92,7 @@ def test_results_do_not_depend_on_the_lanes_or_the_neighbours():
 
 
 @pytest.mark.parametrize("method", ["cholesky", "lu", "cg", "gmres"])
+@pytest.mark.many_barriers
 def test_a_system_that_outgrows_shared_memory(method):
     matrix = (grid(70) + 4 * scipy.sparse.eye_array(70**2)).tocsr()
     A, scales = sla.as_sparse(matrix), np.arange(1.0, 10)[:, None]
@@ -163,6 +164,7 @@ def test_subnormal_numbers_count_as_zero():
 
 
 @pytest.mark.parametrize("transpose", [False, True])
+@pytest.mark.many_barriers
 def test_a_constraint_on_all_unknowns_stays_out_of_the_band(transpose):
     n = 6000
     weights = np.random.default_rng(0).uniform(0.5, 2, (3, n))
@@ -173,9 +175,11 @@ def test_a_constraint_on_all_unknowns_stays_out_of_the_band(transpose):
     b, F = np.sin(np.arange(n + 7.0)), sla.factor(matrix, sparse_kernel("lu"))
     x, info = (F.T if transpose else F).solve(b, return_info=True)
     assert (info.status, info.pivoted) == (Status.SUCCESS, True)
-    assert backward_error(matrix.T if transpose else matrix, x, b) < 4 * np.finfo(float).eps
+    wide = matrix.astype(np.longdouble)  # or the long row's own rounding would count
+    assert backward_error(wide.T if transpose else wide, x, b) < 4 * np.finfo(float).eps
 
 
+@pytest.mark.many_barriers
 def test_without_room_to_pivot_the_status_is_honest():
     n = 30000
     parents = scipy.sparse.coo_array(
@@ -193,6 +197,7 @@ def test_without_room_to_pivot_the_status_is_honest():
 
 
 @pytest.mark.parametrize("method", ["lu", "cg"])
+@pytest.mark.many_barriers
 def test_a_batch_past_65535(method):
     scales = np.arange(1.0, 65538)[:, None]
     A = sla.SparseMatrix(sla.Pattern([0], [0], (1, 1)), scales)
@@ -200,6 +205,7 @@ def test_a_batch_past_65535(method):
 
 
 @pytest.mark.parametrize("method", ["lu", sla.CG(implementation="fused")], ids=["lu", "cg"])
+@pytest.mark.many_barriers
 def test_a_buffer_past_2_to_the_31(method):
     on_gpu = platform_in_use() != "cpu"
     if not (on_gpu or os.environ.get("JAX_SLA_HUGE")):

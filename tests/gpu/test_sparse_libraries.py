@@ -184,6 +184,7 @@ def test_threads_never_share_an_analysis(library):
         assert list(pool.map(work, range(4))) == [0, 1, 2, 3]
 
 
+@pytest.mark.many_barriers
 def test_every_call_may_fail(double, library, version):
     """Each failure is a Python error with the vendor's status, and leaks nothing."""
     run, first = compiled(library("cholesky"), batch=1), 1000 if version == "0.7" else 2000
@@ -201,6 +202,7 @@ def test_every_call_may_fail(double, library, version):
         assert double.live_objects == before + of_an_analysis
 
 
+@pytest.mark.many_barriers
 def test_a_batch_past_65535(vendor, library, version):
     if (vendor, version) != ("cuda", "newest"):
         pytest.skip("rocSOLVER takes members one by one, and once is enough")

@@ -77,6 +77,7 @@ def test_bicgstab_recovers_from_near_breakdowns(form):
     assert solve(tridiagonal(600).astype("float32"), b, krylov("bicgstab", form))[1].ok.all()
 
 
+@pytest.mark.many_barriers
 def test_running_off_along_a_null_vector_is_not_the_limit_of_precision(form):
     neumann = tridiagonal(20) - np.diag(np.r_[1, np.zeros(18), 1])
     b = normal(np.random.default_rng(0), (400, 16))

@@ -2,7 +2,9 @@
 #include "gpu/sparse/cudss.h"
 
 #include <any>
+#include <atomic>
 #include <memory>
+#include <thread>
 #include <utility>
 
 #include "sparse_lu.h"
@@ -32,6 +34,8 @@ struct State {
   int batch = 0, rows = 0, entries = 0, kind = 0;
   bool is_factored = false, has_stale_info = false;
   std::vector<std::any> factors;
+  // A stream keeps the work of several threads in order, which its double does not.
+  std::atomic<int> queued = 0, done = 0;
 };
 using Data = std::shared_ptr<State>;
 
@@ -125,7 +129,8 @@ int execute(Handle* handle, int phase, Config* config, Data* data, Matrix* a, Ma
       on_cramped_device = *data;
     }
     expect(!config->matches, "the analysis depends on the values");
-    state = {config->batch, a->shape.rows, a->shape.entries, a->kind, false, false, {}};
+    state.batch = config->batch, state.kind = a->kind;
+    state.rows = a->shape.rows, state.entries = a->shape.entries;
     return 0;
   }
   expect(state.batch == config->batch && state.rows == a->shape.rows &&
@@ -139,7 +144,9 @@ int execute(Handle* handle, int phase, Config* config, Data* data, Matrix* a, Ma
     expect(phase == 1008 && state.is_factored, "there is no factor to solve with");
     expect(x->dtype == a->dtype && b->dtype == a->dtype, "the dtypes differ");
   }
-  handle->enqueue([phase, transpose = config->mode == 1, state = *data, a = *a, x = *x, b = *b] {
+  handle->enqueue([phase, turn = state.queued++, transpose = config->mode == 1, state = *data,
+                   a = *a, x = *x, b = *b] {
+    while (state->done != turn) std::this_thread::yield();
     const auto run = [&]<class T>(T) {
       phase == 4 ? factor<T>(*state, a) : solve<T>(*state, transpose, x, b);
     };
@@ -147,6 +154,7 @@ int execute(Handle* handle, int phase, Config* config, Data* data, Matrix* a, Ma
     if (a.dtype == 1) run(double{});
     if (a.dtype == 4) run(std::complex<float>{});
     if (a.dtype == 5) run(std::complex<double>{});
+    ++state->done;
   });
   return 0;
 }
