@@ -48,7 +48,7 @@ void check_fits(BlockSchedule schedule, DeviceLimits device, int64_t workspace) 
   CHECK(schedule.blocks >= 1);
   CHECK(schedule.threads % device.warp == 0);
   CHECK(schedule.threads <= kMostBlockThreads);
-  CHECK(1 << schedule.lane_bits <= device.warp);
+  CHECK((1 << schedule.lane_bits) <= device.warp);
   CHECK(schedule.sum_bytes + schedule.near_bytes <= device.shared_bytes);
   CHECK(schedule.blocks * schedule.far_bytes <= workspace);
 }
