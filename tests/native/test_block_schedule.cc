@@ -20,7 +20,8 @@ class Grid {
     const int n = side * side;
     for (int i = 0; i < n; ++i) {
       for (int j : {i - side, i - 1, i, i + 1, i + side}) {
-        if (j >= 0 && j < n) row.push_back(i), column.push_back(j);
+        const bool is_in_line = j / side == i / side || j % side == i % side;
+        if (j >= 0 && j < n && is_in_line) row.push_back(i), column.push_back(j);
       }
     }
     const auto words = analyse(row, column, n, false, 1 << 30, Density::kNever);
