@@ -26,6 +26,7 @@ target_link_libraries(options INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
 
 add_library(
   common OBJECT
+  ffi/core/analysis/amalgamation.cc
   ffi/core/analysis/analyse.cc
   ffi/core/analysis/band_order.cc
   ffi/core/analysis/elimination_tree.cc
@@ -36,6 +37,10 @@ add_library(
   ffi/core/analysis/row_plan.cc
   ffi/core/block/analyse.cc
   ffi/core/block/levels.cc
+  ffi/cpu/blocked/factoriser.cc
+  ffi/cpu/blocked/solves.cc
+  ffi/cpu/blocked/square.cc
+  ffi/cpu/blocked/tree.cc
   ffi/cpu/copy/rules.cc
   ffi/cpu/copy/run.cc
   ffi/cpu/dense/cost.cc

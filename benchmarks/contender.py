@@ -23,6 +23,7 @@ class Group(enum.StrEnum):
     PEER = "peer"
     THREADED = "threaded peer"
     PLAIN = "plain JAX form"
+    PARDISO = "Pardiso"
     DENSE = "dense"
     CUPY = "CuPy"
     STATIC = "static lengths"

@@ -1,4 +1,4 @@
-"""sparsax and klujax, each in every form that might be its fastest."""
+"""sparsax, klujax and Pardiso, each in every form that might be its fastest."""
 
 import functools
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from benchmarks.contender import Contender, compiled, on_device
+from benchmarks.contender import Contender, Group, compiled, on_device
 from benchmarks.problems import Problem
 from benchmarks.workloads import Workload
 
@@ -35,11 +35,15 @@ def _sparsax(workload: Workload, problem: Problem) -> Iterator[Contender]:
     if problem.positive_definite:
         yield _cholmod(workload, problem)
     for name, solver in (("KLU", sparsax.lu_solve), ("UMFPACK", sparsax.umf_solve)):
+        if workload.is_large and (problem.positive_definite or name == "KLU"):
+            continue  # it would take many times as long as the other
         solve = functools.partial(solver, problem.row, problem.col)
         yield Contender("sparsax", name, compiled(solve, workload), on_device)
 
 
 def _klujax(workload: Workload, problem: Problem) -> Iterator[Contender]:
+    if workload.is_large:
+        return
     import klujax
 
     indices = jax.numpy.asarray(problem.row), jax.numpy.asarray(problem.col)
@@ -63,4 +67,33 @@ def _klujax(workload: Workload, problem: Problem) -> Iterator[Contender]:
     yield Contender("klujax", "KLU refactor", refactor, place)
 
 
-PEERS = {"sparsax": _sparsax, "klujax": _klujax}
+def _pardiso(workload: Workload, problem: Problem) -> Iterator[Contender]:
+    if not workload.is_large or workload.task != "solve":
+        return
+    import pardiso_mkl_jax as pardiso
+
+    kinds = pardiso.MatrixType
+    kind = (
+        kinds.REAL_SYMMETRIC_POSITIVE_DEFINITE
+        if problem.positive_definite
+        else kinds.REAL_STRUCTURALLY_SYMMETRIC
+    )
+    kept = (problem.row <= problem.col) | (not problem.positive_definite)
+    start = np.searchsorted(problem.row[kept], np.arange(problem.n + 1)).astype(np.int32)
+    solver = pardiso.PardisoSolver(
+        *map(jax.numpy.asarray, (start, problem.col[kept])), matrix_type=kind
+    )
+    unanalysed = [solver]
+
+    def run(values: jax.Array, b: jax.Array) -> jax.Array:
+        if unanalysed:
+            unanalysed.pop().analyze(values)
+        return solver.refactor_and_solve(values, b)
+
+    def place(values: np.ndarray, b: np.ndarray) -> tuple[Any, ...]:
+        return on_device(values[0, kept], b[0])
+
+    yield Contender("MKL", "Pardiso", run, place, lambda x: np.asarray(x)[None], Group.PARDISO)
+
+
+PEERS = {"sparsax": _sparsax, "klujax": _klujax, "pardiso_mkl_jax": _pardiso}

@@ -20,7 +20,7 @@ from benchmarks.gpu_contenders import gpu_contenders
 from benchmarks.gpu_workloads import GPU, GpuWorkload
 from benchmarks.problems import UnavailableError
 from benchmarks.traffic import bytes_moved
-from benchmarks.workloads import DIRECT, KRYLOV, Workload
+from benchmarks.workloads import DIRECT, KRYLOV, SINGLE, Workload
 
 # A GPU needs more matrices to fill it.
 _GPU_BATCH_FACTOR = 4
@@ -88,6 +88,7 @@ class Suite:
 
 SUITES = {
     "direct": Suite(DIRECT, _sparse_race, (Group.PEER, Group.THREADED)),
+    "single": Suite(SINGLE, _sparse_race, (Group.PEER, Group.PARDISO), 5),
     "krylov": Suite(KRYLOV, _sparse_race, (Group.PEER, Group.THREADED, Group.PLAIN, Group.TORCH)),
     "gpu": Suite(GPU, _gpu_race, (Group.PEER, Group.PLAIN, Group.DENSE, Group.CUPY), 7),
     "dense": Suite(DENSE, _dense_race, (Group.PEER, Group.THREADED, Group.PYTORCH), 7, ("torch",)),

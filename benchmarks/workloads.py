@@ -1,6 +1,7 @@
 """The workloads of the sparse suites, and the check of an answer to one."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Literal
 
@@ -22,6 +23,7 @@ class Workload:
     dtype: str = "float64"  # ours; the peers have only float64
     method: str | None = None  # ours; by default Cholesky where it applies, else LU
     preconditioner: str = "auto"  # ours, for a Krylov method
+    is_large: bool = False  # one system, for the peers that are built for those
 
     @property
     def is_krylov(self) -> bool:
@@ -103,6 +105,17 @@ DIRECT = {
     "pivoting": Workload(lambda: hollow_grid(32, 32), 64),
     "drm19": Workload(lambda: combustion("drm19"), 4096),
     "gri30": Workload(lambda: combustion("gri30"), 4096),
+}
+_large = functools.partial(Workload, batch=1, is_large=True)
+SINGLE = {
+    "512x512": _large(lambda: grid(512, 512)),
+    "32x32x32": _large(lambda: grid(32, 32, 32)),
+    "48x48x48": _large(lambda: grid(48, 48, 48)),
+    "mesh": _large(lambda: mesh(200_000)),
+    "flow-512x512": _large(lambda: grid(512, 512, upwind=2)),
+    "flow-32x32x32": _large(lambda: grid(32, 32, 32, upwind=2)),
+    "flow-48x48x48": _large(lambda: grid(48, 48, 48, upwind=2)),
+    "columns": _large(lambda: grid(32, 32, 32), batch=64, task="columns"),
 }
 KRYLOV = {
     "small": Workload(lambda: grid(16, 16), 1024, method="cg"),

@@ -1,3 +1,5 @@
+from collections.abc import Callable
+
 import numpy as np
 import numpy.typing as npt
 
@@ -15,7 +17,8 @@ def analyse(
     column: npt.NDArray[np.int32],
     n: int,
     symmetric: bool,
-    density: int,
+    kernels: int,
+    dissect: Callable[..., npt.NDArray[np.int32]],
     /,
 ) -> npt.NDArray[np.int32]: ...
 def compress_rows(
@@ -28,7 +31,7 @@ def compress_rows(
 ) -> npt.NDArray[np.int32]: ...
 def state_size(plan: npt.NDArray[np.int32], kind: int, block_size: int, /) -> int: ...
 def stored_factor_size(plan: npt.NDArray[np.int32], structure: int, /) -> int: ...
-def describe_plan(plan: npt.NDArray[np.int32], /) -> tuple[bool, float]: ...
+def describe_plan(plan: npt.NDArray[np.int32], /) -> tuple[bool, bool, float]: ...
 def krylov_block_plan(plan: npt.NDArray[np.int32], /) -> _BlockPlan: ...
 def direct_block_plan(
     plan: npt.NDArray[np.int32],

@@ -1,5 +1,6 @@
 // Compiled once for each instruction set, with JAX_SLA_TARGET naming its namespace.
 #include "cpu/dense/kernels.h"
+#include "cpu/direct/blocked_scheme.h"
 #include "cpu/direct/group_solver.h"
 #include "cpu/direct/supernodal_scheme.h"
 #include "cpu/instruction_sets.h"
@@ -10,7 +11,17 @@ namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
 namespace {
 
+void run_blocked(const DirectJob& job, const DirectSchedule& schedule, const Threads& threads) {
+  with_dtype(job.dtype, [&]<class T>() {
+    const int workers = schedule.panel_workers;
+    schedule.lanes_hold == LanesHold::kColumns
+        ? run_groups<BlockedScheme, T, Wide<T>>(job, schedule, threads, threads, workers)
+        : run_groups<BlockedScheme, T, T>(job, schedule, threads, threads, workers);
+  });
+}
+
 void run_direct(const DirectJob& job, const DirectSchedule& schedule, const Threads& threads) {
+  if (job.plan.is_blocked()) return run_blocked(job, schedule, threads);
   (job.plan.is_dense() ? run_dense_solves : run_fast_path<SupernodalScheme>)(job, schedule,
                                                                              threads);
 }

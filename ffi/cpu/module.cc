@@ -32,6 +32,21 @@ Words analysed(IndexArray row, IndexArray column, int32_t rows, int32_t columns,
   return to_numpy(unlocked(make));
 }
 
+// Calls `dissect(start, neighbours)`, whose answer is checked: it comes from another library.
+Indices order_by(const nb::callable& dissect, const Lists& graph) {
+  const nb::gil_scoped_acquire locked;
+  const auto lent = []<class T>(const std::vector<T>& numbers) {
+    return nb::ndarray<nb::numpy, const T>(numbers.data(), {numbers.size()}, nb::none());
+  };
+  const auto answer = nb::cast<IndexArray>(dissect(lent(graph.start), lent(graph.items)));
+  const Indices order(view(answer).begin(), view(answer).end());
+  if (std::ssize(order) != graph.size() || !all_below(order, graph.size()) ||
+      pick(order, inverse_order(order)) != identity_order(graph.size())) {
+    throw std::runtime_error("nested dissection gave no permutation");
+  }
+  return order;
+}
+
 // SciPy publishes its routines as capsules, each named by its C signature.
 void* find_in_scipy(const std::string& name) {
   for (const char* module : {"scipy.linalg.cython_lapack", "scipy.linalg.cython_blas"}) {
@@ -55,13 +70,14 @@ NB_MODULE(_cpu, module) {
   module.def("instruction_set", [] { return usable_kernels().back()->name; });
   module.def("forced_dense_kernels", &forced_dense_kernels);
   module.def("memory_limit", &memory_limit);
-  module.def("analyse",
-             [](IndexArray row, IndexArray column, int32_t n, bool symmetric, int32_t density) {
-               return analysed(row, column, n, n, [&] {
-                 return analyse(view(row), view(column), n, symmetric,
-                                memory_limit() / 2 / sizeof(float), static_cast<Density>(density));
-               });
-             });
+  module.def("analyse", [](IndexArray row, IndexArray column, int32_t n, bool symmetric,
+                           int32_t kernels, nb::callable dissect) {
+    return analysed(row, column, n, n, [&] {
+      return analyse(view(row), view(column), n, symmetric, memory_limit() / 2 / sizeof(float),
+                     static_cast<Kernels>(kernels),
+                     [&](const Lists& graph) { return order_by(dissect, graph); });
+    });
+  });
   module.def("compress_rows",
              [](IndexArray row, IndexArray column, int32_t rows, int32_t columns, bool symmetric) {
                return analysed(row, column, rows, columns, [&] {
@@ -77,7 +93,7 @@ NB_MODULE(_cpu, module) {
   });
   module.def("describe_plan", [](IndexArray words) {
     const Plan plan(view(words));
-    return nb::make_tuple(plan.is_dense(), plan.summary[0].multiply_adds);
+    return nb::make_tuple(plan.is_dense(), plan.is_blocked(), plan.summary[0].multiply_adds);
   });
   bind_block_plans(module);
   module.def("describe_first_failure", [](StatusArray status, std::string_view causes) {

@@ -8,6 +8,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+import numpy as np
+
 from jax_sla._native.extension import cpu
 from jax_sla._sparse.pattern import Pattern, Table, as_table
 
@@ -38,26 +40,37 @@ def once_per_pattern(analysis: Analysis) -> Analysis:
     return cast(Analysis, cached)
 
 
-class Density(enum.IntEnum):
-    """The kernels' `Density`: whether a pattern is factored as a dense one."""
+class Kernels(enum.IntEnum):
+    """Which kernels a direct plan is for, as in `analyse.h`."""
 
-    IF_IT_FILLS_IN = 0
-    NEVER = 1
-    ALWAYS = 2
+    BEST = 0
+    LANES = 1
+    DENSE = 2
+    BLOCKED = 3
 
 
 @once_per_pattern
-def direct_plan(pattern: Pattern, symmetric: bool, density: Density) -> Table:
+def direct_plan(pattern: Pattern, symmetric: bool, kernels: Kernels) -> Table:
     """The index tables for factoring a square pattern; with `symmetric`, on diagonal pivots."""
     if symmetric:
         _refuse_one_triangle(pattern)
-    return as_table(cpu.analyse(pattern.row, pattern.col, pattern.shape[0], symmetric, density))
+    return as_table(
+        cpu.analyse(pattern.row, pattern.col, pattern.shape[0], symmetric, kernels, _dissect)
+    )
 
 
 @once_per_pattern
 def row_plan(pattern: Pattern, symmetric: bool) -> Table:
     """The compressed rows that the Krylov kernels use; with `symmetric`, of `A + A^T`."""
     return as_table(cpu.compress_rows(pattern.row, pattern.col, *pattern.shape, symmetric))
+
+
+def _dissect(start: np.ndarray, neighbours: np.ndarray) -> Table:
+    """METIS's nested dissection order of a graph."""
+    import pymetis
+
+    arrays = (each.astype(pymetis.zero_copy_dtype()) for each in (start, neighbours))
+    return np.array(pymetis.nested_dissection(pymetis.CSRAdjacency(*arrays))[0], np.int32)
 
 
 def _refuse_one_triangle(pattern: Pattern) -> None:

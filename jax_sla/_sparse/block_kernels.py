@@ -16,7 +16,7 @@ from jax_sla._native.extension import cpu
 from jax_sla._native.gpu import target_name
 from jax_sla._native.lowering import Rule, ffi_rule, partitions
 from jax_sla._native.primitive import BatchedPrimitive
-from jax_sla._sparse.analysis import Density, direct_plan, once_per_pattern, row_plan
+from jax_sla._sparse.analysis import Kernels, direct_plan, once_per_pattern, row_plan
 from jax_sla._sparse.pattern import Pattern, Table
 
 _DTYPES = "float32", "float64", "complex64", "complex128"  # in the order of the kernels' `DType`
@@ -52,9 +52,9 @@ def krylov_block_plan(pattern: Pattern) -> BlockPlan:
 
 @once_per_pattern
 def direct_block_plan(
-    pattern: Pattern, symmetric: bool, density: Density, factorer: Factorer
+    pattern: Pattern, symmetric: bool, kernels: Kernels, factorer: Factorer
 ) -> BlockPlan:
-    plan = direct_plan(pattern, symmetric, density)
+    plan = direct_plan(pattern, symmetric, kernels)
     return BlockPlan(*cpu.direct_block_plan(plan, pattern.row, pattern.col, factorer))
 
 

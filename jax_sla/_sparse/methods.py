@@ -20,14 +20,16 @@ class Direct:
 
     Attributes:
         implementation: `"auto"` chooses from size, batch and fill. `"sparse"` is always our own
-            sparse kernel, and `"dense"` the dense routines. `"cudss"` needs an NVIDIA GPU and
-            cuDSS, and `"rocsolver"` an AMD GPU.
+            kernel for batches, `"blocked"` the CPU's for large systems, and `"dense"` the dense
+            routines. `"cudss"` needs an NVIDIA GPU and cuDSS, and `"rocsolver"` an AMD GPU.
     """
 
-    implementation: Literal["auto", "sparse", "dense", "cudss", "rocsolver"] = "auto"
+    implementation: Literal["auto", "sparse", "blocked", "dense", "cudss", "rocsolver"] = "auto"
 
     def __post_init__(self) -> None:
-        as_choice("implementation", self.implementation, "auto", "sparse", "dense", *LIBRARIES)
+        as_choice(
+            "implementation", self.implementation, "auto", "sparse", "blocked", "dense", *LIBRARIES
+        )
 
     def __repr__(self) -> str:
         shown = (

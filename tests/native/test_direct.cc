@@ -56,7 +56,7 @@ struct Batch {
 
   void plan(bool may_be_dense) {
     words = analyse(row, column, n, structure != Structure::kGeneral, 1 << 30,
-                    may_be_dense ? Density::kIfItFillsIn : Density::kNever);
+                    may_be_dense ? Kernels::kBest : Kernels::kLanes);
     stored.resize(members * stored_factor_size(Plan(words), structure));
   }
 

@@ -5,7 +5,7 @@
 #include <tuple>
 #include <utility>
 
-#include "core/analysis/pivot_order.h"
+#include "core/analysis/amalgamation.h"
 #include "core/analysis/plan.h"
 #include "core/too_large.h"
 
@@ -14,21 +14,32 @@ namespace {
 
 using Tables = PlanTables<OwnedTable>;
 
-// Cuts the columns into panels. Returns the panel of each column.
-Indices cut_panels(const EliminationTree& tree, Tables& plan) {
-  const auto n = static_cast<int32_t>(tree.order.size());
-  Indices panel_of(n);
-  int32_t rows = 0, values = 0;
-  for (int32_t first = 0, end = 0;; first = end) {
-    plan.panels.push_back({first, rows, values, 0, 0, 0});
-    if (first == n) return panel_of;
-    do {
-      panel_of[end] = static_cast<int32_t>(plan.panels.size() - 1);
-      values += tree.length[end++];
-    } while (end - first < kMaxPanelWidth && tree.parent[end - 1] == end &&
-             tree.length[end - 1] == tree.length[end] + 1);
-    rows += tree.length[end - 1] - 1;
+// Where each supernode starts, and then the end.
+Indices find_supernodes(const EliminationTree& tree) {
+  Indices starts{0};
+  for (int32_t end = 1; end <= std::ssize(tree.order); ++end) {
+    if (tree.parent[end - 1] != end || tree.length[end - 1] != tree.length[end] + 1)
+      starts.push_back(end);
   }
+  return starts;
+}
+
+// Cuts each supernode into panels: of equal widths for BLAS. Returns the panel of each column.
+Indices cut_panels(const Indices& supernodes, bool is_blocked, Tables& plan) {
+  Indices panel_of(supernodes.back());
+  for (size_t s = 0; s + 1 < supernodes.size(); ++s) {
+    const int32_t end = supernodes[s + 1], columns = end - supernodes[s];
+    const int32_t pieces = (columns + kMaxBlockedWidth - 1) / kMaxBlockedWidth;
+    const int32_t width =
+        is_blocked ? ((columns + pieces - 1) / pieces + 7) / 8 * 8 : kMaxPanelWidth;
+    for (int32_t first = supernodes[s]; first < end; first += width) {
+      std::fill_n(&panel_of[first], std::min(width, end - first),
+                  static_cast<int32_t>(plan.panels.size()));
+      plan.panels.push_back({first, 0, 0, 0, 0, 0});
+    }
+  }
+  plan.panels.push_back({supernodes.back(), 0, 0, 0, 0, 0});
+  return panel_of;
 }
 
 // Lists the couplings, and sends each input value to its slot in the permuted matrix.
@@ -76,9 +87,8 @@ void place_entries(std::span<const int32_t> row, std::span<const int32_t> column
 void find_rows(const Indices& panel_of, Tables& plan) {
   const auto count = static_cast<int32_t>(plan.panels.size() - 1);
   Indices seen_by(panel_of.size(), kNone), first_child(count, kNone), sibling(count);
-  plan.rows.reserve(plan.panels.back().first_row);
   for (int32_t p = 0; p < count; ++p) {
-    const Panel &panel = plan.panels[p], &next = plan.panels[p + 1];
+    Panel &panel = plan.panels[p], &next = plan.panels[p + 1];
     const auto add = [&](int32_t row) {
       if (row >= next.first_column && std::exchange(seen_by[row], p) != p) plan.rows.push_back(row);
     };
@@ -88,9 +98,22 @@ void find_rows(const Indices& panel_of, Tables& plan) {
         add(plan.rows[k]);
       }
     }
+    next.first_row = static_cast<int32_t>(plan.rows.size());
     if (panel.first_row == next.first_row) continue;
     std::sort(plan.rows.begin() + panel.first_row, plan.rows.end());
     sibling[p] = std::exchange(first_child[panel_of[plan.rows[panel.first_row]]], p);
+  }
+}
+
+// Returns the size of a triangular factor, which the offsets hold only if it is not refused.
+int64_t place_panels(bool is_blocked, Tables& plan) {
+  int64_t values = 0;
+  for (size_t p = 0;; ++p) {
+    plan.panels[p].first_value = static_cast<int32_t>(values);
+    if (p + 1 == plan.panels.size()) return values;
+    const PanelShape panel(plan, p);
+    const int64_t rows = panel.width + panel.height;
+    values += is_blocked ? rows * panel.width : panel_row_offset(rows, panel.width);
   }
 }
 
@@ -145,7 +168,7 @@ bool spell_out(const Update& update, const PanelShape& panel, const Indices& row
 }
 
 // Finds where each panel's couplings go, and turns its small updates into terms.
-void resolve_targets(Tables& plan) {
+void resolve_targets(bool is_blocked, Tables& plan) {
   Indices row_offset(plan.row_position.size());
   int32_t kept = 0;
   for (size_t p = 0;; ++p) {
@@ -154,13 +177,13 @@ void resolve_targets(Tables& plan) {
     if (p + 1 == plan.panels.size()) break;
     const PanelShape panel(plan, p);
     const Panel& next = plan.panels[p + 1];
-    panel.map_rows(row_offset.data());
+    panel.map_rows(row_offset.data(), is_blocked);
     for (int32_t k = plan.panels[p].first_coupling; k < next.first_coupling; ++k) {
       const auto [i, j] = plan.couplings[k];
       plan.coupling_targets.push_back(row_offset[i] + j - plan.panels[p].first_column);
     }
     for (int32_t u = first_update; u < next.first_update; ++u) {
-      if (!spell_out(plan.updates[u], panel, row_offset, plan))
+      if (is_blocked || !spell_out(plan.updates[u], panel, row_offset, plan))
         plan.updates[kept++] = plan.updates[u];
     }
   }
@@ -169,6 +192,11 @@ void resolve_targets(Tables& plan) {
 
 // Then the dense kernels do little extra work, need no indices, and pivot at no risk.
 bool fills_in(int64_t n, int64_t entries) { return n >= 16 && entries >= 0.9 * n * (n + 1) / 2; }
+
+// Then one matrix on all threads is not much slower than its share of a batch in lanes.
+bool suits_blas(const EliminationTree& tree) {
+  return tree.multiply_adds() >= std::max(0x1p26, 40.0 * tree.entries());
+}
 
 Tables dense_tables(int32_t n, Storage storage) {
   Tables plan;
@@ -189,34 +217,42 @@ std::vector<int32_t> scattered_plan(std::span<const int32_t> row, std::span<cons
 std::vector<int32_t> dense_plan(int32_t n) { return flatten(dense_tables(n, Storage::kDense)); }
 
 std::vector<int32_t> analyse(std::span<const int32_t> row, std::span<const int32_t> column,
-                             int32_t n, bool symmetric, int64_t max_entries, Density density) {
+                             int32_t n, bool symmetric, int64_t max_entries, Kernels kernels,
+                             const Dissect& dissect) {
   // The tables are 32-bit, and the matrix has up to two slots for each entry of the triangle.
   const int64_t limit = std::min<int64_t>(max_entries, std::numeric_limits<int32_t>::max() / 2);
   const auto refuse_above_limit = [=](int64_t entries) {
     if (entries > limit) throw TooLarge("the factor of this pattern", entries, limit, "entries");
   };
-  if (density == Density::kAlways) {
+  if (kernels == Kernels::kDense) {
     refuse_above_limit(n * (n + int64_t{1}) / 2);
     return scattered_plan(row, column, n);
   }
   const auto each_entry = [&](auto add) {
     for (size_t k = 0; k < row.size(); ++k) add(column[k], row[k]);
   };
-  const PivotOrder pivots = choose_pivots(collect_lists(n, each_entry), symmetric);
+  PivotOrder pivots = choose_pivots(collect_lists(n, each_entry), symmetric, dissect);
   refuse_above_limit(pivots.tree.entries());
-  if (density == Density::kIfItFillsIn && fills_in(n, pivots.tree.entries())) {
+  if (kernels == Kernels::kBest && fills_in(n, pivots.tree.entries())) {
     return scattered_plan(row, column, n);
   }
 
+  const double work = pivots.tree.multiply_adds();
+  const bool is_blocked =
+      kernels == Kernels::kBlocked || (kernels == Kernels::kBest && suits_blas(pivots.tree));
+  const Indices supernodes = is_blocked ? amalgamate(pivots) : find_supernodes(pivots.tree);
+
   Tables plan;
-  plan.summary = {{Storage::kSupernodal, 0, 0, static_cast<float>(pivots.tree.multiply_adds())}};
+  plan.summary = {
+      {is_blocked ? Storage::kBlocked : Storage::kSupernodal, 0, 0, static_cast<float>(work)}};
   plan.row_position = inverse_order(pivots.rows);
   plan.column_position = inverse_order(pivots.tree.order);
-  const Indices panel_of = cut_panels(pivots.tree, plan);
+  const Indices panel_of = cut_panels(supernodes, is_blocked, plan);
   place_entries(row, column, panel_of, plan);
   find_rows(panel_of, plan);
+  refuse_above_limit(place_panels(is_blocked, plan));
   schedule_updates(panel_of, plan);
-  resolve_targets(plan);
+  resolve_targets(is_blocked, plan);
   return flatten(std::move(plan));
 }
 

@@ -65,23 +65,26 @@ Indices fill_the_diagonal(const Lists& columns) {
 
 }  // namespace
 
-PivotOrder choose_pivots(const Lists& columns, bool symmetric) {
+PivotOrder choose_pivots(const Lists& columns, bool symmetric, const Dissect& dissect) {
   const bool prefers_diagonal = symmetric || is_structurally_symmetric(columns);
   const auto partner = prefers_diagonal ? find_partners(columns) : std::nullopt;
   const Indices pivot_row =
       symmetric || partner ? identity_order(columns.size()) : fill_the_diagonal(columns);
   const Lists graph = symmetrised_graph(columns, pivot_row);
 
-  const auto order_by = [&](PivotScore score) {
-    Indices order = minimum_degree_order(graph, score);
+  const auto tree_for = [&](Indices order) {
     if (partner) delay_until_partners(order, *partner);
     return elimination_tree(graph, order);
   };
-  // Neither score always wins, and one analysis serves many factorisations.
-  EliminationTree tree = order_by(PivotScore::kDegree);
+  // No order always wins, and one analysis serves many factorisations. Dissection takes several
+  // times as long as the others, which only long columns repay.
+  EliminationTree tree = tree_for(minimum_degree_order(graph, PivotScore::kDegree));
   const bool has_fill = tree.entries() > graph.size() + std::ssize(graph.items) / 2;
   if (has_fill) {
-    EliminationTree other = order_by(PivotScore::kMeanFill);
+    const bool dissects =
+        dissect && tree.multiply_adds() >= std::max(0x1p26, 150.0 * tree.entries());
+    EliminationTree other =
+        tree_for(dissects ? dissect(graph) : minimum_degree_order(graph, PivotScore::kMeanFill));
     if (other.multiply_adds() < tree.multiply_adds()) tree = std::move(other);
   }
   return {pick(pivot_row, tree.order), std::move(tree)};

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "core/analysis/elimination_tree.h"
 
 namespace jax_sla {
@@ -10,8 +12,11 @@ struct PivotOrder {
   EliminationTree tree;
 };
 
+// A nested dissection order of a graph, from a library.
+using Dissect = std::function<Indices(const Lists& graph)>;
+
 // Static pivots for a square pattern, chosen without its values. With `symmetric` they all lie
 // on the diagonal.
-PivotOrder choose_pivots(const Lists& columns, bool symmetric);
+PivotOrder choose_pivots(const Lists& columns, bool symmetric, const Dissect& dissect = nullptr);
 
 }  // namespace jax_sla

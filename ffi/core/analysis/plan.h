@@ -10,6 +10,8 @@ namespace jax_sla {
 
 // The widest panel. Wider supernodes are cut, so that a panel of lanes stays in cache.
 inline constexpr int32_t kMaxPanelWidth = 32;
+// In a blocked plan: enough for BLAS to run at full speed.
+inline constexpr int32_t kMaxBlockedWidth = 256;
 
 // Consecutive columns of L with the same rows below their diagonal block. The values are stored
 // row by row: the block's lower triangle, then the full rows. Each range ends where the next
@@ -50,6 +52,7 @@ enum class Storage : int32_t {
   kSupernodal,
   kScatteredToDense,  // a pattern that fills in almost completely
   kDense,             // the values are the whole matrix, row by row
+  kBlocked,  // wide panels with some zeros, laid out as `cpu/blocked/panel.h` says; no terms
 };
 
 struct PlanSummary {
@@ -86,7 +89,8 @@ struct Plan : PlanTables<TableView> {
 
   int64_t size() const { return static_cast<int64_t>(row_position.size()); }
   Storage storage() const { return summary[0].storage; }
-  bool is_dense() const { return storage() != Storage::kSupernodal; }
+  bool is_dense() const { return storage() != Storage::kSupernodal && !is_blocked(); }
+  bool is_blocked() const { return storage() == Storage::kBlocked; }
   int64_t value_count() const {
     return storage() == Storage::kDense ? size() * size() : std::ssize(slots) + std::ssize(places);
   }
@@ -119,9 +123,11 @@ struct PanelShape {
   }
 
   // Sets offset[i] to where row i of the matrix starts among the values, for the panel's rows.
-  [[gnu::always_inline]] void map_rows(int32_t* offset) const {
+  [[gnu::always_inline]] void map_rows(int32_t* offset, bool is_square = false) const {
     int64_t at = 0;
-    for (int64_t j = 0; j < width; at += ++j) offset[first_column + j] = static_cast<int32_t>(at);
+    for (int64_t j = 0; j < width; ++j, at += is_square ? width : j) {
+      offset[first_column + j] = static_cast<int32_t>(at);
+    }
     for (int64_t i = 0; i < height; ++i, at += width) offset[rows[i]] = static_cast<int32_t>(at);
   }
 };

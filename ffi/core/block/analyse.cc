@@ -53,7 +53,9 @@ FlatBlockPlan krylov_block_plan(const RowPlan& rows) { return flatten(Builder(ro
 
 FlatBlockPlan direct_block_plan(const Plan& analysis, std::span<const int32_t> row,
                                 std::span<const int32_t> column, Factorer factorer) {
-  if (analysis.is_dense()) throw std::invalid_argument("a dense plan has no levels");
+  if (analysis.is_dense() || (analysis.is_blocked() && factorer == Factorer::kLevels)) {
+    throw std::invalid_argument("the plan is for other kernels");
+  }
   const auto n = static_cast<int32_t>(analysis.size());
   const auto words = compress_rows(positions_of(row, analysis.row_position),
                                    positions_of(column, analysis.column_position), n, n, true);

@@ -103,7 +103,7 @@ class LevelFactor {
     }
 
     JAX_SLA_INLINE void store(int32_t at, bool is_pivot, PivotExtremes<X>& pivots) {
-      if (is_pivot) lower = upper = pivots.invert(lower, factor.conjugated_);
+      if (is_pivot) lower = upper = reciprocal(pivots.admit(lower, factor.conjugated_));
       factor.values_[at] = lower;
       if constexpr (kGeneral) factor.values_[factor.plan_.triangle_size() + at] = upper;
     }

@@ -154,7 +154,7 @@ class Factoriser {
         }
         pivot = minus_product(pivot, row[0][k], weights[0][c][k]);
       }
-      inverse[c] = pivots_.invert(pivot, !kGeneral && conjugated_);
+      inverse[c] = reciprocal(pivots_.admit(pivot, !kGeneral && conjugated_));
       for (int side = 0; side < kSides; ++side) row[side][c] = inverse[c];
     }
     if constexpr (kColumns > 1) {

@@ -40,15 +40,15 @@ struct PivotExtremes {
     return {smaller(least, other.least), smaller(smallest, other.smallest)};
   }
 
-  // Notes a static pivot, and returns its reciprocal. One that is zero to working precision becomes
+  // Notes a pivot, and returns the one to use. One that is zero to working precision becomes
   // sqrt(eps). That factors a nearby matrix, which refinement usually turns into a solution for
   // this one; the probe tells.
   template <class P>
-  JAX_SLA_INLINE P invert(P pivot, bool is_real) {
+  JAX_SLA_INLINE P admit(P pivot, bool is_real) {
     if (is_real) pivot = from_real<P>(real_part(pivot));
     *this = PivotExtremes{real_part(pivot), magnitude(pivot)} + *this;
     const P stand_in = from_real<P>(splat<X>(std::sqrt(Limits<P>::epsilon())));
-    return reciprocal(select(magnitude(pivot) < Limits<P>::epsilon(), stand_in, pivot));
+    return select(magnitude(pivot) < Limits<P>::epsilon(), stand_in, pivot);
   }
 };
 

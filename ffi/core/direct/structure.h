@@ -17,11 +17,12 @@ enum class Structure : int32_t {
 
 constexpr bool is_self_adjoint(Structure structure) { return structure >= Structure::kHermitian; }
 
-// The numbers in one member's factor: L, and U unless it mirrors L. A dense one is a square
+// The numbers in one member's factor: L, and U unless it mirrors L. A dense or blocked one is
 // followed by its pivots.
 inline int64_t factor_size(const Plan& plan, Structure structure) {
   if (plan.is_dense()) return plan.size() * (plan.size() + 1);
-  return plan.triangle_size() * (structure == Structure::kGeneral ? 2 : 1);
+  return plan.triangle_size() * (structure == Structure::kGeneral ? 2 : 1) +
+         (plan.is_blocked() ? plan.size() : 0);
 }
 
 }  // namespace jax_sla

@@ -16,7 +16,8 @@ struct Routine {
 
 Routine getrf{"getrf", "getrf"}, potrf{"potrf", "potrf"}, trsm{"trsm", "trsm"},
     trsv{"trsv", "trsv"}, geqrf{"geqrf", "geqrf"}, orgqr{"orgqr", "ungqr"}, ormqr{"ormqr", "unmqr"},
-    hetrf{"sytrf", "hetrf"}, hetrs{"sytrs", "hetrs"};
+    hetrf{"sytrf", "hetrf"}, hetrs{"sytrs", "hetrs"}, sytrf{"sytrf", "sytrf"}, gemm{"gemm", "gemm"},
+    gemv{"gemv", "gemv"};
 
 // Fortran takes everything by address.
 template <class Value>
@@ -39,14 +40,19 @@ auto narrowed(Value value) {
 }
 
 template <class T, class... Values>
-void call(const Routine& routine, Values... values) {
+void call_as_it_is(const Routine& routine, Values... values) {
   void* address = routine.address[2 * kIsComplex<T> + (sizeof(Float<T>) == 8)];
   if (!address) throw std::logic_error("LAPACK has not been loaded");
-  // LAPACK multiplies by the reciprocals of huge numbers.
-  const Subnormals mode(Subnormals::kKept);
   [address](auto... narrow) {
     reinterpret_cast<void (*)(decltype(by_address(narrow))...)>(address)(by_address(narrow)...);
   }(narrowed(values)...);
+}
+
+template <class T, class... Values>
+void call(const Routine& routine, Values... values) {
+  // LAPACK multiplies by the reciprocals of huge numbers.
+  const Subnormals mode(Subnormals::kKept);
+  call_as_it_is<T>(routine, values...);
 }
 
 // For routines whose last argument is `info`.
@@ -85,7 +91,8 @@ int counting_nan(int info, const View<T>& factor, Triangle triangle) {
 }  // namespace
 
 void load_lapack(const std::function<void*(const std::string&)>& find) {
-  for (Routine* routine : {&getrf, &potrf, &trsm, &trsv, &geqrf, &orgqr, &ormqr, &hetrf, &hetrs}) {
+  for (Routine* routine : {&getrf, &potrf, &trsm, &trsv, &geqrf, &orgqr, &ormqr, &hetrf, &hetrs,
+                           &sytrf, &gemm, &gemv}) {
     for (int k = 0; k < 4; ++k) {
       routine->address[k] =
           find("sdcz"[k] + std::string(k < 2 ? routine->real_name : routine->complex_name));
@@ -122,6 +129,24 @@ void solve_triangular(const View<T>& a, Triangle triangle, Diagonal diagonal, co
           leading(b));
 }
 
+// Subnormal numbers stay flushed: fill that decays into them would stall the processor.
+template <Number T>
+void multiply_by_blas(const View<T>& c, const View<T>& a, const View<T>& b, bool subtracts) {
+  const auto is_by_rows = [](const View<T>& view) { return view.down != 1; };
+  if (c.columns > 1 && (c.rows == 1 || c.down != 1)) {
+    return multiply_by_blas(c.transposed(), b.transposed(), a.transposed(), subtracts);
+  }
+  const T alpha = from_real<T>(subtracts ? -1 : 1), beta = from_real<T>(subtracts);
+  const View<T> left = a.transposed(is_by_rows(a)), right = b.transposed(is_by_rows(b));
+  const char left_trans = is_by_rows(a) ? 'T' : 'N', right_trans = is_by_rows(b) ? 'T' : 'N';
+  if (c.columns == 1) {
+    return call_as_it_is<T>(gemv, left_trans, left.rows, left.columns, alpha, a.data, leading(left),
+                            b.data, b.down, beta, c.data, c.down);
+  }
+  call_as_it_is<T>(gemm, left_trans, right_trans, c.rows, c.columns, a.columns, alpha, a.data,
+                   leading(left), b.data, leading(right), beta, c.data, leading(c));
+}
+
 template <Number T>
 void factor_qr(const View<T>& a, T* tau, std::span<T> scratch) {
   call_with_info<T>(geqrf, a.rows, a.columns, a.data, leading(a), tau, scratch.data(),
@@ -155,14 +180,22 @@ void solve_indefinite(const View<T>& a, Triangle triangle, const int32_t* pivots
                     leading(b));
 }
 
-#define JAX_SLA_INSTANTIATE(T)                                                         \
-  template void factor_lu(const View<T>&, int32_t*);                                   \
-  template int factor_cholesky(const View<T>&, T*);                                    \
-  template void solve_triangular(const View<T>&, Triangle, Diagonal, const View<T>&);  \
-  template void factor_qr(const View<T>&, T*, std::span<T>);                           \
-  template void form_q(const View<T>&, const T*, int64_t, std::span<T>);               \
-  template void apply_q(const View<T>&, const T*, bool, const View<T>&, std::span<T>); \
-  template int factor_indefinite(const View<T>&, Triangle, int32_t*, std::span<T>);    \
+template <Number T>
+void factor_symmetric(const View<T>& a, bool hermitian, int32_t* pivots, std::span<T> scratch) {
+  call_with_info<T>(hermitian ? hetrf : sytrf, 'L', a.rows, a.data, leading(a), pivots,
+                    scratch.data(), length(scratch));
+}
+
+#define JAX_SLA_INSTANTIATE(T)                                                          \
+  template void multiply_by_blas(const View<T>&, const View<T>&, const View<T>&, bool); \
+  template void factor_symmetric(const View<T>&, bool, int32_t*, std::span<T>);         \
+  template void factor_lu(const View<T>&, int32_t*);                                    \
+  template int factor_cholesky(const View<T>&, T*);                                     \
+  template void solve_triangular(const View<T>&, Triangle, Diagonal, const View<T>&);   \
+  template void factor_qr(const View<T>&, T*, std::span<T>);                            \
+  template void form_q(const View<T>&, const T*, int64_t, std::span<T>);                \
+  template void apply_q(const View<T>&, const T*, bool, const View<T>&, std::span<T>);  \
+  template int factor_indefinite(const View<T>&, Triangle, int32_t*, std::span<T>);     \
   template void solve_indefinite(const View<T>&, Triangle, const int32_t*, const View<T>&);
 JAX_SLA_INSTANTIATE(float)
 JAX_SLA_INSTANTIATE(double)

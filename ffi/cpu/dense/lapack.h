@@ -24,6 +24,10 @@ int factor_cholesky(const View<T>& a, T* scratch);
 template <Number T>
 void solve_triangular(const View<T>& a, Triangle triangle, Diagonal diagonal, const View<T>& b);
 
+// c = a b, or c -= a b. Either stride of each may be the one that is 1.
+template <Number T>
+void multiply_by_blas(const View<T>& c, const View<T>& a, const View<T>& b, bool subtracts);
+
 template <Number T>
 void factor_qr(const View<T>& a, T* tau, std::span<T> scratch);
 template <Number T>
@@ -36,5 +40,9 @@ template <Number T>
 int factor_indefinite(const View<T>& a, Triangle triangle, int32_t* pivots, std::span<T> scratch);
 template <Number T>
 void solve_indefinite(const View<T>& a, Triangle triangle, const int32_t* pivots, const View<T>& b);
+
+// As hetrf or sytrf on the lower triangle.
+template <Number T>
+void factor_symmetric(const View<T>& a, bool hermitian, int32_t* pivots, std::span<T> scratch);
 
 }  // namespace jax_sla

@@ -14,10 +14,10 @@ class CheckedFactor {
  public:
   using X = Real<M>;
 
-  CheckedFactor(const Plan& plan, Structure structure, Arena& arena)
+  CheckedFactor(const Plan& plan, Structure structure, Arena& arena, const auto&... helpers)
       : structure_(structure),
         size_(factor_size(plan, structure)),
-        scheme_(plan, structure, arena),
+        scheme_(plan, structure, arena, helpers...),
         probe_(with_slack<M>(plan.size()), arena) {}
 
   const auto& matrix() const { return scheme_.matrix(); }

@@ -17,8 +17,8 @@ inline namespace JAX_SLA_TARGET {
 template <template <class> class Scheme, class M, class V>
 class GroupSolver {
  public:
-  GroupSolver(const DirectJob& job, int column_workers)
-      : job_(job), checked_(job.plan, job.structure, arena_) {
+  GroupSolver(const DirectJob& job, int column_workers, const auto&... helpers)
+      : job_(job), checked_(job.plan, job.structure, arena_, helpers...) {
     for (int worker = 0; worker < column_workers; ++worker) {
       vectors_.emplace_back(with_slack<V>(job.plan.size()), arena_);
     }
@@ -78,14 +78,16 @@ class GroupSolver {
   std::vector<SolveVectors<V>> vectors_;  // for each column worker
 };
 
+// `helpers` go to the scheme, if it shares one matrix among threads.
 template <template <class> class Scheme, class M, class V>
-void run_groups(const DirectJob& job, const DirectSchedule& schedule, const Threads& threads) {
+void run_groups(const DirectJob& job, const DirectSchedule& schedule, const Threads& threads,
+                const auto&... helpers) {
   using Solver = GroupSolver<Scheme, M, V>;
   std::vector<std::unique_ptr<Solver>> solvers(schedule.member_workers);
   const int64_t groups = (job.layout.members() + kLanes<M> - 1) / kLanes<M>;
   threads.for_each(schedule.member_workers, groups, [&](int worker, int64_t group) {
     auto& solver = solvers[worker];
-    if (!solver) solver = std::make_unique<Solver>(job, schedule.column_workers);
+    if (!solver) solver = std::make_unique<Solver>(job, schedule.column_workers, helpers...);
     solver->run(group, threads);
   });
 }

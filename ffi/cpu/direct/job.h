@@ -35,6 +35,7 @@ struct DirectSchedule {
   int member_workers;
   int column_workers;  // for each member worker
   LapackTurn::Kind lapack = LapackTurn::kNone;
+  int panel_workers = 1;  // for each member worker, if the plan is blocked
 };
 
 }  // namespace jax_sla

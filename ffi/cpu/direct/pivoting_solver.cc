@@ -4,7 +4,7 @@
 #include "cpu/dense/lapack_threads.h"
 #include "cpu/dense/last_resort.h"
 #include "cpu/direct/checked_solve.h"
-#include "cpu/direct/supernodal_scheme.h"
+#include "cpu/direct/sparse_scheme.h"
 #include "cpu/memory.h"
 
 namespace jax_sla {

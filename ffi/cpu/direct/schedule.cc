@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "core/too_large.h"
 #include "cpu/dense/cost.h"
@@ -105,9 +106,32 @@ class CostModel {
   ScheduledKernels best_{};
 };
 
+// Threads take whole members while those divide among them and fit, and share the panels of the
+// rest.
+DirectSchedule blocked_schedule(const DirectJob& job, const Threads& threads, double memory) {
+  const Plan& plan = job.plan;
+  const int64_t members = job.layout.members(), columns = job.layout.columns();
+  const bool is_own = !job.stored_factor && !job.factor_to_store, has_columns = columns > 2;
+  const double numbers =
+      is_own * factor_size(plan, job.structure) + plan.slot_count() + 10.0 * plan.size();
+  const double vector_bytes = has_columns ? 5.0 * plan.size() * 128 : 0;
+  const double bytes = numbers * number_bytes(job.dtype) + vector_bytes;
+  if (bytes > memory) throw TooLarge("one factor's workspace", bytes, memory, "bytes");
+
+  const int useful =
+      std::min(threads.worth_using(1.0 * members * plan.triangle_size()), most_lapack_callers());
+  int workers = static_cast<int>(std::min<double>({1.0 * useful, 1.0 * members, memory / bytes}));
+  if (members < 4 * workers) workers = std::gcd(workers, static_cast<int>(members));
+  const bool has_room = useful * vector_bytes + workers * bytes <= memory;
+  return {has_columns ? LanesHold::kColumns : LanesHold::kNothing, workers,
+          columns > 32 && has_room ? useful / workers : 1, LapackTurn::kSerial, useful / workers};
+}
+
 }  // namespace
 
 ScheduledKernels choose_schedule(const DirectJob& job, const Threads& threads, double memory) {
+  if (job.plan.is_blocked())
+    return {usable_kernels().back(), blocked_schedule(job, threads, memory)};
   CostModel model(job, threads, memory);
   model.consider(usable_kernels().back(), LanesHold::kNothing);
   for (const LaneKernels* kernels : preferred_kernels()) {

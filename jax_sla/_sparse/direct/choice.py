@@ -56,9 +56,11 @@ def _has_library(backend: str, dtype: np.dtype) -> bool:
 
 def _refuse_unavailable(task: Factorisation, backend: str, dtype: np.dtype) -> None:
     wanted = task.method.implementation
-    if wanted in ("auto", "dense") or (wanted, backend) == ("sparse", NATIVE):
+    if wanted in ("auto", "dense") or (backend == NATIVE and wanted not in LIBRARIES):
         return
-    if backend == PORTABLE:
+    if wanted == "blocked":
+        reason = "runs only on a CPU"
+    elif backend == PORTABLE:
         reason = "needs an extension that this device lacks (see `python -m jax_sla`)"
     elif LIBRARIES.get(wanted, backend) != backend:
         reason = f"runs only on the platform {LIBRARIES[wanted]!r}, and the data is elsewhere"

@@ -5,7 +5,7 @@ import enum
 from typing import Any
 
 from jax_sla._native.extension import cpu
-from jax_sla._sparse.analysis import Density, direct_plan
+from jax_sla._sparse.analysis import Kernels, direct_plan
 from jax_sla._sparse.methods import LDL, LIBRARIES, Cholesky, Direct
 from jax_sla._sparse.operators import Shape
 from jax_sla._sparse.pattern import NO_TABLE, Pattern, Table
@@ -36,11 +36,11 @@ class Factorisation:
         return Structure.POSITIVE_DEFINITE if is_definite else Structure.GENERAL
 
     @property
-    def analysis(self) -> tuple[Any, bool, Density]:
+    def analysis(self) -> tuple[Any, bool, Kernels]:
         """The arguments of `direct_plan`."""
-        named = {"auto": Density.IF_IT_FILLS_IN, "dense": Density.ALWAYS}
-        density = named.get(self.method.implementation, Density.NEVER)
-        return self.pattern, self.structure != Structure.GENERAL, density
+        named = {"auto": Kernels.BEST, "dense": Kernels.DENSE, "blocked": Kernels.BLOCKED}
+        kernels = named.get(self.method.implementation, Kernels.LANES)
+        return self.pattern, self.structure != Structure.GENERAL, kernels
 
     @property
     def plan(self) -> Table:
@@ -51,14 +51,25 @@ class Factorisation:
         return cpu.describe_plan(self.plan)[0]
 
     @property
+    def is_blocked(self) -> bool:
+        return cpu.describe_plan(self.plan)[1]
+
+    @property
     def multiply_adds(self) -> float:
         """For one triangle of a factor that is not dense."""
-        return cpu.describe_plan(self.plan)[1]
+        return cpu.describe_plan(self.plan)[2]
 
     @property
     def stored_size(self) -> int:
         """The numbers in one member's factor, and one more for the verdict on it."""
         return cpu.stored_factor_size(self.plan, self.structure)
+
+    @property
+    def for_lanes(self) -> "Factorisation":
+        """The same order of pivots, in the layout that a GPU's kernel has too. It is no larger."""
+        return dataclasses.replace(
+            self, method=dataclasses.replace(self.method, implementation="sparse")
+        )
 
     @property
     def can_be_stored(self) -> bool:

@@ -74,6 +74,8 @@ def _lower_factor(backend: str, ctx: Any, *operands: Any, solver: DirectSolver) 
     form = _chosen_form(task, backend, ctx, ctx.avals_in[1], is_stored=True)
     if backend == NATIVE:
         return _ON_CPU[_factor_p](ctx, *operands, solver=solver)
+    if form is Form.SPARSE and task.is_blocked:
+        return jax_rule(functools.partial(_factor_in_lanes, solver))(ctx, *operands)
     if form is Form.SPARSE:
         plan = direct_block_plan(*task.analysis, Factorer.LEVELS)
         return call_handler(ctx, operands, backend, "direct_factor", 1, plan, _attributes(solver))
@@ -108,6 +110,8 @@ def _lower_solve(
         return _call_library(
             ctx.replace(avals_in=ctx.avals_in[:3]), operands[:3], backend, task, attributes
         )
+    if task.is_blocked:
+        return jax_rule(functools.partial(_solve_in_lanes, solver, **options))(ctx, *operands)
     if state or b.shape[:-1] == values.shape[:-1] or not task.can_be_stored:
         plan = direct_block_plan(*task.analysis, Factorer.LEVELS)
         return call_handler(ctx, operands, backend, "direct_solve", 1, plan, attributes)
@@ -116,6 +120,31 @@ def _lower_solve(
         return solver.apply(plan, b, None, values, *solver.prepare(plan, values), **options)
 
     return jax_rule(factor_once)(ctx, *operands)
+
+
+# A GPU has no blocked kernel. It keeps its own factor at the start of the blocked one's array,
+# whose last number then says NO_FACTOR to a CPU.
+
+
+def _factor_in_lanes(blocked: DirectSolver, _: Any, values: jax.Array) -> list[jax.Array]:
+    solver = DirectSolver(blocked.operator, blocked.task.for_lanes)
+    (factor,) = solver.prepare(solver.task.plan, values)
+    padding = [(0, 0)] * (factor.ndim - 1) + [(0, blocked.task.stored_size - factor.shape[-1])]
+    return [jnp.pad(factor, padding, constant_values=NO_FACTOR)]
+
+
+def _solve_in_lanes(
+    blocked: DirectSolver,
+    _: Any,
+    b: jax.Array,
+    values: jax.Array,
+    *state: jax.Array,
+    **options: Any,
+) -> list[jax.Array]:
+    solver = DirectSolver(blocked.operator, blocked.task.for_lanes)
+    size = solver.task.stored_size
+    own = (jnp.where(each[..., -1:] == NO_FACTOR, each[..., :size], NO_FACTOR) for each in state)
+    return solver.apply(solver.task.plan, b, None, values, *own, **options)
 
 
 def _call_library(

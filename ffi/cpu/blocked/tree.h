@@ -1,0 +1,44 @@
+#pragma once
+
+#include "core/analysis/lists.h"
+#include "core/analysis/plan.h"
+#include "cpu/threads.h"
+
+namespace jax_sla {
+
+// The tree of panels, cut for some workers into subtrees, which are independent, and the top above
+// them. The cut changes who does the arithmetic, but not its order.
+class PanelTree {
+ public:
+  PanelTree(const Plan& plan, const Threads& threads, int workers);
+
+  const Threads& threads() const { return threads_; }
+  int workers() const { return workers_; }
+
+  // Call visit(worker, panel, is_top). Panels of the top come one at a time, on worker 0.
+  template <class Visit>
+  void from_the_leaves(const Visit& visit) const {
+    threads_.for_each(workers_, subtrees_.size(), [&](int worker, int64_t k) {
+      for (int32_t panel : subtrees_[static_cast<int32_t>(k)]) visit(worker, panel, false);
+    });
+    for (int32_t panel : top_) visit(0, panel, true);
+  }
+
+  template <class Visit>
+  void from_the_root(const Visit& visit) const {
+    for (auto panel = top_.rbegin(); panel != top_.rend(); ++panel) visit(0, *panel, true);
+    threads_.for_each(workers_, subtrees_.size(), [&](int worker, int64_t k) {
+      const auto panels = subtrees_[static_cast<int32_t>(k)];
+      for (auto panel = panels.rbegin(); panel != panels.rend(); ++panel)
+        visit(worker, *panel, false);
+    });
+  }
+
+ private:
+  const Threads& threads_;
+  int workers_;
+  Lists subtrees_;  // the largest first
+  Indices top_;
+};
+
+}  // namespace jax_sla

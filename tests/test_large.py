@@ -1,0 +1,180 @@
+"""The blocked kernels for large systems."""
+
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+import scipy.linalg
+import scipy.sparse
+import scipy.sparse.linalg
+from hypothesis import given
+from hypothesis import strategies as st
+
+import jax_sla as sla
+from jax_sla import Status
+from jax_sla._sparse import analysis
+from tests.gpu.support import running_on
+from tests.support import (
+    DTYPES,
+    METHODS,
+    adjoint,
+    assert_close,
+    backward_error,
+    dominant,
+    each_dtype,
+    each_method,
+    grid,
+    normal,
+    run_python,
+    solvers,
+    system,
+    tridiagonal,
+)
+from tests.test_pivoting import needs_pivoting
+from tests.test_properties import scrambled
+from tests.test_sharding import with_gradients
+
+pytestmark = pytest.mark.cpu_kernels
+
+
+def blocked(method):
+    return dataclasses.replace(METHODS[method], implementation="blocked")
+
+
+def cube(side):
+    return scipy.sparse.kronsum(grid(side), scipy.sparse.csr_array(tridiagonal(side))).tocsr()
+
+
+def factor_size(matrix, implementation):
+    F = jax.eval_shape(lambda: sla.factor(matrix, sla.Cholesky(implementation=implementation)))
+    return jax.tree.leaves(F)[1].size
+
+
+def solve_both_ways(A, b, method):
+    return jax.jit(
+        lambda A, b: [
+            sla.solve(A, b, method, return_info=True),
+            sla.factor(A, method).H.solve(b, return_info=True),
+        ]
+    )(A, b)
+
+
+@given(
+    st.integers(0, 2**32 - 1),
+    st.sampled_from([1, 2, 9, 40, 130, 420]),
+    st.sampled_from([0, 0.01, 0.05, 1]),
+    st.sampled_from(list(METHODS)),
+    st.sampled_from(DTYPES),
+    st.sampled_from([1, 3]),
+    st.sampled_from([1, 2, 19]),
+)
+def test_the_factor_is_exact_without_refinement(seed, n, density, method, dtype, batch, k):
+    rng = np.random.default_rng(seed)
+    dense = dominant(rng, rng.random((n, n)) < density, method, dtype, (batch,))
+    b = normal(rng, (batch, n, k), dtype)
+    solves = solve_both_ways(scrambled(rng, dense), b, blocked(method))
+    for matrix, (x, info) in zip([dense, adjoint(dense)], solves, strict=True):
+        assert_close(x, np.linalg.solve(matrix.astype(np.result_type(dtype, float)), b))
+        assert not info.pivoted.any()
+        assert info.iterations.max() <= 1
+
+
+@each_dtype
+@pytest.mark.parametrize("method", ["lu", "ldl", "ldl_symmetric"])
+def test_a_zero_diagonal_is_pivoted_inside_its_panel(method, dtype):
+    rng = np.random.default_rng(0)
+    upper = np.triu(normal(rng, (30, 30), dtype), 1)
+    block = upper + {"lu": 2 * upper.T, "ldl": adjoint(upper), "ldl_symmetric": upper.T}[method]
+    # Each block is a panel, and the last one gets an update from each of the others.
+    dense = scipy.linalg.block_diag(*[block] * 4, needs_pivoting(dtype, spare=0))
+    dense[:120, -5:] = dense[-5:, :120] = 1 / 16
+    b = normal(rng, len(dense), dtype)
+    solves = solve_both_ways(sla.as_sparse(dense), b, blocked(method))
+    for matrix, (x, info) in zip([dense, adjoint(dense)], solves, strict=True):
+        assert (info.status, info.pivoted) == (Status.SUCCESS, False)
+        assert info.iterations <= 2
+        assert backward_error(matrix, x, b) < 4 * np.finfo(dtype).eps
+
+
+@each_method
+def test_each_member_has_its_own_status(method):
+    good = grid(12).toarray()
+    neumann, skew = good - np.diag(good.sum(1)), good + np.triu(good, 1) / 2
+    dense = np.stack([good, good * np.nan, neumann, skew, -good])
+    x, info = sla.solve(dense, np.ones(144), blocked(method), return_info=True)
+    names = [Status(status).name for status in info.status]
+    assert names[:2] == ["SUCCESS", "NON_FINITE"]
+    assert names[2] in ("SINGULAR", *["NOT_POSITIVE_DEFINITE"] * (method == "cholesky"))
+    assert names[3] == ("SUCCESS" if method == "lu" else "NOT_SYMMETRIC")
+    assert names[4] == ("NOT_POSITIVE_DEFINITE" if method == "cholesky" else "SUCCESS")
+    assert_close(x[0], np.linalg.solve(good, np.ones(144)))
+
+
+@each_method
+def test_gradients(method):
+    A, b = system(method, "complex128", (3,), n=20)
+    ours = with_gradients(
+        lambda v, b: sla.solve(sla.SparseMatrix(A.pattern, v), b, blocked(method))
+    )
+    assert_close(jax.jit(ours)(A.values, b), with_gradients(solvers(A.pattern)[1])(A.values, b))
+
+
+@pytest.mark.parametrize("damage", [lambda s: s * np.nan, lambda s: s.at[:-1].add(1e9)])
+def test_a_damaged_factor_gives_no_wrong_answer(damage):
+    A, b = system(n=30)
+    (values, state), structure = jax.tree.flatten(sla.factor(A, blocked("lu")))
+    assert_close(structure.unflatten([values, damage(state)]).solve(b), sla.solve(A, b))
+
+
+def test_analysis_picks_the_kernels():
+    assert factor_size(grid(100), "auto") == factor_size(grid(100), "sparse")
+    assert factor_size(cube(22), "auto") == factor_size(cube(22), "blocked")
+    assert factor_size(cube(22), "blocked") < 1.6 * factor_size(cube(22), "sparse")
+
+
+def test_dissection_saves_fill_in_three_dimensions(monkeypatch):
+    def by_degree_alone(start, neighbours):
+        return np.arange(len(start) - 1, dtype=np.int32)
+
+    dissected = factor_size(cube(24), "sparse")
+    monkeypatch.setattr(analysis, "_dissect", by_degree_alone)
+    assert dissected < 0.85 * factor_size(cube(24).tocsc(), "sparse")
+    monkeypatch.setattr(analysis, "_dissect", lambda start, _: np.zeros(len(start) - 1, np.int32))
+    with pytest.raises(RuntimeError, match="no permutation"):
+        factor_size(cube(23), "auto")
+
+
+@pytest.mark.parametrize("method", ["cholesky", "ldl", "lu"])
+def test_a_cube_is_solved_as_by_superlu(method):
+    matrix = cube(22) - 0.3 * (method != "cholesky") * scipy.sparse.eye_array(22**3)
+    b = normal(np.random.default_rng(0), 22**3)
+    x, info = sla.solve(matrix, b, method, return_info=True)
+    assert not info.pivoted
+    assert backward_error(matrix, x, b) < 4 * np.finfo(float).eps
+    expected = scipy.sparse.linalg.spsolve(matrix.tocsc(), b, "MMD_AT_PLUS_A")
+    np.testing.assert_allclose(x, expected, atol=1e-9 * abs(expected).max())
+
+
+def test_the_bits_do_not_depend_on_the_number_of_threads():
+    code = """
+import os, sys, zlib
+os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(sys.argv[1])])
+import jax, numpy as np, jax_sla as sla
+from tests.test_large import cube
+F = sla.factor(cube(22).astype("float32"))
+print([zlib.crc32(np.asarray(each)) for each in jax.tree.leaves((F, F.solve(np.ones(22**3))))])
+"""
+    assert run_python("-c", code, 1).stdout == run_python("-c", code, 64).stdout
+
+
+def test_a_gpu_keeps_its_own_factor_in_the_blocked_array():
+    matrix, b = cube(20), np.ones(20**3)
+    assert factor_size(matrix, "auto") == factor_size(matrix, "blocked")
+    on_cpu = sla.factor(matrix, "cholesky")
+    with running_on("cuda"):
+        on_gpu = sla.factor(matrix, "cholesky")
+        solves = [on_gpu.solve(b, return_info=True), on_cpu.solve(b, return_info=True)]
+    for x, info in [*solves, on_gpu.solve(b, return_info=True)]:
+        assert not info.pivoted
+        assert backward_error(matrix, x, b) < 4 * np.finfo(float).eps
