@@ -26,6 +26,7 @@ target_link_libraries(options INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
 
 add_library(
   common OBJECT
+  ffi/core/analysis/aggregation.cc
   ffi/core/analysis/amalgamation.cc
   ffi/core/analysis/analyse.cc
   ffi/core/analysis/band_order.cc

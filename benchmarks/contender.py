@@ -65,6 +65,7 @@ class Contender:
     place: Callable[[np.ndarray, np.ndarray], tuple[Any, ...]]
     gather: Callable[[Any], Any] = np.asarray
     group: Group = Group.PEER
+    steps: Callable[..., int] | None = None  # its iterations, on the arguments of its last run
 
 
 def compiled(solve: Solve, workload: Workload) -> Callable[..., Any]:

@@ -5,13 +5,26 @@ import importlib.util
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 import jax_sla as sla
-from benchmarks import direct_peers, krylov_peers
+from benchmarks import direct_peers, krylov_peers, multigrid_peers
 from benchmarks.contender import Contender, Group, compiled, on_all_cores, on_device
 from benchmarks.problems import Problem
 from benchmarks.workloads import KRYLOV_RTOL, Workload
 
 _KRYLOV: dict[str, Any] = {"cg": sla.CG, "bicgstab": sla.BiCGStab, "gmres": sla.GMRES}
+
+
+def _preconditioner(workload: Workload, problem: Problem) -> str | sla.AMG:
+    if workload.preconditioner != "amg":
+        return workload.preconditioner
+    typical = problem.draw(np.random.default_rng(1), 1)[0][0] if workload.shows_values else None
+    return sla.AMG(typical, problem.near_null_space)
+
+
+def _steps(solve: Any, values: Any, b: Any) -> int:
+    return int(solve(values, b, return_info=True)[1].iterations.max())
 
 
 def our_solve(workload: Workload, problem: Problem, group: Group = Group.OURS) -> tuple[str, Any]:
@@ -20,7 +33,7 @@ def our_solve(workload: Workload, problem: Problem, group: Group = Group.OURS) -
     name = method = workload.method or ("cholesky" if problem.positive_definite else "lu")
     if workload.is_krylov:
         form = "xla" if group is Group.PLAIN else "auto"
-        options = {"preconditioner": workload.preconditioner, "implementation": form}
+        options = {"preconditioner": _preconditioner(workload, problem), "implementation": form}
         method = _KRYLOV[name](rtol=KRYLOV_RTOL, **options)
 
     def solve(values: Any, b: Any, **options: Any) -> Any:
@@ -32,10 +45,16 @@ def our_solve(workload: Workload, problem: Problem, group: Group = Group.OURS) -
 def contenders(workload: Workload, problem: Problem, with_peers: bool) -> Iterator[Contender]:
     """Ours first, then those of each installed peer."""
     place = functools.partial(on_device, dtype=workload.dtype)
-    for group in (Group.OURS, Group.PLAIN) if workload.is_krylov else (Group.OURS,):
+    is_multigrid = workload.preconditioner == "amg"
+    has_plain_form = workload.is_krylov and not workload.is_large
+    for group in (Group.OURS, Group.PLAIN) if has_plain_form else (Group.OURS,):
         name, solve = our_solve(workload, problem, group)
-        yield Contender("jax_sla", name, compiled(solve, workload), place, group=group)
-    for module, forms in (krylov_peers if workload.is_krylov else direct_peers).PEERS.items():
+        steps = functools.partial(_steps, solve) if is_multigrid else None
+        yield Contender("jax_sla", name, compiled(solve, workload), place, group=group, steps=steps)
+    peers: Any = (
+        multigrid_peers if is_multigrid else krylov_peers if workload.is_krylov else direct_peers
+    )
+    for module, forms in peers.PEERS.items():
         if with_peers and importlib.util.find_spec(module):
             for contender in forms(workload, problem):
                 yield contender

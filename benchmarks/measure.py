@@ -31,6 +31,11 @@ class Timing:
     seconds: list[float] = dataclasses.field(default_factory=list)
     misses: int = 0  # calls in which a peer's answer failed the check
     work: float | None = None  # the bytes or operations of one call, where that is known
+    steps: int | None = None  # iterations in the first call, where they are reported
+
+    @property
+    def label(self) -> str:
+        return self.name if self.steps is None else f"{self.name} ({self.steps})"
 
     @property
     def median(self) -> float:
@@ -72,6 +77,7 @@ def measure(suite: str, name: str, repeats: int, with_peers: bool) -> list[Timin
     race = SUITES[suite].race(SUITES[suite].workloads[name], with_peers)
     rng = np.random.default_rng(0)
     misses: collections.Counter[int] = collections.Counter()
+    steps: dict[int, int] = {}
 
     def call(contender: Contender) -> tuple[float, int | None]:
         values, b = race.draw(rng)
@@ -82,6 +88,8 @@ def measure(suite: str, name: str, repeats: int, with_peers: bool) -> list[Timin
         result = jax.block_until_ready(contender.run(*arguments))
         seconds = time.perf_counter() - start
         growth = None if before is None else _resident("VmHWM") - before
+        if contender.steps and id(contender) not in steps:
+            steps[id(contender)] = contender.steps(*arguments)
         try:
             race.check(values, b, contender.gather(result))
         except AssertionError:
@@ -115,4 +123,7 @@ def measure(suite: str, name: str, repeats: int, with_peers: bool) -> list[Timin
         for contender, timing in finalists:
             timing.seconds.append(call(contender)[0])
     entrants[0][1].work = race.work()
-    return [dataclasses.replace(timing, misses=misses[id(c)]) for c, timing in entrants]
+    return [
+        dataclasses.replace(timing, misses=misses[id(c)], steps=steps.get(id(c)))
+        for c, timing in entrants
+    ]

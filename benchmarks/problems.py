@@ -23,6 +23,7 @@ class Problem:
     n: int
     positive_definite: bool
     draw: Callable[[np.random.Generator, int], tuple[np.ndarray, np.ndarray]]
+    near_null_space: np.ndarray | None = None  # if it is not the constant
 
     def matrix(self, values: np.ndarray) -> scipy.sparse.csr_array:
         return scipy.sparse.csr_array((values, (self.row, self.col)), shape=(self.n, self.n))
@@ -43,14 +44,19 @@ def _assembled(
     return Problem((positions // n).astype("i4"), (positions % n).astype("i4"), n, symmetric, draw)
 
 
-def grid(*dims: int, upwind: float = 1) -> Problem:
-    """Diffusion with Dirichlet boundaries. `upwind` multiplies the entries below the diagonal."""
+def grid(*dims: int, upwind: float = 1, contrast: float = 1) -> Problem:
+    """Diffusion with Dirichlet boundaries. `upwind` multiplies the entries below the diagonal.
+
+    `contrast` multiplies the conductance in a random third of the blocks that are 10 nodes wide.
+    """
     nodes = np.pad(np.arange(np.prod(dims)).reshape(dims), 1, constant_values=-1)
     lines = [np.moveaxis(nodes, axis, 0) for axis in range(len(dims))]
     low = np.concatenate([line[:-1].ravel() for line in lines])
     high = np.concatenate([line[1:].ravel() for line in lines])
     row, col = np.r_[low, low, high, high], np.r_[low, high, high, low]
-    weight = np.repeat([1, -1, upwind, -upwind], len(low)).astype(float)
+    is_dense = np.random.default_rng(0).uniform(size=np.array(dims) // 10 + 1) < 1 / 3
+    block = tuple(index // 10 for index in np.unravel_index(np.maximum(low, high).clip(0), dims))
+    weight = np.outer([1.0, -1, upwind, -upwind], np.where(is_dense[block], contrast, 1)).ravel()
     inside = (row >= 0) & (col >= 0)
     _, edge = np.unique(np.tile(np.arange(len(low)), 4)[inside], return_inverse=True)
     return _assembled(row[inside], col[inside], weight[inside], edge, upwind == 1)
@@ -83,6 +89,28 @@ def mesh(nodes: int) -> Problem:
     triangle = np.arange(len(row)) % triangles.nelements
     inside = (row < nodes) & (col < nodes)
     return _assembled(row[inside], col[inside], local.data[inside], triangle[inside], True)
+
+
+def elastic_cube(cells: int) -> Problem:
+    """Trilinear elasticity with Poisson's ratio 0.3, one face clamped, and a modulus per cell."""
+    import skfem
+    from skfem.models.elasticity import lame_parameters, linear_elasticity
+
+    cell = skfem.MeshHex()
+    basis = skfem.Basis(cell, skfem.ElementVector(skfem.ElementHex1()))
+    local = linear_elasticity(*lame_parameters(1.0, 0.3)).assemble(basis).toarray()
+    points = np.indices((cells, cells + 1, cells + 1)).reshape(3, -1)
+    # The nodes of the clamped face have negative numbers.
+    strides = np.array([(cells + 1) ** 2, cells + 1, 1])
+    origins = strides @ np.indices(3 * (cells,)).reshape(3, -1) - strides[0]
+    corners = origins[:, None] + strides @ cell.p.astype(int)
+    unknowns = (3 * corners[..., None] + np.arange(3)).reshape(-1, 24)
+    free = unknowns >= 0
+    element, i, j = np.nonzero(free[:, :, None] & free[:, None, :])
+    problem = _assembled(unknowns[element, i], unknowns[element, j], local[i, j], element, True)
+    shifts = [np.tile(axis, points.shape[1]) for axis in np.eye(3)]
+    turns = [np.cross(axis, points.T).ravel() for axis in np.eye(3)]
+    return dataclasses.replace(problem, near_null_space=np.stack(shifts + turns, 1))
 
 
 def combustion(name: str) -> Problem:

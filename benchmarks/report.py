@@ -19,7 +19,7 @@ from benchmarks.traffic import bandwidth
 Results = dict[str, list[Timing]]
 
 NAME_WIDTH = max(len(name) for suite in SUITES.values() for name in suite.workloads)
-_PACKAGES = "jax", "sparsax", "klujax", "torch", "torch-sla"
+_PACKAGES = "jax", "sparsax", "klujax", "pardiso-mkl-jax", "pyamg", "torch", "torch-sla"
 
 
 @functools.cache
@@ -71,7 +71,7 @@ def header(suite: str) -> str:
 def table_row(suite: str, name: str, timings: list[Timing]) -> str:
     """Each group has its ms and its ratio to ours, starred if its answers missed the tolerance.
 
-    The first call and the peak are ours and then the peer's.
+    The first call and the peak are ours and then the peer's. Iterations are in brackets.
     """
     ours, peer = timings[0], _fastest(timings)
     both = [ours, peer] if peer else [ours]
@@ -84,9 +84,9 @@ def table_row(suite: str, name: str, timings: list[Timing]) -> str:
 
     return _line(
         name,
-        ours.name,
+        ours.label,
         _milliseconds(ours),
-        f"{peer.library} {peer.name}" if peer else "-",
+        f"{peer.library} {peer.label}" if peer else "-",
         [beside_ours(_fastest(timings, group)) for group in SUITES[suite].groups],
         " / ".join(f"{timing.first_call:.2f}" for timing in both),
         " / ".join("-" if t.peak_bytes is None else f"{t.peak_bytes / 1e6:.0f}" for t in both),

@@ -20,7 +20,7 @@ from benchmarks.gpu_contenders import gpu_contenders
 from benchmarks.gpu_workloads import GPU, GpuWorkload
 from benchmarks.problems import UnavailableError
 from benchmarks.traffic import bytes_moved
-from benchmarks.workloads import DIRECT, KRYLOV, SINGLE, Workload
+from benchmarks.workloads import DIRECT, KRYLOV, MULTIGRID, SINGLE, Workload
 
 # A GPU needs more matrices to fill it.
 _GPU_BATCH_FACTOR = 4
@@ -90,6 +90,7 @@ SUITES = {
     "direct": Suite(DIRECT, _sparse_race, (Group.PEER, Group.THREADED)),
     "single": Suite(SINGLE, _sparse_race, (Group.PEER, Group.PARDISO), 5),
     "krylov": Suite(KRYLOV, _sparse_race, (Group.PEER, Group.THREADED, Group.PLAIN, Group.TORCH)),
+    "multigrid": Suite(MULTIGRID, _sparse_race, (Group.PEER,), 3),
     "gpu": Suite(GPU, _gpu_race, (Group.PEER, Group.PLAIN, Group.DENSE, Group.CUPY), 7),
     "dense": Suite(DENSE, _dense_race, (Group.PEER, Group.THREADED, Group.PYTORCH), 7, ("torch",)),
     "attention": Suite(

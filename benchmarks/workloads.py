@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 import scipy.sparse.linalg
 
-from benchmarks.problems import Problem, combustion, grid, hollow_grid, mesh
+from benchmarks.problems import Problem, combustion, elastic_cube, grid, hollow_grid, mesh
 
 KRYLOV_RTOL = 1e-8
 
@@ -23,6 +23,7 @@ class Workload:
     dtype: str = "float64"  # ours; the peers have only float64
     method: str | None = None  # ours; by default Cholesky where it applies, else LU
     preconditioner: str = "auto"  # ours, for a Krylov method
+    shows_values: bool = False  # whether our AMG is given a typical matrix
     is_large: bool = False  # one system, for the peers that are built for those
 
     @property
@@ -130,4 +131,18 @@ KRYLOV = {
     "medium-ic0": Workload(lambda: grid(32, 32), 256, method="cg", preconditioner="ic0"),
     "cube": Workload(lambda: grid(11, 11, 11), 61, method="cg"),
     "gri30": Workload(lambda: combustion("gri30"), 4096, method="bicgstab"),
+}
+_multigrid = functools.partial(_large, method="cg", preconditioner="amg")
+MULTIGRID = {
+    "100x100": _multigrid(lambda: grid(100, 100)),
+    "320x320": _multigrid(lambda: grid(320, 320)),
+    "1024x1024": _multigrid(lambda: grid(1024, 1024)),
+    "22x22x22": _multigrid(lambda: grid(22, 22, 22)),
+    "46x46x46": _multigrid(lambda: grid(46, 46, 46)),
+    "100x100x100": _multigrid(lambda: grid(100, 100, 100)),
+    "mesh": _multigrid(lambda: mesh(200_000), shows_values=True),
+    "contrast-2d": _multigrid(lambda: grid(512, 512, contrast=1e4), shows_values=True),
+    "contrast-2d-blind": _multigrid(lambda: grid(512, 512, contrast=1e4)),
+    "contrast-3d": _multigrid(lambda: grid(64, 64, 64, contrast=1e4), shows_values=True),
+    "elasticity": _multigrid(lambda: elastic_cube(30)),
 }

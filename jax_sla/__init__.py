@@ -10,6 +10,7 @@ from jax_sla._copy.packing import pack, unpack
 from jax_sla._copy.ranges import copy_ranges, swap_ranges
 from jax_sla._native.extension import TooLargeError, instruction_set
 from jax_sla._ragged.spans import Ragged
+from jax_sla._sparse.amg import AMG
 from jax_sla._sparse.batch import (
     ParallelBatchSolver,
     spsolve,
@@ -39,6 +40,7 @@ from jax_sla._status import SolveError, SolveInfo, SolveWarning, Status
 __version__ = "0.1.0"
 
 __all__ = [
+    "AMG",
     "CG",
     "GMRES",
     "LDL",

@@ -15,8 +15,8 @@ class TooLarge : public std::runtime_error {
 
  private:
   static constexpr const char* kSparseAdvice =
-      "use a coarser or sparser system, or a Krylov method with little memory, such as CG or "
-      "BiCGStab";
+      "use a Krylov method, such as CG or BiCGStab with the preconditioner \"amg\", or a coarser "
+      "system";
 
   static std::string describe(const char* what, double amount, double limit, const char* unit,
                               const char* advice) {

@@ -4,6 +4,7 @@
 
 #include <new>
 
+#include "core/analysis/aggregation.h"
 #include "core/analysis/analyse.h"
 #include "core/analysis/lists.h"
 #include "core/preconditioners/kind.h"
@@ -84,6 +85,9 @@ NB_MODULE(_cpu, module) {
                  return compress_rows(view(row), view(column), rows, columns, symmetric);
                });
              });
+  module.def("aggregate", [](IndexArray start, IndexArray neighbours) {
+    return to_numpy(unlocked([&] { return aggregate(view(start), view(neighbours)); }));
+  });
   module.def("state_size", [](IndexArray plan, int32_t kind, int64_t block_size) {
     return PreconditionerChoice{static_cast<PreconditionerKind>(kind), block_size}.state_size(
         RowPlan(view(plan)));

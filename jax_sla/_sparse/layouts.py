@@ -64,7 +64,7 @@ class _Member:
     @property
     def has_own_preconditioner(self) -> bool:
         given = getattr(self.method, "preconditioner", None)
-        return not isinstance(given, str | BlockJacobi | None)
+        return not isinstance(given, str | BlockJacobi | None) or given == "amg"
 
     @property
     def needs_own_pattern(self) -> bool:
@@ -76,7 +76,7 @@ class _Member:
 
     @property
     def bucket(self) -> Any:
-        """Padding keeps a matrix tall, square or wide. A factor or function allows none."""
+        """Padding keeps a matrix tall, square or wide. A factor, a function or AMG allows none."""
         if self.has_own_preconditioner or self.needs_own_pattern:
             return self.dtype, self.indices.shape, self.indices.pattern, len(self.values)
         m, n = self.indices.shape

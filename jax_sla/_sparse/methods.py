@@ -8,6 +8,7 @@ import numpy as np
 
 from jax_sla._arguments import as_choice, as_count, as_flag, as_numbers, as_size, is_traced
 from jax_sla._native import cudss
+from jax_sla._sparse.amg import AMG
 from jax_sla._sparse.prepared import Prepared
 
 # The vendors' sparse libraries, each with its platform.
@@ -80,7 +81,7 @@ class BlockJacobi:
         object.__setattr__(self, "size", as_count("size", self.size, 1, 1024))
 
 
-_PRECONDITIONERS = ("auto", "jacobi", "block_jacobi", "ilu0", "ic0")
+_PRECONDITIONERS = ("auto", "jacobi", "block_jacobi", "ilu0", "ic0", "amg")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -93,7 +94,7 @@ class Krylov:
         atol: With just one of the two given, the other is 0.
         maxiter: The most iterations for one system; by default `max(200, 10 n)`.
         preconditioner: `"auto"`, `None`, `"jacobi"`, `"block_jacobi"`, a `BlockJacobi`, `"ilu0"`,
-            `"ic0"`, an earlier `Factor`, or a linear function that approximates `A^-1`.
+            `"ic0"`, `"amg"`, an `AMG`, an earlier `Factor`, or a linear function near `A^-1`.
         implementation: `"auto"` uses the fused kernel wherever it can, except on a GPU for large
             systems. `"fused"` uses it for those too, wherever it has the preconditioner. `"xla"` is
             always plain JAX.
@@ -141,13 +142,13 @@ class Krylov:
 
 def _check_preconditioner(given: Any) -> None:
     is_name = isinstance(given, str)
-    if given is None or isinstance(given, BlockJacobi | Prepared):
+    if given is None or isinstance(given, BlockJacobi | AMG | Prepared):
         return
     if given in _PRECONDITIONERS if is_name else callable(given) and not isinstance(given, type):
         return
     raise (ValueError if is_name else TypeError)(
         f"preconditioner is {given!r}; use None, {', '.join(map(repr, _PRECONDITIONERS))}, "
-        "BlockJacobi(size), a Factor, or a linear function such as `lambda r: M @ r`"
+        "BlockJacobi(size), AMG(...), a Factor, or a linear function such as `lambda r: M @ r`"
     )
 
 

@@ -35,11 +35,11 @@ std::vector<int32_t> flatten_tables(int32_t tag, Tables& tables) {
 
 inline constexpr auto kReadInPlace = [](const int32_t* word) { return *word; };
 
-// Points `tables` into `words`, or throws std::invalid_argument. `read` gives the tag and each
-// length.
+// Points `tables` into `words` and returns the rest, or throws std::invalid_argument. `read` gives
+// the tag and each length.
 template <class Tables, class Read = decltype(kReadInPlace)>
-void view_tables(int32_t tag, std::span<const int32_t> words, Tables& tables,
-                 const Read& read = kReadInPlace) {
+std::span<const int32_t> view_tables(int32_t tag, std::span<const int32_t> words, Tables& tables,
+                                     const Read& read = kReadInPlace) {
   const auto take = [&](size_t count) {
     if (count > words.size()) throw std::invalid_argument("the analysis array is cut short");
     const int32_t* taken = words.data();
@@ -54,6 +54,7 @@ void view_tables(int32_t tag, std::span<const int32_t> words, Tables& tables,
     table = {reinterpret_cast<const Record*>(take(length * sizeof(Record) / sizeof(int32_t))),
              length};
   });
+  return words;
 }
 
 }  // namespace jax_sla

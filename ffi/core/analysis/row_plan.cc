@@ -20,7 +20,9 @@ CompressedRows<OwnedTable> narrowed(Lists lists, bool is_square) {
 
 }  // namespace
 
-RowPlan::RowPlan(std::span<const int32_t> words) { view_tables(kLayoutTag, words, *this); }
+RowPlan::RowPlan(std::span<const int32_t> words) {
+  further = view_tables(kLayoutTag, words, *this);
+}
 
 std::vector<int32_t> compress_rows(std::span<const int32_t> row, std::span<const int32_t> column,
                                    int32_t rows, int32_t columns, bool symmetric) {

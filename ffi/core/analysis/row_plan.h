@@ -31,6 +31,8 @@ struct RowPlanTables {
 };
 
 struct RowPlan : RowPlanTables<TableView> {
+  std::span<const int32_t> further;  // the words after its tables, for a preconditioner
+
   RowPlan() = default;
   // Throws std::invalid_argument unless `words` comes from `compress_rows`.
   explicit RowPlan(std::span<const int32_t> words);

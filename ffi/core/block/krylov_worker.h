@@ -53,9 +53,8 @@ class KrylovWorker {
     unit_norms_.set_up(team_);
     if (job_.stored) {
       const T* stored = static_cast<const T*>(job_.stored) + matrix * size;
-      return team_.for_each(size, [&](int64_t k) {
-        made.state()[job_.transpose ? made.transposed_position(job_.plan, k) : k] = stored[k];
-      });
+      if (!job_.transpose) return copy_each(team_, size, stored, made.state());
+      return made.recall_transposed(team_, job_.plan, [=](int64_t k) { return stored[k]; });
     }
     made.set_up(team_);
     if (!job_.solves())

@@ -69,14 +69,34 @@ JAX_SLA_ANYWHERE void invert_block(const RowMatrix<P>& matrix, int64_t first, in
   }
 }
 
-// out = inverse in, on the `rows` rows of one block that lie inside the matrix.
-template <class P>
-JAX_SLA_INLINE void apply_block(const P* inverse, int64_t size, int64_t rows, const P* in, P* out) {
-  for (int64_t i = 0; i < rows; ++i) {
-    P total{};
-    for (int64_t j = 0; j < rows; ++j) total = plus_product(total, inverse[i * size + j], in[j]);
-    out[i] = total;
-  }
+// `scratch` is as large as `inverses`.
+template <class Team, class P>
+JAX_SLA_ANYWHERE void invert_blocks(const Team& team, const RowMatrix<P>& matrix, int64_t size,
+                                    P* scratch, P* inverses) {
+  team.for_each((matrix.rows + size - 1) / size, [&](int64_t k) {
+    invert_block(matrix, k * size, size, scratch + k * size * size, inverses + k * size * size);
+  });
+}
+
+// out = inverses in
+template <class Team, class P>
+JAX_SLA_ANYWHERE void apply_blocks(const Team& team, int64_t n, int64_t size, const P* inverses,
+                                   const P* in, P* out) {
+  team.for_each((n + size - 1) / size, [=](int64_t k) {
+    const int64_t first = k * size, rows = smaller(size, n - first);
+    for (int64_t i = first; i < first + rows; ++i) {
+      P total{};
+      for (int64_t j = 0; j < rows; ++j)
+        total = plus_product(total, inverses[i * size + j], in[first + j]);
+      out[i] = total;
+    }
+  });
+}
+
+// Where number k lies once each block is transposed.
+constexpr int64_t mirror_in_block(int64_t k, int64_t size) {
+  const int64_t within = k % (size * size);
+  return k - within + within % size * size + within / size;
 }
 
 }  // namespace JAX_SLA_TARGET

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "core/analysis/row_plan.h"
+#include "core/analysis/multigrid_plan.h"
+#include "core/anywhere.h"
 
 namespace jax_sla {
 
@@ -13,6 +14,7 @@ enum class PreconditionerKind : int32_t {
   kIncompleteLu = 4,
   kIncompleteCholesky = 5,
   kUnitNorms = 6,  // for least squares, which applies it to the matrix itself
+  kMultigrid = 7,
 };
 
 struct PreconditionerChoice {
@@ -24,15 +26,20 @@ struct PreconditionerChoice {
   }
   constexpr bool has_blocks() const { return kind == PreconditionerKind::kBlockJacobi; }
   constexpr bool is_incomplete_factor() const {
-    return kind == PreconditionerKind::kIncompleteLu || needs_symmetric_plan();
+    return kind == PreconditionerKind::kIncompleteLu ||
+           kind == PreconditionerKind::kIncompleteCholesky;
   }
+  constexpr bool is_multigrid() const { return kind == PreconditionerKind::kMultigrid; }
   constexpr bool needs_symmetric_plan() const {
-    return kind == PreconditionerKind::kIncompleteCholesky;
+    return kind == PreconditionerKind::kIncompleteCholesky || is_multigrid();
   }
 
   // The numbers that its set-up leaves, for one matrix.
   constexpr int64_t state_size(const RowPlan& plan) const {
     const int64_t n = plan.plain.size();
+#if !JAX_SLA_ON_GPU
+    if (is_multigrid()) return plan.entry_count() + multigrid_state_size(n, plan.further);
+#endif
     if (has_blocks()) return (n + block_size - 1) / block_size * block_size * block_size;
     return is_incomplete_factor() ? plan.entry_count() : is_diagonal() ? n : 0;
   }

@@ -5,6 +5,7 @@
 #include "core/preconditioners/block_jacobi.h"
 #include "core/preconditioners/incomplete_factor.h"
 #include "core/preconditioners/kind.h"
+#include "core/preconditioners/multigrid.h"
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
@@ -29,22 +30,30 @@ class Preconditioner {
         matrix_(matrix),
         state_size_(choice.state_size(plan)),
         state_(memory.template take<P>(state_size_)),
-        scratch_(memory.template take<P>(choice.has_blocks() ? state_size_ : 0)) {}
+        scratch_(memory.template take<P>(choice.has_blocks() ? state_size_ : 0)) {
+    if constexpr (!JAX_SLA_ON_GPU) {
+      if (choice.is_multigrid()) multigrid_ = {plan, memory};
+    }
+  }
 
   JAX_SLA_ANYWHERE P* state() const { return state_; }
   JAX_SLA_ANYWHERE int64_t state_size() const { return state_size_; }
 
-  // Where number k of the state of A lies in the state of A^T.
-  JAX_SLA_ANYWHERE int64_t transposed_position(const RowPlan& plan, int64_t k) const {
-    if (choice_.is_incomplete_factor()) return plan.mirror[k];
-    if (!choice_.has_blocks()) return k;
-    const int64_t size = choice_.block_size, within = k % (size * size);
-    return k - within + within % size * size + within / size;
+  // Takes the state that was made for A, as `get(k)` gives it, into that for A^T.
+  template <class Team, class Get>
+  JAX_SLA_ANYWHERE void recall_transposed(const Team& team, const RowPlan& plan,
+                                          const Get& get) const {
+    team.for_each(state_size_, [&](int64_t k) {
+      const int64_t in_blocks = choice_.has_blocks() ? mirror_in_block(k, choice_.block_size) : k;
+      state_[choice_.is_incomplete_factor() ? plan.mirror[k] : in_blocks] = get(k);
+    });
+    if constexpr (!JAX_SLA_ON_GPU) {
+      if (choice_.is_multigrid()) multigrid_.transpose(plan, state_);
+    }
   }
 
   template <class Team>
   JAX_SLA_ANYWHERE void set_up(const Team& team) const {
-    const int64_t size = choice_.block_size;
     if (choice_.is_diagonal()) {
       const bool absolute = choice_.kind == PreconditionerKind::kAbsoluteJacobi;
       team.for_each(matrix_.rows, [=, this](int64_t i) {
@@ -52,10 +61,9 @@ class Preconditioner {
         state_[i] = reciprocal(absolute ? from_real<P>(magnitude(entry)) : entry);
       });
     } else if (choice_.has_blocks()) {
-      team.for_each(block_count(), [=, this](int64_t k) {
-        invert_block(matrix_, k * size, size, scratch_ + k * size * size, state_ + k * size * size);
-      });
-    } else if constexpr (!JAX_SLA_ON_GPU) {  // where one thread's work would stall a whole block
+      invert_blocks(team, matrix_, choice_.block_size, scratch_, state_);
+    } else if constexpr (!JAX_SLA_ON_GPU) {  // a GPU has these in plain JAX
+      if (choice_.is_multigrid()) multigrid_.set_up(team, matrix_, state_);
       if (!choice_.is_incomplete_factor()) return;
       const bool definite = choice_.kind == PreconditionerKind::kIncompleteCholesky;
       team.single([&] { make_incomplete_factor(matrix_, definite, state_); });
@@ -63,7 +71,7 @@ class Preconditioner {
   }
 
   JAX_SLA_ANYWHERE bool is_pointwise() const {
-    return !choice_.has_blocks() && !choice_.is_incomplete_factor();
+    return !choice_.has_blocks() && !choice_.is_incomplete_factor() && !choice_.is_multigrid();
   }
   JAX_SLA_ANYWHERE Pointwise<P> pointwise() const {
     return {choice_.is_diagonal() ? state_ : nullptr};
@@ -73,13 +81,9 @@ class Preconditioner {
   template <class Team>
   JAX_SLA_OUTLINED void complete(const Team& team, const P* in, P* out) const {
     if (choice_.has_blocks()) {
-      const int64_t n = matrix_.rows, size = choice_.block_size;
-      team.for_each(block_count(), [=, inverses = state_](int64_t k) {
-        const int64_t first = k * size;
-        apply_block(inverses + first * size, size, smaller(size, n - first), in + first,
-                    out + first);
-      });
+      apply_blocks(team, matrix_.rows, choice_.block_size, state_, in, out);
     } else if constexpr (!JAX_SLA_ON_GPU) {
+      if (choice_.is_multigrid()) multigrid_.apply(team, matrix_, state_, in, out);
       if (!choice_.is_incomplete_factor()) return;
       team.single([&] { solve_incomplete_factor(matrix_.with_values(state_), in, out); });
     }
@@ -93,14 +97,11 @@ class Preconditioner {
   }
 
  private:
-  JAX_SLA_ANYWHERE int64_t block_count() const {
-    return (matrix_.rows + choice_.block_size - 1) / choice_.block_size;
-  }
-
   PreconditionerChoice choice_;
   RowMatrix<P> matrix_;
   int64_t state_size_;
   P *state_, *scratch_;
+  Multigrid<P> multigrid_{};
 };
 
 }  // namespace JAX_SLA_TARGET

@@ -14,7 +14,7 @@ inline Structure structure_of(const ffi::Dictionary& attributes) {
 inline KrylovOptions krylov_options_of(const ffi::Dictionary& attributes) {
   return {ranged(attributes, "recurrence", Recurrence::kCg, Recurrence::kLsmr),
           {ranged(attributes, "preconditioner", PreconditionerKind::kIdentity,
-                  PreconditionerKind::kUnitNorms),
+                  PreconditionerKind::kMultigrid),
            ranged<int64_t>(attributes, "block_size", 1, 1 << 15)},
           required(attributes.get<double>("rtol")),
           required(attributes.get<double>("atol")),

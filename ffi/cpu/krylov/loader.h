@@ -53,20 +53,18 @@ class Loader {
           entry = entry + value;
         });
     scale = finish_loading(team, plan, job_.options, transpose, system);
-    job_.stored_state ? recall_state(matrices) : system.preconditioner.set_up(team);
+    job_.stored_state ? recall_state(team, matrices) : system.preconditioner.set_up(team);
     return true;
   }
 
  private:
-  void recall_state(const LaneRows<P>& matrices) const {
+  void recall_state(const CpuTeam& team, const LaneRows<P>& matrices) const {
     const Preconditioner<P>& preconditioner = system.preconditioner;
     const int64_t size = preconditioner.state_size();
-    P* state = preconditioner.state();
-    if (!job_.transpose) return read_lanes(job_.stored_state, size, matrices, state);
+    if (!job_.transpose)
+      return read_lanes(job_.stored_state, size, matrices, preconditioner.state());
     const LaneArrays<P> stored(job_.stored_state, size, matrices.data());
-    for (int64_t k = 0; k < size; ++k) {
-      state[preconditioner.transposed_position(job_.plan, k)] = stored.get(k);
-    }
+    preconditioner.recall_transposed(team, job_.plan, [&](int64_t k) { return stored.get(k); });
   }
 
   const KrylovJob& job_;

@@ -29,8 +29,8 @@ class CostModel {
     const double basis = options.recurrence == Recurrence::kGmres ? options.restart : 0;
     matrix_numbers_ = job.plan.entry_count() * (options.is_least_squares() ? 2.0 : 1.0) *
                       (preconditioner.kind == PreconditionerKind::kUnitNorms ? 2 : 1);
-    state_numbers_ =
-        preconditioner.state_size(job.plan) * (preconditioner.has_blocks() ? 2.0 : 1.0);
+    state_numbers_ = preconditioner.state_size(job.plan) *
+                     (preconditioner.has_blocks() || preconditioner.is_multigrid() ? 2.0 : 1.0);
     vector_numbers_ = (10 + basis) * std::max(job.rows(), job.columns()) + basis * basis / 2;
     const double least = numbers() * number_bytes_;
     if (least > memory) throw TooLarge("one system's workspace", least, memory, "bytes");
@@ -45,7 +45,9 @@ class CostModel {
   }
 
   void consider_rows(const LaneKernels* kernels) {
+    // A V-cycle leaves too few iterations to repay the cutting of slices.
     if (!job_.b || number_bytes_ != float_bytes_ || job_.plan.entry_count() == 0 ||
+        job_.options.preconditioner.is_multigrid() ||
         job_.options.preconditioner.kind == PreconditionerKind::kUnitNorms) {
       return;
     }

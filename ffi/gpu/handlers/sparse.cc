@@ -73,8 +73,9 @@ std::span<char> workspace_of(const Call& call) {
 void run_krylov(const Call& call, BlockJob job) {
   job.options = krylov_options_of(call.attributes);
   check_suitable(job.options, job.plan);
-  if (job.options.preconditioner.is_incomplete_factor()) {
-    throw std::invalid_argument("the GPU's kernel has no incomplete factors");
+  if (job.options.preconditioner.is_incomplete_factor() ||
+      job.options.preconditioner.is_multigrid()) {
+    throw std::invalid_argument("the GPU's kernel does not have this preconditioner");
   }
   attach_state(job, call, 2, "the set-up", job.options.preconditioner.state_size(job.plan));
   if (job.solves() && call.flag("has_guess")) {

@@ -20,6 +20,7 @@ from jax_sla._sparse.methods import Krylov
 from jax_sla._sparse.operators import Closure, Operator
 from jax_sla._sparse.pattern import NO_TABLE, Pattern, Table
 from jax_sla._sparse.preconditioners.choice import BuiltIn, Kind, resolve_preconditioner
+from jax_sla._sparse.preconditioners.hierarchy import multigrid_plan
 
 # Estimates, for a GPU. One block beats the launches of the plain form up to the first size, and
 # once the systems fill the device its smaller traffic wins up to the second.
@@ -46,7 +47,7 @@ class FusedSolver:
     def suits_a_block(self, systems: int) -> bool:
         """Whether a GPU with so many systems gives each to one thread block."""
         assert self.plain.pattern is not None
-        if self.preconditioner.is_incomplete_factor:
+        if self.preconditioner.is_incomplete_factor or self.preconditioner.hierarchy:
             return False
         size = self.plain.pattern.nnz + max(self.plain.pattern.shape)
         most = _ENTRIES_IN_A_CROWD if systems >= _CROWD else _ENTRIES_FOR_A_BLOCK
@@ -80,7 +81,10 @@ def krylov_solver(
     at_any_size = method.implementation == "fused"
     if pattern is None:
         return FusedSolver(plain, preconditioner, 0, at_any_size), NO_TABLE, arrays
-    plan = row_plan(pattern, preconditioner.needs_symmetric_plan)
+    if preconditioner.hierarchy:
+        plan = multigrid_plan(pattern, preconditioner.hierarchy)
+    else:
+        plan = row_plan(pattern, preconditioner.needs_symmetric_plan)
     size = cpu.state_size(plan, preconditioner.kind, preconditioner.block_size)
     return FusedSolver(plain, preconditioner, size, at_any_size), plan, arrays
 

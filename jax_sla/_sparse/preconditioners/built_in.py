@@ -5,12 +5,14 @@ import jax.numpy as jnp
 
 from jax_sla._sparse.entries import Entries, magnitude, take
 from jax_sla._sparse.linear_map import IDENTITY, LinearMap
-from jax_sla._sparse.preconditioners import block_jacobi, incomplete_factor
+from jax_sla._sparse.preconditioners import block_jacobi, incomplete_factor, multigrid
 from jax_sla._sparse.preconditioners.choice import BuiltIn, Kind
 
 
 def set_up(choice: BuiltIn, matrix: Entries) -> jax.Array:
     """The state of a preconditioner that has one."""
+    if choice.hierarchy:
+        return multigrid.set_up(choice.hierarchy, matrix)
     if choice.kind is Kind.BLOCK_JACOBI:
         return block_jacobi.set_up(matrix, choice.block_size)
     if choice.is_incomplete_factor:
@@ -28,6 +30,8 @@ def linear_map(choice: BuiltIn, matrix: Entries, *stored: jax.Array) -> LinearMa
         is_wide = matrix.shape[0] < matrix.shape[1]
         return LinearMap.diagonal(_inverse_row_norms(matrix if is_wide else matrix.transposed()))
     state = stored[0] if stored else set_up(choice, matrix)
+    if choice.hierarchy:
+        return multigrid.linear_map(choice.hierarchy, matrix, state)
     if choice.kind is Kind.BLOCK_JACOBI:
         return block_jacobi.linear_map(state, choice.block_size)
     if choice.is_incomplete_factor:

@@ -10,12 +10,14 @@ import numpy as np
 from jax_sla._arguments import as_system_dtype
 from jax_sla._native.primitive import vary_like
 from jax_sla._solving.failure import Policy
+from jax_sla._sparse.amg import AMG
 from jax_sla._sparse.coefficients import AsFunction
 from jax_sla._sparse.direct.solver import direct_solver
 from jax_sla._sparse.linear_map import LinearMap
 from jax_sla._sparse.methods import MINRES, BlockJacobi, Direct, Krylov, LeastSquares
 from jax_sla._sparse.operators import Closure, FixedPattern, Operator
 from jax_sla._sparse.pattern import Pattern
+from jax_sla._sparse.preconditioners.hierarchy import Hierarchy, hierarchy_of
 from jax_sla._sparse.prepared import Prepared
 
 
@@ -29,6 +31,7 @@ class Kind(enum.IntEnum):
     INCOMPLETE_LU = 4
     INCOMPLETE_CHOLESKY = 5
     UNIT_NORMS = 6
+    MULTIGRID = 7
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +40,7 @@ class BuiltIn:
 
     kind: Kind
     block_size: int = 1
+    hierarchy: Hierarchy | None = None
 
     @property
     def has_state(self) -> bool:
@@ -48,7 +52,7 @@ class BuiltIn:
 
     @property
     def needs_symmetric_plan(self) -> bool:
-        return self.kind is Kind.INCOMPLETE_CHOLESKY
+        return self.kind in (Kind.INCOMPLETE_CHOLESKY, Kind.MULTIGRID)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,8 +82,8 @@ def resolve_preconditioner(
 ) -> tuple[Preconditioner, list[jax.Array]]:
     """The preconditioner, and the arrays that it brings. `operands` are b and the operator's."""
     given, (m, n) = method.preconditioner, operator.shape
-    if given is None or isinstance(given, str | BlockJacobi):
-        return _built_in(given, method, operator), []
+    if given is None or isinstance(given, str | BlockJacobi | AMG):
+        return _built_in(given, method, operator, pattern), []
     if m < n:
         raise ValueError(
             "A is wide, and a preconditioner on the right would change which solution "
@@ -93,7 +97,7 @@ def resolve_preconditioner(
     return function.operands(like)
 
 
-def _built_in(given: Any, method: Krylov, operator: Operator) -> BuiltIn:
+def _built_in(given: Any, method: Krylov, operator: Operator, pattern: Pattern | None) -> BuiltIn:
     is_least_squares, is_function = isinstance(method, LeastSquares), isinstance(operator, Closure)
     if given is None or (given == "auto" and (is_least_squares or is_function)):
         return BuiltIn(Kind.IDENTITY)
@@ -108,6 +112,14 @@ def _built_in(given: Any, method: Krylov, operator: Operator) -> BuiltIn:
     if operator.shape[0] != operator.shape[1]:
         raise ValueError(
             f"preconditioner {given!r} needs a square matrix without damping; use 'jacobi'"
+        )
+    if given == "amg" or isinstance(given, AMG):
+        if pattern is None:
+            raise ValueError(
+                "AMG analyses the pattern, so row and col must be concrete, not traced"
+            )
+        return BuiltIn(
+            Kind.MULTIGRID, hierarchy=hierarchy_of(pattern, AMG() if given == "amg" else given)
         )
     if given in ("ilu0", "ic0"):
         return BuiltIn(Kind.INCOMPLETE_LU if given == "ilu0" else Kind.INCOMPLETE_CHOLESKY)

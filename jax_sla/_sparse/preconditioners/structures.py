@@ -1,0 +1,27 @@
+"""SciPy's compressed rows as patterns, for the analysis of a multigrid hierarchy."""
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+
+def rows_of(matrix: csr_array) -> np.ndarray:
+    return np.repeat(np.arange(matrix.shape[0], dtype=np.int32), np.diff(matrix.indptr))
+
+
+def sorted_rows(matrix: Any) -> csr_array:
+    matrix = matrix.tocsr()
+    matrix.sort_indices()
+    return matrix
+
+
+def ones(matrix: csr_array) -> csr_array:
+    """Products of these have no entry that cancels."""
+    return csr_array((np.ones(matrix.nnz, bool), matrix.indices, matrix.indptr), matrix.shape)
+
+
+def numbered_transpose(matrix: csr_array) -> csr_array:
+    """Its values count the entries of `matrix` from 1."""
+    numbers = np.arange(1, matrix.nnz + 1, dtype=np.int32)
+    return sorted_rows(csr_array((numbers, matrix.indices, matrix.indptr), matrix.shape).T)
