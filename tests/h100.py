@@ -66,9 +66,8 @@ def compile_copies(folder):
 
 def compile_sparse_solves(folder):
     A, b = system("cholesky", "float32", batch=(64,))
-    types = [
-        jax.ShapeDtypeStruct(each.shape, each.dtype, sharding=on_h100()) for each in (A.values, b)
-    ]
+    sharding = on_h100()
+    types = [jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding) for x in (A.values, b)]
     for method in ("lu", "cg"):
 
         def loss(values, b, method=method):
