@@ -10,6 +10,8 @@ struct DirectJob;
 struct DirectSchedule;
 struct KrylovJob;
 struct KrylovSchedule;
+template <class T>
+struct PanelKernels;
 class Threads;
 
 // The kernels compiled for one instruction set.
@@ -19,6 +21,8 @@ struct LaneKernels {
   void (*run_direct)(const DirectJob&, const DirectSchedule&, const Threads&);
   void (*run_dense)(const DenseJob&, const DenseSchedule&, const Threads&);
   void (*run_krylov)(const KrylovJob&, const KrylovSchedule&, const Threads&);
+  const PanelKernels<float>* float_panels;
+  const PanelKernels<double>* double_panels;
 };
 
 // Those that this processor runs, narrowest first, up to the one that JAX_SLA_ISA names. Throws

@@ -1,4 +1,5 @@
 // Compiled once for each instruction set, with JAX_SLA_TARGET naming its namespace.
+#include "cpu/blocked/vector_kernels.h"
 #include "cpu/dense/kernels.h"
 #include "cpu/direct/blocked_scheme.h"
 #include "cpu/direct/group_solver.h"
@@ -28,8 +29,9 @@ void run_direct(const DirectJob& job, const DirectSchedule& schedule, const Thre
 
 }  // namespace
 
-extern const LaneKernels kKernels = {kTargetName, kVectorBytes, &run_direct, &run_dense_groups,
-                                     &run_krylov_groups};
+extern const LaneKernels kKernels = {
+    kTargetName,        kVectorBytes,          &run_direct,           &run_dense_groups,
+    &run_krylov_groups, &kPanelKernels<float>, &kPanelKernels<double>};
 
 }  // namespace JAX_SLA_TARGET
 }  // namespace jax_sla

@@ -10,28 +10,32 @@ namespace jax_sla {
 namespace {
 
 constexpr int64_t kLeastStrip = 96, kLargestStrip = 384;
+static_assert(kLargestStrip * kMaxBlockedWidth >= PanelKernels<double>::kRoom);
 
 // Rows of a panel, counted from the top of its square.
 struct Strip {
   int64_t first, end;
 };
 
-// They depend on the panel alone, so that rounding does not depend on the number of threads.
 class Strips {
  public:
-  explicit Strips(int64_t first, int64_t end)
-      : first_(first),
-        rows_(end - first),
-        count_(std::max((rows_ + kLargestStrip - 1) / kLargestStrip,
-                        std::min<int64_t>(rows_ / (2 * kLeastStrip) * 2, 8))) {}
+  // By default they depend on the rows alone, so that BLAS rounds alike on any number of threads.
+  explicit Strips(int64_t rows)
+      : rows_(rows),
+        count_(std::max((rows + kLargestStrip - 1) / kLargestStrip,
+                        std::min<int64_t>(rows / (2 * kLeastStrip) * 2, 8))) {}
 
-  int64_t size() const { return count_; }
-  Strip operator[](int64_t k) const {
-    return {first_ + rows_ * k / count_, first_ + rows_ * (k + 1) / count_};
+  // Our kernel rounds alike in any strip, and packs its right operand once for each.
+  Strips(int64_t rows, int workers) : rows_(rows) {
+    const int64_t for_each = rows / (workers * 1024) + (workers > 1 ? 2 : 1);
+    count_ = std::clamp<int64_t>(rows / kLeastStrip, 1, workers * for_each);
   }
 
+  int64_t size() const { return count_; }
+  Strip operator[](int64_t k) const { return {rows_ * k / count_, rows_ * (k + 1) / count_}; }
+
  private:
-  int64_t first_, rows_, count_;
+  int64_t rows_, count_;
 };
 
 template <class T>
@@ -82,7 +86,10 @@ class BlockedFactoriser {
       }
       for (int64_t k = 0; k < strips.size(); ++k) body(workers_[owner], strips[k]);
     };
-    in_strips(Strips(0, panel.width + panel.height), [&](const Worker& worker, Strip strip) {
+    const int64_t rows = panel.width + panel.height;
+    const Strips updated =
+        kIsComplex<T> ? Strips(rows) : Strips(rows, is_top ? tree_.workers() : 1);
+    in_strips(updated, [&](const Worker& worker, Strip strip) {
       assemble(index, panel, strip);
       for (int32_t u = plan_.panels[index].first_update; u < plan_.panels[index + 1].first_update;
            ++u) {
@@ -91,7 +98,7 @@ class BlockedFactoriser {
     });
     const Square<T> square(panel, structure_);
     workers_[owner].pivots = workers_[owner].pivots + square.factor();
-    in_strips(Strips(0, panel.height),
+    in_strips(Strips(panel.height),
               [&](const Worker&, Strip strip) { finish(panel, square, strip); });
   }
 
@@ -135,8 +142,14 @@ class BlockedFactoriser {
       return source.below(upper, from - source.rows, count);
     };
     const auto subtract = [&](bool upper, const int32_t* from, const View<T>& across) {
-      subtract_scattered(worker, rows_of(upper, from, end - from), across, from, top,
-                         upper ? target.upper : target.lower, target.width, row_in_panel);
+      const Scatter<T> to{upper ? target.upper : target.lower,
+                          target.width,
+                          target.first_column,
+                          row_in_panel,
+                          from,
+                          top,
+                          !is_general()};
+      subtract_scattered(rows_of(upper, from, end - from), across, to, worker.product);
     };
     if (!is_general()) {  // nothing to the right of the diagonal is needed
       const View<T> columns = rows_of(false, top, std::min<int64_t>(update.columns, end - top));
@@ -148,26 +161,19 @@ class BlockedFactoriser {
     if (first < end) subtract(true, first, rows_of(false, top, update.columns));
   }
 
-  // Takes a b^T from the target's entries in these rows and columns of the matrix.
-  static void subtract_scattered(const Worker& worker, const View<T>& a, const View<T>& b,
-                                 const int32_t* rows, const int32_t* columns, T* target,
-                                 int64_t width, const int32_t* row_in_panel) {
-    const int64_t m = a.rows, n = b.rows, top = row_in_panel[rows[0]],
-                  left = row_in_panel[columns[0]];
-    const bool has_one_run = columns[n - 1] - columns[0] == n - 1;
-    if (has_one_run && row_in_panel[rows[m - 1]] - top == m - 1) {
-      return multiply<T>({target + top * width + left, m, n, width, 1}, a, b.transposed(), true);
+  // Takes a b^T from the target.
+  static void subtract_scattered(const View<T>& a, const View<T>& b, const Scatter<T>& to,
+                                 T* room) {
+    if constexpr (!kIsComplex<T>) return panel_kernels<T>().subtract_scattered(a, b, to, room);
+    const int64_t m = a.rows, n = b.rows, top = to.row(0), left = to.column(0);
+    if (to.column(n - 1) - left == n - 1 && to.row(m - 1) - top == m - 1) {
+      const View<T> block{to.values + top * to.width + left, m, n, to.width, 1};
+      return multiply(block, a, b.transposed(), true);
     }
-    multiply<T>({worker.product, m, n, n, 1}, a, b.transposed(), false);
-    for (int64_t i = 0; i < m; ++i) {
-      T* __restrict to = target + row_in_panel[rows[i]] * width + left;
-      const T* __restrict from = worker.product + i * n;
-      if (has_one_run) {
-        for (int64_t j = 0; j < n; ++j) to[j] = to[j] - from[j];
-      } else {
-        for (int64_t j = 0; j < n; ++j)
-          to[columns[j] - columns[0]] = to[columns[j] - columns[0]] - from[j];
-      }
+    multiply<T>({room, m, n, n, 1}, a, b.transposed(), false);
+    for (int64_t i = 0; i < m; ++i, room += n) {
+      T* row = to.values + to.row(i) * to.width;
+      for (int64_t j = 0; j < n; ++j) row[to.column(j)] = row[to.column(j)] - room[j];
     }
   }
 

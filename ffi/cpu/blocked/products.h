@@ -3,9 +3,21 @@
 #pragma once
 
 #include "core/tiles.h"
+#include "cpu/blocked/kernels.h"
 #include "cpu/dense/lapack.h"
+#include "cpu/instruction_sets.h"
 
 namespace jax_sla {
+
+template <class T>
+const PanelKernels<T>& panel_kernels() {
+  static const LaneKernels* const widest = usable_kernels().back();
+  if constexpr (std::is_same_v<T, float>) {
+    return *widest->float_panels;
+  } else {
+    return *widest->double_panels;
+  }
+}
 
 // c = a b, or c -= a b. Each view has a stride of 1 one way or the other.
 template <class T>
@@ -26,6 +38,11 @@ void substitute(const View<T>& a, Triangle triangle, Diagonal diagonal, const Vi
   constexpr int64_t kLeaf = 8;
   const int64_t n = a.rows;
   const bool is_lower = triangle == Triangle::kLower;
+  if constexpr (!kIsComplex<T>) {
+    if (n <= kLargestVectorTriangle && y.columns > 2) {
+      return panel_kernels<T>().substitute(a, triangle, diagonal, y);
+    }
+  }
   if (n > kLeaf) {
     const int64_t half = (n / 2 + kLeaf - 1) / kLeaf * kLeaf, rest = n - half;
     const int64_t first = is_lower ? 0 : rest, second = is_lower ? half : 0;
