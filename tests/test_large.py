@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 import jax_sla as sla
 from jax_sla import Status
 from jax_sla._sparse import analysis
+from jax_sla._status import NO_FACTOR
 from tests.gpu.support import running_on
 from tests.support import (
     DTYPES,
@@ -131,6 +132,21 @@ def test_analysis_picks_the_kernels():
     assert factor_size(grid(100), "auto") == factor_size(grid(100), "sparse")
     assert factor_size(cube(22), "auto") == factor_size(cube(22), "blocked")
     assert factor_size(cube(22), "blocked") < 1.6 * factor_size(cube(22), "sparse")
+
+
+def test_a_batch_in_lanes_and_one_blocked_member_share_their_factors():
+    A, scales = sla.as_sparse(cube(20)), np.arange(1.0, 9)[:, None]
+    batch, b = sla.SparseMatrix(A.pattern, scales * A.values), np.ones(20**3)
+    together, alone = sla.factor(batch, "cholesky"), sla.factor(A, "cholesky")
+    assert [jax.tree.leaves(F)[1].ravel()[-1] for F in (together, alone)] == [NO_FACTOR, 0]
+    x = scipy.sparse.linalg.spsolve(cube(20).tocsc(), b, "MMD_AT_PLUS_A")
+    first = jax.tree.map(lambda leaf: leaf[0], together)
+    stacked = jax.tree.map(lambda leaf: np.stack(8 * [leaf]), alone)
+    for F, wanted in [(together, x / scales), (first, x), (stacked, np.stack(8 * [x]))]:
+        found, info = F.solve(b, return_info=True)
+        assert not info.pivoted.any()
+        assert_close(found, wanted)
+    assert_close(sla.solve(batch, b, "cholesky"), x / scales)
 
 
 def test_dissection_saves_fill_in_three_dimensions(monkeypatch):

@@ -1,4 +1,4 @@
-"""Which form a direct method takes away from the CPU. No threshold here has been timed on a GPU."""
+"""Which form a direct method takes. No threshold for a GPU has been timed on one."""
 
 import enum
 
@@ -7,7 +7,7 @@ import numpy as np
 from jax_sla._native import cudss
 from jax_sla._native.backends import NATIVE, PORTABLE
 from jax_sla._sparse.direct import dense
-from jax_sla._sparse.direct.factorisation import Factorisation, Structure
+from jax_sla._sparse.direct.factorisation import Factorisation
 from jax_sla._sparse.methods import LIBRARIES
 
 # A dense factor of a half-full pattern is at most some four times the work, and needs no indices.
@@ -17,10 +17,14 @@ _DENSE_FROM_ORDER, _DENSE_FROM_FILL = 16, 0.5
 _LARGE, _LARGE_IF_STORED = 2**24, 2**28  # multiply-adds
 _WORK_PER_UNKNOWN = 2**8  # for a chain, which has few of those but many levels
 _MOST_MEMBERS = {"cuda": 64, "rocm": 4}  # rocSOLVER takes them one by one
+# A CPU's lanes beat its blocked kernels on a batch that fills them, while columns are short and
+# a group of factors is of modest size.
+_LANES_FROM_MEMBERS, _LANES_TO_WORK_PER_ENTRY, _LANES_TO_ENTRIES = 8, 120, 2**24
 
 
 class Form(enum.Enum):
     SPARSE = enum.auto()  # our own kernels, which on a CPU also take what is dense
+    IN_LANES = enum.auto()  # the same, though the analysis chose the blocked ones
     DENSE = enum.auto()
     LIBRARY = enum.auto()
 
@@ -32,14 +36,13 @@ def choose_form(
     wanted, n = task.method.implementation, task.shape[0]
     _refuse_unavailable(task, backend, dtype)
     if backend == NATIVE:
-        return Form.SPARSE
+        return Form.IN_LANES if _suits_lanes(task, members) else Form.SPARSE
     if backend == PORTABLE or task.pattern is None or task.is_dense:
         return Form.DENSE
     if wanted != "auto":
         return Form.LIBRARY if wanted in LIBRARIES and n > 0 else Form.SPARSE
 
-    triangle = (task.stored_size - 1) / (2 if task.structure == Structure.GENERAL else 1)
-    is_full = n >= _DENSE_FROM_ORDER and triangle >= _DENSE_FROM_FILL * n * (n + 1) / 2
+    is_full = n >= _DENSE_FROM_ORDER and task.triangle_size >= _DENSE_FROM_FILL * n * (n + 1) / 2
     # The stored array has room for the sparse factor only.
     if is_full and not is_stored and dense.fits(task, members, dtype):
         return Form.DENSE
@@ -47,7 +50,16 @@ def choose_form(
     is_large = work >= (_LARGE_IF_STORED if is_stored else _LARGE)
     if is_large and members <= _MOST_MEMBERS[backend] and _has_library(backend, dtype):
         return Form.LIBRARY
-    return Form.SPARSE
+    return Form.IN_LANES if task.is_blocked else Form.SPARSE  # a GPU has no blocked kernel
+
+
+def _suits_lanes(task: Factorisation, members: int) -> bool:
+    if task.pattern is None or task.method.implementation != "auto" or not task.is_blocked:
+        return False
+    is_modest = (
+        task.multiply_adds / _LANES_TO_WORK_PER_ENTRY < task.triangle_size < _LANES_TO_ENTRIES
+    )
+    return is_modest and members >= _LANES_FROM_MEMBERS
 
 
 def _has_library(backend: str, dtype: np.dtype) -> bool:

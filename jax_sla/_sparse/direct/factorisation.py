@@ -65,6 +65,10 @@ class Factorisation:
         return cpu.stored_factor_size(self.plan, self.structure)
 
     @property
+    def triangle_size(self) -> float:
+        return (self.stored_size - 1) / (2 if self.structure == Structure.GENERAL else 1)
+
+    @property
     def for_lanes(self) -> "Factorisation":
         """The same order of pivots, in the layout that a GPU's kernel has too. It is no larger."""
         return dataclasses.replace(

@@ -72,10 +72,10 @@ def _chosen_form(task: Factorisation, backend: str, ctx: Any, values: Any, is_st
 def _lower_factor(backend: str, ctx: Any, *operands: Any, solver: DirectSolver) -> Any:
     task = solver.task
     form = _chosen_form(task, backend, ctx, ctx.avals_in[1], is_stored=True)
+    if form is Form.IN_LANES:
+        return jax_rule(functools.partial(_factor_in_lanes, solver))(ctx, *operands)
     if backend == NATIVE:
         return _ON_CPU[_factor_p](ctx, *operands, solver=solver)
-    if form is Form.SPARSE and task.is_blocked:
-        return jax_rule(functools.partial(_factor_in_lanes, solver))(ctx, *operands)
     if form is Form.SPARSE:
         plan = direct_block_plan(*task.analysis, Factorer.LEVELS)
         return call_handler(ctx, operands, backend, "direct_factor", 1, plan, _attributes(solver))
@@ -99,6 +99,8 @@ def _lower_solve(
     task, tables = solver.task, primitive.tables
     b, values, *state = ctx.avals_in[tables:]
     form = _chosen_form(task, backend, ctx, values, is_stored=bool(state))
+    if form is Form.IN_LANES:
+        return jax_rule(functools.partial(_solve_in_lanes, solver, **options))(ctx, *operands)
     if backend == NATIVE:
         return _ON_CPU[primitive](ctx, *operands, solver=solver, **options)
     if form is Form.DENSE:
@@ -110,8 +112,6 @@ def _lower_solve(
         return _call_library(
             ctx.replace(avals_in=ctx.avals_in[:3]), operands[:3], backend, task, attributes
         )
-    if task.is_blocked:
-        return jax_rule(functools.partial(_solve_in_lanes, solver, **options))(ctx, *operands)
     if state or b.shape[:-1] == values.shape[:-1] or not task.can_be_stored:
         plan = direct_block_plan(*task.analysis, Factorer.LEVELS)
         return call_handler(ctx, operands, backend, "direct_solve", 1, plan, attributes)
@@ -122,8 +122,8 @@ def _lower_solve(
     return jax_rule(factor_once)(ctx, *operands)
 
 
-# A GPU has no blocked kernel. It keeps its own factor at the start of the blocked one's array,
-# whose last number then says NO_FACTOR to a CPU.
+# A factor made in lanes lies at the start of the blocked one's array, whose last number then says
+# NO_FACTOR to the blocked kernels. Either kind factors anew when it meets the other's.
 
 
 def _factor_in_lanes(blocked: DirectSolver, _: Any, values: jax.Array) -> list[jax.Array]:
