@@ -27,6 +27,13 @@ class Arena {
     return static_cast<T*>(take_bytes(static_cast<size_t>(count) * sizeof(T)));
   }
 
+  // Later arrays may overlap this one, which then holds nothing while they are in use.
+  template <class T>
+  Arena& overlapping(T* array, int64_t count) {
+    unused_ = {reinterpret_cast<std::byte*>(array), static_cast<size_t>(count) * sizeof(T)};
+    return *this;
+  }
+
  private:
   void* take_bytes(size_t bytes);
 

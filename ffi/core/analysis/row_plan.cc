@@ -22,6 +22,7 @@ CompressedRows<OwnedTable> narrowed(Lists lists, bool is_square) {
 
 RowPlan::RowPlan(std::span<const int32_t> words) {
   further = view_tables(kLayoutTag, words, *this);
+  if (transposed.start.empty()) transposed = plain;
 }
 
 std::vector<int32_t> compress_rows(std::span<const int32_t> row, std::span<const int32_t> column,
@@ -51,8 +52,10 @@ std::vector<int32_t> compress_rows(std::span<const int32_t> row, std::span<const
   Indices next(transposed.start.begin(), transposed.start.end());
   plan.mirror.resize(entries);
   for (int64_t k = 0; k < entries; ++k) plan.mirror[k] = next[plain.items[k]]++;
+  const bool is_own_transpose = plain.start == transposed.start && plain.items == transposed.items;
   plan.plain = narrowed(std::move(plain), is_square);
-  plan.transposed = narrowed(std::move(transposed), is_square);
+  if (!is_own_transpose) plan.transposed = narrowed(std::move(transposed), is_square);
+  transposed = {};  // the flat copy needs the room
   return flatten_tables(kLayoutTag, plan);
 }
 

@@ -17,9 +17,9 @@ struct CompressedRows {
 
 template <template <class> class Table>
 struct RowPlanTables {
-  CompressedRows<Table> plain, transposed;
-  Table<int32_t> slots;   // the entry of `plain` for each input value
-  Table<int32_t> mirror;  // the entry of `transposed` for each of `plain`
+  CompressedRows<Table> plain, transposed;  // a symmetric pattern stores only the first
+  Table<int32_t> slots;                     // the entry of `plain` for each input value
+  Table<int32_t> mirror;                    // the entry of `transposed` for each of `plain`
 
   template <class Visit>
   void for_each_table(const Visit& visit) {

@@ -57,6 +57,7 @@ class CostModel {
     Slices slices(job_.plan.rows(job_.transpose), job_.columns(), lanes), adjoint;
     if (job_.options.is_least_squares())
       adjoint = {job_.plan.rows(!job_.transpose), job_.rows(), lanes};
+    if (std::max(slices.slot_count(), adjoint.slot_count()) * lanes > UINT32_MAX) return;
     Choice choice = with_slices(kernels, slices.slot_count() + adjoint.slot_count(),
                                 slices.gathered_slots + adjoint.gathered_slots);
     choice.schedule.slices = std::move(slices);

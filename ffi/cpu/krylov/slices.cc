@@ -44,14 +44,14 @@ Slices::Slices(const CompressedRows<TableView>& rows, int64_t column_count, int 
         const int64_t meets_first = rows.column[k] - lane;
         while (diagonal < std::ssize(diagonals) && diagonals[diagonal] < meets_first) ++diagonal;
         if (diagonal < std::ssize(diagonals) && diagonals[diagonal] == meets_first) {
-          position[k] = (slot + diagonal) * width + lane;
+          position[k] = static_cast<uint32_t>((slot + diagonal) * width + lane);
           continue;
         }
         // Lanes without an entry in a new slot read the same unknown, and multiply it by zero.
         if (table + gathered >= std::ssize(columns))
           columns.insert(columns.end(), width, rows.column[k]);
         columns[table + gathered] = rows.column[k];
-        position[k] = first_gathered * width + gathered;
+        position[k] = static_cast<uint32_t>(first_gathered * width + gathered);
         gathered += width;
       }
     }

@@ -17,7 +17,7 @@ struct Slices {
 
   std::vector<Slice> slices;  // with one more to close the ranges
   Indices columns;
-  std::vector<int64_t> position;  // of each entry among the slots' values
+  std::vector<uint32_t> position;  // of each entry among the slots' values, if those are so few
   int64_t gathered_slots = 0;
 
   Slices() : slices(1) {}

@@ -85,7 +85,9 @@ class SliceWorker {
         system_{{schedule.slices, arena_},
                 {schedule.adjoint_slices, arena_},
                 {loader_.system.preconditioner, schedule.slices.size(), arena_}},
-        driver_(system_, job.options, arena_),
+        // Once the values are in slices, the vectors take their place.
+        driver_(system_, job.options,
+                arena_.overlapping(loader_.system.matrix.values, job.plan.entry_count())),
         recurrence_(job.options, (job.columns() + kLanes<X> - 1) / kLanes<X>, arena_) {}
 
   void run(int64_t k, const CpuTeam& given) {

@@ -24,7 +24,7 @@ from jax_sla._sparse.preconditioners import block_jacobi
 from jax_sla._sparse.preconditioners.hierarchy import COARSEST_BLOCK, Coarsening, Hierarchy
 
 _POWER_STEPS = 8
-_FIRST_WEIGHT, _SECOND_WEIGHT, _SAFE_UP_TO = 1.025, 2.67, 1.3
+_WEIGHTS, _SAFE_UP_TO = (1.025, 2.67), 1.3
 
 
 def set_up(hierarchy: Hierarchy, matrix: Entries) -> jax.Array:
@@ -65,15 +65,17 @@ def _from_level(steps: tuple[Coarsening, ...], matrix: Entries, state: jax.Array
     a, correction = matrix.linear_maps()[0], prolongation @ below @ prolongation.transposed(True)
 
     def cycle(b: jax.Array, transpose: bool) -> jax.Array:
-        def residual(x: jax.Array) -> jax.Array:
-            # XLA would compute x anew for every entry that gathers it.
-            return b - a.transposed(transpose)(jax.lax.optimization_barrier(x))
+        # As loops, the steps compile once, and XLA cannot compute x anew in each gather.
+        def before(carry: Any, weight: jax.Array) -> Any:
+            x = jax.lax.optimization_barrier(carry[0] + weight * weights * carry[1])
+            return x, b - a.transposed(transpose)(x)
 
-        x = _FIRST_WEIGHT * weights * b
-        x += _SECOND_WEIGHT * weights * residual(x)
-        x += correction.transposed(transpose)(residual(x))
-        x += _SECOND_WEIGHT * weights * residual(x)
-        return x + _FIRST_WEIGHT * weights * residual(x)
+        def after(x: jax.Array, weight: jax.Array) -> jax.Array:
+            return x + weight * weights * (b - a.transposed(transpose)(x))
+
+        schedule = jnp.array(_WEIGHTS, b.real.dtype)
+        x, residual = scan(before, (jnp.zeros_like(b), b), schedule)
+        return scan(after, x + correction.transposed(transpose)(residual), schedule, reverse=True)
 
     return LinearMap(*(functools.partial(cycle, transpose=each) for each in (False, True)))
 
