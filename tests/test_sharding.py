@@ -1,5 +1,6 @@
 """A sharded batch is solved and differentiated where it lies."""
 
+import functools
 import re
 
 import jax
@@ -10,6 +11,7 @@ from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
 
 import jax_sla as sla
+from tests import meshes
 from tests.support import (
     METHODS,
     assert_close,
@@ -164,3 +166,54 @@ def test_matrix_operations_on_a_sharded_batch(kind):
         arguments = jax.device_put((A, b), P("i"))
         assert_close(jax.jit(operations)(*arguments), expected)
         assert not collectives(operations, *arguments)
+
+
+def by_plain_cg(pattern, values, b):
+    return sla.solve(sla.SparseMatrix(pattern, values), b, sla.CG(rtol=1e-14, implementation="xla"))
+
+
+def by_function(pattern, values, b):
+    def one(matrix, b):
+        return sla.solve(lambda x: matrix @ x, b, sla.CG(rtol=1e-14))
+
+    return jax.vmap(one)(sla.SparseMatrix(pattern, values).todense(), b)
+
+
+@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
+@pytest.mark.parametrize("solve", [by_plain_cg, by_function])
+def test_loops_in_plain_jax_share_at_most_flags(kind, solve):
+    A, b = system("cholesky", batch=(8,))
+    expected = with_gradients(solvers(A.pattern)[1])(A.values, b)
+    with jax.set_mesh(make_mesh(kind)):
+        arguments = jax.device_put((A.values, b), P("j"))
+        ours = with_gradients(functools.partial(solve, A.pattern))
+        compiled = jax.jit(ours).lower(*arguments).compile()
+        assert_close(compiled(*arguments), expected)
+    assert meshes.collectives(compiled) <= ({"flags"} if kind is AxisType.Auto else set())
+
+
+def test_a_function_with_its_own_sharding_beside_a_sharded_batch():
+    A, b = system("cholesky", batch=(4,), n=8)
+    matrices = A.todense()
+
+    def one(matrix, b):
+        def product(x):
+            return jax.reshard(jax.reshard(matrix, P("j")) @ x, P())
+
+        return sla.solve(product, b, sla.CG(rtol=1e-14))
+
+    expected = solvers(A.pattern)[1](A.values, b)
+    with jax.set_mesh(make_mesh(AxisType.Explicit)):
+        assert_close(jax.jit(jax.vmap(one))(*jax.device_put((matrices, b), P("i"))), expected)
+
+
+def test_an_explicit_axis_inside_a_shard_map():
+    A, b = system("cholesky", batch=(8,))
+    expected = solvers(A.pattern)[1](A.values, b)
+    with jax.set_mesh(make_mesh(AxisType.Explicit)):
+        local = functools.partial(by_function, A.pattern)
+        mapped = jax.jit(jax.shard_map(local, out_specs=P("i"), axis_names={"i"}))
+        arguments = jax.device_put((A.values, b), P(("i", "j")))
+        compiled = mapped.lower(*arguments).compile()
+        assert_close(compiled(*arguments), expected)
+    assert not meshes.collectives(compiled)

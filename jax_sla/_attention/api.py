@@ -139,8 +139,9 @@ def _limit(side: str, given: Any, lengths: Any, rows: int) -> int:
 
 def _padded(name: str, given: Any, members: int, rows: int) -> tuple[Any, Any]:
     """One span at the start of each member's buffer."""
-    full = np.full(members, rows, np.int32)
-    lengths = full if given is None else as_member_lengths(name, given, members, rows)
+    lengths = np.full(members, rows, np.int32)
+    if given is not None:
+        lengths = as_member_lengths(name, given, members, rows, stays_sharded=True)
     return np.zeros((members, 1), np.int32), lengths[:, None]
 
 

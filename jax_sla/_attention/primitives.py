@@ -14,7 +14,7 @@ from jax_sla._attention.implementations import Runner, choose_runner
 from jax_sla._attention.passes import Pass
 from jax_sla._attention.problem import Field, Problem
 from jax_sla._attention.tiles import Spans
-from jax_sla._native.lowering import local_jax_rule
+from jax_sla._native.auto_split import per_device_rule
 from jax_sla._native.primitive import BatchedPrimitive, align, flatten, unflatten
 
 
@@ -35,7 +35,7 @@ class _Stage:
 
     def _lower(self, platform: str | None, ctx: Any, *operands: Any, problem: Problem) -> Any:
         runner = choose_runner(problem, platform, len(ctx.module_context.platforms) == 1)
-        return local_jax_rule(functools.partial(self._run, runner, problem))(ctx, *operands)
+        return per_device_rule(functools.partial(self._run, runner, problem))(ctx, *operands)
 
     def _run(self, runner: Runner, problem: Problem, *operands: jax.Array) -> list[jax.Array]:
         batch, types = operands[0].shape[:-1], self._types(problem=problem)

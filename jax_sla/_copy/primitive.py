@@ -12,8 +12,9 @@ from jax.interpreters import ad
 
 from jax_sla._copy import kernels, portable, shared_source
 from jax_sla._copy.plan import Entries, Plan, RoleOfA
+from jax_sla._native.auto_split import per_device_rule
 from jax_sla._native.backends import NATIVE, PORTABLE, lower_by_backend
-from jax_sla._native.lowering import local_jax_rule
+from jax_sla._native.lowering import whole_jax_rule
 from jax_sla._native.primitive import BatchedPrimitive, sum_shared_axes
 
 
@@ -34,7 +35,9 @@ def _primitive(written: int) -> BatchedPrimitive:
 
 
 def _lower(backend: str, *arguments: Any, plan: Plan) -> Any:
-    return local_jax_rule(functools.partial(_run_on, backend))(*arguments, plan=plan)
+    # A device that raised alone would leave the others waiting.
+    rule = whole_jax_rule if plan.on_failure == "raise" else per_device_rule
+    return rule(functools.partial(_run_on, backend, plan=plan))(*arguments)
 
 
 def _run_on(backend: str, *operands: jax.Array, plan: Plan) -> list[jax.Array]:

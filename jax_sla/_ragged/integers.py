@@ -13,7 +13,7 @@ from jax_sla._native.primitive import gathered
 INT32_MAX = 2**31 - 1
 
 
-def as_integers(name: str, value: Any) -> Any:
+def as_integers(name: str, value: Any, stays_sharded: bool = False) -> Any:
     """A vector of integers, exactly as given: a NumPy array, or a tracer if they are traced."""
     if not is_traced(value):
         return _exact_integers(name, value)
@@ -28,7 +28,7 @@ def as_integers(name: str, value: Any) -> Any:
     _require_vector(name, array)
     if not jnp.issubdtype(array.dtype, jnp.integer):
         raise TypeError(f"{name} has dtype {array.dtype}; use integers")
-    return gathered(array, 1)
+    return array if stays_sharded else gathered(array, 1)
 
 
 def saturated(array: Any, dtype: Any) -> Any:
@@ -41,9 +41,9 @@ def saturated(array: Any, dtype: Any) -> Any:
     return array.astype(dtype)
 
 
-def as_row_counts(name: str, value: Any) -> Any:
+def as_row_counts(name: str, value: Any, stays_sharded: bool = False) -> Any:
     """`as_integers` in int32. Concrete entries that are negative or do not fit are refused."""
-    array = as_integers(name, value)
+    array = as_integers(name, value, stays_sharded)
     if not is_traced(array):
         refuse_first(
             (array < 0) | (array > INT32_MAX),
@@ -52,9 +52,11 @@ def as_row_counts(name: str, value: Any) -> Any:
     return saturated(array, np.int32)
 
 
-def as_member_lengths(name: str, value: Any, members: int, rows: int) -> Any:
+def as_member_lengths(
+    name: str, value: Any, members: int, rows: int, stays_sharded: bool = False
+) -> Any:
     """`as_row_counts`, one for each member of a padded batch. Concrete ones must fit its rows."""
-    lengths = as_row_counts(name, value)
+    lengths = as_row_counts(name, value, stays_sharded)
     if len(lengths) != members:
         raise ValueError(
             f"{name} has {len(lengths)} entries; give one for each of {members} members"

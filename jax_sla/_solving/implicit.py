@@ -19,9 +19,9 @@ from typing import Any, Protocol
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.interpreters import ad
+from jax.interpreters import ad, mlir
 
-from jax_sla._native.lowering import lower_to_jax
+from jax_sla._native.lowering import jax_rule, whole_jax_rule
 from jax_sla._native.primitive import BatchedPrimitive
 from jax_sla._solving.failure import Policy, raise_when_run, report_now
 from jax_sla._solving.spoil import spoil, stand_in
@@ -118,10 +118,15 @@ def _solve_compiled(
     indices: Any, plan: Any, b: Any, *operands: Any, solver: Solver, has_guess: bool, **options: Any
 ) -> Sequence[jax.Array]:
     arrays, guesses = _split_guess(operands, has_guess)
-    results = solver.apply(plan, b, guesses[0] if guesses else None, *arrays, **options)
+    return solver.apply(plan, b, guesses[0] if guesses else None, *arrays, **options)
+
+
+def _lower_solve(ctx: Any, *operands: Any, **options: Any) -> Any:
+    results = jax_rule(_solve_compiled)(ctx, *operands, **options)
     if options["policy"] is not Policy.RAISE:
         return results
-    return raise_when_run(results[1][..., 0], results)
+    check = whole_jax_rule(lambda *results: raise_when_run(results[1][..., 0], results))
+    return check(ctx.replace(avals_in=ctx.avals_out, tokens_out=None), *results)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -238,6 +243,6 @@ def _solve_transpose(
 # Operands: indices, plan, b, the operator's arrays, any state, and any first guess.
 _solve_p = BatchedPrimitive("jax_sla_solve", solution_types, tables=2, vectors=1, native=False)
 _solve_p.def_impl(_solve_eagerly)
-lower_to_jax(_solve_p, _solve_compiled)
+mlir.register_lowering(_solve_p, _lower_solve)
 ad.primitive_jvps[_solve_p] = _solve_jvp
 ad.primitive_transposes[_solve_p] = _solve_transpose
