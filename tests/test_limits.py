@@ -1,12 +1,14 @@
 """Large work either fits or is refused with its size."""
 
+import os
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jax_sla as sla
-from tests.support import assert_close, grid
+from tests.support import assert_close, grid, run_python
 
 
 def test_a_million_unknowns_with_a_gradient():
@@ -17,6 +19,25 @@ def test_a_million_unknowns_with_a_gradient():
     b = A.to_scipy() @ np.ones(n)
     value, gradient = jax.jit(jax.value_and_grad(lambda A, b: sla.solve(A, b) @ b))(A, b)
     assert_close((value, gradient.values), (b.sum(), np.full(pattern.nnz, -1.0)))
+
+
+@pytest.mark.skipif(not os.environ.get("JAX_SLA_HUGE"), reason="needs 4 GB; set JAX_SLA_HUGE=1")
+def test_cg_takes_under_400_bytes_for_each_of_ten_million_unknowns():
+    code = """
+import resource, jax, numpy as np, jax_sla as sla
+jax.config.update("jax_enable_x64", True)
+jax.devices()
+before, n = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, 216**3
+lines = [np.moveaxis(np.arange(n, dtype="i4").reshape(3 * [216]), axis, 0) for axis in range(3)]
+low, high = (np.concatenate([line[part].ravel() for line in lines]) for part in np.s_[:-1, 1:])
+pattern = sla.Pattern(np.r_[:n, low, high], np.r_[:n, high, low], (n, n))
+del lines, low, high
+values = jax.jit(lambda: jax.numpy.where(jax.numpy.arange(pattern.nnz) < n, 6.5, -1.0))()
+_, info = sla.solve(sla.SparseMatrix(pattern, values), jax.numpy.ones(n), "cg", return_info=True)
+assert info.ok
+print(1024 * (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / n)
+"""
+    assert float(run_python("-c", code).stdout) < 400
 
 
 def test_a_batch_past_65535():
@@ -30,7 +51,7 @@ def test_fill_that_cannot_fit_is_refused_at_analysis():
     row = np.tile(np.arange(n), 6)
     col = np.r_[np.arange(n), np.random.default_rng(0).integers(n, size=5 * n)]
     A = sla.SparseMatrix(sla.Pattern(row, col, (n, n)), np.ones(6 * n))
-    with pytest.raises(sla.TooLargeError, match=r"needs \d\.\d+e\+09 entries"):
+    with pytest.raises(sla.TooLargeError, match=r"needs \d\.\d+e\+09 entries.*amg"):
         sla.solve(A, np.ones(n))
 
 
