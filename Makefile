@@ -10,7 +10,7 @@ NATIVE_TESTS := $(shell find tests -name '*.cc' -o -name '*.h')
 BUILD_FILES := pyproject.toml CMakeLists.txt ffi/gpu/CMakeLists.txt $(wildcard ffi/gpu/*.cmake)
 
 MAKEFLAGS += --no-print-directory
-.PHONY: demo test lint format bench test-native test-races gpu-check clean
+.PHONY: demo docs test lint format bench test-native test-races gpu-check clean
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.has-examples
@@ -22,6 +22,9 @@ test: $(VENV)/.has-test
 # Settings that pin OpenBLAS to an old processor would slow the peers.
 bench: $(VENV)/.has-bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(ARGS)
+
+docs: $(VENV)/.has-docs
+	$(BIN)/mkdocs build --strict
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .
