@@ -1,0 +1,93 @@
+"""Each example runs at a small size, and what it draws is checked without jax_sla."""
+
+import sys
+from unittest import mock
+
+import numpy as np
+import pytest
+import skfem
+from matplotlib.image import imread
+from skfem.helpers import ddot, sym_grad, trace
+
+from examples import helmholtz_sweep, topology_optimisation
+
+
+@pytest.fixture
+def drawn_by(tmp_path):
+    """Runs an example, and gives the arguments of its `draw`, less the path."""
+
+    def run(example, *options):
+        picture = tmp_path / "picture.png"
+        with (
+            mock.patch.object(sys, "argv", ["", *map(str, options), "--output", str(picture)]),
+            mock.patch.object(example, "draw", wraps=example.draw) as draw,
+        ):
+            example.main()
+        assert imread(picture)[..., :3].std() > 0
+        return draw.call_args.args[:-1]
+
+    return run
+
+
+def cantilever_compliance(density):
+    """Assembled anew with the modulus as a function of position, and solved by SciPy."""
+    columns, rows = density.shape
+    mesh = skfem.MeshQuad.init_tensor(np.arange(columns + 1.0), np.arange(rows + 1.0))
+    basis = skfem.Basis(mesh, skfem.ElementVector(skfem.ElementQuad1()))
+
+    @skfem.BilinearForm
+    def plane_stress(u, v, w):
+        modulus = topology_optimisation.VOID_STIFFNESS + density[*np.array(w.x, int)] ** 3
+        nu, e, f = topology_optimisation.POISSON_RATIO, sym_grad(u), sym_grad(v)
+        return modulus * ((1 - nu) * ddot(e, f) + nu * trace(e) * trace(f)) / (1 - nu**2)
+
+    load = basis.zeros()
+    x, y = mesh.p
+    load[basis.nodal_dofs[1, (x == columns) & (y == rows / 2)]] = 1
+    clamped = basis.nodal_dofs[:, x == 0].ravel()
+    return load @ skfem.solve(*skfem.condense(plane_stress.assemble(basis), load, D=clamped))
+
+
+def test_topology_optimisation_beats_a_plain_beam(drawn_by):
+    density, compliances = drawn_by(topology_optimisation, "--rows", 20, "--steps", 100)
+    assert density.mean() == pytest.approx(topology_optimisation.VOLUME_SHARE, rel=1e-12)
+    assert compliances[-1] == pytest.approx(cantilever_compliance(density), rel=1e-8)
+    np.testing.assert_allclose(density, density[:, ::-1], atol=1e-6)
+    # The same material as a bar along the axis, and as two flanges joined by a grey web.
+    bar, flanges = np.zeros_like(density), np.full_like(density, 0.25)
+    bar[:, 6:14] = flanges[:, :2] = flanges[:, -2:] = 1
+    assert compliances[-1] < 0.5 * min(map(cantilever_compliance, (bar, flanges)))
+
+
+def transmitted_by_mode_matching(k, modes=12):
+    """Expands the pressure in the cross modes of the duct and of the chamber."""
+    length, width = helmholtz_sweep.CHAMBER_LENGTH, helmholtz_sweep.CHAMBER_WIDTH
+    y, weights = np.polynomial.legendre.leggauss(8 * modes)
+
+    def cross_modes(count, width):
+        across = np.pi * np.arange(count) / width
+        shapes = (
+            np.cos(np.outer(across, (y + 1) / 2)) * np.sqrt((1 + (across > 0)) / width)[:, None]
+        )
+        return shapes, np.sqrt(k**2 - across**2 + 0j)
+
+    (duct, alpha), (chamber, beta) = cross_modes(modes, 1), cross_modes(width * modes, width)
+    overlap = duct * weights / 2 @ chamber.T
+
+    def reflected(pressure_per_slope):
+        """At the mouth p = 1 + r and dp/dx = i alpha (1 - r), where 1 is the plane wave."""
+        impedance, one = overlap * pressure_per_slope @ overlap.T * 1j * alpha, np.eye(modes)
+        return np.linalg.solve(impedance + one, impedance - one)[0, 0]
+
+    # The wave is the mean of a part that is even in x, and one that is odd.
+    tangent = np.tan(beta * length / 2)
+    even, odd = reflected(1 / (beta * tangent)), reflected(-tangent / beta)
+    return (even - odd) / 2 * np.exp(2j * k * helmholtz_sweep.DUCT_LENGTH)
+
+
+def test_helmholtz_sweep_agrees_with_mode_matching(drawn_by, capsys):
+    _, wavenumbers, transmitted, _ = drawn_by(helmholtz_sweep, "--members", 12)
+    assert "12 of 12 solved" in capsys.readouterr().out
+    expected = [transmitted_by_mode_matching(k) for k in wavenumbers]
+    # The mesh's error, which comes from the chamber's sharp corners.
+    np.testing.assert_allclose(transmitted, expected, rtol=0, atol=0.01)
