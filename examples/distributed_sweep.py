@@ -51,10 +51,11 @@ def fit(side: int, members: int, steps: int) -> None:
         if jax.process_index() == 0:
             print(line, flush=True)
 
-    with jax.set_mesh(jax.make_mesh((jax.device_count(),), ("members",))):
+    mesh = jax.make_mesh((jax.device_count(),), ("members",))
+    with jax.set_mesh(mesh):
         # Each process hands over only the parts that its own devices hold.
         all_rates = np.geomspace(0.1, 100, members)
-        sharding = jax.NamedSharding(jax.get_mesh(), PartitionSpec("members"))
+        sharding = jax.NamedSharding(mesh, PartitionSpec("members"))
         rates = jax.make_array_from_callback((members,), sharding, lambda part: all_rates[part])
         held = sum(shard.data.size for shard in rates.addressable_shards)
         report(f"process 0 of {jax.process_count()} holds {held} of {members} members")

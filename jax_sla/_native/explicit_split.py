@@ -5,6 +5,7 @@ all-reduce, and what it cannot split it would gather.
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,8 +23,7 @@ def split_by_types(rule: Rule) -> Rule:
 
     def lower(ctx: Any, *operands: Any, **params: Any) -> Any:
         first = ctx.avals_out[0]
-        entries = (each if isinstance(each, tuple) else (each,) for each in first.sharding.spec)
-        if not (axes := {name for entry in entries for name in entry} - {None}):
+        if not (axes := {name for entry in first.sharding.spec for name in _names(entry)}):
             return rule(ctx, *operands, **params)
 
         inputs, outputs = (tuple(map(_shard, avals)) for avals in (ctx.avals_in, ctx.avals_out))
@@ -44,10 +44,19 @@ def split_by_types(rule: Rule) -> Rule:
     return lower
 
 
+def _names(entry: Any) -> tuple[Any, ...]:
+    """The mesh axes in one entry of a `PartitionSpec`."""
+    return entry if isinstance(entry, tuple) else () if entry is None else (entry,)
+
+
 def _shard(aval: ShapedArray) -> ShapedArray:
-    whole = aval.sharding.update(spec=PartitionSpec())
-    shape = aval.sharding.shard_shape(aval.shape) if any(aval.sharding.spec) else aval.shape
-    return aval.update(shape=shape, sharding=whole)
+    # JAX 0.10's `shard_shape` refuses a mesh with Manual axes.
+    sharding = aval.sharding
+    parts = (
+        math.prod(sharding.mesh.shape[name] for name in _names(each)) for each in sharding.spec
+    )
+    shape = tuple(size // count for size, count in zip(aval.shape, parts, strict=True))
+    return aval.update(shape=shape, sharding=sharding.update(spec=PartitionSpec()))
 
 
 def _shard_types(*avals: ShapedArray, rule: Rule, results: Sequence[ShapedArray]) -> list[Any]:
