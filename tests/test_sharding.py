@@ -216,4 +216,6 @@ def test_an_explicit_axis_inside_a_shard_map():
         arguments = jax.device_put((A.values, b), P(("i", "j")))
         compiled = mapped.lower(*arguments).compile()
         assert_close(compiled(*arguments), expected)
-    assert not meshes.collectives(compiled)
+    # JAX 0.10 gathers at the edge of such a `shard_map`, whatever is inside.
+    allowed = {"all-gather"} if jax.__version_info__ < (0, 11) else set()
+    assert meshes.collectives(compiled) <= allowed
