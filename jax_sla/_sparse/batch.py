@@ -86,11 +86,16 @@ def spsolve(
         shape: The numbers of rows and columns.
         b: A vector `[m]`, or columns `[m, k]`.
         method: As for `solve`, or `"strumpack"`, which is our own LU.
-        atol: The absolute tolerance of a Krylov method. With neither tolerance, it is relative.
+        atol: The absolute tolerance of a Krylov method. With just one of `atol` and `rtol` given,
+            the other is 0.
         maxiter: The most iterations of a Krylov method.
-        rtol: The relative tolerance of a Krylov method.
+        rtol: The relative tolerance. With neither given, it is 1e-10 in double precision and 1e-5
+            in single.
         on_failure: As for `solve`.
         return_info: Whether to return a `SolveInfo` too.
+
+    Returns:
+        `x`, laid out like `b`, or `(x, info)`.
     """
     indices = Indices.of(row, col, shape)
     method = _method_for(indices.shape, method, rtol, atol, maxiter)
@@ -191,7 +196,7 @@ class ParallelBatchSolver:
         on_failure: OnFailure = "nan",
         return_info: bool = False,
     ) -> Any:
-        """Like `spsolve_batch_same_layout`."""
+        """Like `spsolve_batch_same_layout`. Calling the solver itself does the same."""
         method = _method_for(self._indices.shape, self._method, rtol, atol, maxiter)
         arrays = _as_batch(val_batch), as_numbers("b_batch", b_batch)
         if self._device is not None:

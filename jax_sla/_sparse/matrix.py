@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 class SparseMatrix:
     """Values on a `Pattern`: a pytree whose only leaf is `values`.
 
+    It supports `A @ x`, `A + B`, `A - B`, `-A`, and `s * A` and `A / s` for a scalar `s`.
+
     Args:
         pattern: Where the entries are.
         values: An array `[..., nnz]`, in the order of the pattern's `row` and `col`. Leading axes

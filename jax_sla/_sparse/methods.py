@@ -57,7 +57,7 @@ class LDL(Direct):
     """For symmetric or Hermitian matrices that may be indefinite, given whole.
 
     Attributes:
-        hermitian: Whether a complex matrix equals its conjugate transpose, or its plain one.
+        hermitian: True if `A` equals `A.H`, and False if it equals `A.T`. Real matrices do both.
     """
 
     hermitian: bool = True
@@ -95,6 +95,7 @@ class Krylov:
         maxiter: The most iterations for one system; by default `max(200, 10 n)`.
         preconditioner: `"auto"`, `None`, `"jacobi"`, `"block_jacobi"`, a `BlockJacobi`, `"ilu0"`,
             `"ic0"`, `"amg"`, an `AMG`, an earlier `Factor`, or a linear function near `A^-1`.
+            `"auto"` is Jacobi, but none if `A` is a function, and for least squares.
         implementation: `"auto"` uses the fused kernel wherever it can, except on a GPU for large
             systems. `"fused"` uses it for those too, wherever it has the preconditioner. `"xla"` is
             always plain JAX.
@@ -181,9 +182,10 @@ class GMRES(Krylov):
 
 @dataclasses.dataclass(frozen=True)
 class LeastSquares(Krylov):
-    """Minimises `|b - A x|^2 + damp^2 |x|^2`.
+    """`LSQR` and `LSMR` minimise `|b - A x|^2 + damp^2 |x|^2`, for a matrix of any shape.
 
-    Among several minimisers it finds the shortest if A is wide, or without `x0` and preconditioner.
+    Among several minimisers they find the shortest if `A` is wide, or without `x0` and
+    preconditioner. The tolerances apply to the normal equations.
 
     Attributes:
         damp: A number, or an array with one for each matrix. It may be traced and differentiated.
@@ -203,13 +205,13 @@ class LeastSquares(Krylov):
 
 
 class LSQR(LeastSquares):
-    """Least squares, with a residual that falls at every step. See `LSMR` for the options."""
+    """Least squares, with a residual that falls at every step. It takes `damp`, as `LSMR` does."""
 
 
 class LSMR(LeastSquares):
     """Least squares, with a residual of the normal equations that falls at every step.
 
-    It minimises `|b - A x|^2 + damp^2 |x|^2`. The tolerances apply to the normal equations.
+    It minimises `|b - A x|^2 + damp^2 |x|^2`.
     """
 
 
