@@ -8,6 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from jax_sla._arguments import is_traced
+
 
 class Status(enum.IntEnum):
     """The outcome for one system. `SUCCESS` and `PRECISION_LIMIT` count as ok."""
@@ -37,11 +39,11 @@ NEEDS_PIVOTING, NO_FACTOR = -1, -2
 
 
 @jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, repr=False)
 class SolveInfo:
     """A report with one entry for each system: the shape of `x` without its `n` axis.
 
-    Indexing it gives the report on some of the systems.
+    Indexing it gives the report on some of the systems, and printing it gives a summary.
 
     Attributes:
         status: A `Status`, as int32.
@@ -71,6 +73,27 @@ class SolveInfo:
 
     def __bool__(self) -> bool:
         raise TypeError("a SolveInfo has no truth value; use info.ok.all()")
+
+    def __repr__(self) -> str:
+        if not all(map(_is_readable, vars(self).values())):
+            return f"SolveInfo({', '.join(f'{k}={v!r}' for k, v in vars(self).items())})"
+        status, iterations, residual, pivoted = map(np.asarray, vars(self).values())
+        names = {member.value: member.name for member in Status}
+        tally = (
+            f"{count} {names.get(code, code)}"
+            for code, count in zip(*np.unique(status, return_counts=True), strict=True)
+        )
+        return (
+            f"SolveInfo(shape {status.shape}: {', '.join(tally)}; iterations <= {iterations.max()}"
+            f", residual <= {np.fmax.reduce(residual, None):.1e}, {pivoted.sum()} pivoted)"
+        )
+
+
+def _is_readable(field: Any) -> bool:
+    """Whether there are numbers to show: not a tracer, a placeholder or another host's data."""
+    if not isinstance(field, jax.Array | np.ndarray | np.generic) or is_traced(field):
+        return False
+    return field.size > 0 and getattr(field, "is_fully_addressable", True)
 
 
 class SolveError(RuntimeError):

@@ -211,3 +211,18 @@ def test_a_failure_outside_jit_warns_at_the_callers_line(transform):
 def test_other_calls_do_not_warn():
     assert np.isnan(jax.jit(sla.solve)(GOOD_BAD_GOOD, E0)[1]).all()
     assert np.isfinite(sla.solve(GOOD_BAD_GOOD, E0, on_failure="keep")).all()
+
+
+def test_a_report_prints_as_a_summary():
+    status = jnp.array([Status.SUCCESS, Status.SINGULAR, Status.SUCCESS])
+    info = sla.SolveInfo(status, jnp.array([1, 0, 2]), jnp.array([1e-16, np.nan, 0]), status > 0)
+    assert repr(info) == (
+        "SolveInfo(shape (3,): 2 SUCCESS, 1 SINGULAR; iterations <= 2, residual <= 1.0e-16, "
+        "1 pivoted)"
+    )
+    assert repr(jax.device_get(info)[1]) == (
+        "SolveInfo(shape (): 1 SINGULAR; iterations <= 0, residual <= nan, 1 pivoted)"
+    )
+    without_numbers = [repr(info[:0]), repr(jax.tree.map(np.shape, info))]
+    jax.eval_shape(lambda traced: without_numbers.append(repr(traced)), info)
+    assert [text.startswith("SolveInfo(status=") for text in without_numbers] == [True] * 3
