@@ -20,6 +20,7 @@ from jax_sla._sparse.batch import (
     spsolve_batch_same_layout,
 )
 from jax_sla._sparse.convert import as_sparse
+from jax_sla._sparse.jacobian import jacobian
 from jax_sla._sparse.matrix import SparseMatrix
 from jax_sla._sparse.methods import (
     CG,
@@ -68,6 +69,7 @@ __all__ = [
     "dot_product_attention",
     "factor",
     "instruction_set",
+    "jacobian",
     "pack",
     "qkv_packed_attention",
     "solve",

@@ -1,0 +1,126 @@
+"""`factor` and its solves as a lineax solver. Derivatives are lineax's own."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import lineax as lx
+import numpy as np
+
+from jax_sla._sparse.flat_layout import FlatLayout
+from jax_sla._sparse.matrix import SparseMatrix
+from jax_sla._sparse.methods import Krylov, LeastSquares, Method, resolve_method
+from jax_sla._sparse.pattern import Pattern
+from jax_sla._sparse.recovery import check_pattern, coloured_products, missed_row, read_values
+from jax_sla._sparse.solve import Factor, factor
+from jax_sla._status import Status
+from jax_sla.interop.lineax._operator import SparseOperator
+
+# Every other failure is `singular`, which in lineax also covers a property that does not hold.
+_RESULTS = {
+    Status.MAX_ITERATIONS: lx.RESULTS.max_steps_reached,
+    Status.BREAKDOWN: lx.RESULTS.breakdown,
+    Status.NON_FINITE: lx.RESULTS.nonfinite_input,
+}
+
+
+class _State(eqx.Module):
+    factor: Factor
+    missed_row: jax.Array
+    inputs: FlatLayout = eqx.field(static=True)
+    outputs: FlatLayout = eqx.field(static=True)
+
+
+class SparseSolver(lx.AbstractLinearSolver):
+    """Solves with any lineax operator whose entries lie on a pattern. No dense matrix is formed.
+
+    `init` reads the entries from a few coloured products, as `jacobian` does, and factors them. A
+    `SparseOperator` is factored as it is.
+
+    A failed solve is NaN. Its `stats` hold `"num_steps"`, the `Status` as `"status"`, and
+    `"missed_row"`: the first row with an entry outside the pattern, or -1. The result for such an
+    entry is `RESULTS.breakdown`.
+
+    Args:
+        pattern: Where the operator may be nonzero, with pytrees numbered as by
+            `jax.flatten_util.ravel_pytree`. A square one also gets the whole diagonal, so the
+            pattern of `J` serves for `I - h J`.
+        method: As for `jax_sla.solve`, but without `atol` or `damp`.
+    """
+
+    pattern: Pattern = eqx.field(static=True)
+    method: Method
+
+    def __init__(self, pattern: Pattern, method: str | Method = "auto") -> None:
+        check_pattern(pattern)
+        self.pattern = _with_diagonal(pattern)
+        self.method = method = resolve_method(method, pattern.shape)
+        # lineax differentiates by further solves, and takes each for the exact pseudo-inverse.
+        if isinstance(method, Krylov) and method.atol:
+            raise ValueError(
+                f"method has atol={method.atol}, which would round small gradients to zero; "
+                "use rtol"
+            )
+        if isinstance(method, LeastSquares) and (type(method.damp) is not float or method.damp):
+            raise ValueError(
+                f"method has damp={method.damp}, which lineax cannot differentiate; add rows "
+                "damp * I to the operator, or use jax_sla.solve"
+            )
+
+    def init(self, operator: lx.AbstractLinearOperator, options: dict[str, Any]) -> _State:
+        inputs = FlatLayout.of("the operator's input", operator.in_structure())
+        outputs = FlatLayout.of("the operator's output", operator.out_structure())
+        if self.pattern.shape != (shape := (outputs.size, inputs.size)):
+            raise ValueError(
+                f"pattern has shape {self.pattern.shape}, but the operator maps {inputs.size} "
+                f"numbers to {outputs.size}; give it shape {shape}"
+            )
+        if inputs.dtype.kind != outputs.dtype.kind:
+            raise TypeError(
+                f"operator maps {inputs.dtype} to {outputs.dtype}; make both real or both complex"
+            )
+
+        def product(vector: jax.Array) -> jax.Array:
+            return outputs.flatten(operator.mv(inputs.unflatten(vector)))
+
+        missed = jnp.int32(-1)
+        if isinstance(operator, SparseOperator):
+            matrix = operator.matrix
+        elif 0 in shape:
+            matrix = SparseMatrix(self.pattern, jnp.zeros(0, outputs.dtype))
+        else:
+            products = coloured_products(product, jnp.zeros(shape[1], inputs.dtype), self.pattern)
+            matrix = SparseMatrix(self.pattern, read_values(products, self.pattern))
+            missed = missed_row(products, self.pattern, inputs.dtype)
+        return _State(factor(matrix, self.method), missed, inputs, outputs)
+
+    def compute(
+        self, state: _State, vector: Any, options: dict[str, Any]
+    ) -> tuple[Any, lx.RESULTS, dict[str, Any]]:
+        x, info = state.factor.solve(state.outputs.flatten(vector), return_info=True)
+        is_missed = state.missed_row >= 0
+        status = jnp.where(is_missed, int(Status.BREAKDOWN), info.status)
+        result = lx.RESULTS.where(info.ok, lx.RESULTS.successful, lx.RESULTS.singular)
+        for failure, named in _RESULTS.items():
+            result = lx.RESULTS.where(status == int(failure), named, result)
+        stats = {"num_steps": info.iterations, "status": status, "missed_row": state.missed_row}
+        return state.inputs.unflatten(jnp.where(is_missed, jnp.nan, x)), result, stats
+
+    def transpose(self, state: _State, options: dict[str, Any]) -> tuple[_State, dict[str, Any]]:
+        return _State(state.factor.T, state.missed_row, state.outputs, state.inputs), options
+
+    def conj(self, state: _State, options: dict[str, Any]) -> tuple[_State, dict[str, Any]]:
+        return _State(state.factor.H.T, state.missed_row, state.inputs, state.outputs), options
+
+    def assume_full_rank(self) -> bool:
+        return not isinstance(self.method, LeastSquares)
+
+
+def _with_diagonal(pattern: Pattern) -> Pattern:
+    if pattern.shape[0] != pattern.shape[1]:
+        return pattern
+    is_absent = np.ones(pattern.shape[0], bool)
+    is_absent[pattern.row[pattern.row == pattern.col]] = False
+    absent = np.flatnonzero(is_absent)
+    return Pattern(np.r_[pattern.row, absent], np.r_[pattern.col, absent], pattern.shape)

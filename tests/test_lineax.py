@@ -1,0 +1,208 @@
+import re
+
+import jax
+import jax.numpy as jnp
+import lineax as lx
+import numpy as np
+import optimistix as optx
+import pytest
+from matplotlib.image import imread
+
+import jax_sla as sla
+from jax_sla.interop.lineax import SparseOperator, SparseSolver
+from tests.support import (
+    assert_close,
+    custom_calls,
+    densify,
+    normal,
+    run_python,
+    system,
+    tridiagonal,
+)
+
+EXAMPLE = "examples/reaction_diffusion.py"
+CHAIN = sla.as_sparse(tridiagonal(5)).pattern
+
+
+def as_function(matrix):
+    vector = jax.ShapeDtypeStruct(matrix.shape[1:], matrix.dtype)
+    return lx.FunctionLinearOperator(lambda x: matrix @ x, vector)
+
+
+@pytest.mark.parametrize(
+    ("wrap", "dtype"), [(SparseOperator, "float32"), (as_function, "complex128")]
+)
+def test_batched_derivatives_match_dense_jax(wrap, dtype):
+    A, b = system(dtype=dtype, batch=(2,))
+
+    def ours(values, b):
+        operator = wrap(sla.SparseMatrix(A.pattern, values))
+        return lx.linear_solve(operator, b, SparseSolver(A.pattern)).value
+
+    def dense(values, b):
+        return jnp.linalg.solve(densify(A.pattern, values), b)
+
+    def derivatives(solve):
+        def both_modes(values, b):
+            x, backward = jax.vjp(solve, values, b)
+            return x, backward(b), jax.jvp(solve, (values, b), (values**2, b))[1]
+
+        return jax.jit(jax.vmap(both_modes))(A.values, b)
+
+    assert_close(derivatives(ours), derivatives(dense))
+
+
+def test_one_factor_serves_the_transpose_and_the_conjugate():
+    A, b = system(dtype="complex128")
+    solver = SparseSolver(A.pattern)
+
+    def solves(A):
+        state = solver.init(as_function(A), {})
+        transposed, conjugated = solver.transpose(state, {})[0], solver.conj(state, {})[0]
+        states = state, transposed, conjugated, solver.conj(transposed, {})[0]
+        return [solver.compute(each, b, {})[0] for each in states]
+
+    dense = A.to_scipy().toarray()
+    forms = dense, dense.T, dense.conj(), dense.conj().T
+    assert_close(jax.jit(solves)(A), [np.linalg.solve(each, b) for each in forms])
+
+
+@pytest.mark.cpu_kernels
+def test_a_gradient_factors_once():
+    A, b = system()
+
+    def loss(A):
+        return lx.linear_solve(as_function(A), b, SparseSolver(A.pattern)).value.sum()
+
+    assert sum("factor" in call for call in custom_calls(jax.grad(loss), A)) == 1
+
+
+def test_least_squares_has_the_gradient_of_qr():
+    rng = np.random.default_rng(0)
+    A, b = sla.as_sparse(tridiagonal(6, diagonal=4.0)[:, :4]), normal(rng, 6)
+
+    def gradient(solver):
+        def loss(A):
+            return lx.linear_solve(as_function(A), b, solver).value.sum()
+
+        return jax.jit(jax.value_and_grad(loss))(A)
+
+    assert_close(gradient(SparseSolver(A.pattern, sla.LSMR(rtol=1e-14))), gradient(lx.QR()))
+
+
+def test_the_operator_acts_like_a_dense_one():
+    A, b = system(dtype="complex128")
+
+    @jax.jit
+    def views(operator):
+        forms = lx.materialise(operator), lx.linearise(operator).T, lx.conj(2 * operator)
+        acts = [(each.mv(b), each.as_matrix()) for each in forms]
+        return acts, lx.diagonal(operator), lx.tridiagonal(operator)
+
+    assert_close(views(SparseOperator(A)), views(lx.MatrixLinearOperator(A.todense())))
+
+
+@pytest.mark.parametrize("finder", [optx.Newton, optx.Chord])
+def test_optimistix_finds_a_pytree_root_on_a_pattern_without_its_diagonal(finder):
+    def residual(y, k):
+        return {"u": y["u"] - k * jnp.sin(y["v"].ravel()), "v": y["v"] + y["u"].reshape(2, 2) - 1}
+
+    def root_and_slope(solver):
+        def root(k):
+            start = {"u": jnp.zeros(4), "v": jnp.arange(4.0).reshape(2, 2) / 4}
+            method = finder(rtol=1e-14, atol=1e-14, linear_solver=solver)
+            adjoint = optx.ImplicitAdjoint(solver)
+            return optx.root_find(residual, method, start, k, adjoint=adjoint).value["v"].prod()
+
+        return jax.jit(jax.value_and_grad(root))(0.3)
+
+    pattern = sla.Pattern(np.arange(8), np.roll(np.arange(8), 4), (8, 8))
+    assert_close(root_and_slope(SparseSolver(pattern)), root_and_slope(lx.LU()))
+
+
+def test_each_failure_has_its_result_and_spoils_only_itself():
+    good = tridiagonal(5)
+    missed, singular, infinite = good.copy(), good.copy(), good.copy()
+    missed[3, 0], singular[2], infinite[1, 1] = 1e-9, 0, np.inf
+
+    @jax.jit
+    @jax.vmap
+    def solve(matrix):
+        operator = lx.MatrixLinearOperator(matrix)
+        solution = lx.linear_solve(operator, np.ones(5), SparseSolver(CHAIN), throw=False)
+        names = "successful", "breakdown", "singular", "nonfinite_input"
+        results = jnp.stack([solution.result == getattr(lx.RESULTS, name) for name in names])
+        return solution.value, results, solution.stats
+
+    x, results, stats = solve(np.stack([good, missed, singular, infinite]))
+    np.testing.assert_array_equal(results, np.eye(4))
+    assert stats["missed_row"].tolist() == [-1, 3, -1, -1]
+    assert stats["status"][2] == sla.Status.SINGULAR
+    assert_close(x[0], np.linalg.solve(good, np.ones(5)))
+    assert np.isnan(x[1:]).all()
+
+
+def test_a_krylov_method_reports_its_steps():
+    solver = SparseSolver(CHAIN, sla.CG(maxiter=1))
+    solution = lx.linear_solve(SparseOperator(tridiagonal(5)), np.ones(5), solver, throw=False)
+    assert solution.result == lx.RESULTS.max_steps_reached
+    assert solution.stats["num_steps"] == 1
+
+
+def test_a_missed_entry_gives_no_gradient_unless_it_is_zero():
+    def loss(k, solver):
+        operator = lx.MatrixLinearOperator(jnp.asarray(tridiagonal(5)).at[3, 0].set(k))
+        return lx.linear_solve(operator, np.ones(5), solver, throw=False).value.sum()
+
+    gradient = jax.jit(jax.grad(loss), static_argnums=1)
+    assert_close(gradient(0.0, SparseSolver(CHAIN)), gradient(0.0, lx.LU()))
+    with pytest.raises(Exception, match="breakdown"):
+        gradient(0.1, SparseSolver(CHAIN)).block_until_ready()
+
+
+@pytest.mark.parametrize(
+    ("make", "error", "message"),
+    [
+        (lambda: SparseSolver(np.eye(2)), TypeError, "pattern must be a Pattern"),
+        (lambda: SparseSolver(CHAIN, "qr"), ValueError, "method is 'qr'"),
+        (lambda: SparseSolver(CHAIN, sla.CG(atol=0.1)), ValueError, "atol=0.1.*use rtol"),
+        (lambda: SparseSolver(CHAIN, sla.LSMR(damp=0.1)), ValueError, "damp=0.1"),
+        (lambda: SparseOperator(np.ones((3, 2, 2))), ValueError, r"batch shape \(3,\).*vmap"),
+        (
+            lambda: SparseSolver(CHAIN).init(SparseOperator(np.eye(2)), {}),
+            ValueError,
+            r"pattern has shape \(5, 5\).*give it shape \(2, 2\)",
+        ),
+        (
+            lambda: SparseSolver(CHAIN).init(
+                lx.FunctionLinearOperator(jnp.real, 1j * np.ones(5)), {}
+            ),
+            TypeError,
+            "maps complex128 to float64",
+        ),
+    ],
+)
+def test_bad_arguments_are_named(make, error, message):
+    with pytest.raises(error, match=message):
+        make()
+
+
+def test_only_the_adapter_needs_lineax():
+    code = "import sys; sys.modules['lineax'] = None; import jax_sla.interop; print('imported')"
+    done = run_python("-c", f"{code}; import jax_sla.interop.lineax", check=False)
+    assert done.stdout == "imported\n"
+    assert 'pip install "jax-sla[lineax]"' in done.stderr
+
+
+def test_reaction_diffusion_recovers_the_parameters(tmp_path):
+    picture = tmp_path / "pattern.png"
+    options = ["--side", 12, "--output", picture]
+    report = run_python(EXAMPLE, *options, JAX_DISABLE_MOST_OPTIMIZATIONS="1").stdout
+    assert float(re.search(r"relative error: (\S+)", report)[1]) < 0.02  # 0.375 at the start
+    assert imread(picture).std() > 0
+
+
+def test_diffrax_gives_the_answer_of_its_dense_solver():
+    options = ["--side", 8, "--compare"]
+    report = run_python(EXAMPLE, *options, JAX_DISABLE_MOST_OPTIMIZATIONS="1").stdout
+    assert float(re.search(r"difference: (\S+)", report)[1]) < 1e-13
