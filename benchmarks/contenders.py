@@ -20,7 +20,7 @@ def _preconditioner(workload: Workload, problem: Problem) -> str | sla.AMG:
     if workload.preconditioner != "amg":
         return workload.preconditioner
     typical = problem.draw(np.random.default_rng(1), 1)[0][0] if workload.shows_values else None
-    return sla.AMG(typical, problem.near_null_space)
+    return sla.AMG(typical, near_null_space=problem.near_null_space)
 
 
 def _steps(solve: Any, values: Any, b: Any) -> int:

@@ -21,16 +21,19 @@ class AMG:
         near_null_space: Real vectors `[n, k]` that the matrix maps to nearly zero, away from the
             boundary: for elasticity, the rigid motions. By default, the constant.
         strength: With `values`, a coupling is weak below this share of the strongest beside it.
+            The default is 0.1.
     """
 
     def __init__(
-        self, values: Any = None, near_null_space: Any = None, strength: float = 0.1
+        self, values: Any = None, *, near_null_space: Any = None, strength: float | None = None
     ) -> None:
         self._values = None if values is None else _frozen("values", values, 1)
         self._vectors = (
             None if near_null_space is None else _frozen("near_null_space", near_null_space, 2)
         )
-        self._strength = as_size("strength", strength)
+        if values is None and strength is not None:
+            raise ValueError("strength needs values to judge by; pass AMG(A.values, strength=...)")
+        self._strength = 0.1 if strength is None else as_size("strength", strength)
         if self._strength > 1:
             raise ValueError(f"strength is {strength}, but must be from 0 to 1")
         if self._vectors is not None and (
@@ -52,7 +55,9 @@ class AMG:
     def __repr__(self) -> str:
         arrays = {"values": self._values, "near_null_space": self._vectors}
         shown = [f"{name}=<{list(a.shape)}>" for name, a in arrays.items() if a is not None]
-        return f"AMG({', '.join([*shown, f'strength={self._strength}'])})"
+        return (
+            f"AMG({', '.join(shown + [f'strength={self._strength}'] * (self._values is not None))})"
+        )
 
 
 def _frozen(name: str, given: Any, rank: int) -> np.ndarray:
@@ -63,10 +68,16 @@ def _frozen(name: str, given: Any, rank: int) -> np.ndarray:
             f"{name} is traced, but AMG needs it concrete; make the AMG outside jit"
         ) from None
     if array.dtype.kind not in "iufc":
-        raise TypeError(f"{name} must be a dense array of numbers, not {type(given).__name__}")
-    if array.ndim != rank or not np.isfinite(array).all():
-        wanted = "[nnz]" if rank == 1 else "[n, k]"
-        raise ValueError(f"{name} has shape {array.shape}, but must be finite and {wanted}")
+        raise TypeError(
+            f"{name} must be a dense array of numbers, not {type(given).__name__}"
+            + "; pass A.values" * (rank == 1)
+        )
+    if array.ndim != rank:
+        raise ValueError(
+            f"{name} has shape {array.shape}, but must be {'[nnz]' if rank == 1 else '[n, k]'}"
+        )
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} holds NaN or infinity, but must be finite")
     copy = np.array(array, np.result_type(array.dtype, np.float64), order="C")
     copy.flags.writeable = False
     return copy

@@ -232,6 +232,10 @@ def resolve_method(method: Any, shape: tuple[int, int]) -> Method:
     if isinstance(method, str):
         method = _BY_NAME.get({"auto": "lu" if is_square else "lsmr"}.get(method, method), method)
     if not isinstance(method, Method):
+        if isinstance(method, str) and method in _PRECONDITIONERS:
+            raise ValueError(
+                f"method is {method!r}, a preconditioner; use CG(preconditioner={method!r})"
+            )
         names = ", ".join(map(repr, ["auto", *_BY_NAME]))
         raise (ValueError if isinstance(method, str) else TypeError)(
             f"method is {method!r}; use one of {names}, or an instance such as Cholesky()"

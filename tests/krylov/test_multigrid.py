@@ -1,5 +1,8 @@
 """Smoothed aggregation: its two forms, its symmetry, and the iterations that it leaves."""
 
+import functools
+import weakref
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +14,7 @@ from hypothesis import strategies as st
 
 import jax_sla as sla
 from benchmarks import problems
+from jax_sla._sparse.preconditioners.hierarchy import hierarchy_of
 from tests.krylov.support import each_form, each_square, krylov, solve, tight
 from tests.support import assert_close, each_dtype, grid, normal, solvers, tridiagonal
 
@@ -55,7 +59,7 @@ def test_a_batch_against_scipy(name, dtype):
 )
 def test_both_forms_are_the_same_map(problem, dtype, shows_values):
     A, b = drawn(problem, (2,))
-    amg = sla.AMG(A.values[0] if shows_values else None, problem.near_null_space)
+    amg = sla.AMG(A.values[0] if shows_values else None, near_null_space=problem.near_null_space)
     A = sla.SparseMatrix(
         A.pattern, A.values + 0.01 * normal(np.random.default_rng(0), A.values.shape, dtype)
     )
@@ -80,7 +84,7 @@ def cycle_in_one_step(F, n):
 )
 def test_the_cycle_is_symmetric_and_near_the_inverse(problem):
     A, _ = drawn(problem)
-    dense, amg = np.asarray(A.todense()), sla.AMG(A.values, problem.near_null_space)
+    dense, amg = np.asarray(A.todense()), sla.AMG(A.values, near_null_space=problem.near_null_space)
     M = cycle_in_one_step(sla.factor(A, sla.CG(maxiter=1, preconditioner=amg)), problem.n)
     np.testing.assert_allclose(M, M.T, atol=1e-9 * abs(M).max())
     spectrum = np.linalg.eigvals(M @ dense).real
@@ -157,7 +161,7 @@ def test_any_pattern_any_values_and_any_vectors(seed, n, degree):
     values = [None, A.values, rng.integers(-1, 2, pattern.nnz)][seed % 3]
     vectors = [None, rng.integers(-1, 2, (n, 1)), rng.standard_normal((n, 3))][seed // 3 % 3]
     b = rng.standard_normal(n)
-    x, info = solve(A, b, sla.CG(preconditioner=sla.AMG(values, vectors)))
+    x, info = solve(A, b, sla.CG(preconditioner=sla.AMG(values, near_null_space=vectors)))
     assert info.ok
     np.testing.assert_allclose(x, np.linalg.solve(A.todense(), b), atol=1e-7)
 
@@ -169,14 +173,48 @@ def test_equal_options_are_equal():
     assert repr(first) == "AMG(values=<[3]>, strength=0.1)"
 
 
-def test_a_full_row_is_refused_before_it_fills_the_hierarchy():
-    n = 200_000
-    chain, last = np.arange(n - 2), np.full(n // 4, n - 1)
-    spokes = np.arange(0, n, 4)
-    pattern = sla.Pattern(np.r_[chain, last, :n], np.r_[chain + 1, spokes, :n], (n, n))
-    values = np.r_[-np.ones(n - 2), np.full(n // 4, 1e-9), np.full(n, 2)]
-    with pytest.raises(sla.TooLargeError, match="nearly full"):
-        sla.factor(sla.SparseMatrix(pattern, values), sla.GMRES(preconditioner=sla.AMG(values)))
+def floating(*dims):
+    """The Laplacian with no boundary held, and a right-hand side in its range."""
+    matrix = functools.reduce(
+        scipy.sparse.kronsum, (scipy.sparse.csr_array(tridiagonal(n)) for n in dims)
+    )
+    b = normal(np.random.default_rng(0), matrix.shape[0])
+    return matrix - scipy.sparse.diags_array(matrix.sum(1)), b - b.mean()
+
+
+@pytest.mark.parametrize("dims", [(50, 50), (100, 100), (200, 200), (20, 20, 20), (30, 30, 30)])
+def test_a_consistent_singular_system(dims):
+    matrix, b = floating(*dims)
+    A = sla.as_sparse(matrix)
+    assert max(steps(A, b), steps(A, b, sla.AMG(A.values))) <= 14
+    single = sla.as_sparse(matrix.astype("float32")), b.astype("float32")
+    assert solve(*single, sla.CG(rtol=1e-4, maxiter=14, preconditioner="amg"))[1].ok
+
+
+@pytest.mark.parametrize("shows_values", [False, True])
+def test_a_full_row_leaves_the_hierarchy_as_it_was(shows_values):
+    matrix, b = floating(150, 150)
+    spokes = np.full((1, len(b)), -1e-5)
+    shifted = matrix + 1e-5 * scipy.sparse.eye_array(len(b))
+    A = sla.as_sparse(scipy.sparse.block_array([[shifted, spokes.T], [spokes, np.ones((1, 1))]]))
+    amg = sla.AMG(A.values if shows_values else None)
+    assert steps(A, np.r_[b, 1], amg) <= 14
+    with pytest.raises(sla.TooLargeError, match="pads rows"):
+        sla.solve(A, np.r_[b, 1], sla.CG(preconditioner=amg, implementation="xla"))
+
+
+def test_an_indefinite_cycle_ends_minres():
+    A, b = sla.as_sparse(-grid(100)), normal(np.random.default_rng(5), 10_000)
+    assert (
+        solve(A, b, sla.MINRES(maxiter=5, preconditioner="amg"))[1].status == sla.Status.BREAKDOWN
+    )
+
+
+def test_only_the_newest_hierarchies_are_kept():
+    A = sla.as_sparse(grid(12))
+    made = [weakref.ref(hierarchy_of(A.pattern, sla.AMG(k * A.values))) for k in range(1, 6)]
+    assert [each() is None for each in made] == [True, True, False, False, False]
+    assert hierarchy_of(A.pattern, sla.AMG(5 * A.values)) is made[-1]()
 
 
 @pytest.mark.parametrize(
@@ -185,12 +223,14 @@ def test_a_full_row_is_refused_before_it_fills_the_hierarchy():
         ({"values": np.ones(3)}, ValueError, "3 values, but A has 64"),
         ({"values": np.ones((2, 64))}, ValueError, r"\[nnz\]"),
         ({"values": np.full(64, np.nan)}, ValueError, "finite"),
-        ({"values": grid(4)}, TypeError, "dense array"),
+        ({"values": grid(4)}, TypeError, "pass A.values"),
+        ({"values": sla.as_sparse(grid(4))}, TypeError, "pass A.values"),
         ({"near_null_space": np.ones(16)}, ValueError, r"\[n, k\]"),
         ({"near_null_space": np.ones((15, 2))}, ValueError, r"\[16, k\]"),
         ({"near_null_space": np.ones((16, 0))}, ValueError, "one or more real"),
         ({"near_null_space": np.ones((16, 1), complex)}, ValueError, "one or more real"),
-        ({"strength": 2}, ValueError, "from 0 to 1"),
+        ({"values": np.ones(64), "strength": 2}, ValueError, "from 0 to 1"),
+        ({"strength": 0.5}, ValueError, "needs values"),
     ],
 )
 def test_bad_options(options, error, message):

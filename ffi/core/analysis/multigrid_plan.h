@@ -2,8 +2,6 @@
 // Its steps follow the tables of a symmetric `RowPlan`, in the same array.
 #pragma once
 
-#include <algorithm>
-
 #include "core/analysis/row_plan.h"
 
 namespace jax_sla {
@@ -40,11 +38,9 @@ struct Coarsening {
   }
 };
 
-// The coarsest matrix is inverted in blocks of this size, which is nearly always the whole of it.
-constexpr int64_t coarsest_block(int64_t n) { return std::clamp<int64_t>(n, 1, 64); }
-constexpr int64_t coarsest_state_size(int64_t n) {
-  return (n + coarsest_block(n) - 1) / coarsest_block(n) * coarsest_block(n) * coarsest_block(n);
-}
+// The coarsest matrix is inverted whole. If coarsening has stalled, its diagonal is enough.
+constexpr int64_t coarsest_block(int64_t n) { return n > 0 && n <= 64 ? n : 1; }
+constexpr int64_t coarsest_state_size(int64_t n) { return n * coarsest_block(n); }
 
 inline int64_t multigrid_state_size(int64_t n, std::span<const int32_t> steps) {
   if (steps.empty()) return coarsest_state_size(n);

@@ -54,6 +54,8 @@ class Judge {
     settle(cycle.reached_goal & (taint(value) != 0), Status::kNonFinite);
     settle(taint(value + noise) != 0, Status::kBreakdown);
     settle(is_spent, Status::kMaxIterations);
+    // After no step at all, sums in another order can still move the value.
+    settle(cycle.steps == previous_steps_, Status::kBreakdown);
     settle(magnitude(value - previous_) <= 4 * kEpsilon * value, Status::kBreakdown);
 
     // The goal leaves room for the noise, which grows with x. After a false alarm it is cautious.
@@ -62,7 +64,7 @@ class Judge {
     cycle.goal = select(cycle.reached_goal | (value <= goal), smaller(value / 4, least), goal);
     cycle.active = is_running();
     cycle.reached_goal = Mask<X>{};
-    previous_ = value;
+    previous_ = value, previous_steps_ = cycle.steps;
   }
 
  private:
@@ -71,6 +73,7 @@ class Judge {
   X reference_, tolerance_;
   X ceiling_;  // above it, an iterate is not good for anything
   X previous_ = splat<X>(Limits<X>::infinity());
+  Bits<X> previous_steps_ = ~Bits<X>{};
 };
 
 }  // namespace JAX_SLA_TARGET

@@ -34,7 +34,10 @@ class Multigrid {
   template <class Team>
   void set_up(const Team& team, RowMatrix<P> a, P* state) const {
     team.for_each(a.entry_count(), [=](int64_t k) { state[k] = a.values[k]; });
-    state += a.entry_count();
+    a = a.with_values(state), state += a.entry_count();
+    team.for_each(a.rows, [=, raised = 1 + std::pow(Limits<P>::epsilon(), F{0.75})](int64_t i) {
+      a.values[a.diagonal[i]] = a.values[a.diagonal[i]] * splat<X>(raised);
+    });
     for (Steps steps = steps_; !steps.empty();) {
       const Coarsening step(steps);
       const Level level(step, state);

@@ -117,7 +117,11 @@ def solve(
         # What is judged is what the caller will get, underflow and overflow included.
         x = jnp.where(cycle.active, units.inward(units.outward(x + d)), x)
         reading = problem.read(x)
-        return *judge.review(reading, last.value, status, after), x, reading
+        return (
+            *judge.review(reading, last.value, status, after, after.steps > cycle.steps),
+            x,
+            reading,
+        )
 
     status = jnp.where(is_finite, np.int32(RUNNING), np.int32(Status.NON_FINITE))
     cycle = Cycle(False, np.int32(0), np.int32(options.max_iterations), jnp.zeros_like(atol), False)

@@ -28,7 +28,12 @@ class Judge:
     tolerance: jax.Array
 
     def review(
-        self, reading: Reading, previous: Any, status: jax.Array, cycle: Cycle
+        self,
+        reading: Reading,
+        previous: Any,
+        status: jax.Array,
+        cycle: Cycle,
+        has_moved: Any = True,
     ) -> tuple[jax.Array, Cycle]:
         """The status of the iterate that `cycle` has left, and the next cycle."""
         value, noise, tolerance = reading.value, reading.noise, self.tolerance
@@ -50,7 +55,10 @@ class Judge:
             (cycle.reached_goal & ~jnp.isfinite(value), Status.NON_FINITE),
             (~jnp.isfinite(value + noise), Status.BREAKDOWN),
             (is_spent, Status.MAX_ITERATIONS),
-            (abs(value - previous) <= 4 * eps * value, Status.BREAKDOWN),
+            (
+                jnp.logical_not(has_moved) | (abs(value - previous) <= 4 * eps * value),
+                Status.BREAKDOWN,
+            ),
         ]:
             status = jnp.where((status == RUNNING) & applies, verdict.value, status)
 

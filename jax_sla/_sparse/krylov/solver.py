@@ -20,7 +20,6 @@ from jax_sla._sparse.methods import Krylov
 from jax_sla._sparse.operators import Closure, Operator
 from jax_sla._sparse.pattern import NO_TABLE, Pattern, Table
 from jax_sla._sparse.preconditioners.choice import BuiltIn, Kind, resolve_preconditioner
-from jax_sla._sparse.preconditioners.hierarchy import multigrid_plan
 
 # Estimates, for a GPU. One block beats the launches of the plain form up to the first size, and
 # once the systems fill the device its smaller traffic wins up to the second.
@@ -82,7 +81,7 @@ def krylov_solver(
     if pattern is None:
         return FusedSolver(plain, preconditioner, 0, at_any_size), NO_TABLE, arrays
     if preconditioner.hierarchy:
-        plan = multigrid_plan(pattern, preconditioner.hierarchy)
+        plan = preconditioner.hierarchy.plan
     else:
         plan = row_plan(pattern, preconditioner.needs_symmetric_plan)
     size = cpu.state_size(plan, preconditioner.kind, preconditioner.block_size)

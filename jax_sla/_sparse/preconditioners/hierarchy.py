@@ -13,7 +13,7 @@ from jax_sla._sparse.amg import AMG
 from jax_sla._sparse.analysis import once_per_pattern, row_plan
 from jax_sla._sparse.entries import MergedPattern
 from jax_sla._sparse.pattern import NO_TABLE, Pattern, Table, as_table
-from jax_sla._sparse.preconditioners.aggregation import aggregates_by_pattern, aggregates_by_values
+from jax_sla._sparse.preconditioners.aggregation import aggregate
 from jax_sla._sparse.preconditioners.structures import (
     numbered_transpose,
     ones,
@@ -23,6 +23,7 @@ from jax_sla._sparse.preconditioners.structures import (
 
 COARSEST_BLOCK = 64  # as in `multigrid_plan.h`
 _LAYOUT_TAG = 0x534C4D01
+_MOST_KEPT = 3
 _MOST_GROWTH = 200  # of the terms in a product, over the entries and rows of A
 
 
@@ -63,10 +64,36 @@ class Hierarchy:
 
     finest: csr_array
     steps: tuple[Coarsening, ...]
+    rows: Table  # the kernels' `RowPlan`
+
+    @functools.cached_property
+    def plan(self) -> Table:
+        """For the kernels: `rows`, followed by each `Coarsening`."""
+        parts: list[Any] = [self.rows]
+        for step in self.steps:
+            parts += [
+                [_LAYOUT_TAG],
+                *(each for table in step.tables() for each in ([len(table)], table)),
+            ]
+        return as_table(*parts)
+
+
+def hierarchy_of(pattern: Pattern, options: AMG) -> Hierarchy:
+    """A pattern keeps only its newest hierarchies, since a caller may renew the typical values."""
+    kept = _kept_for(pattern)
+    found = kept.pop(options, None) or _analyse(pattern, options)
+    kept[options] = found
+    for oldest in list(kept)[:-_MOST_KEPT]:
+        kept.pop(oldest, None)
+    return found
 
 
 @once_per_pattern
-def hierarchy_of(pattern: Pattern, options: AMG) -> Hierarchy:
+def _kept_for(pattern: Pattern) -> dict[AMG, Hierarchy]:
+    return {}
+
+
+def _analyse(pattern: Pattern, options: AMG) -> Hierarchy:
     n, (values, vectors) = pattern.shape[0], _checked(pattern, options)
     given = csr_array((np.ones(pattern.nnz, bool), (pattern.row, pattern.col)), pattern.shape)
     finest = matrix = sorted_rows(given + given.T + scipy.sparse.eye_array(n, dtype=bool))
@@ -75,14 +102,10 @@ def hierarchy_of(pattern: Pattern, options: AMG) -> Hierarchy:
     )
     steps = []
     while matrix.shape[0] > COARSEST_BLOCK:
-        if typical is None:
-            aggregates = aggregates_by_pattern(matrix, vectors.shape[1])
-            spreads_to = guests = hosts = NO_TABLE
-        else:
-            aggregates, is_strong = aggregates_by_values(
-                matrix, vectors.shape[1], typical, options._strength
-            )
-            spreads_to, guests, hosts = _filter(matrix, is_strong, aggregates)
+        aggregates, is_strong = aggregate(matrix, vectors.shape[1], typical, options._strength)
+        spreads_to, guests, hosts = (
+            3 * [NO_TABLE] if is_strong is None else _filter(matrix, is_strong, aggregates)
+        )
         tentative, vectors = _tentative(aggregates, vectors, guests, hosts)
         if not 0 < tentative.shape[1] < 0.8 * matrix.shape[0]:
             break
@@ -90,19 +113,7 @@ def hierarchy_of(pattern: Pattern, options: AMG) -> Hierarchy:
         if typical is not None:
             typical = _typical_coarse(typical, matrix, steps[-1])
         matrix = steps[-1].coarse
-    return Hierarchy(finest, tuple(steps))
-
-
-@once_per_pattern
-def multigrid_plan(pattern: Pattern, hierarchy: Hierarchy) -> Table:
-    """The kernels' `RowPlan`, followed by each `Coarsening`."""
-    parts: list[Any] = [row_plan(pattern, True)]
-    for step in hierarchy.steps:
-        parts += [
-            [_LAYOUT_TAG],
-            *(each for table in step.tables() for each in ([len(table)], table)),
-        ]
-    return as_table(*parts)
+    return Hierarchy(finest, tuple(steps), row_plan(pattern, True))
 
 
 def _merged(matrix: csr_array) -> MergedPattern:
@@ -181,7 +192,7 @@ def _coarsening(matrix: csr_array, tentative: csr_array, spreads_to: np.ndarray)
         if terms > max(_MOST_GROWTH * (matrix.nnz + matrix.shape[0]), 2**28):
             raise TooLargeError(
                 f"a coarse level of AMG needs {terms:.3g} products, for a matrix of {matrix.nnz} "
-                "entries; a row that is nearly full does that, so use 'ilu0' or a direct method"
+                "entries; many long rows do that, so use 'ilu0' or a direct method"
             )
         return sorted_rows(ones(left) @ ones(right))
 

@@ -17,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.sparse import csr_array
 
+from jax_sla._native.extension import TooLargeError
 from jax_sla._sparse.entries import Entries, constant, magnitude, take
 from jax_sla._sparse.linear_map import LinearMap
 from jax_sla._sparse.loops import scan
@@ -24,14 +25,20 @@ from jax_sla._sparse.preconditioners import block_jacobi
 from jax_sla._sparse.preconditioners.hierarchy import COARSEST_BLOCK, Coarsening, Hierarchy
 
 _POWER_STEPS = 8
+_MOST_PADDED = 2**26
 _WEIGHTS, _SAFE_UP_TO = (1.025, 2.67), 1.3
 
 
 def set_up(hierarchy: Hierarchy, matrix: Entries) -> jax.Array:
     """A; for each level W, P, P^T and the next matrix; then the inverse of the last.
 
-    With its own copy of A, the cycle stays positive definite when it serves another matrix.
+    With its own copy of A, the cycle stays positive definite when it serves another matrix. The
+    copy's diagonal is raised above rounding, which would otherwise pick the sign of a null mode.
     """
+    raised = 1 + float(np.finfo(matrix.values.dtype).eps) ** 0.75
+    matrix = matrix.with_values(
+        jnp.where(matrix.row == matrix.col, raised * matrix.values, matrix.values)
+    )
     state, pattern = [matrix.values], hierarchy.finest
     for step in hierarchy.steps:
         weights = _weights(matrix)
@@ -81,7 +88,7 @@ def _from_level(steps: tuple[Coarsening, ...], matrix: Entries, state: jax.Array
 
 
 def _block_size(matrix: Entries) -> int:
-    return min(matrix.shape[0], COARSEST_BLOCK)
+    return matrix.shape[0] if matrix.shape[0] <= COARSEST_BLOCK else 1
 
 
 def _weights(matrix: Entries) -> jax.Array:
@@ -111,6 +118,13 @@ def _product(
     Step s takes entry s of every row on the left, so no two of its terms meet in one entry.
     """
     (a, a_values), (b, b_values) = left, right
+    if (size := result.shape[0] * int(np.diff(result.indptr).max())) > max(
+        _MOST_PADDED, 16 * result.nnz
+    ):
+        raise TooLargeError(
+            f"AMG in plain JAX pads rows to the longest, which here needs {size:.3g} entries; use "
+            "the CPU's fused kernel, 'ilu0' or a direct method"
+        )
     a_start, a_column = constant(a.indptr), constant(a.indices if columns is None else columns)
     b_start, b_column, start = constant(b.indptr), constant(b.indices), constant(result.indptr)
 
