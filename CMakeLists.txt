@@ -39,6 +39,7 @@ add_library(
   ffi/core/block/analyse.cc
   ffi/core/block/levels.cc
   ffi/cpu/blocked/factoriser.cc
+  ffi/cpu/blocked/inverse.cc
   ffi/cpu/blocked/solves.cc
   ffi/cpu/blocked/square.cc
   ffi/cpu/blocked/tree.cc

@@ -12,6 +12,13 @@ from benchmarks.problems import Problem
 from benchmarks.workloads import Workload
 
 
+def on_whole_pattern(gradient: Any, is_upper: np.ndarray) -> np.ndarray:
+    """CHOLMOD sees only the upper triangle."""
+    whole = np.zeros((len(gradient), len(is_upper)))
+    whole[:, is_upper] = gradient
+    return whole
+
+
 def _cholmod(workload: Workload, problem: Problem) -> Contender:
     import sparsax
 
@@ -19,11 +26,9 @@ def _cholmod(workload: Workload, problem: Problem) -> Contender:
     solve = functools.partial(sparsax.solve, problem.row[upper], problem.col[upper])
 
     def gather(result: Any) -> np.ndarray:
-        if workload.task != "gradient":
-            return np.asarray(result)
-        whole = np.zeros((len(result), len(upper)))
-        whole[:, upper] = result
-        return whole
+        return (
+            on_whole_pattern(result, upper) if workload.task == "gradient" else np.asarray(result)
+        )
 
     run = compiled(solve, workload)
     return Contender("sparsax", "CHOLMOD", run, lambda v, b: on_device(v[:, upper], b), gather)

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import ctypes
 import dataclasses
 import statistics
 import time
@@ -56,6 +57,12 @@ def _reset_peak() -> int | None:
     return _resident("VmRSS")
 
 
+def _return_free_memory() -> None:
+    """Otherwise a contender could grow into the heap that an earlier one left, unseen."""
+    with contextlib.suppress(AttributeError):  # only glibc has it
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def _running_threads() -> int:
     count = 0
     for task in Path("/proc/self/task").glob("*"):
@@ -79,16 +86,18 @@ def measure(suite: str, name: str, repeats: int, with_peers: bool) -> list[Timin
     misses: collections.Counter[int] = collections.Counter()
     steps: dict[int, int] = {}
 
-    def call(contender: Contender) -> tuple[float, int | None]:
+    def call(contender: Contender, is_first: bool = False) -> tuple[float, int | None]:
         values, b = race.draw(rng)
         arguments = jax.block_until_ready(contender.place(values, b))
         _wait_for_idle_threads()
+        if is_first:
+            _return_free_memory()
         before = _reset_peak()
         start = time.perf_counter()
         result = jax.block_until_ready(contender.run(*arguments))
         seconds = time.perf_counter() - start
         growth = None if before is None else _resident("VmHWM") - before
-        if contender.steps and id(contender) not in steps:
+        if contender.steps and is_first:
             steps[id(contender)] = contender.steps(*arguments)
         try:
             race.check(values, b, contender.gather(result))
@@ -101,7 +110,7 @@ def measure(suite: str, name: str, repeats: int, with_peers: bool) -> list[Timin
     entrants = []
     best_trial: dict[Group, float] = collections.defaultdict(lambda: np.inf)
     for contender in race.contenders:
-        timing = Timing(contender.library, contender.name, contender.group, *call(contender))
+        timing = Timing(contender.library, contender.name, contender.group, *call(contender, True))
         timing.seconds.append(call(contender)[0])
         if timing.median < min(2 * best_trial[timing.group], _LONG_CALL):  # noise may matter
             timing.seconds += [call(contender)[0] for _ in range(_MORE_TRIALS)]

@@ -16,11 +16,12 @@ from benchmarks.copy_contenders import copy_contenders
 from benchmarks.copy_workloads import COPY, CopyWorkload
 from benchmarks.dense_contenders import dense_contenders
 from benchmarks.dense_workloads import DENSE, DenseWorkload
+from benchmarks.determinant_contenders import determinant_contenders
 from benchmarks.gpu_contenders import gpu_contenders
 from benchmarks.gpu_workloads import GPU, GpuWorkload
 from benchmarks.problems import UnavailableError
 from benchmarks.traffic import bytes_moved
-from benchmarks.workloads import DIRECT, KRYLOV, MULTIGRID, SINGLE, Workload
+from benchmarks.workloads import DETERMINANT, DIRECT, KRYLOV, MULTIGRID, SINGLE, Workload
 
 # A GPU needs more matrices to fill it.
 _GPU_BATCH_FACTOR = 4
@@ -36,10 +37,10 @@ class Race:
     work: Callable[[], float | None] = lambda: None  # the bytes or operations of one call
 
 
-def _sparse_race(workload: Workload, with_peers: bool) -> Race:
+def _sparse_race(workload: Workload, with_peers: bool, entrants: Any = contenders) -> Race:
     problem = workload.problem()
     return Race(
-        contenders(workload, problem, with_peers),
+        entrants(workload, problem, with_peers),
         functools.partial(workload.draw, problem),
         functools.partial(workload.check, problem),
         functools.partial(bytes_moved, workload, problem),
@@ -91,6 +92,12 @@ SUITES = {
     "single": Suite(SINGLE, _sparse_race, (Group.PEER, Group.PARDISO), 5),
     "krylov": Suite(KRYLOV, _sparse_race, (Group.PEER, Group.THREADED, Group.PLAIN, Group.TORCH)),
     "multigrid": Suite(MULTIGRID, _sparse_race, (Group.PEER,), 3),
+    "determinant": Suite(
+        DETERMINANT,
+        functools.partial(_sparse_race, entrants=determinant_contenders),
+        (Group.PEER, Group.THREADED),
+        7,
+    ),
     "gpu": Suite(GPU, _gpu_race, (Group.PEER, Group.PLAIN, Group.DENSE, Group.CUPY), 7),
     "dense": Suite(DENSE, _dense_race, (Group.PEER, Group.THREADED, Group.PYTORCH), 7, ("torch",)),
     "attention": Suite(

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import scipy.sparse.linalg
@@ -19,7 +19,7 @@ class Workload:
 
     problem: Callable[[], Problem]
     batch: int
-    task: Literal["solve", "gradient", "columns"] = "solve"
+    task: Literal["solve", "gradient", "columns", "logdet", "logdet-gradient"] = "solve"
     dtype: str = "float64"  # ours; the peers have only float64
     method: str | None = None  # ours; by default Cholesky where it applies, else LU
     preconditioner: str = "auto"  # ours, for a Krylov method
@@ -41,7 +41,9 @@ class Workload:
     ) -> None:
         """Raises unless every member's answer is right."""
         eps = np.finfo(answer.dtype).eps
-        if self.task == "gradient":
+        if self.task.startswith("logdet"):
+            error = _determinant_error(problem, values, answer) / eps**0.75
+        elif self.task == "gradient":
             members = zip(values, b, answer, strict=True)
             tolerance = 100 * KRYLOV_RTOL if self.is_krylov else eps**0.5
             error = np.max([_gradient_error(problem, *member) for member in members]) / tolerance
@@ -76,6 +78,16 @@ def _backward_error(problem: Problem, values: np.ndarray, b: np.ndarray, x: np.n
         b, x = b.T, x.T
         product = sum_rows @ (values.T * x[problem.col])
     return np.max(abs(b - product).max(0) / (norm * abs(x).max(0) + abs(b).max(0)))
+
+
+def _determinant_error(problem: Problem, values: np.ndarray, found: np.ndarray) -> float:
+    """For the last member, and in a gradient its last entry. All have `gradient . values = n`."""
+    lu = scipy.sparse.linalg.splu(problem.matrix(values[-1]).tocsc(), "MMD_AT_PLUS_A")
+    if found.ndim == 1:
+        return abs(found[-1] / np.log(abs(lu.U.diagonal())).sum() - 1)
+    column = lu.solve(np.eye(1, problem.n, problem.n - 1)[0])
+    on_diagonal = found[-1, -1] / column[-1] - 1
+    return max(abs(on_diagonal), abs((found * values).sum(1) / problem.n - 1).max())
 
 
 def _gradient_error(
@@ -145,4 +157,17 @@ MULTIGRID = {
     "contrast-2d-blind": _multigrid(lambda: grid(512, 512, contrast=1e4)),
     "contrast-3d": _multigrid(lambda: grid(64, 64, 64, contrast=1e4), shows_values=True),
     "elasticity": _multigrid(lambda: elastic_cube(30)),
+}
+_TASKS: list[tuple[str, Any]] = [("", "logdet"), ("-gradient", "logdet-gradient")]
+_DETERMINANTS = {
+    "medium": DIRECT["medium"],
+    "flow": DIRECT["flow"],
+    "batch-1": DIRECT["batch-1"],
+    "256x256": _large(lambda: grid(256, 256)),
+    "24x24x24": _large(lambda: grid(24, 24, 24)),
+}
+DETERMINANT = {
+    name + suffix: dataclasses.replace(workload, task=task)
+    for name, workload in _DETERMINANTS.items()
+    for suffix, task in _TASKS
 }

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import jax_sla as sla
+from jax_sla._native.extension import cpu
 from tests.support import assert_close, grid, run_python
 
 
@@ -53,6 +54,15 @@ def test_fill_that_cannot_fit_is_refused_at_analysis():
     A = sla.SparseMatrix(sla.Pattern(row, col, (n, n)), np.ones(6 * n))
     with pytest.raises(sla.TooLargeError, match=r"needs \d\.\d+e\+09 entries.*amg"):
         sla.solve(A, np.ones(n))
+
+
+@pytest.mark.cpu_kernels
+def test_one_factor_that_cannot_fit_in_its_dtype_is_refused(monkeypatch):
+    A = sla.as_sparse(grid(31))
+    assert sla.solve(A, np.ones(31**2), "cholesky", return_info=True)[1].ok
+    monkeypatch.setattr(cpu, "memory_limit", lambda: 400_000)
+    with pytest.raises(sla.TooLargeError, match=r"e\+05 bytes in complex128.*amg"):
+        sla.factor(1j * A)
 
 
 def test_a_batch_of_factors_that_cannot_fit_is_refused_at_lowering():

@@ -21,12 +21,13 @@ namespace {
 
 constexpr size_t kLargePage = size_t{2} << 20;
 constexpr size_t kCacheLine = 64;
-constexpr size_t kMostIdleBytes = size_t{256} << 20;
+constexpr size_t kModestBytes = size_t{256} << 20;
 
 constexpr size_t round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
 
 // Faulting in fresh pages can cost as much as the factorisation that fills them, so a bounded
-// amount of scratch memory is kept between calls. Its contents are never read again.
+// amount of scratch memory is kept between calls. Its contents are never read again. More than a
+// modest amount is kept only while the same sizes come back.
 class BlockPool {
  public:
   Arena::Block acquire(size_t bytes) {
@@ -41,21 +42,28 @@ class BlockPool {
         idle_bytes_ -= bytes;
         return block;
       }
+      trim_to(kModestBytes);
     }
     return map(bytes);
   }
 
   void release(Arena::Block block) {
-    if (block.bytes > kMostIdleBytes) return unmap(block);
+    const size_t most = std::clamp<size_t>(memory_limit() / 16, kModestBytes, 8 * kModestBytes);
+    if (block.bytes > most) return unmap(block);
     const std::lock_guard lock(mutex_);
     idle_.push_back(block);
-    for (idle_bytes_ += block.bytes; idle_bytes_ > kMostIdleBytes; idle_.pop_front()) {
+    idle_bytes_ += block.bytes;
+    trim_to(most);
+  }
+
+ private:
+  void trim_to(size_t bytes) {
+    for (; idle_bytes_ > bytes; idle_.pop_front()) {
       idle_bytes_ -= idle_.front().bytes;
       unmap(idle_.front());
     }
   }
 
- private:
   // Maps a page more than asked for, and trims both ends to start on a large page.
   static Arena::Block map(size_t bytes) {
     void* mapped = mmap(nullptr, bytes + kLargePage, PROT_READ | PROT_WRITE,

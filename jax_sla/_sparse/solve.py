@@ -1,21 +1,22 @@
 """`solve` and `factor`."""
 
 import dataclasses
-from typing import Any, Literal
+from typing import Any
 
 import jax
 
 from jax_sla._arguments import as_dtype, as_flag, as_numbers, floating_dtype
+from jax_sla._dense.differentiable.policy import OnFailure, run_checked
 from jax_sla._solving.failure import Policy
 from jax_sla._solving.implicit import prepare
 from jax_sla._sparse.coefficients import AsFunction, OnPattern
 from jax_sla._sparse.convert import as_sparse
+from jax_sla._sparse.direct.factorisation import Factorisation
 from jax_sla._sparse.dispatch import Systems, make_solver
 from jax_sla._sparse.matrix import SparseMatrix, check_values
-from jax_sla._sparse.methods import LeastSquares, Method, resolve_method
+from jax_sla._sparse.methods import Direct, LeastSquares, Method, resolve_method
 from jax_sla._sparse.prepared import Prepared
-
-OnFailure = Literal["nan", "keep", "raise"]
+from jax_sla._sparse.slogdet import slogdet
 
 
 def solve(
@@ -136,6 +137,35 @@ class Factor(Prepared):
             x, info = systems.solve(b.conj(), policy, guess, columns)
             x = x.conj()
         return (x, info) if return_info else x
+
+    def slogdet(self, *, on_failure: OnFailure = "nan", return_info: bool = False) -> Any:
+        """The sign and the logarithm of the size of each determinant, as in `numpy.linalg`.
+
+        It is differentiable in the matrix that was factored. A gradient costs about two
+        factorisations, and a second derivative a solve for each row.
+
+        Args:
+            on_failure: As for `solve`. With `"keep"` a singular matrix gives `(0, -inf)`.
+            return_info: Whether to return a `SolveInfo` too. Its `iterations` and `residual` are 0.
+
+        Returns:
+            `(sign, logabsdet)`, or `((sign, logabsdet), info)`.
+        """
+        matrix, method = self._matrix, self._method
+        if not isinstance(method, Direct):
+            raise TypeError(
+                f"the factor of {type(method).__name__} holds only a preconditioner, so it has no "
+                "determinant; factor with 'lu', 'cholesky' or 'ldl'"
+            )
+        check_values(matrix)
+        task = Factorisation(method, matrix.shape, matrix.pattern)
+        state = tuple(as_dtype(array, matrix.dtype) for array in self._state)
+
+        def run(policy: Policy) -> Any:
+            (sign, log_size), info = slogdet(task, matrix.values, state, policy)
+            return (sign.conj() if self._conjugated else sign, log_size), info
+
+        return run_checked(run, on_failure=on_failure, return_info=return_info)
 
     def __repr__(self) -> str:
         suffix = ["", ".T", ".T.H", ".H"][self._transposed + 2 * self._conjugated]

@@ -8,10 +8,11 @@ namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
 
 template <class T>
-Lists nonzero_columns(const auto& matrix, bool transpose, std::vector<T>& values) {
+Lists nonzero_columns(const auto& matrix, bool transpose, std::vector<T>& values,
+                      bool keeps_zeros = false) {
   const auto for_each_nonzero = [&](auto visit) {
     matrix.for_each_entry([&](int32_t i, int32_t j, T a) {
-      if (magnitude(a) > 0) transpose ? visit(i, j, a) : visit(j, i, a);
+      if (keeps_zeros || magnitude(a) > 0) transpose ? visit(i, j, a) : visit(j, i, a);
     });
   };
   Lists lines = collect_lists(static_cast<int32_t>(matrix.size()), [&](auto add) {

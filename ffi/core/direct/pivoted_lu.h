@@ -66,6 +66,35 @@ class PivotedLu {
     }
   }
 
+  const Indices& order() const { return order_; }
+  const Indices& step_of_row() const { return step_of_row_; }
+  std::span<const T> inverse_pivots() const { return inverse_pivot_; }
+
+  // The gradient of log det in each entry of `columns`, by the factorisation's steps in reverse.
+  void find_gradient(const Lists& columns, std::span<T> gradient) const {
+    std::vector<T> of_lower(lower_.size()), of_work(order_.size());
+    for (auto k = static_cast<int32_t>(order_.size()) - 1; k >= 0; --k) {
+      T of_pivot = from_real<T>(1);
+      for (int64_t at = lower_start_[k]; at < lower_start_[k + 1]; ++at) {
+        of_work[lower_[at].index] = of_lower[at] * inverse_pivot_[k];
+        of_pivot = minus_product(of_pivot, of_lower[at], lower_[at].value);
+      }
+      of_work[k] = of_pivot * inverse_pivot_[k];
+      for (int64_t above = upper_start_[k + 1] - 1; above >= upper_start_[k]; --above) {
+        const auto [step, known] = upper_[above];
+        T sum{};
+        for (int64_t at = lower_start_[step]; at < lower_start_[step + 1]; ++at) {
+          sum = minus_product(sum, lower_[at].value, of_work[lower_[at].index]);
+          of_lower[at] = minus_product(of_lower[at], of_work[lower_[at].index], known);
+        }
+        of_work[step] = sum;
+      }
+      for (int64_t at = columns.start[order_[k]]; at < columns.start[order_[k] + 1]; ++at) {
+        gradient[at] = of_work[step_of_row_[columns.items[at]]];
+      }
+    }
+  }
+
  private:
   struct Entry {
     int32_t index;  // a step; in L, an original row until the last step is done

@@ -79,12 +79,8 @@ class BlockedFactoriser {
     for (int32_t i = 0; i < panel.height; ++i) row_in_panel[panel.rows[i]] = panel.width + i;
 
     const auto in_strips = [&](Strips strips, const auto& body) {
-      if (is_top) {
-        return tree_.threads().for_each(tree_.workers(), strips.size(), [&](int worker, int64_t k) {
-          body(workers_[worker], strips[k]);
-        });
-      }
-      for (int64_t k = 0; k < strips.size(); ++k) body(workers_[owner], strips[k]);
+      tree_.share(owner, is_top, strips.size(),
+                  [&](int worker, int64_t k) { body(workers_[worker], strips[k]); });
     };
     const int64_t rows = panel.width + panel.height;
     const Strips updated =

@@ -19,7 +19,7 @@ PivotExtremes<Real<T>> Square<T>::factor() const {
   std::iota(pivots, pivots + n, 0);
   PivotExtremes<X> found;
   if (structure_ == Structure::kGeneral) factor_lu(a_, pivots);
-  if (has_blocks()) factor_in_blocks(pivots);
+  if (has_blocks()) factor_indefinitely(pivots);
   if (structure_ == Structure::kPositiveDefinite && factor_cholesky<T>(a_, nullptr) != 0) {
     set_identity(a_, 0);
     found.least = -1;
@@ -41,7 +41,7 @@ PivotExtremes<Real<T>> Square<T>::factor() const {
 
 // LAPACK leaves each exchange out of the columns before it, and D's blocks inside L.
 template <class T>
-void Square<T>::factor_in_blocks(int32_t* pivots) const {
+void Square<T>::factor_indefinitely(int32_t* pivots) const {
   const int64_t n = a_.rows;
   std::vector<T> scratch(64 * n);
   factor_symmetric(a_, is_self_adjoint(structure_), pivots, std::span(scratch));
@@ -108,6 +108,21 @@ void Square<T>::divide(const View<T>& y) const {
       y(k, j) = (second * u - v) * inverse, y(k + 1, j) = (first * v - u) * inverse;
     }
     ++k;
+  }
+}
+
+template <class T>
+void Square<T>::read_pivots(T* pivots) const {
+  for (int64_t k = 0; k < a_.rows; ++k) {
+    pivots[k] = a_(k, k);
+    if (structure_ == Structure::kPositiveDefinite) {
+      pivots[k] = from_real<T>(squared_modulus(a_(k, k)));
+    } else if (structure_ == Structure::kGeneral) {
+      if (real_part(pivots_[k]) > k) pivots[k] = T{} - a_(k, k);
+    } else if (k + 1 < a_.rows && magnitude(a_(k, k + 1)) > 0) {
+      pivots[k] = a_(k, k) * a_(k + 1, k + 1) - a_(k, k + 1) * mirror(a_(k, k + 1));
+      pivots[++k] = from_real<T>(1);
+    }
   }
 }
 

@@ -26,6 +26,9 @@ class Square {
   // P^T L^-T, or for LU itself, U^-1.
   void backward(const View<T>& y, bool transpose) const;
 
+  // Writes a number for each row, whose product is the determinant.
+  void read_pivots(T* pivots) const;
+
   // The rows of D L^H or L^H that belong to these rows of L. That may need `room` for a copy.
   View<T> mirrored(const View<T>& rows, T* room) const;
 
@@ -35,7 +38,7 @@ class Square {
   }
   T mirror(T value) const { return is_self_adjoint(structure_) ? conjugate(value) : value; }
   void exchange(const View<T>& y, bool undo) const;
-  void factor_in_blocks(int32_t* pivots) const;
+  void factor_indefinitely(int32_t* pivots) const;
 
   View<T> a_;
   T* pivots_;

@@ -12,7 +12,6 @@ class PanelTree {
  public:
   PanelTree(const Plan& plan, const Threads& threads, int workers);
 
-  const Threads& threads() const { return threads_; }
   int workers() const { return workers_; }
 
   // Call visit(worker, panel, is_top). Panels of the top come one at a time, on worker 0.
@@ -32,6 +31,13 @@ class PanelTree {
       for (auto panel = panels.rbegin(); panel != panels.rend(); ++panel)
         visit(worker, *panel, false);
     });
+  }
+
+  // Calls task(worker, k) for each k: on all workers for a panel of the top, and else on its owner.
+  template <class Task>
+  void share(int owner, bool is_top, int64_t count, const Task& task) const {
+    if (is_top) return threads_.for_each(workers_, count, task);
+    for (int64_t k = 0; k < count; ++k) task(owner, k);
   }
 
  private:

@@ -2,7 +2,9 @@
 #pragma once
 
 #include "cpu/blocked/factoriser.h"
+#include "cpu/blocked/inverse.h"
 #include "cpu/blocked/solves.h"
+#include "cpu/blocked/square.h"
 #include "cpu/direct/sparse_scheme.h"
 
 namespace jax_sla {
@@ -42,6 +44,20 @@ class BlockedScheme : public SparseScheme<T> {
     regroup<true>(x, n);
     run({reinterpret_cast<T*>(x), n, kLanes<V>, kLanes<V>, 1}, transpose);
     regroup<false>(x, n);
+  }
+
+  template <class Visit>
+  void for_each_pivot(Visit& visit) const {
+    for (int64_t p = 0; p < this->plan_.panel_count(); ++p) {
+      const BlockedPanel<T> panel(this->plan_, this->structure_, this->factor_, p);
+      T pivots[kMaxBlockedWidth];
+      Square<T>(panel, this->structure_).read_pivots(pivots);
+      for (int64_t j = 0; j < panel.width; ++j) visit(pivots[j]);
+    }
+  }
+
+  void find_gradient(T* slots, Arena&) const {
+    gradient_in_blocks<T>(this->plan_, this->structure_, tree_, this->factor_, slots);
   }
 
  private:

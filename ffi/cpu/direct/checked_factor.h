@@ -22,6 +22,7 @@ class CheckedFactor {
 
   const auto& matrix() const { return scheme_.matrix(); }
   decltype(auto) factor() const { return scheme_.factor(); }
+  const Scheme<M>& scheme() const { return scheme_; }
   const Probe<M>& probe() const { return probe_; }
   X verdict() const { return verdict_; }  // a Status in each lane
 
@@ -37,17 +38,19 @@ class CheckedFactor {
                               matrix(), factor());
   }
 
-  void make_and_store(void* buffer, const int64_t* rows) {
-    const LaneArrays<M> stored(buffer, size_ + 1, rows);
+  void make_and_store(void* buffer, const int64_t* rows, int64_t padding) {
+    const LaneArrays<M> stored(buffer, size_ + 1 + padding, rows);
     scheme_.adopt(stored);
     make();
     // A rejected factor may hold NaN, which would trip jax_debug_nans on a healthy system.
     scheme_.store(stored, verdict_ == 0);
     stored.set(size_, from_real<M>(verdict_));
+    stored.from(size_ + 1).write(
+        padding, [](int64_t) { return from_real<M>(status_code<X>(Status::kHasNoFactor)); });
   }
 
-  void recall(const void* buffer, const int64_t* rows) {
-    const LaneArrays<M> stored(buffer, size_ + 1, rows);
+  void recall(const void* buffer, const int64_t* rows, int64_t padding) {
+    const LaneArrays<M> stored(buffer, size_ + 1 + padding, rows);
     scheme_.adopt(stored);
     scheme_.recall(stored);
     verdict_ = recalled_verdict(structure_, findings_, real_part(stored.get(size_)));

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "core/lookahead.h"
+#include "cpu/direct/checked_determinant.h"
 #include "cpu/direct/checked_factor.h"
 #include "cpu/direct/checked_solve.h"
 #include "cpu/threads.h"
@@ -34,11 +35,18 @@ class GroupSolver {
     }
     if (job_.plan.is_dense()) look_ahead(rows[0]);
     checked_.load(job_.values, rows, !job_.stored_factor);
-    if (job_.factor_to_store) return checked_.make_and_store(job_.factor_to_store, rows);
+    if (job_.factor_to_store)
+      return checked_.make_and_store(job_.factor_to_store, rows, job_.padding);
 
     // The usual case, one b for each matrix, rides along with the probe.
-    const bool rides = kColumns == 1 && columns == 1 && !job_.stored_factor && !job_.transpose;
-    if (!rides) job_.stored_factor ? checked_.recall(job_.stored_factor, rows) : checked_.make();
+    const bool rides =
+        kColumns == 1 && columns == 1 && job_.b && !job_.stored_factor && !job_.transpose;
+    if (!rides)
+      job_.stored_factor ? checked_.recall(job_.stored_factor, rows, job_.padding)
+                         : checked_.make();
+    if constexpr (std::is_same_v<Matrix, ScaledMatrix<M>>) {
+      if (job_.determinants.sign) return find_determinants(job_, checked_, rows);
+    }
     const int workers = static_cast<int>(vectors_.size());
     const auto solve_columns = [&](int worker, int64_t k) __attribute__((noinline)) {
       int64_t systems[kLanes<V>];

@@ -8,7 +8,16 @@
 
 namespace jax_sla {
 
-// One call: factor and store, solve with a stored factor, or factor and solve.
+// For each member. A singular one gets 0 and minus infinity, and other failures NaN.
+struct Determinants {
+  void *sign = nullptr, *log_size = nullptr;
+  Status* status = nullptr;
+  bool* pivoted = nullptr;
+  void* gradient = nullptr;   // of log det, for each value; null if it is not wanted
+  bool is_order_odd = false;  // whether the plan's permutations change the sign
+};
+
+// One call: factor and store; or solve, or find determinants, with a stored factor or a new one.
 struct DirectJob {
   Plan plan;
   Structure structure;
@@ -21,6 +30,11 @@ struct DirectJob {
   Solutions solutions = {};
   bool transpose = false;
   FailureFill failure_fill = FailureFill::kNan;
+  Determinants determinants = {};
+  // Numbers after each stored factor, all kHasNoFactor, where it lies in a blocked factor's array.
+  int64_t padding = 0;
+
+  int64_t stored_stride() const { return factor_size(plan, structure) + 1 + padding; }
 };
 
 // A stored factor is followed by one number, its Status.

@@ -3,12 +3,21 @@
 #include "core/direct/pivoted_factor.h"
 #include "cpu/dense/lapack_threads.h"
 #include "cpu/dense/last_resort.h"
+#include "cpu/direct/checked_determinant.h"
 #include "cpu/direct/checked_solve.h"
 #include "cpu/direct/sparse_scheme.h"
 #include "cpu/memory.h"
 
 namespace jax_sla {
 namespace {
+
+// NaN gets here only by way of a damaged stored factor.
+template <class T>
+bool has_an_entry(const auto& matrix) {
+  Peak<T> largest;
+  matrix.for_each_entry([&](int64_t, int64_t, T entry) { largest.add(entry); });
+  return largest.value() > 0;
+}
 
 template <class T, class Factor>
 class PivotingSolver {
@@ -30,9 +39,7 @@ class PivotingSolver {
       job_.solutions.pivoted[system] = true;
       job_.solutions.status[system] = Status::kHasNoFactor;
     }
-    Peak<T> largest;
-    matrix_.for_each_entry([&](int64_t, int64_t, T entry) { largest.add(entry); });
-    if (!(largest.value() > 0)) return;  // NaN gets here only by way of a damaged stored factor
+    if (!has_an_entry<T>(matrix_)) return;
     MatchedScaling<T, Matrix> scaling(matrix_);
     if (!scaling.match_and_scale()) return;
     Factor factor(matrix_, scaling.matched_row(), memory);
@@ -62,7 +69,48 @@ class PivotingSolver {
   std::vector<int64_t> unsolved_;
 };
 
+template <class T>
+Status pivoted_determinant(const DirectJob& job, int64_t member, double memory) {
+  Arena arena;
+  ScaledMatrix<T> matrix(job.plan, Structure::kGeneral, arena);
+  load_matrices(job.values, &member, matrix);
+  if (!has_an_entry<T>(matrix)) return Status::kSingular;
+  MatchedScaling<T, ScaledMatrix<T>> scaling(matrix);
+  if (!scaling.match_and_scale()) return Status::kSingular;
+  PivotedFactor<T> factor(matrix, scaling.matched_row(), memory, job.determinants.gradient);
+  const Probe<T> probe(matrix.size(), arena), check(matrix.size(), arena);
+  Status status = Status::kSingular;
+  try_in_turn(matrix, scaling, factor, probe, [&](Status verdict) {
+    if (verdict != Status::kSuccess) return false;
+    status = is_accurate_unrefined(matrix, factor, check) ? verdict : Status::kBreakdown;
+    return status == Status::kSuccess;
+  });
+  if (status == Status::kSuccess) store_determinants(job, matrix, factor, &member);
+  return status;
+}
+
+// Per entry of a triangular factor: roughly 100 ns, and 128 bytes with indices and room to grow.
+constexpr double kTimePerEntry = 100, kBytesPerEntry = 128;
+
 }  // namespace
+
+void find_determinants_with_pivoting(const DirectJob& job, const Threads& threads, double memory) {
+  const Determinants& out = job.determinants;
+  std::vector<int64_t> members;
+  for (int64_t member = 0; member < job.layout.members(); ++member) {
+    out.pivoted[member] = out.status[member] == Status::kNeedsPivoting;
+    if (out.pivoted[member]) members.push_back(member);
+  }
+  const double entries = 1.0 + job.plan.triangle_size();
+  const int useful = threads.worth_using(kTimePerEntry * entries * members.size());
+  const int workers =
+      static_cast<int>(std::clamp<double>(memory / (kBytesPerEntry * entries), 1, useful));
+  threads.for_each(workers, std::ssize(members), [&](int, int64_t k) {
+    out.status[members[k]] = with_dtype(job.dtype, [&]<class T>() {
+      return pivoted_determinant<T>(job, members[k], memory / workers);
+    });
+  });
+}
 
 void run_with_pivoting(const DirectJob& job, const Threads& threads, double memory) {
   const BatchLayout& layout = job.layout;
@@ -76,13 +124,13 @@ void run_with_pivoting(const DirectJob& job, const Threads& threads, double memo
     }
   }
   if (members.empty()) return;
-  // Per entry of a triangular factor: roughly 100 ns, and 128 bytes with indices and room to grow.
   const bool is_dense = job.plan.is_dense();
   const double entries = factor_size(job.plan, Structure::kGeneral) / 2.0;
-  const int useful = threads.worth_using(100 * entries * members.size() * layout.columns());
+  const int useful =
+      threads.worth_using(kTimePerEntry * entries * members.size() * layout.columns());
   const double most = std::min<double>(is_dense ? most_lapack_callers() : useful, members.size());
   const int workers = static_cast<int>(
-      std::clamp<double>(memory / (128 * entries), 1, std::min<double>(useful, most)));
+      std::clamp<double>(memory / (kBytesPerEntry * entries), 1, std::min<double>(useful, most)));
   const LapackTurn turn(is_dense ? LapackTurn::kSerial : LapackTurn::kNone);
   threads.for_each(workers, std::ssize(members), [&](int, int64_t k) {
     const auto run = [&](auto&& solver) {

@@ -8,5 +8,6 @@ namespace jax_sla {
 // Gives a final status to each system marked Status::kNeedsPivoting, by factoring its matrix
 // again with threshold pivoting in at most `memory` bytes.
 void run_with_pivoting(const DirectJob& job, const Threads& threads, double memory);
+void find_determinants_with_pivoting(const DirectJob& job, const Threads& threads, double memory);
 
 }  // namespace jax_sla

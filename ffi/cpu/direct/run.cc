@@ -10,13 +10,27 @@ namespace {
 
 bool has_unusable_factor(const DirectJob& job) {
   if (!job.stored_factor) return false;
-  const int64_t size = stored_factor_size(job.plan, job.structure);
   return with_dtype(job.dtype, [&]<class T>() {
-    const T* last = static_cast<const T*>(job.stored_factor) + size - 1;
+    const T* end = static_cast<const T*>(job.stored_factor) + job.stored_stride() - 1;
     for (int64_t member = 0; member < job.layout.members(); ++member) {
-      if (is_unusable(last[job.layout.matrix(member) * size])) return true;
+      const T* last = end + job.layout.matrix(member) * job.stored_stride();
+      if (is_unusable(last[-job.padding]) || (job.padding > 0 && !is_unusable(*last))) return true;
     }
     return false;
+  });
+}
+
+void fill_failed_determinants(const DirectJob& job) {
+  const Determinants& out = job.determinants;
+  with_dtype(job.dtype, [&]<class T>() {
+    const int64_t count = out.gradient ? job.plan.value_count() : 0;
+    for (int64_t member = 0; member < job.layout.members(); ++member) {
+      if (out.status[member] == Status::kSuccess) continue;
+      const bool is_singular = out.status[member] == Status::kSingular;
+      static_cast<T*>(out.sign)[member] = from_real<T>(is_singular ? 0 : NAN);
+      static_cast<Real<T>*>(out.log_size)[member] = is_singular ? -INFINITY : NAN;
+      std::fill_n(static_cast<T*>(out.gradient) + member * count, count, T{});
+    }
   });
 }
 
@@ -33,6 +47,10 @@ void run_direct(const DirectJob& job, const Threads& threads, double memory) {
     const auto [kernels, schedule] = choose_schedule(job, threads, memory);
     const LapackTurn turn(schedule.lapack);
     kernels->run_direct(job, schedule, threads);
+  }
+  if (job.determinants.sign) {
+    find_determinants_with_pivoting(job, threads, memory);
+    fill_failed_determinants(job);
   }
   if (!job.b) return;
 

@@ -35,7 +35,9 @@ class CostModel {
         plan.is_dense() ? dense_times(member_lanes, vector_lanes, kernels->vector_bytes)
                         : sparse_times(member_lanes, vector_lanes, kernels->vector_bytes);
     const double entries = plan.is_dense() ? plan.size() * (plan.size() + 32.0) : plan.slot_count();
-    const double matrix_numbers = factor_size(plan, job_.structure) + entries + 8.0 * plan.size();
+    const double matrix_numbers =
+        (job_.determinants.gradient ? 2 : 1) * (factor_size(plan, job_.structure) + entries) +
+        8.0 * plan.size();
     const double vector_bytes = 5.0 * plan.size() * vector_lanes * number_bytes_;
     const double worker_bytes = matrix_numbers * member_lanes * number_bytes_ + vector_bytes;
     least_bytes_ = std::min(least_bytes_, worker_bytes);
@@ -80,7 +82,10 @@ class CostModel {
     const double solve = 20.0 * plan.size() + plan.slot_count() + plan.triangle_size() + 100;
     const double factor =
         sides * (0.3 * plan.summary[0].multiply_adds + 4.0 * plan.triangle_size());
-    const double matrix = 2.0 * plan.slot_count() + (job_.stored_factor ? 0 : factor + solve);
+    const double determinant =
+        (job_.determinants.sign ? solve : 0) + (job_.determinants.gradient ? 2 * factor : 0);
+    const double matrix =
+        2.0 * plan.slot_count() + (job_.stored_factor ? 0 : factor + solve) + determinant;
     return {arithmetic() * matrix * slowdown(member_lanes, vector_bytes),
             job_.b ? arithmetic() * solve * slowdown(vector_lanes, vector_bytes) : 0};
   }
@@ -112,8 +117,8 @@ DirectSchedule blocked_schedule(const DirectJob& job, const Threads& threads, do
   const Plan& plan = job.plan;
   const int64_t members = job.layout.members(), columns = job.layout.columns();
   const bool is_own = !job.stored_factor && !job.factor_to_store, has_columns = columns > 2;
-  const double numbers =
-      is_own * factor_size(plan, job.structure) + plan.slot_count() + 10.0 * plan.size();
+  const double numbers = (is_own + !!job.determinants.gradient) * factor_size(plan, job.structure) +
+                         plan.slot_count() + 10.0 * plan.size();
   const double vector_bytes = has_columns ? 5.0 * plan.size() * 128 : 0;
   const double bytes = numbers * number_bytes(job.dtype) + vector_bytes;
   if (bytes > memory) throw TooLarge("one factor's workspace", bytes, memory, "bytes");

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "core/direct/factoriser.h"
+#include "core/direct/selected_inverse.h"
+#include "core/direct/supernodal_panels.h"
 #include "cpu/direct/sparse_scheme.h"
 
 namespace jax_sla {
@@ -34,6 +36,28 @@ class SupernodalScheme : public SparseScheme<M> {
             : Factoriser<M, false>(matrix_, structure_, factor_, row_offset_).run(finished);
     factor().finish_solve(probe.z, false, x);
     return pivots;
+  }
+
+  template <class Visit>
+  void for_each_pivot(Visit& visit) const {
+    for (int64_t p = 0; p < plan_.panel_count(); ++p) {
+      const PanelShape panel(plan_, p);
+      for (int64_t j = 0; j < panel.width; ++j)
+        visit(reciprocal(factor_[panel.first_value + j * (j + 3) / 2]));
+    }
+  }
+
+  // That of log det, in the slots of the scaled matrix.
+  void find_gradient(M* slots, Arena& arena) const {
+    const SupernodalPanels<M> panels(plan_, structure_, factor_,
+                                     arena.take<M>(2 * kMaxPanelWidth * kMaxPanelWidth));
+    SelectedInverse inverse(plan_, structure_, panels, arena.take<M>(this->size_), 1);
+    for (int64_t p = plan_.panel_count() - 1; p >= 0; --p) {
+      inverse.invert(0, p, [](int64_t count, const auto& task) {
+        for (int64_t k = 0; k < count; ++k) task(0, k);
+      });
+    }
+    inverse.read_gradient(slots);
   }
 
  private:

@@ -1,4 +1,5 @@
 #include "core/analysis/analyse.h"
+#include "core/direct/determinant.h"
 #include "cpu/direct/run.h"
 #include "cpu/handlers/handlers.h"
 #include "cpu/handlers/options.h"
@@ -17,8 +18,12 @@ std::vector<int32_t> dense_plan_of(const ffi::Dictionary& attributes) {
   return dense_plan(ranged<int32_t>(attributes, "rows", 0, INT32_MAX));
 }
 
-void* checked_factor(const DirectJob& job, const Input& factor, const Input& values) {
-  return checked("the factor", factor, values, stored_factor_size(job.plan, job.structure));
+void* checked_factor(DirectJob& job, const Input& factor, const Input& values) {
+  if (job.plan.storage() == Storage::kSupernodal) {
+    job.padding =
+        std::max<int64_t>(length_of(factor) - stored_factor_size(job.plan, job.structure), 0);
+  }
+  return checked("the factor", factor, values, job.stored_stride());
 }
 
 void factor_on(std::span<const int32_t> plan, Structure structure, const Input& values,
@@ -51,6 +56,28 @@ ffi::Error solve(ffi::ThreadPool pool, Input b, Table plan, Input values, ffi::R
   return guarded(pool, [&](const Threads& threads) {
     solve_on(words_of(plan), structure_of(attributes), {b, values, results, attributes}, stored,
              threads);
+  });
+}
+
+// The results are the fields of `Determinants`, of which the gradient is optional.
+ffi::Error determinant(ffi::ThreadPool pool, Input values, Input stored, Table plan,
+                       ffi::RemainingRets results, ffi::Dictionary attributes) {
+  return guarded(pool, [&](const Threads& threads) {
+    DirectJob job =
+        direct_job(words_of(plan), structure_of(attributes), unshared_layout(values), values);
+    if (job.plan.is_dense()) throw std::invalid_argument("the analysis must be a sparse one");
+    job.stored_factor = checked_factor(job, stored, values);
+    const ffi::DataType dtype = values.element_type();
+    const auto result = [&](size_t k, int64_t length, ffi::DataType type) {
+      return checked("a result", *required(results.get<Input>(k)), values, length, type);
+    };
+    job.determinants = {result(0, 1, dtype),
+                        result(1, 1, ffi::ToReal(dtype)),
+                        static_cast<Status*>(result(2, 1, ffi::S32)),
+                        static_cast<bool*>(result(3, 1, ffi::PRED)),
+                        results.size() > 4 ? result(4, job.plan.value_count(), dtype) : nullptr,
+                        is_odd(job.plan.row_position) != is_odd(job.plan.column_position)};
+    run_direct(job, threads, workspace_limit());
   });
 }
 
@@ -92,6 +119,8 @@ XLA_FFI_DEFINE_HANDLER(kSolve, solve,
     with_pool().Arg<Input>().Arg<Table>().Arg<Input>().RemainingArgs().RemainingRets().Attrs());
 XLA_FFI_DEFINE_HANDLER(kAnalyseAndSolve, analyse_and_solve,
     with_pool().Arg<Input>().Arg<Input>().Arg<Input>().RemainingRets().Attrs());
+XLA_FFI_DEFINE_HANDLER(kDeterminant, determinant,
+    with_pool().Arg<Input>().Arg<Input>().Arg<Table>().RemainingRets().Attrs());
 XLA_FFI_DEFINE_HANDLER(kDenseFactor, dense_factor, with_pool().Arg<Input>().Ret<Input>().Attrs());
 XLA_FFI_DEFINE_HANDLER(kDenseSolve, dense_solve,
     with_pool().Arg<Input>().Arg<Input>().RemainingArgs().RemainingRets().Attrs());
@@ -103,6 +132,7 @@ std::vector<NamedHandler> direct_handlers() {
   return {{"jax_sla_direct_factor", kFactor},
           {"jax_sla_direct_solve", kSolve},
           {"jax_sla_direct_traced_solve", kAnalyseAndSolve},
+          {"jax_sla_direct_determinant", kDeterminant},
           {"jax_sla_dense_factor", kDenseFactor},
           {"jax_sla_dense_solve", kDenseSolve}};
 }

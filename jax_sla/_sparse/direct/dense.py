@@ -9,6 +9,7 @@ import numpy as np
 
 from jax_sla._dense import routines
 from jax_sla._dense.composed.cholesky import diagonal_scales, is_asymmetric
+from jax_sla._dense.composed.determinant import log_determinant
 from jax_sla._dense.composed.factors import by_cholesky
 from jax_sla._dense.composed.powers import exponents, normaliser, times_power
 from jax_sla._dense.composed.refinement import attempt
@@ -18,7 +19,7 @@ from jax_sla._native.extension import TooLargeError
 from jax_sla._native.primitive import flatten, unflatten
 from jax_sla._solving.failure import Policy
 from jax_sla._sparse.direct.factorisation import Factorisation, Structure
-from jax_sla._sparse.entries import Entries, merged_pattern
+from jax_sla._sparse.entries import Entries, constant, merged_pattern, take
 from jax_sla._sparse.linear_map import over_batch
 from jax_sla._status import NO_FACTOR, Status
 
@@ -76,6 +77,27 @@ def solve(
     is_tried = ~(is_overruled | is_invalid)
     info = status, steps * is_tried, jnp.where(is_invalid, jnp.nan, residual), pivoted & is_tried
     return [x, *(field[..., None] for field in info)]
+
+
+def determinant(task: Factorisation, values: jax.Array, with_gradient: bool) -> list[jax.Array]:
+    """The results of the CPU's handler. The status is that of a solve."""
+    assert task.pattern is not None
+    a = _matrices(task, values)
+    b = jnp.zeros_like(a, shape=a.shape[:-1])
+    _, status, _, _, pivoted = solve(task, b, values, transpose=False, policy=Policy.KEEP)
+    sign, log_size = (each[..., None] for each in log_determinant(a))
+    if task.structure in (Structure.HERMITIAN, Structure.POSITIVE_DEFINITE):
+        sign = jnp.sign(sign.real).astype(sign.dtype)
+    gradient = []
+    if with_gradient:
+        inverse, of_inverse, *_ = routines.inv(a, failure_fill=Policy.KEEP.fill)
+        status = jnp.where(status == 0, of_inverse[..., None], status)
+        places = constant(task.pattern.col * a.shape[-1] + task.pattern.row)
+        gradient = [over_batch(lambda one: take(one, places), flatten(inverse, 2))]
+    is_singular = status == Status.SINGULAR.value
+    sign = jnp.where(status == 0, sign, jnp.where(is_singular, 0, jnp.nan))
+    log_size = jnp.where(status == 0, log_size, jnp.where(is_singular, -jnp.inf, jnp.nan))
+    return [sign, log_size, status, pivoted, *gradient]
 
 
 def _matrices(task: Factorisation, *arrays: jax.Array) -> jax.Array:

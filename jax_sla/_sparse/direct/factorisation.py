@@ -4,7 +4,9 @@ import dataclasses
 import enum
 from typing import Any
 
-from jax_sla._native.extension import cpu
+import numpy as np
+
+from jax_sla._native.extension import TooLargeError, cpu
 from jax_sla._sparse.analysis import Kernels, direct_plan
 from jax_sla._sparse.methods import LDL, LIBRARIES, Cholesky, Direct
 from jax_sla._sparse.operators import Shape
@@ -79,3 +81,12 @@ class Factorisation:
     def can_be_stored(self) -> bool:
         """Traced indices leave the size of a factor open, and a library keeps its own."""
         return self.pattern is not None and self.method.implementation not in LIBRARIES
+
+    def refuse_if_too_large(self, dtype: np.dtype) -> None:
+        """For a CPU. The analysis has done so only for the narrowest dtype."""
+        size, limit = self.stored_size * dtype.itemsize, cpu.memory_limit() / 2
+        if size > limit:
+            raise TooLargeError(
+                f"one factor of this pattern needs {size:.3g} bytes in {dtype}, and the limit is "
+                f'{limit:.3g}; use a Krylov method, such as CG with the preconditioner "amg"'
+            )

@@ -7,6 +7,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import ShapedArray
+from jax.interpreters import mlir
 
 from jax_sla._native.backends import NATIVE, lower_by_backend
 from jax_sla._native.lowering import ffi_rule, jax_rule, local_jax_rule
@@ -66,16 +68,18 @@ def _chosen_form(task: Factorisation, backend: str, ctx: Any, values: Any, is_st
     form = choose_form(task, backend, members, values.dtype, is_stored)
     if form is Form.DENSE and isinstance(values.size, int):
         dense.refuse_if_too_large(task, members, values.dtype)
+    if backend == NATIVE and task.pattern is not None:
+        task.refuse_if_too_large(values.dtype)
     return form
 
 
 def _lower_factor(backend: str, ctx: Any, *operands: Any, solver: DirectSolver) -> Any:
     task = solver.task
     form = _chosen_form(task, backend, ctx, ctx.avals_in[1], is_stored=True)
+    if backend == NATIVE:
+        return _ON_CPU[_factor_p](*with_plan_for(form, task, ctx, *operands), solver=solver)
     if form is Form.IN_LANES:
         return jax_rule(functools.partial(_factor_in_lanes, solver))(ctx, *operands)
-    if backend == NATIVE:
-        return _ON_CPU[_factor_p](ctx, *operands, solver=solver)
     if form is Form.SPARSE:
         plan = direct_block_plan(*task.analysis, Factorer.LEVELS)
         return call_handler(ctx, operands, backend, "direct_factor", 1, plan, _attributes(solver))
@@ -99,10 +103,12 @@ def _lower_solve(
     task, tables = solver.task, primitive.tables
     b, values, *state = ctx.avals_in[tables:]
     form = _chosen_form(task, backend, ctx, values, is_stored=bool(state))
+    if backend == NATIVE:
+        return _ON_CPU[primitive](
+            *with_plan_for(form, task, ctx, *operands), solver=solver, **options
+        )
     if form is Form.IN_LANES:
         return jax_rule(functools.partial(_solve_in_lanes, solver, **options))(ctx, *operands)
-    if backend == NATIVE:
-        return _ON_CPU[primitive](ctx, *operands, solver=solver, **options)
     if form is Form.DENSE:
         return local_jax_rule(lambda *arrays: dense.solve(task, *arrays[tables:], **options))(
             ctx, *operands
@@ -124,6 +130,15 @@ def _lower_solve(
 
 # A factor made in lanes lies at the start of the blocked one's array, whose last number then says
 # NO_FACTOR to the blocked kernels. Either kind factors anew when it meets the other's.
+
+
+def with_plan_for(form: Form, task: Factorisation, ctx: Any, *operands: Any) -> tuple[Any, ...]:
+    """The arguments of a lowering for the CPU, whose lanes use the blocked array as it is."""
+    if form is not Form.IN_LANES:
+        return ctx, *operands
+    plan = task.for_lanes.plan
+    types = ShapedArray(plan.shape, plan.dtype), *ctx.avals_in[1:]
+    return ctx.replace(avals_in=types), mlir.ir_constant(plan), *operands[1:]
 
 
 def _factor_in_lanes(blocked: DirectSolver, _: Any, values: jax.Array) -> list[jax.Array]:
