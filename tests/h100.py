@@ -4,16 +4,18 @@ It fails if an attention kernel outgrows its shared memory, or if XLA would not 
 or a sparse solve.
 """
 
+import functools
+import re
 import tempfile
 from pathlib import Path
 
 import jax
 from jax.experimental import topologies
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 import jax_sla as sla
 from jax_sla._native.backends import BACKENDS
-from tests.attention.lowering import CONFIGURED, lowered
+from tests.attention.lowering import CONFIGURED, lowered, pretend
 from tests.copy.capture import compile_captured, every_kind
 from tests.gpu.doubles import Doubles
 from tests.support import system
@@ -37,10 +39,30 @@ gpu_device_info {{
 """
 
 
-def on_h100(shared_kilobytes=227):
+def on_h100(shared_kilobytes=227, count=1, axis_type=AxisType.Auto):
     target = TARGET.format(shared_memory=shared_kilobytes * 1024)
-    topology = topologies.get_topology_desc("h100", "cuda", target_config=target, topology="1x1x1")
-    return NamedSharding(Mesh(topology.devices, "x"), PartitionSpec())
+    topology = topologies.get_topology_desc(
+        "h100", "cuda", target_config=target, topology=f"1x1x{count}"
+    )
+    spec = PartitionSpec("x") if count > 1 else PartitionSpec()
+    return NamedSharding(Mesh(topology.devices, "x", axis_types=(axis_type,)), spec)
+
+
+def compile_sharded_attention():
+    def both_ways(q, k, v):
+        attend = functools.partial(sla.dot_product_attention, causal=True, implementation="pallas")
+        out, pull_back = jax.vjp(attend, q, k, v)
+        return out, pull_back(out)
+
+    for axis_type in (AxisType.Explicit, AxisType.Auto):
+        sharding = on_h100(count=4, axis_type=axis_type)
+        x = jax.ShapeDtypeStruct((8, 1000, 4, 64), "bfloat16", sharding=sharding)
+        with pretend("cuda", True, sharding):
+            traced = jax.jit(both_ways).trace(x, x, x)
+            text = traced.lower(lowering_platforms=("cuda",)).compile().as_text()
+        assert text.count("__gpu$xla.gpu.triton") == 3
+        assert not re.search("all-gather|all-reduce|all-to-all|collective-permute", text)
+        print("attention stays on its four devices:", axis_type.name, flush=True)
 
 
 def compile_attention():
@@ -88,3 +110,4 @@ if __name__ == "__main__":
         compile_copies(Path(scratch))
         compile_sparse_solves(Path(scratch))
     compile_attention()
+    compile_sharded_attention()
