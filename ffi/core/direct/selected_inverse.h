@@ -12,6 +12,7 @@
 
 #include "core/dense/view.h"
 #include "core/direct/structure.h"
+#include "core/tiles.h"
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
@@ -61,17 +62,29 @@ class SelectedInverse {
       for_each_entry(rows_of(reduced[1], run),
                      [&](int64_t i, int64_t j, P& entry) { entry = conjugate(from(i, j)); });
     });
-    share(std::ssize(own.runs), [&](int worker, int64_t run) {
-      for (int side = 0; side < sides_; ++side) {
-        const View<P> result = rows_of(below(side), run);
-        std::fill_n(result.data, result.rows * w, P{});
-        Panels::subtract(result, gather(panel, own, run, side, workers_[worker].strip),
-                         reduced[side]);
-      }
-    });
+    if (w <= kNarrow) {
+      with_constant<kNarrow>(w, [&](auto width) {
+        for (int side = 0; side < sides_; ++side)
+          multiply_in_place<width>(panel, own, side, reduced[side].data, below(side).data);
+      });
+    } else {
+      share(std::ssize(own.runs), [&](int worker, int64_t run) {
+        for (int side = 0; side < sides_; ++side) {
+          const View<P> result = rows_of(below(side), run);
+          std::fill_n(result.data, result.rows * w, P{});
+          Panels::subtract(result, gather(panel, own, run, side, workers_[worker].strip),
+                           reduced[side]);
+        }
+      });
+    }
     const View<P> square{room + 2 * h * w, w, w, w, 1};
     panels_.invert_square(index, square);
-    if (h > 0) Panels::subtract(square, reduced[1].transposed(), below(0));
+    if (w == 1) {
+      for (int64_t i = 0; i < h; ++i)
+        *square.data = minus_product(*square.data, reduced[1].data[i], below(0).data[i]);
+    } else if (h > 0) {
+      Panels::subtract(square, reduced[1].transposed(), below(0));
+    }
     for (int side = 0; side < sides_; ++side) {
       for (int64_t i = 0; i < w; ++i) {
         P* row = z_[side] + panel.first_value + Panels::row_offset(i, w);
@@ -98,6 +111,8 @@ class SelectedInverse {
   }
 
  private:
+  static constexpr int kNarrow = 4;
+
   // Rows of a panel that are columns of one later panel.
   struct Run {
     int64_t first, end;
@@ -134,6 +149,32 @@ class SelectedInverse {
       for (int64_t k = 0; i < panel.height; ++i) {
         while (later.rows[k] != panel.rows[i]) ++k;
         place(later.width + k);
+      }
+    }
+  }
+
+  // result = -Z22 x, or for side 1 with its transpose. So few columns would not repay a gather.
+  template <int kWidth>
+  [[gnu::noinline]] void multiply_in_place(const PanelShape& panel, const Worker& own, int side,
+                                           const P* __restrict x, P* __restrict result) const {
+    const int32_t* rows = panel.rows;
+    const P *near = z_[side], *far = z_[1 - side];
+    std::fill_n(result, panel.height * kWidth, P{});
+    for (const Run run : own.runs) {
+      for (int64_t i = run.first; i < panel.height; ++i) {
+        const int64_t place = own.places[run.places + i - run.first];
+        P sum[kWidth];
+        for (int c = 0; c < kWidth; ++c) sum[c] = result[i * kWidth + c];
+        for (int64_t j = run.first; j < std::min(run.end, i + 1); ++j) {
+          const P entry = near[place + rows[j]], across = mirror(far[place + rows[j]]);
+          for (int c = 0; c < kWidth; ++c) {
+            sum[c] = minus_product(sum[c], entry, x[j * kWidth + c]);
+            result[j * kWidth + c] =
+                minus_product(result[j * kWidth + c], across, x[i * kWidth + c]);
+          }
+        }
+        // This replaces the diagonal's second term.
+        for (int c = 0; c < kWidth; ++c) result[i * kWidth + c] = sum[c];
       }
     }
   }

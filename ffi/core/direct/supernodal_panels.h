@@ -36,6 +36,7 @@ class SupernodalPanels {
     const PanelShape panel(plan_, index);
     const int64_t w = panel.width;
     const P *lower = sides_[0] + panel.first_value, *upper = sides_[1] + panel.first_value;
+    if (w == 1) return void(*inverse.data = *lower);
     P *of_lower = room_, *of_upper = room_ + w * w;
     std::fill_n(room_, 2 * w * w, P{});
     for (int64_t k = 0; k < w; ++k) {
