@@ -10,14 +10,18 @@ NATIVE_TESTS := $(shell find tests -name '*.cc' -o -name '*.h')
 BUILD_FILES := pyproject.toml CMakeLists.txt ffi/gpu/CMakeLists.txt $(wildcard ffi/gpu/*.cmake)
 
 MAKEFLAGS += --no-print-directory
-.PHONY: demo docs test lint format bench test-native test-races gpu-check clean
+.PHONY: demo docs test test-all lint format bench test-native test-races gpu-check clean
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.has-examples
 	$(BIN)/python examples/inverse_conductivity.py
 
+# Every test, with a sample of its cases: each case compiles a program.
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest -q -n auto $(ARGS)
+	$(BIN)/python -m pytest -q -n auto --dist worksteal --one-in 8 $(ARGS)
+
+test-all: $(VENV)/.has-test
+	$(BIN)/python -m pytest -q -n auto --dist worksteal $(ARGS)
 
 # Settings that pin OpenBLAS to an old processor would slow the peers.
 bench: $(VENV)/.has-bench
