@@ -58,6 +58,7 @@ nav:
       - attention.md
       - copies.md
   - In a program:
+      - ecosystem.md
       - failures.md
       - scaling-out.md
   - Reference:

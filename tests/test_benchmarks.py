@@ -25,7 +25,9 @@ from benchmarks.workloads import Workload
 from tests.support import run_python
 
 
-@pytest.mark.parametrize("problem", [grid(4, 5), grid(3, 3, 3), mesh(40), grid(25, 9, contrast=1e4), elastic_cube(2)])
+@pytest.mark.parametrize(
+    "problem", [grid(4, 5), grid(3, 3, 3), mesh(40), grid(25, 9, contrast=1e4), elastic_cube(2)]
+)
 def test_the_matrices_are_positive_definite(problem):
     dense = problem.matrix(problem.draw(np.random.default_rng(0), 1)[0][0]).toarray()
     np.testing.assert_allclose(dense, dense.T)
@@ -34,7 +36,9 @@ def test_the_matrices_are_positive_definite(problem):
 
 def test_rigid_motions_strain_only_the_clamped_cells():
     problem = elastic_cube(3)
-    forces = problem.matrix(problem.draw(np.random.default_rng(0), 1)[0][0]) @ problem.near_null_space
+    forces = (
+        problem.matrix(problem.draw(np.random.default_rng(0), 1)[0][0]) @ problem.near_null_space
+    )
     assert abs(forces[3 * 16 :]).max() < 1e-13 < abs(forces[: 3 * 16, :3]).max()
 
 

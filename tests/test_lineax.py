@@ -1,4 +1,5 @@
 import re
+import runpy
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ from matplotlib.image import imread
 import jax_sla as sla
 from jax_sla.interop.lineax import SparseOperator, SparseSolver
 from tests.support import (
+    ROOT,
     assert_close,
     custom_calls,
     densify,
@@ -20,7 +22,6 @@ from tests.support import (
     tridiagonal,
 )
 
-EXAMPLE = "examples/reaction_diffusion.py"
 CHAIN = sla.as_sparse(tridiagonal(5)).pattern
 
 
@@ -107,17 +108,16 @@ def test_optimistix_finds_a_pytree_root_on_a_pattern_without_its_diagonal(finder
     def residual(y, k):
         return {"u": y["u"] - k * jnp.sin(y["v"].ravel()), "v": y["v"] + y["u"].reshape(2, 2) - 1}
 
-    def root_and_slope(solver):
-        def root(k):
-            start = {"u": jnp.zeros(4), "v": jnp.arange(4.0).reshape(2, 2) / 4}
-            method = finder(rtol=1e-14, atol=1e-14, linear_solver=solver)
-            adjoint = optx.ImplicitAdjoint(solver)
-            return optx.root_find(residual, method, start, k, adjoint=adjoint).value["v"].prod()
+    def root(k):
+        solver = SparseSolver(sla.Pattern(np.arange(8), np.roll(np.arange(8), 4), (8, 8)))
+        start = {"u": jnp.zeros(4), "v": jnp.arange(4.0).reshape(2, 2) / 4}
+        method = finder(rtol=1e-14, atol=1e-14, linear_solver=solver)
+        adjoint = optx.ImplicitAdjoint(solver)
+        return optx.root_find(residual, method, start, k, adjoint=adjoint).value["v"].mean()
 
-        return jax.jit(jax.value_and_grad(root))(0.3)
-
-    pattern = sla.Pattern(np.arange(8), np.roll(np.arange(8), 4), (8, 8))
-    assert_close(root_and_slope(SparseSolver(pattern)), root_and_slope(lx.LU()))
+    v, slope = map(np.asarray, jax.jit(jax.value_and_grad(root))(0.3))
+    assert_close(v + 0.3 * np.sin(v), 1.0)
+    assert_close(slope, -np.sin(v) / (1 + 0.3 * np.cos(v)))
 
 
 def test_each_failure_has_its_result_and_spoils_only_itself():
@@ -194,15 +194,26 @@ def test_only_the_adapter_needs_lineax():
     assert 'pip install "jax-sla[lineax]"' in done.stderr
 
 
-def test_reaction_diffusion_recovers_the_parameters(tmp_path):
+@pytest.fixture
+def run_example(monkeypatch, capsys):
+    """In this process, which has already paid for the imports."""
+
+    def run(*options):
+        path = str(ROOT / "examples/reaction_diffusion.py")
+        monkeypatch.setattr("sys.argv", [path, *map(str, options)])
+        runpy.run_path(path, run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_reaction_diffusion_recovers_the_parameters(run_example, tmp_path):
     picture = tmp_path / "pattern.png"
-    options = ["--side", 12, "--output", picture]
-    report = run_python(EXAMPLE, *options, JAX_DISABLE_MOST_OPTIMIZATIONS="1").stdout
+    report = run_example("--side", 10, "--output", picture)
     assert float(re.search(r"relative error: (\S+)", report)[1]) < 0.02  # 0.375 at the start
     assert imread(picture).std() > 0
 
 
-def test_diffrax_gives_the_answer_of_its_dense_solver():
-    options = ["--side", 8, "--compare"]
-    report = run_python(EXAMPLE, *options, JAX_DISABLE_MOST_OPTIMIZATIONS="1").stdout
+def test_diffrax_gives_the_answer_of_its_dense_solver(run_example):
+    report = run_example("--side", 8, "--compare")
     assert float(re.search(r"difference: (\S+)", report)[1]) < 1e-13

@@ -1,15 +1,19 @@
 """Each example runs at a small size, and what it draws is checked without jax_sla."""
 
+import re
 import sys
 from unittest import mock
 
 import numpy as np
 import pytest
+import scipy.fft
+import scipy.optimize
+import scipy.stats
 import skfem
 from matplotlib.image import imread
 from skfem.helpers import ddot, sym_grad, trace
 
-from examples import helmholtz_sweep, topology_optimisation
+from examples import helmholtz_sweep, random_field, topology_optimisation
 
 
 @pytest.fixture
@@ -91,3 +95,38 @@ def test_helmholtz_sweep_agrees_with_mode_matching(drawn_by, capsys):
     expected = [transmitted_by_mode_matching(k) for k in wavenumbers]
     # The mesh's error, which comes from the chamber's sharp corners.
     np.testing.assert_allclose(transmitted, expected, rtol=0, atol=0.01)
+
+
+def field_covariance(side, reach, deviation):
+    """Dense, from the cosine modes of the grid and the spectrum of a Matern field."""
+    cosines = scipy.fft.dct(np.eye(side), norm="ortho", axis=0)
+    modes, line = np.kron(cosines, cosines), 2 - 2 * np.cos(np.pi * np.arange(side) / side)
+    kappa = np.sqrt(8) / (reach * side)
+    spectrum = 4 * np.pi * (kappa * deviation / (kappa**2 + np.add.outer(line, line).ravel())) ** 2
+    return modes.T * spectrum @ modes
+
+
+def test_random_field_agrees_with_a_dense_gaussian_process(drawn_by, capsys):
+    side, fields = drawn_by(random_field, "--side", 20)
+    report = capsys.readouterr().out
+    fitted = np.array(re.findall(r"(\S+) fitted", report), float)
+    is_read = np.isfinite(fields["Readings"])
+    readings = fields["Readings"][is_read]
+
+    def covariances(reach, deviation, noise):
+        prior = field_covariance(side, reach, deviation)
+        return prior, prior[is_read][:, is_read] + noise**2 * np.eye(len(readings))
+
+    def loss(logarithms):
+        _, covariance = covariances(*np.exp(logarithms))
+        return -scipy.stats.multivariate_normal.logpdf(readings, cov=covariance)
+
+    best = scipy.optimize.minimize(loss, np.log(random_field.TRUTH), jac="3-point")
+    np.testing.assert_allclose(fitted, np.exp(best.x), rtol=1e-4)
+    assert float(re.search(r"likelihood: (\S+)", report)[1]) == pytest.approx(-best.fun, abs=1e-6)
+
+    prior, covariance = covariances(*fitted)  # rounded to the six decimals that are printed
+    gain = np.linalg.solve(covariance, prior[is_read]).T
+    variance = np.diag(prior - gain @ prior[is_read])
+    np.testing.assert_allclose(fields["Posterior mean"], gain @ readings, rtol=0, atol=1e-5)
+    np.testing.assert_allclose(fields["Posterior deviation"] ** 2, variance, rtol=0, atol=1e-5)
