@@ -1,3 +1,5 @@
+"""Examples that run as commands, with JAX's default settings and their own exit codes."""
+
 import re
 
 import numpy as np

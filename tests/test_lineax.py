@@ -1,18 +1,13 @@
-import re
-import runpy
-
 import jax
 import jax.numpy as jnp
 import lineax as lx
 import numpy as np
 import optimistix as optx
 import pytest
-from matplotlib.image import imread
 
 import jax_sla as sla
 from jax_sla.interop.lineax import SparseOperator, SparseSolver
 from tests.support import (
-    ROOT,
     assert_close,
     custom_calls,
     densify,
@@ -191,29 +186,4 @@ def test_only_the_adapter_needs_lineax():
     code = "import sys; sys.modules['lineax'] = None; import jax_sla.interop; print('imported')"
     done = run_python("-c", f"{code}; import jax_sla.interop.lineax", check=False)
     assert done.stdout == "imported\n"
-    assert 'pip install "jax-sla[lineax]"' in done.stderr
-
-
-@pytest.fixture
-def run_example(monkeypatch, capsys):
-    """In this process, which has already paid for the imports."""
-
-    def run(*options):
-        path = str(ROOT / "examples/reaction_diffusion.py")
-        monkeypatch.setattr("sys.argv", [path, *map(str, options)])
-        runpy.run_path(path, run_name="__main__")
-        return capsys.readouterr().out
-
-    return run
-
-
-def test_reaction_diffusion_recovers_the_parameters(run_example, tmp_path):
-    picture = tmp_path / "pattern.png"
-    report = run_example("--side", 10, "--output", picture)
-    assert float(re.search(r"relative error: (\S+)", report)[1]) < 0.02  # 0.375 at the start
-    assert imread(picture).std() > 0
-
-
-def test_diffrax_gives_the_answer_of_its_dense_solver(run_example):
-    report = run_example("--side", 8, "--compare")
-    assert float(re.search(r"difference: (\S+)", report)[1]) < 1e-13
+    assert "pip install lineax" in done.stderr

@@ -1,4 +1,4 @@
-"""Each example runs at a small size, and what it draws is checked without jax_sla."""
+"""Examples that run at a small size in this process, so that what they draw can be checked."""
 
 import re
 import sys
@@ -13,7 +13,12 @@ import skfem
 from matplotlib.image import imread
 from skfem.helpers import ddot, sym_grad, trace
 
-from examples import helmholtz_sweep, random_field, topology_optimisation
+from examples import helmholtz_sweep, random_field, reaction_diffusion, topology_optimisation
+
+
+def run_main(example, *options):
+    with mock.patch.object(sys, "argv", ["", *map(str, options)]):
+        example.main()
 
 
 @pytest.fixture
@@ -22,11 +27,8 @@ def drawn_by(tmp_path):
 
     def run(example, *options):
         picture = tmp_path / "picture.png"
-        with (
-            mock.patch.object(sys, "argv", ["", *map(str, options), "--output", str(picture)]),
-            mock.patch.object(example, "draw", wraps=example.draw) as draw,
-        ):
-            example.main()
+        with mock.patch.object(example, "draw", wraps=example.draw) as draw:
+            run_main(example, *options, "--output", picture)
         assert imread(picture)[..., :3].std() > 0
         return draw.call_args.args[:-1]
 
@@ -130,3 +132,14 @@ def test_random_field_agrees_with_a_dense_gaussian_process(drawn_by, capsys):
     variance = np.diag(prior - gain @ prior[is_read])
     np.testing.assert_allclose(fields["Posterior mean"], gain @ readings, rtol=0, atol=1e-5)
     np.testing.assert_allclose(fields["Posterior deviation"] ** 2, variance, rtol=0, atol=1e-5)
+
+
+def test_reaction_diffusion_recovers_the_parameters(drawn_by, capsys):
+    drawn_by(reaction_diffusion, "--side", 10)
+    report = capsys.readouterr().out
+    assert float(re.search(r"relative error: (\S+)", report)[1]) < 0.02  # 0.375 at the start
+
+
+def test_diffrax_gives_the_answer_of_its_dense_solver(capsys):
+    run_main(reaction_diffusion, "--side", 8, "--compare")
+    assert float(re.search(r"difference: (\S+)", capsys.readouterr().out)[1]) < 1e-13
