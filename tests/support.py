@@ -1,5 +1,6 @@
-"""Test matrices and references that owe nothing to the code under test."""
+"""What tests of every part share: matrices, dense references, and checks."""
 
+import dataclasses
 import os
 import re
 import subprocess
@@ -10,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.sparse
 
 import jax_sla as sla
@@ -27,6 +29,10 @@ each_dtype = pytest.mark.parametrize("dtype", DTYPES)
 each_method = pytest.mark.parametrize("method", METHODS)
 
 
+def implemented(method, implementation):
+    return dataclasses.replace(METHODS[method], implementation=implementation)
+
+
 def normal(rng, shape, dtype="float64"):
     values = rng.standard_normal(shape)
     if np.dtype(dtype).kind == "c":
@@ -42,10 +48,20 @@ def tridiagonal(n, lower=-1.0, diagonal=2.0, upper=-1.0):
     return diagonal * np.eye(n) + lower * np.eye(n, k=-1) + upper * np.eye(n, k=1)
 
 
+def path_laplacian(n):
+    """Singular, since neither end is held."""
+    return tridiagonal(n) - np.diag(np.r_[1, np.zeros(n - 2), 1])
+
+
 def grid(side):
     """The five-point Laplacian."""
     line = scipy.sparse.csr_array(tridiagonal(side))
     return scipy.sparse.kronsum(line, line).tocoo()
+
+
+def cube(side):
+    """The seven-point Laplacian."""
+    return scipy.sparse.kronsum(grid(side), scipy.sparse.csr_array(tridiagonal(side))).tocsr()
 
 
 def dominant(rng, mask, method="lu", dtype="float64", batch=()):
@@ -57,6 +73,32 @@ def dominant(rng, mask, method="lu", dtype="float64", batch=()):
     signs = 1 if method == "cholesky" else (-1) ** np.arange(n)
     diagonal = signs * (1 + np.maximum(abs(dense).sum(-1), abs(dense).sum(-2)))
     return (dense + diagonal[..., None] * np.eye(n)).astype(dtype)
+
+
+def needs_pivoting(dtype="float64", n=32, spare=8):
+    """Symmetric and well conditioned, but the first tiny pivot swamps all the rest.
+
+    The spare unknowns are uncoupled, which keeps the pattern from counting as dense.
+    """
+    rng = np.random.default_rng(0)
+    upper = np.triu(rng.uniform(1, 2, (n, n)) * rng.choice([-1, 1], (n, n)), 1)
+    block = upper + upper.T + 3 * np.finfo(dtype).eps * np.eye(n)
+    return scipy.linalg.block_diag(block, np.eye(spare)).astype(dtype)
+
+
+def scrambled(rng, dense):
+    """The same matrices with shuffled entries, some split in two, and some stored zeros."""
+    stored = (dense != 0).any(axis=0) | (rng.random(dense.shape[1:]) < 0.01)
+    stored |= stored.T if (np.tril(stored, -1).any() != np.triu(stored, 1).any()) else False
+    entries = np.argwhere(stored)
+    row, col = rng.permutation(
+        np.r_[entries, entries[rng.random(len(entries)) < rng.random() - 0.5]]
+    ).T
+    copies = np.zeros(dense.shape[1:], np.finfo(dense.dtype).dtype)
+    np.add.at(copies, (row, col), 1)
+    return sla.SparseMatrix(
+        sla.Pattern(row, col, copies.shape), dense[:, row, col] / copies[row, col]
+    )
 
 
 def system(method="lu", dtype="float64", batch=(), n=7):
@@ -75,12 +117,36 @@ def densify(pattern, values):
     return dense.at[..., pattern.row, pattern.col].add(values)
 
 
+def solver_on(pattern, method):
+    return lambda values, b: sla.solve(sla.SparseMatrix(pattern, values), b, method)
+
+
 def solvers(pattern, method="lu"):
     """Ours and dense JAX's, as functions of values and one `b` for each matrix."""
     return (
-        lambda values, b: sla.solve(sla.SparseMatrix(pattern, values), b, METHODS[method]),
+        solver_on(pattern, METHODS[method]),
         lambda values, b: jnp.linalg.solve(densify(pattern, values), b[..., None])[..., 0],
     )
+
+
+def with_gradients(function):
+    """Gives the result, and the gradients for that result as the cotangent."""
+
+    def run(*arrays):
+        result, pull_back = jax.vjp(function, *arrays)
+        return result, pull_back(result)
+
+    return run
+
+
+def solve_with_adjoint(A, b, method):
+    """`(x, info)` for `A` in one call, and for its adjoint from a stored factor."""
+    return jax.jit(
+        lambda A, b: [
+            sla.solve(A, b, method, return_info=True),
+            sla.factor(A, method).H.solve(b, return_info=True),
+        ]
+    )(A, b)
 
 
 def dense_solve(matrices, b):
@@ -103,6 +169,11 @@ def assert_close(actual, expected, epsilons=200):
         assert found.shape == wanted.shape
         tolerance = epsilons * np.finfo(found.dtype).eps * abs(wanted).max(initial=0)
         np.testing.assert_allclose(found, wanted, rtol=0, atol=tolerance, equal_nan=False)
+
+
+def factor_size(matrix, implementation):
+    F = jax.eval_shape(lambda: sla.factor(matrix, sla.Cholesky(implementation=implementation)))
+    return jax.tree.leaves(F)[1].size
 
 
 def compiled_text(function, *arguments):

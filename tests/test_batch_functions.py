@@ -18,8 +18,8 @@ from tests.support import (
     solvers,
     system,
     tridiagonal,
+    with_gradients,
 )
-from tests.test_sharding import with_gradients
 
 KINDS = {"lu": "lu", "strumpack": "lu", "cholesky": "cholesky", "ldl": "ldl"} | {
     name: kind for name, (_, kind) in KRYLOV.items()

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import jax_sla as sla
-from tests.support import METHODS, assert_close, densify, each_method, tridiagonal
+from tests.support import METHODS, assert_close, densify, each_method, path_laplacian, tridiagonal
 
 A = sla.as_sparse(tridiagonal(5))
-SINGULAR = sla.as_sparse(tridiagonal(5) - np.diag([1, 0, 0, 0, 1])).values
+SINGULAR = sla.as_sparse(path_laplacian(5)).values
 B = jnp.arange(1.0, 6)
 # Member 1 fails, by its values or by its right-hand side.
 FAULTS = {

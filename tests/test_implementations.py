@@ -1,7 +1,5 @@
 """`implementation` changes how a direct method works, and nothing of what it promises."""
 
-import dataclasses
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,11 +10,12 @@ from jax_sla import Status
 from jax_sla._native.backends import PORTABLE
 from tests.gpu.support import backend_in_use, on_cpu, running_on
 from tests.support import (
-    METHODS,
     adjoint,
     assert_close,
     dense_solve,
     each_method,
+    factor_size,
+    implemented,
     system,
     tridiagonal,
 )
@@ -29,7 +28,7 @@ def backend(request):
 
 
 def dense(method):
-    return dataclasses.replace(METHODS[method], implementation="dense")
+    return implemented(method, "dense")
 
 
 @each_method
@@ -72,7 +71,7 @@ def test_traced_indices_are_checked():
 def test_a_factor_may_move_between_back_ends(method, implementation):
     A, b = jax.device_get(system(method, batch=(2,)))
     A = sla.SparseMatrix(A.pattern, np.asarray(A.values) * [[1], [-1]])
-    chosen = dataclasses.replace(METHODS[method], implementation=implementation)
+    chosen = implemented(method, implementation)
     for maker, user in [(on_cpu(), running_on(PORTABLE)), (running_on(PORTABLE), on_cpu())]:
         with maker:
             F = jax.device_get(sla.factor(A, chosen))
@@ -85,12 +84,9 @@ def test_a_factor_may_move_between_back_ends(method, implementation):
 
 
 def test_the_size_of_a_factor_shows_the_choice():
-    def size(matrix, implementation):
-        F = jax.eval_shape(lambda: sla.factor(matrix, sla.Cholesky(implementation=implementation)))
-        return jax.tree.leaves(F)[1].size
-
-    assert size(tridiagonal(20), "auto") == 40 < size(tridiagonal(20), "dense") == 421
-    assert size(np.ones((20, 20)), "sparse") == 211 < size(np.ones((20, 20)), "auto") == 421
+    line, full = tridiagonal(20), np.ones((20, 20))
+    assert factor_size(line, "auto") == 40 < factor_size(line, "dense") == 421
+    assert factor_size(full, "sparse") == 211 < factor_size(full, "auto") == 421
 
 
 def test_a_repr_shows_only_an_override():

@@ -1,7 +1,5 @@
 """The blocked kernels for large systems."""
 
-import dataclasses
-
 import jax
 import numpy as np
 import pytest
@@ -22,43 +20,29 @@ from tests.support import (
     adjoint,
     assert_close,
     backward_error,
+    cube,
     dominant,
     each_dtype,
     each_method,
+    factor_size,
     grid,
+    implemented,
+    needs_pivoting,
     normal,
     run_python,
+    scrambled,
+    solve_with_adjoint,
+    solver_on,
     solvers,
     system,
-    tridiagonal,
+    with_gradients,
 )
-from tests.test_pivoting import needs_pivoting
-from tests.test_properties import scrambled
-from tests.test_sharding import with_gradients
 
 pytestmark = pytest.mark.cpu_kernels
 
 
 def blocked(method):
-    return dataclasses.replace(METHODS[method], implementation="blocked")
-
-
-def cube(side):
-    return scipy.sparse.kronsum(grid(side), scipy.sparse.csr_array(tridiagonal(side))).tocsr()
-
-
-def factor_size(matrix, implementation):
-    F = jax.eval_shape(lambda: sla.factor(matrix, sla.Cholesky(implementation=implementation)))
-    return jax.tree.leaves(F)[1].size
-
-
-def solve_both_ways(A, b, method):
-    return jax.jit(
-        lambda A, b: [
-            sla.solve(A, b, method, return_info=True),
-            sla.factor(A, method).H.solve(b, return_info=True),
-        ]
-    )(A, b)
+    return implemented(method, "blocked")
 
 
 @given(
@@ -74,7 +58,7 @@ def test_the_factor_is_exact_without_refinement(seed, n, density, method, dtype,
     rng = np.random.default_rng(seed)
     dense = dominant(rng, rng.random((n, n)) < density, method, dtype, (batch,))
     b = normal(rng, (batch, n, k), dtype)
-    solves = solve_both_ways(scrambled(rng, dense), b, blocked(method))
+    solves = solve_with_adjoint(scrambled(rng, dense), b, blocked(method))
     for matrix, (x, info) in zip([dense, adjoint(dense)], solves, strict=True):
         assert_close(x, np.linalg.solve(matrix.astype(np.result_type(dtype, float)), b))
         assert not info.pivoted.any()
@@ -91,7 +75,7 @@ def test_a_zero_diagonal_is_pivoted_inside_its_panel(method, dtype):
     dense = scipy.linalg.block_diag(*[block] * 4, needs_pivoting(dtype, spare=0))
     dense[:120, -5:] = dense[-5:, :120] = 1 / 16
     b = normal(rng, len(dense), dtype)
-    solves = solve_both_ways(sla.as_sparse(dense), b, blocked(method))
+    solves = solve_with_adjoint(sla.as_sparse(dense), b, blocked(method))
     for matrix, (x, info) in zip([dense, adjoint(dense)], solves, strict=True):
         assert (info.status, info.pivoted) == (Status.SUCCESS, False)
         assert info.iterations <= 2
@@ -115,9 +99,7 @@ def test_each_member_has_its_own_status(method):
 @each_method
 def test_gradients(method):
     A, b = system(method, "complex128", (3,), n=20)
-    ours = with_gradients(
-        lambda v, b: sla.solve(sla.SparseMatrix(A.pattern, v), b, blocked(method))
-    )
+    ours = with_gradients(solver_on(A.pattern, blocked(method)))
     assert_close(jax.jit(ours)(A.values, b), with_gradients(solvers(A.pattern)[1])(A.values, b))
 
 
@@ -177,7 +159,7 @@ def test_the_bits_do_not_depend_on_the_number_of_threads():
 import os, sys, zlib
 os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(sys.argv[1])])
 import jax, numpy as np, jax_sla as sla
-from tests.test_large import cube
+from tests.support import cube
 F = sla.factor(cube(22).astype("float32"))
 print([zlib.crc32(np.asarray(each)) for each in jax.tree.leaves((F, F.solve(np.ones(22**3))))])
 """

@@ -16,20 +16,10 @@ from tests.support import (
     dense_solve,
     each_dtype,
     grid,
+    needs_pivoting,
     normal,
     solvers,
 )
-
-
-def needs_pivoting(dtype="float64", n=32, spare=8):
-    """Symmetric and well conditioned, but the first tiny pivot swamps all the rest.
-
-    The spare unknowns are uncoupled, which keeps the pattern from counting as dense.
-    """
-    rng = np.random.default_rng(0)
-    upper = np.triu(rng.uniform(1, 2, (n, n)) * rng.choice([-1, 1], (n, n)), 1)
-    block = upper + upper.T + 3 * np.finfo(dtype).eps * np.eye(n)
-    return scipy.linalg.block_diag(block, np.eye(spare)).astype(dtype)
 
 
 @each_dtype

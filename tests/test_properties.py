@@ -14,26 +14,12 @@ from tests.support import (
     dense_solve,
     dominant,
     normal,
+    scrambled,
 )
 
 seeds = st.integers(0, 2**32 - 1)
 dtypes = st.sampled_from(DTYPES)
 densities = st.sampled_from([0, 0.03, 0.1, 0.3, 1])
-
-
-def scrambled(rng, dense):
-    """The same matrices with shuffled entries, some split in two, and some stored zeros."""
-    stored = (dense != 0).any(axis=0) | (rng.random(dense.shape[1:]) < 0.01)
-    stored |= stored.T if (np.tril(stored, -1).any() != np.triu(stored, 1).any()) else False
-    entries = np.argwhere(stored)
-    row, col = rng.permutation(
-        np.r_[entries, entries[rng.random(len(entries)) < rng.random() - 0.5]]
-    ).T
-    copies = np.zeros(dense.shape[1:], np.finfo(dense.dtype).dtype)
-    np.add.at(copies, (row, col), 1)
-    return sla.SparseMatrix(
-        sla.Pattern(row, col, copies.shape), dense[:, row, col] / copies[row, col]
-    )
 
 
 @given(

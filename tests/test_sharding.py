@@ -21,6 +21,7 @@ from tests.support import (
     normal,
     solvers,
     system,
+    with_gradients,
 )
 
 # The batch shapes and specs of values and b, and whether a gradient must sum over devices.
@@ -42,14 +43,6 @@ def make_mesh(kind):
 def collectives(function, *arguments):
     pattern = "all-gather|all-reduce|all-to-all|collective-permute|reduce-scatter"
     return set(re.findall(pattern, compiled_text(function, *arguments)))
-
-
-def with_gradients(solve):
-    def run(values, b):
-        x, pull_back = jax.vjp(solve, values, b)
-        return x, pull_back(x)
-
-    return run
 
 
 @pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])

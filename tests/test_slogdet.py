@@ -1,7 +1,5 @@
 """The log-determinant of a factor, against dense NumPy and JAX."""
 
-import dataclasses
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,17 +15,18 @@ from tests.support import (
     METHODS,
     assert_close,
     compiled_text,
+    cube,
     custom_calls,
     densify,
     dominant,
     each_dtype,
     each_method,
     grid,
+    implemented,
     normal,
+    scrambled,
     system,
 )
-from tests.test_large import cube
-from tests.test_properties import scrambled
 
 
 def with_gradient(A, method):
@@ -65,7 +64,7 @@ def assert_matches_numpy(A, method, epsilons=200):
 def test_any_pattern(seed, n, density, name, dtype, kernels):
     rng = np.random.default_rng(seed)
     dense = dominant(rng, rng.random((n, n)) < density, name, dtype, (kernels[1],))
-    method = dataclasses.replace(METHODS[name], implementation=kernels[0])
+    method = implemented(name, kernels[0])
     assert not assert_matches_numpy(scrambled(rng, dense), method).pivoted.any()
 
 
@@ -74,7 +73,7 @@ def test_any_pattern(seed, n, density, name, dtype, kernels):
 @pytest.mark.parametrize("implementation", ["auto", "dense"])
 def test_a_batch_in_each_dtype(method, dtype, implementation):
     A, _ = system(method, dtype, (3, 3), n=12)
-    assert_matches_numpy(A, dataclasses.replace(METHODS[method], implementation=implementation))
+    assert_matches_numpy(A, implemented(method, implementation))
 
 
 @pytest.mark.cpu_kernels
@@ -86,7 +85,7 @@ def test_stored_zeros_on_the_diagonal_need_pivoting(implementation, name, dtype)
     upper = np.triu(normal(rng, (5, 36, 36), dtype), 1)
     dense = upper + {"lu": 2 * upper.mT, "ldl": upper.mT.conj(), "ldl_symmetric": upper.mT}[name]
     A = sla.SparseMatrix(pattern, dense[:, pattern.row, pattern.col])
-    method = dataclasses.replace(METHODS[name], implementation=implementation)
+    method = implemented(name, implementation)
     condition = np.linalg.cond(np.asarray(A.todense())).max()
     info = assert_matches_numpy(A, method, 20 * condition)
     assert implementation == "blocked" or info.pivoted.all()
@@ -149,10 +148,7 @@ def test_a_bad_member_spoils_only_itself(method, implementation):
             -good,
         ]
     )
-    A, chosen = (
-        sla.as_sparse(dense),
-        dataclasses.replace(METHODS[method], implementation=implementation),
-    )
+    A, chosen = sla.as_sparse(dense), implemented(method, implementation)
     sign, log_size, info, gradient = with_gradient(A, chosen)
     np.testing.assert_array_equal(
         info.status, sla.solve(A, np.ones(9), chosen, return_info=True)[1].status

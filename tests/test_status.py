@@ -20,11 +20,12 @@ from tests.support import (
     each_method,
     grid,
     normal,
+    path_laplacian,
     system,
     tridiagonal,
 )
 
-PATH = tridiagonal(5) - np.diag([1, 0, 0, 0, 1])
+PATH = path_laplacian(5)
 GOOD_BAD_GOOD = sla.as_sparse(np.stack([tridiagonal(5), PATH, 2 * tridiagonal(5)]))
 E0 = np.eye(5)[0]
 

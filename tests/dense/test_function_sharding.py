@@ -17,7 +17,7 @@ from tests.dense.functions import (
     skip_unless_native,
     weighted,
 )
-from tests.support import assert_close
+from tests.support import assert_close, with_gradients
 
 KINDS = ["auto", "explicit", "shard_map"]
 SPLIT = P(("i", "j"))
@@ -34,16 +34,11 @@ def make_mesh(kind):
 def check_on_mesh(kind, function, arrays, specs, differentiate=True):
     """Returns the collectives, but for the flags by which a composed loop decides to go on."""
     ours = function.ours
-
-    def with_gradients(*arrays):
-        result, pull_back = jax.vjp(ours, *arrays)
-        return result, pull_back(result)
-
     with jax.set_mesh(make_mesh(kind)):
         if kind == "shard_map":
             ours = jax.shard_map(ours, in_specs=specs, out_specs=SPLIT)
         placed = jax.device_put(arrays, specs)
-        program = with_gradients if differentiate else lambda *arrays: (ours(*arrays), ())
+        program = with_gradients(ours) if differentiate else lambda *arrays: (ours(*arrays), ())
         compiled = jax.jit(program).lower(*placed).compile()
         found, gradients = compiled(*placed)
     expected = function.reference(*arrays)

@@ -18,7 +18,15 @@ from tests.dense.support import (
     positive_definite,
     wide,
 )
-from tests.support import assert_close, backward_error, dense_solve, grid, normal, tridiagonal
+from tests.support import (
+    assert_close,
+    backward_error,
+    dense_solve,
+    grid,
+    normal,
+    path_laplacian,
+    tridiagonal,
+)
 
 CHECKED = {"return_info": True}
 
@@ -43,7 +51,7 @@ def embedded(block, n):
 
 
 def singular_matrices(n):
-    path = tridiagonal(5) - np.diag([1, 0, 0, 0, 1])
+    path = path_laplacian(5)
     return [embedded(path, n), embedded(np.arange(1, 10).reshape(3, 3) / 10, n), np.zeros((n, n))]
 
 

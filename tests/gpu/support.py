@@ -1,5 +1,4 @@
 import contextlib
-import dataclasses
 import math
 import re
 
@@ -11,7 +10,7 @@ from jax_sla._native.backends import BACKENDS, NATIVE, PORTABLE
 from jax_sla._native.gpu import OBSTACLES
 from jax_sla._sparse.direct import choice
 from tests.gpu import doubles
-from tests.support import METHODS
+from tests.support import implemented
 
 # JAX raises the first when a program fails on its first run, and the second on later ones.
 RUN_ERRORS = RuntimeError, ValueError
@@ -67,7 +66,7 @@ def on_cpu():
 
 
 def sparse_kernel(method):
-    return dataclasses.replace(METHODS[method], implementation="sparse")
+    return implemented(method, "sparse")
 
 
 def calls_of(double, run, **conditions):

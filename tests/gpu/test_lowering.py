@@ -1,12 +1,12 @@
 """What a GPU would be given, which can be seen without one."""
 
-import jax
 import pytest
 
 from jax_sla import dense
 from tests.dense.functions import FUNCTIONS
 from tests.dense.support import ROUTINES, example
 from tests.gpu.support import check_lowering
+from tests.support import with_gradients
 
 
 def test_every_public_function_is_covered():
@@ -24,10 +24,7 @@ def test_a_routine_stays_on_the_device(platform, name):
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_function_and_its_gradient_stay_on_the_device(platform, name):
-    def there_and_back(*arrays):
-        result, pull_back = jax.vjp(FUNCTIONS[name].ours, *arrays)
-        return result, pull_back(result)
-
+    there_and_back = with_gradients(FUNCTIONS[name].ours)
     assert check_lowering(platform, there_and_back, *FUNCTIONS[name].arguments((2,), "float32"))
 
 

@@ -28,11 +28,12 @@ from tests.support import (
     each_dtype,
     each_method,
     grid,
+    needs_pivoting,
     normal,
+    scrambled,
+    solve_with_adjoint,
     system,
 )
-from tests.test_pivoting import needs_pivoting
-from tests.test_properties import scrambled
 
 pytestmark = pytest.mark.usefixtures("vendor")
 
@@ -56,13 +57,8 @@ def test_the_factor_is_exact_without_refinement(seed, n, density, method, dtype,
     rng = np.random.default_rng(seed)
     dense = dominant(rng, rng.random((n, n)) < density, method, dtype, (batch,))
     A, b, kernel = scrambled(rng, dense), normal(rng, (batch, n), dtype), sparse_kernel(method)
-    both = jax.jit(
-        lambda A, b: [
-            sla.solve(A, b, kernel, return_info=True),
-            sla.factor(A, kernel).H.solve(b, return_info=True),
-        ]
-    )
-    for matrix, (x, info) in zip([dense, adjoint(dense)], both(A, b), strict=True):
+    solves = solve_with_adjoint(A, b, kernel)
+    for matrix, (x, info) in zip([dense, adjoint(dense)], solves, strict=True):
         assert_close(x, dense_solve(matrix, b))
         assert not info.pivoted.any()
         assert info.iterations.max() <= 1

@@ -1,6 +1,5 @@
 """Direct solves by cuDSS and rocSOLVER: their checks, the analyses that are kept, and errors."""
 
-import dataclasses
 import threading
 import types
 from concurrent.futures import ThreadPoolExecutor
@@ -15,19 +14,21 @@ from jax_sla._native import cudss
 from tests.gpu import doubles
 from tests.gpu.support import RUN_ERRORS, calls_of, platform_in_use, preferring_the_library
 from tests.support import (
-    METHODS,
     adjoint,
     assert_close,
     backward_error,
     dense_solve,
     each_dtype,
     each_method,
+    implemented,
+    needs_pivoting,
+    path_laplacian,
+    solver_on,
     solvers,
     system,
     tridiagonal,
+    with_gradients,
 )
-from tests.test_pivoting import needs_pivoting
-from tests.test_sharding import with_gradients
 
 
 @pytest.fixture(params=["newest", "0.7"])
@@ -48,7 +49,7 @@ def version(request, vendor):
 def library(vendor, version):
     """Makes a method use the vendor's library."""
     name = "cudss" if vendor == "cuda" else "rocsolver"
-    return lambda method="lu": dataclasses.replace(METHODS[method], implementation=name)
+    return lambda method="lu": implemented(method, name)
 
 
 def count(calls, name):
@@ -90,12 +91,12 @@ def test_empty_systems(library):
 
 def test_gradients(library):
     A, b = system(batch=(3,))
-    found = with_gradients(lambda v, b: sla.solve(sla.SparseMatrix(A.pattern, v), b, library()))
+    found = with_gradients(solver_on(A.pattern, library()))
     assert_close(found(A.values, b), with_gradients(solvers(A.pattern)[1])(A.values, b))
 
 
 def test_each_member_has_its_own_status(library):
-    good, path = tridiagonal(5), tridiagonal(5) - np.diag([1, 0, 0, 0, 1])
+    good, path = tridiagonal(5), path_laplacian(5)
     dense = np.stack([good * np.nan, -good, tridiagonal(5, upper=-0.5), path, good])
     b = np.array([1.0, 0, 0, 0, -1])  # in the range of the singular one
     by_lu, by_cholesky = (

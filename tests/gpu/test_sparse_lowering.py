@@ -12,7 +12,7 @@ import jax_sla as sla
 from jax_sla._native import cudss
 from tests.gpu.support import check_lowering
 from tests.krylov.support import KRYLOV
-from tests.support import METHODS, grid, system
+from tests.support import METHODS, grid, system, with_gradients
 
 A, B = system("cholesky", batch=(2,))
 LAYOUT = A.pattern.row, A.pattern.col, A.shape
@@ -43,11 +43,7 @@ FUNCTIONS = {
 
 
 def there_and_back(function, method):
-    def run(values, b):
-        result, pull_back = jax.vjp(lambda *arrays: function(*arrays, method), values, b)
-        return result, pull_back(result)
-
-    return run
+    return with_gradients(lambda values, b: function(values, b, method))
 
 
 def handlers(platform, function, *arrays):

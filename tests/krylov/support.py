@@ -1,6 +1,7 @@
 """One suite runs both forms of each method: the fused kernel and plain JAX."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -47,3 +48,11 @@ def relative_residual(matrix, x, b):
     wide = np.result_type(x.dtype, np.float64)
     product = np.einsum("...ij,...j->...i", np.asarray(matrix, wide), np.asarray(x, wide))
     return np.linalg.norm(b - product, axis=-1) / np.linalg.norm(np.asarray(b, wide), axis=-1)
+
+
+def dense_solution(dense, b, damp=0):
+    """Of damped least squares, or of least norm, by the normal equations."""
+    (m, n), adjoint = dense.shape, dense.conj().T
+    if m < n:
+        return adjoint @ jnp.linalg.solve(dense @ adjoint + damp**2 * jnp.eye(m), b)
+    return jnp.linalg.solve(adjoint @ dense + damp**2 * jnp.eye(n), adjoint @ b)

@@ -8,19 +8,24 @@ from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
 
 import jax_sla as sla
-from tests import test_transformations as transformations
+from tests import transformations
 from tests.krylov.support import each_form, each_krylov, krylov, system_for, tight
-from tests.support import assert_close, dense_solve, densify, grid, solvers, tridiagonal
-from tests.test_sharding import LAYOUTS, collectives, make_mesh, with_gradients
-
-
-def solver(pattern, method):
-    return lambda values, b: sla.solve(sla.SparseMatrix(pattern, values), b, method)
+from tests.support import (
+    assert_close,
+    dense_solve,
+    densify,
+    grid,
+    solver_on,
+    solvers,
+    tridiagonal,
+    with_gradients,
+)
+from tests.test_sharding import LAYOUTS, collectives, make_mesh
 
 
 def assert_same(transformation, name, form, dtype, **options):
     A, b = system_for(name, dtype)
-    ours, dense = solver(A.pattern, tight(name, form, dtype, **options)), solvers(A.pattern)[1]
+    ours, dense = solver_on(A.pattern, tight(name, form, dtype, **options)), solvers(A.pattern)[1]
     run = jax.jit(transformation, static_argnums=0)
     assert_close(run(ours, A.values, b), run(dense, A.values, b), 1000)
 
@@ -128,7 +133,7 @@ def test_memory_does_not_grow_with_the_iterations(form):
 def test_a_sharded_batch_is_not_gathered(form, kind, layout):
     batch, values_spec, b_batch, b_spec, _ = LAYOUTS[layout]
     (A, _), (_, b) = system_for("cg", batch=batch), system_for("cg", batch=b_batch)
-    ours = with_gradients(solver(A.pattern, tight("cg", form)))
+    ours = with_gradients(solver_on(A.pattern, tight("cg", form)))
     expected = with_gradients(solvers(A.pattern)[1])(A.values, b)
     with jax.set_mesh(make_mesh(kind)):
         arguments = jax.device_put(A.values, values_spec), jax.device_put(b, b_spec)
@@ -142,7 +147,7 @@ def test_a_sharded_batch_is_not_gathered(form, kind, layout):
 def test_shard_map(form, kind, name, preconditioner):
     (A, _), (_, b) = system_for(name, batch=(1,)), system_for(name, batch=(8,))
     expected = with_gradients(solvers(A.pattern)[1])(A.values, b)
-    local = solver(A.pattern, tight(name, form, preconditioner=preconditioner))
+    local = solver_on(A.pattern, tight(name, form, preconditioner=preconditioner))
     with jax.set_mesh(make_mesh(kind)):
         mapped = jax.shard_map(local, in_specs=(P(), P("i")), out_specs=P("i"))
         arguments = jax.device_put(A.values, P()), jax.device_put(b, P("i"))

@@ -10,10 +10,16 @@ from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
 
 import jax_sla as sla
-from tests.krylov.support import each_krylov, krylov, solve, system_for, tight
-from tests.krylov.test_least_squares import dense_solution
-from tests.support import assert_close, compiled_text, dense_solve, normal, tridiagonal
-from tests.test_sharding import make_mesh, with_gradients
+from tests.krylov.support import dense_solution, each_krylov, krylov, solve, system_for, tight
+from tests.support import (
+    assert_close,
+    compiled_text,
+    dense_solve,
+    normal,
+    tridiagonal,
+    with_gradients,
+)
+from tests.test_sharding import make_mesh
 
 
 def by_function(method):

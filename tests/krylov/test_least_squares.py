@@ -7,6 +7,7 @@ import pytest
 
 import jax_sla as sla
 from tests.krylov.support import (
+    dense_solution,
     each_form,
     each_least_squares,
     krylov,
@@ -26,13 +27,6 @@ def problem(shape, dtype="float64", batch=()):
         (normal(rng, (*batch, *shape), dtype) + 3 * np.eye(*shape, dtype=dtype)) * mask
     )
     return A, jnp.asarray(normal(rng, (*batch, shape[0]), dtype))
-
-
-def dense_solution(dense, b, damp=0):
-    (m, n), adjoint = dense.shape, dense.conj().T
-    if m < n:
-        return adjoint @ jnp.linalg.solve(dense @ adjoint + damp**2 * jnp.eye(m), b)
-    return jnp.linalg.solve(adjoint @ dense + damp**2 * jnp.eye(n), adjoint @ b)
 
 
 @each_form

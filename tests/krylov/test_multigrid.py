@@ -16,7 +16,7 @@ import jax_sla as sla
 from benchmarks import problems
 from jax_sla._sparse.preconditioners.hierarchy import hierarchy_of
 from tests.krylov.support import each_form, each_square, krylov, solve, tight
-from tests.support import assert_close, each_dtype, grid, normal, solvers, tridiagonal
+from tests.support import assert_close, each_dtype, grid, normal, solver_on, solvers, tridiagonal
 
 
 def drawn(problem, batch=(), seed=0):
@@ -131,7 +131,7 @@ def test_gradients_under_vmap(form):
     def gradient(solver):
         return jax.jit(jax.vmap(jax.grad(lambda *both: jnp.sin(solver(*both)).sum(), (0, 1))))
 
-    ours = gradient(lambda values, b: sla.solve(sla.SparseMatrix(A.pattern, values), b, method))
+    ours = gradient(solver_on(A.pattern, method))
     assert_close(ours(A.values, b), gradient(solvers(A.pattern)[1])(A.values, b), 2000)
 
 

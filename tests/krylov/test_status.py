@@ -18,12 +18,12 @@ from tests.krylov.support import (
     solve,
     tight,
 )
-from tests.support import assert_close, dense_solve, normal, tridiagonal
+from tests.support import assert_close, dense_solve, normal, path_laplacian, tridiagonal
 
 pytestmark = each_form
 
 S = tridiagonal(4, diagonal=4.0)
-PATH = tridiagonal(5) - np.diag([1, 0, 0, 0, 1])
+PATH = path_laplacian(5)
 SINE = np.sin(0.01 * np.arange(200))
 
 
@@ -79,7 +79,7 @@ def test_bicgstab_recovers_from_near_breakdowns(form):
 
 @pytest.mark.many_barriers
 def test_running_off_along_a_null_vector_is_not_the_limit_of_precision(form):
-    neumann = tridiagonal(20) - np.diag(np.r_[1, np.zeros(18), 1])
+    neumann = path_laplacian(20)
     b = normal(np.random.default_rng(0), (400, 16))
     A = np.kron(neumann, np.eye(20)) + np.kron(np.eye(20), neumann)
     assert not solve(A, b - b.mean(0) + 1e-4, krylov("minres", form))[1].ok.any()
