@@ -1,7 +1,6 @@
 """A sharded batch is solved and differentiated where it lies."""
 
 import functools
-import re
 
 import jax
 import jax.numpy as jnp
@@ -11,11 +10,10 @@ from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
 
 import jax_sla as sla
-from tests import meshes
+from tests.meshes import LAYOUTS, collectives, collectives_of, each_axis_type, make_mesh
 from tests.support import (
     METHODS,
     assert_close,
-    compiled_text,
     each_dtype,
     each_method,
     normal,
@@ -24,63 +22,44 @@ from tests.support import (
     with_gradients,
 )
 
-# The batch shapes and specs of values and b, and whether a gradient must sum over devices.
-LAYOUTS = {
-    "both": ((8,), P(("i", "j")), (8,), P(("i", "j")), False),
-    "part_of_the_mesh": ((6,), P("j"), (6,), P("j"), False),
-    "shared_matrix": ((1,), P(), (12,), P(("i", "j")), True),
-    "shared_b": ((8,), P("i"), (1,), P(), True),
-    "outer": ((4, 1), P("i"), (1, 6), P(None, "j"), True),
-    "shared_b_each": ((3, 1), P(), (3, 8), P(None, ("i", "j")), True),
-    "many_b_each": ((4, 1), P(("i", "j")), (4, 3), P(("i", "j")), False),
-}
 
-
-def make_mesh(kind):
-    return jax.make_mesh((2, 2), ("i", "j"), axis_types=(kind, kind))
-
-
-def collectives(function, *arguments):
-    pattern = "all-gather|all-reduce|all-to-all|collective-permute|reduce-scatter"
-    return set(re.findall(pattern, compiled_text(function, *arguments)))
-
-
-@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
+@each_axis_type
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_jit_needs_no_all_gather(kind, layout):
+def test_jit_needs_no_all_gather(axis_type, layout):
     batch, values_spec, b_batch, b_spec, sums = LAYOUTS[layout]
     A, _ = system(batch=batch)
     b = normal(np.random.default_rng(1), (*b_batch, 7))
     ours, dense = map(with_gradients, solvers(A.pattern))
     expected = dense(A.values, b)
-    with jax.set_mesh(make_mesh(kind)):
+    with jax.set_mesh(make_mesh(axis_type)):
         arguments = jax.device_put(A.values, values_spec), jax.device_put(b, b_spec)
         found = jax.jit(ours)(*arguments)
-        assert collectives(ours, *arguments) == ({"all-reduce"} if sums else set())
+        sent = collectives_of(ours, *arguments)
+        assert sent - {"flags"} == {"all-reduce"} if sums else not sent
         assert not found[0].is_fully_replicated
         assert_close(found, expected)
         assert_close(ours(*arguments), expected)
 
 
-@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
+@each_axis_type
 @pytest.mark.parametrize("in_axes", [(0, 0), (0, None), (None, 0)])
-def test_vmap_over_a_sharded_axis(kind, in_axes):
+def test_vmap_over_a_sharded_axis(axis_type, in_axes):
     A, b = system(batch=(8,))
     arrays = [a if axis == 0 else a[0] for a, axis in zip((A.values, b), in_axes, strict=True)]
     ours, dense = (jax.vmap(with_gradients(solve), in_axes) for solve in solvers(A.pattern))
     expected = dense(*arrays)
-    with jax.set_mesh(make_mesh(kind)):
+    with jax.set_mesh(make_mesh(axis_type)):
         arguments = [jax.device_put(a, P("i") if a.ndim == 2 else P()) for a in arrays]
-        assert not collectives(ours, *arguments)
+        assert not collectives_of(ours, *arguments)
         assert_close(jax.jit(ours)(*arguments), expected)
 
 
-@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
-def test_an_array_sharded_along_its_own_axis_is_gathered(kind):
+@each_axis_type
+def test_an_array_sharded_along_its_own_axis_is_gathered(axis_type):
     A, b = system(n=8)
     ours, dense = map(with_gradients, solvers(A.pattern))
     expected = dense(A.values, b)
-    with jax.set_mesh(make_mesh(kind)):
+    with jax.set_mesh(make_mesh(axis_type)):
         assert_close(jax.jit(ours)(A.values, jax.device_put(b, P("i"))), expected)
 
 
@@ -134,11 +113,11 @@ def test_shard_map_with_a_shared_b(manual, on_failure):
         assert_close(jax.jit(with_gradients(mapped))(A.values, b[0]), expected)
 
 
-@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
-def test_a_failure_is_reported_with_its_global_index(kind):
+@each_axis_type
+def test_a_failure_is_reported_with_its_global_index(axis_type):
     A, b = system(batch=(8,))
     b = b.at[5, 0].set(jnp.nan)
-    with jax.set_mesh(make_mesh(kind)):
+    with jax.set_mesh(make_mesh(axis_type)):
         A, b = jax.device_put((A, b), P("i"))
         with pytest.warns(sla.SolveWarning, match="system 5"):
             sla.solve(A, b)
@@ -146,8 +125,8 @@ def test_a_failure_is_reported_with_its_global_index(kind):
             jax.jit(lambda A, b: sla.solve(A, b, on_failure="raise"))(A, b).block_until_ready()
 
 
-@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
-def test_matrix_operations_on_a_sharded_batch(kind):
+@each_axis_type
+def test_matrix_operations_on_a_sharded_batch(axis_type):
     A, b = system(batch=(8,))
     dense, shift = np.asarray(A.todense()), sla.as_sparse(np.eye(7))
 
@@ -155,10 +134,10 @@ def test_matrix_operations_on_a_sharded_batch(kind):
         return (A + shift).todense(), A.diagonal(), A.T @ b
 
     expected = dense + np.eye(7), np.einsum("kii->ki", dense), np.einsum("kij,ki->kj", dense, b)
-    with jax.set_mesh(make_mesh(kind)):
+    with jax.set_mesh(make_mesh(axis_type)):
         arguments = jax.device_put((A, b), P("i"))
         assert_close(jax.jit(operations)(*arguments), expected)
-        assert not collectives(operations, *arguments)
+        assert not collectives_of(operations, *arguments)
 
 
 def by_plain_cg(pattern, values, b):
@@ -172,17 +151,17 @@ def by_function(pattern, values, b):
     return jax.vmap(one)(sla.SparseMatrix(pattern, values).todense(), b)
 
 
-@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
+@each_axis_type
 @pytest.mark.parametrize("solve", [by_plain_cg, by_function])
-def test_loops_in_plain_jax_share_at_most_flags(kind, solve):
+def test_loops_in_plain_jax_share_at_most_flags(axis_type, solve):
     A, b = system("cholesky", batch=(8,))
     expected = with_gradients(solvers(A.pattern)[1])(A.values, b)
-    with jax.set_mesh(make_mesh(kind)):
+    with jax.set_mesh(make_mesh(axis_type)):
         arguments = jax.device_put((A.values, b), P("j"))
         ours = with_gradients(functools.partial(solve, A.pattern))
         compiled = jax.jit(ours).lower(*arguments).compile()
         assert_close(compiled(*arguments), expected)
-    assert meshes.collectives(compiled) <= ({"flags"} if kind is AxisType.Auto else set())
+    assert collectives(compiled) <= ({"flags"} if axis_type is AxisType.Auto else set())
 
 
 def test_a_function_with_its_own_sharding_beside_a_sharded_batch():
@@ -211,4 +190,4 @@ def test_an_explicit_axis_inside_a_shard_map():
         assert_close(compiled(*arguments), expected)
     # JAX 0.10 gathers at the edge of such a `shard_map`, whatever is inside.
     allowed = {"all-gather"} if jax.__version_info__ < (0, 11) else set()
-    assert meshes.collectives(compiled) <= allowed
+    assert collectives(compiled) <= allowed

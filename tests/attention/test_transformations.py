@@ -10,11 +10,11 @@ from jax.sharding import PartitionSpec as P
 
 import jax_sla as sla
 from tests.attention.support import each_implementation
+from tests.meshes import each_axis_type, needs_devices
 from tests.support import assert_close, compiled_text
 
 Q, K, V = np.random.default_rng(0).standard_normal((3, 4, 10, 4, 8)).astype("float32")
 LENGTHS = np.array([[3, 6], [10, 0], [1, 1], [4, 5]])
-needs_devices = pytest.mark.skipif(jax.device_count() < 4, reason="needs 4 devices")
 
 
 def ours(q, k, v, lengths, implementation="auto"):
@@ -128,7 +128,7 @@ def test_shard_map(implementation, specs):
 
 
 @needs_devices
-@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+@each_axis_type
 @pytest.mark.parametrize("spec", [P("x"), P(None, None, "x")], ids=["batch", "heads"])
 def test_sharded_arguments_under_plain_jit(axis_type, spec):
     mesh = jax.make_mesh((4,), ("x",), axis_types=(axis_type,))

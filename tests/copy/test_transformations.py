@@ -10,6 +10,7 @@ from jax.sharding import PartitionSpec as P
 import jax_sla as sla
 from tests.copy.reference import KINDS, assert_same_bytes, looped, ours
 from tests.gpu.support import RUN_ERRORS
+from tests.meshes import needs_devices
 from tests.support import assert_close, compiled_text, custom_calls, normal
 
 each_kind = pytest.mark.parametrize("kind", KINDS)
@@ -135,7 +136,7 @@ def test_strict_settings_and_32_bit_mode(backend):
         assert_close(run(a, ENTRIES.astype("uint8")), expected)
 
 
-@pytest.mark.skipif(jax.device_count() < 4, reason="needs 4 devices")
+@needs_devices
 @pytest.mark.parametrize("how", ["shard_map", AxisType.Auto, AxisType.Explicit])
 def test_a_sharded_batch(how):
     batched = jax.vmap(lambda *given: ours("copy", *given)[0], (None, 0, 0))
@@ -168,7 +169,7 @@ def test_second_derivatives_with_a_partly_shared_source():
     assert_close(hessian(ours), hessian(looped))
 
 
-@pytest.mark.skipif(jax.device_count() < 4, reason="needs 4 devices")
+@needs_devices
 def test_a_cache_that_is_sharded_by_heads_keeps_its_type():
     def move(cache, entries):
         return ours("copy within", None, cache, entries, return_info=True)

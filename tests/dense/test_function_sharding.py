@@ -1,11 +1,7 @@
 """A sharded batch is solved and differentiated where it lies."""
 
-import re
-
 import jax
-import jax.numpy as jnp
 import pytest
-from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
 
 from jax_sla import SolveWarning, dense
@@ -17,24 +13,17 @@ from tests.dense.functions import (
     skip_unless_native,
     weighted,
 )
+from tests.meshes import KINDS, collectives, mesh_of_kind, needs_devices
 from tests.support import assert_close, with_gradients
 
-KINDS = ["auto", "explicit", "shard_map"]
+pytestmark = needs_devices
 SPLIT = P(("i", "j"))
-
-
-def make_mesh(kind):
-    devices = jax.devices(jnp.zeros(()).device.platform)
-    if len(devices) < 4:
-        pytest.skip("needs 4 devices")
-    axis_type = AxisType.Auto if kind == "auto" else AxisType.Explicit
-    return jax.make_mesh((2, 2), ("i", "j"), (axis_type,) * 2, devices=devices[:4])
 
 
 def check_on_mesh(kind, function, arrays, specs, differentiate=True):
     """Returns the collectives, but for the flags by which a composed loop decides to go on."""
     ours = function.ours
-    with jax.set_mesh(make_mesh(kind)):
+    with jax.set_mesh(mesh_of_kind(kind)):
         if kind == "shard_map":
             ours = jax.shard_map(ours, in_specs=specs, out_specs=SPLIT)
         placed = jax.device_put(arrays, specs)
@@ -44,9 +33,7 @@ def check_on_mesh(kind, function, arrays, specs, differentiate=True):
     expected = function.reference(*arrays)
     assert_close(found, expected)
     assert_gradient(gradients, weighted(function.reference, expected), arrays)
-    pattern = r"= (.+?) (all-gather|all-reduce|all-to-all|collective-permute|reduce-scatter)\b"
-    used = re.findall(pattern, compiled.as_text())
-    return {name for result, name in used if result != "pred[]"}
+    return collectives(compiled) - {"flags"}
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -88,7 +75,7 @@ def test_a_failure_is_reported_with_its_index(backend, kind):
     def strict(a):
         return dense.cholesky(a, on_failure="raise")
 
-    with jax.set_mesh(make_mesh(kind)):
+    with jax.set_mesh(mesh_of_kind(kind)):
         if kind == "shard_map":  # where only the failing shard would raise
             mapped = jax.shard_map(strict, in_specs=SPLIT, out_specs=SPLIT)
             found = jax.jit(mapped)(jax.device_put(a, SPLIT))

@@ -1,12 +1,10 @@
 """Every way through the vendors' back ends, against LAPACK. These run on a real GPU too."""
 
-import re
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.sharding import AxisType, NamedSharding
+from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from jax_sla import dense
@@ -25,6 +23,7 @@ from tests.dense.support import (
 )
 from tests.gpu import doubles
 from tests.gpu.support import platform_in_use
+from tests.meshes import collectives, each_axis_type, make_mesh, needs_devices
 from tests.support import adjoint, assert_close, each_dtype, normal
 
 # (batch, n): for the batched routines and our kernels, and for the routines that take one matrix.
@@ -132,12 +131,11 @@ def test_more_right_hand_sides_than_a_grid_has_blocks(vendor, name):
         assert_matches(found, theirs(*arrays))
 
 
-@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+@needs_devices
+@each_axis_type
 @pytest.mark.parametrize("matrix_batch", [(1, 1), (2, 1), (1, 8)])
 def test_shared_matrices_need_no_collective(vendor, axis_type, matrix_batch):
-    if len(jax.devices()) < 4:
-        pytest.skip("needs 4 devices")
-    mesh = jax.make_mesh((2, 2), ("i", "j"), (axis_type,) * 2, devices=jax.devices()[:4])
+    mesh = make_mesh(axis_type)
     examples = [example(name, matrix_batch, (2, 8)) for name in SOLVES]
 
     def placed(array):
@@ -151,7 +149,7 @@ def test_shared_matrices_need_no_collective(vendor, axis_type, matrix_batch):
         operands = [list(map(placed, arrays)) for *_, arrays in examples]
         compiled = jax.jit(program).lower(operands).compile()
         found = compiled(operands)
-    assert not re.findall("all-gather|all-reduce|all-to-all|collective-permute", compiled.as_text())
+    assert not collectives(compiled)
     assert_matches(found, [theirs(*arrays) for _, theirs, arrays in examples])
 
 

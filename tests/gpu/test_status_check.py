@@ -4,12 +4,12 @@ import jax
 import numpy as np
 import pytest
 from jax.interpreters import mlir
-from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
 
 import jax_sla as sla
 from jax_sla._native import status_check
 from tests.gpu.support import RUN_ERRORS
+from tests.meshes import each_axis_type
 from tests.support import assert_close, dense_solve, system
 
 RULES = {"gpu": status_check.call_back_from_each_device, "tpu": status_check.call_back_once}
@@ -39,7 +39,7 @@ def test_only_a_failure_raises(rule):
 
 
 @pytest.mark.parametrize("rule", ["gpu"], indirect=True)
-@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+@each_axis_type
 def test_every_device_raises(rule, axis_type):
     if len(jax.devices()) < 2:
         pytest.skip("needs 2 devices")

@@ -4,12 +4,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
 
 import jax_sla as sla
 from tests import transformations
 from tests.krylov.support import each_form, each_krylov, krylov, system_for, tight
+from tests.meshes import LAYOUTS, collectives_of, each_axis_type, make_mesh
 from tests.support import (
     assert_close,
     dense_solve,
@@ -20,7 +20,6 @@ from tests.support import (
     tridiagonal,
     with_gradients,
 )
-from tests.test_sharding import LAYOUTS, collectives, make_mesh
 
 
 def assert_same(transformation, name, form, dtype, **options):
@@ -128,27 +127,27 @@ def test_memory_does_not_grow_with_the_iterations(form):
 
 
 @each_form
-@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
+@each_axis_type
 @pytest.mark.parametrize("layout", ["both", "shared_matrix", "outer"])
-def test_a_sharded_batch_is_not_gathered(form, kind, layout):
+def test_a_sharded_batch_is_not_gathered(form, axis_type, layout):
     batch, values_spec, b_batch, b_spec, _ = LAYOUTS[layout]
     (A, _), (_, b) = system_for("cg", batch=batch), system_for("cg", batch=b_batch)
     ours = with_gradients(solver_on(A.pattern, tight("cg", form)))
     expected = with_gradients(solvers(A.pattern)[1])(A.values, b)
-    with jax.set_mesh(make_mesh(kind)):
+    with jax.set_mesh(make_mesh(axis_type)):
         arguments = jax.device_put(A.values, values_spec), jax.device_put(b, b_spec)
-        assert collectives(ours, *arguments) <= {"all-reduce"}
+        assert collectives_of(ours, *arguments) <= {"all-reduce", "flags"}
         assert_close(jax.jit(ours)(*arguments), expected, 1000)
 
 
 @each_form
-@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
+@each_axis_type
 @pytest.mark.parametrize(("name", "preconditioner"), [("gmres", "ilu0"), ("minres", "auto")])
-def test_shard_map(form, kind, name, preconditioner):
+def test_shard_map(form, axis_type, name, preconditioner):
     (A, _), (_, b) = system_for(name, batch=(1,)), system_for(name, batch=(8,))
     expected = with_gradients(solvers(A.pattern)[1])(A.values, b)
     local = solver_on(A.pattern, tight(name, form, preconditioner=preconditioner))
-    with jax.set_mesh(make_mesh(kind)):
+    with jax.set_mesh(make_mesh(axis_type)):
         mapped = jax.shard_map(local, in_specs=(P(), P("i")), out_specs=P("i"))
         arguments = jax.device_put(A.values, P()), jax.device_put(b, P("i"))
         assert_close(jax.jit(with_gradients(mapped))(*arguments), expected, 1000)

@@ -11,6 +11,7 @@ from jax.sharding import PartitionSpec as P
 
 import jax_sla as sla
 from tests.krylov.support import dense_solution, each_krylov, krylov, solve, system_for, tight
+from tests.meshes import make_mesh
 from tests.support import (
     assert_close,
     compiled_text,
@@ -19,7 +20,6 @@ from tests.support import (
     tridiagonal,
     with_gradients,
 )
-from tests.test_sharding import make_mesh
 
 
 def by_function(method):
