@@ -3,7 +3,8 @@
 import functools
 import re
 
-from tests.copy.reference import KINDS, ours
+from tests.copy.reference import KINDS
+from tests.copy.support import ours
 
 
 def every_kind():

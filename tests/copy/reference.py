@@ -1,11 +1,7 @@
 """The operations and their rules, one row at a time."""
 
-import functools
-
 import jax
 import numpy as np
-
-import jax_sla as sla
 
 # Whether each is a swap, and whether it stays within one buffer.
 KINDS = {
@@ -14,24 +10,6 @@ KINDS = {
     "swap": (True, False),
     "swap within": (True, True),
 }
-
-
-def ours(kind, a, b, entries, **options):
-    """Every kind moves rows from `a` to `b`. Gives the written buffers, and any `info`."""
-    is_swap, is_within = KINDS[kind]
-    a_starts, b_starts, lengths, b_lengths = entries
-    if not is_swap:
-        found = sla.copy_ranges(b, None if is_within else a, b_starts, a_starts, lengths, **options)
-        return list(found) if options.get("return_info") else [found]
-    pair = (b, None) if is_within else (a, b)
-    found = sla.swap_ranges(*pair, a_starts, b_starts, lengths, b_lengths=b_lengths, **options)
-    assert (found[1] is None) == is_within
-    return [each for each in found if each is not None]
-
-
-@functools.cache
-def compiled(kind, **options):
-    return jax.jit(functools.partial(ours, kind, **options))
 
 
 def moves(kind, entry):
@@ -81,11 +59,3 @@ def valid_entries(kind, a_rows, b_rows, count, rng, longest=6):
         if first_invalid(kind, a_rows, b_rows, entries) >= 0:
             entries[2:, index] = 0
     return entries
-
-
-def assert_same_bytes(found, expected):
-    for ours, theirs in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
-        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
-        np.testing.assert_array_equal(
-            *(np.array(x, order="C").view("uint8") for x in (ours, theirs))
-        )

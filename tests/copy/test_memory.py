@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jax_sla as sla
-from tests.copy.reference import KINDS, ours
+from tests.copy.support import each_kind, ours
 
 ENTRIES = jax.ShapeDtypeStruct((4, 100), "int32")
 
@@ -16,7 +16,7 @@ def memory_of(function, *arguments, donated):
     return compiled.memory_analysis()
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@each_kind
 @pytest.mark.parametrize("in_scan", [False, True])
 @pytest.mark.parametrize("on_failure", ["nan", "raise"])
 def test_donated_buffers_are_updated_in_place(backend, kind, in_scan, on_failure):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import jax_sla as sla
 from tests.copy import reference
-from tests.copy.reference import KINDS, assert_same_bytes, compiled, ours
+from tests.copy.support import assert_same_bytes, compiled, each_kind, ours
 from tests.gpu.support import RUN_ERRORS
 
 A, B = np.arange(20.0), -np.arange(30.0)
@@ -17,7 +17,7 @@ WILD = [-(2**63), -(2**32), -1, 2**31 - 1, 2**31, 2**32 + 1, 2**63 - 1]
 BAD = np.array([[0, 5, 9], [0, 4, 5], [2, 2, 2], [0, 0, 0]])  # entries 1 and 2 write row 5
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@each_kind
 @settings(max_examples=150)
 @given(
     seed=st.integers(0, 99),
@@ -53,7 +53,7 @@ def test_one_overlap_among_many_entries(backend, spread):
     assert run(dst[:1], dst, entries)[1].first_invalid == 417
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@each_kind
 def test_the_default_is_nan_in_floating_outputs(backend, kind):
     dtypes = "float16", "bfloat16", "float32", "complex128", "float8_e4m3fn", "float8_e5m2fnuz"
     a, b = ([jnp.asarray(x, dtype) for dtype in dtypes] for x in (A, B))

@@ -8,12 +8,12 @@ from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
 
 import jax_sla as sla
-from tests.copy.reference import KINDS, assert_same_bytes, looped, ours
+from tests.copy.reference import looped
+from tests.copy.support import assert_same_bytes, each_kind, ours
 from tests.gpu.support import RUN_ERRORS
 from tests.meshes import needs_devices
 from tests.support import assert_close, compiled_text, custom_calls, normal
 
-each_kind = pytest.mark.parametrize("kind", KINDS)
 A, B = normal(np.random.default_rng(0), (2, 4, 14, 2))
 # Rows 1 and 2 are read twice, and both kinds of row occur in one swap.
 ENTRIES = np.array([[0, 1, 3], [6, 9, 12], [3, 2, 2], [1, 0, 2]])

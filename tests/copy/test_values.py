@@ -7,9 +7,8 @@ from hypothesis import strategies as st
 
 import jax_sla as sla
 from jax_sla._copy import portable
-from tests.copy.reference import KINDS, assert_same_bytes, compiled, looped, ours, valid_entries
-
-each_kind = pytest.mark.parametrize("kind", KINDS)
+from tests.copy.reference import looped, valid_entries
+from tests.copy.support import assert_same_bytes, compiled, each_kind, ours
 
 
 def random_bits(rng, shape, dtype):

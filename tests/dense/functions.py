@@ -1,34 +1,15 @@
-"""The differentiable functions with references in NumPy, and derivatives by differences."""
+"""The differentiable functions with references in NumPy and SciPy."""
 
 import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import numpy as np
-import pytest
 import scipy.linalg
 
 from jax_sla import dense
-from jax_sla._native.backends import NATIVE, PORTABLE
 from tests.dense.support import all_clear, general, hermitian_part, positive_definite
 from tests.support import adjoint, normal
-
-
-def sampled(backend, cases, *few):
-    """Every case on the native back end, and a few on those that are slow to compile."""
-    return list(cases if backend == NATIVE else few)
-
-
-def skip_doubles(backend):
-    """The vendors' test doubles would compile the same composed forms as the portable back end."""
-    if backend not in (NATIVE, PORTABLE) and jax.default_backend() == "cpu":
-        pytest.skip("covered by the portable back end")
-
-
-def skip_unless_native(backend):
-    if backend != NATIVE:
-        pytest.skip("covered by the native back end, which is the fastest to compile")
 
 
 def pseudo_solve(a, b):
@@ -90,39 +71,3 @@ FUNCTIONS = {
     "rq_tall": Function(dense.rq, scipy_rq, (4, 3), make=dominant_corners),
     "rq_wide": Function(dense.rq, scipy_rq, (3, 4), make=dominant_corners),
 }
-
-
-def random_like(tree, seed):
-    rng = np.random.default_rng(seed)
-    return jax.tree.map(lambda leaf: normal(rng, leaf.shape, leaf.dtype), tree)
-
-
-def pairing(cotangents, tangents):
-    """JAX's convention for complex numbers: the real part, with no conjugate."""
-    pairs = zip(jax.tree.leaves(cotangents), jax.tree.leaves(tangents), strict=True)
-    return sum((x * y).real.sum() for x, y in pairs)
-
-
-def along(direction, function, step=2.0**-9):
-    """The derivative of a scalar function of arrays, by differences of sixth order."""
-
-    def derivative(*arrays):
-        def at(t):
-            return function(*(a + t * step * d for a, d in zip(arrays, direction, strict=True)))
-
-        return sum(c * (at(t) - at(-t)) for t, c in [(1, 45), (2, -9), (3, 1)]) / (60 * step)
-
-    return derivative
-
-
-def weighted(function, weights):
-    return lambda *arrays: pairing(weights, function(*arrays))
-
-
-def assert_gradient(gradients, scalar, arrays):
-    """In a random direction for each array."""
-    for k, gradient in enumerate(jax.device_get(gradients)):
-        assert (gradient.shape, gradient.dtype) == (arrays[k].shape, arrays[k].dtype)
-        direction = [d * (i == k) for i, d in enumerate(random_like(arrays, 7))]
-        expected = along(direction, scalar)(*arrays)
-        np.testing.assert_allclose(pairing(gradient, direction[k]), expected, rtol=1e-8, atol=1e-10)

@@ -5,9 +5,10 @@ import itertools
 
 import jax
 import numpy as np
+import pytest
 
 import jax_sla as sla
-from jax_sla._native.backends import NATIVE
+from jax_sla._native.backends import NATIVE, PORTABLE
 from tests.dense import reference
 from tests.support import DTYPES, adjoint, assert_close, normal
 
@@ -26,6 +27,22 @@ OBLONGS = [
 # For the back ends that are slow to compile.
 FEW_SQUARES = [(LANE_BATCH, 9, 9), (2, 70, 70)]
 FEW_RECTANGLES = [(LANE_BATCH, 9, 5), (2, 37, 70)]
+
+
+def sampled(backend, cases, *few):
+    """Every case on the native back end, and a few on those that are slow to compile."""
+    return list(cases if backend == NATIVE else few)
+
+
+def skip_doubles(backend):
+    """The vendors' test doubles would compile the same composed forms as the portable back end."""
+    if backend not in (NATIVE, PORTABLE) and jax.default_backend() == "cpu":
+        pytest.skip("covered by the portable back end")
+
+
+def skip_unless_native(backend):
+    if backend != NATIVE:
+        pytest.skip("covered by the native back end, which is the fastest to compile")
 
 
 def choices(**values):

@@ -9,18 +9,16 @@ import pytest
 
 from jax_sla import dense
 from jax_sla._native.backends import NATIVE
-from tests.dense.functions import (
-    FUNCTIONS,
-    along,
-    assert_gradient,
-    pairing,
-    pseudo_solve,
-    random_like,
+from tests.dense.differences import along, assert_gradient, pairing, random_like, weighted
+from tests.dense.functions import FUNCTIONS, pseudo_solve
+from tests.dense.support import (
+    LANE_BATCH,
+    all_clear,
+    general,
     skip_doubles,
     skip_unless_native,
-    weighted,
+    wide,
 )
-from tests.dense.support import LANE_BATCH, all_clear, general, wide
 from tests.support import assert_close, normal
 
 # Without jit each primitive is compiled once, however many derivatives use it.

@@ -6,13 +6,9 @@ from jax.sharding import PartitionSpec as P
 
 from jax_sla import SolveWarning, dense
 from jax_sla._native.backends import NATIVE
-from tests.dense.functions import (
-    FUNCTIONS,
-    assert_gradient,
-    skip_doubles,
-    skip_unless_native,
-    weighted,
-)
+from tests.dense.differences import assert_gradient, weighted
+from tests.dense.functions import FUNCTIONS
+from tests.dense.support import skip_doubles, skip_unless_native
 from tests.meshes import KINDS, collectives, mesh_of_kind, needs_devices
 from tests.support import assert_close, with_gradients
 

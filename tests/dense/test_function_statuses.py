@@ -8,7 +8,7 @@ import pytest
 
 from jax_sla import SolveError, SolveWarning, Status, dense
 from jax_sla._native.backends import NATIVE
-from tests.dense.functions import pseudo_solve, skip_doubles, skip_unless_native
+from tests.dense.functions import pseudo_solve
 from tests.dense.support import (
     LANE_BATCH,
     all_clear,
@@ -16,6 +16,8 @@ from tests.dense.support import (
     general,
     hermitian_part,
     positive_definite,
+    skip_doubles,
+    skip_unless_native,
     wide,
 )
 from tests.support import (

@@ -8,14 +8,9 @@ import numpy as np
 import pytest
 
 from jax_sla import dense
-from tests.dense.functions import (
-    FUNCTIONS,
-    along,
-    assert_gradient,
-    random_like,
-    skip_unless_native,
-    weighted,
-)
+from tests.dense.differences import along, assert_gradient, random_like, weighted
+from tests.dense.functions import FUNCTIONS
+from tests.dense.support import skip_unless_native
 from tests.support import assert_close, compiled_text, custom_calls, normal
 
 FACTOR, SOLVE = "jax_sla_dense_factor", "jax_sla_dense_solve"

@@ -9,13 +9,7 @@ from hypothesis import strategies as st
 
 from jax_sla import Status, dense
 from jax_sla._native.backends import NATIVE
-from tests.dense.functions import (
-    dominant_corners,
-    sampled,
-    scipy_rq,
-    skip_doubles,
-    skip_unless_native,
-)
+from tests.dense.functions import dominant_corners, scipy_rq
 from tests.dense.support import (
     CLEAR,
     LANE_BATCH,
@@ -31,6 +25,9 @@ from tests.dense.support import (
     positive_definite,
     right_hand_sides,
     run_together,
+    sampled,
+    skip_doubles,
+    skip_unless_native,
     wide,
 )
 from tests.support import DTYPES, adjoint, assert_close, backward_error, normal

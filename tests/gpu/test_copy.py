@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from tests.copy.capture import compile_captured, every_kind
-from tests.copy.reference import assert_same_bytes, looped, ours, valid_entries
+from tests.copy.reference import looped, valid_entries
+from tests.copy.support import assert_same_bytes, ours
 from tests.gpu.support import RUN_ERRORS, platform_in_use
 
 A, B = np.random.default_rng(0).random((2, 40, 3), "float32")

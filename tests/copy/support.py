@@ -1,0 +1,38 @@
+"""The library's copies and swaps behind the reference's signature, and the check of a result."""
+
+import functools
+
+import jax
+import numpy as np
+import pytest
+
+import jax_sla as sla
+from tests.copy.reference import KINDS
+
+each_kind = pytest.mark.parametrize("kind", KINDS)
+
+
+def ours(kind, a, b, entries, **options):
+    """Every kind moves rows from `a` to `b`. Gives the written buffers, and any `info`."""
+    is_swap, is_within = KINDS[kind]
+    a_starts, b_starts, lengths, b_lengths = entries
+    if not is_swap:
+        found = sla.copy_ranges(b, None if is_within else a, b_starts, a_starts, lengths, **options)
+        return list(found) if options.get("return_info") else [found]
+    pair = (b, None) if is_within else (a, b)
+    found = sla.swap_ranges(*pair, a_starts, b_starts, lengths, b_lengths=b_lengths, **options)
+    assert (found[1] is None) == is_within
+    return [each for each in found if each is not None]
+
+
+@functools.cache
+def compiled(kind, **options):
+    return jax.jit(functools.partial(ours, kind, **options))
+
+
+def assert_same_bytes(found, expected):
+    for ours, theirs in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+        np.testing.assert_array_equal(
+            *(np.array(x, order="C").view("uint8") for x in (ours, theirs))
+        )
