@@ -5,9 +5,8 @@ import dataclasses
 import numpy as np
 
 WIDTH = 16  # float32 numbers in a row
-_BYTES_PER_CALL = (
-    2**27
-)  # small batches repeat in a loop, or JAX's dispatch would be all of the time
+# Small batches repeat in a loop, or JAX's dispatch would be all of the time.
+_BYTES_PER_CALL = 2**27
 _MOST_STEPS = 1000
 
 

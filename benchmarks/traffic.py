@@ -17,10 +17,8 @@ _PASSES = {"cg": (1, 12), "bicgstab": (2, 27), "gmres": (1, 68)}
 
 def bytes_moved(workload: Workload, problem: Problem) -> int | None:
     """In one call, leaving out index tables and the lanes that wait for a neighbour."""
-    if workload.method not in _PASSES or (workload.task, workload.preconditioner) != (
-        "solve",
-        "auto",
-    ):
+    is_jacobi_solve = workload.task == "solve" and workload.preconditioner == "auto"
+    if workload.method not in _PASSES or not is_jacobi_solve:
         return None
     values, b = workload.draw(problem, np.random.default_rng(0))
     _, info = our_solve(workload, problem)[1](values, b, return_info=True)

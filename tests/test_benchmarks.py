@@ -25,26 +25,29 @@ from benchmarks.workloads import Workload
 from tests.support import run_python
 
 
+def one_matrix(problem):
+    values, _ = problem.draw(np.random.default_rng(0), 1)
+    return problem.matrix(values[0])
+
+
 @pytest.mark.parametrize(
     "problem", [grid(4, 5), grid(3, 3, 3), mesh(40), grid(25, 9, contrast=1e4), elastic_cube(2)]
 )
 def test_the_matrices_are_positive_definite(problem):
-    dense = problem.matrix(problem.draw(np.random.default_rng(0), 1)[0][0]).toarray()
+    dense = one_matrix(problem).toarray()
     np.testing.assert_allclose(dense, dense.T)
     assert np.linalg.eigvalsh(dense).min() > 0
 
 
 def test_rigid_motions_strain_only_the_clamped_cells():
     problem = elastic_cube(3)
-    forces = (
-        problem.matrix(problem.draw(np.random.default_rng(0), 1)[0][0]) @ problem.near_null_space
-    )
+    forces = one_matrix(problem) @ problem.near_null_space
     assert abs(forces[3 * 16 :]).max() < 1e-13 < abs(forces[: 3 * 16, :3]).max()
 
 
 def test_flow_doubles_the_lower_triangle_and_conserves_mass_inside():
     problem = grid(3, 3, upwind=2)
-    dense = problem.matrix(problem.draw(np.random.default_rng(0), 1)[0][0]).toarray()
+    dense = one_matrix(problem).toarray()
     np.testing.assert_allclose(np.tril(dense, -1), 2 * np.triu(dense, 1).T)
     assert abs(dense[4].sum()) < 1e-14
 

@@ -98,9 +98,8 @@ def test_a_truncated_factor_is_refused():
 
 @pytest.mark.parametrize("batch", [(), (9,)])
 def test_a_rejected_static_factor_does_not_trip_debug_nans(batch):
-    dense = np.broadcast_to(np.roll(np.eye(20), 1, 1) + 1e-3 * np.eye(20), (*batch, 20, 20)).astype(
-        "f4"
-    )
+    shift = np.roll(np.eye(20), 1, 1) + 1e-3 * np.eye(20)
+    dense = np.broadcast_to(shift, (*batch, 20, 20)).astype("f4")
     with jax.debug_nans(True):
         x, info = sla.factor(dense).solve(np.ones(20, "f4"), return_info=True)
     assert info.pivoted.all()

@@ -15,6 +15,7 @@ from tests.attention import reference
 ON_GPU = jax.default_backend() == "gpu"
 KERNELS = "pallas" if ON_GPU and not triton.obstacle() else "pallas_interpret"
 each_implementation = pytest.mark.parametrize("implementation", ["xla", KERNELS])
+needs_triton = pytest.mark.skipif(bool(triton.obstacle()), reason=str(triton.obstacle()))
 RESULTS = "out", "lse", "d_q", "d_k", "d_v"
 
 
@@ -38,7 +39,7 @@ def sequences(q_lengths, kv_lengths=None, heads=(2, 2), size=16, dtype="float32"
     rng, dtype = np.random.default_rng(seed), jnp.dtype(dtype)
     kv_lengths = q_lengths if kv_lengths is None else kv_lengths
 
-    def draw(lengths, *shape, dtype=dtype):
+    def draw(lengths, *shape):
         return [rng.standard_normal((n, *shape)).astype(dtype) for n in lengths]
 
     q, d_out = (draw(q_lengths, heads[0], size) for _ in range(2))

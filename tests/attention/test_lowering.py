@@ -7,11 +7,10 @@ import numpy as np
 import pytest
 
 import jax_sla as sla
-from jax_sla._attention import triton
 from tests.attention.lowering import CONFIGURED, DEVICES, lowered
+from tests.attention.support import needs_triton
 
 each_platform = pytest.mark.parametrize("platform", DEVICES)
-needs_triton = pytest.mark.skipif(bool(triton.obstacle()), reason=str(triton.obstacle()))
 
 
 def kernels(text):

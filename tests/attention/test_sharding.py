@@ -10,9 +10,8 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jax_sla as sla
-from jax_sla._attention import triton
 from tests.attention import lowering, reference
-from tests.attention.support import KERNELS
+from tests.attention.support import KERNELS, needs_triton
 from tests.meshes import collectives, each_axis_type, make_mesh, needs_devices
 from tests.support import assert_close, run_python
 
@@ -137,7 +136,7 @@ for causal in (False, True, False):
     assert run_python("-c", script, **settings).stdout.splitlines() == ["2.0 0", "1.0 0", "2.0 1"]
 
 
-@pytest.mark.skipif(bool(triton.obstacle()), reason=str(triton.obstacle()))
+@needs_triton
 @pytest.mark.skipif(jax.__version_info__ >= (0, 11), reason="the mesh would have to be of GPUs")
 def test_the_kernels_lower_for_a_share_of_the_batch():
     with jax.set_mesh(make_mesh(AxisType.Explicit)), lowering.pretend("cuda", True):

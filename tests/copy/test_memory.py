@@ -28,9 +28,10 @@ def test_donated_buffers_are_updated_in_place(backend, kind, in_scan, on_failure
         return [a, *ours(kind, a, b, entries, on_failure=on_failure)][-2:]
 
     def looped(a, b, entries):
-        return jax.lax.scan(lambda pair, i: (once(*pair, entries + i), None), [a, b], np.arange(3))[
-            0
-        ]
+        def step(pair, i):
+            return once(*pair, entries + i), None
+
+        return jax.lax.scan(step, [a, b], np.arange(3))[0]
 
     memory = memory_of(looped if in_scan else once, cache, cache, ENTRIES, donated=(0, 1))
     sizes = [leaf.size * leaf.dtype.itemsize for leaf in cache]

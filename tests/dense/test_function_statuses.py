@@ -247,9 +247,8 @@ def test_overflow_is_a_failure_and_underflow_shows_in_the_residual(backend):
 
 def test_an_eager_failure_warns_or_raises(backend):
     batch, n, dtype = setups(backend)[0]
-    a = with_members(all_clear(positive_definite, (batch,), n, n, dtype=dtype), [np.ones((n, n))])[
-        0
-    ]
+    good = all_clear(positive_definite, (batch,), n, n, dtype=dtype)
+    a, _ = with_members(good, [np.ones((n, n))])
     b = np.ones((batch, n), dtype)
     for function, arrays in [(dense.cholesky, (a,)), (dense.solve, (a, b)), (dense.inv, (a,))]:
         with pytest.warns(SolveWarning, match="system 2 .*(SINGULAR|DEFINITE)") as caught:

@@ -81,10 +81,6 @@ def test_a_shared_matrix_is_not_copied(backend, name):
 def test_the_rank_rule(backend):
     _, _, (c, _) = example("potrs", (3,), n=3)
     b = normal(np.random.default_rng(0), (3, 3))
-
-    def solve(c, b, columns=None):
-        return sla.dense.potrs(c, b, columns=columns)
-
     cases = [
         ((c, b), {}, reference.potrs(c, b[..., None])[..., 0]),
         ((c, b[0]), {}, reference.potrs(c, b[0, :, None])[..., 0]),
@@ -93,7 +89,7 @@ def test_the_rank_rule(backend):
         ((c[0], b), {}, reference.potrs(c[0], b)),
         ((c[0], b), {"columns": False}, reference.potrs(c[0], b.T).T),
     ]
-    results = run_together(solve, [case[:2] for case in cases])
+    results = run_together(sla.dense.potrs, [case[:2] for case in cases])
     assert_matches([x for *_, x in results], [case[2] for case in cases])
 
 

@@ -1,3 +1,5 @@
+"""Sends work to a back end, and watches what it calls or lowers to."""
+
 import contextlib
 import math
 import re

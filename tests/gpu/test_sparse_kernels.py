@@ -227,9 +227,8 @@ def test_a_solve_only_launches_kernels_and_reports_their_errors(double, method, 
 
     solve = jax.jit(lambda A, b: sla.solve(A, b, method))
     calls = calls_of(double, run)
-    assert [call for call in calls if call not in ("get_device", "attribute")] == launches * [
-        "kernel"
-    ]
+    work = [call for call in calls if call not in ("get_device", "attribute")]
+    assert work == launches * ["kernel"]
     for position in range(1, len(calls) + 1):
         with pytest.raises(RUN_ERRORS, match=r"jax_sla: .*LaunchFailure \(719\)"):
             calls_of(double, run, failing_call=position)

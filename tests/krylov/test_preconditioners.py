@@ -80,9 +80,8 @@ def test_incomplete_factors_save_iterations(name, kind):
 @pytest.mark.parametrize("kind", NAMES)
 def test_zeros_on_the_diagonal(form, kind):
     constraints = normal(np.random.default_rng(0), (4, 8))
-    saddle = np.block([[tridiagonal(8), constraints.T], [constraints, np.zeros((4, 4))]])[
-        ::-1, ::-1
-    ]
+    saddle = np.block([[tridiagonal(8), constraints.T], [constraints, np.zeros((4, 4))]])
+    saddle = saddle[::-1, ::-1]
     x, info = solve(saddle, np.ones(12), krylov("gmres", form, preconditioner=kind))
     assert info.ok
     np.testing.assert_allclose(x, dense_solve(saddle, np.ones(12)), atol=1e-8)

@@ -55,7 +55,7 @@ def test_both_forms_take_the_same_steps(name, dtype):
     assert (plain[1].iterations == 5).all()
 
 
-@pytest.mark.parametrize("name", ["cg", "bicgstab", "gmres", "minres", "lsqr", "lsmr"])
+@each_krylov
 def test_iterates_are_scipys(name):
     A, b = system_for("cg" if name == "bicgstab" else name, n=40)  # else it is chaotic
     matrix, b = A.to_scipy(), np.asarray(b)
