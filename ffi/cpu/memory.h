@@ -9,6 +9,9 @@ namespace jax_sla {
 // The bytes that this process may use: physical memory, or a container's limit if that is less.
 int64_t memory_limit();
 
+// Half of all memory, which leaves room for XLA's buffers.
+inline double workspace_limit() { return 0.5 * static_cast<double>(memory_limit()); }
+
 // Uninitialised scratch arrays, aligned for any vector, that all last as long as the arena.
 class Arena {
  public:

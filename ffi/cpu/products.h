@@ -3,8 +3,8 @@
 
 #include <span>
 
+#include "core/batch_layout.h"
 #include "core/dtype.h"
-#include "cpu/batch_layout.h"
 #include "cpu/threads.h"
 
 namespace jax_sla {

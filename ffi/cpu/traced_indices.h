@@ -4,9 +4,9 @@
 
 #include <functional>
 
+#include "core/batch_layout.h"
 #include "core/dtype.h"
 #include "core/solutions.h"
-#include "cpu/batch_layout.h"
 #include "cpu/threads.h"
 
 namespace jax_sla {

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "core/batch_layout.h"
 #include "core/dtype.h"
 #include "core/solutions.h"
-#include "cpu/batch_layout.h"
 #include "cpu/dense/lapack_threads.h"
 
 namespace jax_sla {

@@ -1,6 +1,7 @@
+#include "calls/copy_call.h"
 #include "cpu/copy/run.h"
 #include "cpu/failure_report.h"
-#include "cpu/handlers/copy_call.h"
+#include "cpu/handlers/call.h"
 #include "cpu/handlers/handlers.h"
 
 namespace jax_sla {

@@ -1,8 +1,11 @@
+#include "calls/options.h"
 #include "core/analysis/analyse.h"
 #include "core/direct/determinant.h"
 #include "cpu/direct/run.h"
+#include "cpu/handlers/call.h"
 #include "cpu/handlers/handlers.h"
-#include "cpu/handlers/options.h"
+#include "cpu/handlers/traced_call.h"
+#include "cpu/memory.h"
 
 namespace jax_sla {
 namespace {
@@ -99,7 +102,7 @@ ffi::Error analyse_and_solve(ffi::ThreadPool pool, Input b, Input values, Input 
                              ffi::RemainingRets results, ffi::Dictionary attributes) {
   return guarded(pool, [&](const Threads& threads) {
     const SolveCall call{b, values, results, attributes};
-    const TracedJob traced = call.traced(indices);
+    const TracedJob traced = traced_job(call, indices);
     if (traced.rows != traced.columns) throw std::invalid_argument("the matrix must be square");
     const bool symmetric = structure_of(attributes) != Structure::kGeneral;
     for_each_pattern(traced, threads, workspace_limit(), [&](const PatternRun& run) {

@@ -1,5 +1,5 @@
+#include "calls/buffers.h"
 #include "cpu/failure_report.h"
-#include "cpu/handlers/buffers.h"
 #include "cpu/handlers/handlers.h"
 
 namespace jax_sla {

@@ -4,14 +4,9 @@
 
 #include <vector>
 
-#include "xla/ffi/api/c_api.h"
+#include "calls/named_handler.h"
 
 namespace jax_sla {
-
-struct NamedHandler {
-  const char* name;
-  XLA_FFI_Handler* handler;
-};
 
 std::vector<NamedHandler> copy_handlers();
 std::vector<NamedHandler> dense_handlers();

@@ -1,6 +1,9 @@
+#include "calls/options.h"
+#include "cpu/handlers/call.h"
 #include "cpu/handlers/handlers.h"
-#include "cpu/handlers/options.h"
+#include "cpu/handlers/traced_call.h"
 #include "cpu/krylov/run.h"
+#include "cpu/memory.h"
 
 namespace jax_sla {
 namespace {
@@ -52,7 +55,7 @@ ffi::Error analyse_and_solve(ffi::ThreadPool pool, Input b, Input guess, Input v
                              ffi::Dictionary attributes) {
   return guarded(pool, [&](const Threads& threads) {
     const SolveCall call{b, values, results, attributes};
-    const TracedJob traced = call.traced(indices);
+    const TracedJob traced = traced_job(call, indices);
     const bool symmetric = krylov_options_of(attributes).preconditioner.needs_symmetric_plan();
     for_each_pattern(traced, threads, workspace_limit(), [&](const PatternRun& run) {
       const auto words = compress_rows(run.row, run.column, traced.rows, traced.columns, symmetric);

@@ -1,6 +1,6 @@
 #include "cpu/products.h"
 
-#include "cpu/handlers/buffers.h"
+#include "cpu/handlers/call.h"
 #include "cpu/handlers/handlers.h"
 
 namespace jax_sla {

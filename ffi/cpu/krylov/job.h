@@ -1,9 +1,9 @@
 #pragma once
 
+#include "core/batch_layout.h"
 #include "core/dtype.h"
 #include "core/krylov/options.h"
 #include "core/solutions.h"
-#include "cpu/batch_layout.h"
 #include "cpu/krylov/slices.h"
 
 namespace jax_sla {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "cpu/handlers/buffers.h"
+#include "calls/buffers.h"
 #include "gpu/device.h"
 #include "gpu/handlers/handlers.h"
 #include "gpu/number.h"

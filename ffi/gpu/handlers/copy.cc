@@ -1,5 +1,5 @@
 // After the operands of `CopyCall` come the two further fields of `CheckedEntries`.
-#include "cpu/handlers/copy_call.h"
+#include "calls/copy_call.h"
 #include "gpu/copy/kernel.h"
 #include "gpu/handlers/call.h"
 

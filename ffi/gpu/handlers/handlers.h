@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "cpu/handlers/handlers.h"
+#include "calls/named_handler.h"
 
 namespace jax_sla::gpu {
 

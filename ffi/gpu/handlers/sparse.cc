@@ -1,7 +1,8 @@
 // The operands are those of the CPU's handlers, with a `BlockPlan` as the table. Our own kernels
 // get their workspace as a last result, so that they allocate nothing and can be captured in a
 // graph.
-#include "cpu/handlers/options.h"
+#include "calls/options.h"
+#include "calls/solve_call.h"
 #include "gpu/handlers/call.h"
 #include "gpu/sparse/kernels.h"
 #include "gpu/sparse/library_solve.h"

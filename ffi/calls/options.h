@@ -1,9 +1,9 @@
 // The options of the sparse methods, from a call's attributes.
 #pragma once
 
+#include "calls/buffers.h"
 #include "core/direct/structure.h"
 #include "core/krylov/options.h"
-#include "cpu/handlers/buffers.h"
 
 namespace jax_sla {
 

@@ -8,8 +8,8 @@
 #include <numeric>
 #include <vector>
 
+#include "calls/buffers.h"
 #include "core/copy.h"
-#include "cpu/handlers/buffers.h"
 
 namespace jax_sla {
 
