@@ -5,7 +5,6 @@
 #pragma once
 
 #include <cmath>
-#include <complex>
 #include <cstdint>
 #include <limits>
 #include <type_traits>
@@ -319,25 +318,6 @@ template <class P>
 JAX_SLA_INLINE Mask<P> is_zero(P value) {
   return magnitude(value) + taint(value) == 0;
 }
-
-// The largest magnitude seen, or NaN once anything was not finite.
-template <class P>
-class Peak {
- public:
-  JAX_SLA_INLINE void add(P value) {
-    largest_ = larger(largest_, magnitude(value));
-    taint_ += taint(value);
-  }
-  JAX_SLA_INLINE Peak operator+(Peak other) const {
-    other.largest_ = larger(largest_, other.largest_);
-    other.taint_ += taint_;
-    return other;
-  }
-  JAX_SLA_ANYWHERE Real<P> value() const { return largest_ + taint_; }
-
- private:
-  Real<P> largest_{}, taint_{};
-};
 
 // sum -= term, with the rounding error added to `lost` (Knuth's two-sum).
 template <class P>

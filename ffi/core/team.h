@@ -15,32 +15,10 @@
 #pragma once
 
 #include "core/across_lanes.h"
+#include "core/totals.h"
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
-
-// Two sums from one pass.
-template <class A, class B>
-struct Both {
-  A first;
-  B second;
-
-  Both() = default;
-  JAX_SLA_INLINE Both(A a, B b) : first(a), second(b) {}
-
-  JAX_SLA_INLINE Both operator+(Both other) const {
-    return {first + other.first, second + other.second};
-  }
-};
-
-// The largest of sizes that are not NaN.
-template <class X>
-struct Largest {
-  X value{};
-
-  JAX_SLA_INLINE void add(X size) { value = larger(value, size); }
-  JAX_SLA_INLINE Largest operator+(Largest other) const { return {larger(value, other.value)}; }
-};
 
 // One thread, and plain loops.
 struct Alone {

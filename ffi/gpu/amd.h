@@ -6,7 +6,7 @@
 
 #include "gpu/device.h"
 #include "gpu/handle_pool.h"
-#include "gpu/number.h"
+#include "gpu/library_types.h"
 
 namespace jax_sla::gpu {
 

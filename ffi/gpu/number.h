@@ -1,4 +1,5 @@
-// The four dtypes, with arithmetic that reads the same for each on the device.
+// The numbers of the dense kernels. Unlike those of `core/number.h`, a complex one is aligned as a
+// whole, is made from a real one by braces, and has a true modulus and quotient.
 #pragma once
 
 #include <cmath>
@@ -26,30 +27,9 @@ struct alignas(2 * sizeof(R)) Complex {
 template <class T>
 inline constexpr bool kIsComplex = !std::is_floating_point_v<T>;
 
-// The one of LAPACK's four variants that takes a T.
-template <class T, class S, class D, class C, class Z>
-constexpr auto for_dtype(S s, D d, C c, Z z) {
-  if constexpr (std::is_same_v<T, float>) {
-    return s;
-  } else if constexpr (std::is_same_v<T, double>) {
-    return d;
-  } else if constexpr (std::is_same_v<T, Complex<float>>) {
-    return c;
-  } else {
-    return z;
-  }
-}
-
 template <class T>
-using RealOf = decltype(for_dtype<T>(float{}, double{}, float{}, double{}));
-
-// A pointer as a library wants it. That drops const, which they do not declare on all they read.
-template <class C, class Z, class T>
-auto* with_complex_types(const T* values) {
-  using Theirs = decltype(for_dtype<T>(float{}, double{}, C{}, Z{}));
-  static_assert(sizeof(Theirs) == sizeof(T));
-  return reinterpret_cast<Theirs*>(const_cast<T*>(values));
-}
+using RealOf = std::conditional_t<std::is_same_v<T, float> || std::is_same_v<T, Complex<float>>,
+                                  float, double>;
 
 template <class R>
 JAX_SLA_ON_DEVICE R conjugated(R x) {

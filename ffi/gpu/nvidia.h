@@ -5,7 +5,7 @@
 #include <cusolverDn.h>
 
 #include "gpu/handle_pool.h"
-#include "gpu/number.h"
+#include "gpu/library_types.h"
 
 namespace jax_sla::gpu {
 

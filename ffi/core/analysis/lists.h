@@ -74,6 +74,16 @@ inline Indices inverse_order(const Indices& order) {
   return position;
 }
 
+inline bool is_odd(std::span<const int32_t> permutation) {
+  std::vector<bool> seen(permutation.size());
+  bool odd = false;
+  for (int32_t start = 0; start < std::ssize(permutation); ++start) {
+    if (seen[start]) continue;
+    for (int32_t i = permutation[start]; i != start; i = permutation[i]) seen[i] = true, odd = !odd;
+  }
+  return odd;
+}
+
 // result[k] = table[picks[k]]
 inline Indices pick(const Indices& table, const Indices& picks) {
   Indices result(picks.size());

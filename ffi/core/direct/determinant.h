@@ -2,23 +2,12 @@
 #pragma once
 
 #include <numbers>
-#include <vector>
 
 #include "core/direct/probe.h"
 #include "core/direct/residual.h"
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
-
-inline bool is_odd(std::span<const int32_t> permutation) {
-  std::vector<bool> seen(permutation.size());
-  bool odd = false;
-  for (int32_t start = 0; start < std::ssize(permutation); ++start) {
-    if (seen[start]) continue;
-    for (int32_t i = permutation[start]; i != start; i = permutation[i]) seen[i] = true, odd = !odd;
-  }
-  return odd;
-}
 
 // A product that cannot leave the range of its dtype.
 template <class P>

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "core/analysis/minimum_degree.h"
-#include "core/direct/determinant.h"
 #include "core/direct/matched_scaling.h"
 #include "core/direct/pivoted_lu.h"
 #include "core/direct/residual.h"

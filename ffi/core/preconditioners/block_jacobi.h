@@ -3,6 +3,7 @@
 
 #include "core/across_lanes.h"
 #include "core/row_matrix.h"
+#include "core/totals.h"
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {

@@ -2,8 +2,10 @@
 // and the reasons for the constants.
 #pragma once
 
+#include <algorithm>
+
 #include "core/analysis/multigrid_plan.h"
-#include "core/direct/probe.h"
+#include "core/irregular.h"
 #include "core/preconditioners/block_jacobi.h"
 
 namespace jax_sla {

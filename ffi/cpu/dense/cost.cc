@@ -1,7 +1,6 @@
 #include "cpu/dense/cost.h"
 
 #include <algorithm>
-#include <cmath>
 #include <cstdlib>
 #include <stdexcept>
 #include <string>

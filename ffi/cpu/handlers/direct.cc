@@ -1,6 +1,6 @@
 #include "calls/options.h"
 #include "core/analysis/analyse.h"
-#include "core/direct/determinant.h"
+#include "core/analysis/lists.h"
 #include "cpu/direct/run.h"
 #include "cpu/handlers/call.h"
 #include "cpu/handlers/handlers.h"

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <limits>
 
+#include "core/irregular.h"
 #include "gpu/number.h"
 #include "gpu/team.h"
 
@@ -128,10 +129,9 @@ class SmallMatrix {
     team.wait();
   }
 
-  // Of either sign and a size from 1 to 2, with no pattern that a matrix is likely to share.
+  // Of either sign and a size from 1 to 2.
   __device__ R irregular() const {
-    const uint32_t mixed = static_cast<uint32_t>(lane + 1) * 0x9e3779b9u;
-    const R centred = static_cast<R>((mixed ^ mixed >> 15) * 0x2c1b3c6du >> 8) / (1 << 23) - 1;
+    const R centred = 2 * jax_sla::irregular<R>(lane) - 1;
     return centred < 0 ? centred - 1 : centred + 1;
   }
 

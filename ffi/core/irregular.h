@@ -1,0 +1,17 @@
+#pragma once
+
+#include "core/number.h"
+
+namespace jax_sla {
+inline namespace JAX_SLA_TARGET {
+
+// A fixed sequence in [0, 1) with no pattern that a matrix is likely to share. Without it, small
+// integer entries can cancel a probe exactly.
+template <class P>
+JAX_SLA_INLINE Float<P> irregular(int64_t i) {
+  const uint32_t mixed = static_cast<uint32_t>(i + 1) * 0x9e3779b9u;
+  return static_cast<Float<P>>((mixed ^ mixed >> 15) * 0x2c1b3c6du >> 8) * Float<P>{0x1p-24};
+}
+
+}  // namespace JAX_SLA_TARGET
+}  // namespace jax_sla
