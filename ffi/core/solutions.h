@@ -30,6 +30,15 @@ JAX_SLA_INLINE X status_code(Status status) {
   return splat<X>(static_cast<Float<X>>(status));
 }
 
+template <class X>
+JAX_SLA_ANYWHERE void store_report(const Solutions& solutions, int64_t system, X status,
+                                   int64_t steps, X residual, bool pivoted) {
+  solutions.status[system] = static_cast<Status>(static_cast<int>(status));
+  solutions.iterations[system] = static_cast<int32_t>(steps);
+  static_cast<X*>(solutions.residual)[system] = residual;
+  solutions.pivoted[system] = pivoted;
+}
+
 template <class Team, class T>
 JAX_SLA_ANYWHERE bool is_all_zero(const Team& team, int64_t n, const T* values) {
   return peak_of(team, n, values) == 0;

@@ -25,6 +25,12 @@ struct LaneKernels {
   const PanelKernels<double>* double_panels;
 };
 
+template <class Schedule>
+struct Scheduled {
+  const LaneKernels* kernels;
+  Schedule schedule;
+};
+
 // Those that this processor runs, narrowest first, up to the one that JAX_SLA_ISA names. Throws
 // std::invalid_argument for an unknown name.
 std::span<const LaneKernels* const> usable_kernels();

@@ -141,5 +141,15 @@ class LaneArrays {
   Float<P>* arrays_[kWidth];
 };
 
+// Whole arrays. The unrolled transposes are long, so all callers share one copy of each.
+template <class P>
+[[gnu::noinline]] void read_packs(const LaneArrays<P> from, int64_t count, P* to) {
+  from.read(count, [=](int64_t k, P value) { to[k] = value; });
+}
+template <class P>
+[[gnu::noinline]] void write_packs(const P* from, int64_t count, const LaneArrays<P> to) {
+  to.write(count, [=](int64_t k) { return from[k]; });
+}
+
 }  // namespace JAX_SLA_TARGET
 }  // namespace jax_sla

@@ -14,10 +14,8 @@ void refuse(const TracedJob& job, const BatchLayout& members) {
       T* x = static_cast<T*>(solutions.x) + system * n;
       std::fill_n(x, n, T{});
       fill_failed(Alone{}, job.failure_fill, static_cast<const T*>(job.b) + system * m, m, x, n);
-      solutions.status[system] = Status::kInvalidIndex;
-      solutions.iterations[system] = 0;
-      static_cast<Real<T>*>(solutions.residual)[system] = Limits<T>::quiet_NaN();
-      solutions.pivoted[system] = false;
+      store_report(solutions, system, status_code<Real<T>>(Status::kInvalidIndex), 0,
+                   Limits<T>::quiet_NaN(), false);
     });
   });
 }

@@ -73,14 +73,5 @@ JAX_SLA_INLINE T merged_entry(const BlockPlan& plan, const T* values, int64_t k)
   return sum;
 }
 
-template <class X>
-JAX_SLA_ANYWHERE void store_report(const Solutions& solutions, int64_t system, X status,
-                                   int64_t steps, X residual, bool pivoted) {
-  solutions.status[system] = static_cast<Status>(static_cast<int>(status));
-  solutions.iterations[system] = static_cast<int32_t>(steps);
-  static_cast<X*>(solutions.residual)[system] = residual;
-  solutions.pivoted[system] = pivoted;
-}
-
 }  // namespace JAX_SLA_TARGET
 }  // namespace jax_sla

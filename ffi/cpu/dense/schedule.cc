@@ -42,9 +42,10 @@ int64_t systems_per_task(const DenseJob& job, double groups, int threads) {
 
 }  // namespace
 
-ScheduledDenseKernels choose_schedule(const DenseJob& job, const Threads& threads, double memory) {
+Scheduled<DenseSchedule> choose_schedule(const DenseJob& job, const Threads& threads,
+                                         double memory) {
   const auto usable = usable_kernels();
-  ScheduledDenseKernels best{};
+  Scheduled<DenseSchedule> best{};
   double best_time = INFINITY, least_bytes = INFINITY;
 
   const auto consider = [&](const LaneKernels* kernels, bool uses_lanes) {

@@ -6,13 +6,9 @@
 
 namespace jax_sla {
 
-struct ScheduledDenseKernels {
-  const LaneKernels* kernels;
-  DenseSchedule schedule;
-};
-
 // The quickest way to run a job within `memory` bytes of workspace. Throws TooLarge if even one
 // matrix on one thread does not fit.
-ScheduledDenseKernels choose_schedule(const DenseJob& job, const Threads& threads, double memory);
+Scheduled<DenseSchedule> choose_schedule(const DenseJob& job, const Threads& threads,
+                                         double memory);
 
 }  // namespace jax_sla

@@ -11,16 +11,6 @@
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
 
-// One copy of each serves all orders.
-template <class X>
-[[gnu::noinline]] void read_packs(const LaneArrays<X> from, int64_t count, X* to) {
-  from.read(count, [=](int64_t k, X value) { to[k] = value; });
-}
-template <class X>
-[[gnu::noinline]] void write_packs(const X* from, int64_t count, const LaneArrays<X> to) {
-  to.write(count, [=](int64_t k) { return from[k]; });
-}
-
 template <class X>
 JAX_SLA_INLINE void report_successes(const Solutions out, const int64_t* systems, Mask<X> is_done,
                                      X steps, X residual) {
@@ -67,8 +57,7 @@ Task<P> with_tiny_cholesky(const DenseJob& job, Task<P> general) {
 }
 
 inline bool is_tiny(const DirectJob& job, const DirectSchedule& schedule) {
-  const bool is_real = job.dtype == DType::kFloat32 || job.dtype == DType::kFloat64;
-  return is_real && schedule.lanes_hold == LanesHold::kMembers &&
+  return !is_complex(job.dtype) && schedule.lanes_hold == LanesHold::kMembers &&
          job.plan.storage() == Storage::kDense && job.structure == Structure::kGeneral &&
          job.plan.size() >= 2 && job.plan.size() <= kLargestTinyOrder && job.b &&
          job.layout.columns() == 1 && !job.stored_factor && !job.transpose;

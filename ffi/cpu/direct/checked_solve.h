@@ -10,7 +10,8 @@ inline namespace JAX_SLA_TARGET {
 
 // Stores each lane's status, steps and residual for its system.
 template <class X>
-JAX_SLA_INLINE void report(const auto& to, const int64_t* systems, X status, X steps, X residual) {
+JAX_SLA_INLINE void report(const Solutions& to, const int64_t* systems, X status, X steps,
+                           X residual) {
   using Integers = Pack<int32_t, kLanes<X>>;
   const Integers codes = convert<Integers>(status), counts = convert<Integers>(steps);
   Status* const statuses = to.status;

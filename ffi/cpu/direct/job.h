@@ -8,6 +8,11 @@
 
 namespace jax_sla {
 
+// A stored factor is followed by one number, its Status.
+inline int64_t stored_factor_size(const Plan& plan, Structure structure) {
+  return factor_size(plan, structure) + 1;
+}
+
 // For each member. A singular one gets 0 and minus infinity, and other failures NaN.
 struct Determinants {
   void *sign = nullptr, *log_size = nullptr;
@@ -34,13 +39,8 @@ struct DirectJob {
   // Numbers after each stored factor, all kHasNoFactor, where it lies in a blocked factor's array.
   int64_t padding = 0;
 
-  int64_t stored_stride() const { return factor_size(plan, structure) + 1 + padding; }
+  int64_t stored_stride() const { return stored_factor_size(plan, structure) + padding; }
 };
-
-// A stored factor is followed by one number, its Status.
-inline int64_t stored_factor_size(const Plan& plan, Structure structure) {
-  return factor_size(plan, structure) + 1;
-}
 
 enum class LanesHold { kNothing, kMembers, kColumns };
 

@@ -63,7 +63,7 @@ class CostModel {
     best_ = {kernels, {lanes_hold, static_cast<int>(workers), static_cast<int>(helpers), turn}};
   }
 
-  ScheduledKernels best() const {
+  Scheduled<DirectSchedule> best() const {
     if (!best_.kernels) throw TooLarge("one factor's workspace", least_bytes_, memory_, "bytes");
     return best_;
   }
@@ -108,7 +108,7 @@ class CostModel {
   double memory_;
   int number_bytes_, float_bytes_;
   double best_time_ = INFINITY, least_bytes_ = INFINITY;
-  ScheduledKernels best_{};
+  Scheduled<DirectSchedule> best_{};
 };
 
 // Threads take whole members while those divide among them and fit, and share the panels of the
@@ -134,7 +134,8 @@ DirectSchedule blocked_schedule(const DirectJob& job, const Threads& threads, do
 
 }  // namespace
 
-ScheduledKernels choose_schedule(const DirectJob& job, const Threads& threads, double memory) {
+Scheduled<DirectSchedule> choose_schedule(const DirectJob& job, const Threads& threads,
+                                          double memory) {
   if (job.plan.is_blocked())
     return {usable_kernels().back(), blocked_schedule(job, threads, memory)};
   CostModel model(job, threads, memory);

@@ -6,13 +6,9 @@
 
 namespace jax_sla {
 
-struct ScheduledKernels {
-  const LaneKernels* kernels;
-  DirectSchedule schedule;
-};
-
 // The quickest way to spread a job over lanes and threads within `memory` bytes of workspace.
 // Throws TooLarge if even one lane on one thread does not fit.
-ScheduledKernels choose_schedule(const DirectJob& job, const Threads& threads, double memory);
+Scheduled<DirectSchedule> choose_schedule(const DirectJob& job, const Threads& threads,
+                                          double memory);
 
 }  // namespace jax_sla

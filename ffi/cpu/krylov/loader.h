@@ -18,17 +18,6 @@ template <class P>
 using LaneRows = std::array<int64_t, kLanes<P>>;
 
 template <class P>
-[[gnu::noinline]] void read_lanes(const void* buffer, int64_t n, const LaneRows<P>& rows, P* to) {
-  LaneArrays<P>(buffer, n, rows.data()).read(n, [=](int64_t k, P value) { to[k] = value; });
-}
-
-template <class P>
-[[gnu::noinline]] void write_lanes(void* buffer, int64_t n, const LaneRows<P>& rows,
-                                   const P* from) {
-  LaneArrays<P>(buffer, n, rows.data()).write(n, [=](int64_t k) { return from[k]; });
-}
-
-template <class P>
 class Loader {
  public:
   const System<P> system;
@@ -61,9 +50,8 @@ class Loader {
   void recall_state(const CpuTeam& team, const LaneRows<P>& matrices) const {
     const Preconditioner<P>& preconditioner = system.preconditioner;
     const int64_t size = preconditioner.state_size();
-    if (!job_.transpose)
-      return read_lanes(job_.stored_state, size, matrices, preconditioner.state());
     const LaneArrays<P> stored(job_.stored_state, size, matrices.data());
+    if (!job_.transpose) return read_packs(stored, size, preconditioner.state());
     preconditioner.recall_transposed(team, job_.plan, [&](int64_t k) { return stored.get(k); });
   }
 

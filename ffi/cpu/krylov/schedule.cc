@@ -2,6 +2,7 @@
 #include "cpu/krylov/schedule.h"
 
 #include <cmath>
+#include <utility>
 
 #include "core/too_large.h"
 #include "cpu/team.h"
@@ -19,11 +20,11 @@ double time_per_pack(double pack_bytes, double workspace_bytes) {
 class CostModel {
  public:
   CostModel(const KrylovJob& job, const Threads& threads, double memory)
-      : job_(job), threads_(threads), memory_(memory) {
-    with_dtype(job.dtype, [&]<class T>() {
-      number_bytes_ = sizeof(T);
-      float_bytes_ = sizeof(Float<T>);
-    });
+      : job_(job),
+        threads_(threads),
+        memory_(memory),
+        number_bytes_(number_bytes(job.dtype)),
+        float_bytes_(float_bytes(job.dtype)) {
     const KrylovOptions& options = job.options;
     const PreconditionerChoice& preconditioner = options.preconditioner;
     const double basis = options.recurrence == Recurrence::kGmres ? options.restart : 0;
@@ -65,9 +66,7 @@ class CostModel {
     adopt_if_best(std::move(choice));
   }
 
-  std::pair<const LaneKernels*, KrylovSchedule> take_best() {
-    return {best_.kernels, std::move(best_.schedule)};
-  }
+  Scheduled<KrylovSchedule> take_best() { return {best_.kernels, std::move(best_.schedule)}; }
 
  private:
   static constexpr double kLikelyIterations = 20;
@@ -121,13 +120,10 @@ class CostModel {
 
 }  // namespace
 
-std::pair<const LaneKernels*, KrylovSchedule> choose_schedule(const KrylovJob& job,
-                                                              const Threads& threads,
-                                                              double memory) {
+Scheduled<KrylovSchedule> choose_schedule(const KrylovJob& job, const Threads& threads,
+                                          double memory) {
   CostModel model(job, threads, memory);
-  // SSE2 has no fused multiply-add, so it is a last resort.
-  auto usable = usable_kernels();
-  if (usable.size() > 1) usable = usable.subspan(1);
+  const auto usable = preferred_kernels();
   model.consider_systems(usable.front(), KrylovLanes::kNothing);
   for (const LaneKernels* kernels : usable) model.consider_systems(kernels, KrylovLanes::kSystems);
   model.consider_rows(usable.back());

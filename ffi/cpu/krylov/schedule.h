@@ -1,7 +1,5 @@
 #pragma once
 
-#include <utility>
-
 #include "cpu/instruction_sets.h"
 #include "cpu/krylov/job.h"
 #include "cpu/threads.h"
@@ -10,8 +8,7 @@ namespace jax_sla {
 
 // The quickest way to spread a job over lanes and threads within `memory` bytes of workspace.
 // Throws TooLarge if even one lane on one thread does not fit.
-std::pair<const LaneKernels*, KrylovSchedule> choose_schedule(const KrylovJob& job,
-                                                              const Threads& threads,
-                                                              double memory);
+Scheduled<KrylovSchedule> choose_schedule(const KrylovJob& job, const Threads& threads,
+                                          double memory);
 
 }  // namespace jax_sla

@@ -13,10 +13,8 @@ inline namespace JAX_SLA_TARGET {
 template <class X>
 void report(const Solutions& solutions, int64_t system, const Outcome<X>& outcome, int i,
             Float<X> residual) {
-  solutions.status[system] = static_cast<Status>(static_cast<int>(lane(outcome.status, i)));
-  solutions.iterations[system] = static_cast<int32_t>(lane(outcome.iterations, i));
-  static_cast<Float<X>*>(solutions.residual)[system] = residual * lane(outcome.residual_unit, i);
-  solutions.pivoted[system] = false;
+  store_report(solutions, system, lane(outcome.status, i), lane(outcome.iterations, i),
+               residual * lane(outcome.residual_unit, i), false);
 }
 
 // Each lane holds a system.
@@ -45,20 +43,22 @@ class GroupWorker {
     if (loader_.load(CpuTeam(given), matrices)) unit_norms_.set_up(CpuTeam(given));
     if (job_.b) return solve(given, systems);
     const Preconditioner<P>& made = loader_.system.preconditioner;
-    write_lanes(job_.state_to_store, made.state_size(), matrices, made.state());
+    const int64_t size = made.state_size();
+    write_packs(made.state(), size, {job_.state_to_store, size, matrices.data()});
   }
 
  private:
   void solve(const CpuTeam team, const LaneRows<P>& systems) const {
-    read_lanes(job_.b, job_.rows(), systems, driver_.b);
-    if (job_.first_guess) read_lanes(job_.first_guess, job_.columns(), systems, driver_.x);
+    const int64_t m = job_.rows(), n = job_.columns();
+    read_packs({job_.b, m, systems.data()}, m, driver_.b);
+    if (job_.first_guess) read_packs({job_.first_guess, n, systems.data()}, n, driver_.x);
     const auto run_cycle = [&](P* r, P* d, Cycle<X>& cycle) {
       unit_norms_.around(team, r, d,
                          [&](const System<P>& on) { recurrence_.run(team, on, r, d, cycle); });
     };
     const Outcome<X> outcome = driver_.solve(team, loader_.scale, job_.first_guess, run_cycle);
-    write_lanes(job_.solutions.x, job_.columns(), systems, driver_.x);
-    const X residual = norm_of(team, job_.options.undamped(job_.rows()), driver_.r);
+    write_packs(driver_.x, n, {job_.solutions.x, n, systems.data()});
+    const X residual = norm_of(team, job_.options.undamped(m), driver_.r);
     for (int i = 0; i < kSystems; ++i)
       report(job_.solutions, systems[i], outcome, i, lane(residual, i));
   }
@@ -109,9 +109,9 @@ class SliceWorker {
         [&](X* r, X* d, Cycle<X>& cycle) { recurrence_.run(team, system_, r, d, cycle); });
     std::copy_n(reinterpret_cast<const F*>(driver_.x), n,
                 static_cast<F*>(job_.solutions.x) + system * n);
-    report(job_.solutions, system, outcome, 0,
-           norm_of(CpuTeam(given), job_.options.undamped(job_.rows()),
-                   reinterpret_cast<const F*>(driver_.r)));
+    report(
+        job_.solutions, system, outcome, 0,
+        norm_of(CpuTeam(given), job_.options.undamped(m), reinterpret_cast<const F*>(driver_.r)));
   }
 
  private:
