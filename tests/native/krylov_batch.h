@@ -1,17 +1,16 @@
 #pragma once
 
-#include <complex>
 #include <memory>
 #include <random>
 
 #include "cpu/krylov/job.h"
+#include "dtypes.h"
 
 // Banded matrices with scattered extra entries and duplicates, in buffers of exact size. Square
 // ones are Hermitian positive definite, which suits every method.
 template <class T>
 struct KrylovBatch {
-  using R = decltype(std::abs(T{}));
-  static constexpr bool kComplex = !std::is_same_v<T, R>;
+  using R = PartOf<T>;
   static constexpr double kTolerance = 100 * std::numeric_limits<R>::epsilon();
 
   KrylovBatch(int m, int n, int64_t members)
@@ -31,40 +30,26 @@ struct KrylovBatch {
       }
     }
     for (size_t k = 0; k < members * row.size(); k += 2) {
-      const T value = row[k % row.size()] == column[k % row.size()] ? R(8) : draw();
+      const T value = row[k % row.size()] == column[k % row.size()] ? R(8) : draw<T>(random);
       values.insert(values.end(), {value, conjugated(value)});
     }
     values.shrink_to_fit();
     words = jax_sla::compress_rows(row, column, m, n, false);
   }
 
-  static T conjugated(T value) {
-    if constexpr (kComplex) value = std::conj(value);
-    return value;
-  }
-
-  T draw() {
-    std::uniform_real_distribution<R> uniform(-1, 1);
-    T value = uniform(random);
-    if constexpr (kComplex) value.imag(uniform(random));
-    return value;
-  }
-
   // A job with new right-hand sides.
   jax_sla::KrylovJob job(jax_sla::Recurrence recurrence, jax_sla::PreconditionerKind kind,
                          bool transpose = false) {
-    using enum jax_sla::DType;
     const int64_t shape[] = {members};
-    jax_sla::KrylovJob made{
-        jax_sla::RowPlan(words),
-        {recurrence, {kind, 3}, kTolerance, 0, 500, 7, 0},
-        sizeof(R) == 4 ? (kComplex ? kComplex64 : kFloat32) : (kComplex ? kComplex128 : kFloat64),
-        {shape, shape, 0},
-        values.data()};
+    jax_sla::KrylovJob made{jax_sla::RowPlan(words),
+                            {recurrence, {kind, 3}, kTolerance, 0, 500, 7, 0},
+                            dtype_of<T>(),
+                            {shape, shape, 0},
+                            values.data()};
     made.transpose = transposed = transpose;
     b = std::vector<T>(members * made.rows());
     x = std::vector<T>(members * made.columns());
-    for (T& entry : b) entry = draw();
+    for (T& entry : b) entry = draw<T>(random);
     made.b = b.data();
     made.solutions = {x.data(), status.data(), iterations.data(), residual.data(), pivoted.get()};
     return made;

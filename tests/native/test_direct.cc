@@ -11,6 +11,7 @@
 #include "cpu/direct/run.h"
 #include "cpu/direct/schedule.h"
 #include "cpu/products.h"
+#include "dtypes.h"
 #include "system_lapack.h"
 #include "test_pool.h"
 
@@ -24,11 +25,7 @@ constexpr Structure kStructures[] = {Structure::kGeneral, Structure::kSymmetric,
 
 template <class T>
 struct Batch {
-  using R = decltype(std::abs(T{}));
-  static constexpr bool kComplex = !std::is_same_v<T, R>;
-  static constexpr DType kDType = sizeof(R) == 4
-                                      ? (kComplex ? DType::kComplex64 : DType::kFloat32)
-                                      : (kComplex ? DType::kComplex128 : DType::kFloat64);
+  using R = PartOf<T>;
 
   // Random matrices with `diagonal` times n on the diagonal, which is given in two halves.
   Batch(int n, double density, Structure structure, int64_t members, int64_t columns,
@@ -43,14 +40,14 @@ struct Batch {
     }
     for (size_t k = 0; k < members * row.size(); k += 2) {
       const bool on_diagonal = row[k % row.size()] == column[k % row.size()];
-      const T lower = on_diagonal ? diagonal * n / 2 : draw();
-      T upper = structure == Structure::kGeneral && !on_diagonal ? draw() : lower;
-      if constexpr (kComplex) upper = is_self_adjoint(structure) ? std::conj(upper) : upper;
+      const T lower = on_diagonal ? diagonal * n / 2 : draw<T>(random);
+      T upper = structure == Structure::kGeneral && !on_diagonal ? draw<T>(random) : lower;
+      if (is_self_adjoint(structure)) upper = conjugated(upper);
       values.insert(values.end(), {lower, upper});
     }
     values.shrink_to_fit();
     b.resize(members * columns * n);
-    std::ranges::generate(b, [&] { return draw(); });
+    std::ranges::generate(b, [&] { return draw<T>(random); });
     plan(false);
   }
 
@@ -60,22 +57,14 @@ struct Batch {
     stored.resize(members * stored_factor_size(Plan(words), structure));
   }
 
-  T draw() {
-    std::uniform_real_distribution<R> uniform(-1, 1);
-    if constexpr (kComplex) {
-      return {uniform(random), uniform(random)};
-    } else {
-      return uniform(random);
-    }
-  }
-
   BatchLayout layout(int64_t k) const {
     const int64_t vectors[] = {members, k}, matrices[] = {members, 1};
     return {vectors, matrices, 2};
   }
 
   DirectJob factor_job() {
-    return {Plan(words), structure, kDType, layout(1), values.data(), nullptr, stored.data()};
+    return {Plan(words),   structure, dtype_of<T>(), layout(1),
+            values.data(), nullptr,   stored.data()};
   }
 
   DirectJob solve_job(bool with_stored, bool transpose) {
@@ -86,7 +75,7 @@ struct Batch {
     residual.resize(systems);
     pivoted = std::make_unique<bool[]>(systems);
     const Solutions out{x.data(), status.data(), iterations.data(), residual.data(), pivoted.get()};
-    return {Plan(words),     structure,     kDType,
+    return {Plan(words),     structure,     dtype_of<T>(),
             layout(columns), values.data(), with_stored ? stored.data() : nullptr,
             nullptr,         b.data(),      out,
             transpose};
@@ -125,9 +114,7 @@ struct Batch {
 
 }  // namespace
 
-#define DTYPES float, double, std::complex<float>, std::complex<double>
-
-TEST_CASE_TEMPLATE("each instruction set, in each use of its lanes", T, DTYPES) {
+TEST_CASE_TEMPLATE("each instruction set, in each use of its lanes", T, EACH_DTYPE) {
   struct Shape {
     int n;
     double density;
@@ -159,11 +146,11 @@ TEST_CASE_TEMPLATE("each instruction set, in each use of its lanes", T, DTYPES) 
   }
 }
 
-TEST_CASE_TEMPLATE("pivoting takes over where a stored factor is noise", T, DTYPES) {
+TEST_CASE_TEMPLATE("pivoting takes over where a stored factor is noise", T, EACH_DTYPE) {
   for (int n : {2, 9, 21, 40}) {
     Batch<T> batch(n, n < 30 ? 1 : 0.3, Structure::kGeneral, 5, 3, 0);
     batch.plan(n < 30 && has_lapack());
-    std::ranges::generate(batch.stored, [&] { return batch.draw(); });
+    std::ranges::generate(batch.stored, [&] { return draw<T>(batch.random); });
     for (bool transpose : {false, true}) {
       TestPool pool;
       run_direct(batch.solve_job(true, transpose), pool.threads(3), kAmpleMemory);
@@ -173,7 +160,7 @@ TEST_CASE_TEMPLATE("pivoting takes over where a stored factor is noise", T, DTYP
   }
 }
 
-TEST_CASE_TEMPLATE("extreme values give a status, and NaN exactly on failure", T, DTYPES) {
+TEST_CASE_TEMPLATE("extreme values give a status, and NaN exactly on failure", T, EACH_DTYPE) {
   using Limits = std::numeric_limits<typename Batch<T>::R>;
   const T extremes[] = {0,
                         1,
@@ -227,9 +214,9 @@ TEST_CASE("one matrix with many columns puts the columns in lanes and on all thr
   CHECK((chosen.schedule.lanes_hold == LanesHold::kColumns && chosen.schedule.column_workers == 4));
 }
 
-TEST_CASE_TEMPLATE("the two products are each other's transpose", T, DTYPES) {
+TEST_CASE_TEMPLATE("the two products are each other's transpose", T, EACH_DTYPE) {
   Batch<T> batch(11, 0.3, Structure::kGeneral, 3, 1);
-  ProductJob job{batch.row, batch.column, 11, 11, batch.kDType};
+  ProductJob job{batch.row, batch.column, 11, 11, dtype_of<T>()};
   std::vector<T> y(batch.b.rbegin(), batch.b.rend()), product(y.size()), outer(batch.values.size());
   TestPool pool;
   multiply(job, batch.layout(1), batch.values.data(), batch.b.data(), product.data(),

@@ -12,8 +12,6 @@ using namespace jax_sla;
 using enum PreconditionerKind;
 using enum Recurrence;
 
-#define EACH_DTYPE float, double, std::complex<float>, std::complex<double>
-
 namespace {
 
 // Runs `job` in each schedule that can take it, and checks `batch` after each.
@@ -24,7 +22,7 @@ void check_each_schedule(KrylovBatch<T>& batch, const KrylovJob& job) {
     for (KrylovLanes lanes : {KrylovLanes::kNothing, KrylovLanes::kSystems, KrylovLanes::kRows}) {
       KrylovSchedule schedule{lanes, 2, 1, {}, {}};
       if (lanes == KrylovLanes::kRows) {
-        if (batch.kComplex || job.options.preconditioner.kind == kUnitNorms) continue;
+        if (kComplex<T> || job.options.preconditioner.kind == kUnitNorms) continue;
         const int width = kernels->vector_bytes / sizeof(T);
         schedule.slices = {job.plan.rows(job.transpose), job.columns(), width};
         if (job.options.is_least_squares()) {

@@ -4,7 +4,6 @@
 // early, or queues a pointer to its own stack, therefore fails as it would on a device.
 #pragma once
 
-#include <climits>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>

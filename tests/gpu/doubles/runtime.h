@@ -1,8 +1,7 @@
 // A test double of what the CUDA and HIP runtimes share. Kernels run thread by thread.
 #pragma once
 
-#include <tuple>
-#include <utility>
+#include <climits>
 
 #include "machine.h"
 

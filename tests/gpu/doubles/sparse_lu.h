@@ -2,7 +2,6 @@
 #pragma once
 
 #include <complex>
-#include <limits>
 #include <map>
 #include <vector>
 

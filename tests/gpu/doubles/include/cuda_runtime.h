@@ -1,6 +1,9 @@
 // A test double of the CUDA runtime.
 #pragma once
 
+#include <algorithm>
+#include <utility>
+
 #include "runtime.h"
 
 #define CUDART_VERSION 13000
