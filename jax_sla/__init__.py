@@ -1,6 +1,6 @@
 """Fast, checked, differentiable batched solves, attention and copies for JAX.
 
-The names in `__all__` and `dense.__all__` are the whole public interface.
+The names in `__all__`, here and in `dense` and `interop.lineax`, are the whole public interface.
 """
 
 from jax_sla import dense
@@ -8,6 +8,7 @@ from jax_sla._attention.api import dot_product_attention, qkv_packed_attention, 
 from jax_sla._copy.dispatch import CopyInfo
 from jax_sla._copy.packing import pack, unpack
 from jax_sla._copy.ranges import copy_ranges, swap_ranges
+from jax_sla._jacobian.jacobian import jacobian
 from jax_sla._native.extension import TooLargeError, instruction_set
 from jax_sla._ragged.spans import Ragged
 from jax_sla._sparse.amg import AMG
@@ -20,7 +21,6 @@ from jax_sla._sparse.batch import (
     spsolve_batch_same_layout,
 )
 from jax_sla._sparse.convert import as_sparse
-from jax_sla._sparse.jacobian import jacobian
 from jax_sla._sparse.matrix import SparseMatrix
 from jax_sla._sparse.methods import (
     CG,

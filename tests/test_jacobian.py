@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from jax.flatten_util import ravel_pytree
 
 import jax_sla as sla
-from jax_sla._sparse.colouring import colouring
+from jax_sla._jacobian.colouring import colouring
 from tests.support import assert_close, each_dtype, grid, normal, tridiagonal
 
 jacobian = jax.jit(sla.jacobian, static_argnums=(0, 2))
@@ -81,7 +81,7 @@ def test_products_are_few_and_counted_once():
     assert product_counts(pattern_of(arrow(500, 500))) == (2, 1)
     blocks = scipy.sparse.kron(scipy.sparse.eye_array(50), np.ones((1, 100)), "csr")
     assert product_counts(sla.as_sparse(blocks).pattern) == (1, 1)
-    assert product_counts(pattern_of(np.ones((50, 50)))) == (50, 0)
+    assert product_counts(pattern_of(np.ones((150, 150)))) == (150, 0)
 
 
 def test_pytrees_are_numbered_as_by_ravel_pytree():

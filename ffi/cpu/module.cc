@@ -2,10 +2,9 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
-#include <new>
-
 #include "core/analysis/aggregation.h"
 #include "core/analysis/analyse.h"
+#include "core/analysis/colouring.h"
 #include "core/analysis/lists.h"
 #include "core/preconditioners/kind.h"
 #include "core/too_large.h"
@@ -87,6 +86,9 @@ NB_MODULE(_cpu, module) {
              });
   module.def("aggregate", [](IndexArray start, IndexArray neighbours) {
     return to_numpy(unlocked([&] { return aggregate(view(start), view(neighbours)); }));
+  });
+  module.def("colour_sets", [](IndexArray start, IndexArray members, int32_t count) {
+    return to_numpy(unlocked([&] { return colour_sets(view(start), view(members), count); }));
   });
   module.def("state_size", [](IndexArray plan, int32_t kind, int64_t block_size) {
     return PreconditionerChoice{static_cast<PreconditionerKind>(kind), block_size}.state_size(

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <exception>
 #include <memory>
+#include <new>
 #include <thread>
 
 #include "cpu/subnormals.h"
@@ -69,7 +70,11 @@ void Threads::run(int workers, int64_t tasks, const void* closure, Call call) co
     }
   };
   for (int worker = 1; worker < std::min<int64_t>(workers, tasks); ++worker) {
-    schedule_([=] { work(worker); });
+    try {
+      schedule_([=] { work(worker); });
+    } catch (const std::bad_alloc&) {
+      break;  // leaving now would free the closure under the helpers that have started
+    }
   }
   work(0);
   progress->wait_until_finished(tasks);

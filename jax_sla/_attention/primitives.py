@@ -15,7 +15,8 @@ from jax_sla._attention.passes import Pass
 from jax_sla._attention.problem import Field, Problem
 from jax_sla._attention.tiles import Spans
 from jax_sla._native.auto_split import per_device_rule
-from jax_sla._native.primitive import BatchedPrimitive, align, flatten, unflatten
+from jax_sla._native.batches import align, flatten, unflatten
+from jax_sla._native.primitive import BatchedPrimitive
 
 
 class _Stage:

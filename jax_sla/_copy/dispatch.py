@@ -12,7 +12,7 @@ from jax_sla._copy.buffers import Buffers, require_one_device
 from jax_sla._copy.plan import Entries, Plan, RoleOfA, nan_byte
 from jax_sla._copy.primitive import move
 from jax_sla._copy.rules import check_on_host
-from jax_sla._native.primitive import flatten, unflatten, varying_axes
+from jax_sla._native.batches import flatten, unflatten, varying_axes
 from jax_sla._ragged.integers import INT32_MAX, as_integers, saturated
 
 

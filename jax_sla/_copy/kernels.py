@@ -36,7 +36,7 @@ def _call(
     more_results: list[Any],
     **more_attributes: Any,
 ) -> list[jax.Array]:
-    """`ffi/cpu/handlers/copy_call.h` reads this call."""
+    """`ffi/calls/copy_call.h` reads this call."""
     b, a, entries = plan.parts(operands)
     # XLA gives the call a provisional copy of each operand, and keeps one that has fused with its
     # producer. These reshapes cancel the caller's, and the barrier holds off other producers.

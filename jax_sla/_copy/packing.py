@@ -9,7 +9,7 @@ from jax_sla._arguments import as_count, as_flag, is_traced
 from jax_sla._copy.buffers import Buffers
 from jax_sla._copy.dispatch import CopyInfo, index_dtype, run
 from jax_sla._copy.plan import Entries
-from jax_sla._native.primitive import gathered
+from jax_sla._native.batches import gathered
 from jax_sla._ragged.integers import INT32_MAX, as_member_lengths, refuse_first, refuse_longer
 from jax_sla._ragged.overlap import overlapping
 from jax_sla._ragged.spans import Ragged, checked_spans

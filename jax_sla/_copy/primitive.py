@@ -14,8 +14,9 @@ from jax_sla._copy import kernels, portable, shared_source
 from jax_sla._copy.plan import Entries, Plan, RoleOfA
 from jax_sla._native.auto_split import per_device_rule
 from jax_sla._native.backends import NATIVE, PORTABLE, lower_by_backend
-from jax_sla._native.lowering import whole_jax_rule
-from jax_sla._native.primitive import BatchedPrimitive, sum_shared_axes
+from jax_sla._native.batches import sum_shared_axes
+from jax_sla._native.jax_lowering import whole_jax_rule
+from jax_sla._native.primitive import BatchedPrimitive
 
 
 def move(plan: Plan, b: Sequence[Any], a: Sequence[Any], entries: Entries) -> list[jax.Array]:

@@ -13,8 +13,8 @@ import numpy as np
 
 from jax_sla._arguments import checked_numbers, is_traced
 from jax_sla._dense.arguments import as_matrices
-from jax_sla._dense.differentiable.policy import run_checked
 from jax_sla._dense.lapack import given_pivots, indefinite, lu
+from jax_sla._solving.checked import run_checked
 from jax_sla._solving.failure import Policy
 from jax_sla._status import SolveInfo
 

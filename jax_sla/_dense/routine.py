@@ -8,8 +8,10 @@ import jax
 import numpy as np
 
 from jax_sla._native.backends import NATIVE, PORTABLE, lower_by_backend
-from jax_sla._native.lowering import ffi_rule, jax_rule
-from jax_sla._native.primitive import BatchedPrimitive, flatten, unflatten
+from jax_sla._native.batches import flatten, unflatten
+from jax_sla._native.ffi_lowering import ffi_rule
+from jax_sla._native.jax_lowering import jax_rule
+from jax_sla._native.primitive import BatchedPrimitive
 
 Shape = tuple[int, ...]
 # The shape and dtype of each result for one member, from the dtype and the operands' shapes.

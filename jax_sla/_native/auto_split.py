@@ -18,7 +18,8 @@ from jax.interpreters import mlir
 from jax.sharding import AbstractMesh
 
 from jax_sla._native.explicit_split import Rule, split_by_types
-from jax_sla._native.lowering import partitions, whole_jax_rule, with_settings
+from jax_sla._native.ffi_lowering import partitions
+from jax_sla._native.jax_lowering import whole_jax_rule, with_settings
 
 Function = Callable[..., Sequence[jax.Array]]
 _NO_MESH = AbstractMesh((), ())

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_sla._arguments import is_traced
-from jax_sla._native.primitive import gathered
+from jax_sla._native.batches import gathered
 
 INT32_MAX = 2**31 - 1
 

@@ -3,7 +3,7 @@
 import enum
 import inspect
 import warnings
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,8 @@ from jax_sla._arguments import as_choice
 from jax_sla._native.extension import cpu
 from jax_sla._native.status_check import check_when_run
 from jax_sla._status import LAST_OK, SolveError, SolveWarning, Status
+
+OnFailure = Literal["nan", "keep", "raise"]
 
 
 class Policy(enum.Enum):
@@ -67,8 +69,11 @@ _CAUSES = "system" + "\n".join(
 
 def raise_when_run(status: jax.Array, results: Any) -> Any:
     """`results`, made to depend on a check that fails the program if any system has failed."""
-    passed = check_when_run(status, _CAUSES)
-    # XLA cannot drop the check while any result is used.
+    return waiting_for(check_when_run(status, _CAUSES), results)
+
+
+def waiting_for(passed: jax.Array, results: Any) -> Any:
+    """`results`, of which none can be used unless XLA keeps the check that gives `passed`."""
     return jax.tree.map(lambda each: jnp.where(passed, each, jnp.zeros_like(each)), results)
 
 

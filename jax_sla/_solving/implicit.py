@@ -21,7 +21,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.interpreters import ad, mlir
 
-from jax_sla._native.lowering import jax_rule, whole_jax_rule
+from jax_sla._native.jax_lowering import jax_rule, whole_jax_rule
 from jax_sla._native.primitive import BatchedPrimitive
 from jax_sla._solving.failure import Policy, raise_when_run, report_now
 from jax_sla._solving.spoil import spoil, stand_in

@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.custom_derivatives import zero_from_primal
 from jax.interpreters import ad, mlir
 
 from jax_sla._native.primitive import BatchedPrimitive
@@ -23,6 +24,10 @@ def stand_in(vector: jax.Array, failed: jax.Array) -> jax.Array:
 def spoil(tangent: jax.Array, status: jax.Array) -> jax.Array:
     """NaN where the system has failed and the tangent is not zero: linear, and self-adjoint."""
     return _spoil_p(tangent, status)[0]
+
+
+def no_tangent(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: zero_from_primal(leaf, symbolic_zeros=True), tree)
 
 
 def _spoil(tangent: jax.Array, status: jax.Array) -> list[jax.Array]:

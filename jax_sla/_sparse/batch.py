@@ -8,12 +8,11 @@ from typing import Any
 import jax
 
 from jax_sla._arguments import as_flag, as_numbers
-from jax_sla._solving.failure import Policy
+from jax_sla._solving.failure import OnFailure, Policy
 from jax_sla._sparse.dispatch import Systems
 from jax_sla._sparse.layouts import solve_different_layouts
 from jax_sla._sparse.methods import Krylov, Method, resolve_method
 from jax_sla._sparse.reverse_rule import solve_with_custom_vjp
-from jax_sla._sparse.solve import OnFailure
 from jax_sla._sparse.triplets import Indices, triplets_of
 
 

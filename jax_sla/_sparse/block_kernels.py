@@ -12,9 +12,10 @@ import numpy as np
 from jax.core import ShapedArray
 from jax.interpreters import mlir
 
+from jax_sla._native.explicit_split import Rule
 from jax_sla._native.extension import cpu
+from jax_sla._native.ffi_lowering import ffi_rule, partitions
 from jax_sla._native.gpu import target_name
-from jax_sla._native.lowering import Rule, ffi_rule, partitions
 from jax_sla._native.primitive import BatchedPrimitive
 from jax_sla._sparse.analysis import Kernels, direct_plan, once_per_pattern, row_plan
 from jax_sla._sparse.pattern import Pattern, Table

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_sla._arguments import as_dtype
-from jax_sla._native.primitive import vary_like
+from jax_sla._native.batches import vary_like
 from jax_sla._sparse.operators import Closure, FixedPattern, Operator, Shape, TracedPattern
 from jax_sla._sparse.pattern import Pattern
 

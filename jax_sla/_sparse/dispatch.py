@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_sla._arguments import as_dtype, as_numbers, as_system_dtype, floating_dtype
-from jax_sla._native.primitive import align
+from jax_sla._native.batches import align
 from jax_sla._solving.failure import Policy
 from jax_sla._solving.implicit import Solver, implicit_solve
 from jax_sla._solving.rank_rule import VectorLayout

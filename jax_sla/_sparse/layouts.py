@@ -17,7 +17,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_sla._arguments import checked_numbers, floating_dtype, is_traced
-from jax_sla._solving.failure import Policy, raise_when_run, report_now
+from jax_sla._solving.checked import reported
+from jax_sla._solving.failure import Policy
 from jax_sla._sparse.coefficients import Coefficients, OnTracedIndices
 from jax_sla._sparse.dispatch import Systems
 from jax_sla._sparse.methods import BlockJacobi, Krylov, Method
@@ -110,7 +111,7 @@ def solve_different_layouts(
     # Under jit, a function that has been seen before would not be traced again.
     solve = _solve_batches if member.has_own_preconditioner else _solve_batches_compiled
     batches, info = solve(list(map(_batch_of, buckets.values())), order, quiet)
-    batches, info = _reported(jax.lax.stop_gradient(info.status), policy, (batches, info))
+    batches, info = reported(jax.lax.stop_gradient(info.status), policy, (batches, info))
     solutions = [
         x
         for batch, bucket in zip(batches, buckets.values(), strict=True)
@@ -127,14 +128,6 @@ def _refuse_batched_options(method: Method) -> None:
         raise ValueError(
             "a list of systems takes one damp and one preconditioner for all, not a batch of them"
         )
-
-
-def _reported(status: jax.Array, policy: Policy, results: Any) -> Any:
-    if policy in (Policy.RAISE, Policy.WARN) and not is_traced(status):
-        report_now(np.asarray(status), policy)
-    elif policy is Policy.RAISE:
-        return raise_when_run(status, results)
-    return results
 
 
 def _solve_batches(batches: Any, order: Any, policy: Policy) -> tuple[Any, SolveInfo]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 
-from jax_sla._native.primitive import vary_like
+from jax_sla._native.batches import vary_like
 
 
 @jax.custom_batching.custom_vmap

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_sla._arguments import as_dtype, as_numbers, floating_dtype
-from jax_sla._native.primitive import align
+from jax_sla._native.batches import align
 from jax_sla._solving.rank_rule import VectorLayout
-from jax_sla._sparse.pattern import Pattern, as_table
+from jax_sla._sparse.pattern import Pattern, as_table, check_count, check_pattern
 from jax_sla._sparse.products import matvec
 
 if TYPE_CHECKING:
@@ -33,11 +33,7 @@ class SparseMatrix:
     __array_ufunc__ = None  # so that NumPy leaves `scalar * A` to us
 
     def __init__(self, pattern: Pattern, values: Any) -> None:
-        if not isinstance(pattern, Pattern):
-            raise TypeError(
-                f"pattern must be a Pattern, not {type(pattern).__name__}; "
-                "use Pattern(row, col, shape), or as_sparse for a whole matrix"
-            )
+        check_pattern(pattern)
         self._pattern, self._values = pattern, as_numbers("values", values)
         check_values(self)
 
@@ -167,7 +163,7 @@ class SparseMatrix:
         return BCOO((self.values, shared), shape=(*self.batch_shape, *self.shape))
 
     def __repr__(self) -> str:
-        return f"SparseMatrix({self.pattern}, values={describe_leaf(self.values)})"
+        return f"SparseMatrix({self.pattern}, values={_describe_leaf(self.values)})"
 
     def tree_flatten_with_keys(self) -> tuple[Any, Pattern]:
         return ((jax.tree_util.GetAttrKey("values"), self._values),), self._pattern
@@ -182,14 +178,10 @@ class SparseMatrix:
 
 def check_values(matrix: SparseMatrix) -> None:
     """Raises `ValueError` unless there is a value for each entry of the pattern."""
-    shape, nnz = np.shape(matrix.values), matrix.pattern.nnz
-    if shape[-1:] != (nnz,):
-        raise ValueError(
-            f"values has shape {shape}, but its last axis must have the pattern's {nnz} entries"
-        )
+    check_count(matrix.values, matrix.pattern.nnz)
 
 
-def describe_leaf(leaf: Any) -> str:
+def _describe_leaf(leaf: Any) -> str:
     """Like `float64[8,460]` for an array."""
     if not hasattr(leaf, "dtype"):
         return repr(leaf)
@@ -197,10 +189,8 @@ def describe_leaf(leaf: Any) -> str:
 
 
 def _checked_scalar(scalar: Any) -> Any:
-    if isinstance(scalar, int | float | complex):
-        return (
-            scalar if isinstance(scalar, float | complex) else float(scalar)
-        )  # stays weakly typed
+    if isinstance(scalar, int | float | complex):  # it stays weakly typed
+        return scalar if isinstance(scalar, float | complex) else float(scalar)
     array = as_numbers("the factor of a SparseMatrix", scalar)
     if array.ndim:
         raise ValueError(

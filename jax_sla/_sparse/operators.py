@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 
-from jax_sla._native.primitive import vary_like
+from jax_sla._native.batches import vary_like
 from jax_sla._sparse.linear_map import LinearMap, over_batch
 from jax_sla._sparse.products import matvec
 

@@ -113,6 +113,21 @@ def checked_shape(shape: Any) -> tuple[int, int]:
     return rows, columns
 
 
+def check_pattern(pattern: Any) -> None:
+    if not isinstance(pattern, Pattern):
+        raise TypeError(
+            f"pattern must be a Pattern, not {type(pattern).__name__}; "
+            "use Pattern(row, col, shape), or as_sparse for a whole matrix"
+        )
+
+
+def check_count(values: Any, count: int) -> None:
+    if (shape := np.shape(values))[-1:] != (count,):
+        raise ValueError(
+            f"values has shape {shape}, but its last axis must have the pattern's {count} entries"
+        )
+
+
 def check_paired(row: Any, col: Any) -> None:
     if len(row) != len(col):
         raise ValueError(

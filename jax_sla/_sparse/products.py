@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax.interpreters import ad
 
-from jax_sla._native.lowering import lower_to_ffi
-from jax_sla._native.primitive import BatchedPrimitive, sum_shared_axes
+from jax_sla._native.batches import sum_shared_axes
+from jax_sla._native.ffi_lowering import lower_to_ffi
+from jax_sla._native.primitive import BatchedPrimitive
 
 
 def matvec(

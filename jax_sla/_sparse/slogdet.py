@@ -12,9 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
-from jax_sla._dense.differentiable.tangents import no_tangent
 from jax_sla._solving.failure import Policy
-from jax_sla._solving.spoil import spoil, stand_in
+from jax_sla._solving.spoil import no_tangent, spoil, stand_in
 from jax_sla._sparse.coefficients import OnPattern
 from jax_sla._sparse.direct.determinant import determinant
 from jax_sla._sparse.direct.factorisation import Factorisation

@@ -6,8 +6,8 @@ from typing import Any
 import jax
 
 from jax_sla._arguments import as_dtype, as_flag, as_numbers, floating_dtype
-from jax_sla._dense.differentiable.policy import OnFailure, run_checked
-from jax_sla._solving.failure import Policy
+from jax_sla._solving.checked import run_checked
+from jax_sla._solving.failure import OnFailure, Policy
 from jax_sla._solving.implicit import prepare
 from jax_sla._sparse.coefficients import AsFunction, OnPattern
 from jax_sla._sparse.convert import as_sparse

@@ -12,7 +12,13 @@ from jax_sla._arguments import is_traced
 from jax_sla._sparse.coefficients import OnPattern, OnTracedIndices
 from jax_sla._sparse.convert import as_sparse
 from jax_sla._sparse.operators import Shape
-from jax_sla._sparse.pattern import Pattern, check_paired, checked_indices, checked_shape
+from jax_sla._sparse.pattern import (
+    Pattern,
+    check_count,
+    check_paired,
+    checked_indices,
+    checked_shape,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +42,7 @@ class Indices:
 
     def holding(self, values: jax.Array) -> OnPattern | OnTracedIndices:
         """The matrices with these values."""
-        _check_count(values, len(self.row))
+        check_count(values, len(self.row))
         if self.pattern is None:
             return OnTracedIndices(values, self.row, self.col, self.shape)
         return OnPattern(values, self.pattern)
@@ -54,14 +60,6 @@ def _narrowed(name: str, given: Any, size: int) -> Any:
     return jnp.where((wide >= 0) & (wide < size), wide.astype(np.int32), -1)
 
 
-def _check_count(values: jax.Array, count: int) -> None:
-    if values.shape[-1:] != (count,):
-        raise ValueError(
-            f"the values have shape {values.shape}, but their last axis must have one for each "
-            f"of the {count} entries"
-        )
-
-
 def triplets_of(name: str, matrix: Any, values: Any = None) -> tuple[Any, Any, Any, Shape]:
     """The triplets of a `BCOO`, or of anything that `as_sparse` takes, perhaps with new values."""
     sparse = sys.modules.get("jax.experimental.sparse")
@@ -75,7 +73,7 @@ def triplets_of(name: str, matrix: Any, values: Any = None) -> tuple[Any, Any, A
             "matrix with both axes sparse"
         )
     values = matrix.data if values is None else values
-    _check_count(values, matrix.nse)
+    check_count(values, matrix.nse)
     if is_traced(matrix.indices):
         # The number of entries is static, so padding becomes zeros in the first position.
         is_real = (matrix.indices < np.array(matrix.shape)).all(axis=1)

@@ -16,7 +16,7 @@ from jax_sla._dense.composed.refinement import Attempt, attempt
 from jax_sla._dense.composed.report import report_solutions
 from jax_sla._dense.composed.scaled_matrix import ScaledMatrix, balancing_columns, equilibrated
 from jax_sla._native.backends import PORTABLE
-from jax_sla._native.primitive import flatten, unflatten
+from jax_sla._native.batches import flatten, unflatten
 from jax_sla._status import NEEDS_PIVOTING, NO_FACTOR
 
 # One round of the probe may pick poor signs, so it clears a matrix only by a margin.

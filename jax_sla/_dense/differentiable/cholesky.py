@@ -10,11 +10,12 @@ from jax_sla._arguments import as_flag, as_numbers
 from jax_sla._dense import routines
 from jax_sla._dense.arguments import as_matrices, promote
 from jax_sla._dense.composed.products import product
-from jax_sla._dense.differentiable.policy import OnFailure, run_checked
-from jax_sla._dense.differentiable.tangents import no_tangent, spoil, stand_in, whole
+from jax_sla._dense.differentiable.tangents import spoil, stand_in, whole
 from jax_sla._dense.differentiable.triangular import solve_triangular, triangle
-from jax_sla._solving.failure import Policy
+from jax_sla._solving.checked import run_checked
+from jax_sla._solving.failure import OnFailure, Policy
 from jax_sla._solving.rank_rule import VectorLayout
+from jax_sla._solving.spoil import no_tangent
 from jax_sla._status import SolveInfo
 
 

@@ -13,9 +13,10 @@ from jax_sla._dense.arguments import as_matrices
 from jax_sla._dense.composed.determinant import log_determinant
 from jax_sla._dense.composed.products import product
 from jax_sla._dense.differentiable.opaque import opaque
-from jax_sla._dense.differentiable.policy import OnFailure, run_checked
-from jax_sla._dense.differentiable.tangents import no_tangent, spoil, stand_in, whole
-from jax_sla._solving.failure import Policy
+from jax_sla._dense.differentiable.tangents import spoil, stand_in, whole
+from jax_sla._solving.checked import run_checked
+from jax_sla._solving.failure import OnFailure, Policy
+from jax_sla._solving.spoil import no_tangent
 from jax_sla._status import SolveInfo
 
 _log_determinant = opaque(

@@ -5,8 +5,9 @@ from typing import Any
 
 import jax
 
-from jax_sla._native.lowering import lower_to_jax
-from jax_sla._native.primitive import BatchedPrimitive, flatten, unflatten
+from jax_sla._native.batches import flatten, unflatten
+from jax_sla._native.jax_lowering import lower_to_jax
+from jax_sla._native.primitive import BatchedPrimitive
 
 
 def opaque(

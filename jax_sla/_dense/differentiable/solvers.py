@@ -11,7 +11,7 @@ from jax_sla._dense import routines
 from jax_sla._dense.composed.least_squares import tall_factor, tall_solve
 from jax_sla._dense.composed.products import times
 from jax_sla._dense.differentiable.opaque import opaque
-from jax_sla._native.primitive import unflatten
+from jax_sla._native.batches import unflatten
 from jax_sla._solving.failure import Policy
 
 # A dense solve has neither indices nor a plan.

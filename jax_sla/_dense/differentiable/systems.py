@@ -8,10 +8,10 @@ from jax.typing import ArrayLike
 
 from jax_sla._arguments import as_flag, as_numbers
 from jax_sla._dense.arguments import as_matrices, promote
-from jax_sla._dense.differentiable.policy import OnFailure, run_checked
 from jax_sla._dense.differentiable.solvers import NO_TABLE, DenseOperator, SquareSolver, TallSolver
-from jax_sla._native.primitive import flatten
-from jax_sla._solving.failure import Policy
+from jax_sla._native.batches import flatten
+from jax_sla._solving.checked import run_checked
+from jax_sla._solving.failure import OnFailure, Policy
 from jax_sla._solving.implicit import implicit_solve
 from jax_sla._solving.rank_rule import VectorLayout
 from jax_sla._status import SolveInfo

@@ -1,12 +1,9 @@
 """What the derivative rules of matrix functions share. `_solving/spoil.py` explains failures."""
 
-from typing import Any
-
 import jax
-from jax.custom_derivatives import zero_from_primal
 
 from jax_sla._dense.arguments import promote
-from jax_sla._native.primitive import flatten, unflatten
+from jax_sla._native.batches import flatten, unflatten
 from jax_sla._solving import spoil as vectors
 from jax_sla._status import LAST_OK
 
@@ -27,7 +24,3 @@ def spoil(tangent: jax.Array, status: jax.Array) -> jax.Array:
     """NaN where a member has failed and its tangent is not zero."""
     spoiled = vectors.spoil(flatten(tangent, tangent.ndim - status.ndim), status[..., None])
     return unflatten(spoiled, tangent.shape[status.ndim :])
-
-
-def no_tangent(tree: Any) -> Any:
-    return jax.tree.map(lambda leaf: zero_from_primal(leaf, symbolic_zeros=True), tree)

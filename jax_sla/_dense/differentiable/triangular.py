@@ -11,7 +11,7 @@ from jax_sla._dense import routines
 from jax_sla._dense.composed.products import product
 from jax_sla._dense.composed.report import first_status
 from jax_sla._dense.differentiable.solvers import NO_TABLE
-from jax_sla._native.primitive import flatten, unflatten
+from jax_sla._native.batches import flatten, unflatten
 from jax_sla._solving.failure import Policy
 from jax_sla._solving.implicit import implicit_solve
 from jax_sla._status import Status

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jax_sla._native.primitive import vary_like
+from jax_sla._native.batches import vary_like
 
 
 def magnitude(x: jax.Array) -> jax.Array:

@@ -4,6 +4,8 @@ With `J` the reversal, `J A^H J = Q R` gives `A = (J R^H J) (J Q^H J)`. LAPACK's
 two agree under the same map.
 """
 
+from collections.abc import Callable, Sequence
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -21,15 +23,26 @@ def _column_scales(a: jax.Array) -> jax.Array:
     return jnp.clip(power, 1 / bound, bound) / power
 
 
+def guarded_reflectors(
+    factor: Callable[[jax.Array], Sequence[jax.Array]], a: jax.Array, by_rows: bool = False
+) -> list[jax.Array]:
+    """`geqrf` or `gerqf` by a routine that may sum squares unguarded. Scaling changes R alone."""
+    m, n = a.shape[-2:]
+    if a.size == 0:
+        return [a, jnp.zeros((*a.shape[:-2], min(m, n)), a.dtype)]
+    scales = _column_scales(a.mT).mT if by_rows else _column_scales(a)
+    stored, tau = factor(a * scales)
+    is_reflector = jnp.tri(m, n, k=(n - m if by_rows else 0) - 1, dtype=bool)
+    return [jnp.where(is_reflector, stored, stored * (1 / scales)), tau]
+
+
 @routines.geqrf.form(PORTABLE)
 def geqrf(a: jax.Array) -> list[jax.Array]:
-    if a.size == 0:
-        return [a, jnp.zeros((*a.shape[:-2], min(a.shape[-2:])), a.dtype)]
-    # Not every platform guards its norms. Scaling a column changes R alone.
-    scales = _column_scales(a)
-    transposed, tau = jnp.linalg.qr(a * scales, mode="raw")
-    is_reflector = jnp.tri(a.shape[-2], a.shape[-1], k=-1, dtype=bool)
-    return [jnp.where(is_reflector, transposed.mT, transposed.mT * (1 / scales)), tau]
+    def factor(scaled: jax.Array) -> list[jax.Array]:
+        transposed, tau = jnp.linalg.qr(scaled, mode="raw")
+        return [transposed.mT, tau]
+
+    return guarded_reflectors(factor, a)
 
 
 @routines.orgqr.form(PORTABLE)

@@ -15,8 +15,8 @@ from jax_sla._dense.composed.powers import exponents, normaliser, times_power
 from jax_sla._dense.composed.refinement import attempt
 from jax_sla._dense.composed.report import filled_solutions, report_solutions
 from jax_sla._dense.composed.scaled_matrix import ScaledMatrix
+from jax_sla._native.batches import flatten, unflatten
 from jax_sla._native.extension import TooLargeError
-from jax_sla._native.primitive import flatten, unflatten
 from jax_sla._solving.failure import Policy
 from jax_sla._sparse.direct.factorisation import Factorisation, Structure
 from jax_sla._sparse.entries import Entries, constant, merged_pattern, take

@@ -6,7 +6,8 @@ import jax
 import numpy as np
 
 from jax_sla._native.backends import NATIVE, lower_by_backend
-from jax_sla._native.lowering import ffi_rule, local_jax_rule
+from jax_sla._native.ffi_lowering import ffi_rule
+from jax_sla._native.jax_lowering import local_jax_rule
 from jax_sla._native.primitive import BatchedPrimitive
 from jax_sla._sparse.block_kernels import share_of
 from jax_sla._sparse.direct import dense

@@ -11,7 +11,8 @@ from jax.core import ShapedArray
 from jax.interpreters import mlir
 
 from jax_sla._native.backends import NATIVE, lower_by_backend
-from jax_sla._native.lowering import ffi_rule, jax_rule, local_jax_rule
+from jax_sla._native.ffi_lowering import ffi_rule
+from jax_sla._native.jax_lowering import jax_rule, local_jax_rule
 from jax_sla._native.primitive import BatchedPrimitive
 from jax_sla._solving.implicit import solution_types, solve_attributes
 from jax_sla._sparse.block_kernels import Factorer, call_handler, direct_block_plan, share_of

@@ -10,8 +10,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jax_sla._native.lowering import lower_to_jax
-from jax_sla._native.primitive import BatchedPrimitive, vary_like
+from jax_sla._native.batches import vary_like
+from jax_sla._native.jax_lowering import lower_to_jax
+from jax_sla._native.primitive import BatchedPrimitive
 from jax_sla._solving.failure import Policy
 from jax_sla._sparse.entries import Entries, magnitude, merged_pattern
 from jax_sla._sparse.krylov import driver

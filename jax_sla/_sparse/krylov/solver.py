@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jax_sla._native.extension import cpu
-from jax_sla._native.lowering import lower_to_ffi
+from jax_sla._native.ffi_lowering import lower_to_ffi
 from jax_sla._native.primitive import BatchedPrimitive
 from jax_sla._solving.failure import Policy
 from jax_sla._solving.implicit import solution_types, solve_attributes

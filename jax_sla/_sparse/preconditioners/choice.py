@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jax_sla._arguments import as_system_dtype
-from jax_sla._native.primitive import vary_like
+from jax_sla._native.batches import vary_like
 from jax_sla._solving.failure import Policy
 from jax_sla._sparse.amg import AMG
 from jax_sla._sparse.coefficients import AsFunction

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import lineax as lx
 import numpy as np
 
-from jax_sla._sparse.flat_layout import FlatLayout
+from jax_sla._jacobian.flat_layout import FlatLayout
+from jax_sla._jacobian.recovery import coloured_products, missed_row, read_values
 from jax_sla._sparse.matrix import SparseMatrix
 from jax_sla._sparse.methods import Krylov, LeastSquares, Method, resolve_method
-from jax_sla._sparse.pattern import Pattern
-from jax_sla._sparse.recovery import check_pattern, coloured_products, missed_row, read_values
+from jax_sla._sparse.pattern import Pattern, check_pattern
 from jax_sla._sparse.solve import Factor, factor
 from jax_sla._status import Status
 from jax_sla.interop.lineax._operator import SparseOperator

@@ -11,11 +11,11 @@ from jax.core import ShapedArray
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
-from jax.sharding import ManualAxisType
 
 from jax_sla._native.backends import NATIVE, PORTABLE, lower_by_backend
-from jax_sla._native.explicit_split import Rule, split_by_types
+from jax_sla._native.explicit_split import Rule
 from jax_sla._native.extension import TooLargeError, cpu
+from jax_sla._native.jax_lowering import jax_rule
 from jax_sla._native.primitive import BatchedPrimitive
 
 Attributes = Callable[..., Mapping[str, Any]]
@@ -42,11 +42,6 @@ def lower_to_ffi(
     lower_by_backend(primitive, lower)
 
 
-def lower_to_jax(primitive: BatchedPrimitive, function: Callable[..., Sequence[jax.Array]]) -> None:
-    """Runs `primitive` as `function`, on every platform that has no other lowering."""
-    mlir.register_lowering(primitive, jax_rule(function))
-
-
 def ffi_rule(primitive: BatchedPrimitive, attributes: Attributes, in_place: bool = False) -> Rule:
     """A lowering to the handler that has the primitive's name.
 
@@ -71,58 +66,6 @@ def ffi_rule(primitive: BatchedPrimitive, attributes: Attributes, in_place: bool
         return _call(primitive, call, ctx, operands, config)
 
     jax.ffi.register_ffi_target_as_batch_partitionable(primitive.name)
-    return lower
-
-
-def jax_rule(function: Callable[..., Sequence[jax.Array]]) -> Rule:
-    """A lowering to `function`, which treats each member of the batch on its own."""
-    return split_by_types(_on_auto_axes(function))
-
-
-def local_jax_rule(function: Callable[..., Sequence[jax.Array]]) -> Rule:
-    """`jax_rule`, without the varying axes of a `shard_map`, which loops would have to track."""
-    return split_by_types(whole_jax_rule(function))
-
-
-def whole_jax_rule(function: Callable[..., Sequence[jax.Array]]) -> Rule:
-    """`local_jax_rule`, for a function that must see the whole batch."""
-
-    def lower(ctx: Any, *operands: ir.Value, **params: Any) -> Any:
-        local = [aval.update(manual_axis_type=ManualAxisType()) for aval in ctx.avals_in]
-        return _on_auto_axes(function)(ctx.replace(avals_in=local), *operands, **params)
-
-    return lower
-
-
-def with_settings(function: Callable[..., Sequence[jax.Array]]) -> Callable[..., list[jax.Array]]:
-    """`function`, under the settings that our plain JAX code is written for."""
-
-    def run(*arrays: Any, **params: Any) -> list[jax.Array]:
-        with (
-            jax.numpy_dtype_promotion("standard"),
-            jax.numpy_rank_promotion("allow"),
-            jax.default_matmul_precision("highest"),  # GPUs and TPUs would drop digits
-        ):
-            return list(function(*arrays, **params))
-
-    return run
-
-
-def _on_auto_axes(function: Callable[..., Sequence[jax.Array]]) -> Rule:
-    """It sees Explicit mesh axes as Auto, since few vmapped loops can be traced with the former."""
-
-    def lower(ctx: Any, *operands: ir.Value, **params: Any) -> Any:
-        def run(*arrays: Any) -> list[jax.Array]:
-            return with_settings(function)(*arrays, **params)
-
-        shardings = [aval.sharding for aval in ctx.avals_out]
-        if not shardings[0].mesh.explicit_axes:
-            return mlir.lower_fun(run, multiple_results=True)(ctx, *operands)
-        with jax.sharding.use_abstract_mesh(shardings[0].mesh):
-            axes = shardings[0].mesh.explicit_axes
-            automatic = jax.sharding.auto_axes(run, axes=axes, out_sharding=shardings)
-            return mlir.lower_fun(automatic, multiple_results=True)(ctx, *operands)
-
     return lower
 
 

@@ -14,8 +14,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sla._native.primitive import vary_like
-from jax_sla._sparse.colouring import colouring
+from jax_sla._jacobian.colouring import colouring
+from jax_sla._native.batches import vary_like
 from jax_sla._sparse.linear_map import VectorFunction
 from jax_sla._sparse.matrix import SparseMatrix
 from jax_sla._sparse.pattern import Pattern
@@ -33,14 +33,6 @@ class Products(NamedTuple):
 
     forward: jax.Array  # [products, m]: with each colour, then each v, then each control
     backward: jax.Array  # [colours of long rows, n]
-
-
-def check_pattern(pattern: Any) -> None:
-    if not isinstance(pattern, Pattern):
-        raise TypeError(
-            f"pattern must be a Pattern, not {type(pattern).__name__}; "
-            "use Pattern(row, col, shape), or as_sparse(matrix).pattern"
-        )
 
 
 def irregular(shape: tuple[int, ...], dtype: Any, seed: int = 0) -> np.ndarray:

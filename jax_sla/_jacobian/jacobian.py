@@ -10,18 +10,17 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
 from jax_sla._arguments import as_dtype, as_numbers, inexact_dtype, is_traced
-from jax_sla._native.primitive import vary_like
-from jax_sla._sparse.flat_layout import FlatLayout
-from jax_sla._sparse.matrix import SparseMatrix
-from jax_sla._sparse.pattern import Pattern
-from jax_sla._sparse.recovery import (
+from jax_sla._jacobian.flat_layout import FlatLayout
+from jax_sla._jacobian.recovery import (
     Products,
-    check_pattern,
     coloured_products,
     irregular,
     missed_row,
     read_values,
 )
+from jax_sla._native.batches import vary_like
+from jax_sla._sparse.matrix import SparseMatrix
+from jax_sla._sparse.pattern import Pattern, check_pattern
 
 
 def jacobian(f: Callable[[Any], Any], x: Any, pattern: Pattern) -> SparseMatrix:

@@ -1,7 +1,7 @@
 """Applies `on_failure` outside the compiled function, where an eager call can read its statuses."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,10 +11,8 @@ from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir, xla
 
 from jax_sla._arguments import as_flag, is_traced
-from jax_sla._solving.failure import Policy, raise_when_run, report_now
+from jax_sla._solving.failure import OnFailure, Policy, raise_when_run, report_now, waiting_for
 from jax_sla._status import SolveInfo
-
-OnFailure = Literal["nan", "keep", "raise"]
 
 
 def run_checked(
@@ -26,12 +24,16 @@ def run_checked(
     """Calls `function(*arguments, policy)`, with a policy that only says what to fill in."""
     policy = Policy.of(on_failure, as_flag("return_info", return_info))
     results = function(*arguments, Policy.KEEP if policy is Policy.KEEP else Policy.NAN)
-    if policy in (Policy.RAISE, Policy.WARN):
-        passed = _report_p.bind(results[1].status, policy=policy)
-        if policy is Policy.RAISE and is_traced(passed):
-            # XLA cannot drop the check while any result is used.
-            results = jax.tree.map(lambda x: jnp.where(passed, x, jnp.zeros_like(x)), results)
+    results = reported(results[1].status, policy, results)
     return results if return_info else results[0]
+
+
+def reported(status: jax.Array, policy: Policy, results: Any) -> Any:
+    """`results`, after any warning or error that the policy has for these statuses."""
+    if policy not in (Policy.RAISE, Policy.WARN):
+        return results
+    passed = _report_p.bind(status, policy=policy)
+    return waiting_for(passed, results) if policy is Policy.RAISE and is_traced(passed) else results
 
 
 def _report_eagerly(status: jax.Array, policy: Policy) -> Any:

@@ -56,24 +56,5 @@ def _long_rows(rows: csr_array) -> np.ndarray:
 
 
 def _first_fit(sets: csr_array) -> Table:
-    """Gives each row of `sets` in turn the lowest colour that no overlapping row has.
-
-    One colour is a greedy choice of disjoint rows, which is how `aggregate` picks its roots: a node
-    becomes one, and claims its neighbours, if none of them is claimed. So each row is a node, whose
-    neighbours are its members and a flag of its own, which shows whether it was picked. After
-    that its flag is replaced by node 0, which is always claimed.
-    """
-    count, members = sets.shape
-    if max(sets.nnz + count, 2 * count + members) >= np.iinfo(np.int32).max:
-        raise ValueError(f"pattern is too large to colour, with {sets.nnz} entries; split it")
-    flags = slice(1 + count, 1 + 2 * count)
-    lists = np.insert(sets.indices + flags.stop, sets.indptr[:-1], np.r_[flags])
-    ends = 1 + sets.indptr + np.arange(count + 1)
-    neighbours = np.r_[0, lists].astype(np.int32)
-    start = np.r_[0, ends, np.full(count + members, ends[-1])].astype(np.int32)
-
-    colours, colour = np.full(count, -1, np.int32), 0
-    while (picked := np.flatnonzero(cpu.aggregate(start, neighbours)[flags] >= 0)).size:
-        colours[picked], neighbours[ends[picked]] = colour, 0
-        colour += 1
-    return colours
+    start, members = (each.astype(np.int32, copy=False) for each in (sets.indptr, sets.indices))
+    return cpu.colour_sets(start, members, sets.shape[1])

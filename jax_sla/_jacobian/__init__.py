@@ -1,0 +1,1 @@
+"""Reads a sparse matrix from a function, by coloured products."""
