@@ -35,7 +35,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, help="timed calls of each contender")
     parser.add_argument("--no-peers", action="store_true", help="time jax_sla alone")
     parser.add_argument("--json", type=Path, metavar="FILE", help="save every timing")
-    parser.add_argument("--plot", type=Path, metavar="FILE", help="save a bar chart")
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="save a chart of the ratios")
     options = parser.parse_args()
     suite = SUITES[options.suite]
     matches = {each: fnmatch.filter(suite.workloads, each) for each in options.only or ["*"]}
@@ -61,7 +61,7 @@ def main() -> None:
     if options.json:
         report.write_json(results, options.json)
     if options.plot:
-        report.write_plot(results, options.plot)
+        report.write_plot(options.suite, results, options.plot)
 
 
 if __name__ == "__main__":

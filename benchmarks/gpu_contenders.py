@@ -13,9 +13,9 @@ import numpy as np
 
 from benchmarks import cudss_peer, krylov_peers
 from benchmarks.contender import Contender, Group, on_device
-from benchmarks.contenders import contenders
 from benchmarks.gpu_workloads import GpuWorkload
 from benchmarks.problems import Problem
+from benchmarks.sparse_contenders import contenders
 from benchmarks.workloads import KRYLOV_RTOL
 
 # Past these a peer takes many seconds for each call.

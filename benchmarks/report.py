@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import importlib.metadata
 import json
+import math
 import os
 import platform
 from pathlib import Path
@@ -102,21 +103,23 @@ def write_json(results: Results, path: Path) -> None:
     path.write_text(json.dumps({**machine(), "workloads": workloads}, indent=2) + "\n")
 
 
-def write_plot(results: Results, path: Path) -> None:
+def write_plot(suite: str, results: Results, path: Path) -> None:
+    """For each workload, the time of each group's fastest over ours."""
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(7, 1 + 0.4 * len(results)), layout="constrained")
-    axes, rows = figure.subplots(), list(results.values())
-    ours = [1e3 * timings[0].median for timings in rows]
-    peers = [1e3 * peer.median if (peer := _fastest(t)) else float("nan") for t in rows]
-    bars = axes.barh(range(len(rows)), ours, -0.4, align="edge", label="jax_sla")
-    axes.barh(range(len(rows)), peers, 0.4, align="edge", color="0.7", label="fastest peer")
-    ratios = [
-        f" {peer / own:.1f}x" if peer > 0 else "" for own, peer in zip(ours, peers, strict=True)
-    ]
-    axes.bar_label(bars, ratios, fontsize=8)
-    axes.set_yticks(range(len(rows)), list(results))
-    axes.set(xscale="log", xlabel="median time for the batch, ms")
-    axes.invert_yaxis()
-    axes.legend()
-    figure.savefig(path, dpi=110)
+    figure = Figure(figsize=(7, 1.3 + 0.25 * len(results)), layout="constrained")
+    axes = figure.subplots(subplot_kw={"xscale": "log"})
+    axes.axvline(1, color="black", label="jax_sla")
+    for group, marker in zip(SUITES[suite].groups, "os^D", strict=False):
+        ratios = [
+            other.median / timings[0].median if (other := _fastest(timings, group)) else math.nan
+            for timings in results.values()
+        ]
+        axes.plot(ratios, range(len(results)), marker, label=group)
+    axes.set_yticks(range(len(results)), list(results))
+    axes.set(xlabel="time over that of jax_sla", ylim=(len(results) - 0.5, -0.5))
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_formatter(lambda x, _: f"{x:g}" if f"{x:e}"[0] in "25" else "")
+    axes.grid(color="0.9")
+    figure.legend(loc="outside upper center", ncols=5, frameon=False)
+    figure.savefig(path, dpi=100)

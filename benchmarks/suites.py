@@ -11,7 +11,6 @@ import numpy as np
 from benchmarks.attention_contenders import attention_contenders
 from benchmarks.attention_workloads import ATTENTION, AttentionWorkload
 from benchmarks.contender import Contender, Group
-from benchmarks.contenders import contenders
 from benchmarks.copy_contenders import copy_contenders
 from benchmarks.copy_workloads import COPY, CopyWorkload
 from benchmarks.dense_contenders import dense_contenders
@@ -20,6 +19,7 @@ from benchmarks.determinant_contenders import determinant_contenders
 from benchmarks.gpu_contenders import gpu_contenders
 from benchmarks.gpu_workloads import GPU, GpuWorkload
 from benchmarks.problems import UnavailableError
+from benchmarks.sparse_contenders import contenders
 from benchmarks.traffic import bytes_moved
 from benchmarks.workloads import DETERMINANT, DIRECT, KRYLOV, MULTIGRID, SINGLE, Workload
 

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from benchmarks.contender import core_count
-from benchmarks.contenders import our_solve
 from benchmarks.problems import Problem
+from benchmarks.sparse_contenders import our_solve
 from benchmarks.workloads import Workload
 
 # Passes over the matrix and over a vector in one iteration with Jacobi, counted in the kernels. A

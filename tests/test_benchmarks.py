@@ -13,7 +13,6 @@ import pytest
 from benchmarks import krylov_peers
 from benchmarks.attention_contenders import attention_contenders
 from benchmarks.attention_workloads import AttentionWorkload
-from benchmarks.contenders import contenders
 from benchmarks.copy_contenders import copy_contenders
 from benchmarks.copy_workloads import CopyWorkload
 from benchmarks.dense_contenders import dense_contenders
@@ -21,6 +20,7 @@ from benchmarks.dense_workloads import DENSE
 from benchmarks.gpu_contenders import gpu_contenders
 from benchmarks.gpu_workloads import GpuWorkload
 from benchmarks.problems import elastic_cube, grid, mesh
+from benchmarks.sparse_contenders import contenders
 from benchmarks.workloads import Workload
 from tests.support import run_python
 
