@@ -111,6 +111,8 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=1024, help="rows in the buffer")
     parser.add_argument("--output", type=Path, default=Path("packed_training.png"))
     options = parser.parse_args()
+    if not options.output.parent.is_dir():
+        parser.error(f"there is no folder {options.output.parent} for the picture")
     if options.steps < 10 or options.tokens < LONGEST:
         parser.error(f"--steps must be at least 10, and --tokens at least {LONGEST}")
     losses = train(options.steps, options.tokens)

@@ -77,6 +77,8 @@ def main() -> None:
     parser.add_argument("--members", type=int, default=256, help="wind speeds")
     parser.add_argument("--output", type=Path, default=Path("parameter_sweep.png"))
     options = parser.parse_args()
+    if not options.output.parent.is_dir():
+        parser.error(f"there is no folder {options.output.parent} for the picture")
     if min(options.side, options.members) < 2:
         parser.error("--side and --members must be at least 2")
     jax.config.update("jax_enable_x64", True)

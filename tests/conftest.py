@@ -75,6 +75,13 @@ def _sparse_backend(pytestconfig):
         yield
 
 
+@pytest.fixture(scope="module")
+def backend(request):
+    """Runs a test once on each back end that its folder's `conftest.py` picks."""
+    with running_on(request.param):
+        yield request.param
+
+
 @pytest.fixture(autouse=True)
 def _skip_away_from_the_cpu(request):
     if request.node.get_closest_marker("cpu_kernels") and backend_in_use() != NATIVE:

@@ -1,15 +1,18 @@
 import re
+import shlex
+import tomllib
 
 import pytest
 
 import jax_sla as sla
+from jax_sla.interop import lineax
 from tests.support import ROOT, run_python
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def code_of(page):
-    return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+def code_of(page, language="python"):
+    return "\n".join(re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL))
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=lambda p: p.name)
@@ -25,11 +28,33 @@ def test_links_resolve():
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
 
 
-@pytest.mark.parametrize("module", [sla, sla.dense], ids=["sla", "dense"])
-def test_every_public_name_is_in_the_manual(module):
-    manual = "".join(page.read_text() for page in PAGES)
-    public = {name for name in vars(module) if not name.startswith("_")}
+def test_shell_commands_name_what_exists():
+    """`.ci/run` installs and makes, and the examples have tests of their own."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    lines = "\n".join(code_of(page, "sh") for page in PAGES).splitlines()
+    commands = [words for line in lines if (words := shlex.split(line, comments=True))]
+    assert commands
+    for words in commands:
+        match [word for word in words if not re.match(r"[A-Z_]+=", word)]:
+            case ["make", target]:
+                assert f"\n{target}:" in (ROOT / "Makefile").read_text()
+            case ["pip", "install", wanted]:
+                assert wanted in (".", *(f".[{x}]" for x in project["optional-dependencies"]))
+            case ["python", script, *options]:
+                flags = {f'"{option}"' for option in options if option.startswith("--")}
+                assert flags <= set(re.findall(r'"--[\w-]+"', (ROOT / script).read_text()))
+            case _:
+                pytest.fail(f"nothing checks {words}")
+
+
+@pytest.mark.parametrize("module", [sla, sla.dense, lineax], ids=["sla", "dense", "lineax"])
+def test_every_public_name_is_in_a_guide_and_in_the_reference(module):
+    reference = ROOT / "docs/api.md"
+    guides = "".join(page.read_text() for page in PAGES if page != reference)
+    public = {name for name in vars(module) if not name.startswith("_")} - {"interop"}
     assert public == set(module.__all__)
     # A name with results before it counts too, as in `x = solve(a, b)`.
     prefix = r"`([\w, ]+ = )?(sla\.)?" + ("" if module is sla else r"(dense\.)?")
-    assert [name for name in public if not re.search(rf"{prefix}{name}\b", manual)] == []
+    assert [name for name in public if not re.search(rf"{prefix}{name}\b", guides)] == []
+    listed = re.findall(rf"(?:::: {module.__name__}\.|`)(\w+)", reference.read_text())
+    assert public - set(listed) == set()

@@ -4,6 +4,8 @@ import re
 import sys
 from unittest import mock
 
+import diffrax
+import jax
 import numpy as np
 import pytest
 import scipy.fft
@@ -14,6 +16,7 @@ from matplotlib.image import imread
 from skfem.helpers import ddot, sym_grad, trace
 
 from examples import helmholtz_sweep, random_field, reaction_diffusion, topology_optimisation
+from jax_sla.interop.lineax import SparseSolver
 
 
 def run_main(example, *options):
@@ -143,3 +146,18 @@ def test_reaction_diffusion_recovers_the_parameters(drawn_by, capsys):
 def test_diffrax_gives_the_answer_of_its_dense_solver(capsys):
     run_main(reaction_diffusion, "--side", 8, "--compare")
     assert float(re.search(r"difference: (\S+)", capsys.readouterr().out)[1]) < 1e-13
+
+
+def test_the_sparse_gradient_of_a_step_is_that_of_diffrax():
+    def gradient(kind, **options):
+        solver = kind(root_finder=diffrax.VeryChord(rtol=1e-13, atol=1e-13, **options))
+        stepping = {"solver": solver, "t1": 2 * reaction_diffusion.FIRST_STEP}
+
+        def loss(parameters):
+            return (reaction_diffusion.simulate(4, parameters, **stepping) ** 3).sum()
+
+        return jax.jit(jax.grad(loss))(reaction_diffusion.TRUTH)
+
+    sparse = SparseSolver(reaction_diffusion.couplings(4))
+    found = gradient(reaction_diffusion.SparseGradientKvaerno3, linear_solver=sparse)
+    np.testing.assert_allclose(found, gradient(diffrax.Kvaerno3), rtol=1e-9, equal_nan=False)

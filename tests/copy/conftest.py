@@ -1,8 +1,6 @@
-import pytest
-
 from jax_sla._native.backends import BACKENDS, NATIVE, PORTABLE
 from tests.gpu.doubles import PLATFORMS
-from tests.gpu.support import platform_in_use, running_on
+from tests.gpu.support import platform_in_use
 
 
 def pytest_generate_tests(metafunc):
@@ -12,9 +10,3 @@ def pytest_generate_tests(metafunc):
         names = [NATIVE, *PLATFORMS] if platform == "cpu" else [BACKENDS.get(platform, PORTABLE)]
         names = list(dict.fromkeys([*names, PORTABLE]))
         metafunc.parametrize("backend", names, indirect=True, scope="module")
-
-
-@pytest.fixture(scope="module")
-def backend(request):
-    with running_on(request.param):
-        yield request.param

@@ -1,7 +1,5 @@
-import pytest
-
 from jax_sla._native.backends import BACKENDS, NATIVE, PORTABLE
-from tests.gpu.support import platform_in_use, running_on
+from tests.gpu.support import platform_in_use
 
 
 def pytest_generate_tests(metafunc):
@@ -14,10 +12,3 @@ def pytest_generate_tests(metafunc):
         names = list(dict.fromkeys([BACKENDS.get(platform, PORTABLE), PORTABLE]))
     names = metafunc.config.getoption("--backends") or names
     metafunc.parametrize("backend", names, indirect=True, scope="module")
-
-
-@pytest.fixture(scope="module")
-def backend(request):
-    """Runs a test once on each back end."""
-    with running_on(request.param):
-        yield request.param
