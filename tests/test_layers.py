@@ -47,8 +47,9 @@ def imports():
 
 
 def includes():
+    ours = re.compile(r'#include "(?!xla/)(\w+/.*)"')
     return {
-        path: {ROOT / "ffi" / x for x in re.findall(r'#include "(\w+/.*)"', path.read_text())}
+        path: {ROOT / "ffi" / x for x in ours.findall(path.read_text())}
         for path in (ROOT / "ffi").rglob("*")
         if path.suffix in (".h", ".cc", ".cu")
     }

@@ -7,6 +7,7 @@ from unittest import mock
 import diffrax
 import jax
 import numpy as np
+import optimistix as optx
 import pytest
 import scipy.fft
 import scipy.optimize
@@ -150,7 +151,7 @@ def test_diffrax_gives_the_answer_of_its_dense_solver(capsys):
 
 def test_the_sparse_gradient_of_a_step_is_that_of_diffrax():
     def gradient(kind, **options):
-        solver = kind(root_finder=diffrax.VeryChord(rtol=1e-13, atol=1e-13, **options))
+        solver = kind(root_finder=optx.Chord(rtol=1e-13, atol=1e-13, **options))
         stepping = {"solver": solver, "t1": 2 * reaction_diffusion.FIRST_STEP}
 
         def loss(parameters):
