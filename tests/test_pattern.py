@@ -75,12 +75,14 @@ def test_copies_are_equal():
     assert pickle.loads(pickle.dumps(pattern)) == copy.deepcopy(pattern) == pattern.T.T == pattern
 
 
-def test_analysed_patterns_do_not_pile_up():
+@pytest.mark.cpu_kernels
+@pytest.mark.parametrize("method", ["lu", "cg"])
+def test_analysed_patterns_do_not_pile_up(method):
     orders = [np.roll(np.arange(40), shift) for shift in range(40)]
     references = []
     for order in orders:
         pattern = sla.Pattern(order, order, (40, 40))
-        sla.solve(sla.SparseMatrix(pattern, np.ones(40)), np.ones(40))
+        sla.solve(sla.SparseMatrix(pattern, np.ones(40)), np.ones(40), method)
         references.append(weakref.ref(pattern))
     gc.collect()
     assert sum(reference() is not None for reference in references) <= 8

@@ -9,6 +9,7 @@ Operands come in three groups:
 Every result is `[*batch, length]`. A vmap adds a batch axis, so it stays one call.
 """
 
+import dataclasses
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -61,7 +62,8 @@ class BatchedPrimitive(Primitive):
 
     def run_compiled(self, *operands: Any, **params: Any) -> list[jax.Array]:
         """Evaluates the primitive on concrete operands."""
-        return xla.apply_primitive(self, *operands, **params)
+        borrowed = {name: _borrowing(param) for name, param in params.items()}
+        return xla.apply_primitive(self, *operands, **borrowed)
 
     def _result_avals(self, *avals: ShapedArray, **params: Any) -> list[ShapedArray]:
         # Derived from an operand, so that they keep its sharding and its varying mesh axes.
@@ -81,6 +83,15 @@ class BatchedPrimitive(Primitive):
         moved[: self.tables] = map(_one_copy, moved[: self.tables])
         results = self(*moved, **params)
         return results, [0] * len(results)
+
+
+def _borrowing(param: Any) -> Any:
+    """JAX keeps the parameters of thousands of eager calls, so large parts give a weak stand-in."""
+    if not dataclasses.is_dataclass(param) or type(param).__hash__ is object.__hash__:
+        return getattr(param, "_borrowed", param)
+    parts = {field.name: getattr(param, field.name) for field in dataclasses.fields(param)}
+    changed = {name: new for name, part in parts.items() if (new := _borrowing(part)) is not part}
+    return dataclasses.replace(param, **changed) if changed else param  # type: ignore[type-var]
 
 
 def _one_copy(table: Any) -> Any:

@@ -69,11 +69,39 @@ class Pattern:
         """The transposed pattern, with its entries in the same order."""
         return Pattern(self.col, self.row, (self.shape[1], self.shape[0]))
 
+    @functools.cached_property
+    def _borrowed(self) -> "Pattern":
+        return BorrowedPattern(self)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Pattern, (self.row, self.col, self.shape)
 
     def __repr__(self) -> str:
         return f"Pattern(shape={self.shape}, nnz={self.nnz})"
+
+
+class BorrowedPattern(Pattern):
+    """Stands for a pattern in JAX's caches, without keeping it or its analyses alive."""
+
+    owner: weakref.ref[Pattern]
+
+    def __new__(cls, owner: Pattern) -> "BorrowedPattern":
+        borrowed = object.__new__(cls)
+        borrowed._shape, borrowed.owner = owner.shape, weakref.ref(owner)
+        return borrowed
+
+    @property
+    def _indices(self) -> Table:  # type: ignore[override]
+        return owner_of(self)._indices
+
+    def __repr__(self) -> str:
+        return repr(self.owner())
+
+
+def owner_of(pattern: Pattern) -> Pattern:
+    owner = pattern.owner() if isinstance(pattern, BorrowedPattern) else pattern
+    assert owner is not None, "a pattern is borrowed only for the length of a call"
+    return owner
 
 
 def as_table(*parts: npt.NDArray[Any]) -> Table:
