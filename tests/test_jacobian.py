@@ -130,6 +130,29 @@ def test_a_missed_entry_is_refused_or_nan_in_its_own_member():
     assert np.isnan(jax.jit(jax.grad(lambda k: values(k).sum()))(0.0))
 
 
+def test_a_steep_slope_hides_no_missed_one():
+    def corner(p):
+        def f(x):
+            return (1e6 * p[0] * x).at[0].add(p[1] * x[1])
+
+        return sla.jacobian(f, np.ones(2, "float32"), pattern_of(np.eye(2))).values[0]
+
+    assert np.isnan(jax.jit(jax.grad(corner))(np.array([1e-6, 0], "float32"))).all()
+
+
+@pytest.mark.parametrize("differentiate", [jax.grad, jax.jacfwd])
+def test_derivatives_are_nan_from_the_order_at_which_an_entry_is_missed(differentiate):
+    def corner(k):
+        def f(x):
+            return (jnp.exp(k) * x).at[0].add(k**2 * x[1])
+
+        return sla.jacobian(f, np.ones(2), pattern_of(np.eye(2))).values[0]
+
+    slope = differentiate(corner)
+    found = jax.jit(lambda k: [corner(k), slope(k), differentiate(slope)(k)])(0.0)
+    np.testing.assert_array_equal(found, [1, 1, np.nan])
+
+
 def test_every_missed_entry_is_found_however_small_its_row():
     scales = np.logspace(-15, 15, 6, dtype="float32")[:, None]
     extra = np.eye(36, dtype="float32").reshape(36, 6, 6) / 50

@@ -7,18 +7,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.custom_derivatives import SymbolicZero
 
 from jax_sla._arguments import as_dtype, as_numbers, inexact_dtype, is_traced
+from jax_sla._jacobian.alarm import alarm
 from jax_sla._jacobian.flat_layout import FlatLayout
-from jax_sla._jacobian.recovery import (
-    Products,
-    coloured_products,
-    irregular,
-    missed_row,
-    read_values,
-)
-from jax_sla._native.batches import vary_like
+from jax_sla._jacobian.recovery import Products, coloured_products, missed_row, read_values
 from jax_sla._sparse.matrix import SparseMatrix
 from jax_sla._sparse.pattern import Pattern, check_pattern
 
@@ -60,10 +53,13 @@ def jacobian(f: Callable[[Any], Any], x: Any, pattern: Pattern) -> SparseMatrix:
         )
     if 0 in pattern.shape:
         return SparseMatrix(pattern, jnp.zeros(0, result.dtype))
-    arguments: Any = traced.jaxpr, pattern, point, *traced.consts
-    values = _values(*arguments)
+    products_at = functools.partial(_products, traced.jaxpr, pattern)
+    products = products_at(point, *traced.consts)
+    values = read_values(products, pattern) + alarm(
+        products_at, pattern, jax.lax.stop_gradient(products), point, *traced.consts
+    )
     if not is_traced(values) and np.isnan(values).all():
-        _refuse_missed_row(_products(*arguments), pattern, point.dtype)
+        _refuse_missed_row(products, pattern, point.dtype)
     return SparseMatrix(pattern, values)
 
 
@@ -86,40 +82,3 @@ def _products(jaxpr: Any, pattern: Pattern, x: jax.Array, *captured: Any) -> Pro
         return jax.jvp(lambda x: jax.core.eval_jaxpr(jaxpr, captured, x)[0], (x,), (v,))[1]
 
     return coloured_products(product, x, pattern)
-
-
-def _nan_if_missed(products: Products, pattern: Pattern, x: jax.Array) -> jax.Array:
-    """A factor rather than a choice, so that it spoils derivatives too."""
-    is_missed = missed_row(products, pattern, x.dtype) >= 0
-    return jnp.where(is_missed, jnp.nan, 1).astype(products.forward.dtype)
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _values(jaxpr: Any, pattern: Pattern, x: jax.Array, *captured: Any) -> jax.Array:
-    products = _products(jaxpr, pattern, x, *captured)
-    return read_values(products, pattern) * _nan_if_missed(products, pattern, x)
-
-
-def _values_jvp(jaxpr: Any, pattern: Pattern, primals: Any, tangents: Any) -> tuple[Any, Any]:
-    """An entry that is missing may be zero here and yet have a slope, so slopes are checked too."""
-    moving = {
-        k: primal
-        for k, (primal, tangent) in enumerate(zip(primals, tangents, strict=True))
-        if not isinstance(tangent, SymbolicZero) and tangent.dtype != jax.dtypes.float0
-    }
-
-    def products_at(moved: Any) -> Products:
-        return _products(jaxpr, pattern, *map(moved.get, range(len(primals)), primals))
-
-    products, change = jax.linearize(products_at, moving)
-    direction = {
-        k: vary_like(jnp.asarray(irregular(jnp.shape(each), each.dtype, seed=1 + k)), each)
-        for k, each in moving.items()
-    }
-    guard = _nan_if_missed(products, pattern, primals[0])
-    slope_guard = guard * _nan_if_missed(change(direction), pattern, primals[0])
-    slopes = read_values(change({k: tangents[k] for k in moving}), pattern)
-    return read_values(products, pattern) * guard, slopes * slope_guard
-
-
-_values.defjvp(_values_jvp, symbolic_zeros=True)
