@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -94,6 +95,71 @@ def test_stored_zeros_on_the_diagonal_need_pivoting(implementation, name, dtype)
 def test_growth_that_a_solve_would_refine_away_is_not_kept():
     A = sla.as_sparse(np.array([[1e-7, 1, 0.7], [0.9, 1e-7, 1], [1.1, 0.3, 1e-7]]))
     assert_matches_numpy(A, "lu", 20)
+
+
+@pytest.mark.cpu_kernels
+@pytest.mark.parametrize("name", ["lu", "ldl"])
+def test_small_pivots_cost_no_accuracy_in_well_conditioned_matrices(name):
+    rng, i = np.random.default_rng(0), np.arange(4)
+    upper = np.triu(rng.integers(-3, 4, (20_000, 4, 4)), 1)
+    dense = (upper + upper.mT).astype("float32")
+    dense[:, i, i] = np.where(
+        rng.random((20_000, 4)) < 0.6, 10 ** -rng.uniform(0, 6, (20_000, 1)), 2
+    )
+    dense = dense[np.linalg.cond(dense) < 10]
+    pattern = sla.Pattern(*np.nonzero(np.ones((4, 4))), (4, 4))
+    _, log_size, info, gradient = with_gradient(
+        sla.SparseMatrix(pattern, dense.reshape(-1, 16)), name
+    )
+    assert info.ok.all()
+    inverse, eps = np.linalg.inv(dense.astype(float)).mT.reshape(-1, 16), np.finfo("float32").eps
+    assert (abs(gradient - inverse).max(1) < 2000 * eps * abs(inverse).max(1)).all()
+    assert abs(log_size - np.linalg.slogdet(dense.astype(float))[1]).max() < 1000 * eps
+
+
+@pytest.mark.cpu_kernels
+@pytest.mark.parametrize("name", ["lu", "ldl"])
+def test_modest_multipliers_in_a_chain_do_not_add_up_unseen(name):
+    rng, mask = np.random.default_rng(0), np.triu(grid(5).toarray() != 0)
+    upper = rng.standard_normal((20_000, 25, 25), "float32") * mask
+    A = sla.as_sparse(upper + upper.mT)
+    *_, info, gradient = with_gradient(A, name)
+    dense = np.float64(upper + upper.mT)
+    inverse, ok = np.linalg.inv(dense), np.asarray(info.ok)
+    error = abs(gradient - inverse[:, A.pattern.col, A.pattern.row]).max(1)
+    unit = np.finfo("float32").eps * np.linalg.cond(dense, 1) * abs(inverse).max((1, 2))
+    assert ok.mean() > 0.99
+    assert (error / unit)[ok].max() < 256
+
+
+@pytest.mark.cpu_kernels
+@pytest.mark.parametrize("implementation", ["sparse", "blocked"])
+@pytest.mark.parametrize("name", ["lu", "ldl"])
+def test_a_positive_definite_matrix_without_dominance_needs_no_pivoting(implementation, name):
+    A = sla.as_sparse(grid(20) @ grid(20))
+    assert not assert_matches_numpy(A, implemented(name, implementation), 30_000).pivoted
+
+
+@pytest.mark.cpu_kernels
+@pytest.mark.parametrize("implementation", ["sparse", "blocked"])
+@pytest.mark.parametrize("name", ["lu", "ldl"])
+def test_a_saddle_point_with_any_regularisation(implementation, name):
+    stiff, ties = grid(12).toarray() + np.eye(144), np.eye(144)[::3] - np.eye(144)[2::3]
+    dense = [np.block([[stiff, ties.T], [ties, -d * np.eye(48)]]) for d in np.logspace(-6, 0, 13)]
+    assert_matches_numpy(sla.as_sparse(np.float32(dense)), implemented(name, implementation), 1000)
+
+
+@pytest.mark.cpu_kernels
+def test_a_strongly_indefinite_grid_does_not_fill_in():
+    line = 2 - 2 * np.cos(np.pi * np.arange(1, 121) / 121)
+    spectrum = line[:, None] + line - 3.9
+    A = sla.as_sparse(grid(120) - 3.9 * scipy.sparse.eye_array(120**2))
+    sign, log_size, info, gradient = with_gradient(A, "ldl")
+    assert info.pivoted
+    assert sign == np.sign(spectrum).prod()
+    np.testing.assert_allclose(log_size, np.log(abs(spectrum)).sum(), rtol=1e-12)
+    trace = gradient[A.pattern.row == A.pattern.col].sum()
+    np.testing.assert_allclose(trace, (1 / spectrum).sum(), rtol=1e-9)
 
 
 @given(st.permutations(range(6)))

@@ -53,10 +53,10 @@ class Determinant {
   Bits<X> exponent_{};  // in two's complement
 };
 
-// No refinement can mend a determinant, so the factor itself must have a small backward error.
+// Whether one solve shows a backward error within `epsilons`. That also exposes a damaged factor.
 template <class P, class Factor>
 Mask<P> is_accurate_unrefined(const ScaledMatrix<P>& matrix, const Factor& factor,
-                              const Probe<P>& probe) {
+                              const Probe<P>& probe, double epsilons) {
   const Real<P>* weight = matrix.rows().weight;
   for (int64_t i = 0; i < matrix.size(); ++i) {
     probe.z[i] = probe.p[i] =
@@ -67,7 +67,8 @@ Mask<P> is_accurate_unrefined(const ScaledMatrix<P>& matrix, const Factor& facto
   Peak<P> miss, size;
   for (int64_t i = 0; i < matrix.size(); ++i)
     miss.add(probe.residual[i] * weight[i]), size.add(probe.z[i]);
-  return miss.value() <= (size.value() + 1) * (256 * Limits<P>::epsilon());
+  return miss.value() <=
+         (size.value() + 1) * static_cast<Float<P>>(epsilons * Limits<P>::epsilon());
 }
 
 // From the gradient in the scaled matrix's slots to that in the matrix's own.

@@ -17,4 +17,9 @@ template <class T>
 void solve_in_blocks(const Plan& plan, Structure structure, const PanelTree& tree, const T* factor,
                      const View<T>& x, bool transpose, const Adjust& adjust = nullptr);
 
+// Its second half: the backward sweep.
+template <class T>
+void finish_in_blocks(const Plan& plan, Structure structure, const PanelTree& tree, const T* factor,
+                      const View<T>& x, bool transpose);
+
 }  // namespace jax_sla

@@ -127,6 +127,14 @@ void Square<T>::read_pivots(T* pivots) const {
 }
 
 template <class T>
+Real<T> Square<T>::pivot_size(int64_t k) const {
+  Real<T> size = magnitude(a_(k, k));
+  if (has_blocks() && k > 0) size = larger(size, magnitude(a_(k - 1, k)));
+  if (has_blocks() && k + 1 < a_.rows) size = larger(size, magnitude(a_(k, k + 1)));
+  return size;
+}
+
+template <class T>
 View<T> Square<T>::mirrored(const View<T>& rows, T* room) const {
   if (!kIsComplex<T> && !has_blocks()) return rows;
   const int64_t n = a_.rows;

@@ -29,6 +29,9 @@ class Square {
   // Writes a number for each row, whose product is the determinant.
   void read_pivots(T* pivots) const;
 
+  // For LU and LDL: the largest magnitude in row k of D.
+  Real<T> pivot_size(int64_t k) const;
+
   // The rows of D L^H or L^H that belong to these rows of L. That may need `room` for a copy.
   View<T> mirrored(const View<T>& rows, T* room) const;
 

@@ -56,6 +56,41 @@ class BlockedScheme : public SparseScheme<T> {
     }
   }
 
+  // As in `growth.h`. A square has pivoting, so only the rows below it count. Those of L have been
+  // divided by the pivots.
+  Real<T> growth() const {
+    Largest<Real<T>> found;
+    const bool is_general = this->structure_ == Structure::kGeneral;
+    for (int64_t p = 0; p < this->plan_.panel_count(); ++p) {
+      const BlockedPanel<T> panel(this->plan_, this->structure_, this->factor_, p);
+      Largest<Real<T>> largest[2][kMaxBlockedWidth];
+      for (int side = 0; side <= is_general; ++side) {
+        const View<T> rows = panel.below(side, 0, panel.height);
+        for (int64_t i = 0; i < rows.rows; ++i) {
+          for (int64_t j = 0; j < panel.width; ++j) largest[side][j].add(magnitude(rows(i, j)));
+        }
+      }
+      for (int64_t j = 0; j < panel.width; ++j) {
+        const Real<T> pivot = Square<T>(panel, this->structure_).pivot_size(j);
+        const Real<T> column = largest[0][j].value;
+        found.add(column * (is_general ? largest[1][j].value : column * pivot));
+      }
+    }
+    return found.value;
+  }
+
+  // Every backward sweep but that with LU's L^T divides by the pivots, which this undoes.
+  void solve_unit_triangle(T* y, bool transpose) const {
+    for (int64_t p = 0; !transpose && p < this->plan_.panel_count(); ++p) {
+      const BlockedPanel<T> panel(this->plan_, this->structure_, this->factor_, p);
+      T* own = y + panel.first_column;
+      for (int64_t j = 0; j < panel.width; ++j)
+        own[j] = own[j] * Square<T>(panel, this->structure_).pivot_size(j);
+    }
+    finish_in_blocks<T>(this->plan_, this->structure_, tree_, this->factor_,
+                        {y, this->plan_.size(), 1, 1, 1}, transpose);
+  }
+
   void find_gradient(T* slots, Arena&) const {
     gradient_in_blocks<T>(this->plan_, this->structure_, tree_, this->factor_, slots);
   }

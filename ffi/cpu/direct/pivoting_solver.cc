@@ -77,15 +77,20 @@ Status pivoted_determinant(const DirectJob& job, int64_t member, double memory) 
   if (!has_an_entry<T>(matrix)) return Status::kSingular;
   MatchedScaling<T, ScaledMatrix<T>> scaling(matrix);
   if (!scaling.match_and_scale()) return Status::kSingular;
-  PivotedFactor<T> factor(matrix, scaling.matched_row(), memory, job.determinants.gradient);
+  PivotedFactor<T> factor(matrix, scaling.matched_row(), memory,
+                          job.determinants.gradient ? Purpose::kGradient : Purpose::kDeterminant);
   const Probe<T> probe(matrix.size(), arena), check(matrix.size(), arena);
+  // Even with partial pivoting, the error grows with the length of the factor's rows.
+  const double epsilons = std::max<double>(kMostGrowth, 8 * std::sqrt(matrix.size()));
   Status status = Status::kSingular;
   try_in_turn(matrix, scaling, factor, probe, [&](Status verdict) {
     if (verdict != Status::kSuccess) return false;
-    status = is_accurate_unrefined(matrix, factor, check) ? verdict : Status::kBreakdown;
+    status = is_accurate_unrefined(matrix, factor, check, epsilons) ? verdict : Status::kBreakdown;
     return status == Status::kSuccess;
   });
-  if (status == Status::kSuccess) store_determinants(job, matrix, factor, &member);
+  if (status != Status::kSuccess) return status;
+  store_determinants(job, matrix, factor, &member);
+  if (job.determinants.gradient) store_gradients(job, matrix, factor, &member);
   return status;
 }
 

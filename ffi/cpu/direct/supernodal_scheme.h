@@ -47,6 +47,25 @@ class SupernodalScheme : public SparseScheme<M> {
     }
   }
 
+  // As in `growth.h`.
+  Real<M> growth() const {
+    Largest<Real<M>> found;
+    const bool is_general = structure_ == Structure::kGeneral;
+    for (int64_t p = 0; p < plan_.panel_count(); ++p) {
+      const PanelShape panel(plan_, p);
+      const M* lower = factor_ + panel.first_value;
+      for (int64_t j = 0; j < panel.width; ++j) {
+        const Real<M> column = largest_below(panel, lower, j);
+        const Real<M> row =
+            is_general ? largest_below(panel, lower + plan_.triangle_size(), j) : column;
+        found.add(column * row * magnitude(lower[j * (j + 3) / 2]));
+      }
+    }
+    return found.value;
+  }
+
+  void solve_unit_triangle(M* y, bool transpose) const { factor().finish_solve(y, transpose); }
+
   // That of log det, in the slots of the scaled matrix.
   void find_gradient(M* slots, Arena& arena) const {
     const SupernodalPanels<M> panels(plan_, structure_, factor_,
@@ -61,6 +80,13 @@ class SupernodalScheme : public SparseScheme<M> {
   }
 
  private:
+  static Real<M> largest_below(const PanelShape& panel, const M* values, int64_t column) {
+    Largest<Real<M>> largest;
+    for (int64_t i = column + 1; i < panel.width + panel.height; ++i)
+      largest.add(magnitude(values[panel_row_offset(i, panel.width) + column]));
+    return largest.value;
+  }
+
   int32_t* row_offset_;
 };
 
