@@ -63,6 +63,26 @@ TEST_CASE("orders are permutations, and trees match dense elimination") {
   }
 }
 
+TEST_CASE("a column order fills A^T A about as little as an order made for that") {
+  for (unsigned seed = 0; seed < 200; ++seed) {
+    const int n = 3 * (seed % 50);
+    const Lists columns = random_columns(n, 0.005 * (seed % 7) + (seed % 31 == 0), seed);
+    const Lists normal = collect_lists(n, [&](auto add) {
+      for (int i = 0; i < n; ++i) {
+        for (int j = 0; j < n; ++j) {
+          const auto is_shared = [&](int row) { return columns.contains(j, row); };
+          if (i != j && std::ranges::any_of(columns[i], is_shared)) add(i, j);
+        }
+      }
+    });
+    const Indices order = column_order(columns);
+    REQUIRE(std::ranges::is_permutation(order, identity_order(n)));
+    const Indices direct = minimum_degree_order(normal, PivotScore::kDegree);
+    CHECK(elimination_tree(normal, order).entries() <=
+          1.25 * elimination_tree(normal, direct).entries());
+  }
+}
+
 TEST_CASE("a tree and a star have no fill, and a grid has about n log n") {
   const int n = 100 * 100;
   const Lists forest = collect_lists(n, [&](auto add) {

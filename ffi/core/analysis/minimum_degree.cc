@@ -8,6 +8,9 @@
 namespace jax_sla {
 namespace {
 
+// A node joined to much of the graph would make every step slow, and goes last anyway.
+double dense_degree(int32_t nodes) { return std::max(16.0, 10 * std::sqrt(nodes)); }
+
 // Nodes by score, last in first out among equals.
 class ScoreQueue {
  public:
@@ -41,27 +44,27 @@ class ScoreQueue {
 
 class QuotientGraph {
  public:
-  QuotientGraph(const Lists& graph, PivotScore score)
+  // Each node is linked either to its neighbours, or to `cliques`, whose names follow the nodes'.
+  QuotientGraph(const Lists& graph, PivotScore score, const Lists* cliques = nullptr)
       : score_(score),
         links_(graph.items),
         nodes_(graph.size()),
-        cliques_(graph.size()),
+        cliques_(graph.size() + (cliques ? cliques->size() : 0)),
         queue_(graph.size()),
-        marks_(graph.size(), -1),
+        marks_(cliques_.size(), -1),
         remaining_(graph.size()) {
-    // A node joined to much of the graph would make every step slow, and goes last anyway.
-    const double dense_degree = std::max(16.0, 10 * std::sqrt(graph.size()));
     for (int32_t v = 0; v < graph.size(); ++v) {
       Node& node = nodes_[v];
       node.begin = graph.start[v];
       node.link_count = node.degree = static_cast<int32_t>(graph[v].size());
       node.last_merged = v;
-      if (node.degree > dense_degree) {
+      if (node.degree > dense_degree(graph.size())) {
         node.weight = 0;
         dense_.push_back(v);
         --remaining_;
       }
     }
+    if (cliques) start_from(*cliques);
     for (int32_t v = 0; v < graph.size(); ++v) {
       if (nodes_[v].weight > 0) queue_.insert(v, nodes_[v].degree);
     }
@@ -102,6 +105,21 @@ class QuotientGraph {
 
   std::span<int32_t> links(const Node& node) {
     return {links_.data() + node.begin, static_cast<size_t>(node.link_count)};
+  }
+
+  void start_from(const Lists& cliques) {
+    for (int32_t c = 0; c < cliques.size(); ++c) {
+      Clique& clique = cliques_[nodes_.size() + c];
+      for (int32_t v : cliques[c]) {
+        if (nodes_[v].weight > 0) clique.members.push_back(v), ++clique.weight;
+      }
+    }
+    for (Node& node : nodes_) {
+      int64_t degree = 0;
+      for (int32_t c : links(node)) degree += cliques_[c].weight - 1;
+      node.clique_count = node.link_count;
+      node.degree = static_cast<int32_t>(std::min<int64_t>(degree, remaining_ - 1));
+    }
   }
 
   void retire(int32_t v) {
@@ -222,7 +240,7 @@ class QuotientGraph {
   PivotScore score_;
   Indices links_;
   std::vector<Node> nodes_;
-  std::vector<Clique> cliques_;  // each named after the pivot that made it
+  std::vector<Clique> cliques_;  // a new one is named after the pivot that made it
   ScoreQueue queue_;
   std::vector<std::pair<uint32_t, int32_t>> signatures_;
   std::vector<int64_t> marks_;
@@ -235,6 +253,25 @@ class QuotientGraph {
 
 Indices minimum_degree_order(const Lists& graph, PivotScore score) {
   return QuotientGraph(graph, score).eliminate_all();
+}
+
+// Each row is a clique. A dense one would hide all the others, so it is left out.
+Indices column_order(const Lists& columns) {
+  const int32_t n = columns.size();
+  Indices length(n);
+  for (int32_t row : columns.items) ++length[row];
+  const auto for_each_entry = [&](auto visit) {
+    for (int32_t column = 0; column < n; ++column) {
+      for (int32_t row : columns[column]) {
+        if (length[row] <= dense_degree(n)) visit(row, column);
+      }
+    }
+  };
+  const Lists rows = collect_lists(n, for_each_entry);
+  const Lists links = collect_lists(n, [&](auto add) {
+    for_each_entry([&](int32_t row, int32_t column) { add(column, n + row); });
+  });
+  return QuotientGraph(links, PivotScore::kDegree, &rows).eliminate_all();
 }
 
 }  // namespace jax_sla

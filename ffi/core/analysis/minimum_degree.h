@@ -13,4 +13,8 @@ enum class PivotScore {
 // An elimination order with little fill for an undirected graph without loops.
 Indices minimum_degree_order(const Lists& graph, PivotScore score);
 
+// The same for the graph of A^T A, without forming it. That bounds the fill of a square A under any
+// exchange of rows (George and Ng).
+Indices column_order(const Lists& columns);
+
 }  // namespace jax_sla

@@ -1,13 +1,18 @@
 // The sparse factor of last resort, for one matrix: ordered and pivoted by its own values.
 #pragma once
 
+#include "core/analysis/elimination_tree.h"
 #include "core/analysis/minimum_degree.h"
 #include "core/direct/matched_scaling.h"
 #include "core/direct/pivoted_lu.h"
 #include "core/direct/residual.h"
+#include "core/too_large.h"
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
+
+// Only a solve can refine growth away. A gradient needs room for the stored zeros too.
+enum class Purpose { kSolve, kDeterminant, kGradient };
 
 template <class T>
 class PivotedFactor {
@@ -15,28 +20,45 @@ class PivotedFactor {
   using Matrix = ScaledMatrix<T>;
   static constexpr bool kIsLastResort = true;
 
-  // A gradient needs the factor to have room for the stored zeros too.
   PivotedFactor(const Matrix& matrix, const Indices& matched_row, double max_bytes,
-                bool keeps_zeros = false)
-      : matrix_(matrix),
-        matched_row_(matched_row),
-        max_bytes_(max_bytes),
-        keeps_zeros_(keeps_zeros) {
+                Purpose purpose = Purpose::kSolve)
+      : matrix_(matrix), matched_row_(matched_row), max_bytes_(max_bytes), purpose_(purpose) {
     std::vector<T> values;
-    const Lists graph =
-        symmetrised_graph(nonzero_columns(matrix, false, values, keeps_zeros), matched_row);
+    const Lists graph = symmetrised_graph(lines_of(false, values), matched_row);
     order_ = minimum_degree_order(graph, PivotScore::kDegree);
+    expected_entries_ = 2.0 * elimination_tree(graph, order_).entries();
   }
 
-  // Searches for pivots along columns. Searching along rows is what `escapes_growth`. The first
-  // attempt has a low threshold, which keeps fill low.
+  // Searches for pivots along columns. Searching along rows is what `escapes_growth`. A solve's
+  // first attempt has a low threshold, which keeps fill low.
+  //
+  // The symmetric order is best while pivots stay on the matching, and can fill in completely once
+  // they leave it. That of A^T A suits any pivots. The two take turns with a growing budget.
   bool factor(const Attempt& attempt) {
     const bool by_rows = holds_transpose_ = attempt.escapes_growth;
-    const auto threshold = static_cast<Real<T>>(by_rows || attempt.rebalanced ? 0.3 : 0.01);
+    const bool is_strict = by_rows || attempt.rebalanced || purpose_ != Purpose::kSolve;
     std::vector<T> values;
-    const Lists lines = nonzero_columns(matrix_, by_rows, values, keeps_zeros_);
-    return lu_.factor(lines, values, by_rows ? pick(matched_row_, order_) : order_,
-                      by_rows ? inverse_order(matched_row_) : matched_row_, threshold, max_bytes_);
+    const Lists lines = lines_of(by_rows, values);
+    const Indices preferred = by_rows ? inverse_order(matched_row_) : matched_row_;
+    const double most = max_bytes_ / Lu::kBytesPerEntry;
+    Indices for_any_pivots;
+    for (double budget = (is_strict ? 1.25 : 2) * expected_entries_;; budget *= 2) {
+      const auto run = [&](const Indices& order, double threshold, double entries) {
+        return lu_.factor(lines, values, order, preferred, static_cast<Real<T>>(threshold),
+                          std::min(entries, most));
+      };
+      auto outcome =
+          run(by_rows ? pick(matched_row_, order_) : order_, is_strict ? 0.3 : 0.01, budget);
+      if (outcome == Lu::Outcome::kTooFull) {
+        if (for_any_pivots.empty()) for_any_pivots = column_order(lines);
+        outcome = run(for_any_pivots, 0.9, 4 * budget);
+      }
+      if (outcome != Lu::Outcome::kTooFull) return outcome == Lu::Outcome::kDone;
+      if (budget >= most) {
+        const double bytes = Lu::kBytesPerEntry * lu_.entries();
+        throw TooLarge("a factor with pivoting", bytes, max_bytes_, "bytes");
+      }
+    }
   }
 
   void solve(T* x, bool transpose) const {
@@ -52,7 +74,7 @@ class PivotedFactor {
 
   void find_gradient(T* slots, auto& /*memory*/) const {
     std::vector<T> gradient;
-    const Lists lines = nonzero_columns(matrix_, holds_transpose_, gradient, true);
+    const Lists lines = lines_of(holds_transpose_, gradient);
     lu_.find_gradient(lines, gradient);
     matrix_.for_each_entry([&](int32_t i, int32_t j, T) {
       *slots++ = gradient[holds_transpose_ ? lines.locate(i, j) : lines.locate(j, i)];
@@ -60,12 +82,19 @@ class PivotedFactor {
   }
 
  private:
+  using Lu = PivotedLu<T>;
+
+  Lists lines_of(bool transpose, std::vector<T>& values) const {
+    return nonzero_columns(matrix_, transpose, values, purpose_ == Purpose::kGradient);
+  }
+
   const Matrix& matrix_;
   const Indices& matched_row_;
   double max_bytes_;
-  bool keeps_zeros_;
+  Purpose purpose_;
   Indices order_;
-  PivotedLu<T> lu_;
+  double expected_entries_;
+  Lu lu_;
   bool holds_transpose_ = false;
 };
 

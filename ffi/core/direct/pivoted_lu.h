@@ -6,34 +6,39 @@
 
 #include "core/analysis/lists.h"
 #include "core/number.h"
-#include "core/too_large.h"
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
 
 template <class T>
 class PivotedLu {
+  struct Entry {
+    int32_t index;  // a step; in L, an original row until the last step is done
+    T value;
+  };
+
  public:
+  enum class Outcome { kDone, kNoPivot, kTooFull };
+  static constexpr double kBytesPerEntry = 2 * sizeof(Entry);  // with room to grow
+
   // Eliminates the columns in `order`. Column j pivots on `preferred_row[j]` if that entry is at
-  // least `threshold` times the largest. Returns false at a column without a usable pivot, and
-  // throws TooLarge before the factor takes more than `max_bytes`.
-  bool factor(const Lists& columns, std::span<const T> values, const Indices& order,
-              Indices preferred_row, Real<T> threshold, double max_bytes) {
+  // least `threshold` times the largest.
+  Outcome factor(const Lists& columns, std::span<const T> values, const Indices& order,
+                 Indices preferred_row, Real<T> threshold, double max_entries) {
     const int32_t n = columns.size();
     reset(order);
     Indices column_preferring = inverse_order(preferred_row);
     for (int32_t k = 0; k < n; ++k) {
       const int32_t column = order[k];
       find_reach(columns[column], k);
-      const double bytes = 2.0 * sizeof(Entry) * (lower_.size() + upper_.size() + reach_.size());
-      if (bytes > max_bytes) throw TooLarge("a factor with pivoting", bytes, max_bytes, "bytes");
+      if (entries() > max_entries) return Outcome::kTooFull;
 
       for (int64_t at = columns.start[column]; at < columns.start[column + 1]; ++at) {
         work_[columns.items[at]] = values[at];
       }
       subtract_earlier_columns();
       const int32_t preferred = preferred_row[column], row = choose_pivot(preferred, threshold);
-      if (row == kNone) return false;
+      if (row == kNone) return Outcome::kNoPivot;
       // The column that loses its row gets the one that this column leaves.
       preferred_row[column_preferring[row]] = preferred;
       column_preferring[preferred] = column_preferring[row];
@@ -41,8 +46,11 @@ class PivotedLu {
       prune(k, row);
     }
     for (Entry& entry : lower_) entry.index = step_of_row_[entry.index];
-    return true;
+    return Outcome::kDone;
   }
+
+  // So far, with those of the column in hand.
+  double entries() const { return lower_.size() + upper_.size() + reach_.size(); }
 
   // x <- A^-1 x, or A^-T x, with scratch space for n numbers.
   void solve(T* x, bool transpose, T* y) const {
@@ -96,11 +104,6 @@ class PivotedLu {
   }
 
  private:
-  struct Entry {
-    int32_t index;  // a step; in L, an original row until the last step is done
-    T value;
-  };
-
   std::span<const Entry> lower(int32_t k) const {
     return {lower_.data() + lower_start_[k], lower_.data() + lower_start_[k + 1]};
   }
