@@ -66,7 +66,7 @@ TEST_CASE("orders are permutations, and trees match dense elimination") {
 TEST_CASE("a column order fills A^T A about as little as an order made for that") {
   for (unsigned seed = 0; seed < 200; ++seed) {
     const int n = 3 * (seed % 50);
-    const Lists columns = random_columns(n, 0.005 * (seed % 7) + (seed % 31 == 0), seed);
+    const Lists columns = random_columns(n, seed % 31 == 0 ? 1 : 0.005 * (seed % 7), seed);
     const Lists normal = collect_lists(n, [&](auto add) {
       for (int i = 0; i < n; ++i) {
         for (int j = 0; j < n; ++j) {
