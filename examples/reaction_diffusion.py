@@ -103,6 +103,7 @@ def fit(side: int, path: Path) -> None:
         "t1": DURATION,
         "solver": SparseGradientKvaerno3(root_finder=root_finder),
         "stepsize_controller": diffrax.PIDController(**TOLERANCES),
+        "adjoint": diffrax.RecursiveCheckpointAdjoint(MAX_STEPS),  # a state is small: keep each
     }
 
     @jax.jit
@@ -135,7 +136,7 @@ def draw(pictures: dict[str, np.ndarray], path: Path) -> None:
     figure = Figure(figsize=(10, 3.2), layout="constrained")
     row, highest = figure.subplots(1, len(pictures)), pictures["measured"].max()
     for axes, (name, u) in zip(row, pictures.items(), strict=True):
-        image = axes.imshow(u, origin="lower", cmap="magma", vmin=0, vmax=highest)
+        image = axes.imshow(u, "magma", interpolation="bicubic", origin="lower", clim=(0, highest))
         axes.set(title=name, xticks=[], yticks=[])
     figure.colorbar(image, ax=row, label="u")
     figure.savefig(path, dpi=110)
@@ -162,7 +163,7 @@ def compare(side: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--side", type=int, default=32, help="cells along an edge")
+    parser.add_argument("--side", type=int, default=20, help="cells along an edge")
     parser.add_argument("--compare", action="store_true", help="time the two solvers, and fit none")
     parser.add_argument("--output", type=Path, default=Path("reaction_diffusion.png"))
     options = parser.parse_args()
