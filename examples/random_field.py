@@ -136,8 +136,12 @@ def main() -> None:
     for name, fitted, true in zip(Parameters._fields, estimate, TRUTH, strict=True):
         print(f"{name:>9}: {fitted:.6f} fitted, {true} true")
     mean, deviation = jax.jit(field.predict)(estimate, readings)
-    titles = ("Truth", "Readings", "Posterior mean", "Posterior deviation")
-    fields = dict(zip(titles, (truth, readings, mean, deviation), strict=True))
+    fields: dict[str, ArrayLike] = {
+        "Truth": truth,
+        "Readings": readings,
+        "Posterior mean": mean,
+        "Posterior deviation": deviation,
+    }
     draw(options.side, fields, options.output)
     print(f"saved {options.output}")
 
