@@ -62,6 +62,9 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if config.getoption("--gpu") and (reason := why_no_gpu()):
         raise pytest.UsageError(f"no GPU back end is in use. {reason}")
+    if config.getoption("--one-in") > 1:
+        settings.register_profile("sampled", settings.get_profile("seeded"), max_examples=15)
+        settings.load_profile("sampled")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -94,6 +97,7 @@ def why_no_gpu():
     return None if jax.default_backend() == "gpu" else "JAX finds no GPU."
 
 
+@pytest.hookimpl(trylast=True)  # after -k and -m, or they could deselect a test's whole sample
 def pytest_collection_modifyitems(config, items):
     cases = collections.defaultdict(list)
     for item in items:
