@@ -23,6 +23,7 @@ class Status(enum.IntEnum):
     NOT_SYMMETRIC = 6
     NON_FINITE = 7
     INVALID_INDEX = 8
+    ILL_CONDITIONED = 9
 
     @classmethod
     def _missing_(cls, value: Any) -> "Status | None":
@@ -50,12 +51,15 @@ class SolveInfo:
         iterations: The steps of a Krylov method, or of a direct method's refinement.
         residual: The true `|b - A x| / |b|` of the last iterate, in the 2-norm.
         pivoted: Whether the system left the fast path for a factorisation with pivoting.
+        error: An estimate of the error of `x`, relative to its largest magnitude. It is infinite
+            where nothing was estimated.
     """
 
     status: jax.Array
     iterations: jax.Array
     residual: jax.Array
     pivoted: jax.Array
+    error: jax.Array
 
     @property
     def ok(self) -> jax.Array:
@@ -77,7 +81,7 @@ class SolveInfo:
     def __repr__(self) -> str:
         if not all(map(_is_readable, vars(self).values())):
             return f"SolveInfo({', '.join(f'{k}={v!r}' for k, v in vars(self).items())})"
-        status, iterations, residual, pivoted = map(np.asarray, vars(self).values())
+        status, iterations, residual, pivoted, error = map(np.asarray, vars(self).values())
         names = {member.value: member.name for member in Status}
         tally = (
             f"{count} {names.get(code, code)}"
@@ -85,7 +89,8 @@ class SolveInfo:
         )
         return (
             f"SolveInfo(shape {status.shape}: {', '.join(tally)}; iterations <= {iterations.max()}"
-            f", residual <= {np.fmax.reduce(residual, None):.1e}, {pivoted.sum()} pivoted)"
+            f", residual <= {np.fmax.reduce(residual, None):.1e}, error <= {error.max():.1e}"
+            f", {pivoted.sum()} pivoted)"
         )
 
 

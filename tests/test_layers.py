@@ -14,6 +14,7 @@ PYTHON_LAYERS = [
     {"_sparse", "_attention", "_copy"},
     {"_dense", "_ragged"},
     {"_solving"},
+    {"_checks"},
     {"_native"},
     {"_status", "_cpu"},
     {"_arguments"},

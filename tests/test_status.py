@@ -216,13 +216,14 @@ def test_other_calls_do_not_warn():
 
 def test_a_report_prints_as_a_summary():
     status = jnp.array([Status.SUCCESS, Status.SINGULAR, Status.SUCCESS])
-    info = sla.SolveInfo(status, jnp.array([1, 0, 2]), jnp.array([1e-16, np.nan, 0]), status > 0)
+    residual, error = jnp.array([1e-16, np.nan, 0]), jnp.array([1e-15, np.inf, 0])
+    info = sla.SolveInfo(status, jnp.array([1, 0, 2]), residual, status > 0, error)
     assert repr(info) == (
         "SolveInfo(shape (3,): 2 SUCCESS, 1 SINGULAR; iterations <= 2, residual <= 1.0e-16, "
-        "1 pivoted)"
+        "error <= inf, 1 pivoted)"
     )
     assert repr(jax.device_get(info)[1]) == (
-        "SolveInfo(shape (): 1 SINGULAR; iterations <= 0, residual <= nan, 1 pivoted)"
+        "SolveInfo(shape (): 1 SINGULAR; iterations <= 0, residual <= nan, error <= inf, 1 pivoted)"
     )
     without_numbers = [repr(info[:0]), repr(jax.tree.map(np.shape, info))]
     jax.eval_shape(lambda traced: without_numbers.append(repr(traced)), info)

@@ -14,9 +14,12 @@ inline Solutions solutions_of(const ffi::RemainingRets& results, const Input& mo
   const auto result = [&](size_t k, int64_t count, ffi::DataType type) {
     return checked("a result", *required(results.get<Input>(k)), model, count, type);
   };
-  return {result(0, length, dtype), static_cast<Status*>(result(1, 1, ffi::S32)),
-          static_cast<int32_t*>(result(2, 1, ffi::S32)), result(3, 1, ffi::ToReal(dtype)),
-          static_cast<bool*>(result(4, 1, ffi::PRED))};
+  return {result(0, length, dtype),
+          static_cast<Status*>(result(1, 1, ffi::S32)),
+          static_cast<int32_t*>(result(2, 1, ffi::S32)),
+          result(3, 1, ffi::ToReal(dtype)),
+          static_cast<bool*>(result(4, 1, ffi::PRED)),
+          result(5, 1, ffi::ToReal(dtype))};
 }
 
 inline FailureFill failure_fill_of(const ffi::Dictionary& attributes) {

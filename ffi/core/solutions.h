@@ -13,13 +13,14 @@ enum class FailureFill : int32_t {
   kNanUnlessZero = 2,  // for derivatives: a zero right-hand side gives zero whatever A is
 };
 
-// Buffers for each system of a batch; x has a row for each, and `residual` is real.
+// Buffers for each system of a batch; x has a row for each, and `residual` and `error` are real.
 struct Solutions {
   void* x;
   Status* status;
   int32_t* iterations;
   void* residual;
   bool* pivoted;
+  void* error;
 };
 
 inline namespace JAX_SLA_TARGET {
@@ -32,11 +33,12 @@ JAX_SLA_INLINE X status_code(Status status) {
 
 template <class X>
 JAX_SLA_ANYWHERE void store_report(const Solutions& solutions, int64_t system, X status,
-                                   int64_t steps, X residual, bool pivoted) {
+                                   int64_t steps, X residual, bool pivoted, X error) {
   solutions.status[system] = static_cast<Status>(static_cast<int>(status));
   solutions.iterations[system] = static_cast<int32_t>(steps);
   static_cast<X*>(solutions.residual)[system] = residual;
   solutions.pivoted[system] = pivoted;
+  static_cast<X*>(solutions.error)[system] = error;
 }
 
 template <class Team, class T>
@@ -58,12 +60,14 @@ template <class Team, class T>
 JAX_SLA_ANYWHERE void report_failure(const Team& team, const Solutions& solutions, FailureFill fill,
                                      int64_t system, Status status, const T* b, int64_t n) {
   T* x = static_cast<T*>(solutions.x) + system * n;
-  if (status != Status::kSingular && status != Status::kBreakdown) {
+  if (status != Status::kSingular && status != Status::kBreakdown &&
+      status != Status::kIllConditioned) {
     set_to_zero(team, n, x);
     const bool is_solution = is_all_zero(team, n, b);
     team.single([&] {
       static_cast<Real<T>*>(solutions.residual)[system] =
           status == Status::kNonFinite ? Limits<T>::quiet_NaN() : Real<T>(!is_solution);
+      static_cast<Real<T>*>(solutions.error)[system] = Limits<T>::infinity();
       if (status == Status::kHasNoFactor) solutions.status[system] = Status::kSingular;
       if (status == Status::kNeedsPivoting) solutions.status[system] = Status::kBreakdown;
     });

@@ -18,6 +18,7 @@ enum class Status : int32_t {
   kNotSymmetric = 6,
   kNonFinite = 7,
   kInvalidIndex = 8,
+  kIllConditioned = 9,
 };
 
 }  // namespace jax_sla

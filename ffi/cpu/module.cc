@@ -102,6 +102,7 @@ NB_MODULE(_cpu, module) {
     return nb::make_tuple(plan.is_dense(), plan.is_blocked(), plan.summary[0].multiply_adds);
   });
   bind_block_plans(module);
+  bind_tolerances(module);
   module.def("describe_first_failure", [](StatusArray status, std::string_view causes) {
     return describe_first_failure({status.data(), status.size()},
                                   {status.shape_ptr(), status.ndim()}, causes);

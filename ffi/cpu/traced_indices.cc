@@ -15,7 +15,7 @@ void refuse(const TracedJob& job, const BatchLayout& members) {
       std::fill_n(x, n, T{});
       fill_failed(Alone{}, job.failure_fill, static_cast<const T*>(job.b) + system * m, m, x, n);
       store_report(solutions, system, status_code<Real<T>>(Status::kInvalidIndex), 0,
-                   Limits<T>::quiet_NaN(), false);
+                   Limits<T>::quiet_NaN(), false, Limits<T>::infinity());
     });
   });
 }

@@ -34,7 +34,8 @@ def _with_tau(dtype: Any, a: Shape) -> list[Any]:
 
 def _with_report(dtype: Any, first: Shape, *_: Shape, **__: Any) -> list[Any]:
     """The result, and then the fields of `SolveInfo`."""
-    return [(first, dtype), _INFO, _INFO, ((), np.finfo(dtype).dtype), ((), np.bool_)]
+    real = (), np.finfo(dtype).dtype
+    return [(first, dtype), _INFO, _INFO, real, ((), np.bool_), real]
 
 
 def _basis(dtype: Any, qr: Shape, tau: Shape, width: int) -> list[Any]:

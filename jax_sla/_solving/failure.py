@@ -60,6 +60,10 @@ _ADVICE = {
     ),
     Status.NON_FINITE: "A, b or x0 holds NaN or infinity, or x overflows; check the inputs",
     Status.INVALID_INDEX: "a traced row or col lies outside the shape; indices run from 0",
+    Status.ILL_CONDITIONED: (
+        "the solution is too sensitive to rounding to be found in this precision; try a wider "
+        "dtype, or a direct method in place of a Krylov one"
+    ),
 }
 # A line for each status, empty for those that are ok.
 _CAUSES = "system" + "\n".join(

@@ -68,7 +68,7 @@ class Solver(Hashable, Protocol):
 def solution_types(b: Any, *_: Any, solver: Solver, transpose: bool, **__: Any) -> list[Any]:
     """The lengths and dtypes of `x` and then of the fields of `SolveInfo`."""
     length, real = solver.operator.shape[not transpose], np.finfo(b.dtype).dtype
-    return [(length, b.dtype), (1, np.int32), (1, np.int32), (1, real), (1, np.bool_)]
+    return [(length, b.dtype), (1, np.int32), (1, np.int32), (1, real), (1, np.bool_), (1, real)]
 
 
 def solve_attributes(solver: Solver, transpose: bool, policy: Policy) -> dict[str, Any]:

@@ -95,7 +95,8 @@ def solve_different_layouts(
         raise ValueError(f"there are {len(matrices)} matrices, but {len(b_list)} right-hand sides")
     if not matrices:
         choose((0, 0))
-        return [], SolveInfo(*(jnp.zeros(0, dtype) for dtype in ("int32", "int32", float, bool)))
+        dtypes = "int32", "int32", float, bool, float
+        return [], SolveInfo(*(jnp.zeros(0, dtype) for dtype in dtypes))
     by_pattern = collections.defaultdict(list)
     for position, (matrix, b) in enumerate(zip(matrices, b_list, strict=True)):
         member = _Member.of(position, matrix, b, choose)

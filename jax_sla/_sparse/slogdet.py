@@ -31,7 +31,11 @@ def slogdet(
     results = _determinant(task, policy, False, values, state)
     sign, log_size, status, pivoted = (jnp.squeeze(each, -1) for each in results)
     return (sign, log_size), SolveInfo(
-        status, jnp.zeros_like(status), jnp.zeros_like(log_size), pivoted
+        status,
+        jnp.zeros_like(status),
+        jnp.zeros_like(log_size),
+        pivoted,
+        jnp.full_like(log_size, jnp.inf),
     )
 
 

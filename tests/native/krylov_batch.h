@@ -20,6 +20,7 @@ struct KrylovBatch {
         status(members),
         iterations(members),
         residual(members),
+        error(members),
         pivoted(new bool[members]) {
     for (int i = 0; i < std::max(m, n); ++i) {
       for (int j : {i, i + 1, i + 5, static_cast<int>(random() % std::max(m, n))}) {
@@ -51,7 +52,8 @@ struct KrylovBatch {
     x = std::vector<T>(members * made.columns());
     for (T& entry : b) entry = draw<T>(random);
     made.b = b.data();
-    made.solutions = {x.data(), status.data(), iterations.data(), residual.data(), pivoted.get()};
+    made.solutions = {x.data(),        status.data(), iterations.data(),
+                      residual.data(), pivoted.get(), error.data()};
     return made;
   }
 
@@ -85,6 +87,6 @@ struct KrylovBatch {
   std::vector<T> values, b, x;
   std::vector<jax_sla::Status> status;
   std::vector<int32_t> iterations;
-  std::vector<R> residual;
+  std::vector<R> residual, error;
   std::unique_ptr<bool[]> pivoted;
 };

@@ -120,11 +120,12 @@ struct Bench {
 
     std::vector<int32_t> info(kMembers), steps(kMembers);
     std::vector<Status> status(kMembers);
-    std::vector<std::byte> residual(kMembers * float_bytes(dtype));
+    std::vector<std::byte> residual(kMembers * float_bytes(dtype)), error(residual);
     const auto pivoted = std::make_unique<bool[]>(kMembers);
     job.info = info.data();
     if (routine == kInv || routine == kCholesky) {
-      job.report = {job.result, status.data(), steps.data(), residual.data(), pivoted.get()};
+      job.report = {job.result,      status.data(), steps.data(),
+                    residual.data(), pivoted.get(), error.data()};
     }
     TestPool pool;
     kernels->run_dense(job, {uses_lanes, 2, 1}, pool.threads(2));

@@ -73,8 +73,10 @@ struct Batch {
     status.assign(systems, Status::kInvalidIndex);
     iterations.resize(systems);
     residual.resize(systems);
+    error.resize(systems);
     pivoted = std::make_unique<bool[]>(systems);
-    const Solutions out{x.data(), status.data(), iterations.data(), residual.data(), pivoted.get()};
+    const Solutions out{x.data(),        status.data(), iterations.data(),
+                        residual.data(), pivoted.get(), error.data()};
     return {Plan(words),     structure,     dtype_of<T>(),
             layout(columns), values.data(), with_stored ? stored.data() : nullptr,
             nullptr,         b.data(),      out,
@@ -107,7 +109,7 @@ struct Batch {
   std::mt19937 random;
   std::vector<int32_t> row, column, words, iterations;
   std::vector<T> values, b, x, stored;
-  std::vector<R> residual;
+  std::vector<R> residual, error;
   std::vector<Status> status;
   std::unique_ptr<bool[]> pivoted;
 };

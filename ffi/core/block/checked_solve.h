@@ -42,7 +42,7 @@ struct BlockSolve {
     matrix.team().single([&] {
       if (is_spare) return;
       store_report(job.solutions, system, found.status, static_cast<int64_t>(found.steps),
-                   found.residual, kIsLastResort);
+                   found.residual, kIsLastResort, Limits<T>::infinity());
     });
     return static_cast<Status>(static_cast<int>(found.status));
   }

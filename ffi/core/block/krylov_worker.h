@@ -75,7 +75,8 @@ class KrylovWorker {
     copy_each(team_, n_, driver_.x, x);
     const X residual = norm_of(team_, job_.options.undamped(m_), driver_.r) * outcome.residual_unit;
     team_.single([&] {
-      store_report(job_.solutions, system, outcome.status, outcome.iterations, residual, false);
+      store_report(job_.solutions, system, outcome.status, outcome.iterations, residual, false,
+                   Limits<T>::infinity());
     });
     if (outcome.status > status_code<X>(Status::kPrecisionLimit)) {
       fill_failed(team_, job_.failure_fill, b, m_, x, n_);

@@ -19,7 +19,7 @@ void invert_row_by_row(const DenseJob& job, int64_t member, const Threads& threa
   for (int64_t i = 0; i < n; ++i) identity[i * (n + 1)] = from_real<T>(1);
   std::vector<Status> status(n);
   std::vector<int32_t> steps(n);
-  std::vector<Real<T>> residual(n);
+  std::vector<Real<T>> residual(n), error(n);
   const auto pivoted = std::make_unique<bool[]>(n);
 
   const auto solve = [&](int64_t count, T* x) {
@@ -27,7 +27,8 @@ void invert_row_by_row(const DenseJob& job, int64_t member, const Threads& threa
     DirectJob direct{Plan(plan), Structure::kGeneral, job.dtype, BatchLayout(rows, {}, 1),
                      static_cast<const T*>(job.a) + member * n * n};
     direct.b = identity.data();
-    direct.solutions = {x, status.data(), steps.data(), residual.data(), pivoted.get()};
+    direct.solutions = {x,           status.data(), steps.data(), residual.data(), pivoted.get(),
+                        error.data()};
     direct.transpose = true;
     direct.failure_fill = FailureFill::kLastIterate;
     run_direct(direct, threads, memory);

@@ -19,6 +19,7 @@ JAX_SLA_INLINE void report_successes(const Solutions out, const int64_t* systems
     out.status[systems[i]] = Status::kSuccess;
     out.iterations[systems[i]] = static_cast<int32_t>(lane(steps, i));
     static_cast<Float<X>*>(out.residual)[systems[i]] = lane(residual, i);
+    static_cast<Float<X>*>(out.error)[systems[i]] = Limits<X>::infinity();
   }
 }
 

@@ -22,6 +22,7 @@ JAX_SLA_INLINE void report(const Solutions& to, const int64_t* systems, X status
     statuses[system] = static_cast<Status>(lane(codes, i));
     iterations[system] = lane(counts, i);
     residuals[system] = lane(residual, i);
+    static_cast<Float<X>*>(to.error)[system] = Limits<X>::infinity();
   }
 }
 

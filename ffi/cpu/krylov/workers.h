@@ -14,7 +14,7 @@ template <class X>
 void report(const Solutions& solutions, int64_t system, const Outcome<X>& outcome, int i,
             Float<X> residual) {
   store_report(solutions, system, lane(outcome.status, i), lane(outcome.iterations, i),
-               residual * lane(outcome.residual_unit, i), false);
+               residual * lane(outcome.residual_unit, i), false, Limits<X>::infinity());
 }
 
 // Each lane holds a system.

@@ -42,4 +42,11 @@ def cholesky(a: jax.Array, *, lower: bool, failure_fill: int) -> list[jax.Array]
     )
     c = times_power(scaled, -jnp.expand_dims(scales, -1 if lower else -2))
     c, residual = filled(c, status, found.residual, failure_fill)
-    return [c, status, jnp.zeros_like(status), residual, jnp.zeros_like(status, bool)]
+    return [
+        c,
+        status,
+        jnp.zeros_like(status),
+        residual,
+        jnp.zeros_like(status, bool),
+        jnp.full_like(residual, jnp.inf),
+    ]

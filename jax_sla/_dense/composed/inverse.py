@@ -35,11 +35,11 @@ def inv(a: jax.Array, *, failure_fill: int) -> list[jax.Array]:
     def solve_for_columns() -> tuple[jax.Array, ...]:
         identity = jnp.eye(a.shape[-1], dtype=a.dtype)
         options = {"transpose": False, "failure_fill": Policy.KEEP.fill}
-        columns, *fields, _ = routines.solve(identity, a[..., None, :, :], **options)
+        columns, *fields, _, _ = routines.solve(identity, a[..., None, :, :], **options)
         worst = (field.max(-1, initial=np.zeros((), field.dtype)) for field in fields)
         rest = (jnp.where(is_open, *pair) for pair in zip(worst, first[1:], strict=True))
         return jnp.where(is_open[..., None, None], columns.mT, inverse), *rest
 
     inverse, status, steps, residual = jax.lax.cond(is_open.any(), solve_for_columns, lambda: first)
     inverse, residual = filled(inverse, status, residual, failure_fill)
-    return [inverse, status, steps, residual, is_open]
+    return [inverse, status, steps, residual, is_open, jnp.full_like(residual, jnp.inf)]

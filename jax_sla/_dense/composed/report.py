@@ -60,4 +60,4 @@ def report_solutions(
         (~jnp.isfinite(found.x).all(-1), Status.NON_FINITE),
     )
     x, residual = filled_solutions(found.x, status, found.residual, b, is_finite, failure_fill)
-    return [x, status, found.steps, residual, pivoted]
+    return [x, status, found.steps, residual, pivoted, jnp.full_like(residual, jnp.inf)]

@@ -73,8 +73,9 @@ class _Triangle:
         status = first_status((~jnp.isfinite(x).all(-1, keepdims=True), Status.NON_FINITE))
         if policy is Policy.DERIVATIVE:
             x = jnp.where((b == 0).all(-1, keepdims=True), 0, x)
-        unused = np.int32, np.finfo(x.dtype).dtype, np.bool_
-        return [x, status, *(jnp.zeros_like(status, dtype) for dtype in unused)]
+        real = np.finfo(x.dtype).dtype
+        unused = (jnp.zeros_like(status, dtype) for dtype in (np.int32, real, np.bool_))
+        return [x, status, *unused, jnp.full_like(status, jnp.inf, real)]
 
     def _unflattened(self, x: jax.Array, a: jax.Array) -> tuple[jax.Array, jax.Array]:
         return unflatten(x, (self.rows, self.columns)), unflatten(a, (self.rows, self.rows))

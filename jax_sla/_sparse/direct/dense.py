@@ -67,7 +67,7 @@ def solve(
         results = routines.solve(b, a, *stored, transpose=transpose, failure_fill=Policy.KEEP.fill)
         verdict = _verdict_on_symmetry(task.structure, a)
 
-    x, status, steps, residual, pivoted = results
+    x, status, steps, residual, pivoted, error = results
     is_finite = status != Status.NON_FINITE.value
     is_overruled = is_finite & (verdict != 0)
     status = jnp.where(is_overruled, verdict, status)
@@ -76,7 +76,7 @@ def solve(
     x, residual = filled_solutions(x, status, residual, b, is_finite, policy.fill)
     is_tried = ~(is_overruled | is_invalid)
     info = status, steps * is_tried, jnp.where(is_invalid, jnp.nan, residual), pivoted & is_tried
-    return [x, *(field[..., None] for field in info)]
+    return [x, *(field[..., None] for field in (*info, jnp.where(is_tried, error, jnp.inf)))]
 
 
 def determinant(task: Factorisation, values: jax.Array, with_gradient: bool) -> list[jax.Array]:
@@ -84,7 +84,7 @@ def determinant(task: Factorisation, values: jax.Array, with_gradient: bool) -> 
     assert task.pattern is not None
     a = _matrices(task, values)
     b = jnp.zeros_like(a, shape=a.shape[:-1])
-    _, status, _, _, pivoted = solve(task, b, values, transpose=False, policy=Policy.KEEP)
+    _, status, _, _, pivoted, _ = solve(task, b, values, transpose=False, policy=Policy.KEEP)
     sign, log_size = (each[..., None] for each in log_determinant(a))
     if task.structure in (Structure.HERMITIAN, Structure.POSITIVE_DEFINITE):
         sign = jnp.sign(sign.real).astype(sign.dtype)

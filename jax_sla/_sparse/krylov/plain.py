@@ -110,7 +110,14 @@ class PlainSolver:
         if policy is not Policy.KEEP:
             is_spared = policy is Policy.DERIVATIVE and (b == 0).all()
             x = jnp.where(status > LAST_OK, jnp.where(is_spared, 0, x * jnp.nan), x)
-        return x, status, steps, residual, jnp.zeros_like(status, bool)
+        return (
+            x,
+            status,
+            steps,
+            residual,
+            jnp.zeros_like(status, bool),
+            jnp.full_like(residual, jnp.inf),
+        )
 
 
 def _set_up(values: jax.Array, solver: PlainSolver) -> list[jax.Array]:

@@ -1,0 +1,13 @@
+"""The tolerances of `ffi/core/checks/tolerances.h`, which gives the reason for each."""
+
+import types
+
+import numpy as np
+import numpy.typing as npt
+
+from jax_sla._native.extension import cpu
+
+
+def tolerances(dtype: npt.DTypeLike) -> types.SimpleNamespace:
+    """Each constant for this precision, named as in Python: `kWorstError` is `worst_error`."""
+    return types.SimpleNamespace(**cpu.tolerances(np.finfo(np.dtype(dtype)).bits))
