@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jax_sla._checks.powers import exponents, normaliser, times_power
 from jax_sla._dense import routines
 from jax_sla._dense.composed.factors import by_cholesky
-from jax_sla._dense.composed.powers import exponents, normaliser, times_power
 from jax_sla._dense.composed.probe import SINGULAR_FROM, probe
 from jax_sla._dense.composed.report import filled, first_status
 from jax_sla._dense.composed.scaled_matrix import ScaledMatrix

@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jax_sla._checks.powers import times_power
 from jax_sla._dense import routines
 from jax_sla._dense.composed.factors import by_inverse
-from jax_sla._dense.composed.powers import times_power
 from jax_sla._dense.composed.probe import probe
 from jax_sla._dense.composed.products import times
 from jax_sla._dense.composed.refinement import shortfall

@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jax_sla._checks.powers import norm
 from jax_sla._dense import routines
 from jax_sla._dense.composed.factors import by_qr
 from jax_sla._dense.composed.ordered_qr import ordered_qr
-from jax_sla._dense.composed.powers import norm
 from jax_sla._dense.composed.probe import has_full_rank
 from jax_sla._dense.composed.products import times
 from jax_sla._dense.composed.refinement import NORMWISE_TOLERANCE, Product, attempt, check_equations

@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jax_sla._checks.powers import exponents, normaliser, times_power
 from jax_sla._dense.composed.factors import Solve, by_substitution
-from jax_sla._dense.composed.powers import exponents, normaliser, times_power
 from jax_sla._dense.composed.products import times
 from jax_sla._dense.composed.scaled_matrix import ScaledMatrix
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sla._dense.composed.powers import exponents, normaliser, times_power
+from jax_sla._checks.powers import exponents, normaliser, times_power
 
 
 def product(*matrices: jax.Array) -> jax.Array:

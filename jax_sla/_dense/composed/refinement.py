@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sla._dense.composed.powers import exponents, norm, normaliser, times_power
+from jax_sla._checks.powers import exponents, norm, normaliser, times_power
 from jax_sla._dense.composed.products import times, times_precisely
 from jax_sla._dense.composed.scaled_matrix import ScaledMatrix
 

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jax_sla._checks.powers import exponents, normaliser, times_power
 from jax_sla._dense import routines
-from jax_sla._dense.composed.powers import exponents, normaliser, times_power
 from jax_sla._dense.composed.products import product, times
 
 

@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jax_sla._checks.powers import exponents, normaliser, times_power
 from jax_sla._dense import routines
 from jax_sla._dense.composed.cholesky import diagonal_scales, is_asymmetric
 from jax_sla._dense.composed.determinant import log_determinant
 from jax_sla._dense.composed.factors import by_cholesky
-from jax_sla._dense.composed.powers import exponents, normaliser, times_power
 from jax_sla._dense.composed.refinement import attempt
 from jax_sla._dense.composed.report import filled_solutions, report_solutions
 from jax_sla._dense.composed.scaled_matrix import ScaledMatrix

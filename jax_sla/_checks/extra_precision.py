@@ -1,0 +1,70 @@
+"""Sums and products in twice the working precision, with no wider dtype.
+
+A result is a pair `(high, low)` whose exact sum is the value. These functions are meant for
+residuals, and have no useful derivative.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+Pair = tuple[jax.Array, jax.Array]
+
+
+def two_sum(a: jax.Array, b: jax.Array) -> Pair:
+    """The rounded `a + b`, and exactly what the rounding lost (Dekker)."""
+    if jnp.iscomplexobj(a) or jnp.iscomplexobj(b):
+        return _complex(two_sum(a.real, b.real), two_sum(a.imag, b.imag))
+    a, b = _rounded(a), _rounded(b)
+    # Choosing the larger term also keeps XLA from cancelling a constant one.
+    a_is_larger = abs(a) >= abs(b)
+    total = _rounded(a + b)
+    return total, jnp.where(a_is_larger, b, a) - (total - jnp.where(a_is_larger, a, b))
+
+
+def two_product(a: jax.Array, b: jax.Array) -> Pair:
+    """The rounded `a * b`, and what the rounding lost.
+
+    That is exact for real numbers unless it underflows, and within `eps**2 |a b|` for complex ones.
+    """
+    if jnp.iscomplexobj(a) or jnp.iscomplexobj(b):
+        real = add(two_product(a.real, b.real), two_product(-a.imag, b.imag))
+        return _complex(real, add(two_product(a.real, b.imag), two_product(a.imag, b.real)))
+    a, b = _rounded(a), _rounded(b)
+    (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
+    product = _rounded(a * b)
+    # The products of halves are exact, so it does not matter if the compiler fuses them.
+    return product, a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
+
+
+def add(a: Pair, b: Pair) -> Pair:
+    """The sum of two pairs, within about `eps**2 (|a| + |b|)`."""
+    high, lost = two_sum(a[0], b[0])
+    return high, lost + (a[1] + b[1])
+
+
+def precise_sum(terms: Pair) -> Pair:
+    """The sum of pairs along the last axis."""
+    high, low = terms
+    if jnp.iscomplexobj(high):
+        return _complex(precise_sum((high.real, low.real)), precise_sum((high.imag, low.imag)))
+    zero = np.zeros((), high.dtype)
+    return jax.lax.reduce((high, low), (zero, zero), add, (high.ndim - 1,))
+
+
+def _rounded(x: jax.Array) -> jax.Array:
+    """`x` itself, behind a selection, so that no compiler merges its operation with the next."""
+    return jnp.where(x == 0, 0, x)
+
+
+def _halves(x: jax.Array) -> Pair:
+    """`x` as two numbers of half as many bits, found by rounding its bit pattern."""
+    limits = np.finfo(x.dtype)
+    dropped = limits.nmant // 2 + 1
+    bits = jax.lax.bitcast_convert_type(x, f"int{limits.bits}")
+    high = jax.lax.bitcast_convert_type((bits + 2 ** (dropped - 1)) & -(2**dropped), x.dtype)
+    return high, x - high
+
+
+def _complex(real: Pair, imaginary: Pair) -> Pair:
+    return jax.lax.complex(real[0], imaginary[0]), jax.lax.complex(real[1], imaginary[1])
