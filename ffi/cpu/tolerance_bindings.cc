@@ -9,6 +9,13 @@ nb::dict tolerances() {
   nb::dict named;
   named["target_error"] = kTargetError<T>;
   named["worst_error"] = kWorstError<T>;
+  named["normwise_tolerance"] = kNormwiseTolerance<T>;
+  named["componentwise_tolerance"] = kComponentwiseTolerance<T>;
+  named["max_refinements"] = kMaxRefinements;
+  named["singular_from"] = kSingularFrom<T>;
+  named["clear_below"] = kClearBelow<T>;
+  named["asymmetry_tolerance"] = kAsymmetryTolerance<T>;
+  named["factor_tolerance"] = kFactorTolerance<T>;
   return named;
 }
 

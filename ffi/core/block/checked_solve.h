@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/block/matrix.h"
-#include "core/direct/scaled_vectors.h"
+#include "core/checks/scaled_vectors.h"
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {

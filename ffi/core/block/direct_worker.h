@@ -4,7 +4,7 @@
 
 #include "core/block/checked_solve.h"
 #include "core/block/level_factor.h"
-#include "core/direct/verdict.h"
+#include "core/checks/verdict.h"
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {

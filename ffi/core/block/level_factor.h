@@ -6,7 +6,7 @@
 #pragma once
 
 #include "core/block/matrix.h"
-#include "core/direct/probe.h"
+#include "core/checks/probe.h"
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {

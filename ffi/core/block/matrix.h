@@ -3,7 +3,7 @@
 
 #include "core/block/job.h"
 #include "core/block/memory.h"
-#include "core/direct/findings.h"
+#include "core/checks/scaling.h"
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {

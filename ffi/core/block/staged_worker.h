@@ -3,7 +3,7 @@
 
 #include "core/block/checked_solve.h"
 #include "core/block/stages.h"
-#include "core/direct/verdict.h"
+#include "core/checks/verdict.h"
 
 namespace jax_sla {
 

@@ -1,7 +1,7 @@
 // Cholesky for a small constant order, unrolled. Like `TinySystem`, it vouches for easy lanes only.
 #pragma once
 
-#include "core/direct/probe.h"
+#include "core/checks/probe.h"
 #include "core/lookahead.h"
 
 namespace jax_sla {

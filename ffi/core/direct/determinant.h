@@ -3,7 +3,7 @@
 
 #include <numbers>
 
-#include "core/direct/probe.h"
+#include "core/checks/probe.h"
 #include "core/direct/residual.h"
 
 namespace jax_sla {

@@ -2,8 +2,8 @@
 // worked out as logarithms, since they can span more than the range of the dtype.
 #pragma once
 
-#include "core/direct/probe.h"
-#include "core/direct/refinement.h"
+#include "core/checks/probe.h"
+#include "core/checks/refinement.h"
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {

@@ -2,7 +2,7 @@
 // estimates all work on this form, which makes them blind to the scale of the input.
 #pragma once
 
-#include "core/direct/findings.h"
+#include "core/checks/scaling.h"
 #include "core/direct/structure.h"
 
 namespace jax_sla {

@@ -4,7 +4,7 @@
 // transposed solve swaps two pointers; under symmetry they are the same array.
 #pragma once
 
-#include "core/direct/findings.h"
+#include "core/checks/scaling.h"
 #include "core/direct/structure.h"
 #include "core/tiles.h"
 

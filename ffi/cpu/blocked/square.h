@@ -5,7 +5,7 @@
 //   LU         P^T L U
 #pragma once
 
-#include "core/direct/findings.h"
+#include "core/checks/scaling.h"
 #include "cpu/blocked/panel.h"
 
 namespace jax_sla {

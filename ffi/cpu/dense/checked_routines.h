@@ -3,8 +3,8 @@
 
 #include <memory>
 
+#include "core/checks/refinement.h"
 #include "core/dense/inverse.h"
-#include "core/direct/refinement.h"
 #include "cpu/dense/dense_scheme.h"
 #include "cpu/dense/group.h"
 #include "cpu/direct/checked_factor.h"

@@ -1,7 +1,7 @@
 // A dense matrix equilibrated by powers of two: the counterpart of `ScaledMatrix`.
 #pragma once
 
-#include "core/direct/findings.h"
+#include "core/checks/scaling.h"
 #include "core/direct/structure.h"
 #include "core/lookahead.h"
 #include "core/tiles.h"

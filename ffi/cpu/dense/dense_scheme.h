@@ -1,7 +1,7 @@
 // The scheme of a `CheckedFactor` for dense matrices: Cholesky, or LU with partial pivoting.
 #pragma once
 
-#include "core/direct/probe.h"
+#include "core/checks/probe.h"
 #include "cpu/dense/dense_factor.h"
 
 namespace jax_sla {

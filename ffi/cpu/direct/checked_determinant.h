@@ -1,8 +1,8 @@
 // From a factor of a sparse matrix to the caller's determinant, and the gradient of its logarithm.
 #pragma once
 
+#include "core/checks/growth.h"
 #include "core/direct/determinant.h"
-#include "core/direct/growth.h"
 #include "cpu/direct/job.h"
 #include "cpu/interleave.h"
 #include "cpu/memory.h"

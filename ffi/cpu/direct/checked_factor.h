@@ -1,7 +1,7 @@
 // The factors of a group of matrices, each with a verdict on whether it can be trusted.
 #pragma once
 
-#include "core/direct/verdict.h"
+#include "core/checks/verdict.h"
 #include "cpu/interleave.h"
 #include "cpu/memory.h"
 #include "cpu/sweep.h"

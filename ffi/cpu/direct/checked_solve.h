@@ -1,7 +1,7 @@
 // One right-hand side in each lane, from the caller's buffer to a checked and reported solution.
 #pragma once
 
-#include "core/direct/scaled_vectors.h"
+#include "core/checks/scaled_vectors.h"
 #include "cpu/direct/job.h"
 #include "cpu/interleave.h"
 

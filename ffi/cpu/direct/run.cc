@@ -1,6 +1,6 @@
 #include "cpu/direct/run.h"
 
-#include "core/direct/verdict.h"
+#include "core/checks/verdict.h"
 #include "cpu/direct/pivoting_solver.h"
 #include "cpu/direct/schedule.h"
 

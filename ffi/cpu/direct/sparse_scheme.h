@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/direct/probe.h"
+#include "core/checks/probe.h"
 #include "core/direct/residual.h"
 #include "cpu/interleave.h"
 #include "cpu/memory.h"

@@ -8,14 +8,12 @@
 // inverse, which is the error of any method.
 #pragma once
 
+#include "core/checks/tolerances.h"
 #include "core/irregular.h"
 #include "core/team.h"
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
-
-// The most that may be lost to either.
-inline constexpr int kMostGrowth = 256;
 
 // `factor` has `solve_unit_triangle`, and y is room for n numbers. Rounding errors have random
 // signs, so these vectors do too. There are several, since terms may cancel in one.

@@ -3,6 +3,7 @@
 // `find_residual_precisely`.
 #pragma once
 
+#include "core/checks/tolerances.h"
 #include "core/solutions.h"
 
 namespace jax_sla {
@@ -27,10 +28,6 @@ struct Findings {
   Mask<P> has_structure;  // its symmetry, up to rounding
 };
 
-// The scaled diagonal, or row maximum, lies in [1, 4): this allows at least 32 eps of it.
-template <class P>
-inline constexpr Float<P> kAsymmetryTolerance = 128 * Limits<P>::epsilon();
-
 template <class X>
 struct PivotExtremes {
   X least = splat<X>(1);     // real part
@@ -47,7 +44,7 @@ struct PivotExtremes {
   JAX_SLA_INLINE P admit(P pivot, bool is_real) {
     if (is_real) pivot = from_real<P>(real_part(pivot));
     *this = PivotExtremes{real_part(pivot), magnitude(pivot)} + *this;
-    const P stand_in = from_real<P>(splat<X>(std::sqrt(Limits<P>::epsilon())));
+    const P stand_in = from_real<P>(splat<X>(kRootEpsilon<P>));
     return select(magnitude(pivot) < Limits<P>::epsilon(), stand_in, pivot);
   }
 };

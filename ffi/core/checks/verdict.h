@@ -1,7 +1,7 @@
 // The verdict on a factor: a Status in each lane. One that is in doubt gets kNeedsPivoting.
 #pragma once
 
-#include "core/direct/probe.h"
+#include "core/checks/probe.h"
 #include "core/direct/structure.h"
 
 namespace jax_sla {

@@ -1,7 +1,7 @@
 // From the caller's right-hand side to that of the scaled matrix, and from its solution back.
 #pragma once
 
-#include "core/direct/refinement.h"
+#include "core/checks/refinement.h"
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {

@@ -1,17 +1,10 @@
 // The check behind every SUCCESS, and iterative refinement for solutions that miss it.
 #pragma once
 
-#include "core/direct/findings.h"
+#include "core/checks/scaling.h"
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
-
-template <class V>
-inline constexpr Float<V> kNormwiseTolerance = 4 * Limits<V>::epsilon();
-// Loose enough that a stable factor meets it without refinement.
-template <class V>
-inline constexpr Float<V> kComponentwiseTolerance = 1024 * Limits<V>::epsilon();
-inline constexpr int kMaxRefinements = 12;
 
 template <class V, template <class> class Array = Pointer>
 struct SolveVectors {

@@ -9,7 +9,7 @@
 
 #include <cmath>
 
-#include "core/direct/findings.h"
+#include "core/checks/scaling.h"
 #include "core/irregular.h"
 
 namespace jax_sla {
@@ -49,7 +49,7 @@ struct Probe {
   // Cheap signs may be far from the worst, so they only clear a matrix by a wide margin.
   template <class Matrix>
   JAX_SLA_ANYWHERE Mask<P> clears_at_a_glance(const Matrix& matrix, X smallest_pivot) const {
-    const Float<P> margin = std::sqrt(Limits<P>::epsilon());
+    const Float<P> margin = kClearAtOnceBelow<P>;
     return (doubt(matrix) < margin) & (smallest_pivot > margin);
   }
 
@@ -82,7 +82,7 @@ struct Probe {
 
   template <class Matrix>
   JAX_SLA_ANYWHERE Mask<P> clears(const Matrix& matrix) const {
-    return doubt(matrix) < Float<P>{0.5};
+    return doubt(matrix) < kSingularFrom<P>;
   }
 };
 
