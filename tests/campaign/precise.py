@@ -67,9 +67,10 @@ def _residual(A, x, b):
 
 
 def inverse_and_condition(dense):
-    """Noise of the size of rounding keeps LAPACK from refusing the batch over one zero pivot."""
-    noise = EPS * np.random.default_rng(0).uniform(0.5, 1, dense.shape[-1])
-    inverse = np.linalg.inv(dense + np.diag(noise))
+    """LAPACK would refuse the whole batch over one zero pivot, so such matrices are left out."""
+    is_regular = np.linalg.slogdet(dense)[0] != 0
+    inverse = np.full_like(dense, np.inf)
+    inverse[is_regular] = np.linalg.inv(dense[is_regular])
     return inverse, abs(dense).sum(-1).max(-1) * abs(inverse).sum(-1).max(-1)
 
 
