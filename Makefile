@@ -16,9 +16,8 @@ MAKEFLAGS += --no-print-directory
 demo: $(VENV)/.has-examples
 	$(BIN)/python examples/inverse_conductivity.py
 
-# Every test, with a sample of its cases: each case compiles a program.
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest -q -n auto --dist worksteal --one-in 8 $(ARGS)
+	$(BIN)/python -m pytest -q -n auto --dist worksteal -m "not slow" $(ARGS)
 
 test-all: $(VENV)/.has-test
 	$(BIN)/python -m pytest -q -n auto --dist worksteal $(ARGS)

@@ -1,6 +1,7 @@
-import collections
 import contextlib
-import zlib
+import gc
+import os
+from unittest import mock
 
 import jax
 import pytest
@@ -12,8 +13,6 @@ from tests.gpu.support import backend_in_use, preferring_the_library, running_on
 
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_num_cpu_devices", 4)
-# The tests spend most of their time compiling. The examples and docs run with full optimisation.
-jax.config.update("jax_disable_most_optimizations", True)
 # For the references: a GPU would drop digits. `tests/gpu/test_lowering.py` goes without this.
 jax.config.update("jax_default_matmul_precision", "highest")
 
@@ -29,10 +28,15 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--one-in",
-        type=int,
-        default=1,
-        help="run each test, with about one in so many of its cases",
+        "--optimised",
+        action="store_true",
+        help="compile every test as a user's program is, not as quickly as possible",
+    )
+    parser.addoption(
+        "--part",
+        type=lambda text: tuple(map(int, text.split("/"))),
+        metavar="K/N",
+        help="deal the selected tests into N parts, and run part K; the first is 1",
     )
     parser.addoption(
         "--backends",
@@ -60,11 +64,32 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    if not config.getoption("--optimised"):
+        compile_quickly()
     if config.getoption("--gpu") and (reason := why_no_gpu()):
         raise pytest.UsageError(f"no GPU back end is in use. {reason}")
-    if config.getoption("--one-in") > 1:
-        settings.register_profile("sampled", settings.get_profile("seeded"), max_examples=15)
-        settings.load_profile("sampled")
+    # Tracing makes many objects that live on in JAX's caches, and each collection visits them all.
+    gc.set_threshold(100_000)
+
+
+def compile_quickly():
+    """The tests spend most of their time compiling. Subprocesses keep XLA's defaults."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    if jax.__version_info__ < (0, 11):
+        # The older code generator takes a third less time. XLA reads its flags once, at the start.
+        flags = f"--xla_cpu_use_fusion_emitters=false {os.environ.get('XLA_FLAGS', '')}"
+        with mock.patch.dict(os.environ, XLA_FLAGS=flags):
+            jax.jit(abs)(1)
+
+
+@pytest.fixture(autouse=True)
+def _optimise_if_marked(request):
+    before = jax.config.read("jax_disable_most_optimizations")
+    if before and request.node.get_closest_marker("optimised"):
+        jax.config.update("jax_disable_most_optimizations", False)
+        jax.clear_caches()
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -97,16 +122,10 @@ def why_no_gpu():
     return None if jax.default_backend() == "gpu" else "JAX finds no GPU."
 
 
-@pytest.hookimpl(trylast=True)  # after -k and -m, or they could deselect a test's whole sample
+@pytest.hookimpl(trylast=True)  # after -k and -m
 def pytest_collection_modifyitems(config, items):
-    cases = collections.defaultdict(list)
-    for item in items:
-        cases[item.nodeid.partition("[")[0]].append(item)
-    step = config.getoption("--one-in")
-    # In hashed order, since a fixed stride could skip every case of one parameter.
-    kept = {
-        item
-        for group in cases.values()
-        for item in sorted(group, key=lambda item: zlib.crc32(item.nodeid.encode()))[::step]
-    }
-    items[:] = [item for item in items if item in kept]
+    if config.getoption("--part"):
+        part, parts = config.getoption("--part")
+        if not 1 <= part <= parts:
+            raise pytest.UsageError(f"there is no part {part} of {parts}")
+        items[:] = items[part - 1 :: parts]

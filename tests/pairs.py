@@ -1,4 +1,4 @@
-"""Parametrises a test so that each value of a parameter meets each value of every other."""
+"""Parametrises a test with fewer cases than a product, since each case compiles a program."""
 
 import itertools
 
@@ -29,3 +29,10 @@ def each_pair(**parameters):
         for row in covering_rows([len(each) for each in values])
     ]
     return pytest.mark.parametrize(tuple(parameters), cases)
+
+
+def each_value(**parameters):
+    """As few cases as hold every value, for parameters that have no bearing on each other."""
+    count = max(map(len, parameters.values()))
+    cases = zip(*map(itertools.cycle, parameters.values()), strict=False)
+    return pytest.mark.parametrize(tuple(parameters), list(itertools.islice(cases, count)))
