@@ -106,4 +106,4 @@ class SolveError(RuntimeError):
 
 
 class SolveWarning(RuntimeWarning):
-    """A system failed outside jit, and the caller did not ask for `info`."""
+    """A system failed outside jit, or a compiled program met a fault that NaN does not explain."""

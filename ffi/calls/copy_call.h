@@ -16,22 +16,23 @@ namespace jax_sla {
 class CopyCall {
  public:
   const CopyBounds bounds;
-  const bool writes_a;
+  const Marked marked;
   std::vector<CopyLeaf> leaves;
 
   CopyCall(ffi::RemainingArgs operands, ffi::RemainingRets results, ffi::Dictionary attributes)
       : bounds{ranged<int64_t>(attributes, "a_rows", 0, INT64_MAX),
                ranged<int64_t>(attributes, "b_rows", 0, INT64_MAX),
                flag(attributes, "is_one_buffer")},
-        writes_a(flag(attributes, "writes_a")),
+        marked(ranged(attributes, "marked", Marked::kNothing, Marked::kAllOfB)),
         operands_(operands),
         row_bytes_(required(attributes.get<ffi::Span<const int64_t>>("row_bytes"))),
         arrays_(row_bytes_.size() * (bounds.is_one_buffer ? 1 : 2)),
         model_(operand(arrays_)) {
-    const auto nan_bytes = required(attributes.get<ffi::Span<const int64_t>>("nan_bytes"));
+    const auto marks = required(attributes.get<ffi::Span<const int64_t>>("marks"));
     const size_t count = row_bytes_.size();
-    require(nan_bytes.size() == count && length_of(model_) <= INT32_MAX / 3);
+    require(marks.size() == count && length_of(model_) <= INT32_MAX / 3);
 
+    const bool writes_a = flag(attributes, "writes_a");
     for (size_t k = 0; k < (writes_a ? 2 * count : count); ++k) {
       const Input result = *required(results.get<Input>(k));
       require(result.untyped_data() == operand(k).untyped_data() &&
@@ -39,9 +40,9 @@ class CopyCall {
     }
     for (size_t k = 0; k < count; ++k) {
       const Input b = operand(k), a = operand(arrays_ - count + k);
-      const CopyLeaf& leaf = leaves.emplace_back(CopyLeaf{
-          static_cast<char*>(a.untyped_data()), static_cast<char*>(b.untyped_data()),
-          member_bytes(a), member_bytes(b), row_bytes_[k], static_cast<int>(nan_bytes[k])});
+      const CopyLeaf& leaf = leaves.emplace_back(
+          CopyLeaf{static_cast<char*>(a.untyped_data()), static_cast<char*>(b.untyped_data()),
+                   member_bytes(a), member_bytes(b), row_bytes_[k], static_cast<char>(marks[k])});
       const auto holds = [&](int64_t rows, int64_t bytes) {
         return leaf.row_bytes == 0 || (leaf.row_bytes > 0 && rows <= bytes / leaf.row_bytes);
       };

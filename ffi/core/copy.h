@@ -21,12 +21,35 @@ struct CopyLeaf {
   char *a, *b;
   int64_t a_bytes, b_bytes;  // of one member
   int64_t row_bytes;
-  int nan_byte;  // repeated, it makes NaN; or -1 if an invalid batch leaves the arrays as they are
+  char mark;  // the byte that fills the destinations of an invalid batch; if it can, it makes NaN
 };
+
+// Which rows an invalid batch marks. The values are shared with `_copy/plan.py`.
+enum class Marked : int64_t { kNothing, kDestinations, kAllOfB };
 
 struct CopyBounds {
   int64_t a_rows, b_rows;
   bool is_one_buffer;
 };
+
+struct RowRange {
+  int64_t start, stop;
+};
+
+// The part of any range, however wild, that lies in a buffer of so many rows.
+constexpr RowRange clipped(int64_t start, int64_t length, int64_t rows) {
+  if (start < 0 && length > 0) length += start, start = 0;
+  if (length <= 0 || start >= rows) return {0, 0};
+  return {start, length < rows - start ? start + length : rows};
+}
+
+// The rows of a, or of b, that entry k would write.
+template <class Index>
+constexpr RowRange destination(const CopyEntries<Index>& entries, int64_t k,
+                               const CopyBounds& bounds, bool in_a) {
+  const Index length = entries.lengths[k], exchanged = entries.exchanged[k];
+  return in_a ? clipped(entries.a_starts[k], exchanged < length ? exchanged : length, bounds.a_rows)
+              : clipped(entries.b_starts[k], length, bounds.b_rows);
+}
 
 }  // namespace jax_sla

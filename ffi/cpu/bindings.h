@@ -7,6 +7,8 @@
 #include <span>
 #include <vector>
 
+#include "cpu/interpreter.h"
+
 namespace jax_sla {
 
 namespace nb = nanobind;
@@ -24,14 +26,23 @@ inline Words to_numpy(std::vector<int32_t> words) {
   return {kept->data(), {kept->size()}, owner};
 }
 
+// Lets other Python threads run meanwhile, and Ctrl-C end the work.
 template <class Work>
 auto unlocked(const Work& work) {
-  const nb::gil_scoped_release released;
-  return work();
+  try {
+    const nb::gil_scoped_release released;
+    const Interruptible call = interruptible_call();
+    return work();
+  } catch (const Interrupted&) {
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    throw;
+  }
 }
 
 // What Python needs to lower a sparse solve for a GPU, which it can do without one.
 void bind_block_plans(nb::module_& module);
+
+void bind_interpreter(nb::module_& module);
 
 void bind_tolerances(nb::module_& module);
 

@@ -1,11 +1,9 @@
 #include "cpu/memory.h"
 
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <deque>
-#include <fstream>
 #include <mutex>
 #include <new>
 
@@ -95,18 +93,6 @@ BlockPool& pool() {
 }
 
 }  // namespace
-
-int64_t memory_limit() {
-  static const int64_t limit = [] {
-    int64_t bytes = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
-    for (const char* path :
-         {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
-      if (int64_t allowed = 0; std::ifstream(path) >> allowed) bytes = std::min(bytes, allowed);
-    }
-    return bytes;
-  }();
-  return limit;
-}
 
 Arena::Arena() = default;
 

@@ -4,10 +4,9 @@
 #include <cstdint>
 #include <vector>
 
-namespace jax_sla {
+#include "cpu/memory_limit.h"
 
-// The bytes that this process may use: physical memory, or a container's limit if that is less.
-int64_t memory_limit();
+namespace jax_sla {
 
 // Half of all memory, which leaves room for XLA's buffers.
 inline double workspace_limit() { return 0.5 * static_cast<double>(memory_limit()); }

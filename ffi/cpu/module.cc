@@ -69,7 +69,8 @@ NB_MODULE(_cpu, module) {
   module.attr("ffi_version") = nb::make_tuple(XLA_FFI_API_MAJOR, XLA_FFI_API_MINOR);
   module.def("instruction_set", [] { return usable_kernels().back()->name; });
   module.def("forced_dense_kernels", &forced_dense_kernels);
-  module.def("memory_limit", &memory_limit);
+  module.def("memory_limit", &find_memory_limit);
+  module.def("cgroup_memory_limit", &cgroup_memory_limit);
   module.def("analyse", [](IndexArray row, IndexArray column, int32_t n, bool symmetric,
                            int32_t kernels, nb::callable dissect) {
     return analysed(row, column, n, n, [&] {
@@ -102,6 +103,7 @@ NB_MODULE(_cpu, module) {
     return nb::make_tuple(plan.is_dense(), plan.is_blocked(), plan.summary[0].multiply_adds);
   });
   bind_block_plans(module);
+  bind_interpreter(module);
   bind_tolerances(module);
   module.def("describe_first_failure", [](StatusArray status, std::string_view causes) {
     return describe_first_failure({status.data(), status.size()},

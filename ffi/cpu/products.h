@@ -18,9 +18,10 @@ struct ProductJob {
 // Throws std::invalid_argument if an index lies outside the shape.
 void check_indices(const ProductJob& job);
 
-// y[row] += values * x[column] for each system, from y = 0.
+// y[row] += values * x[column] for each system, from y = 0. If `precise`, sums are formed in
+// twice the working precision.
 void multiply(const ProductJob& job, const BatchLayout& layout, const void* values, const void* x,
-              void* y, const Threads& threads);
+              void* y, bool precise, const Threads& threads);
 
 // values = y[row] * x[column] for each of `systems` pairs of vectors.
 void sample_outer(const ProductJob& job, int64_t systems, const void* y, const void* x,

@@ -3,6 +3,7 @@
 // what the last has left in the cache. Start each solve with a fresh copy, for the same rounding.
 #pragma once
 
+#include "core/interrupt.h"
 #include "core/team.h"
 #include "cpu/threads.h"
 
@@ -41,6 +42,7 @@ class CpuTeam {
 
   template <class Part>
   void in_parts(int64_t n, const Part& run) const {
+    Interruptible::check();
     is_backwards_ = !is_backwards_;
     const auto run_part = [&](int, int64_t part) {
       const int64_t begin = n * part / workers_, end = n * (part + 1) / workers_;

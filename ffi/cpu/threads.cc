@@ -8,6 +8,7 @@
 #include <new>
 #include <thread>
 
+#include "core/interrupt.h"
 #include "cpu/subnormals.h"
 
 namespace jax_sla {
@@ -47,9 +48,13 @@ int Threads::worth_using(double nanoseconds) const {
 }
 
 void Threads::run(int workers, int64_t tasks, const void* closure, Call call) const {
+  const auto run_task = [=](int worker, int64_t index) {
+    Interruptible::check();
+    call(closure, worker, index);
+  };
   if (workers <= 1 || tasks <= 1) {
     const Subnormals mode(kInTasks);
-    for (int64_t index = 0; index < tasks; ++index) call(closure, 0, index);
+    for (int64_t index = 0; index < tasks; ++index) run_task(0, index);
     return;
   }
   // Claiming several small tasks at once keeps threads off each other's cache lines.
@@ -61,7 +66,7 @@ void Threads::run(int workers, int64_t tasks, const void* closure, Call call) co
       const int64_t end = std::min(tasks, first + run_length);
       try {
         for (int64_t index = first; index < end && !progress->failed; ++index) {
-          call(closure, worker, index);
+          run_task(worker, index);
         }
       } catch (...) {
         if (!progress->failed.exchange(true)) progress->error = std::current_exception();
@@ -71,7 +76,10 @@ void Threads::run(int workers, int64_t tasks, const void* closure, Call call) co
   };
   for (int worker = 1; worker < std::min<int64_t>(workers, tasks); ++worker) {
     try {
-      schedule_([=] { work(worker); });
+      schedule_([=, start = Interruptible::start()] {
+        const Interruptible with_the_caller(start);
+        work(worker);
+      });
     } catch (const std::bad_alloc&) {
       break;  // leaving now would free the closure under the helpers that have started
     }

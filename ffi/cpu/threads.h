@@ -18,6 +18,7 @@ class Threads {
   // Calls task(worker, index) for each index below `tasks`, on at most `workers` threads that are
   // numbered from 0, and rethrows the first exception. The caller works too and waits only for
   // tasks that have begun, so loops may nest and a busy or one-thread pool cannot deadlock.
+  // An interrupt of the caller's work ends the loop between two tasks.
   template <class Task>
   void for_each(int workers, int64_t tasks, const Task& task) const {
     run(workers, tasks, &task, [](const void* closure, int worker, int64_t index) {

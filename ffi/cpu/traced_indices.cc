@@ -1,6 +1,7 @@
 #include "cpu/traced_indices.h"
 
 #include "core/analysis/lists.h"
+#include "core/too_large.h"
 
 namespace jax_sla {
 namespace {
@@ -38,6 +39,11 @@ void for_each_pattern(const TracedJob& job, const Threads& threads, double memor
   const int64_t runs = std::ssize(first_member);
   first_member.push_back(job.layout.members());
 
+  // Even the rows of a Krylov method take this much, while they are being compressed.
+  if (const double bytes = 16.0 * job.rows + 16.0 * job.columns; bytes > 2 * memory) {
+    throw TooLarge("the analysis of this pattern", bytes, 2 * memory, "bytes",
+                   "use a smaller system");
+  }
   const int useful = threads.worth_using(50.0 * count * runs);
   const int workers = static_cast<int>(std::min<int64_t>(useful, runs));
   threads.for_each(workers, runs, [&](int, int64_t k) {

@@ -7,9 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jax_sla._arguments import as_choice, is_traced
+from jax_sla._arguments import is_traced
 from jax_sla._copy.buffers import Buffers, require_one_device
-from jax_sla._copy.plan import Entries, Plan, RoleOfA, nan_byte
+from jax_sla._copy.plan import Entries, Failure, Plan, RoleOfA
 from jax_sla._copy.primitive import move
 from jax_sla._copy.rules import check_on_host
 from jax_sla._native.batches import flatten, unflatten, varying_axes
@@ -46,14 +46,13 @@ def index_dtype(rows: int) -> Any:
 
 
 def run(
-    b: Buffers, a: Buffers | None, is_swap: bool, given: Entries, names: Entries, on_failure: Any
+    b: Buffers, a: Buffers | None, is_swap: bool, given: Entries, names: Entries, failure: Failure
 ) -> tuple[Buffers, Buffers | None, CopyInfo]:
     """The new `b`, and the new `a` if it was written. `given.exchanged` matters only in a swap."""
     if a:
         b.require_match(a)
     require_one_device(b, a or b)
     dtypes = tuple(leaf.dtype for leaf in b.leaves)
-    on_failure = as_choice("on_failure", on_failure, "nan", "keep", "raise")
     plan = Plan(
         role_of_a=RoleOfA.SAME_AS_B if not a else RoleOfA.WRITTEN if is_swap else RoleOfA.READ,
         a_rows=(a or b).rows,
@@ -61,7 +60,7 @@ def run(
         row_shapes=tuple(leaf.shape[1:] for leaf in b.leaves),
         dtypes=dtypes,
         exchanges=is_swap,
-        on_failure="raise" if on_failure == "nan" and -1 in map(nan_byte, dtypes) else on_failure,
+        failure=failure,
     )
     entries = _checked(plan, given, names, max(map(len, (*b.leaves, *(a or b).leaves))))
     leaves, first_invalid = _move_shaped(plan, b.leaves, a.leaves if a else [], entries)

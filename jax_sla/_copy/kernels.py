@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sla._copy.plan import Plan, RoleOfA, nan_byte
+from jax_sla._copy.plan import Plan, RoleOfA, mark
 from jax_sla._copy.portable import source_members
 from jax_sla._copy.rules import CAUSES, check_on_device
 from jax_sla._native.gpu import target_name
@@ -16,8 +16,9 @@ from jax_sla._native.gpu import target_name
 def move_on_cpu(*operands: jax.Array, plan: Plan) -> list[jax.Array]:
     """The kernel checks the entries too."""
     report = jax.ShapeDtypeStruct((*operands[0].shape[:-1], 1), np.int32)
-    causes = CAUSES if plan.on_failure == "raise" else ""
-    return _call("jax_sla_copy", plan, operands, [], [report], causes=causes)
+    has_nan = any(w and np.isnan(mark(x)) for w, x in zip(plan.widths, plan.dtypes, strict=True))
+    options = {"causes": CAUSES, "raises": plan.failure.raises, "has_nan": has_nan}
+    return _call("jax_sla_copy", plan, operands, [], [report], **options)
 
 
 def move_on_gpu(platform: str, *operands: jax.Array, plan: Plan) -> list[jax.Array]:
@@ -43,7 +44,6 @@ def _call(
     arrays = [jax.lax.optimization_barrier(plan.with_rows(i, x)) for i, x in enumerate((*b, *a))]
     sources = source_members(entries.lengths.shape[:-1], (a or b)[0].shape[:-1])[..., None]
     sizes = [dtype.itemsize for dtype in plan.dtypes]
-    fills = [nan_byte(dtype) if plan.on_failure == "nan" else -1 for dtype in plan.dtypes]
     results = jax.ffi.ffi_call(
         name,
         [*(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in arrays[: plan.written]), *more_results],
@@ -58,7 +58,9 @@ def _call(
         is_one_buffer=plan.role_of_a is RoleOfA.SAME_AS_B,
         writes_a=plan.role_of_a is RoleOfA.WRITTEN,
         row_bytes=np.multiply(plan.widths, sizes, dtype=np.int64),
-        nan_bytes=np.array(fills, np.int64),
+        marks=np.array([mark(dtype).tobytes()[0] for dtype in plan.dtypes], np.int64),
+        marked=np.int64(plan.failure.marked),
+        warns=plan.failure.warns,
         **more_attributes,
     )
     flat = [

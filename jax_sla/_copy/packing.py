@@ -8,7 +8,7 @@ import numpy as np
 from jax_sla._arguments import as_count, as_flag, is_traced
 from jax_sla._copy.buffers import Buffers
 from jax_sla._copy.dispatch import CopyInfo, index_dtype, run
-from jax_sla._copy.plan import Entries
+from jax_sla._copy.plan import Entries, Failure
 from jax_sla._native.batches import gathered
 from jax_sla._ragged.integers import INT32_MAX, as_member_lengths, refuse_first, refuse_longer
 from jax_sla._ragged.overlap import overlapping
@@ -30,13 +30,15 @@ def pack(
         lengths: An integer from 0 to `S` for each member.
         total: The rows of the result; spare ones are 0. By default the sum of the lengths, or
             `B * S` if they are traced.
-        on_failure: As for `copy_ranges`. `"keep"` gives zeros.
+        on_failure: As for `copy_ranges`, but `"nan"` fills the whole result, and `"keep"` gives
+            zeros.
         return_info: Whether to return a `CopyInfo` as a third result.
 
     Returns:
         The packed rows, `[total, ...]`, and their `Ragged`.
     """
-    return_info, source = as_flag("return_info", return_info), Buffers.of("padded", padded)
+    failure = Failure.of(on_failure, as_flag("return_info", return_info), is_new=True)
+    source = Buffers.of("padded", padded)
     for label, leaf, kind in zip(source.labels, source.leaves, source.key_kinds, strict=True):
         if leaf.ndim < 2 + (kind is not None) or leaf.shape[:2] != source.leaves[0].shape[:2]:
             raise ValueError(f"{label} has shape {leaf.shape}; all must be [B, S, ...] alike")
@@ -58,9 +60,7 @@ def pack(
     source = source.with_leaves(
         [gathered(x, x.ndim).reshape(members * rows, *x.shape[2:]) for x in source.leaves]
     )
-    packed, info = _into_zeros(
-        total, source, spans.starts, _slots(members, rows), lengths, on_failure
-    )
+    packed, info = _into_zeros(total, source, spans.starts, _slots(members, rows), lengths, failure)
     results = packed.tree(), Ragged(spans.starts, lengths)
     return (*results, info) if return_info else results
 
@@ -79,13 +79,15 @@ def unpack(
         packed: An array `[T, ...]`, or a pytree of such arrays.
         spans: The rows that hold each sequence.
         max_length: The padded length. A longer span is invalid.
-        on_failure: As for `copy_ranges`. `"keep"` gives zeros.
+        on_failure: As for `copy_ranges`, but `"nan"` fills the whole result, and `"keep"` gives
+            zeros.
         return_info: Whether to return a `CopyInfo` too.
 
     Returns:
         The padded batch, `[sequences, max_length, ...]`.
     """
-    return_info, source = as_flag("return_info", return_info), Buffers.of("packed", packed)
+    failure = Failure.of(on_failure, as_flag("return_info", return_info), is_new=True)
+    source = Buffers.of("packed", packed)
     starts, lengths = checked_spans("spans", spans, source.rows)
     members, rows = len(starts), as_count("max_length", max_length, 0)
     refuse_longer("spans.lengths", lengths, rows, f"max_length={rows}")
@@ -96,7 +98,7 @@ def unpack(
         stops = jnp.where(is_outside, starts, starts + lengths)
         lengths = jnp.where(is_outside | overlapping(jnp.asarray(starts), stops), -1, lengths)
     padded, info = _into_zeros(
-        members * rows, source, _slots(members, rows), starts, lengths, on_failure
+        members * rows, source, _slots(members, rows), starts, lengths, failure
     )
     tree = padded.with_leaves(
         [x.reshape(members, rows, *x.shape[1:]) for x in padded.leaves]
@@ -114,10 +116,10 @@ def _slots(members: int, rows: int) -> np.ndarray:
 
 
 def _into_zeros(
-    rows: int, source: Buffers, dst_starts: Any, src_starts: Any, lengths: Any, on_failure: Any
+    rows: int, source: Buffers, dst_starts: Any, src_starts: Any, lengths: Any, failure: Failure
 ) -> tuple[Buffers, CopyInfo]:
     zeros = source.with_leaves([jnp.zeros((rows, *x.shape[1:]), x.dtype) for x in source.leaves])
     given = Entries(src_starts, dst_starts, lengths, None)
     names = Entries("starts", "starts", "lengths", None)
-    result, _, info = run(zeros, source, False, given, names, on_failure)
+    result, _, info = run(zeros, source, False, given, names, failure)
     return result, info

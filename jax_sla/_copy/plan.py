@@ -11,8 +11,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+
+from jax_sla._arguments import as_choice
 
 
 class Entries(NamedTuple):
@@ -30,6 +31,31 @@ class RoleOfA(enum.Enum):
     SAME_AS_B = enum.auto()
 
 
+class Marked(enum.IntEnum):
+    """Which rows an invalid batch fills with `mark`, as in `ffi/core/copy.h`."""
+
+    NOTHING = 0
+    DESTINATIONS = 1
+    ALL_OF_B = 2
+
+
+class Failure(NamedTuple):
+    """What an invalid batch does, besides copying nothing."""
+
+    marked: Marked = Marked.NOTHING
+    warns: bool = False
+    raises: bool = False
+
+    @classmethod
+    def of(cls, on_failure: Any, return_info: bool, is_new: bool = False) -> "Failure":
+        """A caller who reads the report loses no row. A buffer that `is_new` has none to lose."""
+        if as_choice("on_failure", on_failure, "nan", "keep", "raise") != "nan":
+            return cls(raises=on_failure == "raise")
+        if is_new:
+            return cls(Marked.ALL_OF_B, warns=not return_info)
+        return cls() if return_info else cls(Marked.DESTINATIONS, warns=True)
+
+
 @dataclasses.dataclass(frozen=True)
 class Plan:
     """Flat operands are the leaves of `b`, those of `a` if written, entries, and `a` if read."""
@@ -40,7 +66,7 @@ class Plan:
     row_shapes: tuple[tuple[int, ...], ...]  # for each leaf
     dtypes: tuple[np.dtype, ...]
     exchanges: bool  # whether any row may be exchanged
-    on_failure: str
+    failure: Failure
     is_transposed: bool = False
 
     @property
@@ -70,9 +96,8 @@ class Plan:
         return dataclasses.replace(self, row_shapes=tuple(shapes), dtypes=tuple(dtypes))
 
 
-def nan_byte(dtype: np.dtype) -> int:
-    """A byte that makes NaN when it is repeated, or -1 if the dtype has no NaN."""
-    if not jnp.issubdtype(dtype, jnp.inexact):
-        return -1
-    patterns = ((byte, np.frombuffer(bytes([byte] * dtype.itemsize), dtype)) for byte in (255, 128))
-    return next((byte for byte, value in patterns if np.isnan(value[0])), -1)
+def mark(dtype: np.dtype) -> np.ndarray:
+    """NaN, or if the dtype has none, the value with all bits set. All of its bytes are alike."""
+    ones = 1 if dtype.kind == "b" else 2 ** min(jax.dtypes.itemsize_bits(dtype), 8) - 1
+    usual, other = (np.full(dtype.itemsize, byte, np.uint8).view(dtype) for byte in (ones, 128))
+    return other if ones == 255 and np.isnan(other) else usual

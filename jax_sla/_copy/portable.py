@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sla._copy.plan import Plan
+from jax_sla._copy.plan import Entries, Marked, Plan, RoleOfA, mark
 from jax_sla._copy.rules import check_on_device
 
 _CHUNK_BYTES = 2**22
@@ -22,8 +22,8 @@ def source_members(batch: tuple[int, ...], of_a: tuple[int, ...]) -> jax.Array:
 
 
 def move(*operands: jax.Array, plan: Plan) -> list[jax.Array]:
-    b, a, entries = plan.parts(operands)
-    entries, first_invalid = check_on_device(plan, entries)
+    b, a, given = plan.parts(operands)
+    entries, first_invalid = check_on_device(plan, given)
     batch, members = first_invalid.shape[:-1], first_invalid.size
     if not entries.lengths.size:
         return [*operands[: plan.written], first_invalid]
@@ -60,8 +60,12 @@ def move(*operands: jax.Array, plan: Plan) -> list[jax.Array]:
 
     steps = -(-ends[:, -1].max() // chunk)
     written = jax.lax.fori_loop(jnp.zeros_like(steps), steps, advance, leaves[: plan.written])
-    if plan.on_failure == "nan":
-        written = _spoil(written, first_invalid.reshape(members, 1, 1) >= 0, plan.is_transposed)
+    if plan.failure.marked:
+        is_invalid = first_invalid.reshape(members, 1) >= 0
+        if plan.is_transposed:
+            written = _nan_if_marks_are_used(plan, given, written, is_invalid)
+        else:
+            written = _mark_rows(plan, given, written, is_invalid, chunk)
     results = zip(written, operands, strict=False)
     return [*(new.reshape(old.shape).astype(old.dtype) for new, old in results), first_invalid]
 
@@ -104,14 +108,62 @@ def _move_rows(plan: Plan, arrays: list[jax.Array], a: int, b: int, rows: _Rows)
     arrays[b] = at(b, rows.in_b, rows.is_live).set(from_a, mode="drop")
 
 
-def _spoil(arrays: list[jax.Array], is_invalid: jax.Array, spares_zeros: bool) -> list[jax.Array]:
-    """NaN in invalid members. A zero cotangent stays zero, so that a caller can mask a member."""
+def _is_marked(plan: Plan, entries: Entries, leaf: int, rows: jax.Array) -> jax.Array:
+    """For each member, whether an invalid batch would mark these rows of a written leaf."""
+    a_starts, b_starts, lengths, exchanged = (x.reshape(-1, x.shape[-1]) for x in entries)
+    is_of_b = leaf < len(plan.dtypes)
+    is_inside = rows < (plan.b_rows if is_of_b else plan.a_rows)
+    if plan.failure.marked is Marked.ALL_OF_B:
+        return jnp.broadcast_to(is_inside & is_of_b, (len(lengths), len(rows)))
 
+    def is_within(starts: jax.Array, lengths: jax.Array) -> jax.Array:
+        lengths = jnp.maximum(lengths, 0)
+        stops = jnp.minimum(starts, np.iinfo(starts.dtype).max - lengths) + lengths
+        begun, ended = (jnp.searchsorted(jnp.sort(x), rows, "right") for x in (starts, stops))
+        return is_inside & (begun > ended)
+
+    in_a = jax.vmap(is_within)(a_starts, jnp.minimum(exchanged, lengths))
+    if not is_of_b:
+        return in_a
+    return jax.vmap(is_within)(b_starts, lengths) | in_a & (plan.role_of_a is RoleOfA.SAME_AS_B)
+
+
+def _mark_rows(
+    plan: Plan, entries: Entries, arrays: list[jax.Array], is_invalid: jax.Array, chunk: int
+) -> list[jax.Array]:
+    dtype, own = entries.lengths.dtype, jnp.arange(len(is_invalid))[:, None]
+
+    def mark_chunk(step: jax.Array, arrays: list[jax.Array]) -> list[jax.Array]:
+        rows = step * chunk + jnp.arange(chunk, dtype=dtype)
+        marked = []
+        for first in range(0, len(arrays), len(plan.dtypes)):
+            is_chosen = is_invalid & _is_marked(plan, entries, first, rows)
+            for x in arrays[first : first + len(plan.dtypes)]:
+                chosen = x.at[own, jnp.where(is_chosen, rows, x.shape[1])]
+                marked.append(chosen.set(mark(x.dtype)[0], mode="drop") if x.size else x)
+        return marked
+
+    rows = max(plan.b_rows, plan.a_rows * (plan.role_of_a is RoleOfA.WRITTEN))
+    steps = is_invalid.any().astype(dtype) * -(-rows // chunk)
+    return jax.lax.fori_loop(jnp.zeros_like(steps), steps, mark_chunk, arrays)
+
+
+def uses_marks(plan: Plan, entries: Entries, cotangents: list[jax.Array]) -> jax.Array:
+    """For each member, whether a row that it would mark has a cotangent, which a mask would not."""
+    found = [
+        _is_marked(plan, entries, i, jnp.arange(x.shape[1], dtype=entries.lengths.dtype))
+        & (x != 0).any(2)
+        for i, x in enumerate(cotangents)
+    ]
+    return jnp.stack([each.any(1, keepdims=True) for each in found]).any(0)
+
+
+def _nan_if_marks_are_used(
+    plan: Plan, entries: Entries, cotangents: list[jax.Array], is_invalid: jax.Array
+) -> list[jax.Array]:
     def fill(_: Any, arrays: list[jax.Array]) -> list[jax.Array]:
-        spoils = is_invalid
-        if spares_zeros:
-            spoils &= jnp.any(jnp.stack([(x != 0).any((1, 2), keepdims=True) for x in arrays]), 0)
-        return [jnp.where(spoils, jnp.asarray(jnp.nan, x.dtype), x) for x in arrays]
+        is_nan = (is_invalid & uses_marks(plan, entries, arrays))[..., None]
+        return [jnp.where(is_nan, jnp.asarray(jnp.nan, x.dtype), x) for x in arrays]
 
     # Unlike a `cond`, a loop of one step or none leaves the arrays in place.
-    return jax.lax.fori_loop(0, is_invalid.any().astype(np.int32), fill, arrays)
+    return jax.lax.fori_loop(0, is_invalid.any().astype(np.int32), fill, cotangents)

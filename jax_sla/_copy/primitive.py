@@ -37,7 +37,7 @@ def _primitive(written: int) -> BatchedPrimitive:
 
 def _lower(backend: str, *arguments: Any, plan: Plan) -> Any:
     # A device that raised alone would leave the others waiting.
-    rule = whole_jax_rule if plan.on_failure == "raise" else per_device_rule
+    rule = whole_jax_rule if plan.failure.raises else per_device_rule
     return rule(functools.partial(_run_on, backend, plan=plan))(*arguments)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from jax_sla._arguments import as_flag
 from jax_sla._copy.buffers import Buffers
 from jax_sla._copy.dispatch import run
-from jax_sla._copy.plan import Entries
+from jax_sla._copy.plan import Entries, Failure
 
 
 def copy_ranges(
@@ -29,18 +29,19 @@ def copy_ranges(
         dst_starts: A vector of integers, with an entry for each range.
         src_starts: Likewise. Sources may overlap each other.
         lengths: Likewise. An entry of length 0 does nothing, whatever its starts.
-        on_failure: For invalid traced descriptors. `"nan"` makes the whole result NaN, or raises
-            if a dtype has no NaN; `"keep"` returns it unchanged; `"raise"` fails the program.
-        return_info: Whether to return a `CopyInfo` too.
+        on_failure: For invalid traced descriptors. `"nan"` fills the rows that entries name as
+            destinations with NaN, or with -1 and a warning if the dtype has no NaN; `"keep"` leaves
+            them; `"raise"` fails the program. Other rows are kept.
+        return_info: Whether to return a `CopyInfo` too. Then `"nan"` also keeps every row.
 
     Returns:
         The new `dst`. It takes the old one's memory if that is donated, or is a loop's carry.
     """
-    return_info = as_flag("return_info", return_info)
+    failure = Failure.of(on_failure, as_flag("return_info", return_info))
     given = Entries(src_starts, dst_starts, lengths, None)
     names = Entries("src_starts", "dst_starts", "lengths", None)
     buffers = Buffers.of("dst", dst), None if src is None else Buffers.of("src", src)
-    new, _, info = run(*buffers, False, given, names, on_failure)
+    new, _, info = run(*buffers, False, given, names, failure)
     return (new.tree(), info) if return_info else new.tree()
 
 
@@ -73,11 +74,11 @@ def swap_ranges(
     Returns:
         The new `a` and `b`. The second is `None` if `b` is.
     """
-    return_info = as_flag("return_info", return_info)
+    failure = Failure.of(on_failure, as_flag("return_info", return_info))
     given = Entries(a_starts, b_starts, lengths, lengths if b_lengths is None else b_lengths)
     names = Entries("a_starts", "b_starts", "lengths", "b_lengths")
     first = Buffers.of("a", a)
     target, source = (first, None) if b is None else (Buffers.of("b", b), first)
-    new_b, new_a, info = run(target, source, True, given, names, on_failure)
+    new_b, new_a, info = run(target, source, True, given, names, failure)
     results = (new_a.tree(), new_b.tree()) if new_a else (new_b.tree(), None)
     return (*results, info) if return_info else results

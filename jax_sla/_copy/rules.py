@@ -37,7 +37,7 @@ def check_on_device(plan: Plan, entries: Entries) -> tuple[Entries, jax.Array]:
     indices = jnp.arange(count := entries.lengths.shape[-1], dtype=np.int32)
     first = jnp.where(check(entries), indices, count).min(-1, keepdims=True, initial=count)
     goes_ahead = first == count
-    if plan.on_failure == "raise":
+    if plan.failure.raises:
         # The copy waits for the check, so that XLA keeps it and the buffers stay in place.
         goes_ahead &= check_when_run((indices == first).astype(np.int32), CAUSES)
     lengths = jnp.where(goes_ahead, entries.lengths, 0)

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_sla._copy import portable
-from jax_sla._copy.plan import Entries, Plan
+from jax_sla._copy.plan import Entries, Failure, Plan
 
 
 def transpose(
@@ -26,19 +26,23 @@ def transpose(
 ) -> list[jax.Array]:
     """The cotangents of `b` and of the sources, whose types are given. `move` is the operation."""
     batch, shared = cotangents[0].shape[:-1], sources[0].shape[:-1]
-    dtype, policy = entries.lengths.dtype, "raise" if plan.on_failure == "raise" else "keep"
-    numbers = dataclasses.replace(plan, row_shapes=((),), dtypes=(dtype,), on_failure=policy)
+    dtype, failure = entries.lengths.dtype, Failure(raises=plan.failure.raises)
+    numbers = dataclasses.replace(plan, row_shapes=((),), dtypes=(dtype,), failure=failure)
     none = jnp.full(plan.b_rows, -1, dtype)
     origins, first_invalid = move(numbers, [none], [jnp.arange(plan.a_rows, dtype=dtype)], entries)
-    is_used = jnp.stack([(each != 0).any(-1, keepdims=True) for each in cotangents]).any(0)
-    spoils = (first_invalid >= 0) & is_used & (plan.on_failure == "nan")
+    by_rows = [portable.as_rows(*pair, True) for pair in zip(cotangents, plan.widths, strict=True)]
+    spoils = jnp.zeros_like(first_invalid, bool)
+    if plan.failure.marked and entries.lengths.size:
+        is_used = portable.uses_marks(plan, entries, by_rows).reshape(first_invalid.shape)
+        spoils = (first_invalid >= 0) & is_used
     members = portable.source_members(batch, shared)[..., None]
     spoils_source = jnp.zeros(math.prod(shared), bool).at[members].max(spoils).reshape(*shared, 1)
 
     origins, none_left = origins.reshape(members.size, plan.b_rows), np.array(-1, dtype)
     d_b, d_a = [], []
-    for cotangent, source, width in zip(cotangents, sources, plan.widths, strict=True):
-        rows = portable.as_rows(cotangent, width, widens=True)
+    for cotangent, rows, source, width in zip(
+        cotangents, by_rows, sources, plan.widths, strict=True
+    ):
         origin = jax.lax.pad(origins, none_left, [(0, 0, 0), (0, rows.shape[1] - plan.b_rows, 0)])
         sums = jnp.zeros((math.prod(shared), source.shape[-1] // max(width, 1), width), rows.dtype)
         sums = sums.at[members.reshape(-1, 1), origin].add(

@@ -32,12 +32,12 @@ def as_integers(name: str, value: Any, stays_sharded: bool = False) -> Any:
 
 
 def saturated(array: Any, dtype: Any) -> Any:
-    """A copy in `dtype`. What does not fit becomes -1 or the largest value, so stays invalid."""
-    most = np.iinfo(dtype).max
+    """A copy in `dtype`. What does not fit becomes the nearest limit, so stays invalid."""
+    least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
     if array.dtype == object:
-        return array.clip(-1, most).astype(dtype)
+        return array.clip(least, most).astype(dtype)
     if (given := jnp.iinfo(array.dtype)).max > most:
-        array = array.clip(*np.array([max(given.min, -1), most], array.dtype))
+        array = array.clip(*np.array([max(given.min, least), most], array.dtype))
     return array.astype(dtype)
 
 

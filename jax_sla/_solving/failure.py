@@ -1,8 +1,6 @@
 """What happens when a system is not solved."""
 
 import enum
-import inspect
-import warnings
 from typing import Any, Literal
 
 import jax
@@ -13,7 +11,8 @@ import numpy.typing as npt
 from jax_sla._arguments import as_choice
 from jax_sla._native.extension import cpu
 from jax_sla._native.status_check import check_when_run
-from jax_sla._status import LAST_OK, SolveError, SolveWarning, Status
+from jax_sla._native.warning import warn
+from jax_sla._status import LAST_OK, SolveError, Status
 
 OnFailure = Literal["nan", "keep", "raise"]
 
@@ -87,8 +86,4 @@ def report_now(status: npt.NDArray[np.int32], policy: Policy) -> None:
         return
     if policy is Policy.RAISE:
         raise SolveError(message)
-    level, frame = 1, inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("jax", "jax_sla"):
-        level, frame = level + 1, frame.f_back
-    advice = "Failed solutions are NaN; pass return_info=True to handle this yourself."
-    warnings.warn(f"{message} {advice}", SolveWarning, stacklevel=level)
+    warn(f"{message} Failed solutions are NaN; pass return_info=True to handle this yourself.")

@@ -9,20 +9,26 @@ import jax
 import jax.numpy as jnp
 from jax.interpreters import ad
 
+from jax_sla._checks.extra_precision import Pair, add
 from jax_sla._native.batches import sum_shared_axes
 from jax_sla._native.ffi_lowering import lower_to_ffi
 from jax_sla._native.primitive import BatchedPrimitive
 
 
 def matvec(
-    indices: Any, x: jax.Array, values: jax.Array, *, length: int, transpose: bool = False
+    indices: Any,
+    x: jax.Array,
+    values: jax.Array,
+    *,
+    length: int,
+    transpose: bool = False,
+    precise: bool = False,
 ) -> jax.Array:
-    """`A x` or `A^T x`, of the given length. `indices` holds all rows and then all columns."""
-    return _matvec_p(indices, x, values, length=length, transpose=transpose)[0]
+    """`A x` or `A^T x`, of the given length. `indices` holds all rows and then all columns.
 
-
-def _outer(indices: Any, y: jax.Array, x: jax.Array) -> jax.Array:
-    return _outer_p(indices, y, x, length=len(indices) // 2)[0]
+    If `precise`, sums are formed in twice the working precision, which takes several times as long.
+    """
+    return _matvec_p(indices, x, values, length=length, transpose=transpose, precise=precise)[0]
 
 
 def _result_type(first: Any, second: Any, *, length: int, **_: Any) -> list[tuple[int, Any]]:
@@ -34,21 +40,23 @@ _outer_p = BatchedPrimitive("jax_sla_sampled_outer", _result_type, tables=1, vec
 
 
 def _transpose_matvec(
-    cotangent: Any, indices: Any, x: Any, values: Any, *, transpose: bool
+    cotangent: Any, indices: Any, x: Any, values: Any, *, transpose: bool, precise: bool
 ) -> tuple[Any, Any]:
     if ad.is_undefined_primal(x):
-        return matvec(
-            indices, cotangent, values, length=x.aval.shape[-1], transpose=not transpose
-        ), None
+        options = {"length": x.aval.shape[-1], "transpose": not transpose, "precise": precise}
+        return matvec(indices, cotangent, values, **options), None
     left, right = (x, cotangent) if transpose else (cotangent, x)
-    each = _outer(indices, left, right)
+    (each,) = _outer_p(indices, left, right, length=len(indices) // 2, precise=precise)
     return None, sum_shared_axes(each, values.aval)
 
 
-def _transpose_outer(cotangent: Any, indices: Any, y: Any, x: Any) -> tuple[Any, Any]:
+def _transpose_outer(
+    cotangent: Any, indices: Any, y: Any, x: Any, *, precise: bool
+) -> tuple[Any, Any]:
     transpose = ad.is_undefined_primal(x)
     known, unknown = (y, x) if transpose else (x, y)
-    result = matvec(indices, known, cotangent, length=unknown.aval.shape[-1], transpose=transpose)
+    options = {"length": unknown.aval.shape[-1], "transpose": transpose, "precise": precise}
+    result = matvec(indices, known, cotangent, **options)
     return (None, result) if transpose else (result, None)
 
 
@@ -74,15 +82,34 @@ def _rows_and_columns(indices: jax.Array) -> list[jax.Array]:
 
 
 def portable_matvec(
-    indices: Any, x: Any, values: Any, *, length: int, transpose: bool
+    indices: Any, x: Any, values: Any, *, length: int, transpose: bool, precise: bool = False
 ) -> list[jax.Array]:
     """`matvec` in plain JAX, for devices without a kernel."""
     row, col = _rows_and_columns(indices)[:: -1 if transpose else 1]
     terms = values * x[..., col]
+    if precise and len(row):
+        row, terms = _sum_each_row(row, terms)
     return [jnp.zeros((*x.shape[:-1], length), x.dtype).at[..., row].add(terms)]
 
 
-def portable_outer(indices: Any, y: Any, x: Any, *, length: int) -> list[jax.Array]:
+def _sum_each_row(row: jax.Array, terms: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Sorts the terms by row, and leaves each row's precise sum in its last one and 0 elsewhere."""
+    order = jnp.argsort(row)
+    row, terms = row[order], terms[..., order]
+
+    def add_earlier(step: jax.Array, sums: Pair) -> Pair:
+        earlier = jnp.arange(len(row)) - 2**step
+        is_same_row = (earlier >= 0) & (row[earlier] == row)
+        high, low = (jnp.where(is_same_row, each[..., earlier], 0) for each in sums)
+        return add(sums, (high, low))
+
+    steps = len(row).bit_length()
+    high, low = jax.lax.fori_loop(0, steps, add_earlier, (terms, jnp.zeros_like(terms)))
+    is_last = jnp.append(row[1:] != row[:-1], True)
+    return row, jnp.where(is_last, jnp.where(jnp.isfinite(high), high + low, high), 0)
+
+
+def portable_outer(indices: Any, y: Any, x: Any, **_: Any) -> list[jax.Array]:
     """The sampled outer product in plain JAX, for devices without a kernel."""
     row, col = _rows_and_columns(indices)
     return [y[..., row] * x[..., col]]
@@ -91,4 +118,4 @@ def portable_outer(indices: Any, y: Any, x: Any, *, length: int) -> list[jax.Arr
 _define_bilinear(_matvec_p, _transpose_matvec)
 _define_bilinear(_outer_p, _transpose_outer)
 lower_to_ffi(_matvec_p, lambda length, **options: options, portable_matvec)
-lower_to_ffi(_outer_p, lambda length, **options: options, portable_outer)
+lower_to_ffi(_outer_p, lambda **_: {}, portable_outer)

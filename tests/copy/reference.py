@@ -49,6 +49,18 @@ def first_invalid(kind, a_rows, b_rows, entries):
     return min(invalid, default=-1)
 
 
+def destinations(kind, a_rows, b_rows, entries):
+    """For each written buffer, whether any entry names each row as a destination."""
+    is_swap, is_within = KINDS[kind]
+    named = {"a": np.zeros(a_rows, bool), "b": np.zeros(b_rows, bool)}
+    for entry in zip(*entries, strict=True):
+        a, b, length, b_length = map(int, entry)
+        back = "b" if is_within else "a", a, min(b_length, length) * is_swap
+        for name, start, count in [("b", b, length), back]:
+            named[name] |= [start <= row < start + count for row in range(len(named[name]))]
+    return [named[name] for name in ("ab" if kind == "swap" else "b")]
+
+
 def valid_entries(kind, a_rows, b_rows, count, rng, longest=6):
     """Random entries, each made empty if it clashes with those before it."""
     entries = np.zeros((4, count), np.int64)

@@ -1,5 +1,8 @@
 """One set of rules, on the host and on each back end."""
 
+import ctypes
+import warnings
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -54,35 +57,69 @@ def test_one_overlap_among_many_entries(backend, spread):
 
 
 @each_kind
-def test_the_default_is_nan_in_floating_outputs(backend, kind):
-    dtypes = "float16", "bfloat16", "float32", "complex128", "float8_e4m3fn", "float8_e5m2fnuz"
-    a, b = ([jnp.asarray(x, dtype) for dtype in dtypes] for x in (A, B))
-    assert all(np.isnan(np.asarray(x)).all() for x in jax.tree.leaves(compiled(kind)(a, b, BAD)))
-    assert not any(np.isnan(np.asarray(x)).any() for x in (*a, *b))
+@given(entries=st.lists(st.integers(-8, 36) | st.sampled_from(WILD[2:4]), min_size=8, max_size=8))
+def test_the_default_marks_the_named_destinations_and_keeps_the_rest(backend, kind, entries):
+    # The first entry lies in the buffers, so there is always a NaN. The last reads outside them.
+    entries = np.c_[[0, 9, 1, 0], np.reshape(entries, (4, 2)), [99, 9, 1, 0]]
+    a, b = ([x, np.c_[x, x].astype("int8")] for x in (A, B))
+    found = compiled(kind)(a, b, entries)
+    named = reference.destinations(kind, 20, 30, entries)
+    for new, old, is_named in zip(found, [a, b][-len(named) :], named, strict=True):
+        np.testing.assert_array_equal(new[0], np.where(is_named, np.nan, old[0]))
+        np.testing.assert_array_equal(new[1], np.where(is_named[:, None], -1, old[1]))
 
 
-@pytest.mark.parametrize(
-    ("dtype", "on_failure"), [("int32", "nan"), ("bool", "nan"), ("float32", "raise")]
-)
-def test_the_program_fails(backend, dtype, on_failure):
-    a, b = ([x, x.astype(dtype)] for x in (A, B))
-    run = compiled("copy", on_failure=on_failure)
-    assert_same_bytes(
-        run(a, b, BAD * [1, 1, 0])[0][1], reference.looped("copy", a[1], b[1], BAD[:, :2])
-    )
+@pytest.mark.parametrize("return_info", [False, True])
+def test_one_bad_entry_does_not_cost_a_donated_cache(backend, return_info):
+    floating = "float16", "bfloat16", "float32", "complex128", "float8_e4m3fn", "float8_e5m2fnuz"
+    marks = {"int32": -1, "uint8": 255, "bool": True, **dict.fromkeys(floating, np.nan)}
+    old = {name: (np.arange(16).reshape(8, 2) % 3).astype(jnp.dtype(name)) for name in marks}
+
+    def move(cache, to):
+        return sla.copy_ranges(cache, None, to, [0, 0], [2, 2], return_info=return_info)
+
+    found = jax.jit(move, donate_argnums=0)(jax.tree.map(jnp.array, old), np.array([3, 7]))
+    if return_info:
+        assert found[1].first_invalid == 1
+        assert_same_bytes(found[0], old)
+        return
+    for name, mark in marks.items():
+        expected = old[name].astype(complex)
+        expected[[3, 4, 7]] = mark
+        np.testing.assert_array_equal(np.asarray(found[name]).astype(complex), expected)
+
+
+@pytest.mark.parametrize(("dtype", "start", "last"), [("int32", 29, -1), ("float32", 30, -29)])
+def test_a_failure_that_no_nan_shows_is_reported(backend, dtype, start, last, capfd):
+    run = jax.jit(lambda to: sla.copy_ranges(B.astype(dtype), None, to, [0], [2]))
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        found = run(np.array([start])).tolist()
+    assert found == [*B[:29], last]
+    if backend == "native":
+        assert [each.category for each in caught] == [sla.SolveWarning]
+        assert "entry 0 failed with a range" in str(caught[0].message)
+    elif backend != "portable":
+        ctypes.CDLL(None).fflush(None)
+        assert "entry 0 of a batch of copies is invalid" in capfd.readouterr().out
+
+
+def test_the_program_fails(backend):
+    run = compiled("copy", on_failure="raise")
+    assert_same_bytes(run(A, B, BAD * [1, 1, 0]), reference.looped("copy", A, B, BAD[:, :2]))
     with pytest.raises(RUN_ERRORS, match="entry 1 failed with a range"):
-        jax.block_until_ready(run(a, b, BAD))
+        jax.block_until_ready(run(A, B, BAD))
 
 
 def test_an_invalid_member_spoils_only_itself(backend):
     batch = np.stack([BAD * [1, 1, 0], BAD, BAD * [0, 0, 1]])
-    found, info = jax.vmap(compiled("copy", return_info=True), (None, None, 0))(A, B, batch)
-    assert info.first_invalid.tolist() == [-1, 1, -1]
-    assert np.isnan(found).sum(1).tolist() == [0, len(B), 0]
+
+    def run(**options):
+        return jax.jit(jax.vmap(lambda entries: ours("copy", A, B, entries, **options)))(batch)
+
+    assert run(return_info=True)[1].first_invalid.tolist() == [-1, 1, -1]
+    assert np.argwhere(np.isnan(run()[0])).tolist() == [[1, row] for row in (0, 1, 4, 5, 6)]
     with pytest.raises(RUN_ERRORS, match=r"entry \(1, 1\) failed"):
-        jax.block_until_ready(
-            jax.vmap(compiled("copy", on_failure="raise"), (None, None, 0))(A, B, batch)
-        )
+        jax.block_until_ready(run(on_failure="raise"))
 
 
 def test_the_report_is_set_on_every_call_of_a_loop(backend):

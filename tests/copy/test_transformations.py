@@ -105,23 +105,33 @@ def test_repeated_sources_add_up_beyond_their_precision():
     assert jax.grad(loss)(jnp.ones(1, "bfloat16")) == 1024
 
 
-def test_gradients_through_an_invalid_batch(backend):
-    def gradient(is_masked=False, **options):
+@pytest.mark.parametrize("is_shared", [True, False])
+def test_gradients_through_an_invalid_batch(backend, is_shared):
+    def gradient(mask, **options):
         def loss(a, entries):
-            b, info = ours("copy", a, B[0], entries, return_info=True, **options)
-            return jnp.where(info.ok | (not is_masked), b, 0).sum()
+            return mask(*ours("copy", a, B[0], entries, **options)).sum()
 
-        total = jax.grad(lambda a, batch: jax.vmap(loss, (None, 0))(a, batch).sum())
-        return np.asarray(jax.jit(total)(A[0], np.stack([ENTRIES, BAD])))[:6, 0]
+        def total(a, batch):
+            if is_shared:
+                return jax.vmap(loss, (None, 0))(a, batch).sum()
+            return jax.vmap(loss)(jnp.stack([a, a]), batch).sum()
 
-    assert np.isnan(gradient()).all()
-    assert (
-        gradient(is_masked=True).tolist()
-        == gradient(on_failure="keep").tolist()
-        == [1, 2, 2, 1, 1, 0]
-    )
+        return np.asarray(jax.jit(jax.grad(total))(A[0], np.stack([ENTRIES, BAD])))[:6, 0]
+
+    assert np.isnan(gradient(lambda b: b)).all()
+    assert gradient(lambda b: jnp.where(jnp.isnan(b), 0, b)).tolist() == [1, 2, 2, 1, 1, 0]
+    assert gradient(lambda b, info: b, return_info=True).tolist() == [1, 2, 2, 1, 1, 0]
     with pytest.raises(RUN_ERRORS, match=r"entry \(1, 0\)"):
-        gradient(on_failure="raise")
+        gradient(lambda b: b, on_failure="raise")
+
+
+def test_rows_that_an_invalid_batch_keeps_have_their_derivatives(backend):
+    def kept_rows(b, entries):
+        return ours("copy within", None, b, entries)[0][:7] ** 2
+
+    for differentiate in (jax.jacrev, jax.jacfwd):
+        found = jax.jit(differentiate(kept_rows))(B[0, :, 0], BAD)
+        assert_close(found, np.diag(2 * B[0, :, 0])[:7])
 
 
 def test_strict_settings_and_32_bit_mode(backend):

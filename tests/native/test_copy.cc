@@ -34,13 +34,12 @@ struct Batch {
 
   void run(int threads) {
     const int64_t bytes = std::ssize(a);
-    const CopyLeaf leaf{a.data(), b.data(), bytes, bytes, row_bytes, -1};
+    const CopyLeaf leaf{a.data(), b.data(), bytes, bytes, row_bytes, 0};
     const int32_t source = 0;
     const CopyJob<Index> job{
         {&leaf, 1},
         {a_starts.data(), b_starts.data(), lengths.data(), exchanged.data(), &source, 1, count},
         {count * slot, count * slot, false},
-        true,
         &first_invalid};
     TestPool pool;
     job.check(pool.threads(threads));

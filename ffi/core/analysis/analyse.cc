@@ -7,6 +7,7 @@
 
 #include "core/analysis/amalgamation.h"
 #include "core/analysis/plan.h"
+#include "core/interrupt.h"
 #include "core/too_large.h"
 
 namespace jax_sla {
@@ -88,6 +89,7 @@ void find_rows(const Indices& panel_of, Tables& plan) {
   const auto count = static_cast<int32_t>(plan.panels.size() - 1);
   Indices seen_by(panel_of.size(), kNone), first_child(count, kNone), sibling(count);
   for (int32_t p = 0; p < count; ++p) {
+    Interruptible::check();
     Panel &panel = plan.panels[p], &next = plan.panels[p + 1];
     const auto add = [&](int32_t row) {
       if (row >= next.first_column && std::exchange(seen_by[row], p) != p) plan.rows.push_back(row);
@@ -175,6 +177,7 @@ void resolve_targets(bool is_blocked, Tables& plan) {
     const int32_t first_update = std::exchange(plan.panels[p].first_update, kept);
     plan.panels[p].first_term = static_cast<int32_t>(plan.terms.size());
     if (p + 1 == plan.panels.size()) break;
+    Interruptible::check();
     const PanelShape panel(plan, p);
     const Panel& next = plan.panels[p + 1];
     panel.map_rows(row_offset.data(), is_blocked);

@@ -3,6 +3,8 @@
 #include <bit>
 #include <utility>
 
+#include "core/interrupt.h"
+
 namespace jax_sla {
 
 // A pass hands out 64 colours, so that those which a member has met fit in one word.
@@ -12,6 +14,7 @@ Indices colour_sets(std::span<const int32_t> start, std::span<const int32_t> mem
   Indices colours(start.size() - 1);
   Indices waiting = identity_order(static_cast<int32_t>(colours.size()));
   for (int32_t first = 0; !waiting.empty(); first += kPerPass) {
+    Interruptible::check();
     std::vector<uint64_t> met(member_count);
     for (int32_t set : std::exchange(waiting, {})) {
       const auto own = members.subspan(start[set], start[set + 1] - start[set]);

@@ -5,6 +5,8 @@
 #include <cmath>
 #include <utility>
 
+#include "core/interrupt.h"
+
 namespace jax_sla {
 namespace {
 
@@ -72,6 +74,7 @@ class QuotientGraph {
 
   Indices eliminate_all() && {
     while (remaining_ > 0) {
+      Interruptible::check();
       const int32_t pivot = queue_.pop();
       retire(pivot);
       Indices front = gather_front(pivot);

@@ -50,14 +50,6 @@ void move_bytes(const CopyLeaf& leaf, const CopyEntries<Index>& entries, int64_t
   if (streams) finish_streaming();
 }
 
-void fill_with_nan(const CopyLeaf& leaf, int64_t member, bool writes_a) {
-  const auto fill = [&](char* data, int64_t bytes) {
-    if (leaf.nan_byte >= 0 && bytes > 0) std::memset(data + member * bytes, leaf.nan_byte, bytes);
-  };
-  fill(leaf.b, leaf.b_bytes);
-  if (writes_a) fill(leaf.a, leaf.a_bytes);
-}
-
 }  // namespace
 
 template <class Index>
@@ -81,9 +73,7 @@ void CopyJob<Index>::run(const Threads& threads) const {
   bytes_before[0] = 0;
   for (int64_t member = 0; member < members; ++member) {
     Index rows = 0;  // they are disjoint, so their number fits
-    if (first_invalid[member] >= 0) {
-      for (const CopyLeaf& leaf : leaves) fill_with_nan(leaf, member, writes_a);
-    } else {
+    if (first_invalid[member] < 0) {
       for (int64_t i = member * count; i < (member + 1) * count; rows += entries.lengths[i++]) {
         rows_before[i] = rows;
       }
@@ -114,6 +104,30 @@ void CopyJob<Index>::run(const Threads& threads) const {
       }
     }
   });
+}
+
+// Ranges that overlap are marked once, so the cost is bounded by the size of the buffers.
+template <class Index>
+bool CopyJob<Index>::mark(int64_t member, Marked marked) const {
+  bool has_marked = false;
+  for (const bool in_a : {false, true}) {
+    std::vector<RowRange> ranges;
+    if (marked == Marked::kAllOfB && !in_a) ranges.push_back({0, bounds.b_rows});
+    for (int64_t i = 0; marked == Marked::kDestinations && i < entries.count; ++i) {
+      ranges.push_back(destination(entries, member * entries.count + i, bounds, in_a));
+    }
+    std::ranges::sort(ranges, {}, &RowRange::start);
+    for (int64_t done = 0; const RowRange range : ranges) {
+      const int64_t first = std::max(done, range.start);
+      if (first >= range.stop) continue;
+      for (const CopyLeaf& leaf : leaves) {
+        char* rows = in_a ? leaf.a + member * leaf.a_bytes : leaf.b + member * leaf.b_bytes;
+        std::fill(rows + first * leaf.row_bytes, rows + range.stop * leaf.row_bytes, leaf.mark);
+      }
+      done = range.stop, has_marked = true;
+    }
+  }
+  return has_marked;
 }
 
 template struct CopyJob<int32_t>;

@@ -12,14 +12,16 @@ struct CopyJob {
   std::span<const CopyLeaf> leaves;
   CopyEntries<Index> entries;
   CopyBounds bounds;
-  bool writes_a;
   int32_t* first_invalid;  // a result for each member
 
   // Sets `first_invalid`.
   void check(const Threads& threads) const;
 
-  // Moves the rows of the valid members, and fills the others with NaN where a leaf asks for it.
+  // Moves the rows of the valid members.
   void run(const Threads& threads) const;
+
+  // Marks rows of an invalid member, and returns whether there were any.
+  bool mark(int64_t member, Marked marked) const;
 };
 
 }  // namespace jax_sla

@@ -7,32 +7,47 @@
 namespace jax_sla {
 namespace {
 
-void raise_if_invalid(std::span<const int32_t> first_invalid, const Input& model,
-                      std::string_view causes) {
-  if (std::ranges::all_of(first_invalid, [](int32_t first) { return first < 0; })) return;
+std::string describe_invalid(std::span<const int32_t> first_invalid, const Input& model,
+                             std::string_view causes) {
   std::vector<int32_t> status(model.element_count());
   for (size_t member = 0; member < first_invalid.size(); ++member) {
     if (first_invalid[member] >= 0) status[member * length_of(model) + first_invalid[member]] = 1;
   }
   const auto shape = model.dimensions();
-  throw std::invalid_argument(
-      describe_first_failure(status, {shape.begin(), shape.size()}, causes));
+  return describe_first_failure(status, {shape.begin(), shape.size()}, causes);
 }
 
-// With any `causes`, an invalid entry fails the program before anything is written.
+// Raises before anything is written, or marks rows. If no NaN then shows the failure, it warns.
+template <class Index>
+void handle_invalid(const CopyJob<Index>& job, const CopyCall& call, ffi::Dictionary attributes) {
+  const std::span<const int32_t> first_invalid(job.first_invalid, job.entries.members);
+  if (std::ranges::all_of(first_invalid, [](int32_t first) { return first < 0; })) return;
+  const auto report = [&] {
+    const auto causes = required(attributes.get<std::string_view>("causes"));
+    return describe_invalid(first_invalid, call.model(), causes);
+  };
+  if (flag(attributes, "raises")) throw std::invalid_argument(report());
+  if (call.marked == Marked::kNothing) return;
+  bool shows = flag(attributes, "has_nan");
+  for (int64_t member = 0; member < job.entries.members; ++member) {
+    if (first_invalid[member] >= 0) shows &= job.mark(member, call.marked);
+  }
+  if (!shows && flag(attributes, "warns")) {
+    warn_soon(report() + " Nothing was copied; pass return_info=True to handle this yourself.");
+  }
+}
+
 ffi::Error copy(ffi::ThreadPool pool, ffi::RemainingArgs operands, ffi::RemainingRets results,
                 ffi::Dictionary attributes) {
   return guarded(pool, [&](const Threads& threads) {
     const CopyCall call(operands, results, attributes);
-    const auto causes = required(attributes.get<std::string_view>("causes"));
     const Input report = *required(results.get<Input>(results.size() - 1));
     auto* first_invalid =
         static_cast<int32_t*>(checked("the report", report, call.model(), 1, ffi::S32));
     call.with_entries([&]<class Index>(const CopyEntries<Index>& entries) {
-      const CopyJob<Index> job{call.leaves, entries, call.bounds, call.writes_a, first_invalid};
+      const CopyJob<Index> job{call.leaves, entries, call.bounds, first_invalid};
       job.check(threads);
-      if (!causes.empty())
-        raise_if_invalid({first_invalid, report.element_count()}, call.model(), causes);
+      handle_invalid(job, call, attributes);
       job.run(threads);
     });
   });

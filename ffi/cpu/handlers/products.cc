@@ -22,7 +22,7 @@ ffi::Error matvec(ffi::ThreadPool pool, Input x, Table indices, Input values, Ou
     const ProductJob job = product_job(indices, *y, x, flag(attributes, "transpose"));
     multiply(job, layout_of(x, values, attributes),
              checked("values", values, values, std::ssize(job.row), x.element_type()),
-             x.untyped_data(), checked("y", *y, x, job.rows), threads);
+             x.untyped_data(), checked("y", *y, x, job.rows), flag(attributes, "precise"), threads);
   });
 }
 

@@ -1,6 +1,7 @@
 // The ranges of a leaf are laid end to end as words. A crew of neighbouring threads takes a run of
 // those, so the load is even whatever the lengths, and accesses coalesce.
 #include <algorithm>
+#include <cstdio>
 
 #include "gpu/copy/kernel.h"
 #include "gpu/launch.h"
@@ -21,14 +22,19 @@ struct Move {
   CopyLeaf leaves[kLeavesPerLaunch];
   CheckedEntries<Index> entries;
   int64_t threads;  // for one member of one leaf
-  bool writes_a;
+  OnFailure on_failure;
 
   __device__ void operator()(int64_t i) const {
     const int64_t thread = i % threads, member = i / threads % entries.members;
     CopyLeaf leaf = leaves[i / threads / entries.members];
     leaf.a += entries.sources[member] * leaf.a_bytes;
     leaf.b += member * leaf.b_bytes;
-    if (entries.first_invalid[member] >= 0) return fill_with_nan(leaf, thread);
+    if (const int32_t invalid = entries.first_invalid[member]; invalid >= 0) {
+      if (on_failure.warns && i == member * threads) {
+        printf("jax_sla: entry %d of a batch of copies is invalid; nothing was copied\n", invalid);
+      }
+      return mark(leaf, member, thread);
+    }
     if (leaf.row_bytes == 0) return;
 
     const uint64_t bits = reinterpret_cast<uintptr_t>(leaf.a) |
@@ -41,11 +47,20 @@ struct Move {
     move<uint8_t>(leaf, member, thread);
   }
 
-  __device__ void fill_with_nan(const CopyLeaf& leaf, int64_t thread) const {
-    if (leaf.nan_byte < 0) return;
-    const char nan = static_cast<char>(leaf.nan_byte);
-    for (int64_t k = thread; k < leaf.b_bytes; k += threads) leaf.b[k] = nan;
-    for (int64_t k = thread; writes_a && k < leaf.a_bytes; k += threads) leaf.a[k] = nan;
+  // A crew takes an entry.
+  __device__ void mark(const CopyLeaf& leaf, int64_t member, int64_t thread) const {
+    const auto fill = [&](char* rows, RowRange range, int64_t own, int64_t step) {
+      const int64_t stop = range.stop * leaf.row_bytes;
+      for (int64_t k = range.start * leaf.row_bytes + own; k < stop; k += step) rows[k] = leaf.mark;
+    };
+    const CopyBounds& bounds = on_failure.bounds;
+    if (on_failure.marked == Marked::kAllOfB) fill(leaf.b, {0, bounds.b_rows}, thread, threads);
+    if (on_failure.marked != Marked::kDestinations) return;
+    for (int64_t i = thread / kCrew; i < entries.count; i += threads / kCrew) {
+      const int64_t k = member * entries.count + i;
+      fill(leaf.b, destination<Index>(entries, k, bounds, false), thread % kCrew, kCrew);
+      fill(leaf.a, destination<Index>(entries, k, bounds, true), thread % kCrew, kCrew);
+    }
   }
 
   template <class Word>
@@ -95,12 +110,13 @@ struct Move {
 
 template <class Index>
 void move_ranges(Stream stream, std::span<const CopyLeaf> leaves, CheckedEntries<Index> entries,
-                 bool writes_a) {
+                 OnFailure on_failure) {
   static_assert(sizeof(Move<Index>) + sizeof(int64_t) <= 4096);
   if (entries.members == 0 || entries.count == 0) return;
   for (size_t first = 0; first < leaves.size(); first += kLeavesPerLaunch) {
     const auto some = leaves.subspan(first, std::min(kLeavesPerLaunch, leaves.size() - first));
-    Move<Index> body{{}, entries, 0, writes_a};
+    Move<Index> body{{}, entries, 0, on_failure};
+    on_failure.warns = false;  // the first launch speaks for all
     std::copy(some.begin(), some.end(), body.leaves);
 
     // The lengths are on the device, so only the buffers bound the work.
@@ -113,7 +129,7 @@ void move_ranges(Stream stream, std::span<const CopyLeaf> leaves, CheckedEntries
   }
 }
 
-template void move_ranges(Stream, std::span<const CopyLeaf>, CheckedEntries<int32_t>, bool);
-template void move_ranges(Stream, std::span<const CopyLeaf>, CheckedEntries<int64_t>, bool);
+template void move_ranges(Stream, std::span<const CopyLeaf>, CheckedEntries<int32_t>, OnFailure);
+template void move_ranges(Stream, std::span<const CopyLeaf>, CheckedEntries<int64_t>, OnFailure);
 
 }  // namespace jax_sla::gpu

@@ -14,9 +14,15 @@ struct CheckedEntries : CopyEntries<Index> {
   const int32_t* first_invalid;  // for each member
 };
 
+struct OnFailure {
+  CopyBounds bounds;
+  Marked marked;
+  bool warns;  // by a line on standard output, which needs no help from the host
+};
+
 // Only launches kernels, with everything else in their arguments, so it can be captured in a graph.
 template <class Index>
 void move_ranges(Stream stream, std::span<const CopyLeaf> leaves, CheckedEntries<Index> entries,
-                 bool writes_a);
+                 OnFailure on_failure);
 
 }  // namespace jax_sla::gpu

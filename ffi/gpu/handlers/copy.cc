@@ -11,7 +11,8 @@ constexpr auto kCopy = [](const Call& given) {
   call.with_entries([&]<class Index>(const CopyEntries<Index>& entries) {
     const CheckedEntries<Index> checked{entries, call.descriptor<Index>(5, entries.count),
                                         call.descriptor<int32_t>(6, 1)};
-    move_ranges(given.device.stream(), call.leaves, checked, call.writes_a);
+    const OnFailure on_failure{call.bounds, call.marked, flag(given.attributes, "warns")};
+    move_ranges(given.device.stream(), call.leaves, checked, on_failure);
   });
 };
 
