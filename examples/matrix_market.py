@@ -1,8 +1,14 @@
 """Solves the system in a Matrix Market file, and prints its status, residual and time."""
 
 import argparse
+import bz2
+import gzip
+import io
+import re
 import sys
 import time
+import zlib
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +19,59 @@ import scipy.sparse
 
 import jax_sla as sla
 
+INTEGER = r"[-+]?[0-9]+"
+REAL = r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[ed][-+]?[0-9]+)?|inf|infinity|nan)"
+VALUES = {
+    "pattern": [],
+    "complex": [REAL, REAL],
+    "integer": [INTEGER],
+    "unsigned-integer": [INTEGER],
+}
+OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open}
+
 
 def read(path: Path) -> Any:
     try:
-        return scipy.io.mmread(path, spmatrix=False)
-    except (OSError, ValueError, OverflowError, EOFError) as problem:
+        with OPENERS.get(path.suffix, open)(
+            path, "rt", encoding="utf-8-sig", errors="replace"
+        ) as f:
+            return scipy.io.mmread(io.BytesIO("\n".join(checked(f)).encode()), spmatrix=False)
+    except (OSError, ValueError, OverflowError, EOFError, zlib.error) as problem:
         raise ValueError(f"cannot read {path}: {problem}") from None
+
+
+def checked(lines: Iterable[str]) -> Iterator[str]:
+    """The same lines, in a form that SciPy reads in full.
+
+    SciPy stops at the first character that it does not expect, and ignores the rest of the line. It
+    would read Fortran's `1.5D+02` as 1.5, and `4,5` as 4.
+    """
+    stripped = enumerate((" ".join(line.lower().split()) for line in lines), 1)
+    banner = next((line for _, line in stripped if line), "")
+    if not (header := re.match(r"%%matrixmarket \w+ (\w+) ([\w-]+) [\w-]+", banner)):
+        raise ValueError(
+            f"it starts with {banner[:60]!r}; save it as UTF-8 text that starts with a line like "
+            "'%%MatrixMarket matrix coordinate real general'"
+        )
+    yield header[0].replace("matrixmarket", "MatrixMarket")
+
+    layout, field = header.groups()
+    indices = [INTEGER] * (2 if layout == "coordinate" else 0)
+    size = re.compile(f"{INTEGER}( {INTEGER})*"), "the sizes, as integers"
+    numbers = indices + VALUES.get(field, [REAL])
+    entry = re.compile(" ".join(numbers)), f"{len(numbers)} number(s) for '{layout} {field}'"
+    expected, description = size
+    for number, line in stripped:
+        if not (data := line.partition("%")[0].rstrip()):
+            yield ""  # so that SciPy counts the same lines
+        elif expected.fullmatch(data):
+            yield data.replace("d", "e").replace("+", "")
+            expected, description = entry
+        else:
+            raise ValueError(
+                f"line {number} is {data[:60]!r}, but must hold {description}, with spaces between "
+                "them and a point before any decimals"
+            )
 
 
 def solve_and_report(matrix: Any, b: Any, method: str) -> bool:
