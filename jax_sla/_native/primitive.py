@@ -9,7 +9,6 @@ Operands come in three groups:
 Every result is `[*batch, length]`. A vmap adds a batch axis, so it stays one call.
 """
 
-import dataclasses
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -19,10 +18,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.core import ShapedArray
 from jax.extend.core import Primitive
-from jax.interpreters import batching, xla
+from jax.interpreters import batching
 from jax.sharding import PartitionSpec
 
 from jax_sla._native.batches import align
+from jax_sla._native.eager import run_eagerly
 
 # The length and dtype of each result, from the types of the operands after the tables.
 ResultTypes = Callable[..., Sequence[tuple[int, Any]]]
@@ -62,8 +62,7 @@ class BatchedPrimitive(Primitive):
 
     def run_compiled(self, *operands: Any, **params: Any) -> list[jax.Array]:
         """Evaluates the primitive on concrete operands."""
-        borrowed = {name: _borrowing(param) for name, param in params.items()}
-        return xla.apply_primitive(self, *operands, **borrowed)
+        return run_eagerly(self, operands[: self.tables], operands[self.tables :], params)
 
     def _result_avals(self, *avals: ShapedArray, **params: Any) -> list[ShapedArray]:
         # Derived from an operand, so that they keep its sharding and its varying mesh axes.
@@ -83,15 +82,6 @@ class BatchedPrimitive(Primitive):
         moved[: self.tables] = map(_one_copy, moved[: self.tables])
         results = self(*moved, **params)
         return results, [0] * len(results)
-
-
-def _borrowing(param: Any) -> Any:
-    """JAX keeps the parameters of thousands of eager calls, so large parts give a weak stand-in."""
-    if not dataclasses.is_dataclass(param) or type(param).__hash__ is object.__hash__:
-        return getattr(param, "_borrowed", param)
-    parts = {field.name: getattr(param, field.name) for field in dataclasses.fields(param)}
-    changed = {name: new for name, part in parts.items() if (new := _borrowing(part)) is not part}
-    return dataclasses.replace(param, **changed) if changed else param  # type: ignore[type-var]
 
 
 def _one_copy(table: Any) -> Any:

@@ -1,0 +1,66 @@
+"""Runs a primitive outside jit, by a compiled program that is freed along with its pattern.
+
+JAX's own cache would keep thousands of programs, and a loop over new meshes needs each only once.
+"""
+
+import collections
+import dataclasses
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from jax.extend.core import Primitive
+from jax.interpreters import xla
+
+Program = Callable[..., list[jax.Array]]
+
+_programs: weakref.WeakValueDictionary[Any, Program] = weakref.WeakValueDictionary()
+_by_owner: dict[int, set[Program]] = {}
+# A program without a pattern in it can also serve the next table of the same size.
+_newest: collections.deque[Program] = collections.deque(maxlen=32)
+
+
+def run_eagerly(
+    primitive: Primitive, tables: Sequence[Any], rest: Sequence[Any], params: dict[str, Any]
+) -> list[jax.Array]:
+    """The program's owners are the patterns among the parameters, or else the tables."""
+    patterns: list[Any] = []
+    params = {name: _borrowing(param, patterns) for name, param in params.items()}
+    if not (patterns or tables):
+        return xla.apply_primitive(primitive, *rest, **params)
+
+    key = primitive, *params.items(), *(table.shape for table in tables)
+    if (program := _programs.get(key)) is None:
+        program = _programs[key] = _compiled(primitive, params)
+        if not patterns:
+            _newest.append(program)
+    for owner in patterns or tables:
+        if id(owner) not in _by_owner:
+            weakref.finalize(owner, _by_owner.pop, id(owner), None).atexit = False
+        _by_owner.setdefault(id(owner), set()).add(program)
+    if not jax.config.jax_disable_jit:
+        return program(*tables, *rest)
+    with jax.disable_jit(False):
+        return program(*tables, *rest)
+
+
+def _compiled(primitive: Primitive, params: dict[str, Any]) -> Program:
+    def bind(*operands: Any) -> list[jax.Array]:
+        return primitive.bind(*operands, **params)
+
+    bind.__name__ = bind.__qualname__ = primitive.name
+    return jax.jit(bind)
+
+
+def _borrowing(param: Any, owners: list[Any]) -> Any:
+    """`param` with weak stand-ins for its large parts, which are added to `owners`."""
+    if not dataclasses.is_dataclass(param) or type(param).__hash__ is object.__hash__:
+        if hasattr(param, "_borrowed"):
+            owners.append(param)
+        return getattr(param, "_borrowed", param)
+    parts = {field.name: getattr(param, field.name) for field in dataclasses.fields(param)}
+    changed = {
+        name: new for name, part in parts.items() if (new := _borrowing(part, owners)) is not part
+    }
+    return dataclasses.replace(param, **changed) if changed else param  # type: ignore[type-var]
