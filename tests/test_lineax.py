@@ -125,14 +125,15 @@ def test_each_failure_has_its_result_and_spoils_only_itself():
     def solve(matrix):
         operator = lx.MatrixLinearOperator(matrix)
         solution = lx.linear_solve(operator, np.ones(5), SparseSolver(CHAIN), throw=False)
-        names = "successful", "breakdown", "singular", "nonfinite_input"
+        names = "successful", "singular", "singular", "nonfinite_input"
         results = jnp.stack([solution.result == getattr(lx.RESULTS, name) for name in names])
         return solution.value, results, solution.stats
 
-    x, results, stats = solve(np.stack([good, missed, singular, infinite]))
-    np.testing.assert_array_equal(results, np.eye(4))
+    with pytest.warns(sla.SolveWarning, match="pattern lacks an entry in row 3"):
+        x, results, stats = jax.device_get(solve(np.stack([good, missed, singular, infinite])))
+    assert results.diagonal().all()
     assert stats["missed_row"].tolist() == [-1, 3, -1, -1]
-    assert stats["status"][2] == sla.Status.SINGULAR
+    assert stats["status"][1:3].tolist() == [sla.Status.INVALID_INDEX, sla.Status.SINGULAR]
     assert_close(x[0], np.linalg.solve(good, np.ones(5)))
     assert np.isnan(x[1:]).all()
 
@@ -151,7 +152,10 @@ def test_a_missed_entry_gives_no_gradient_unless_it_is_zero():
 
     gradient = jax.jit(jax.grad(loss), static_argnums=1)
     assert_close(gradient(0.0, SparseSolver(CHAIN)), gradient(0.0, lx.LU()))
-    with pytest.raises(Exception, match="breakdown"):
+    with (
+        pytest.warns(sla.SolveWarning, match="pattern lacks an entry in row 3"),
+        pytest.raises(Exception, match="non-finite"),
+    ):
         gradient(0.1, SparseSolver(CHAIN)).block_until_ready()
 
 

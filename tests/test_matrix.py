@@ -77,7 +77,9 @@ def test_portable_products_match_the_kernels():
         (portable,) = products.portable_matvec(indices, vector, values, **options)
         np.testing.assert_allclose(products.matvec(indices, vector, values, **options), portable)
     (portable,) = products.portable_outer(indices, y, x, length=6)
-    np.testing.assert_allclose(products._outer_p(indices, y, x, length=6, precise=False)[0], portable)
+    np.testing.assert_allclose(
+        products._outer_p(indices, y, x, length=6, precise=False)[0], portable
+    )
 
 
 def test_values_is_the_only_leaf():

@@ -9,9 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_sla._arguments import as_dtype, as_numbers, inexact_dtype, is_traced
-from jax_sla._jacobian.alarm import alarm
 from jax_sla._jacobian.flat_layout import FlatLayout
-from jax_sla._jacobian.recovery import Products, coloured_products, missed_row, read_values
+from jax_sla._jacobian.off_pattern import explanation, nan_if_off_pattern
+from jax_sla._jacobian.pattern_check import missed_row
+from jax_sla._jacobian.recovery import coloured_products, layout_of, read_values
+from jax_sla._native.batches import vary_like
+from jax_sla._native.status_check import check_when_run
+from jax_sla._native.warning import warn_when_run
+from jax_sla._solving.failure import waiting_for
+from jax_sla._sparse.linear_map import VectorFunction
 from jax_sla._sparse.matrix import SparseMatrix
 from jax_sla._sparse.pattern import Pattern, check_pattern
 
@@ -20,7 +26,8 @@ def jacobian(f: Callable[[Any], Any], x: Any, pattern: Pattern) -> SparseMatrix:
     """The Jacobian of `f` at `x`, from a few coloured JVPs. No dense matrix is formed.
 
     It is differentiable in `x` and in what `f` closes over. If the Jacobian has an entry outside
-    `pattern`, all values are NaN; outside any transformation, that is a `ValueError`.
+    `pattern`, all values are NaN, and on a CPU a `SolveWarning` names the row. Outside any
+    transformation it is a `ValueError`.
 
     Args:
         f: A function of `x` alone. If `x` is complex, it must be holomorphic.
@@ -41,6 +48,9 @@ def jacobian(f: Callable[[Any], Any], x: Any, pattern: Pattern) -> SparseMatrix:
 
     point = inputs.flatten(x)
     traced, result = jax.make_jaxpr(flat_function, return_shape=True)(point)
+    # Inside `shard_map`, the check's seeds will also vary wherever what `f` closes over does.
+    if (varying := vary_like(point, *traced.consts)) is not point:
+        point, traced = varying, jax.make_jaxpr(flat_function)(varying)
     if pattern.shape != (result.size, point.size):
         raise ValueError(
             f"pattern has shape {pattern.shape}, but f maps {point.size} numbers to "
@@ -53,23 +63,24 @@ def jacobian(f: Callable[[Any], Any], x: Any, pattern: Pattern) -> SparseMatrix:
         )
     if 0 in pattern.shape:
         return SparseMatrix(pattern, jnp.zeros(0, result.dtype))
-    products_at = functools.partial(_products, traced.jaxpr, pattern)
-    products = products_at(point, *traced.consts)
-    values = read_values(products, pattern) + alarm(
-        products_at, pattern, jax.lax.stop_gradient(products), point, *traced.consts
+    map_at = functools.partial(_derivative, traced.jaxpr)
+    linear, layout = map_at(point, *traced.consts), layout_of(pattern)
+    products = coloured_products(linear, point, pattern)
+    missed = missed_row(
+        map_at(*jax.lax.stop_gradient([point, *traced.consts])), point, products, layout
     )
-    if not is_traced(values) and np.isnan(values).all():
-        _refuse_missed_row(products, pattern, point.dtype)
-    return SparseMatrix(pattern, values)
-
-
-def _refuse_missed_row(products: Products, pattern: Pattern, dtype: np.dtype) -> None:
-    if (row := int(missed_row(products, pattern, dtype))) >= 0:
-        or_else = ", or f is not holomorphic" if dtype.kind == "c" else ""
-        raise ValueError(
-            f"pattern lacks an entry in row {row} of the Jacobian{or_else}; add every column "
-            f"that number {row} of f(x) depends on"
-        )
+    values = read_values(products, layout)
+    if not is_traced(values, missed):
+        if missed >= 0:
+            raise ValueError(explanation(point.dtype).format(missed))
+        return SparseMatrix(pattern, values)
+    if not pattern.nnz:  # no value can be NaN
+        causes = "Jacobian\nan entry, though its pattern is empty; add the entries to the pattern"
+        passed = check_when_run((missed >= 0).astype(np.int32), causes, is_always_run=True)
+        return SparseMatrix(pattern, waiting_for(passed, values))
+    missed, zero = warn_when_run(missed, explanation(point.dtype)), np.zeros((), values.dtype)
+    flag = nan_if_off_pattern(map_at, pattern, zero, missed, point, *traced.consts)
+    return SparseMatrix(pattern, values + flag)
 
 
 def _as_inexact(leaf: Any) -> jax.Array:
@@ -77,8 +88,8 @@ def _as_inexact(leaf: Any) -> jax.Array:
     return as_dtype(array, inexact_dtype(array))
 
 
-def _products(jaxpr: Any, pattern: Pattern, x: jax.Array, *captured: Any) -> Products:
+def _derivative(jaxpr: Any, x: jax.Array, *captured: Any) -> VectorFunction:
     def product(v: jax.Array) -> jax.Array:
         return jax.jvp(lambda x: jax.core.eval_jaxpr(jaxpr, captured, x)[0], (x,), (v,))[1]
 
-    return coloured_products(product, x, pattern)
+    return product

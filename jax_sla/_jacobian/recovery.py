@@ -1,13 +1,8 @@
-"""Reads the entries of a linear map J from coloured products, and checks that there are no others.
+"""Reads the entries of a linear map J from coloured products.
 
-An entry outside the pattern is lost, or added to one of its row and colour. Either way the matrix
-A that was read differs from J on irregular vectors v. Rounding makes them differ too, and by far
-more than `eps |A| |v|` where terms cancel inside J, as in the derivative of a saturated tanh. So
-that noise is measured, row by row, on *controls*: mixtures of these and the colours, whose products
-follow from theirs by linearity whatever the pattern is.
+A few more products go with them, from which `pattern_check.py` learns where J may have others.
 """
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -16,23 +11,56 @@ import numpy as np
 
 from jax_sla._jacobian.colouring import colouring
 from jax_sla._native.batches import vary_like
+from jax_sla._sparse.analysis import once_per_pattern
 from jax_sla._sparse.linear_map import VectorFunction
-from jax_sla._sparse.matrix import SparseMatrix
 from jax_sla._sparse.pattern import Pattern
 
-# One v hides an entry if it is almost equal at two columns of a colour.
-_IRREGULAR = 2
-# One control understates a row's noise by the margin about once in as many tries. All must do so
-# for a false alarm.
+# One vector hides an entry if it is almost equal at two columns of a colour.
+_DENSE = 2
+_SPARSE = 2
+# One control understates a row's noise by the check's margin about once in as many tries. All must
+# do so for a false alarm.
 _CONTROLS = 3
-_MARGIN = 512
+# No seed is larger than 1, so entries near overflow do not get there.
+_SHRINK = 1 / 16
 
 
 class Products(NamedTuple):
-    """All that is known of J. It is linear in J."""
+    """J times each seed. It is linear in J."""
 
-    forward: jax.Array  # [products, m]: with each colour, then each v, then each control
+    colours: jax.Array  # [colours of columns, m]
+    dense: jax.Array  # with `dense_seeds`
+    controls: jax.Array  # with `mixtures` of the two above
+    sparse: jax.Array  # with the vectors of `Layout.is_in_sparse_seed`
     backward: jax.Array  # [colours of long rows, n]
+
+
+class Layout(NamedTuple):
+    """Where the products hold each entry. Compiled code takes it as data, and keeps no pattern."""
+
+    indices: Any  # the pattern's rows, and then its columns
+    colour: Any  # of each entry's column
+    long: Any  # the entries in long rows
+    row_colour: Any  # of each of those
+    repeats: Any  # the entries whose position an earlier one has
+    is_in_sparse_seed: Any  # [_SPARSE, n]
+    is_off_pattern: Any  # for each colour and sparse seed, the rows that have none of its columns
+
+
+@once_per_pattern
+def layout_of(pattern: Pattern) -> Layout:
+    """For a pattern that has rows and columns."""
+    (m, n), row, col = pattern.shape, pattern.row, pattern.col
+    of_column, of_row, repeats = colouring(pattern)
+    long = np.flatnonzero(of_row[row] >= 0).astype(np.int32)
+    # At this density a seed is most likely to meet a given column, and none of a row's own.
+    is_in_seed = np.random.default_rng(0).random((_SPARSE, n)) < 1 / (1 + pattern.nnz / m)
+    is_off_pattern = np.ones((of_column.max() + 1 + _SPARSE, m), bool)
+    is_off_pattern[of_column[col], row] = False
+    for is_off, is_in in zip(is_off_pattern[-_SPARSE:], is_in_seed, strict=True):
+        is_off[row[is_in[col]]] = False
+    tables = of_column[col], long, of_row[row[long]], np.flatnonzero(repeats).astype(np.int32)
+    return Layout(pattern._indices, *tables, is_in_seed, is_off_pattern)
 
 
 def irregular(shape: tuple[int, ...], dtype: Any, seed: int = 0) -> np.ndarray:
@@ -43,61 +71,52 @@ def irregular(shape: tuple[int, ...], dtype: Any, seed: int = 0) -> np.ndarray:
     return np.asarray((1 + size) * direction, dtype)
 
 
+def dense_seeds(length: int, dtype: np.dtype) -> np.ndarray:
+    return irregular((_DENSE, length), dtype) * _SHRINK
+
+
+def mixtures(colours: jax.Array, dense: jax.Array) -> jax.Array:
+    """Combinations of seeds, or the same ones of their products."""
+    weights = irregular((_CONTROLS, len(colours) + _DENSE), np.float32)
+    weights[:, : len(colours)] *= _SHRINK
+    basis = jnp.concatenate([colours, dense])
+    return jnp.matmul(weights.astype(basis.dtype), basis, precision="highest")
+
+
 def coloured_products(linear: VectorFunction, like: jax.Array, pattern: Pattern) -> Products:
     """Applies a map on vectors of the type of `like`."""
-    forward = jax.vmap(linear)(vary_like(_probes(pattern, like.dtype), like))
-    of_row = colouring(pattern).of_row
-    if of_row.max() < 0:
-        return Products(forward, jnp.zeros((0, len(like)), forward.dtype))
-    transpose = jax.vmap(jax.vjp(linear, jnp.zeros_like(like))[1])
-    seeds = vary_like(_seeds(of_row, forward.dtype), forward)
-    (backward,) = transpose(seeds)
-    if jnp.iscomplexobj(forward) and not jnp.iscomplexobj(like):  # that was only the real part
-        backward = backward - 1j * transpose(1j * seeds)[0]
-    return Products(forward, backward.astype(forward.dtype))
+    of_column, of_row, _ = colouring(pattern)
+    colours, dense = _seeds(of_column, like.dtype), jnp.asarray(dense_seeds(len(like), like.dtype))
+    sparse = _as_seeds(layout_of(pattern).is_in_sparse_seed, like.dtype)
+    seeds = [colours, dense, mixtures(colours, dense), sparse]
+    forward = jax.vmap(linear)(vary_like(jnp.concatenate(seeds), like))
+    backward = jnp.zeros((0, len(like)), forward.dtype)
+    if of_row.max() >= 0:
+        transpose = jax.vmap(jax.vjp(linear, jnp.zeros_like(like))[1])
+        rows = vary_like(_seeds(of_row, forward.dtype), forward)
+        (backward,) = transpose(rows)
+        if jnp.iscomplexobj(forward) and not jnp.iscomplexobj(like):  # that was only the real part
+            backward = backward - 1j * transpose(1j * rows)[0]
+    return Products(*jax.lax.split(forward, list(map(len, seeds))), backward.astype(forward.dtype))
 
 
-@functools.partial(jax.jit, static_argnames="pattern")
-def read_values(products: Products, pattern: Pattern) -> jax.Array:
+@jax.jit
+def read_values(products: Products, layout: Layout) -> jax.Array:
     """The value of each entry. The first at a position takes it all."""
-    of_column, of_row, repeats = colouring(pattern)
-    row, col = pattern.row, pattern.col
-    values = products.forward[of_column[col], row]
-    if len(long := np.flatnonzero(of_row[row] >= 0)):
-        values = values.at[long].set(products.backward[of_row[row[long]], col[long]])
-    return jnp.where(repeats, 0, values) if repeats.any() else values
-
-
-@functools.partial(jax.jit, static_argnames=("pattern", "dtype"))
-def missed_row(products: Products, pattern: Pattern, dtype: np.dtype) -> jax.Array:
-    """The first row in which J, on vectors of `dtype`, has an entry outside the pattern, or -1."""
-    products = jax.lax.stop_gradient(products)
-    values = read_values(products, pattern)
-    basis, controls = products.forward[:-_CONTROLS], products.forward[-_CONTROLS:]
-    noise = abs(controls - _mixtures(basis)).max(axis=0)
-    v = irregular((_IRREGULAR, pattern.shape[1]), dtype).T
-    error = abs(basis[-_IRREGULAR:].T - SparseMatrix(pattern, values) @ v).max(axis=1)
-    size = SparseMatrix(pattern, abs(values)) @ abs(v).max(axis=1)
-    limits = jnp.finfo(values.dtype)
-    is_explained = error <= _MARGIN * (noise + limits.eps * size + limits.tiny)
-    # A row that is not finite speaks for itself.
-    is_missed = ~is_explained & jnp.isfinite(size)
-    return jnp.where(is_missed.any(), is_missed.argmax(), -1).astype(np.int32)
-
-
-@functools.partial(jax.jit, static_argnames=("pattern", "dtype"))
-def _probes(pattern: Pattern, dtype: np.dtype) -> jax.Array:
-    seeds = _seeds(colouring(pattern).of_column, dtype)
-    basis = jnp.concatenate([seeds, irregular((_IRREGULAR, pattern.shape[1]), dtype)])
-    return jnp.concatenate([basis, _mixtures(basis)])
+    # The barrier keeps XLA from constant-folding work on large tables.
+    layout = jax.lax.optimization_barrier(layout)
+    row, col = jnp.split(layout.indices, 2)
+    values = products.colours[layout.colour, row]
+    if len(layout.long):
+        values = values.at[layout.long].set(products.backward[layout.row_colour, col[layout.long]])
+    return values.at[layout.repeats].set(0) if len(layout.repeats) else values
 
 
 def _seeds(colours: np.ndarray, dtype: np.dtype) -> jax.Array:
     """Ones where each colour is. The barrier keeps XLA from storing them all as a constant."""
     each = np.arange(colours.max() + 1, dtype=colours.dtype)[:, None]
-    return (jax.lax.optimization_barrier(jnp.asarray(colours)) == each).astype(dtype)
+    return (jax.lax.optimization_barrier(jnp.asarray(colours))[None] == each).astype(dtype)
 
 
-def _mixtures(basis: jax.Array) -> jax.Array:
-    weights = irregular((_CONTROLS, len(basis)), np.float32).astype(basis.dtype)
-    return jnp.matmul(weights, basis, precision="highest")
+def _as_seeds(is_one: np.ndarray, dtype: np.dtype) -> jax.Array:
+    return jax.lax.optimization_barrier(jnp.asarray(is_one)).astype(dtype)

@@ -11,6 +11,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir, xla
 
 from jax_sla._arguments import as_flag, is_traced
+from jax_sla._arguments.narrowing import is_narrowed
 from jax_sla._solving.failure import OnFailure, Policy, raise_when_run, report_now, waiting_for
 from jax_sla._status import SolveInfo
 
@@ -21,40 +22,53 @@ def run_checked(
     on_failure: OnFailure,
     return_info: bool,
 ) -> Any:
-    """Calls `function(*arguments, policy)`, with a policy that only says what to fill in."""
+    """Calls `function(*arguments, policy)`, with a policy that only says what to fill in.
+
+    The first argument, if there is one, is the matrix.
+    """
     policy = Policy.of(on_failure, as_flag("return_info", return_info))
-    results = function(*arguments, Policy.KEEP if policy is Policy.KEEP else Policy.NAN)
-    results = reported(results[1].status, policy, results)
+    results = function(*arguments, policy.quiet)
+    results = reported(results[1].status, policy, results, any(map(is_narrowed, arguments[:1])))
     return results if return_info else results[0]
 
 
-def reported(status: jax.Array, policy: Policy, results: Any) -> Any:
+def naming_narrowing(
+    solve: Callable[[Policy], tuple[jax.Array, SolveInfo]], values: jax.Array, policy: Policy
+) -> tuple[jax.Array, SolveInfo]:
+    """`solve(policy)`. If the matrix's values were narrowed, a failure's report says so."""
+    if not is_narrowed(values):
+        return solve(policy)
+    results = solve(policy.quiet)
+    return reported(jax.lax.stop_gradient(results[1].status), policy, results, narrowed=True)
+
+
+def reported(status: jax.Array, policy: Policy, results: Any, narrowed: bool = False) -> Any:
     """`results`, after any warning or error that the policy has for these statuses."""
     if policy not in (Policy.RAISE, Policy.WARN):
         return results
-    passed = _report_p.bind(status, policy=policy)
+    passed = _report_p.bind(status, policy=policy, narrowed=narrowed)
     return waiting_for(passed, results) if policy is Policy.RAISE and is_traced(passed) else results
 
 
-def _report_eagerly(status: jax.Array, policy: Policy) -> Any:
+def _report_eagerly(status: jax.Array, **options: Any) -> Any:
     # An array that is spread over several hosts cannot be read on one of them.
     if not status.is_fully_addressable:
-        return xla.apply_primitive(_report_p, status, policy=policy)
-    report_now(np.asarray(status), policy)
+        return xla.apply_primitive(_report_p, status, **options)
+    report_now(np.asarray(status), **options)
     return np.True_
 
 
-def _report_compiled(status: jax.Array, policy: Policy) -> Any:
-    return raise_when_run(status, np.True_) if policy is Policy.RAISE else np.True_
+def _report_compiled(status: jax.Array, policy: Policy, narrowed: bool) -> Any:
+    return raise_when_run(status, np.True_, narrowed) if policy is Policy.RAISE else np.True_
 
 
-def _report_mapped(operands: Sequence[Any], axes: Sequence[int], policy: Policy) -> Any:
-    return _report_p.bind(jnp.moveaxis(operands[0], axes[0], 0), policy=policy), None
+def _report_mapped(operands: Sequence[Any], axes: Sequence[int], **options: Any) -> Any:
+    return _report_p.bind(jnp.moveaxis(operands[0], axes[0], 0), **options), None
 
 
 # Statuses -> True. As a primitive, it sees those of a whole vmap or grad that runs outside jit.
 _report_p = Primitive("jax_sla_report")
 _report_p.def_impl(_report_eagerly)
-_report_p.def_abstract_eval(lambda status, policy: ShapedArray((), np.bool_))
+_report_p.def_abstract_eval(lambda status, **_: ShapedArray((), np.bool_))
 batching.primitive_batchers[_report_p] = _report_mapped
 mlir.register_lowering(_report_p, mlir.lower_fun(_report_compiled, multiple_results=False))

@@ -1,6 +1,7 @@
 """What happens when a system is not solved."""
 
 import enum
+import functools
 from typing import Any, Literal
 
 import jax
@@ -33,46 +34,72 @@ class Policy(enum.Enum):
         return named[as_choice("on_failure", on_failure, *named)]
 
     @property
+    def quiet(self) -> "Policy":
+        """The one that fills in the same numbers, and leaves the report to its caller."""
+        return Policy.KEEP if self is Policy.KEEP else Policy.NAN
+
+    @property
     def fill(self) -> int:
         """The kernels' `FailureFill`."""
         return {Policy.KEEP: 1, Policy.DERIVATIVE: 2}.get(self, 0)
 
 
+_WIDER = "float64, which needs jax_enable_x64"
 _ADVICE = {
     Status.MAX_ITERATIONS: (
         "the tolerance was not reached; try a larger maxiter, a stronger preconditioner or a "
         "direct method"
     ),
     Status.BREAKDOWN: (
-        "the iteration could make no progress; check that the method suits the matrix, or try "
-        "method='lu' or a wider dtype. A direct method on a GPU may have had no room to pivot; try "
+        "the iteration stalled or diverged. For a Krylov method, check that it suits the matrix "
+        "(CG needs a positive definite one), that b is in the range of A, and that a function "
+        "given as A is linear; or try a stronger preconditioner, or method='lu'. For a direct "
+        f"method, try {_WIDER}; on a GPU it may have had no room to pivot, so try "
         "implementation='dense' or the CPU"
     ),
     Status.SINGULAR: (
         "the matrix is singular to working precision; look for a missing boundary condition or "
-        "constraint, or try a wider dtype"
+        f"constraint, or try {_WIDER}"
     ),
-    Status.NOT_POSITIVE_DEFINITE: "the matrix is not positive definite; try method='ldl'",
+    Status.NOT_POSITIVE_DEFINITE: (
+        "the matrix is not positive definite to working precision; try method='ldl' or 'lu'"
+    ),
     Status.NOT_SYMMETRIC: (
-        "the matrix is not symmetric (Hermitian, if complex); try method='lu', or "
-        "LDL(hermitian=False) for a complex symmetric one"
+        "the matrix is not symmetric (Hermitian, if complex), which Cholesky, LDL, CG and MINRES "
+        "need. A boundary condition that replaces a row must clear its column too. Otherwise try "
+        "method='lu', 'gmres' or 'bicgstab', or LDL(hermitian=False) for a complex symmetric matrix"
     ),
-    Status.NON_FINITE: "A, b or x0 holds NaN or infinity, or x overflows; check the inputs",
+    Status.NON_FINITE: (
+        "A, b or x0 holds NaN or infinity, or x overflows; check the inputs. A matrix from "
+        "`jacobian` is NaN if its pattern lacks an entry"
+    ),
     Status.INVALID_INDEX: "a traced row or col lies outside the shape; indices run from 0",
     Status.ILL_CONDITIONED: (
-        "the solution is too sensitive to rounding to be found in this precision; try a wider "
-        "dtype, or a direct method in place of a Krylov one"
+        f"the solution is too sensitive to rounding to be found in this precision; try {_WIDER}, "
+        "or a direct method in place of a Krylov one"
     ),
 }
-# A line for each status, empty for those that are ok.
-_CAUSES = "system" + "\n".join(
-    "" if status <= LAST_OK else f"{status.name}: {_ADVICE[status]}" for status in Status
+_NARROWED = (
+    "the matrix was narrowed to single precision because jax_enable_x64 is off, so set that first. "
+    "As it is, "
 )
+_NOT_FROM_ROUNDING = Status.NOT_SYMMETRIC, Status.NON_FINITE, Status.INVALID_INDEX
 
 
-def raise_when_run(status: jax.Array, results: Any) -> Any:
+@functools.cache
+def _causes(narrowed: bool) -> str:
+    """A line for each status, empty for those that are ok."""
+
+    def line(status: Status) -> str:
+        note = _NARROWED if narrowed and status not in _NOT_FROM_ROUNDING else ""
+        return "" if status <= LAST_OK else f"{status.name}: {note}{_ADVICE[status]}"
+
+    return "system" + "\n".join(map(line, Status))
+
+
+def raise_when_run(status: jax.Array, results: Any, narrowed: bool = False) -> Any:
     """`results`, made to depend on a check that fails the program if any system has failed."""
-    return waiting_for(check_when_run(status, _CAUSES), results)
+    return waiting_for(check_when_run(status, _causes(narrowed)), results)
 
 
 def waiting_for(passed: jax.Array, results: Any) -> Any:
@@ -80,9 +107,9 @@ def waiting_for(passed: jax.Array, results: Any) -> Any:
     return jax.tree.map(lambda each: jnp.where(passed, each, jnp.zeros_like(each)), results)
 
 
-def report_now(status: npt.NDArray[np.int32], policy: Policy) -> None:
+def report_now(status: npt.NDArray[np.int32], policy: Policy, narrowed: bool = False) -> None:
     """If a system has failed, raises, or warns at the caller's own line."""
-    if not (message := cpu.describe_first_failure(status, _CAUSES)):
+    if not (message := cpu.describe_first_failure(status, _causes(narrowed))):
         return
     if policy is Policy.RAISE:
         raise SolveError(message)

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from jax_sla._native.extension import cpu
+from jax_sla._native.extension import TooLargeError, cpu
 from jax_sla._sparse.pattern import Pattern, Table, as_table, owner_of
 
 Analysis = TypeVar("Analysis", bound=Callable[..., Any])
@@ -20,6 +20,7 @@ _results: weakref.WeakKeyDictionary[Pattern, dict[Any, Any]] = weakref.WeakKeyDi
 # an equal one for each solve.
 _newest: collections.deque[Pattern] = collections.deque(maxlen=8)
 _lock = threading.Lock()
+_TRIFLE = 2**20  # bytes, for which it is not worth asking the system
 
 
 def once_per_pattern(analysis: Analysis) -> Analysis:
@@ -32,13 +33,34 @@ def once_per_pattern(analysis: Analysis) -> Analysis:
             results = _results.setdefault(pattern, {})
         key = analysis, options
         if key not in results:
-            results.setdefault(key, analysis(pattern, *options))
+            try:
+                results.setdefault(key, analysis(pattern, *options))
+            except MemoryError:
+                raise TooLargeError(
+                    f"the analysis of {pattern} needs more than the {cpu.memory_limit():.3g} bytes "
+                    "of memory that are left; use a smaller system"
+                ) from None
             with _lock:
                 if pattern not in _newest:
                     _newest.append(pattern)
         return results[key]
 
     return cast(Analysis, cached)
+
+
+def require_memory(what: str, size: float) -> None:
+    """Refuses work that needs at least so many bytes, if the host cannot have them."""
+    if size > _TRIFLE and size > (limit := cpu.memory_limit()):
+        raise TooLargeError(
+            f"{what} needs {size:.3g} bytes, and memory holds {limit:.3g}; check the shape, or use "
+            "a smaller system"
+        )
+
+
+def require_room(pattern: Pattern, per_line: int, per_entry: int) -> None:
+    """Refuses an analysis that needs so many bytes for each row or column, and for each entry."""
+    size = per_line * sum(pattern.shape) + per_entry * pattern.nnz
+    require_memory(f"the analysis of {pattern}", size)
 
 
 class Kernels(enum.IntEnum):
@@ -55,6 +77,7 @@ def direct_plan(pattern: Pattern, symmetric: bool, kernels: Kernels) -> Table:
     """The index tables for factoring a square pattern; with `symmetric`, on diagonal pivots."""
     if symmetric:
         _refuse_one_triangle(pattern)
+    require_room(pattern, per_line=70, per_entry=16)
     return as_table(
         cpu.analyse(pattern.row, pattern.col, pattern.shape[0], symmetric, kernels, _dissect)
     )
@@ -63,6 +86,7 @@ def direct_plan(pattern: Pattern, symmetric: bool, kernels: Kernels) -> Table:
 @once_per_pattern
 def row_plan(pattern: Pattern, symmetric: bool) -> Table:
     """The compressed rows that the Krylov kernels use; with `symmetric`, of `A + A^T`."""
+    require_room(pattern, per_line=24, per_entry=16)
     return as_table(cpu.compress_rows(pattern.row, pattern.col, *pattern.shape, symmetric))
 
 

@@ -8,6 +8,8 @@ from typing import Any
 import jax
 
 from jax_sla._arguments import as_flag, as_numbers
+from jax_sla._arguments.narrowing import Scales, made_from, row_scales
+from jax_sla._solving.checked import naming_narrowing
 from jax_sla._solving.failure import OnFailure, Policy
 from jax_sla._sparse.dispatch import Systems
 from jax_sla._sparse.layouts import solve_different_layouts
@@ -48,12 +50,14 @@ def _solve(
     return_info: bool,
 ) -> Any:
     policy = Policy.of(on_failure, as_flag("return_info", return_info))
-    x, info = Systems(indices.holding(values), method).solve(b, policy, rule=solve_with_custom_vjp)
+    systems = Systems(indices.holding(values), method)
+    run = functools.partial(systems.solve, b, rule=solve_with_custom_vjp)
+    x, info = naming_narrowing(run, values, policy)
     return (x, info) if return_info else x
 
 
-def _as_batch(val_batch: Any) -> jax.Array:
-    values = as_numbers("val_batch", val_batch)
+def _as_batch(val_batch: Any, scales: Scales = row_scales) -> jax.Array:
+    values = as_numbers("val_batch", val_batch, scales=scales)
     if values.ndim < 2:
         raise ValueError(
             f"val_batch has shape {values.shape}, but must be [batch, nnz]; for one matrix with "
@@ -98,7 +102,7 @@ def spsolve(
     """
     indices = Indices.of(row, col, shape)
     method = _method_for(indices.shape, method, rtol, atol, maxiter)
-    values, b = as_numbers("val", val), as_numbers("b", b)
+    values, b = as_numbers("val", val, scales=indices.scales), as_numbers("b", b)
     return _solve(indices, values, b, method, on_failure, return_info)
 
 
@@ -197,9 +201,10 @@ class ParallelBatchSolver:
     ) -> Any:
         """Like `spsolve_batch_same_layout`. Calling the solver itself does the same."""
         method = _method_for(self._indices.shape, self._method, rtol, atol, maxiter)
-        arrays = _as_batch(val_batch), as_numbers("b_batch", b_batch)
+        arrays = _as_batch(val_batch, self._indices.scales), as_numbers("b_batch", b_batch)
         if self._device is not None:
-            arrays = jax.device_put(arrays, self._device)
+            values, b = jax.device_put(arrays, self._device)
+            arrays = made_from(values, arrays[0]), b
         return _solve(self._indices, *arrays, method, on_failure, return_info)
 
     __call__ = solve

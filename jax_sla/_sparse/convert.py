@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jax_sla._arguments import as_numbers
+from jax_sla._arguments.narrowing import dense_scales, made_from
 from jax_sla._sparse.matrix import SparseMatrix, check_values
 from jax_sla._sparse.pattern import Pattern, concrete
 
@@ -76,7 +77,8 @@ def _without_padding(m: Any, row: np.ndarray, col: np.ndarray) -> SparseMatrix:
 
 
 def _from_dense(m: Any) -> SparseMatrix:
-    dense = as_numbers("the matrix", m, "a SparseMatrix, SciPy matrix, BCOO, BCSR or numbers")
+    wanted = "a SparseMatrix, SciPy matrix, BCOO, BCSR or numbers"
+    dense = as_numbers("the matrix", m, wanted, dense_scales)
     if dense.ndim < 2:
         raise ValueError(f"the matrix must have at least two axes, not shape {dense.shape}")
     shape = dense.shape[-2], dense.shape[-1]
@@ -85,4 +87,4 @@ def _from_dense(m: Any) -> SparseMatrix:
     except jax.errors.TracerArrayConversionError:
         nonzero = np.ones(shape, bool)
     row, col = np.nonzero(nonzero)
-    return SparseMatrix(Pattern(row, col, shape), dense[..., row, col])
+    return SparseMatrix(Pattern(row, col, shape), made_from(dense[..., row, col], dense))

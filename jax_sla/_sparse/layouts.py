@@ -17,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_sla._arguments import checked_numbers, floating_dtype, is_traced
+from jax_sla._arguments.narrowing import is_narrowed
 from jax_sla._solving.checked import reported
 from jax_sla._solving.failure import Policy
 from jax_sla._sparse.coefficients import Coefficients, OnTracedIndices
@@ -45,7 +46,8 @@ class _Member:
             if not isinstance(matrix, tuple | list) or len(matrix) != 4:
                 raise TypeError(f"expected (val, row, col, shape), not {type(matrix).__name__}")
             indices = Indices.of(*matrix[1:])
-            values, b = checked_numbers("val", matrix[0]), checked_numbers("b", b)
+            values = checked_numbers("val", matrix[0], scales=indices.scales)
+            b = checked_numbers("b", b)
             expected = (len(indices.row),), indices.shape[:1]
             if (values.shape, b.shape) != expected:
                 raise ValueError(
@@ -107,12 +109,12 @@ def solve_different_layouts(
         buckets[member.bucket].append(member)
 
     # Failures are reported here, where their positions in the list are known.
-    quiet = Policy.KEEP if policy is Policy.KEEP else Policy.NAN
+    narrowed = any(is_narrowed(member.values) for bucket in buckets.values() for member in bucket)
     order = np.argsort([member.position for bucket in buckets.values() for member in bucket])
     # Under jit, a function that has been seen before would not be traced again.
     solve = _solve_batches if member.has_own_preconditioner else _solve_batches_compiled
-    batches, info = solve(list(map(_batch_of, buckets.values())), order, quiet)
-    batches, info = reported(jax.lax.stop_gradient(info.status), policy, (batches, info))
+    batches, info = solve(list(map(_batch_of, buckets.values())), order, policy.quiet)
+    batches, info = reported(jax.lax.stop_gradient(info.status), policy, (batches, info), narrowed)
     solutions = [
         x
         for batch, bucket in zip(batches, buckets.values(), strict=True)

@@ -1,15 +1,21 @@
 """A sparse matrix, or a batch of them on one pattern."""
 
+import math
+import operator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sla._arguments import as_dtype, as_numbers, floating_dtype
+from jax_sla._arguments import as_dtype, as_numbers, floating_dtype, inexact_dtype
+from jax_sla._arguments.narrowing import made_from, sparse_scales
 from jax_sla._native.batches import align
 from jax_sla._solving.rank_rule import VectorLayout
-from jax_sla._sparse.pattern import Pattern, as_table, check_count, check_pattern
+from jax_sla._sparse import duplicates
+from jax_sla._sparse.analysis import require_memory
+from jax_sla._sparse.pattern import Pattern, check_count, check_pattern
 from jax_sla._sparse.products import matvec
 
 if TYPE_CHECKING:
@@ -21,7 +27,8 @@ if TYPE_CHECKING:
 class SparseMatrix:
     """Values on a `Pattern`: a pytree whose only leaf is `values`.
 
-    It supports `A @ x`, `A + B`, `A - B`, `-A`, and `s * A` and `A / s` for a scalar `s`.
+    It supports `A @ x`, `A + B`, `A - B`, `-A`, and `s * A` and `A / s` for a scalar `s`. These
+    make integer and boolean values floating, as does any sum of duplicates, so they never wrap.
 
     Args:
         pattern: Where the entries are.
@@ -34,7 +41,8 @@ class SparseMatrix:
 
     def __init__(self, pattern: Pattern, values: Any) -> None:
         check_pattern(pattern)
-        self._pattern, self._values = pattern, as_numbers("values", values)
+        scales = sparse_scales(pattern.row, pattern.col, pattern.shape)
+        self._pattern, self._values = pattern, as_numbers("values", values, scales=scales)
         check_values(self)
 
     @property
@@ -70,7 +78,7 @@ class SparseMatrix:
     @property
     def H(self) -> "SparseMatrix":
         """The conjugate transpose."""
-        return SparseMatrix(self.pattern.T, self.values.conj())
+        return SparseMatrix(self.pattern.T, made_from(self.values.conj(), self.values))
 
     def __matmul__(self, x: Any) -> jax.Array:
         """The product with vectors or columns, told apart by rank as in `solve`."""
@@ -84,21 +92,32 @@ class SparseMatrix:
             layout.swap(as_dtype(x, dtype)),
             layout.share(as_dtype(self.values, dtype)),
         )
-        return layout.swap(matvec(self.pattern._indices, vectors, values, length=self.shape[0]))
+        precise = duplicates.needs_precise_products(self.pattern)
+        y = matvec(self.pattern._indices, vectors, values, length=self.shape[0], precise=precise)
+        return layout.swap(y)
+
+    def _with(self, values: jax.Array) -> "SparseMatrix":
+        return SparseMatrix(self.pattern, made_from(values, self.values))
 
     def __mul__(self, scalar: Any) -> "SparseMatrix":
-        return SparseMatrix(self.pattern, self.values * _checked_scalar(scalar))
+        return self._with(operator.mul(*_inexact(self.values, _checked_scalar(scalar))))
 
     __rmul__ = __mul__
 
     def __truediv__(self, scalar: Any) -> "SparseMatrix":
-        return SparseMatrix(self.pattern, self.values / _checked_scalar(scalar))
+        return self._with(operator.truediv(*_inexact(self.values, _checked_scalar(scalar))))
 
     def __neg__(self) -> "SparseMatrix":
-        return SparseMatrix(self.pattern, -self.values)
+        return self._with(operator.neg(*_inexact(self.values)))
 
     def __add__(self, other: "SparseMatrix") -> "SparseMatrix":
         """The sum. If the patterns differ, it has the entries of `self` and then of `other`."""
+        return self._plus(other, operator.pos)
+
+    def __sub__(self, other: "SparseMatrix") -> "SparseMatrix":
+        return self._plus(other, operator.neg)
+
+    def _plus(self, other: "SparseMatrix", signed: Callable[[Any], Any]) -> "SparseMatrix":
         if not isinstance(other, SparseMatrix):
             return NotImplemented
         if other.shape != self.shape:
@@ -110,36 +129,33 @@ class SparseMatrix:
                 f"batch shapes {self.batch_shape} and {other.batch_shape} do not broadcast"
             ) from None
         ours, theirs = self.pattern, other.pattern
-        parts = align([self.values, other.values], vectors=2)
+        first, second = align(_inexact(self.values, other.values), vectors=2)
         if ours == theirs:
-            return SparseMatrix(ours, parts[0] + parts[1])
-        joined = Pattern(np.r_[ours.row, theirs.row], np.r_[ours.col, theirs.col], self.shape)
-        return SparseMatrix(joined, jnp.concatenate(parts, axis=-1))
-
-    def __sub__(self, other: "SparseMatrix") -> "SparseMatrix":
-        return self + -other if isinstance(other, SparseMatrix) else NotImplemented
+            pattern, values = ours, first + signed(second)
+        else:
+            pattern = Pattern(np.r_[ours.row, theirs.row], np.r_[ours.col, theirs.col], self.shape)
+            values = jnp.concatenate([first, signed(second)], axis=-1)
+        return SparseMatrix(pattern, made_from(values, self.values, other.values))
 
     def diagonal(self) -> jax.Array:
         """The main diagonal, `[..., min(shape)]`."""
-        check_values(self)
-        row, col, length = self.pattern.row, self.pattern.col, min(self.shape)
-        # A one-column matrix with the diagonal in its rows, and all else in one spare row.
-        indices = as_table(np.where(row == col, row, length), np.zeros_like(col))
-        values = as_dtype(self.values, floating_dtype(values=self.values))
-        return matvec(indices, jnp.ones(1, values.dtype), values, length=length + 1)[..., :length]
+        return band(self, 0)
 
     def todense(self) -> jax.Array:
         """The dense matrices, `[..., m, n]`."""
+        check_values(self)
+        row, col, values = duplicates.merged(self.pattern, self.values)
+        require_memory(
+            f"a dense matrix of shape {self.shape}", math.prod(self.shape) * values.itemsize
+        )
 
         def scatter(values: jax.Array) -> jax.Array:
-            return (
-                jnp.zeros(self.shape, self.dtype).at[self.pattern.row, self.pattern.col].add(values)
-            )
+            return jnp.zeros(self.shape, values.dtype).at[row, col].add(values)
 
         # A vmap, unlike a batched scatter, knows how its result is sharded.
         for _ in self.batch_shape:
             scatter = jax.vmap(scatter)
-        return scatter(self.values)
+        return made_from(scatter(values), self.values)
 
     def to_scipy(self) -> "scipy.sparse.csr_array":
         """A SciPy copy of one concrete matrix, with duplicates summed."""
@@ -150,8 +166,10 @@ class SparseMatrix:
                 f"SciPy holds one matrix, but values has batch shape {self.batch_shape}; "
                 "pick one with SparseMatrix(A.pattern, A.values[i])"
             )
-        entries = np.array(self.values), (self.pattern.row, self.pattern.col)
-        return scipy.sparse.csr_array(entries, shape=self.shape)
+        require_memory(f"a SciPy matrix of {self.shape[0]} rows", 4 * self.shape[0])
+        with jax.ensure_compile_time_eval():
+            row, col, values = duplicates.merged(self.pattern, self.values)
+        return scipy.sparse.csr_array((np.array(values), (row, col)), shape=self.shape)
 
     def to_bcoo(self) -> "BCOO":
         """The same entries as a `BCOO`, whose batch members share their indices."""
@@ -160,7 +178,11 @@ class SparseMatrix:
         indices = np.stack([self.pattern.row, self.pattern.col], axis=-1)
         with jax.ensure_compile_time_eval():  # so that they stay concrete inside jit
             shared = jnp.asarray(indices.reshape((1,) * len(self.batch_shape) + indices.shape))
-        return BCOO((self.values, shared), shape=(*self.batch_shape, *self.shape))
+        # A BCOO would add up duplicates in their own dtype.
+        (values,) = (
+            _inexact(self.values) if duplicates.has_duplicates(self.pattern) else [self.values]
+        )
+        return BCOO((values, shared), shape=(*self.batch_shape, *self.shape))
 
     def __repr__(self) -> str:
         return f"SparseMatrix({self.pattern}, values={_describe_leaf(self.values)})"
@@ -179,6 +201,23 @@ class SparseMatrix:
 def check_values(matrix: SparseMatrix) -> None:
     """Raises `ValueError` unless there is a value for each entry of the pattern."""
     check_count(matrix.values, matrix.pattern.nnz)
+
+
+def band(matrix: SparseMatrix, offset: int) -> jax.Array:
+    """The diagonal that lies `offset` columns to the right of the main one."""
+    check_values(matrix)
+    (m, n), row, col = matrix.shape, matrix.pattern.row, matrix.pattern.col
+    length = max(min(m + min(offset, 0), n - max(offset, 0)), 0)
+    values = as_dtype(matrix.values, floating_dtype(values=matrix.values))
+    on = np.flatnonzero(col - row == offset)
+    return duplicates.sum_into(np.minimum(row[on], col[on]), values[..., on], length)
+
+
+def _inexact(*operands: Any) -> list[Any]:
+    """The operands, with integers in the floating dtype that they all promote to."""
+    dtype = inexact_dtype(*operands)
+    is_exact = [not jnp.issubdtype(jnp.result_type(each), jnp.inexact) for each in operands]
+    return [as_dtype(x, dtype) if exact else x for x, exact in zip(operands, is_exact, strict=True)]
 
 
 def _describe_leaf(leaf: Any) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 
 from jax_sla._arguments import as_dtype, as_flag, as_numbers, floating_dtype
-from jax_sla._solving.checked import run_checked
+from jax_sla._solving.checked import naming_narrowing, run_checked
 from jax_sla._solving.failure import OnFailure, Policy
 from jax_sla._solving.implicit import prepare
 from jax_sla._sparse.coefficients import AsFunction, OnPattern
@@ -130,12 +130,15 @@ class Factor(Prepared):
         systems = Systems(
             OnPattern(matrix.values, matrix.pattern), self._method, self._state, self._transposed
         )
-        if not self._conjugated:
-            x, info = systems.solve(b, policy, x0, columns)
-        else:
+
+        def run(policy: Policy) -> Any:
+            if not self._conjugated:
+                return systems.solve(b, policy, x0, columns)
             guess = None if x0 is None else as_numbers("x0", x0).conj()
             x, info = systems.solve(b.conj(), policy, guess, columns)
-            x = x.conj()
+            return x.conj(), info
+
+        x, info = naming_narrowing(run, matrix.values, policy)
         return (x, info) if return_info else x
 
     def slogdet(self, *, on_failure: OnFailure = "nan", return_info: bool = False) -> Any:
@@ -161,11 +164,11 @@ class Factor(Prepared):
         task = Factorisation(method, matrix.shape, matrix.pattern)
         state = tuple(as_dtype(array, matrix.dtype) for array in self._state)
 
-        def run(policy: Policy) -> Any:
-            (sign, log_size), info = slogdet(task, matrix.values, state, policy)
+        def run(values: jax.Array, policy: Policy) -> Any:
+            (sign, log_size), info = slogdet(task, values, state, policy)
             return (sign.conj() if self._conjugated else sign, log_size), info
 
-        return run_checked(run, on_failure=on_failure, return_info=return_info)
+        return run_checked(run, matrix.values, on_failure=on_failure, return_info=return_info)
 
     def __repr__(self) -> str:
         suffix = ["", ".T", ".T.H", ".H"][self._transposed + 2 * self._conjugated]

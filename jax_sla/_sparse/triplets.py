@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_sla._arguments import is_traced
+from jax_sla._arguments.narrowing import Scales, row_scales, sparse_scales
 from jax_sla._sparse.coefficients import OnPattern, OnTracedIndices
 from jax_sla._sparse.convert import as_sparse
 from jax_sla._sparse.operators import Shape
@@ -39,6 +40,11 @@ class Indices:
         row, col = _narrowed("row", row, shape[0]), _narrowed("col", col, shape[1])
         check_paired(row, col)
         return cls(row, col, shape, None)
+
+    @property
+    def scales(self) -> Scales:
+        """What a tiny value is measured against, before it is narrowed."""
+        return row_scales if self.pattern is None else sparse_scales(self.row, self.col, self.shape)
 
     def holding(self, values: jax.Array) -> OnPattern | OnTracedIndices:
         """The matrices with these values."""

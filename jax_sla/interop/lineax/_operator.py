@@ -3,13 +3,11 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import lineax as lx
-import numpy as np
 
 from jax_sla._arguments import as_dtype, floating_dtype
 from jax_sla._sparse.convert import as_sparse
-from jax_sla._sparse.matrix import SparseMatrix
+from jax_sla._sparse.matrix import SparseMatrix, band
 
 
 class SparseOperator(lx.AbstractLinearOperator):
@@ -61,15 +59,7 @@ def _diagonal(operator: SparseOperator) -> jax.Array:
 
 @lx.tridiagonal.register(SparseOperator)
 def _three_diagonals(operator: SparseOperator) -> tuple[jax.Array, ...]:
-    matrix = operator.matrix
-    row, col = matrix.pattern.row, matrix.pattern.col
-
-    def band(offset: int) -> jax.Array:
-        on = np.flatnonzero(col - row == offset)
-        zeros = jnp.zeros(min(matrix.shape) - abs(offset), matrix.dtype)
-        return zeros.at[np.minimum(row, col)[on]].add(matrix.values[on])
-
-    return band(0), band(-1), band(1)
+    return tuple(band(operator.matrix, offset) for offset in (0, -1, 1))
 
 
 for _form in (lx.linearise, lx.materialise):

@@ -9,7 +9,11 @@ import lineax as lx
 import numpy as np
 
 from jax_sla._jacobian.flat_layout import FlatLayout
-from jax_sla._jacobian.recovery import coloured_products, missed_row, read_values
+from jax_sla._jacobian.off_pattern import explanation
+from jax_sla._jacobian.pattern_check import missed_row
+from jax_sla._jacobian.recovery import coloured_products, layout_of, read_values
+from jax_sla._native.warning import warn_when_run
+from jax_sla._sparse.analysis import require_room
 from jax_sla._sparse.matrix import SparseMatrix
 from jax_sla._sparse.methods import Krylov, LeastSquares, Method, resolve_method
 from jax_sla._sparse.pattern import Pattern, check_pattern
@@ -17,8 +21,10 @@ from jax_sla._sparse.solve import Factor, factor
 from jax_sla._status import Status
 from jax_sla.interop.lineax._operator import SparseOperator
 
-# Every other failure is `singular`, which in lineax also covers a property that does not hold.
+# Every other failure is `singular`, which in lineax also covers a property that does not hold, such
+# as the pattern. Its text for `breakdown` is about GMRES.
 _RESULTS = {
+    Status.ILL_CONDITIONED: lx.RESULTS.conlim,
     Status.MAX_ITERATIONS: lx.RESULTS.max_steps_reached,
     Status.BREAKDOWN: lx.RESULTS.breakdown,
     Status.NON_FINITE: lx.RESULTS.nonfinite_input,
@@ -39,8 +45,8 @@ class SparseSolver(lx.AbstractLinearSolver):
     `SparseOperator` is factored as it is.
 
     A failed solve is NaN. Its `stats` hold `"num_steps"`, the `Status` as `"status"`, and
-    `"missed_row"`: the first row with an entry outside the pattern, or -1. The result for such an
-    entry is `RESULTS.breakdown`.
+    `"missed_row"`: a row with an entry outside the pattern, or -1. Such an entry gives
+    `RESULTS.singular` and `INVALID_INDEX`, and on a CPU a `SolveWarning` that names the row.
 
     Args:
         pattern: Where the operator may be nonzero, with pytrees numbered as by
@@ -90,9 +96,11 @@ class SparseSolver(lx.AbstractLinearSolver):
         elif 0 in shape:
             matrix = SparseMatrix(self.pattern, jnp.zeros(0, outputs.dtype))
         else:
-            products = coloured_products(product, jnp.zeros(shape[1], inputs.dtype), self.pattern)
-            matrix = SparseMatrix(self.pattern, read_values(products, self.pattern))
-            missed = missed_row(products, self.pattern, inputs.dtype)
+            like, layout = jnp.zeros(shape[1], inputs.dtype), layout_of(self.pattern)
+            products = coloured_products(product, like, self.pattern)
+            matrix = SparseMatrix(self.pattern, read_values(products, layout))
+            message = "SparseSolver's " + explanation(inputs.dtype, "the operator")
+            missed = warn_when_run(missed_row(product, like, products, layout), message)
         return _State(factor(matrix, self.method), missed, inputs, outputs)
 
     def compute(
@@ -100,8 +108,8 @@ class SparseSolver(lx.AbstractLinearSolver):
     ) -> tuple[Any, lx.RESULTS, dict[str, Any]]:
         x, info = state.factor.solve(state.outputs.flatten(vector), return_info=True)
         is_missed = state.missed_row >= 0
-        status = jnp.where(is_missed, int(Status.BREAKDOWN), info.status)
-        result = lx.RESULTS.where(info.ok, lx.RESULTS.successful, lx.RESULTS.singular)
+        status = jnp.where(is_missed, int(Status.INVALID_INDEX), info.status)
+        result = lx.RESULTS.where(info.ok & ~is_missed, lx.RESULTS.successful, lx.RESULTS.singular)
         for failure, named in _RESULTS.items():
             result = lx.RESULTS.where(status == int(failure), named, result)
         stats = {"num_steps": info.iterations, "status": status, "missed_row": state.missed_row}
@@ -120,6 +128,7 @@ class SparseSolver(lx.AbstractLinearSolver):
 def _with_diagonal(pattern: Pattern) -> Pattern:
     if pattern.shape[0] != pattern.shape[1]:
         return pattern
+    require_room(pattern, per_line=12, per_entry=0)
     is_absent = np.ones(pattern.shape[0], bool)
     is_absent[pattern.row[pattern.row == pattern.col]] = False
     absent = np.flatnonzero(is_absent)

@@ -7,16 +7,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jax_sla._arguments.narrowing import Scales, check_range, is_narrowed, made_from
+
 _SOLVE_DTYPES = tuple(map(np.dtype, ("float32", "float64", "complex64", "complex128")))
+_NUMBERS = "a dense array of numbers"
 
 
-def as_numbers(name: str, value: Any, wanted: str = "a dense array of numbers") -> jax.Array:
-    """`value` as a JAX array."""
-    array = checked_numbers(name, value, wanted)
-    return array if isinstance(array, jax.Array) else jnp.asarray(array)
+def as_numbers(name: str, value: Any, wanted: str = _NUMBERS, scales: Scales = np.max) -> jax.Array:
+    """`value` as a JAX array. `scales` says which numbers are too small to matter."""
+    array = checked_numbers(name, value, wanted, scales)
+    return array if isinstance(array, jax.Array) else made_from(jnp.asarray(array), array)
 
 
-def checked_numbers(name: str, value: Any, wanted: str = "a dense array of numbers") -> Any:
+def checked_numbers(name: str, value: Any, wanted: str = _NUMBERS, scales: Scales = np.max) -> Any:
     """`value` as a JAX or NumPy array. Integers too wide for JAX become floats, and do not wrap."""
     given = type(value).__name__
     if isinstance(value, list | tuple) and any(
@@ -38,6 +41,8 @@ def checked_numbers(name: str, value: Any, wanted: str = "a dense array of numbe
         limits = np.iinfo(jax.dtypes.canonicalize_dtype(value.dtype))
         if int(value.min()) < limits.min or int(value.max()) > limits.max:
             value = value.astype(np.float64)
+    if is_narrowed(value):
+        check_range(name, value, scales)
     return value
 
 

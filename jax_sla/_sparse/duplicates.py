@@ -1,0 +1,61 @@
+"""Sums of entries at the same position, which neither wrap nor pile up rounding errors."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jax_sla._arguments import as_dtype, inexact_dtype
+from jax_sla._sparse.analysis import once_per_pattern
+from jax_sla._sparse.pattern import Pattern, Table, as_table
+from jax_sla._sparse.products import matvec
+
+# A product adds up to so many duplicates plainly, as it does the other terms of a row. The elements
+# around a node of a mesh are fewer.
+_FEW = 64
+
+
+def has_duplicates(pattern: Pattern) -> bool:
+    return _most_copies(pattern) > 1
+
+
+def needs_precise_products(pattern: Pattern) -> bool:
+    return pattern.nnz > _FEW and _most_copies(pattern) > _FEW
+
+
+def merged(pattern: Pattern, values: jax.Array) -> tuple[Table, Table, jax.Array]:
+    """Rows, columns and values without duplicates. Integers that are added become floats."""
+    if not has_duplicates(pattern):
+        return pattern.row, pattern.col, values
+    row, col, slots = _distinct(pattern)
+    return row, col, sum_into(slots, values, len(row))
+
+
+def sum_into(slots: np.ndarray, values: jax.Array, length: int) -> jax.Array:
+    """For each slot below `length`, the sum of the values `[..., len(slots)]` that go there."""
+    dtype = inexact_dtype(values)
+    wide = as_dtype(values, dtype if dtype.itemsize >= 4 else np.dtype(np.float32))
+    one_column = as_table(slots, np.zeros_like(slots))
+    ones = np.ones(1, wide.dtype)
+    sums = matvec(one_column, jnp.asarray(ones), wide, length=length, precise=True)
+    return as_dtype(sums, dtype)
+
+
+def _positions(pattern: Pattern) -> np.ndarray:
+    return pattern.row.astype(np.int64) * pattern.shape[1] + pattern.col
+
+
+@once_per_pattern
+def _most_copies(pattern: Pattern) -> int:
+    positions = _positions(pattern)
+    if (positions[1:] > positions[:-1]).all():
+        return 1
+    positions.sort()
+    ends = np.flatnonzero(positions[1:] != positions[:-1])
+    return int(np.diff(ends, prepend=-1, append=len(positions) - 1).max())
+
+
+@once_per_pattern
+def _distinct(pattern: Pattern) -> tuple[Table, Table, Table]:
+    """The distinct positions, and which of them each entry has."""
+    _, first, slots = np.unique(_positions(pattern), return_index=True, return_inverse=True)
+    return pattern.row[first], pattern.col[first], slots.astype(np.int32)
