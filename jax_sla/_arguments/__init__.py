@@ -16,7 +16,14 @@ _NUMBERS = "a dense array of numbers"
 def as_numbers(name: str, value: Any, wanted: str = _NUMBERS, scales: Scales = np.max) -> jax.Array:
     """`value` as a JAX array. `scales` says which numbers are too small to matter."""
     array = checked_numbers(name, value, wanted, scales)
-    return array if isinstance(array, jax.Array) else made_from(jnp.asarray(array), array)
+    return array if isinstance(array, jax.Array) else made_from(_on_device(array), array)
+
+
+def _on_device(array: np.ndarray) -> jax.Array:
+    """A copy. `jnp.asarray` would compile a program for each new shape, and keep it."""
+    if not jax.sharding.get_abstract_mesh().empty:
+        return jnp.asarray(array)
+    return jax.device_put(array.astype(jax.dtypes.canonicalize_dtype(array.dtype)))
 
 
 def checked_numbers(name: str, value: Any, wanted: str = _NUMBERS, scales: Scales = np.max) -> Any:

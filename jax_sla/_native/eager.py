@@ -26,7 +26,12 @@ def run_eagerly(
 ) -> list[jax.Array]:
     """The program's owners are the patterns among the parameters, or else the tables."""
     patterns: list[Any] = []
-    params = {name: _borrowing(param, patterns) for name, param in params.items()}
+
+    def borrowed(pattern: Any) -> Any:
+        patterns.append(pattern._owner)
+        return patterns[-1]._borrowed
+
+    params = with_stand_ins(params, borrowed)
     if not (patterns or tables):
         return xla.apply_primitive(primitive, *rest, **params)
 
@@ -53,14 +58,14 @@ def _compiled(primitive: Primitive, params: dict[str, Any]) -> Program:
     return jax.jit(bind)
 
 
-def _borrowing(param: Any, owners: list[Any]) -> Any:
-    """`param` with weak stand-ins for its large parts, which are added to `owners`."""
-    if not dataclasses.is_dataclass(param) or type(param).__hash__ is object.__hash__:
-        if hasattr(param, "_borrowed"):
-            owners.append(param)
-        return getattr(param, "_borrowed", param)
-    parts = {field.name: getattr(param, field.name) for field in dataclasses.fields(param)}
-    changed = {
-        name: new for name, part in parts.items() if (new := _borrowing(part, owners)) is not part
-    }
-    return dataclasses.replace(param, **changed) if changed else param  # type: ignore[type-var]
+def with_stand_ins(params: dict[str, Any], stand_in: Callable[[Any], Any]) -> dict[str, Any]:
+    """Replaces each pattern among the parameters, or among the fields of those, at any depth."""
+
+    def replaced(param: Any) -> Any:
+        if not dataclasses.is_dataclass(param) or type(param).__hash__ is object.__hash__:
+            return stand_in(param) if hasattr(param, "_owner") else param
+        parts = {field.name: getattr(param, field.name) for field in dataclasses.fields(param)}
+        changed = {name: new for name, part in parts.items() if (new := replaced(part)) is not part}
+        return dataclasses.replace(param, **changed) if changed else param  # type: ignore[type-var]
+
+    return {name: replaced(param) for name, param in params.items()}

@@ -22,7 +22,7 @@ from jax.interpreters import batching
 from jax.sharding import PartitionSpec
 
 from jax_sla._native.batches import align
-from jax_sla._native.eager import run_eagerly
+from jax_sla._native.eager import run_eagerly, with_stand_ins
 
 # The length and dtype of each result, from the types of the operands after the tables.
 ResultTypes = Callable[..., Sequence[tuple[int, Any]]]
@@ -58,6 +58,8 @@ class BatchedPrimitive(Primitive):
 
     def __call__(self, *operands: Any, **params: Any) -> list[jax.Array]:
         aligned = align(operands[self.tables :], self.vectors, self._native)
+        if any(isinstance(operand, jax.core.Tracer) for operand in aligned):
+            params = with_stand_ins(params, lambda pattern: pattern._detached)
         return self.bind(*operands[: self.tables], *aligned, **params)
 
     def run_compiled(self, *operands: Any, **params: Any) -> list[jax.Array]:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from jax_sla._native.extension import TooLargeError, cpu
-from jax_sla._sparse.pattern import Pattern, Table, as_table, owner_of
+from jax_sla._sparse.pattern import Pattern, Table, as_table
 
 Analysis = TypeVar("Analysis", bound=Callable[..., Any])
 
@@ -28,7 +28,7 @@ def once_per_pattern(analysis: Analysis) -> Analysis:
 
     @functools.wraps(analysis)
     def cached(pattern: Pattern, *options: Any) -> Any:
-        pattern = owner_of(pattern)
+        pattern = pattern._owner
         with _lock:
             results = _results.setdefault(pattern, {})
         key = analysis, options

@@ -69,6 +69,17 @@ class Pattern:
         """The transposed pattern, with its entries in the same order."""
         return Pattern(self.col, self.row, (self.shape[1], self.shape[0]))
 
+    # JAX's caches keep the parameters of thousands of calls. These stand-ins go there, so that the
+    # analyses and programs that belong to a pattern are freed with it.
+
+    @property
+    def _owner(self) -> "Pattern":
+        return self
+
+    @functools.cached_property
+    def _detached(self) -> "Pattern":
+        return DetachedPattern(self)
+
     @functools.cached_property
     def _borrowed(self) -> "Pattern":
         return BorrowedPattern(self)
@@ -80,28 +91,48 @@ class Pattern:
         return f"Pattern(shape={self.shape}, nnz={self.nnz})"
 
 
-class BorrowedPattern(Pattern):
-    """Stands for a pattern in JAX's caches, without keeping it or its analyses alive."""
+class DetachedPattern(Pattern):
+    """Stands for a pattern in a trace. It keeps only the indices, from which that can be rebuilt."""
 
-    owner: weakref.ref[Pattern]
+    _reference: weakref.ref[Pattern]
+
+    def __new__(cls, owner: Pattern) -> "DetachedPattern":
+        detached = object.__new__(cls)
+        detached._shape, detached._indices = owner.shape, owner._indices
+        detached._reference = weakref.ref(owner)
+        return detached
+
+    @property
+    def _owner(self) -> Pattern:
+        owner = self._reference() or Pattern(self.row, self.col, self.shape)
+        self._reference = weakref.ref(owner)
+        return owner
+
+    @property
+    def _detached(self) -> Pattern:  # type: ignore[override]
+        return self
+
+
+class BorrowedPattern(DetachedPattern):
+    """Stands for a pattern during one eager call, and keeps nothing alive."""
 
     def __new__(cls, owner: Pattern) -> "BorrowedPattern":
         borrowed = object.__new__(cls)
-        borrowed._shape, borrowed.owner = owner.shape, weakref.ref(owner)
+        borrowed._shape, borrowed._reference = owner.shape, weakref.ref(owner)
         return borrowed
 
     @property
+    def _owner(self) -> Pattern:
+        owner = self._reference()
+        assert owner is not None, "a pattern is borrowed only for the length of a call"
+        return owner
+
+    @property
     def _indices(self) -> Table:  # type: ignore[override]
-        return owner_of(self)._indices
+        return self._owner._indices
 
     def __repr__(self) -> str:
-        return repr(self.owner())
-
-
-def owner_of(pattern: Pattern) -> Pattern:
-    owner = pattern.owner() if isinstance(pattern, BorrowedPattern) else pattern
-    assert owner is not None, "a pattern is borrowed only for the length of a call"
-    return owner
+        return repr(self._reference())
 
 
 def as_table(*parts: npt.NDArray[Any]) -> Table:
