@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,9 +11,11 @@ from jax.flatten_util import ravel_pytree
 
 import jax_sla as sla
 from jax_sla._jacobian.colouring import colouring
+from tests.meshes import needs_devices
 from tests.support import assert_close, each_dtype, grid, normal, tridiagonal
 
 jacobian = jax.jit(sla.jacobian, static_argnums=(0, 2))
+pytestmark = pytest.mark.filterwarnings("ignore:pattern lacks an entry")
 
 
 def pattern_of(mask):
@@ -162,6 +166,98 @@ def test_every_missed_entry_is_found_however_small_its_row():
 
     found = jax.jit(jax.vmap(values))(scales * (tridiagonal(6).astype("float32") + extra))
     np.testing.assert_array_equal(np.isnan(found).all(axis=1), tridiagonal(6).ravel() == 0)
+
+
+def two_fields(n, coupling, rows=slice(None)):
+    """Diffusion of u and v on n nodes, and a pattern without their coupling in these rows of each."""
+    weights = np.zeros((2, n), "float32")
+    weights[:, rows] = coupling
+
+    def f(x):
+        z = jnp.pad(x, [(0, 0), (1, 1)])
+        return (2 * x - z[:, :-2] - z[:, 2:]) * n**2 + weights * x[::-1]
+
+    line = scipy.sparse.diags_array([1.0, 1, 1], offsets=[-1, 0, 1], shape=(n, n))
+    return f, np.ones((2, n), "float32"), sla.as_sparse(scipy.sparse.block_diag(2 * [line])).pattern
+
+
+def test_a_weak_coupling_cannot_hide_behind_a_stencil():
+    for coupling in 5, 1e-4:
+        with pytest.raises(ValueError, match="pattern lacks an entry"):
+            sla.jacobian(*two_fields(300, coupling))
+    with pytest.raises(ValueError, match=r"lacks an entry in row (41|341)\b"):
+        sla.jacobian(*two_fields(300, 5, rows=41))
+    assert sla.jacobian(*two_fields(300, 0)).values.max() == 2 * 300**2
+
+
+def test_any_single_weak_entry_is_found():
+    f, x, pattern = two_fields(300, 0)
+
+    def is_refused(i, j):
+        def with_entry(x):
+            return f(x).at[0, i].add(5 * x[1, j])
+
+        return jnp.isnan(sla.jacobian(with_entry, x, pattern).values).all()
+
+    assert jax.jit(jax.vmap(is_refused))(
+        *np.random.default_rng(0).integers(300, size=(2, 500))
+    ).all()
+
+
+@pytest.mark.cpu_kernels
+def test_under_jit_the_cause_is_named():
+    f, x, pattern = two_fields(300, 5)
+    solve = jax.jit(lambda x: sla.solve(sla.jacobian(f, x, pattern), x.ravel(), on_failure="raise"))
+    with (
+        pytest.warns(sla.SolveWarning, match=r"pattern lacks an entry in row \d+ of the Jacobian"),
+        pytest.raises(RuntimeError, match="its pattern lacks an entry"),
+    ):
+        solve(x).block_until_ready()
+
+
+def test_an_empty_pattern_does_not_pass_for_want_of_values():
+    product = jax.jit(lambda x: sla.jacobian(jnp.sin, x, sla.Pattern([], [], (6, 6))) @ x)
+    with pytest.raises(RuntimeError, match="pattern lacks an entry in row 0"):
+        product(X).block_until_ready()
+
+
+def test_entries_near_overflow_are_read_and_checked():
+    def values(matrix):
+        return sla.jacobian(lambda x: matrix @ x, np.ones(6, "float32"), CHAIN).values
+
+    huge = tridiagonal(6, 3e38, -3e38, 3e38)
+    found = jax.jit(jax.vmap(values))(np.array([huge, huge + 1e36 * np.eye(6, k=3)], "float32"))
+    np.testing.assert_array_equal(found[0], huge[huge != 0].astype("float32"))
+    assert np.isnan(found[1]).all()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_rounding_off_the_pattern_is_no_missed_entry(dtype):
+    n = 64
+    ring = np.roll(np.eye(n), 1, 0)
+    pattern = pattern_of(np.eye(n) + ring + ring.T)
+    symbol = (2 - 2 * np.cos(2 * np.pi * np.fft.rfftfreq(n))).astype(dtype)
+    residue = np.full((n, n), 1e-18, dtype)
+
+    def f(k, x):
+        shift = (k * x).mean()
+        return jnp.fft.irfft(symbol * jnp.fft.rfft(k * x)) + (x - shift) + shift + residue @ x
+
+    def values(k):
+        return sla.jacobian(functools.partial(f, k), np.ones(n, dtype), pattern).values
+
+    factors = np.random.default_rng(0).uniform(1, 2, (2000, n)).astype(dtype)
+    assert np.isfinite(jax.jit(jax.vmap(values))(factors)).all()
+
+
+@needs_devices
+def test_under_shard_map_with_only_the_function_varying():
+    def values(k):
+        return sla.jacobian(lambda x: chain(x, k[0]), X, CHAIN).values[None]
+
+    ks, mesh = np.linspace(0.5, 2, 4), jax.make_mesh((4,), ("i",), (jax.sharding.AxisType.Auto,))
+    found = jax.jit(jax.shard_map(values, mesh=mesh, in_specs=jax.P("i"), out_specs=jax.P("i")))(ks)
+    assert_close(found[:, -1], ks * np.sin(X[-2]) + 3 * X[-1] ** 2)
 
 
 def test_a_function_that_is_not_holomorphic_is_nan():

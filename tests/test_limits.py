@@ -1,6 +1,8 @@
 """Large work either fits or is refused with its size."""
 
 import os
+import re
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -70,3 +72,65 @@ def test_a_batch_of_factors_that_cannot_fit_is_refused_at_lowering():
     values = jax.ShapeDtypeStruct((10**9, pattern.nnz), jnp.float64)
     with pytest.raises(sla.TooLargeError, match=r"needs \d\.\d+e\+14 bytes.*split the batch"):
         jax.jit(lambda values: sla.factor(sla.SparseMatrix(pattern, values))).lower(values)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the process's size from /proc")
+def test_a_huge_empty_pattern_is_refused_under_a_cap():
+    code = """
+import resource, jax, numpy as np, jax_sla as sla
+from jax_sla.interop.lineax import SparseSolver
+n = 2 * 10**9
+A = sla.SparseMatrix(sla.Pattern([0], [0], (n, n)), np.ones(1))
+b = jax.ShapeDtypeStruct((n,), "float32")
+size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (size + 2**31, resource.RLIM_INFINITY))
+methods = "lu", "ldl", "cg", sla.GMRES(preconditioner="ilu0"), sla.CG(preconditioner="amg")
+calls = [lambda method=method: sla.factor(A, method) for method in methods]
+calls += [A.todense, A.to_scipy, A.diagonal, lambda: SparseSolver(A.pattern)]
+calls += [lambda: jax.eval_shape(lambda x: sla.jacobian(jax.numpy.sin, x, A.pattern), b)]
+calls += [lambda: jax.jit(lambda b: sla.solve(A, b, sla.CG(implementation="xla"))).lower(b)]
+for call in calls:
+    try:
+        call()
+    except sla.TooLargeError as error:
+        print(error)
+"""
+    messages = run_python("-c", code).stdout.splitlines()
+    assert len(messages) == 11
+    assert all(re.search(r"needs [\d.]+e\+\d\d bytes", message) for message in messages)
+
+
+V1 = "30 24 0:26 {} /sys/fs/cgroup/memory rw shared:9 - cgroup cgroup rw,cpu,memory\n"
+V2 = "31 24 0:27 {} /sys/fs/cgroup rw - cgroup2 cgroup2 rw\n"
+UNLIMITED = 2**63 - 4096
+
+
+@pytest.mark.parametrize(
+    ("mounts", "groups", "caps", "expected"),
+    [
+        (V2.format("/"), "0::/job/step", {"job": 5000, "job/step": "max", "other": 1}, 5000),
+        (V2.format("/"), "0::/job/step", {"job": 5000, "job/step": 4000}, 4000),
+        (V2.format("/"), "0::/", {".": 3000}, 3000),
+        (V2.format("/"), "0::/job", {"job": "max"}, 2**63 - 1),
+        (
+            V2.format("/") + V1.format("/"),
+            "5:pids:/other\n4:cpu,memory:/job/step\n0::/",
+            {"memory": UNLIMITED, "memory/job": 5000, "memory/job/step": UNLIMITED},
+            5000,
+        ),
+        (V1.format("/box"), "4:memory:/box/job", {"memory": 7000, "memory/job": 6000}, 6000),
+        (V1.format("/box"), "4:memory:/boxes", {"memory": 7000}, 7000),
+        ("", "", {}, 2**63 - 1),
+    ],
+    ids=["parent", "own", "container", "none", "v1", "v1 container", "v1 elsewhere", "no cgroups"],
+)
+def test_the_caps_of_nested_cgroups_are_seen(tmp_path, mounts, groups, caps, expected):
+    files = {"proc/self/mountinfo": f"1 0 8:1 / / rw - ext4 /dev/a rw\n{mounts}"}
+    files["proc/self/cgroup"] = groups
+    for group, cap in caps.items():
+        name = "memory.limit_in_bytes" if group.startswith("memory") else "memory.max"
+        files[f"sys/fs/cgroup/{group}/{name}"] = cap
+    for name, content in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{content}\n")
+    assert cpu.cgroup_memory_limit(str(tmp_path)) == expected

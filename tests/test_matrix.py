@@ -1,12 +1,17 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.sparse
+from jax.experimental.sparse import BCOO
 from jax.test_util import check_grads
 
 import jax_sla as sla
 from jax_sla._sparse import products
-from tests.support import adjoint, assert_close, each_dtype, normal
+from tests.pairs import each_value
+from tests.support import DTYPES, adjoint, assert_close, each_dtype, normal
 
 # Rectangular, with a duplicate, an empty row and a missing diagonal entry.
 PATTERN = sla.Pattern([3, 0, 0, 1, 3, 0], [1, 0, 2, 2, 1, 0], (4, 3))
@@ -19,8 +24,7 @@ def example(dtype="float64", batch=(), pattern=PATTERN):
     return sla.SparseMatrix(pattern, values), dense
 
 
-@each_dtype
-@pytest.mark.parametrize("batch", [(), (2, 3)])
+@each_value(dtype=DTYPES, batch=[(), (2, 3)])
 def test_views_and_arithmetic_match_numpy(dtype, batch):
     A, dense = example(dtype, batch)
     B, other = example(dtype, pattern=sla.Pattern([2, 0], [2, 0], (4, 3)))
@@ -36,10 +40,10 @@ def test_views_and_arithmetic_match_numpy(dtype, batch):
         (A + B, dense + other),
         (B - A, other - dense),
     ]
-    for matrix, expected in pairs:
+    views = jax.jit(lambda: [(matrix.todense(), matrix.diagonal()) for matrix, _ in pairs])()
+    for (matrix, expected), found in zip(pairs, views, strict=True):
         assert matrix.dtype == dtype
-        assert_close(matrix.todense(), expected)
-        assert_close(matrix.diagonal(), np.diagonal(expected, axis1=-2, axis2=-1))
+        assert_close(found, (expected, np.diagonal(expected, axis1=-2, axis2=-1)))
     assert (A + A).pattern == A.pattern
     assert_close(A.to_bcoo().todense(), dense)
 
@@ -120,3 +124,65 @@ def test_to_scipy():
 def test_misuse(misuse, error, message):
     with pytest.raises(error, match=message):
         misuse(example()[0])
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int8", "int64"])
+def test_integers_never_wrap(dtype):
+    most = 1.0 if dtype == "bool" else float(np.iinfo(dtype).max // 2 + 1)
+    entries = np.full(3, most).astype(dtype), ([0, 0, 0], [0, 0, 1])
+    given = scipy.sparse.coo_array(entries, shape=(2, 2))
+    A, dense = sla.as_sparse(given), most * np.array([[2, 1], [0, 0]])
+    assert A.dtype == dtype
+    pairs = [
+        (A.todense(), dense),
+        (A.to_scipy().toarray(), dense),
+        (A.to_bcoo().todense(), dense),
+        (sla.as_sparse(BCOO.from_scipy_sparse(given)).todense(), dense),
+        (A.diagonal(), dense.diagonal()),
+        (A @ np.array([1, 1], dtype), dense.sum(1)),
+        ((-A).todense(), -dense),
+        ((A + A).todense(), 2 * dense),
+        ((A.T - A).todense(), dense.T - dense),
+        ((np.int8(3) * A).todense(), 3 * dense),
+    ]
+    for found, expected in pairs:
+        np.testing.assert_array_equal(found, expected)
+    x = sla.spsolve(entries[0], [0, 0, 1], [0, 0, 1], (2, 2), np.full(2, most).astype(dtype), "lu")
+    assert x.tolist() == [0.5, 1]
+
+
+def test_a_laplacian_from_an_unsigned_adjacency():
+    adjacency = (np.eye(3, k=1) + np.eye(3, k=-1)).astype("uint8")
+    degrees = np.diag(np.array([2, 3, 2], "float32"))
+    laplacian = sla.as_sparse(degrees) - sla.as_sparse(adjacency)
+    assert laplacian.dtype == "float32"
+    np.testing.assert_array_equal(laplacian.todense(), degrees - adjacency)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_a_million_duplicates_lose_no_accuracy(dtype):
+    n, tenth = 10**6, np.array(0.1, dtype)
+    A = sla.SparseMatrix(sla.Pattern(np.zeros(n, int), np.zeros(n, int), (1, 1)), np.full(n, tenth))
+
+    @jax.jit
+    def sums(A, x):
+        y, pull_back = jax.vjp(A.__matmul__, x)
+        return A.todense()[0], A.diagonal(), y, *pull_back(x)
+
+    for found in *sums(A, np.ones(1, dtype)), A.to_scipy().toarray()[0]:
+        assert_close(found, np.full(1, n * tenth.item()), epsilons=1)
+
+
+@pytest.mark.optimised
+def test_precise_sums_survive_cancellation_and_infinity():
+    indices = sla.Pattern([0, 2, 0, 1, 0, 1], 6 * [0], (4, 1))._indices
+    values, x = np.array([1e8, 3, 1, np.inf, -1e8, 1], "float32"), np.ones(1, "float32")
+    for multiply in products.matvec, lambda *a, **k: products.portable_matvec(*a, **k)[0]:
+        run = jax.jit(functools.partial(multiply, length=4, transpose=False, precise=True))
+        assert run(indices, x, values).tolist() == [1, np.inf, 3, 0]
+
+
+def test_half_precision_duplicates_are_summed_more_widely():
+    pattern = sla.Pattern(1024 * [0], 1024 * [0], (1, 1))
+    dense = sla.SparseMatrix(pattern, jnp.ones(1024, "bfloat16")).todense()
+    assert (dense.dtype, dense.item()) == ("bfloat16", 1024)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import jax_sla as sla
+from jax_sla._sparse import analysis
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "uint32", "int64", "uint64", ">i4"])
@@ -76,13 +77,47 @@ def test_copies_are_equal():
 
 
 @pytest.mark.cpu_kernels
-@pytest.mark.parametrize("method", ["lu", "cg"])
-def test_analysed_patterns_do_not_pile_up(method):
-    orders = [np.roll(np.arange(40), shift) for shift in range(40)]
-    references = []
-    for order in orders:
-        pattern = sla.Pattern(order, order, (40, 40))
-        sla.solve(sla.SparseMatrix(pattern, np.ones(40)), np.ones(40), method)
-        references.append(weakref.ref(pattern))
+@pytest.mark.parametrize(
+    "use",
+    [
+        sla.solve,
+        lambda A, b: sla.solve(A, b, "cg"),
+        lambda A, b: jax.grad(lambda A: sla.solve(A, A @ b).sum())(A),
+        lambda A, b: sla.spsolve_batch_coo_different_layout([A], [b], "lu"),
+        lambda A, b: sla.jacobian(jnp.sin, b, A.pattern),
+    ],
+    ids=["lu", "cg", "gradient", "list", "jacobian"],
+)
+def test_throw_away_patterns_leave_no_analysis_and_no_program(use):
+    def after(shifts):
+        references = []
+        for order in (np.roll(np.arange(40), shift) for shift in shifts):
+            pattern = sla.Pattern(order, order, (40, 40))
+            use(sla.SparseMatrix(pattern, np.ones(40)), np.ones(40))
+            references.append(weakref.ref(pattern))
+        del pattern
+        analysis._newest.clear()
+        gc.collect()
+        assert not any(reference() for reference in references)
+        return len(jax.devices()[0].client.live_executables())
+
+    assert after([0]) >= after([1, 2])
+
+
+def test_only_the_newest_analysed_patterns_are_kept():
+    def analysed(n):
+        analysis.row_plan(pattern := sla.Pattern([0], [0], (n, n)), False)
+        return weakref.ref(pattern)
+
+    references = list(map(analysed, range(100, 140)))
+    assert sum(reference() is not None for reference in references) == 8
+
+
+def test_a_pull_back_outlives_its_pattern():
+    def solve(b):
+        return sla.solve(sla.SparseMatrix(sla.Pattern([1, 0, 0], [0, 1, 1], (2, 2)), [2, 1, 3]), b)
+
+    pull_back = jax.vjp(solve, np.ones(2))[1]
+    analysis._newest.clear()
     gc.collect()
-    assert sum(reference() is not None for reference in references) <= 8
+    assert pull_back(np.ones(2))[0].tolist() == [0.25, 0.5]

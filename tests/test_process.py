@@ -21,10 +21,13 @@ LOWER_SETS = X86[: X86.index(sla.instruction_set())] if sla.instruction_set() in
 
 def test_importing_changes_no_setting_and_starts_no_back_end():
     script = """
-import jax
-before = dict(jax.config.values)
+import ctypes, signal, jax
+def settings():
+    handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
+    return dict(jax.config.values), handler(signal.SIGINT)
+before = settings()
 import jax_sla
-assert dict(jax.config.values) == before
+assert settings() == before
 jax.config.update("jax_num_cpu_devices", 3)  # refused once a back end has started
 print(len(jax.devices("cpu")))
 """
@@ -43,12 +46,13 @@ def test_a_handler_newer_than_jaxlib_is_refused():
             extension.check_ffi_version(built, (major, minor))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LOWER_SETS)
 def test_each_lower_instruction_set(name):
     script = f"""
 import sys, jax_sla, pytest
 assert jax_sla.instruction_set() == {name!r}
-sys.exit(pytest.main(["-q", "tests/test_properties.py", "tests/test_pivoting.py"]))
+sys.exit(pytest.main(["-q", "-m", "not slow", "tests/test_properties.py", "tests/test_pivoting.py"]))
 """
     assert " passed" in run_python("-c", script, JAX_SLA_ISA=name).stdout
 
@@ -60,6 +64,7 @@ def test_an_unknown_setting_is_refused(variable):
 
 
 @on_linux
+@pytest.mark.slow
 def test_parallel_work_finishes_on_one_core():
     script = f"""
 import os
@@ -83,6 +88,7 @@ def test_calls_from_many_threads():
             assert_close(found, expected)
 
 
+@pytest.mark.slow
 def test_the_persistent_cache_serves_a_second_process(tmp_path):
     script = """
 import jax, jax_sla as sla
@@ -119,6 +125,23 @@ def test_memory_stays_flat_over_10000_calls():
 
     before = after(500)
     assert after(10_000) - before < 8e6
+
+
+@on_linux
+@pytest.mark.slow
+@pytest.mark.cpu_kernels
+def test_memory_stays_level_over_throw_away_patterns():
+    rng, matrix, b = np.random.default_rng(0), grid(40), np.ones(1600)
+
+    def after(count):
+        for _ in range(count):
+            order = rng.permutation(1600)
+            pattern = sla.Pattern(order[matrix.row], order[matrix.col], matrix.shape)
+            sla.solve(sla.SparseMatrix(pattern, matrix.data), b).block_until_ready()
+        return resident_bytes()
+
+    before = after(30)
+    assert after(200) - before < 200 * 0.05e6  # a compiled program takes 0.3 MB
 
 
 @on_linux

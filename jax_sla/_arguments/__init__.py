@@ -20,8 +20,8 @@ def as_numbers(name: str, value: Any, wanted: str = _NUMBERS, scales: Scales = n
 
 
 def _on_device(array: np.ndarray) -> jax.Array:
-    """A copy. `jnp.asarray` would compile a program for each new shape, and keep it."""
-    if not jax.sharding.get_abstract_mesh().empty:
+    """`jnp.asarray` is quicker, but compiles a program for each new shape, and keeps it."""
+    if array.size < 64 or not jax.sharding.get_abstract_mesh().empty:
         return jnp.asarray(array)
     return jax.device_put(array.astype(jax.dtypes.canonicalize_dtype(array.dtype)))
 

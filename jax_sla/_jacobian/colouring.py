@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from jax_sla._native.extension import cpu
-from jax_sla._sparse.analysis import once_per_pattern, require_room
+from jax_sla._sparse.analysis import once_per_pattern
 from jax_sla._sparse.pattern import Pattern, Table
 
 # Not every function has a reverse mode, so rows up to this length never ask for it.
@@ -29,7 +29,6 @@ class Colouring(NamedTuple):
 @once_per_pattern
 def colouring(pattern: Pattern) -> Colouring:
     """The colours of a pattern that has rows and columns."""
-    require_room(pattern, per_line=16, per_entry=16)
     m, n = pattern.shape
     rows = csr_array((np.ones(pattern.nnz, bool), (pattern.row, pattern.col)), pattern.shape)
     repeats = np.full(pattern.nnz, rows.nnz < pattern.nnz)

@@ -14,9 +14,7 @@ from jax_sla._jacobian.off_pattern import explanation, nan_if_off_pattern
 from jax_sla._jacobian.pattern_check import missed_row
 from jax_sla._jacobian.recovery import coloured_products, layout_of, read_values
 from jax_sla._native.batches import vary_like
-from jax_sla._native.status_check import check_when_run
 from jax_sla._native.warning import warn_when_run
-from jax_sla._solving.failure import waiting_for
 from jax_sla._sparse.linear_map import VectorFunction
 from jax_sla._sparse.matrix import SparseMatrix
 from jax_sla._sparse.pattern import Pattern, check_pattern
@@ -70,17 +68,21 @@ def jacobian(f: Callable[[Any], Any], x: Any, pattern: Pattern) -> SparseMatrix:
         map_at(*jax.lax.stop_gradient([point, *traced.consts])), point, products, layout
     )
     values = read_values(products, layout)
+    refuse = functools.partial(_refuse_missed_row, point.dtype)
     if not is_traced(values, missed):
-        if missed >= 0:
-            raise ValueError(explanation(point.dtype).format(missed))
+        refuse(missed)
         return SparseMatrix(pattern, values)
-    if not pattern.nnz:  # no value can be NaN
-        causes = "Jacobian\nan entry, though its pattern is empty; add the entries to the pattern"
-        passed = check_when_run((missed >= 0).astype(np.int32), causes, is_always_run=True)
-        return SparseMatrix(pattern, waiting_for(passed, values))
+    if not pattern.nnz:  # There is no value to make NaN, and no result for a check to hold up.
+        jax.debug.callback(refuse, missed)
+        return SparseMatrix(pattern, values)
     missed, zero = warn_when_run(missed, explanation(point.dtype)), np.zeros((), values.dtype)
     flag = nan_if_off_pattern(map_at, pattern, zero, missed, point, *traced.consts)
     return SparseMatrix(pattern, values + flag)
+
+
+def _refuse_missed_row(dtype: np.dtype, row: jax.Array) -> None:
+    if int(row) >= 0:
+        raise ValueError(explanation(dtype).format(row))
 
 
 def _as_inexact(leaf: Any) -> jax.Array:

@@ -16,7 +16,7 @@ from jax_sla._sparse.linear_map import VectorFunction
 from jax_sla._sparse.pattern import Pattern
 
 # One vector hides an entry if it is almost equal at two columns of a colour.
-_DENSE = 2
+_DENSE = 3
 _SPARSE = 2
 # One control understates a row's noise by the check's margin about once in as many tries. All must
 # do so for a false alarm.

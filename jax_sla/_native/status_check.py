@@ -4,7 +4,6 @@ Every device makes the check, with all statuses, so that none is left waiting fo
 `jax.pure_callback` runs on the first device alone, so it serves only where nothing else does: TPUs.
 """
 
-import functools
 from typing import Any
 
 import jax
@@ -19,22 +18,21 @@ from jax_sla._native.extension import cpu
 from jax_sla._status import SolveError
 
 
-def check_when_run(status: jax.Array, causes: str, is_always_run: bool = False) -> jax.Array:
+def check_when_run(status: jax.Array, causes: str) -> jax.Array:
     """True, if the program goes on.
 
-    Line 0 of `causes` names what has a status. Line `s` explains status `s`, or is empty. XLA
-    drops a check whose result it does not need, unless it `is_always_run`.
+    Line 0 of `causes` names what has a status. Line `s` explains status `s`, or is empty.
     """
-    return check_p.bind(status, causes=causes, is_always_run=is_always_run)
+    return check_p.bind(status, causes=causes)
 
 
-def _flag(status: ShapedArray, **_: Any) -> ShapedArray:
+def _flag(status: ShapedArray, causes: str) -> ShapedArray:
     replicated = status.sharding.update(spec=PartitionSpec())
     return status.update(shape=(), dtype=np.dtype(bool), weak_type=False, sharding=replicated)
 
 
-def _vmap(operands: Any, axes: Any, **options: Any) -> tuple[jax.Array, None]:
-    return check_when_run(jnp.moveaxis(operands[0], axes[0], 0), **options), None
+def _vmap(operands: Any, axes: Any, causes: str) -> tuple[jax.Array, None]:
+    return check_when_run(jnp.moveaxis(operands[0], axes[0], 0), causes), None
 
 
 def _check_on_host(status: Any, causes: str) -> np.bool_:
@@ -43,20 +41,17 @@ def _check_on_host(status: Any, causes: str) -> np.bool_:
     return np.True_
 
 
-def _call_handler(ctx: Any, status: Any, causes: str, is_always_run: bool) -> Any:
-    rule = jax.ffi.ffi_lowering(check_p.name, has_side_effect=is_always_run)
-    return rule(ctx, status, causes=causes)
-
-
-def call_back_from_each_device(ctx: Any, status: Any, causes: str, is_always_run: bool) -> Any:
+def call_back_from_each_device(ctx: Any, status: Any, causes: str) -> Any:
     def callback(status: Any) -> list[np.bool_]:
         return [_check_on_host(status, causes)]
 
-    arguments = ctx, callback, None, [status], ctx.avals_in, ctx.avals_out
-    return mlir.emit_python_callback(*arguments, has_side_effect=is_always_run)[0]
+    types = ctx.avals_in, ctx.avals_out
+    return mlir.emit_python_callback(ctx, callback, None, [status], *types, has_side_effect=False)[
+        0
+    ]
 
 
-def call_back_once(ctx: Any, status: Any, causes: str, **_: Any) -> Any:
+def call_back_once(ctx: Any, status: Any, causes: str) -> Any:
     def check(status: jax.Array) -> jax.Array:
         flag = jax.ShapeDtypeStruct((), bool)
         return jax.pure_callback(lambda status: _check_on_host(status, causes), flag, status)
@@ -65,10 +60,10 @@ def call_back_once(ctx: Any, status: Any, causes: str, **_: Any) -> Any:
 
 
 check_p = Primitive("jax_sla_raise_on_failure")
-check_p.def_impl(functools.partial(xla.apply_primitive, check_p))
+check_p.def_impl(lambda status, causes: xla.apply_primitive(check_p, status, causes=causes))
 check_p.def_abstract_eval(_flag)
 batching.primitive_batchers[check_p] = _vmap
-mlir.register_lowering(check_p, _call_handler, platform="cpu")
+mlir.register_lowering(check_p, jax.ffi.ffi_lowering(check_p.name), platform="cpu")
 mlir.register_lowering(check_p, call_back_once)
 for _platform in ("cuda", "rocm"):
     mlir.register_lowering(check_p, call_back_from_each_device, _platform)

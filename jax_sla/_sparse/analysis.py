@@ -24,6 +24,17 @@ _TRIFLE = 2**20  # bytes, for which it is not worth asking the system
 
 
 def once_per_pattern(analysis: Analysis) -> Analysis:
+    """`kept_with_pattern`, for an analysis that has arrays as long as the rows and columns."""
+
+    @functools.wraps(analysis)
+    def checked(pattern: Pattern, *options: Any) -> Any:
+        require_room(pattern, per_line=16, per_entry=16)
+        return analysis(pattern, *options)
+
+    return cast(Analysis, kept_with_pattern(checked))
+
+
+def kept_with_pattern(analysis: Analysis) -> Analysis:
     """Caches `analysis(pattern, *options)`, whose result must not refer to the pattern."""
 
     @functools.wraps(analysis)
@@ -77,7 +88,7 @@ def direct_plan(pattern: Pattern, symmetric: bool, kernels: Kernels) -> Table:
     """The index tables for factoring a square pattern; with `symmetric`, on diagonal pivots."""
     if symmetric:
         _refuse_one_triangle(pattern)
-    require_room(pattern, per_line=70, per_entry=16)
+    require_room(pattern, per_line=64, per_entry=16)
     return as_table(
         cpu.analyse(pattern.row, pattern.col, pattern.shape[0], symmetric, kernels, _dissect)
     )

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_sla._arguments import as_dtype, inexact_dtype
-from jax_sla._sparse.analysis import once_per_pattern
+from jax_sla._sparse.analysis import kept_with_pattern, require_memory
 from jax_sla._sparse.pattern import Pattern, Table, as_table
 from jax_sla._sparse.products import matvec
 
@@ -33,6 +33,7 @@ def merged(pattern: Pattern, values: jax.Array) -> tuple[Table, Table, jax.Array
 def sum_into(slots: np.ndarray, values: jax.Array, length: int) -> jax.Array:
     """For each slot below `length`, the sum of the values `[..., len(slots)]` that go there."""
     dtype = inexact_dtype(values)
+    require_memory(f"an array of {length} sums", length * dtype.itemsize)
     wide = as_dtype(values, dtype if dtype.itemsize >= 4 else np.dtype(np.float32))
     one_column = as_table(slots, np.zeros_like(slots))
     ones = np.ones(1, wide.dtype)
@@ -44,7 +45,7 @@ def _positions(pattern: Pattern) -> np.ndarray:
     return pattern.row.astype(np.int64) * pattern.shape[1] + pattern.col
 
 
-@once_per_pattern
+@kept_with_pattern
 def _most_copies(pattern: Pattern) -> int:
     positions = _positions(pattern)
     if (positions[1:] > positions[:-1]).all():
@@ -54,7 +55,7 @@ def _most_copies(pattern: Pattern) -> int:
     return int(np.diff(ends, prepend=-1, append=len(positions) - 1).max())
 
 
-@once_per_pattern
+@kept_with_pattern
 def _distinct(pattern: Pattern) -> tuple[Table, Table, Table]:
     """The distinct positions, and which of them each entry has."""
     _, first, slots = np.unique(_positions(pattern), return_index=True, return_inverse=True)

@@ -20,10 +20,12 @@ from jax_sla._arguments import checked_numbers, floating_dtype, is_traced
 from jax_sla._arguments.narrowing import is_narrowed
 from jax_sla._solving.checked import reported
 from jax_sla._solving.failure import Policy
-from jax_sla._sparse.coefficients import Coefficients, OnTracedIndices
+from jax_sla._sparse.analysis import kept_with_pattern
+from jax_sla._sparse.coefficients import Coefficients, OnPattern, OnTracedIndices
 from jax_sla._sparse.dispatch import Systems
 from jax_sla._sparse.methods import BlockJacobi, Krylov, Method
 from jax_sla._sparse.operators import Shape
+from jax_sla._sparse.pattern import Pattern
 from jax_sla._sparse.prepared import Prepared
 from jax_sla._sparse.reverse_rule import solve_with_custom_vjp
 from jax_sla._sparse.triplets import Indices
@@ -111,9 +113,12 @@ def solve_different_layouts(
     # Failures are reported here, where their positions in the list are known.
     narrowed = any(is_narrowed(member.values) for bucket in buckets.values() for member in bucket)
     order = np.argsort([member.position for bucket in buckets.values() for member in bucket])
+    given = list(map(_batch_of, buckets.values()))
+    pattern = next((matrix.pattern for matrix, *_ in given if matrix.pattern), None)
+    solve = _compiled_for(pattern) if pattern else _solve_batches_compiled
     # Under jit, a function that has been seen before would not be traced again.
-    solve = _solve_batches if member.has_own_preconditioner else _solve_batches_compiled
-    batches, info = solve(list(map(_batch_of, buckets.values())), order, policy.quiet)
+    solve = _solve_batches if member.has_own_preconditioner else solve
+    batches, info = solve(given, order, policy.quiet)
     batches, info = reported(jax.lax.stop_gradient(info.status), policy, (batches, info), narrowed)
     solutions = [
         x
@@ -145,12 +150,18 @@ def _solve_batches(batches: Any, order: Any, policy: Policy) -> tuple[Any, Solve
 _solve_batches_compiled = jax.jit(_solve_batches, static_argnums=2)
 
 
+@kept_with_pattern
+def _compiled_for(_: Pattern) -> Callable[..., tuple[Any, SolveInfo]]:
+    """A function of its own, so that its programs are freed with the pattern."""
+    return jax.jit(functools.partial(_solve_batches), static_argnums=2)
+
+
 def _batch_of(members: Sequence[_Member]) -> tuple[Coefficients, Method, jax.Array]:
     first = members[0]
     matrix: Coefficients
     if first.indices.pattern and all(m.indices.pattern == first.indices.pattern for m in members):
         values = _stack([member.values for member in members], len(first.values), first.dtype)
-        matrix = first.indices.holding(values)
+        matrix = OnPattern(values, first.indices.pattern._detached)
     else:
         matrix = _padded(members)
     b = _stack([member.b for member in members], matrix.shape[0], first.dtype)

@@ -1,12 +1,8 @@
-from jax_sla._native.backends import BACKENDS, NATIVE, PORTABLE
-from tests.gpu.doubles import PLATFORMS
-from tests.gpu.support import platform_in_use
+from tests.copy.support import backends
 
 
 def pytest_generate_tests(metafunc):
-    """Every back end that can run here; a CPU runs the vendors' on test doubles."""
-    if "backend" in metafunc.fixturenames:
-        platform = platform_in_use()
-        names = [NATIVE, *PLATFORMS] if platform == "cpu" else [BACKENDS.get(platform, PORTABLE)]
-        names = list(dict.fromkeys([*names, PORTABLE]))
-        metafunc.parametrize("backend", names, indirect=True, scope="module")
+    """A test that does not choose runs on each back end. Both vendors' kernels have one source."""
+    marks = metafunc.definition.iter_markers("parametrize")
+    if "backend" in metafunc.fixturenames and not any("backend" in each.args[0] for each in marks):
+        metafunc.parametrize("backend", backends()[:3], indirect=True, scope="module")

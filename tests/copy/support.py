@@ -7,9 +7,26 @@ import numpy as np
 import pytest
 
 import jax_sla as sla
+from jax_sla._native.backends import BACKENDS, NATIVE, PORTABLE
 from tests.copy.reference import KINDS
+from tests.gpu.doubles import PLATFORMS
+from tests.gpu.support import platform_in_use
+from tests.pairs import each_value
 
 each_kind = pytest.mark.parametrize("kind", KINDS)
+
+
+def backends():
+    """Every back end that can run here; a CPU runs the vendors' on test doubles."""
+    if (platform := platform_in_use()) == "cpu":
+        return [NATIVE, PORTABLE, *PLATFORMS]
+    return list(dict.fromkeys([BACKENDS.get(platform, PORTABLE), PORTABLE]))
+
+
+def in_turn(first=0, **parameters):
+    """Like `each_value`, with the back ends taking turns from the `first` one on."""
+    names, cases = each_value(backend=np.roll(backends(), -first).tolist(), **parameters).args
+    return pytest.mark.parametrize(names, cases, indirect=["backend"], scope="module")
 
 
 def ours(kind, a, b, entries, **options):

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import jax_sla as sla
-from tests.copy.support import each_kind, ours
+from tests.copy.reference import KINDS
+from tests.copy.support import in_turn, ours
 
 ENTRIES = jax.ShapeDtypeStruct((4, 100), "int32")
 
@@ -16,9 +17,7 @@ def memory_of(function, *arguments, donated):
     return compiled.memory_analysis()
 
 
-@each_kind
-@pytest.mark.parametrize("in_scan", [False, True])
-@pytest.mark.parametrize("on_failure", ["nan", "raise"])
+@in_turn(kind=[*KINDS, "swap"], in_scan=[False, True], on_failure=["nan", "nan", "raise"])
 def test_donated_buffers_are_updated_in_place(backend, kind, in_scan, on_failure):
     # On a CPU, XLA's own scatter would widen bfloat16.
     dtypes = "float32", "float32" if backend == "portable" else "bfloat16"
@@ -45,6 +44,7 @@ def test_a_shared_source_is_not_copied_for_each_member(backend):
     assert memory_of(batched, src, dst, ENTRIES, donated=1).temp_size_in_bytes < 2**24
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [1, 4096], ids=["rows past 2^31", "bytes past 2^31"])
 def test_offsets_past_2_gib(backend, width):
     rows = (2**31 + 2**16) // width

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jax_sla as sla
+from tests.copy.support import in_turn
 from tests.support import assert_close, normal
 
 X = normal(np.random.default_rng(0), (4, 6, 2, 8))
@@ -21,6 +22,7 @@ def there_and_back(tree, lengths):
 def test_a_round_trip(backend, lengths):
     tree, is_live = {"x": X, "ids": np.arange(24).reshape(4, 6)}, np.arange(6) < np.c_[lengths]
     packed, spans, padded = there_and_back(tree, np.array(lengths))
+    packed, padded = jax.device_get((packed, padded))
     assert spans.lengths.tolist() == lengths
     assert spans.starts.tolist() == np.cumsum([0, *lengths[:-1]]).tolist()
     for name, array in tree.items():
@@ -60,9 +62,7 @@ def test_packed_attention_is_padded_attention():
     assert_close(found, expected)
 
 
-@pytest.mark.parametrize(
-    "lengths", [[3, 1, 7, 0], [3, 1, -2, 3], [3, 1, 2**32 + 1, 0], [5, 5, 3, 0]]
-)
+@in_turn(lengths=[[3, 1, 7, 0], [3, 1, -2, 3], [3, 1, 2**32 + 1, 0], [5, 5, 3, 0]])
 def test_invalid_lengths(backend, lengths):
     def pack(lengths, **options):
         return sla.pack(X, lengths, 12, return_info=True, **options)
@@ -75,10 +75,7 @@ def test_invalid_lengths(backend, lengths):
         pack(lengths)
 
 
-@pytest.mark.parametrize(
-    ("starts", "lengths"),
-    [([0, 1], [1, 4]), ([0, 5], [1, 2]), ([0, 7], [1, 0]), ([0, 2, 3], [1, 2, 1])],
-)
+@in_turn(starts=[[0, 1], [0, 5], [0, 7], [0, 2, 3]], lengths=[[1, 4], [1, 2], [1, 0], [1, 2, 1]])
 def test_invalid_spans(backend, starts, lengths):
     def unpack(spans):
         return sla.unpack(X[0], spans, 3, return_info=True)

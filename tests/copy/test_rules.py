@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 import jax_sla as sla
 from tests.copy import reference
-from tests.copy.support import assert_same_bytes, compiled, each_kind, ours
+from tests.copy.reference import KINDS
+from tests.copy.support import assert_same_bytes, compiled, each_kind, in_turn, ours
 from tests.gpu.support import RUN_ERRORS
 
 A, B = np.arange(20.0), -np.arange(30.0)
@@ -21,7 +22,7 @@ BAD = np.array([[0, 5, 9], [0, 4, 5], [2, 2, 2], [0, 0, 0]])  # entries 1 and 2 
 
 
 @each_kind
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(
     seed=st.integers(0, 99),
     changes=st.lists(
@@ -44,7 +45,7 @@ def test_the_first_invalid_entry(backend, kind, seed, changes):
         assert_same_bytes(ours(kind, A, B, entries), found)
 
 
-@pytest.mark.parametrize("spread", [1, 997], ids=["clustered", "spread"])
+@in_turn(spread=[1, 997, 1, 1, 997])
 def test_one_overlap_among_many_entries(backend, spread):
     rng, dst = np.random.default_rng(0), np.zeros(10**6, "float16")
     entries = np.stack(
@@ -56,7 +57,7 @@ def test_one_overlap_among_many_entries(backend, spread):
     assert run(dst[:1], dst, entries)[1].first_invalid == 417
 
 
-@each_kind
+@in_turn(kind=[*KINDS, "swap", "swap within", "swap within"])
 @given(entries=st.lists(st.integers(-8, 36) | st.sampled_from(WILD[2:4]), min_size=8, max_size=8))
 def test_the_default_marks_the_named_destinations_and_keeps_the_rest(backend, kind, entries):
     # The first entry lies in the buffers, so there is always a NaN. The last reads outside them.

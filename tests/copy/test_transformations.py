@@ -8,10 +8,11 @@ from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
 
 import jax_sla as sla
-from tests.copy.reference import looped
-from tests.copy.support import assert_same_bytes, each_kind, ours
+from tests.copy.reference import KINDS, looped
+from tests.copy.support import assert_same_bytes, in_turn, ours
 from tests.gpu.support import RUN_ERRORS
 from tests.meshes import needs_devices
+from tests.pairs import each_value
 from tests.support import assert_close, compiled_text, custom_calls, normal
 
 A, B = normal(np.random.default_rng(0), (2, 4, 14, 2))
@@ -21,9 +22,9 @@ BATCH = np.stack([ENTRIES, ENTRIES[:, ::-1], ENTRIES * [1, 0, 1], ENTRIES * [0, 
 BAD = ENTRIES + 1
 
 
-@each_kind
-@pytest.mark.parametrize(
-    "axes", [(0, 0, 0), (None, None, 0), (1, None, None), (None, 2, 1)], ids=str
+@in_turn(
+    kind=KINDS,
+    axes=[(0, 0, 0), (None, None, 0), (1, None, None), (None, 2, 1), (None, None, 0), (0, 0, 0)],
 )
 def test_vmap(backend, kind, axes):
     given = [
@@ -58,17 +59,15 @@ def loss_of(move, kind):
     return loss
 
 
-@each_kind
-@pytest.mark.parametrize(
-    "transform",
-    [
+@each_value(
+    kind=KINDS,
+    transform=[
         lambda f: jax.grad(f, (0, 1)),
         lambda f: jax.grad(jax.checkpoint(f), 0),
         lambda f: jax.jacfwd(f, 1),
         lambda f: jax.hessian(f, (0, 1)),
         lambda f: jax.jacrev(jax.grad(f, 0), (0, 1)),
     ],
-    ids=["grad", "checkpoint", "jacfwd", "hessian", "reverse twice"],
 )
 def test_derivatives(kind, transform):
     found, expected = (
@@ -77,7 +76,7 @@ def test_derivatives(kind, transform):
     assert_close(found, expected)
 
 
-@each_kind
+@in_turn(1, kind=KINDS)
 def test_complex_gradients_of_a_batch_with_a_shared_source(backend, kind):
     def gradient(move):
         batched = jax.vmap(loss_of(move, kind), (None, 0))
@@ -88,7 +87,7 @@ def test_complex_gradients_of_a_batch_with_a_shared_source(backend, kind):
     assert_close(gradient(ours), gradient(looped))
 
 
-def test_leaves_without_a_tangent(backend):
+def test_leaves_without_a_tangent():
     def loss(x):
         a, b = [A[1], x, A[0].astype(int)], [B[1], B[0], B[0].astype(int)]
         return ours("swap", a, b, ENTRIES)[1][1].sum()
@@ -106,7 +105,7 @@ def test_repeated_sources_add_up_beyond_their_precision():
 
 
 @pytest.mark.parametrize("is_shared", [True, False])
-def test_gradients_through_an_invalid_batch(backend, is_shared):
+def test_gradients_through_an_invalid_batch(is_shared):
     def gradient(mask, **options):
         def loss(a, entries):
             return mask(*ours("copy", a, B[0], entries, **options)).sum()
@@ -125,7 +124,7 @@ def test_gradients_through_an_invalid_batch(backend, is_shared):
         gradient(lambda b: b, on_failure="raise")
 
 
-def test_rows_that_an_invalid_batch_keeps_have_their_derivatives(backend):
+def test_rows_that_an_invalid_batch_keeps_have_their_derivatives():
     def kept_rows(b, entries):
         return ours("copy within", None, b, entries)[0][:7] ** 2
 

@@ -1,14 +1,13 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import jax_sla as sla
 from jax_sla._copy import portable
-from tests.copy.reference import looped, valid_entries
-from tests.copy.support import assert_same_bytes, compiled, each_kind, ours
+from tests.copy.reference import KINDS, looped, valid_entries
+from tests.copy.support import assert_same_bytes, compiled, in_turn, ours
 
 
 def random_bits(rng, shape, dtype):
@@ -18,7 +17,7 @@ def random_bits(rng, shape, dtype):
     return np.frombuffer(rng.bytes(np.prod(shape) * dtype.itemsize), dtype).reshape(shape)
 
 
-@each_kind
+@in_turn(kind=KINDS)
 @given(seed=st.integers(0, 2**16))
 def test_random_entries_on_a_pytree(backend, kind, seed):
     """Its rows have each size of word that a GPU moves. One compiled program takes all entries."""
@@ -41,9 +40,8 @@ def test_random_entries_on_a_pytree(backend, kind, seed):
         assert_same_bytes([each[name] for each in found], looped(kind, a[name], b[name], entries))
 
 
-@pytest.mark.parametrize(
-    "dtype",
-    [
+@in_turn(
+    dtype=[
         "bool",
         "int4",
         "float4_e2m1fn",
@@ -68,7 +66,7 @@ def test_random_keys():
     assert (sla.copy_ranges(keys, None, [0], [2], [2]) == keys[np.array([2, 3, 2, 3])]).all()
 
 
-@each_kind
+@in_turn(3, kind=KINDS)
 def test_large_copies_are_shared_out(backend, kind, monkeypatch):
     """Threads and chunks then split single rows and entries, of very uneven lengths."""
     monkeypatch.setattr(portable, "_CHUNK_BYTES", 50_000)
@@ -99,7 +97,7 @@ def test_one_source_for_many_destinations(backend):
     assert found.tolist() == 4 * [0, 1]
 
 
-@pytest.mark.parametrize("donated", [(), (0,)])
+@in_turn(donated=[(), (0,), (0,)])
 def test_one_array_on_both_sides_is_two_values(backend, donated):
     def shift(x):
         return sla.copy_ranges(x, x, [0, 3], [3, 0], [3, 3])
@@ -109,16 +107,13 @@ def test_one_array_on_both_sides_is_two_values(backend, donated):
     assert np.array(swap(jnp.arange(3.0))).tolist() == [[2, 3, 3], [1, 1, 2]]
 
 
-@each_kind
-@pytest.mark.parametrize(
-    ("a_shape", "b_shape", "count"),
-    [((0, 2), (3, 2), 2), ((3, 2), (0, 2), 2), ((3, 0), (3, 0), 2), ((3,), (3,), 0)],
-)
-def test_nothing_to_move(backend, kind, a_shape, b_shape, count):
-    a, b = np.ones(a_shape), np.zeros(b_shape)
-    entries = np.array([[-1, 2**40], [99, 0], [0, 0], [0, 0]])[:, :count]
-    for run in (compiled(kind), lambda *given: ours(kind, *given)):
-        assert_same_bytes(run(a, b, entries), [a, b] if kind == "swap" else [b])
+@in_turn(2, kind=KINDS)
+def test_nothing_to_move(backend, kind):
+    for *shapes, count in [((0, 2), (3, 2), 2), ((3, 2), (0, 2), 2), (*2 * [(3, 0)], 2), (3, 3, 0)]:
+        a, b = np.ones(shapes[0]), np.zeros(shapes[1])
+        entries = np.array([[-1, 2**40], [99, 0], [0, 0], [0, 0]])[:, :count]
+        for run in (compiled(kind), lambda *given: ours(kind, *given)):
+            assert_same_bytes(run(a, b, entries), [a, b] if kind == "swap" else [b])
 
 
 def test_inputs_are_not_changed_and_descriptors_may_be_overwritten_at_once(backend):

@@ -4,8 +4,10 @@
 #include <atomic>
 #include <stdexcept>
 
+#include "core/interrupt.h"
 #include "test_pool.h"
 
+using jax_sla::Interruptible;
 using jax_sla::Threads;
 
 TEST_CASE("nested loops run each task once, and no two threads share a worker number") {
@@ -39,4 +41,20 @@ TEST_CASE("an exception reaches the caller") {
     if (index % 7 == 6) throw std::range_error("seventh");
   };
   CHECK_THROWS_AS(pool.threads(3).for_each(3, 1000, task), std::range_error);
+}
+
+TEST_CASE("an interrupt ends the work that was under way, on every thread, and no later work") {
+  TestPool pool;
+  const auto spin = [](int, int64_t index) {
+    if (index == 0) Interruptible::request();
+    for (;; std::this_thread::yield()) Interruptible::check();
+  };
+  {
+    const Interruptible work(Interruptible::Clock::now());
+    CHECK_THROWS_AS(pool.threads(3).for_each(3, 3, spin), jax_sla::Interrupted);
+    const Interruptible spared(Interruptible::kNever);
+    CHECK_NOTHROW(Interruptible::check());
+  }
+  const Interruptible later(Interruptible::Clock::now());
+  CHECK_NOTHROW(Interruptible::check());
 }
