@@ -169,7 +169,7 @@ def test_every_missed_entry_is_found_however_small_its_row():
 
 
 def two_fields(n, coupling, rows=slice(None)):
-    """Diffusion of u and v on n nodes, and a pattern without their coupling in these rows of each."""
+    """Diffusion of u and v, coupled in these rows, and a pattern without that coupling."""
     weights = np.zeros((2, n), "float32")
     weights[:, rows] = coupling
 

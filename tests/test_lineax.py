@@ -140,12 +140,13 @@ def test_each_failure_has_its_result_and_spoils_only_itself():
 
 @pytest.mark.cpu_kernels
 def test_optimistix_names_a_pattern_that_misses_an_entry():
+    def residual(y, _):
+        return (y - 1).at[0].add(y[4])
+
     newton = optx.Newton(rtol=1e-8, atol=1e-8, linear_solver=SparseSolver(CHAIN))
     with pytest.warns(sla.SolveWarning, match="SparseSolver's pattern lacks an entry in row 0"):
-        found = optx.root_find(
-            lambda y, _: (y - 1).at[0].add(y[4]), newton, np.zeros(5), throw=False
-        )
-        assert found.result == optx.RESULTS.singular
+        found = jax.block_until_ready(optx.root_find(residual, newton, np.zeros(5), throw=False))
+    assert found.result == optx.RESULTS.singular
 
 
 def test_a_krylov_method_reports_its_steps():

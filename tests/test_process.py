@@ -23,8 +23,7 @@ def test_importing_changes_no_setting_and_starts_no_back_end():
     script = """
 import ctypes, signal, jax
 def settings():
-    handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
-    return dict(jax.config.values), handler(signal.SIGINT)
+    return dict(jax.config.values), ctypes.pythonapi.PyOS_getsig(signal.SIGINT)
 before = settings()
 import jax_sla
 assert settings() == before
