@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jax_sla._native.batches import vary_like
+
 Pair = tuple[jax.Array, jax.Array]
 
 
@@ -49,7 +51,25 @@ def precise_sum(terms: Pair) -> Pair:
     if jnp.iscomplexobj(high):
         return _complex(precise_sum((high.real, low.real)), precise_sum((high.imag, low.imag)))
     zero = np.zeros((), high.dtype)
-    return jax.lax.reduce((high, low), (zero, zero), add, (high.ndim - 1,))
+    # Keeping the low part small stops its own rounding from growing with the number of terms.
+    return jax.lax.reduce(terms, (zero, zero), lambda a, b: two_sum(*add(a, b)), (high.ndim - 1,))
+
+
+def sums_of_runs(keys: jax.Array, values: jax.Array) -> jax.Array:
+    """For sorted keys, the sum of each value and the later ones with its key, rounded once."""
+    positions = jnp.arange(len(keys))
+
+    def has_partner(distance: jax.Array) -> jax.Array:
+        return (jnp.roll(keys, -distance) == keys) & (positions < len(keys) - distance)
+
+    def double_reach(state: tuple[jax.Array, Pair]) -> tuple[jax.Array, Pair]:
+        distance, sums = state
+        high, low = (jnp.where(has_partner(distance), jnp.roll(s, -distance), 0) for s in sums)
+        return 2 * distance, add(sums, (high, low))
+
+    start = vary_like(jnp.int32(1), keys), (values, jnp.zeros_like(values))
+    _, (high, low) = jax.lax.while_loop(lambda s: has_partner(s[0]).any(), double_reach, start)
+    return high + low
 
 
 def _rounded(x: jax.Array) -> jax.Array:

@@ -36,6 +36,11 @@ def times_power(x: jax.Array, exponent: jax.Array) -> jax.Array:
     return x
 
 
+def peak(x: jax.Array) -> jax.Array:
+    """The largest magnitude in each vector."""
+    return abs(x).max(-1, initial=0)
+
+
 def norm(x: jax.Array) -> jax.Array:
     """The 2-norm of each vector, without overflow in the squares."""
     unit = normaliser(exponents(x))

@@ -1,11 +1,13 @@
 """A dense routine: one primitive on shaped arrays, with a form for each back end."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from jax.interpreters import ad
 
 from jax_sla._native.backends import NATIVE, PORTABLE, lower_by_backend
 from jax_sla._native.batches import flatten, unflatten
@@ -17,6 +19,7 @@ Shape = tuple[int, ...]
 # The shape and dtype of each result for one member, from the dtype and the operands' shapes.
 Results = Callable[..., Sequence[tuple[Shape, Any]]]
 Form = TypeVar("Form", bound=Callable[..., Sequence[jax.Array]])
+Rule = Callable[..., tuple[Sequence[jax.Array], Sequence[jax.Array | None]]]
 
 
 class Routine:
@@ -30,7 +33,7 @@ class Routine:
     def __init__(self, name: str, ranks: Shape, results: Results, *, has_rhs: bool = False) -> None:
         self.name = name
         self._ranks = ranks
-        self._results = results
+        self.results = results
         self._matrix = int(has_rhs)  # the operand whose shape the CPU handler is told
         self._forms: dict[str, Callable[..., Sequence[jax.Array]]] = {}
         self.primitive = BatchedPrimitive(
@@ -43,14 +46,14 @@ class Routine:
         ranks = self._ranks[: len(arrays)]
         shapes = tuple(a.shape[a.ndim - rank :] for a, rank in zip(arrays, ranks, strict=True))
         flat = self.primitive(*map(flatten, arrays, ranks), shapes=shapes, **options)
-        wanted = self._results(arrays[0].dtype, *shapes, **options)
+        wanted = self.results(arrays[0].dtype, *shapes, **options)
         return [unflatten(each, shape) for each, (shape, _) in zip(flat, wanted, strict=True)]
 
     def form(self, *backends: str) -> Callable[[Form], Form]:
         """A decorator for a function that has the signature of `__call__` and may call others.
 
         Its operands have equally many batch axes, and its results have those of the first. A back
-        end without a form of its own uses the portable one.
+        end without a form of its own uses the portable one, and the CPU its handler.
         """
 
         def register(function: Form) -> Form:
@@ -59,8 +62,32 @@ class Routine:
 
         return register
 
+    def derivative(self, rule: Rule) -> Rule:
+        """A decorator for `rule(operands, tangents, **options)`, giving results and their tangents.
+
+        A tangent that is zero is None, and trailing ones may be left out of those returned. The
+        rule sits on the primitive, since JAX may inline a `custom_jvp` before a second derivative.
+        """
+
+        def on_flat(operands: Any, tangents: Any, *, shapes: Any, **options: Any) -> Any:
+            moves = [
+                None if type(tangent) is ad.Zero else unflatten(tangent, shape)
+                for tangent, shape in zip(tangents, shapes, strict=True)
+            ]
+            results, changes = rule(list(map(unflatten, operands, shapes)), moves, **options)
+            flat = [_flat(each, operands[0]) for each in results]
+            return flat, [
+                ad.Zero(jax.typeof(result).to_tangent_aval())
+                if change is None
+                else _flat(change, result)
+                for result, change in itertools.zip_longest(flat, changes)
+            ]
+
+        ad.primitive_jvps[self.primitive] = on_flat
+        return rule
+
     def _flat_types(self, first: Any, *_: Any, shapes: Any, **options: Any) -> list[Any]:
-        results = self._results(first.dtype, *shapes, **options)
+        results = self.results(first.dtype, *shapes, **options)
         return [(math.prod(shape), dtype) for shape, dtype in results]
 
     def _attributes(self, shapes: Any, **options: Any) -> dict[str, Any]:
@@ -69,12 +96,17 @@ class Routine:
         return {key: x if isinstance(x, bool) else np.int64(x) for key, x in given.items()}
 
     def _lower(self, backend: str, ctx: Any, *operands: Any, **params: Any) -> Any:
-        if backend == NATIVE:
+        if backend == NATIVE and NATIVE not in self._forms:
             return self._native_rule(ctx, *operands, **params)
         form = self._forms.get(backend) or self._forms[PORTABLE]
 
         def on_flat(*flat: jax.Array, shapes: Any, **options: Any) -> list[jax.Array]:
             results = form(*map(unflatten, flat, shapes), **options)
-            return [flatten(each, each.ndim - flat[0].ndim + 1) for each in results]
+            return [_flat(each, flat[0]) for each in results]
 
         return jax_rule(on_flat)(ctx, *operands, **params)
+
+
+def _flat(result: jax.Array, model: jax.Array) -> jax.Array:
+    """With one axis after the batch axes, like the model."""
+    return flatten(result, result.ndim - model.ndim + 1)

@@ -16,6 +16,10 @@ INVALID_PIVOTS = -2
 _INFO = ((), np.int32)
 
 
+def _real(dtype: Any) -> Any:
+    return (), np.finfo(dtype).dtype
+
+
 def _like_first(dtype: Any, first: Shape, *_: Shape, **__: Any) -> list[Any]:
     return [(first, dtype)]
 
@@ -34,8 +38,7 @@ def _with_tau(dtype: Any, a: Shape) -> list[Any]:
 
 def _with_report(dtype: Any, first: Shape, *_: Shape, **__: Any) -> list[Any]:
     """The result, and then the fields of `SolveInfo`."""
-    real = (), np.finfo(dtype).dtype
-    return [(first, dtype), _INFO, _INFO, real, ((), np.bool_), real]
+    return [(first, dtype), _INFO, _INFO, _real(dtype), ((), np.bool_), _real(dtype)]
 
 
 def _basis(dtype: Any, qr: Shape, tau: Shape, width: int) -> list[Any]:
@@ -44,6 +47,14 @@ def _basis(dtype: Any, qr: Shape, tau: Shape, width: int) -> list[Any]:
 
 def _two_factors(dtype: Any, a: Shape, width: int) -> list[Any]:
     return [((a[0], width), dtype), ((width, a[1]), dtype)]
+
+
+def _tall_factors(dtype: Any, a: Shape) -> list[Any]:
+    return [*_two_factors(dtype, a, a[1]), _real(dtype)]
+
+
+def _determinant(dtype: Any, a: Shape) -> list[Any]:
+    return [((), dtype), _real(dtype), _real(dtype)]
 
 
 def _stored_factor(dtype: Any, a: Shape) -> list[Any]:
@@ -81,7 +92,7 @@ hetrf = Routine("hetrf", (2,), _with_pivots)
 # b [n, k], ld, pivots; lower -> x
 hetrs = Routine("hetrs", (2, 2, 1), _like_first, has_rhs=True)
 
-# The rest are single calls on the CPU, and are composed of those above elsewhere.
+# The next six are single calls on the CPU, and are composed of those above elsewhere.
 
 # a [m, n]; width -> q [m, width], r [width, n], with width min(m, n) or m. All NaN unless a is
 # finite.
@@ -94,8 +105,20 @@ rq = Routine("rq", (2,), _two_factors)
 solve = Routine("dense_solve", (1, 2, 1), _with_report, has_rhs=True)
 # a; failure_fill -> inverse, report. The residual is that of a probe vector.
 inv = Routine("dense_inv", (2,), _with_report)
-# a, the whole matrix; lower, failure_fill -> c, report. The residual is that of a probe vector.
+# a, the whole matrix; lower, failure_fill -> c, report. The residual and the error are both the
+# backward error on a probe vector.
 cholesky = Routine("dense_cholesky", (2,), _with_report)
 # a -> the LU factor of the scaled matrix, its pivots as numbers, and a verdict on it. Only the
 # back end that made it knows the details.
 factor = Routine("dense_factor", (2,), _stored_factor)
+
+# These are composed on the CPU too.
+
+# a -> sign, log of the size, and the determinant's relative error. They are (0, -inf) for a
+# singular matrix, and NaN for one that is not finite or whose error is above the worst.
+slogdet = Routine("dense_slogdet", (2,), _determinant)
+# a [m, n], q [m, n], r [n, n] -> the condition number of a = q r once its columns are scaled. It is
+# infinite without full rank.
+tall_condition = Routine("tall_condition", (2, 2, 2), lambda dtype, *_: [_real(dtype)])
+# a [m, n], with m >= n -> q, r and that condition number, for a with scaled columns
+tall_factor = Routine("tall_factor", (2,), _tall_factors)

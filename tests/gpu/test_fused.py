@@ -11,7 +11,9 @@ from jax.sharding import PartitionSpec as P
 from jax_sla import Status, dense
 from jax_sla._dense import routines
 from jax_sla._dense.vendor import fused
+from tests.dense.accuracy import TARGET_ERROR, condition, refined_solve, relative_errors
 from tests.dense.support import (
+    CLEAR,
     all_clear,
     assert_only_spoils,
     assert_ratio,
@@ -44,10 +46,10 @@ def _kernel(vendor, name, a, b, lower):
 
 
 def kernel(vendor, name, a, b=None, lower=True):
-    """Its result, whether it has finished each member, and the residual."""
+    """Its result, whether it has finished each member, and the residuals and errors."""
     b = np.ones(a.shape[:-1], a.dtype) if b is None else b
-    result, steps, residual = jax.device_get(_kernel(vendor, name, a, b, lower=lower))
-    return result, steps >= 0, residual
+    result, steps, *errors = jax.device_get(_kernel(vendor, name, a, b, lower=lower))
+    return result, steps >= 0, np.array(errors)
 
 
 def shapes(dtype):
@@ -66,14 +68,16 @@ def test_solve_and_inv(vendor, dtype):
     rng, eps = np.random.default_rng(0), np.finfo(dtype).eps
     for shape in shapes(dtype):
         a, b = general(rng, shape, dtype), normal(rng, shape[:-1], dtype)
-        x, is_done, residual = kernel(vendor, "solve", a, b)
-        assert is_done.all()
+        x, is_done, (residual, _) = kernel(vendor, "solve", a, b)
+        is_easy = condition(a) * eps < TARGET_ERROR[np.finfo(dtype).bits] / 8
+        assert is_easy[CLEAR].all()
+        assert is_done[is_easy].all()
         assert backward_error(wide(a), x, b) < 5 * eps
         expected = np.linalg.norm(b - np.einsum("bij,bj->bi", wide(a), x), axis=-1)
         rounding = 4 * eps * np.linalg.norm(abs(a) @ abs(x[..., None]), axis=(1, 2))
         assert (abs(residual * np.linalg.norm(b, axis=-1) - expected) <= rounding).all()
         inverse, is_done, _ = kernel(vendor, "inv", a)
-        assert is_done.all()
+        assert is_done[is_easy].all()
         assert_inverts(a, inverse)
 
 
@@ -92,14 +96,14 @@ def test_cholesky(vendor, dtype):
 def test_equal_members_give_equal_bits(vendor, name):
     """The doubles change the order of threads from block to block, so a race would show here."""
     rng = np.random.default_rng(0)
-    a = normal(rng, (20, 20), "complex64")
+    a = normal(rng, (20, 20), "complex64") + 4 * rng.permutation(np.eye(20, dtype="f4"))
     a = hermitian_part(a @ adjoint(a)) if name == "cholesky" else a
     b = np.tile(a @ normal(rng, 20, "complex64"), (14, 1))
     for lower in (True, False) if name == "cholesky" else (True,):
-        result, is_done, residual = kernel(vendor, name, np.tile(a, (14, 1, 1)), b, lower)
+        result, is_done, errors = kernel(vendor, name, np.tile(a, (14, 1, 1)), b, lower)
         assert is_done.all()
         assert (result == result[0]).all()
-        assert (residual == residual[0]).all()
+        assert (errors == errors[:, :1]).all()
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -110,15 +114,23 @@ def test_what_is_finished_is_right_at_any_condition(vendor, dtype):
     spectra = conditions[:, None, None] ** -np.linspace(0, 1, n)
     a, symmetric = (u * spectra @ v).astype(dtype), hermitian_part(u * spectra @ u.mT).astype(dtype)
     b = a.sum(-1)  # a small solution, which a product with the inverse misses at first
-    x, solved, _ = kernel(vendor, "solve", a, b)
-    inverse, inverted, _ = kernel(vendor, "inv", a)
+    x, solved, (_, of_x) = kernel(vendor, "solve", a, b)
+    inverse, inverted, (_, of_inverse) = kernel(vendor, "inv", a)
     c, factored, _ = kernel(vendor, "cholesky", symmetric)
     assert backward_error(wide(a[solved]), x[solved], b[solved]) < 5 * eps
     assert_inverts(a[inverted], inverse[inverted])
     assert_rebuilds(wide(c[factored]) @ c[factored].mT, symmetric[factored])
-    for is_done in (solved, inverted, factored):
-        assert is_done[conditions < eps**-0.5].all()
-        assert not is_done[conditions > 1 / eps].any()
+    assert factored[conditions < 1 / eps].all()
+    target = TARGET_ERROR[np.finfo(dtype).bits]
+    for is_done, found, estimate, sides in [
+        (solved, x[..., None], of_x, b[..., None]),
+        (inverted, inverse, of_inverse, np.ones_like(a) * np.eye(n)),
+    ]:
+        assert is_done[conditions * eps < target / 16].all()
+        assert not is_done[conditions * eps > target].any()
+        errors = relative_errors(found[is_done], refined_solve(a[is_done], sides[is_done]))
+        assert (errors <= 2 * estimate[is_done]).all()
+        assert (estimate[is_done] <= target).all()
 
 
 def test_pivot_growth_is_mended_or_declined(vendor):
@@ -157,7 +169,7 @@ def test_declined_members_get_their_status_or_result(vendor, name):
     singular = Status.NOT_POSITIVE_DEFINITE if name == "cholesky" else Status.SINGULAR
     statuses = [0, 0, singular, singular, Status.NON_FINITE, Status.NON_FINITE, 0, 0, 0]
     if name == "cholesky":
-        a[6, 0, 1], statuses[6] = a[6, 0, 1] + 1e-9, Status.NOT_SYMMETRIC
+        a[6, 0, 1], statuses[6] = a[6, 0, 1] + 1e-4, Status.NOT_SYMMETRIC
     if name == "solve":
         b[6, 1], b[7], statuses[6] = np.nan, 0, Status.NON_FINITE
     result, info = getattr(dense, name)(*(a, b)[: 1 + (name == "solve")], return_info=True)
@@ -201,3 +213,16 @@ def test_a_sound_batch_takes_one_launch(double, name):
 def test_a_matrix_beyond_shared_memory_is_refused(vendor):
     with pytest.raises(RUN_ERRORS, match="too large for shared memory"):
         kernel(vendor, "inv", np.eye(80))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_a_corrupt_factor_from_the_library_is_made_again(double, dtype):
+    a = all_clear(positive_definite, (3,), 100, 100, dtype=dtype)
+    expected = np.linalg.cholesky(wide(a))
+    with double.watching(corrupting=True):
+        raw, reported = jax.device_get(dense.potrf(a))
+        c, info = jax.device_get(dense.cholesky(a, return_info=True))
+    assert not reported.any()
+    assert (relative_errors(raw, expected) > 0.01).tolist() == [True, False, True]
+    assert info.ok.all()
+    assert_close(c, expected)

@@ -7,10 +7,11 @@ namespace {
 
 template <class T>
 JAX_SLA_ON_DEVICE void store(Report<T> report, const Team<T>& team, int64_t system, int steps,
-                             RealOf<T> residual) {
+                             RealOf<T> residual, RealOf<T> error) {
   if (team.is_spare || team.lane != 0) return;
   report.steps[system] = steps;
   report.residual[system] = residual;
+  report.error[system] = error;
 }
 
 template <class T>
@@ -37,21 +38,26 @@ struct Solve {
       const bool is_wanted = team.all(is_clear && (given == 0 || is_in_range));
 
       T x = inverse.solve(b), r;
+      R terms;
       int steps = 0;
-      bool is_accurate;
+      bool is_stable;
       while (true) {
         r = a.residual(b, x);
-        is_accurate = a.is_accurate(size, modulus(x), modulus(r));
-        const bool goes_on = is_wanted && !is_accurate && steps < kMostSteps;
+        terms = a.terms(size, modulus(x));
+        is_stable = a.is_backward_stable(size, modulus(x), modulus(r), terms);
+        const bool goes_on = is_wanted && !is_stable && steps < kMostSteps;
         if (!team.any_in_block(goes_on)) break;
         const T correction = inverse.solve(r);
         if (goes_on) x = x + correction;
         steps += goes_on;
       }
       const R residual = a.relative(modulus(r) / a.row_scale, given);
+      // The error is A^-1 r, where r is known only to within its own rounding.
+      const R error = a.relative_error(inverse.bound(modulus(r) + kEpsilon<R> * terms), modulus(x));
+      const bool is_done = is_wanted && is_stable && error <= kTargetError<R>;
       if (!team.is_spare) entry = x * a.column_scale;
-      store(report, team, team.member * vectors.columns + column,
-            is_wanted && is_accurate ? steps : kDeclined, residual);
+      store(report, team, team.member * vectors.columns + column, is_done ? steps : kDeclined,
+            residual, error);
     }
   }
 };
@@ -69,15 +75,23 @@ struct Invert {
     a.equilibrate();
     const SmallInverse<T> inverse(a);
     const auto probe = a.probe(inverse);
-    const bool is_accurate = a.is_accurate(probe.p, inverse.bound(probe.p), probe.r);
-    store(report, team, team.member, probe.is_clear && is_accurate ? 0 : kDeclined,
-          a.relative(probe.r, probe.p));
+    // Rounding the inverse X moves z by up to eps |X| |p|, so that stands for the size of z.
+    const R z = inverse.bound(probe.p);
+    const bool is_stable = a.is_backward_stable(probe.p, z, probe.r, a.terms(probe.p, z));
 
     const R* scales = team.share(a.column_scale);
-    if (team.is_spare) return;
+    R scaled_peak = 0, peak = 0;
     for (int i = 0; i < a.n; ++i) {
-      inverses[team.member][i * a.n + a.lane] = inverse.in_column(i) * (scales[i] * a.row_scale);
+      const T entry = inverse.in_column(i) * (scales[i] * a.row_scale);
+      scaled_peak = larger(scaled_peak, modulus(inverse.in_column(i)));
+      peak = larger(peak, modulus(entry));
+      if (!team.is_spare) inverses[team.member][i * a.n + a.lane] = entry;
     }
+    // An error as large as any other may fall on the entry that has the largest scales.
+    const R largest_scale = team.peak(a.column_scale) * team.peak(a.row_scale);
+    const R error = probe.score * team.peak(scaled_peak) * largest_scale / team.peak(peak);
+    const bool is_done = probe.is_clear && is_stable && error <= kTargetError<R>;
+    store(report, team, team.member, is_done ? 0 : kDeclined, a.relative(probe.r, probe.p), error);
   }
 };
 
@@ -93,17 +107,14 @@ struct Cholesky {
   __device__ void operator()(Team<T>& team) const {
     SmallMatrix<T> a(team, matrices[team.member]);
     a.scale_symmetrically();
-    T* own = a.row(a.lane);
-    bool is_hermitian = true;
-    for (int j = 0; j <= a.lane; ++j) {
-      const T mirrored = conjugated(a.row(j)[a.lane]);
-      is_hermitian = is_hermitian && modulus(own[j] - mirrored) <= 128 * kEpsilon<R>;
-      if (!lower) own[j] = mirrored;
-    }
-    is_hermitian = team.all(is_hermitian);
-    const auto probe = a.probe(SmallCholesky<T>(a));
-    store(report, team, team.member, is_hermitian && probe.is_clear ? 0 : kDeclined,
-          a.relative(probe.r, probe.p));
+    const bool is_hermitian = a.keep_hermitian_part();
+    const T p{a.irregular() / 2}, image = a.times(p);
+    const SmallCholesky<T> factor(a);
+    const R miss = modulus(image - factor.times(p)) / a.row_sum(), error = team.peak(miss);
+    const T* own = a.row(a.lane);
+    const bool is_done = team.all(is_hermitian && a.is_in_range() && real_part(own[a.lane]) > 0 &&
+                                  miss <= kFactorTolerance<R>);
+    store(report, team, team.member, is_done ? 0 : kDeclined, error, error);
 
     const R* scales = team.share(1 / a.row_scale);
     if (team.is_spare) return;

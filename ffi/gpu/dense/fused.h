@@ -1,7 +1,7 @@
 // The checked routines for small matrices, each as one kernel. These matrices are stored by rows.
 //
-// A kernel finishes the members that are well conditioned, moderately scaled and pass every check.
-// It declines the others, whose results are then arbitrary.
+// A kernel finishes the members that are moderately scaled, pass every check and meet the target
+// error. It declines the others, whose results are then arbitrary.
 #pragma once
 
 #include "gpu/dense/matrices.h"
@@ -17,6 +17,7 @@ template <class T>
 struct Report {
   int* steps;  // of refinement, or kDeclined
   RealOf<T>* residual;
+  RealOf<T>* error;
 };
 
 // Each only queues its work.

@@ -178,11 +178,11 @@ void ormqr(Device& device, bool adjoint, Matrices<const T> v, Matrices<const T> 
 // `kernel` is one of `Fused`, and gets pieces of `a`, `result` and `report`.
 template <class T, class Kernel>
 void run_fused(Device& device, const Kernel& kernel, Matrices<const T> a, Matrices<int> steps,
-               Matrices<RealOf<T>> residual, Matrices<T> result) {
+               Matrices<RealOf<T>> residual, Matrices<RealOf<T>> error, Matrices<T> result) {
   if (a.rows == 0) throw std::invalid_argument("the matrix is empty");
   const auto visit = [&](Range members) {
     kernel(device, piece_of(a, members), piece_of(result, members),
-           Report<T>{steps[members.first], residual[members.first]});
+           Report<T>{steps[members.first], residual[members.first], error[members.first]});
   };
   // Our grids have one axis, which HIP ends at 2^32 threads.
   in_pieces(device, result, visit, int64_t{1} << 24);

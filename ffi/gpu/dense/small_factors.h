@@ -107,27 +107,20 @@ class SmallCholesky {
       own[k] = a.lane > k ? entry / root : T{a.lane == k ? root : R{0}};
       a.team.wait();
     }
-    reciprocal_ = 1 / real_part(own[a.lane]);
   }
 
-  __device__ T solve(T x) const {
-    const int lane = a_.lane;
-    for (int k = 0; k < a_.n; ++k) {
-      const T known = a_.team.share(x * reciprocal_)[k];
-      if (lane >= k) x = lane == k ? known : x - a_.row(lane)[k] * known;
-    }
-    for (int k = a_.n - 1; k >= 0; --k) {
-      const T known = a_.team.share(x * reciprocal_)[k];
-      if (lane <= k) x = lane == k ? known : x - conjugated(a_.row(k)[lane]) * known;
-    }
-    return x;
+  // L L^H x
+  __device__ T times(T x) const {
+    const T* all = a_.team.share(x);
+    T y{0}, image{0};
+    for (int i = a_.lane; i < a_.n; ++i) y = y + conjugated(a_.row(i)[a_.lane]) * all[i];
+    all = a_.team.share(y);
+    for (int j = 0; j <= a_.lane; ++j) image = image + a_.row(a_.lane)[j] * all[j];
+    return image;
   }
-
-  __device__ T solve_adjoint(T b) const { return solve(b); }
 
  private:
   const SmallMatrix<T>& a_;
-  R reciprocal_;  // of this thread's diagonal entry
 };
 
 }  // namespace jax_sla::gpu

@@ -1,4 +1,4 @@
-// A scaled matrix in a team's memory, and the checks of `jax_sla/_dense/composed` on it.
+// A scaled matrix in a team's memory, and the checks of `jax_sla/_checks` on it.
 //
 // Thread i owns row i, and entry i of every vector. Every function here waits for the team.
 #pragma once
@@ -6,6 +6,7 @@
 #include <cmath>
 #include <limits>
 
+#include "core/checks/tolerances.h"
 #include "core/irregular.h"
 #include "gpu/number.h"
 #include "gpu/team.h"
@@ -66,6 +67,27 @@ class SmallMatrix {
     apply_scales();
   }
 
+  // Returns whether this thread's entries were close to it.
+  __device__ bool keep_hermitian_part() const {
+    bool is_close = true;
+    for (int j = 0; j <= lane; ++j) {
+      const T own = row(lane)[j], mirrored = conjugated(row(j)[lane]);
+      is_close = is_close && modulus(own - mirrored) <= kAsymmetryTolerance<R>;
+      row(lane)[j] = (own + mirrored) * R{0.5};
+      row(j)[lane] = conjugated(row(lane)[j]);
+    }
+    team.wait();
+    return is_close;
+  }
+
+  // A x, before a factor has overwritten A.
+  __device__ T times(T x) const {
+    const T* all = team.share(x);
+    T image{0};
+    for (int j = 0; j < n; ++j) image = image + row(lane)[j] * all[j];
+    return image;
+  }
+
   // b - A x, from the caller's copy of A.
   __device__ T residual(T b, T x) const {
     const T* unscaled = team.share(x * column_scale);
@@ -74,17 +96,29 @@ class SmallMatrix {
     return b - image * row_scale;
   }
 
-  // `shortfall` is zero: the tests of `refinement.py`, on the sizes of these vectors.
-  __device__ bool is_accurate(R b, R x, R r) const {
+  // |b| + |A| |x|, from the sizes of these vectors.
+  __device__ R terms(R b, R x) const {
     const R* unscaled = team.share(x * column_scale);
-    R terms = 0;
-    for (int j = 0; j < n; ++j) terms += modulus(given_[j]) * unscaled[j];
-    const R tolerance = 4 * kEpsilon<R>;
+    R total = 0;
+    for (int j = 0; j < n; ++j) total += modulus(given_[j]) * unscaled[j];
+    return b + total * row_scale;
+  }
+
+  // The tests of `backward_error.py`, likewise.
+  __device__ bool is_backward_stable(R b, R x, R r, R terms) const {
+    const R tolerance = kNormwiseTolerance<R>;
     const R balanced = tolerance * (team.peak(x) + team.peak(b / sum_));
     const R product = tolerance * team.peak(given_sum_) * team.peak(x * column_scale);
     const R as_given = product + tolerance * team.peak(b / row_scale);
     return team.all(r / sum_ <= balanced && r / row_scale <= as_given &&
-                    r <= 1024 * kEpsilon<R> * (b + terms * row_scale));
+                    r <= kComponentwiseTolerance<R> * terms);
+  }
+
+  // In the largest magnitude: the worse of that in the scaled units and in the caller's.
+  __device__ R relative_error(R error, R x) const {
+    const R largest = team.peak(error), scaled = largest / team.peak(x);
+    const R as_given = team.peak(error * column_scale) / team.peak(x * column_scale);
+    return largest == 0 ? 0 : larger(scaled, as_given);
   }
 
   // |r| / |b| in the 2-norm, or 0 if b is.
@@ -96,6 +130,7 @@ class SmallMatrix {
 
   struct Probe {
     R p, r;  // their sizes
+    R score;
     bool is_clear;
   };
 
@@ -106,9 +141,20 @@ class SmallMatrix {
     const R size = modulus(null);
     const T p = size == 0 ? T{sum_} : null / size * sum_;
     const T z = factor.solve(p);
-    const R r = modulus(residual(p, z)), bound = R{1} / 16;
-    return {sum_, r,
-            team.all(is_in_range_ && modulus(z) * kEpsilon<R> < bound && r < bound * sum_)};
+    const R r = modulus(residual(p, z)), growth = modulus(z) * kEpsilon<R>;
+    const bool is_clear = is_in_range_ && growth < kClearBelow<R> && r / sum_ < kClearBelow<R>;
+    return {sum_, r, team.peak(larger(growth, r / sum_)), team.all(is_clear)};
+  }
+
+  // These three are about this thread's own row, and do not wait.
+
+  __device__ R row_sum() const { return sum_; }
+  __device__ bool is_in_range() const { return is_in_range_; }
+
+  // Of either sign and a size from 1 to 2.
+  __device__ R irregular() const {
+    const R centred = 2 * jax_sla::irregular<R>(lane) - 1;
+    return centred < 0 ? centred - 1 : centred + 1;
   }
 
  private:
@@ -127,12 +173,6 @@ class SmallMatrix {
       own[j] = own[j] * scale;
     }
     team.wait();
-  }
-
-  // Of either sign and a size from 1 to 2.
-  __device__ R irregular() const {
-    const R centred = 2 * jax_sla::irregular<R>(lane) - 1;
-    return centred < 0 ? centred - 1 : centred + 1;
   }
 
   const T* given_;             // the caller's row

@@ -4,4 +4,11 @@ A rare case, such as refinement, costs the whole batch a step and a normal batch
 """
 
 from jax_sla._dense import portable  # noqa: F401
-from jax_sla._dense.composed import cholesky, inverse, orthogonal, solve  # noqa: F401
+from jax_sla._dense.composed import (  # noqa: F401
+    cholesky,
+    determinant,
+    inverse,
+    least_squares,
+    orthogonal,
+    solve,
+)

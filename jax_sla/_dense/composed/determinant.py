@@ -1,5 +1,11 @@
-"""Determinants from LU after scaling, and from QR where growth or a small pivot raises doubts."""
+"""Determinants by LU, and in extra precision where LU's rounding would show.
 
+Rounding moves `log det A` by `trace(A^-1 dA)`. Where that is too much, let `W` be the computed
+inverse of QR's triangle. However inexact `W` is, its determinant is the product of its diagonal.
+And `A W`, formed in twice the working precision, is nearly orthogonal, so its own is easy.
+"""
+
+import dataclasses
 import math
 from typing import NamedTuple
 
@@ -7,62 +13,107 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jax_sla._checks.powers import exponents, times_power
+from jax_sla._checks.probe import probe
+from jax_sla._checks.products import product, times_precisely
+from jax_sla._checks.scaled_matrix import ScaledMatrix, equilibrated, with_unit_columns
+from jax_sla._checks.tolerances import tolerances
 from jax_sla._dense import routines
+from jax_sla._dense.composed.balancing import SCALINGS, rescaled
 from jax_sla._dense.composed.factors import by_lu, by_qr
 from jax_sla._dense.composed.ordered_qr import ordered_qr
-from jax_sla._dense.composed.probe import SINGULAR_FROM, probe
-from jax_sla._dense.composed.scaled_matrix import ScaledMatrix, balancing_columns, equilibrated
-from jax_sla._dense.portable.members import diagonal
+from jax_sla._dense.portable.members import diagonal, take_rows
+from jax_sla._native.backends import NATIVE, PORTABLE
 
 
 class _Determinant(NamedTuple):
     sign: jax.Array
     log_size: jax.Array
+    error: jax.Array  # relative, and never NaN
 
 
-_Judged = tuple[_Determinant, jax.Array]  # with its probe's doubt
+@routines.slogdet.form(NATIVE, PORTABLE)
+def slogdet(a: jax.Array) -> list[jax.Array]:
+    allowed = tolerances(a.dtype)
+    # Row exchanges would fill a lower triangle in, where an upper one is its own factor.
+    a = jnp.where((jnp.triu(a, 1) == 0).all((-2, -1), keepdims=True), a.mT, a)
+    matrix = equilibrated(a)
+
+    def is_open(best: _Determinant) -> jax.Array:
+        return matrix.is_finite & (best.error > allowed.target_error)
+
+    def try_precisely(state: tuple[jax.Array, _Determinant]) -> tuple[jax.Array, _Determinant]:
+        turn, best = state
+        found = _in_extra_precision(rescaled(a, turn))
+        wins = is_open(best) & (found.error < best.error)
+        return turn + 1, jax.tree.map(lambda *pair: jnp.where(wins, *pair), found, best)
+
+    _, (sign, log_size, error) = jax.lax.while_loop(
+        lambda now: (now[0] < SCALINGS) & is_open(now[1]).any(),
+        try_precisely,
+        (jnp.int32(0), _by_lu(matrix)),
+    )
+    is_singular = matrix.is_finite & (error >= allowed.clear_below)
+    is_known = matrix.is_finite & (error <= allowed.worst_error)
+    sign = jnp.where(is_known, sign, jnp.where(is_singular, 0, jnp.nan))
+    log_size = jnp.where(is_known, log_size, jnp.where(is_singular, -jnp.inf, jnp.nan))
+    return [sign, log_size, error]
 
 
-def log_determinant(a: jax.Array) -> list[jax.Array]:
-    """The sign, and the logarithm of the size."""
-    matrix, n = equilibrated(a), a.shape[-1]
+def _by_lu(matrix: ScaledMatrix) -> _Determinant:
     lu, pivots, _ = routines.getrf(matrix.values)
-    first = _product(matrix, lu, pivots)
-    has_grown = ~(abs(lu).max((-2, -1), initial=0) <= 8 * n)
-    has_cancelled = abs(diagonal(lu)).min(-1, initial=1) < math.sqrt(np.finfo(a.dtype).eps)
-    is_doubtful = matrix.is_finite & (has_grown | has_cancelled)
-
-    def least_doubtful() -> _Determinant:
-        """Of LU, and of QR on two scalings. For a singular matrix, LU keeps its exact zeros."""
-        balanced = balancing_columns(a)
-
-        def try_qr(tries: jax.Array, state: _Judged) -> _Judged:
-            found, doubt = _by_reflectors(equilibrated(a, jnp.where(tries == 0, 0, balanced)))
-            wins = is_doubtful & ((doubt < state[1]) | (has_grown & (tries == 0)))
-            best = (jnp.where(wins, *pair) for pair in zip(found, state[0], strict=True))
-            return _Determinant(*best), jnp.where(wins, jnp.minimum(doubt, SINGULAR_FROM), state[1])
-
-        doubt = jnp.minimum(probe(matrix, by_lu(lu, pivots)).doubt, SINGULAR_FROM)
-        return jax.lax.fori_loop(0, 2, try_qr, (first, doubt))[0]
-
-    best = jax.lax.cond(is_doubtful.any(), least_doubtful, lambda: first)
-    return [jnp.where(matrix.is_finite, each, jnp.nan) for each in best]
+    score = probe(matrix, by_lu(lu, pivots)).singularity_score
+    is_open = matrix.is_finite & (score > tolerances(lu.dtype).target_error)
+    error = jax.lax.cond(
+        is_open.any(), lambda: jnp.where(is_open, _error_of_lu(lu, pivots), score), lambda: score
+    )
+    return _Determinant(*_product(matrix, diagonal(lu), pivots), error)
 
 
-def _product(matrix: ScaledMatrix, triangle: jax.Array, pivots: jax.Array) -> _Determinant:
-    """Of the triangle's diagonal, the row exchanges and the inverse scales."""
-    exchanges = (pivots != jnp.arange(pivots.shape[-1])).sum(-1)
-    sign = jnp.sign(diagonal(triangle)).prod(-1)
-    sign = jnp.where(sign == 0, 0, jnp.sign(jnp.where(exchanges % 2 == 1, -sign, sign)))
-    log_size = jnp.log(abs(diagonal(triangle))).sum(-1)
-    powers = (matrix.rows + matrix.columns).sum(-1).astype(log_size.dtype)
-    return _Determinant(sign, log_size - powers * math.log(2))
+def _error_of_lu(lu: jax.Array, pivots: jax.Array) -> jax.Array:
+    """`trace(A^-1 dA)` for independent errors of size `eps |L| |U|`. No scaling changes it."""
+    n, eps = lu.shape[-1], np.finfo(lu.dtype).eps
+    rounding = eps * product(abs(jnp.tril(lu, -1)) + jnp.eye(n, dtype=eps.dtype), abs(jnp.triu(lu)))
+    order = jax.lax.linalg.lu_pivots_to_permutation(pivots, n)
+    terms = rounding * abs(take_rows(routines.getri(lu, pivots)[0].mT, order))
+    # A triangle's determinant is exact, even where its inverse overflows.
+    is_exact = (jnp.tril(lu, -1) == 0).all((-2, -1)) & (diagonal(lu) != 0).all(-1)
+    return jnp.where(is_exact, eps, _never_nan(jnp.linalg.norm(terms, axis=(-2, -1)) / 2))
 
 
-def _by_reflectors(matrix: ScaledMatrix) -> _Judged:
-    """A reflector's determinant is `-tau / conj(tau)`, or 1 if `tau` is 0."""
-    q, r, pivots, tau = ordered_qr(matrix.values)
-    sign, log_size = _product(matrix, r, pivots)
+def _in_extra_precision(matrix: ScaledMatrix) -> _Determinant:
+    a, eps = matrix.values, np.finfo(matrix.values.dtype).eps
+    identity = jnp.eye(a.shape[-1], dtype=a.dtype)
+    r = ordered_qr(a).r
+    r = jnp.where((identity == 1) & (r == 0), eps, r)
+    options = {"lower": False, "transpose": False, "conjugate": False, "unit_diagonal": False}
+    w = jnp.triu(routines.trtrs(identity, r, **options)[0])
+    nearly_q = with_unit_columns(jnp.add(*times_precisely(a[..., None, :, :], w.mT)).mT)
+    # The errors of that product, in units of eps.
+    noise = times_power(eps * product(abs(a), abs(w)), nearly_q.columns[..., None, :])
+
+    q, r, pivots, tau = ordered_qr(nearly_q.values)
+    scales = dataclasses.replace(matrix, columns=matrix.columns + nearly_q.columns)
+    sign, log_size = _product(scales, diagonal(r) / diagonal(w), pivots)
+    # A reflector's determinant is `-tau / conj(tau)`, or 1 if `tau` is 0.
     turns = jnp.where(tau == 0, 1, -(jnp.sign(tau) ** 2)).prod(-1)
-    doubt = probe(matrix, by_qr(q, r), rounds=2).doubt
-    return _Determinant(jnp.sign(sign * turns), log_size), doubt
+    score = probe(nearly_q, by_qr(q, r)).singularity_score
+    error = _never_nan(score * (1 + noise.max((-2, -1), initial=0)))
+    return _Determinant(jnp.sign(sign * turns), log_size, error)
+
+
+def _product(
+    matrix: ScaledMatrix, factors: jax.Array, pivots: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """The sign and the logarithm of the factors, the row exchanges and the inverse scales."""
+    exchanges = (pivots != jnp.arange(pivots.shape[-1])).sum(-1)
+    sign = jnp.sign(factors).prod(-1)
+    # Exponents add up exactly, so scales that cancel leave no error behind.
+    own = exponents(factors)
+    log_size = jnp.log(abs(times_power(factors, -own))).sum(-1)
+    powers = (own - matrix.rows - matrix.columns).sum(-1).astype(log_size.dtype)
+    return jnp.sign(jnp.where(exchanges % 2 == 1, -sign, sign)), log_size + powers * math.log(2)
+
+
+def _never_nan(error: jax.Array) -> jax.Array:
+    return jnp.where(jnp.isnan(error), jnp.inf, error)

@@ -1,14 +1,10 @@
 """Factorisations, as functions that solve for vectors."""
 
-from collections.abc import Callable
-
 import jax
 
+from jax_sla._checks.probe import Solve
+from jax_sla._checks.products import times
 from jax_sla._dense import routines
-from jax_sla._dense.composed.products import times
-
-# (b, transpose) -> A^-1 b or A^-T b
-Solve = Callable[[jax.Array, bool], jax.Array]
 
 
 def by_lu(lu: jax.Array, pivots: jax.Array) -> Solve:
@@ -39,8 +35,6 @@ def by_substitution(r: jax.Array) -> Solve:
 
 
 def by_qr(q: jax.Array, r: jax.Array) -> Solve:
-    """For a tall matrix, it applies the pseudo-inverse."""
-
     def solve(b: jax.Array, transpose: bool) -> jax.Array:
         if transpose:
             return times(q.conj(), by_substitution(r)(b, True))
@@ -51,3 +45,8 @@ def by_qr(q: jax.Array, r: jax.Array) -> Solve:
 
 def by_inverse(inverse: jax.Array) -> Solve:
     return lambda b, transpose: times(inverse.mT if transpose else inverse, b)
+
+
+def transposed(solve: Solve, flip: bool) -> Solve:
+    """With `flip`, the factorisation of the transposed matrix."""
+    return lambda b, transpose: solve(b, transpose != flip)

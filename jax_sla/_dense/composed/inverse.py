@@ -4,42 +4,52 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sla._checks.powers import times_power
+from jax_sla._checks.backward_error import excess_backward_error
+from jax_sla._checks.powers import peak, times_power
+from jax_sla._checks.probe import probe
+from jax_sla._checks.products import times
+from jax_sla._checks.refinement import relative_error
+from jax_sla._checks.scaled_matrix import equilibrated
+from jax_sla._checks.statuses import first_status
+from jax_sla._checks.tolerances import tolerances
 from jax_sla._dense import routines
 from jax_sla._dense.composed.factors import by_inverse
-from jax_sla._dense.composed.probe import probe
-from jax_sla._dense.composed.products import times
-from jax_sla._dense.composed.refinement import shortfall
-from jax_sla._dense.composed.report import filled, first_status
-from jax_sla._dense.composed.scaled_matrix import equilibrated
-from jax_sla._dense.composed.solve import CLEAR_BELOW
+from jax_sla._dense.composed.report import filled
 from jax_sla._native.backends import PORTABLE
+from jax_sla._native.batches import flatten
 from jax_sla._solving.failure import Policy
 from jax_sla._status import Status
 
 
 @routines.inv.form(PORTABLE)
 def inv(a: jax.Array, *, failure_fill: int) -> list[jax.Array]:
-    matrix = equilibrated(a)
+    matrix, allowed = equilibrated(a), tolerances(a.dtype)
     scaled, _ = routines.getri(*routines.getrf(matrix.values)[:2])
     found = probe(matrix, by_inverse(scaled))
     # Rounding the inverse X moves z by up to eps |X| |p|, so that stands for the size of z.
-    error = shortfall(matrix, found.p, times(abs(scaled), abs(found.p)), found.r)
-    is_open = matrix.is_finite & ~((found.doubt < CLEAR_BELOW) & (error == 0))
+    excess = excess_backward_error(matrix, found.p, times(abs(scaled), abs(found.p)), found.r)
+    scales = matrix.columns[..., :, None] + matrix.rows[..., None, :]
+    entries = flatten(scaled, 2)
+    bound = (found.singularity_score * peak(entries))[..., None]
+    error = relative_error(bound, entries, flatten(scales, 2))
+    is_stable = (found.singularity_score < allowed.clear_below) & (excess == 0)
+    is_open = matrix.is_finite & ~(is_stable & (error <= allowed.target_error))
 
-    inverse = times_power(scaled, matrix.columns[..., :, None] + matrix.rows[..., None, :])
-    status = first_status((~jnp.isfinite(inverse).all((-2, -1)), Status.NON_FINITE))
-    status = jnp.where(matrix.is_finite, status, Status.NON_FINITE.value)
-    first = inverse, status, jnp.zeros_like(status), found.residual
+    inverse = times_power(scaled, scales)
+    is_finite = matrix.is_finite & jnp.isfinite(inverse).all((-2, -1))
+    status = first_status((~is_finite, Status.NON_FINITE))
+    report = status, jnp.zeros_like(status), found.residual, jnp.zeros_like(is_open), error
 
     def solve_for_columns() -> tuple[jax.Array, ...]:
         identity = jnp.eye(a.shape[-1], dtype=a.dtype)
         options = {"transpose": False, "failure_fill": Policy.KEEP.fill}
-        columns, *fields, _, _ = routines.solve(identity, a[..., None, :, :], **options)
+        columns, *fields = routines.solve(identity, a[..., None, :, :], **options)
         worst = (field.max(-1, initial=np.zeros((), field.dtype)) for field in fields)
-        rest = (jnp.where(is_open, *pair) for pair in zip(worst, first[1:], strict=True))
+        rest = (jnp.where(is_open, *pair) for pair in zip(worst, report, strict=True))
         return jnp.where(is_open[..., None, None], columns.mT, inverse), *rest
 
-    inverse, status, steps, residual = jax.lax.cond(is_open.any(), solve_for_columns, lambda: first)
-    inverse, residual = filled(inverse, status, residual, failure_fill)
-    return [inverse, status, steps, residual, is_open, jnp.full_like(residual, jnp.inf)]
+    inverse, status, steps, residual, pivoted, error = jax.lax.cond(
+        is_open.any(), solve_for_columns, lambda: (inverse, *report)
+    )
+    inverse, residual, error = filled(inverse, status, residual, error, failure_fill)
+    return [inverse, status, steps, residual, pivoted | (is_open & ~is_stable), error]

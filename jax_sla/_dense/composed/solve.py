@@ -6,73 +6,75 @@ singularity.
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
+from jax_sla._checks.probe import probe
+from jax_sla._checks.refinement import Attempt, attempt
+from jax_sla._checks.scaled_matrix import equilibrated
+from jax_sla._checks.square_system import SquareSystem
+from jax_sla._checks.tolerances import tolerances
 from jax_sla._dense import routines
-from jax_sla._dense.composed.factors import Solve, by_lu, by_qr
+from jax_sla._dense.composed.balancing import SCALINGS, rescaled
+from jax_sla._dense.composed.factors import by_lu, by_qr, transposed
 from jax_sla._dense.composed.ordered_qr import ordered_qr
-from jax_sla._dense.composed.probe import SINGULAR_FROM, probe
-from jax_sla._dense.composed.refinement import Attempt, attempt
 from jax_sla._dense.composed.report import report_solutions
-from jax_sla._dense.composed.scaled_matrix import ScaledMatrix, balancing_columns, equilibrated
 from jax_sla._native.backends import PORTABLE
 from jax_sla._native.batches import flatten, unflatten
 from jax_sla._status import NEEDS_PIVOTING, NO_FACTOR
 
-# One round of the probe may pick poor signs, so it clears a matrix only by a margin.
-CLEAR_BELOW = SINGULAR_FROM / 8
+
+def packed(triangles: jax.Array, pivots: jax.Array, verdict: jax.Array) -> jax.Array:
+    """A factor as `routines.factor` stores it, with zeros for what only the CPU notes down."""
+    dtype, shape = triangles.dtype, triangles.shape[-2:]
+    front = jnp.concatenate([flatten(triangles, 2), pivots.astype(dtype)], -1)
+    (((size,), _),) = routines.factor.results(dtype, shape)
+    gap = jnp.zeros_like(front, shape=(*front.shape[:-1], size - front.shape[-1] - 1))
+    return jnp.concatenate([front, gap, verdict[..., None].astype(dtype)], -1)
 
 
-def _probed_lu(matrix: ScaledMatrix) -> tuple[jax.Array, jax.Array, jax.Array]:
-    lu, pivots, _ = routines.getrf(matrix.values)
-    return lu, pivots, probe(matrix, by_lu(lu, pivots)).doubt < CLEAR_BELOW
+def unpacked(stored: jax.Array, n: int) -> tuple[jax.Array, jax.Array, jax.Array]:
+    pivots, verdict = stored[..., n * n : n * n + n].real, stored[..., -1].real
+    return unflatten(stored[..., : n * n], (n, n)), jnp.int32(pivots), jnp.int32(verdict)
 
 
 @routines.factor.form(PORTABLE)
 def factor(a: jax.Array) -> list[jax.Array]:
-    lu, pivots, is_trusted = _probed_lu(equilibrated(a))
-    parts = flatten(lu, 2), pivots, jnp.where(is_trusted, NO_FACTOR, NEEDS_PIVOTING)[..., None]
-    return [jnp.concatenate([part.astype(a.dtype) for part in parts], -1)]
-
-
-def _unpacked(stored: jax.Array, n: int) -> tuple[jax.Array, jax.Array, jax.Array]:
-    lu, pivots = unflatten(stored[..., : n * n], (n, n)), stored[..., n * n : -1]
-    return lu, pivots.real.astype(np.int32), stored[..., -1] == NO_FACTOR
+    matrix = equilibrated(a)
+    lu, pivots, _ = routines.getrf(matrix.values)
+    is_clear = probe(matrix, by_lu(lu, pivots)).singularity_score < tolerances(a.dtype).clear_below
+    return [packed(lu, pivots, jnp.where(is_clear, NO_FACTOR, NEEDS_PIVOTING))]
 
 
 @routines.solve.form(PORTABLE)
 def solve(
     b: jax.Array, a: jax.Array, *stored: jax.Array, transpose: bool, failure_fill: int
 ) -> list[jax.Array]:
-    n, matrix = a.shape[-1], equilibrated(a)
-    lu, pivots, is_trusted = _unpacked(stored[0], n) if stored else _probed_lu(matrix)
+    matrix, allowed = equilibrated(a), tolerances(a.dtype)
     is_finite = matrix.is_finite & jnp.isfinite(b).all(-1)
-
-    def solve_with(matrix: ScaledMatrix, solve: Solve, is_trusted: jax.Array) -> Attempt:
-        return attempt(matrix.transposed(transpose), b, lambda v: solve(v, transpose), is_trusted)
+    if stored:
+        lu, pivots, verdict = unpacked(stored[0], a.shape[-1])
+    else:
+        (lu, pivots, _), verdict = routines.getrf(matrix.values), jnp.int32(NO_FACTOR)
 
     def is_open(best: Attempt) -> jax.Array:
-        return is_finite & (best.shortfall > 0)
+        return is_finite & ~best.is_settled
 
     def try_qr(state: tuple[jax.Array, Attempt]) -> tuple[jax.Array, Attempt]:
-        tries, best = state
-        columns = jax.lax.cond(
-            tries == 0, lambda: jnp.zeros_like(matrix.columns), lambda: balancing_columns(a)
+        turn, best = state
+        matrix = rescaled(a, turn)
+        by_reflectors = by_qr(*ordered_qr(matrix.values)[:2])
+        found = probe(matrix, by_reflectors, rounds=2)
+        is_regular = found.singularity_score < allowed.singular_from
+        # An infinite condition makes every solution take the precise estimate.
+        system = SquareSystem(
+            matrix.transposed(transpose), transposed(by_reflectors, transpose), jnp.inf
         )
-        rescaled = equilibrated(a, columns)
-        by_reflectors = by_qr(*ordered_qr(rescaled.values)[:2])
-        is_regular = probe(rescaled, by_reflectors, rounds=2).doubt < SINGULAR_FROM
-        found = solve_with(rescaled, by_reflectors, is_regular & is_open(best))
-        return tries + 1, _better(found, best)
+        return turn + 1, best.or_better(attempt(system, b, is_regular & is_open(best)))
 
-    first = solve_with(matrix, by_lu(lu, pivots), is_trusted)
+    matrix, by_factor = matrix.transposed(transpose), transposed(by_lu(lu, pivots), transpose)
+    found = probe(matrix, by_factor)
+    is_clear = (verdict == NO_FACTOR) & (found.singularity_score < allowed.clear_below)
+    first = attempt(SquareSystem(matrix, by_factor, found.condition), b, is_clear)
     _, best = jax.lax.while_loop(
-        lambda state: (state[0] < 2) & is_open(state[1]).any(), try_qr, (jnp.int32(0), first)
+        lambda now: (now[0] < SCALINGS) & is_open(now[1]).any(), try_qr, (jnp.int32(0), first)
     )
     return report_solutions(best, b, is_finite, is_open(first), failure_fill)
-
-
-def _better(new: Attempt, old: Attempt) -> Attempt:
-    wins = new.shortfall < old.shortfall
-    rest = (jnp.where(wins, *pair) for pair in zip(new[1:], old[1:], strict=True))
-    return Attempt(jnp.where(wins[..., None], new.x, old.x), *rest)

@@ -7,15 +7,14 @@ import jax
 from jax.typing import ArrayLike
 
 from jax_sla._arguments import as_flag, as_numbers
+from jax_sla._checks.products import product
 from jax_sla._dense import routines
 from jax_sla._dense.arguments import as_matrices, promote
-from jax_sla._dense.composed.products import product
 from jax_sla._dense.differentiable.tangents import spoil, stand_in, whole
 from jax_sla._dense.differentiable.triangular import solve_triangular, triangle
 from jax_sla._solving.checked import run_checked
 from jax_sla._solving.failure import OnFailure, Policy
 from jax_sla._solving.rank_rule import VectorLayout
-from jax_sla._solving.spoil import no_tangent
 from jax_sla._status import SolveInfo
 
 
@@ -24,8 +23,9 @@ def cholesky(
 ) -> Any:
     """The `L` of `a = L L^H`, or else the `U` of `a = U^H U`, with zeros in its other triangle.
 
-    `a[..., n, n]` is the whole matrix: Hermitian up to rounding, and positive definite. The
-    derivative is that of its Hermitian part. `on_failure` and `return_info` are as for `solve`.
+    `a[..., n, n]` is the whole matrix. Its Hermitian part is factored, and must be positive
+    definite. `on_failure` and `return_info` are as for `solve`, but `info.error` is a backward
+    error: how far `L L^H` is from `a`.
     """
     arguments = as_matrices("a", a, square=True), as_flag("lower", lower)
     return run_checked(_cholesky, *arguments, on_failure=on_failure, return_info=return_info)
@@ -45,53 +45,43 @@ def cho_solve(
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
 def _cholesky(a: jax.Array, lower: bool, policy: Policy) -> tuple[jax.Array, SolveInfo]:
-    return _factor(whole(a=a), lower, policy)
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
-def _factor(a: jax.Array, lower: bool, policy: Policy) -> tuple[jax.Array, SolveInfo]:
-    c, *report = routines.cholesky(a, lower=lower, failure_fill=policy.fill)
+    c, *report = routines.cholesky(whole(a=a), lower=lower, failure_fill=policy.fill)
     return c, SolveInfo(*report)
 
 
-@functools.partial(_factor.defjvp, symbolic_zeros=True)
-def _factor_jvp(lower: bool, policy: Policy, primals: Any, tangents: Any) -> Any:
+@routines.cholesky.derivative
+def _cholesky_derivative(operands: Any, tangents: Any, *, lower: bool, failure_fill: int) -> Any:
     """`L^-1 dA L^-H` is `M + M^H`, where `M = L^-1 dL` is lower and has a real diagonal."""
-    c, info = _factor(primals[0], lower, policy)
+    c, status, *_ = results = routines.cholesky(*operands, lower=lower, failure_fill=failure_fill)
     # A = U^H U is A^T = U^T (U^T)^H.
     factor, da = (each if lower else each.mT for each in (c, *tangents))
-    factor = triangle(stand_in(factor, info.status), lower=True)
+    factor = triangle(stand_in(factor, status), lower=True)
     half = solve_triangular(factor, (da + da.mT.conj()) / 2, lower=True)
     both = solve_triangular(factor, half.mT.conj(), lower=True)
     m = (triangle(both, lower=True) + triangle(both, lower=True, strict=True)) / 2
-    change = spoil(triangle(product(factor, m), lower=True), info.status)
-    return (c, info), (change if lower else change.mT, no_tangent(info))
+    change = spoil(triangle(product(factor, m), lower=True), status)
+    return results, [change if lower else change.mT]
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
 def _cho_solve(c: jax.Array, b: jax.Array, lower: bool, columns: bool | None) -> jax.Array:
     has_columns = VectorLayout.of("b", b, c.shape[:-2], c.shape[-1], columns).has_columns
     c, b = promote(c=c, b=b)
-    x = _substitute_twice(c, b if has_columns else b[..., None], lower)
+    (x,) = routines.potrs(b if has_columns else b[..., None], c, lower=lower)
     return x if has_columns else x[..., 0]
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
-def _substitute_twice(c: jax.Array, b: jax.Array, lower: bool) -> jax.Array:
-    return routines.potrs(b, c, lower=lower)[0]
-
-
-@functools.partial(_substitute_twice.defjvp, symbolic_zeros=True)
-def _substitute_twice_jvp(lower: bool, primals: Any, tangents: Any) -> Any:
+@routines.potrs.derivative
+def _cho_solve_derivative(operands: Any, tangents: Any, *, lower: bool) -> Any:
     """Differentiates the two triangular solves that the routine fuses."""
-    moving = [k for k in (0, 1) if type(tangents[k]) is not jax.custom_derivatives.SymbolicZero]
+    moving = [k for k in (0, 1) if tangents[k] is not None]
 
-    def in_two_steps(*moved: jax.Array) -> jax.Array:
+    def in_two_steps(*moved: jax.Array) -> list[jax.Array]:
         replaced = dict(zip(moving, moved, strict=True))
-        c, x = (replaced.get(k, primals[k]) for k in (0, 1))
+        x, c = (replaced.get(k, operands[k]) for k in (0, 1))
         for adjoint in (not lower, lower):
             factor = c.conj() if adjoint else c
             x = solve_triangular(factor, x, lower=lower, transpose=adjoint, policy=Policy.NAN)
-        return x
+        return [x]
 
-    return jax.jvp(in_two_steps, [primals[k] for k in moving], [tangents[k] for k in moving])
+    return jax.jvp(in_two_steps, [operands[k] for k in moving], [tangents[k] for k in moving])

@@ -5,16 +5,13 @@ from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.typing import ArrayLike
 
 from jax_sla._arguments import as_choice
+from jax_sla._checks.products import product
+from jax_sla._checks.statuses import first_status
 from jax_sla._dense import routines
 from jax_sla._dense.arguments import as_matrices
-from jax_sla._dense.composed.probe import has_full_rank
-from jax_sla._dense.composed.products import product
-from jax_sla._dense.composed.report import first_status
-from jax_sla._dense.differentiable.opaque import opaque
 from jax_sla._dense.differentiable.tangents import spoil, stand_in, whole
 from jax_sla._dense.differentiable.triangular import solve_triangular, triangle
 from jax_sla._dense.portable.members import reverse
@@ -52,45 +49,34 @@ def _is_complete(mode: Any) -> bool:
 
 @functools.partial(jax.jit, static_argnums=1)
 def _qr(a: jax.Array, width: int) -> Pair:
-    return _qr_factors(whole(a=a), width)
+    q, r = routines.qr(whole(a=a), width=width)
+    return q, r
 
 
 @functools.partial(jax.jit, static_argnums=1)
 def _rq(a: jax.Array, width: int) -> Pair:
-    return _rq_factors(whole(a=a), width)
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
-def _qr_factors(a: jax.Array, width: int) -> Pair:
-    q, r = routines.qr(a, width=width)
-    return q, r
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
-def _rq_factors(a: jax.Array, width: int) -> Pair:
-    r, q = routines.rq(a, width=width)
+    r, q = routines.rq(whole(a=a), width=width)
     return r, q
 
 
-@_qr_factors.defjvp
-def _qr_jvp(width: int, primals: Any, tangents: Any) -> tuple[Pair, Pair]:
-    q, r = _qr_factors(primals[0], width)
-    return (q, r), _qr_tangents(primals[0], tangents[0], q, r)
+@routines.qr.derivative
+def _qr_derivative(operands: Any, tangents: Any, *, width: int) -> tuple[Pair, Pair]:
+    q, r = routines.qr(*operands, width=width)
+    return (q, r), _qr_tangents(operands[0], tangents[0], q, r)
 
 
-@_rq_factors.defjvp
-def _rq_jvp(width: int, primals: Any, tangents: Any) -> tuple[Pair, Pair]:
+@routines.rq.derivative
+def _rq_derivative(operands: Any, tangents: Any, *, width: int) -> tuple[Pair, Pair]:
     """Transposing about the antidiagonal turns `A = R Q` into a QR factorisation."""
-    r, q = _rq_factors(primals[0], width)
-    dq, dr = _qr_tangents(*(reverse(each.mT) for each in (*primals, *tangents, q, r)))
+    r, q = routines.rq(*operands, width=width)
+    dq, dr = _qr_tangents(*(reverse(each.mT) for each in (*operands, *tangents, q, r)))
     return (r, q), (reverse(dr.mT), reverse(dq.mT))
 
 
-def _judge_rank(a: jax.Array, q: jax.Array, r: jax.Array) -> list[jax.Array]:
-    return [first_status((~has_full_rank(a, q, r), Status.SINGULAR))]
-
-
-_rank_status = opaque(_judge_rank, 3, lambda *_: [(1, np.int32)])
+@routines.tall_condition.derivative
+def _constant_condition(operands: Any, tangents: Any) -> Any:
+    """It only decides a status."""
+    return routines.tall_condition(*operands), []
 
 
 def _qr_tangents(a: jax.Array, da: jax.Array, q: jax.Array, r: jax.Array) -> Pair:
@@ -101,7 +87,8 @@ def _qr_tangents(a: jax.Array, da: jax.Array, q: jax.Array, r: jax.Array) -> Pai
     """
     k, extra = min(a.shape[-2:]), q.shape[-1] - min(a.shape[-2:])
     q, r = q[..., :k], r[..., :k, :]
-    status = _rank_status(a[..., :k], q, r[..., :k])[0][..., 0]
+    (condition,) = routines.tall_condition(a[..., :k], q, r[..., :k])
+    status = first_status((jnp.isinf(condition), Status.SINGULAR))
     q, r = stand_in(q, status), stand_in(r, status)
 
     x = solve_triangular(r[..., :k], da[..., :k].mT, lower=False, transpose=True).mT

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
+from jax_sla._checks.powers import exponents, normaliser, times_power
+from jax_sla._checks.products import times
 from jax_sla._dense import routines
-from jax_sla._dense.composed.least_squares import tall_factor, tall_solve
-from jax_sla._dense.composed.products import times
-from jax_sla._dense.differentiable.opaque import opaque
-from jax_sla._native.batches import unflatten
+from jax_sla._dense.composed.least_squares import solve_augmented
+from jax_sla._native.batches import flatten, unflatten
 from jax_sla._solving.failure import Policy
 
 # A dense solve has neither indices nor a plan.
@@ -47,28 +48,48 @@ class SquareSolver:
 
 
 @dataclasses.dataclass(frozen=True)
-class TallSolver:
-    """Least squares, and for the transpose the shortest solution. Its state is a QR factor."""
+class AugmentedSolver:
+    """A `Solver` and its operator, for the augmented system of a tall matrix.
 
-    operator: DenseOperator
+    That system is square, so its derivative is one more solve with it, and takes the residual from
+    the solution, where it is accurate. `solve_augmented` defines it. The state is a QR factor.
+    """
+
+    rows: int
+    columns: int
+    array_count: ClassVar[int] = 1
+
+    @property
+    def operator(self) -> "AugmentedSolver":
+        return self
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows + self.columns, self.rows + self.columns
+
+    def product(self, indices: Any, x: jax.Array, *arrays: Any, transpose: bool) -> jax.Array:
+        a, u, v = self._matrix(arrays[0]), x[..., : self.rows], x[..., self.rows :]
+        # Without the scales, `A^H u` would have the square of the problem's size.
+        scales = normaliser(exponents(jax.lax.stop_gradient(a)), -2)[..., None, :]
+        scaled = times_power(a, scales).conj()
+        upper, lower = (scaled, a) if transpose else (a, scaled)
+        return jnp.concatenate([u + times(upper, v), times(lower.mT, u)], -1)
 
     def prepare(self, plan: Any, *arrays: jax.Array) -> list[jax.Array]:
-        return _tall_factor(unflatten(arrays[0], self.operator.shape))
+        q, r, condition = routines.tall_factor(self._matrix(arrays[0]))
+        return [flatten(q, 2), flatten(r, 2), condition[..., None]]
 
     def apply(
         self, plan: Any, b: jax.Array, guess: Any, *arrays: Any, transpose: bool, policy: Policy
     ) -> list[jax.Array]:
-        m, n = self.operator.shape
-        q, r, is_trusted = arrays[1:] or self.prepare(plan, *arrays)
-        factors = unflatten(q, (m, n)), unflatten(r, (n, n)), is_trusted[..., 0]
+        q, r, condition = arrays[1:] or self.prepare(plan, *arrays)
+        factors = self._matrix(q), unflatten(r, (self.columns, self.columns)), condition[..., 0]
         options: Any = {"transpose": transpose, "failure_fill": policy.fill}
-        return _flat(tall_solve(b, unflatten(arrays[0], (m, n)), factors, **options))
+        return _flat(solve_augmented(b, self._matrix(arrays[0]), *factors, **options))
+
+    def _matrix(self, values: jax.Array) -> jax.Array:
+        return unflatten(values, (self.rows, self.columns))
 
 
 def _flat(results: Sequence[jax.Array]) -> list[jax.Array]:
     return [results[0], *(field[..., None] for field in results[1:])]
-
-
-_tall_factor = opaque(
-    tall_factor, 1, lambda dtype, a: [(a[0] * a[1], dtype), (a[1] ** 2, dtype), (1, np.bool_)]
-)

@@ -4,15 +4,21 @@ import functools
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jax_sla._arguments import as_flag, as_numbers
 from jax_sla._dense.arguments import as_matrices, promote
-from jax_sla._dense.differentiable.solvers import NO_TABLE, DenseOperator, SquareSolver, TallSolver
-from jax_sla._native.batches import flatten
+from jax_sla._dense.differentiable.solvers import (
+    NO_TABLE,
+    AugmentedSolver,
+    DenseOperator,
+    SquareSolver,
+)
+from jax_sla._native.batches import flatten, gathered
 from jax_sla._solving.checked import run_checked
 from jax_sla._solving.failure import OnFailure, Policy
-from jax_sla._solving.implicit import implicit_solve
+from jax_sla._solving.implicit import Solver, implicit_solve
 from jax_sla._solving.rank_rule import VectorLayout
 from jax_sla._status import SolveInfo
 
@@ -68,9 +74,17 @@ def _solve(
     m, n = a.shape[-2:]
     layout = VectorLayout.of("b", b, a.shape[:-2], m, columns)
     a, b = promote(a=a, b=b)
-    operator = DenseOperator((max(m, n), min(m, n)))
-    solver = SquareSolver(operator) if m == n else TallSolver(operator)
-    values = layout.share(flatten(a.mT if m < n else a, 2))
-    operands = NO_TABLE, NO_TABLE, layout.swap(b), None, values
-    x, info = implicit_solve(solver, *operands, transpose=m < n, policy=policy)
+    values, b = layout.share(flatten(a.mT if m < n else a, 2)), gathered(layout.swap(b), 1)
+
+    def solve_by(solver: Solver, b: jax.Array) -> tuple[jax.Array, SolveInfo]:
+        operands = NO_TABLE, NO_TABLE, b, None, values
+        return implicit_solve(solver, *operands, transpose=m < n, policy=policy)
+
+    if m == n:
+        x, info = solve_by(SquareSolver(DenseOperator((n, n))), b)
+    else:
+        # The longer part of an augmented vector comes first.
+        padding = [(0, 0)] * (b.ndim - 1) + [(n, 0) if m < n else (0, n)]
+        x, info = solve_by(AugmentedSolver(max(m, n), min(m, n)), jnp.pad(b, padding))
+        x = x[..., :n] if m < n else x[..., m:]
     return layout.swap(x), info

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jax_sla._checks.products import product
+from jax_sla._checks.statuses import first_status
 from jax_sla._dense import routines
-from jax_sla._dense.composed.products import product
-from jax_sla._dense.composed.report import first_status
 from jax_sla._dense.differentiable.solvers import NO_TABLE
 from jax_sla._native.batches import flatten, unflatten
 from jax_sla._solving.failure import Policy

@@ -7,15 +7,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sla._checks.powers import exponents, normaliser, times_power
+from jax_sla._checks.extra_precision import sums_of_runs
+from jax_sla._checks.powers import times_power
+from jax_sla._checks.probe import probe
+from jax_sla._checks.refinement import attempt
+from jax_sla._checks.square_system import SquareSystem
+from jax_sla._checks.symmetry import is_asymmetric, scaled_symmetrically, with_unit_diagonal
+from jax_sla._checks.tolerances import tolerances
 from jax_sla._dense import routines
-from jax_sla._dense.composed.cholesky import diagonal_scales, is_asymmetric
-from jax_sla._dense.composed.determinant import log_determinant
-from jax_sla._dense.composed.factors import by_cholesky
-from jax_sla._dense.composed.refinement import attempt
+from jax_sla._dense.composed.factors import by_cholesky, transposed
 from jax_sla._dense.composed.report import filled_solutions, report_solutions
-from jax_sla._dense.composed.scaled_matrix import ScaledMatrix
-from jax_sla._native.batches import flatten, unflatten
+from jax_sla._dense.composed.solve import packed, unpacked
+from jax_sla._native.batches import flatten, vary_like
 from jax_sla._native.extension import TooLargeError
 from jax_sla._solving.failure import Policy
 from jax_sla._sparse.direct.factorisation import Factorisation, Structure
@@ -73,10 +76,10 @@ def solve(
     status = jnp.where(is_overruled, verdict, status)
     is_invalid = jnp.zeros((), bool) if task.pattern else (arrays[1] < 0).any(-1)
     status = jnp.where(is_invalid, Status.INVALID_INDEX.value, status)
-    x, residual = filled_solutions(x, status, residual, b, is_finite, policy.fill)
+    x, residual, error = filled_solutions(x, status, residual, error, b, is_finite, policy.fill)
     is_tried = ~(is_overruled | is_invalid)
     info = status, steps * is_tried, jnp.where(is_invalid, jnp.nan, residual), pivoted & is_tried
-    return [x, *(field[..., None] for field in (*info, jnp.where(is_tried, error, jnp.inf)))]
+    return [x, *(field[..., None] for field in (*info, error))]
 
 
 def determinant(task: Factorisation, values: jax.Array, with_gradient: bool) -> list[jax.Array]:
@@ -85,7 +88,9 @@ def determinant(task: Factorisation, values: jax.Array, with_gradient: bool) -> 
     a = _matrices(task, values)
     b = jnp.zeros_like(a, shape=a.shape[:-1])
     _, status, _, _, pivoted, _ = solve(task, b, values, transpose=False, policy=Policy.KEEP)
-    sign, log_size = (each[..., None] for each in log_determinant(a))
+    sign, log_size, error = (each[..., None] for each in routines.slogdet(a))
+    is_inaccurate = (status == 0) & (error > tolerances(a.dtype).worst_error)
+    status = jnp.where(is_inaccurate, Status.ILL_CONDITIONED.value, status)
     if task.structure in (Structure.HERMITIAN, Structure.POSITIVE_DEFINITE):
         sign = jnp.sign(sign.real).astype(sign.dtype)
     gradient = []
@@ -106,28 +111,41 @@ def _matrices(task: Factorisation, *arrays: jax.Array) -> jax.Array:
         if 0 in task.shape:
             return zeros
         if task.pattern is None:
-            row, col = jnp.split(indices[0], 2)
-            return zeros.at[row, col].add(values, mode="drop", wrap_negative_indices=False)
+            return _with_duplicates_summed(zeros, *jnp.split(indices[0], 2), values)
         entries = Entries.on(merged_pattern(task.pattern, False), values)
         return zeros.at[entries.row, entries.col].set(entries.values, unique_indices=True)
 
     return over_batch(one, *arrays)
 
 
+def _with_duplicates_summed(
+    zeros: jax.Array, row: jax.Array, col: jax.Array, values: jax.Array
+) -> jax.Array:
+    """For traced indices. Sorting brings duplicates together, and the first holds their sum."""
+    # A dense copy has fewer than 2^31 entries. A negative index is reported, not stored.
+    keys = jnp.where((row < 0) | (col < 0), zeros.size, row * zeros.shape[1] + col)
+    keys, values = jax.lax.sort((keys, vary_like(values, keys)), num_keys=1)
+    places = jnp.where(jnp.diff(keys, prepend=-1) > 0, keys, zeros.size)
+    flat = zeros.ravel().at[places].set(sums_of_runs(keys, values), mode="drop")
+    return flat.reshape(zeros.shape)
+
+
 def _verdict_on_symmetry(structure: Structure, a: jax.Array) -> jax.Array:
     if structure == Structure.GENERAL:
         return jnp.int32(Status.SUCCESS)
-    scales = (normaliser(exponents(a)) + 1) // 2
-    scaled = ScaledMatrix.of(a, scales, scales).values
+    scaled = scaled_symmetrically(a, a)
     return is_asymmetric(scaled, structure == Structure.HERMITIAN) * jnp.int32(Status.NOT_SYMMETRIC)
 
 
 def _cholesky(a: jax.Array) -> jax.Array:
     """The scaled matrix's factor, in an array of the CPU's size. NO_FACTOR marks success."""
     c, status, *_ = routines.cholesky(a, lower=True, failure_fill=Policy.KEEP.fill)
-    scaled = flatten(times_power(c, diagonal_scales(a)[..., None]), 2)
-    verdict = jnp.where(status == 0, NO_FACTOR, status)[..., None].astype(a.dtype)
-    return jnp.concatenate([scaled, jnp.zeros_like(a, shape=a.shape[:-1]), verdict], -1)
+    matrix = with_unit_diagonal(a)
+    c = times_power(c, matrix.rows[..., None])
+    score = probe(matrix, by_cholesky(c, lower=True)).singularity_score
+    is_regular = score < tolerances(a.dtype).singular_from
+    verdict = jnp.where(is_regular, NO_FACTOR, Status.SINGULAR.value)
+    return packed(c, jnp.zeros_like(matrix.rows), jnp.where(status == 0, verdict, status))
 
 
 def _solve_by_cholesky(
@@ -139,11 +157,12 @@ def _solve_by_cholesky(
         made = jax.lax.cond(is_usable, lambda: stored[0], lambda: _cholesky(a))
     else:
         made = _cholesky(a)
-    n, scales = a.shape[-1], diagonal_scales(a)
-    verdict = jnp.maximum(made[..., -1].real, 0).astype(np.int32)
-    by_factor = by_cholesky(unflatten(made[..., : n * n], (n, n)), lower=True)
-    matrix = ScaledMatrix.of(a, scales, scales).transposed(transpose)
-    found = attempt(matrix, b, lambda v: by_factor(v, transpose), verdict == 0)
+    c, _, verdict = unpacked(made, a.shape[-1])
+    verdict = jnp.maximum(verdict, 0)
+    matrix = with_unit_diagonal(a).transposed(transpose)
+    by_factor = transposed(by_cholesky(c, lower=True), transpose)
+    system = SquareSystem(matrix, by_factor, probe(matrix, by_factor).condition)
+    found = attempt(system, b, verdict == 0)
     is_finite = (verdict != Status.NON_FINITE.value) & jnp.isfinite(b).all(-1)
     unpivoted = jnp.zeros_like(is_finite)
     return report_solutions(found, b, is_finite, unpivoted, Policy.KEEP.fill), verdict

@@ -66,15 +66,15 @@ class Doubles:
         self._library.use_real_threads(wanted)
 
     @contextlib.contextmanager
-    def watching(self, *, failing_call=0, device=0, stream=0, ends_only=False):
+    def watching(self, *, failing_call=0, device=0, stream=0, ends_only=False, corrupting=False):
         """Yields a list that afterwards holds each call made, with its batch size or its bytes."""
         calls = []
-        self._library.configure(failing_call, device, stream, ends_only)
+        self._library.configure(failing_call, device, stream, ends_only, corrupting)
         try:
             yield calls
         finally:
             calls += self._library.logged_calls().decode().splitlines()
-            self._library.configure(0, 0, 0, False)
+            self._library.configure(0, 0, 0, False, False)
 
     @property
     def handles_created(self):

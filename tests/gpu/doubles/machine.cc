@@ -41,7 +41,7 @@ struct Controls {
   std::string log, copy_of_log;
   int calls_until_failure = 0;
   std::atomic<int> device = 0, stream = 0, handles = 0, live_objects = 0;
-  std::atomic<bool> ends_only = false, real_threads = false;
+  std::atomic<bool> ends_only = false, corrupts_factors = false, real_threads = false;
 } controls;
 
 Queue streams[2];
@@ -163,6 +163,7 @@ int current_device() { return controls.device; }
 void count_new_handle() { ++controls.handles; }
 void count_live_objects(int change) { controls.live_objects += change; }
 bool has_real_threads() { return controls.real_threads; }
+bool corrupts_factors() { return controls.corrupts_factors; }
 bool computes(int member, int count) {
   return !controls.ends_only || member == 0 || member == count - 1;
 }
@@ -192,13 +193,14 @@ int live_objects() { return controls.live_objects; }
 void use_real_threads(bool wanted) { controls.real_threads = wanted; }
 
 // Clears the log too. Calls count from 1, and with 0 none fails.
-void configure(int failing_call, int device, int stream, bool ends_only) {
+void configure(int failing_call, int device, int stream, bool ends_only, bool corrupts_factors) {
   const std::lock_guard lock(controls.mutex);
   controls.log.clear();
   controls.calls_until_failure = failing_call;
   controls.device = device;
   controls.stream = stream;
   controls.ends_only = ends_only;
+  controls.corrupts_factors = corrupts_factors;
 }
 
 const char* logged_calls() {

@@ -29,6 +29,9 @@ bool has_real_threads();
 // Tests of huge batches ask that only the first and last member of each call be computed.
 bool computes(int member, int count);
 
+// A library has been seen to return a wrong Cholesky factor, and to report success.
+bool corrupts_factors();
+
 enum class Access { kRead, kWrite, kScratch };
 
 // Whether this range lies within one operand, result or block of scratch, as `access` allows.

@@ -138,6 +138,7 @@ Work potrf(char triangle, int n, Batch<T> a, int* info, int count) {
     int* verdict = vectors(info, 1).member(i, 1, 1, Access::kWrite);
     if (!c || !verdict || !wanted) return;
     lapack<T>("potrf", triangle, n, c, a.leading, verdict);
+    if (corrupts_factors() && i % 2 == 0) c[n / 2 * (a.leading + 1)] *= T(1.025f);
     // A NaN pivot goes unreported, a failed one may hold anything, and so may the other triangle.
     if (*verdict > 0) {
       T& pivot = c[(*verdict - 1) * (a.leading + 1)];

@@ -1,0 +1,50 @@
+"""The promised accuracy, and references in extended precision to hold answers against."""
+
+import numpy as np
+
+from tests.dense.support import wide
+from tests.support import adjoint
+
+TARGET_ERROR, WORST_ERROR = {32: 1e-4, 64: 1e-7}, {32: 1e-2, 64: 1e-4}
+
+
+def _extended(a):
+    return np.asarray(a, np.result_type(a.dtype, np.longdouble))
+
+
+def condition(a):
+    return np.linalg.cond(wide(a), np.inf).real
+
+
+def refined_solve(a, b):
+    """For columns `b`."""
+    x = _extended(np.linalg.solve(wide(a), b))
+    for _ in range(3):
+        x += np.linalg.solve(wide(a), (b - _extended(a) @ x).astype(wide(b).dtype))
+    return x
+
+
+def solve_augmented(a, f, g):
+    """The `u` and `v` of `u + a v = f` and `a^H u = g`, for a tall `a`."""
+    m, n = a.shape[-2:]
+    # Weighting the identity by the least singular value keeps the condition that of `a`.
+    weight = 2 ** np.round(np.log2(np.linalg.svd(wide(a), compute_uv=False)[:, -1:]))
+    blocks = [[weight[..., None] * np.eye(m), a], [adjoint(a), np.zeros((len(a), n, n))]]
+    x = refined_solve(np.block(blocks), np.concatenate([f, g / weight], -1)[..., None])[..., 0]
+    return x[:, :m] * weight, x[:, m:]
+
+
+def relative_errors(found, expected):
+    """For each member, in the largest magnitude."""
+    axes = tuple(range(1, expected.ndim))
+    return abs(np.asarray(found) - expected).max(axes) / abs(expected).max(axes)
+
+
+def assert_accurate(found, expected, info=None):
+    """Every member is within the target, and `info` does not understate its error."""
+    limits, errors = np.finfo(found.dtype), relative_errors(found, expected)
+    assert errors.max() < 2 * TARGET_ERROR[limits.bits]
+    if info is not None:
+        assert np.all(info.ok)
+        assert np.all(info.error <= WORST_ERROR[limits.bits])
+        assert np.all((info.error >= errors / 10) | (errors < 16 * limits.eps))
