@@ -24,7 +24,7 @@ from tests.support import (
 @pytest.fixture(scope="module", params=["in use", PORTABLE])
 def backend(request):
     with running_on(backend_in_use() if request.param == "in use" else PORTABLE):
-        yield
+        yield request.param
 
 
 def dense(method):
@@ -32,8 +32,9 @@ def dense(method):
 
 
 @each_method
-@pytest.mark.usefixtures("backend")
-def test_the_dense_form_solves_and_stores(method):
+def test_the_dense_form_solves_and_stores(backend, method):
+    if backend == PORTABLE and method in ("lu", "ldl"):
+        pytest.skip("runs the same routines as a complex symmetric LDL")
     A, b = system(method, "complex128", (3,))
     both = jax.jit(
         lambda A, b: [sla.solve(A, b, dense(method)), sla.factor(A, dense(method)).H.solve(b)]
@@ -55,19 +56,21 @@ def test_the_dense_form_has_every_status(method):
 
 
 @pytest.mark.usefixtures("backend")
-def test_traced_indices_are_checked():
-    solve = jax.vmap(
-        lambda row: sla.spsolve(
-            jnp.full(2, 2.0), row, row, (2, 2), jnp.ones(2), "lu", return_info=True
-        )
-    )
-    x, info = solve(jnp.array([[0, 1], [0, 2], [-1, 1]]))
+def test_traced_indices_are_checked_and_their_duplicates_summed_without_loss():
+    def solve(row):
+        values, b = jnp.full(len(row), 0.1, "float32"), jnp.full(2, 5000, "float32")
+        return sla.spsolve(values, row, row, (2, 2), b, "cholesky", return_info=True)
+
+    rows = np.tile([0, 1], (3, 50_000))
+    rows[1, 7], rows[2, 0] = 2, -1
+    x, info = jax.vmap(solve)(jnp.array(rows))
     assert info.status.tolist() == [Status.SUCCESS] + 2 * [Status.INVALID_INDEX]
-    np.testing.assert_array_equal(x, [[0.5, 0.5]] + 2 * [[np.nan, np.nan]])
+    np.testing.assert_allclose(x, [[1, 1]] + 2 * [[np.nan, np.nan]], rtol=3e-7)
 
 
-@pytest.mark.parametrize("method", ["lu", "cholesky"])
-@pytest.mark.parametrize("implementation", ["auto", "dense"])
+@pytest.mark.parametrize(
+    ("method", "implementation"), [("lu", "dense"), ("cholesky", "dense"), ("cholesky", "auto")]
+)
 def test_a_factor_may_move_between_back_ends(method, implementation):
     A, b = jax.device_get(system(method, batch=(2,)))
     A = sla.SparseMatrix(A.pattern, np.asarray(A.values) * [[1], [-1]])

@@ -37,8 +37,8 @@ def times_power(x: jax.Array, exponent: jax.Array) -> jax.Array:
 
 
 def peak(x: jax.Array) -> jax.Array:
-    """The largest magnitude in each vector."""
-    return abs(x).max(-1, initial=0)
+    """The largest magnitude in each vector. NaN counts as infinite, since XLA may skip it."""
+    return jnp.where(jnp.isnan(x), jnp.inf, abs(x)).max(-1, initial=0)
 
 
 def norm(x: jax.Array) -> jax.Array:

@@ -32,8 +32,7 @@ class Probe(NamedTuple):
     @property
     def singularity_score(self) -> jax.Array:
         """The larger of eps times the condition and the worst relative miss. It is never NaN."""
-        each = jnp.maximum(abs(self.z) * np.finfo(self.z.dtype).eps, abs(self.r) / abs(self.p))
-        return peak(jnp.where(jnp.isnan(each), jnp.inf, each))
+        return jnp.maximum(self.condition * np.finfo(self.z.dtype).eps, peak(self.r / abs(self.p)))
 
     @property
     def residual(self) -> jax.Array:

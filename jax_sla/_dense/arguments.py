@@ -5,11 +5,12 @@ from typing import Any
 import jax
 
 from jax_sla._arguments import as_dtype, as_numbers, floating_dtype
+from jax_sla._arguments.narrowing import dense_scales
 
 
 def as_matrices(name: str, value: Any, *, square: bool = False) -> jax.Array:
     """`value` as an array `[..., m, n]`, still in its own dtype."""
-    array = as_numbers(name, value)
+    array = as_numbers(name, value, scales=dense_scales)
     wanted = "square matrices [..., n, n]" if square else "matrices [..., m, n]"
     if array.ndim < 2 or (square and array.shape[-1] != array.shape[-2]):
         raise ValueError(f"{name} has shape {array.shape}; pass {wanted}, with batch axes first")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tests.dense.support import wide
-from tests.support import adjoint
+from tests.support import adjoint, normal
 
 TARGET_ERROR, WORST_ERROR = {32: 1e-4, 64: 1e-7}, {32: 1e-2, 64: 1e-4}
 
@@ -48,3 +48,10 @@ def assert_accurate(found, expected, info=None):
         assert np.all(info.ok)
         assert np.all(info.error <= WORST_ERROR[limits.bits])
         assert np.all((info.error >= errors / 10) | (errors < 16 * limits.eps))
+
+
+def with_condition(rng, shape, conditions, dtype):
+    """Square or tall matrices with random singular vectors, and a geometric spectrum."""
+    count, _, n = shape
+    u, v = (np.linalg.qr(wide(normal(rng, each, dtype)))[0] for each in (shape, (count, n, n)))
+    return (u * np.reshape(conditions, (-1, 1, 1)) ** -np.linspace(0, 1, n) @ v).astype(dtype)

@@ -213,3 +213,19 @@ def example(name, batch=(), b_batch=None, n=5, k=2, dtype="float64"):
     if options:
         ours, theirs = functools.partial(ours, **options), functools.partial(theirs, **options)
     return ours, theirs, arrays
+
+
+def embedded(block, n):
+    """In the corner of an identity matrix, so that small cases can share one compiled shape."""
+    block = np.asarray(block)
+    a = np.tile(np.eye(n), (*block.shape[:-2], 1, 1))
+    a[..., : block.shape[-2], : block.shape[-1]] = block
+    return a
+
+
+def in_batches(function, batch, *arrays, **options):
+    """Calls with one batch size, which decides the kernel, until all members are done."""
+    count = len(arrays[0])
+    picks = np.resize(np.arange(count), (-(-count // batch), batch))
+    results = jax.device_get([function(*(a[pick] for a in arrays), **options) for pick in picks])
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)

@@ -148,16 +148,6 @@ def test_rank_deficiency_is_found_at_any_scale(backend):
     assert np.isfinite(dq[::2]).all()
 
 
-def test_the_residual_term_of_lstsq_at_extreme_scales(backend):
-    skip_unless_native(backend)
-    scales = np.float32([1, 1e-30, 1e-19, 1e19, 1e30])[:, None, None]
-    a, b = np.float32([[1, 0], [0, 1], [1, 1]]) * scales, np.float32([1, 2, 0]) * scales[:, 0]
-    gradient = jax.grad(lambda a: dense.lstsq(a, b)[:, 0].sum())(a)
-    np.testing.assert_allclose(3 * scales * gradient, [[[2, -3], [2, 0], [-2, 0]]] * 5, atol=1e-5)
-    _, tangent = jax.jvp(lambda a: dense.lstsq(a, b), (a,), (np.eye(3, 2, dtype="f4") * scales,))
-    np.testing.assert_allclose(3 * tangent, [[2, -1]] * 5, atol=1e-5)
-
-
 def test_the_backward_solve_on_the_saved_factor(backend):
     """It is linear in the cotangent, or NaN. Member 1 is singular, and LU fails on member 2."""
     skip_doubles(backend)

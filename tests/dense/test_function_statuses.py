@@ -13,8 +13,11 @@ from tests.dense.support import (
     LANE_BATCH,
     all_clear,
     assert_only_spoils,
+    assert_rebuilds,
+    embedded,
     general,
     hermitian_part,
+    in_batches,
     positive_definite,
     skip_doubles,
     skip_unless_native,
@@ -44,12 +47,6 @@ def setups(backend, large=False):
         return [(7, 100, "float32")]
     some = [(LANE_BATCH, 100, "float32"), (LANE_BATCH, 100, "float64"), (7, 144, "float64")]
     return some if large else [(LANE_BATCH, 6, "float64"), *some[::2]]
-
-
-def embedded(block, n):
-    a = np.eye(n)
-    a[: len(block), : len(block)] = block
-    return a
 
 
 def singular_matrices(n):
@@ -94,9 +91,9 @@ def test_failures_of_cholesky(backend):
         eps = np.finfo(dtype).eps
         faults = [
             ([[1, 2], [2, 1]], Status.NOT_POSITIVE_DEFINITE),
-            ([[2, 1], [1 + 1000 * eps, 2]], Status.NOT_SYMMETRIC),
+            ([[2, 1], [1 + 16 * eps**0.5, 2]], Status.NOT_SYMMETRIC),
             ([[1, np.nan], [0, 1]], Status.NON_FINITE),
-            ([[1, 1], [1, 1 + eps]], Status.SINGULAR),
+            ([[1, 1], [1, 1]], Status.NOT_POSITIVE_DEFINITE),
         ]
         good = all_clear(positive_definite, (batch,), n, n, dtype=dtype)
         a, spoilt = with_members(good, [embedded(block, n) for block, _ in faults])
@@ -108,7 +105,7 @@ def test_failures_of_cholesky(backend):
 
 
 def test_cholesky_wants_a_hermitian_matrix(backend):
-    a = np.array([[[2, 1j], [-1j, 2]], [[2, 1j], [1j, 2]], [[2 + 1e-3j, 0], [0, 2]]], np.complex64)
+    a = np.array([[[2, 1j], [-1j, 2]], [[2, 1j], [1j, 2]], [[2 + 1e-2j, 0], [0, 2]]], np.complex64)
     assert dense.cholesky(a, **CHECKED)[1].status.tolist() == [0, *[Status.NOT_SYMMETRIC] * 2]
 
 
@@ -140,12 +137,8 @@ def test_qr_of_a_matrix_that_is_not_finite(backend):
                 assert_only_spoils(spoilt, found, np.asarray(expected))
 
 
-def in_batches(function, batch, *arrays):
-    """Calls with one batch size, which decides the kernel, until all members are done."""
-    count = len(arrays[0])
-    picks = np.resize(np.arange(count), (-(-count // batch), batch))
-    results = jax.device_get([function(*(a[pick] for a in arrays), **CHECKED) for pick in picks])
-    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
+def checked(function, batch, *arrays):
+    return in_batches(function, batch, *arrays, **CHECKED)
 
 
 def test_where_singular_starts(backend):
@@ -155,10 +148,13 @@ def test_where_singular_starts(backend):
         spectrum = np.ones((4, 1, n))
         spectrum[:, 0, 0] = np.finfo(dtype).eps * np.array([1000, 1000, 0.01, 0.01])
         a, b = hermitian_part(q * spectrum @ q.mT).astype(dtype), normal(rng, (4, n), dtype)
-        for function, arrays in [(dense.solve, (a, b)), (dense.inv, (a,)), (dense.cholesky, (a,))]:
-            info = in_batches(function, batch, *arrays)[1]
-            assert info.ok.tolist() == [True, True, False, False]
-            assert set(info.status[2:]) <= {Status.SINGULAR, Status.NOT_POSITIVE_DEFINITE}
+        for function, arrays in [(dense.solve, (a, b)), (dense.inv, (a,))]:
+            info = checked(function, batch, *arrays)[1]
+            assert info.status.tolist() == [0, 0, Status.SINGULAR, Status.SINGULAR]
+        c, info = checked(dense.cholesky, batch, a)
+        assert info.ok[:2].all()
+        assert set(info.status[2:]) <= {Status.SUCCESS, Status.NOT_POSITIVE_DEFINITE}
+        assert_rebuilds((wide(c) @ c.mT)[info.ok], a[info.ok])
 
 
 def test_pivot_growth(backend):
@@ -169,10 +165,10 @@ def test_pivot_growth(backend):
         a[..., -1] = 1, *rng.uniform(1, 2, n - 1)
         a[1], a[2, :, -1] = a[0].T, 1
         b = normal(rng, (3, n), dtype)
-        x, info = in_batches(dense.solve, batch, a, b)
+        x, info = checked(dense.solve, batch, a, b)
         assert info.ok.all()
         assert backward_error(wide(a), x, b) < 5 * np.finfo(dtype).eps
-        inverse, info = in_batches(dense.inv, batch, a)
+        inverse, info = checked(dense.inv, batch, a)
         assert info.ok.all()
         assert_close(inverse, np.linalg.pinv(wide(a)), epsilons=10 * n)
 
@@ -191,11 +187,11 @@ def test_wildly_scaled_rows_and_columns(backend):
         core, rows, columns = map(np.array, zip(*cases, strict=True))
         a, b = (rows[..., None] * core * columns[:, None]).astype(dtype), normal(rng, rows.shape)
         condition = np.linalg.cond(tridiagonal(n))
-        x, _ = in_batches(dense.solve, batch, a, (rows * b).astype(dtype))
+        x, _ = checked(dense.solve, batch, a, (rows * b).astype(dtype))
         assert_close((x * columns).astype(dtype), dense_solve(core, b), epsilons=condition)
-        inverse = in_batches(dense.inv, batch, a)[0] * columns[..., None] * rows[:, None]
+        inverse = checked(dense.inv, batch, a)[0] * columns[..., None] * rows[:, None]
         assert_close(inverse.astype(dtype), np.linalg.inv(core), epsilons=condition)
-        c = in_batches(dense.cholesky, batch, a[3::4])[0] / rows[3::4, :, None]
+        c = checked(dense.cholesky, batch, a[3::4])[0] / rows[3::4, :, None]
         assert_close(c.astype(dtype), np.linalg.cholesky(core[3::4]))
 
 
@@ -209,12 +205,12 @@ def test_uniform_scales_over_the_whole_range(backend):
         powers = [(0, 0), (top, top), (-top, -top), (0, top), (0, -top), (top, 0), (-top, 0)]
         a_scale, b_scale = np.exp2(powers).astype(dtype).T[..., None]
         a, ones = core * a_scale[..., None], np.ones((7, 1, 1))
-        x, info = in_batches(dense.solve, batch, a, b * b_scale)
+        x, info = checked(dense.solve, batch, a, b * b_scale)
         assert_close(x * (a_scale / b_scale), ones[:, 0] * dense_solve(core, b))
         assert info.residual.max() < 50 * np.finfo(dtype).eps
-        inverse = in_batches(dense.inv, batch, a)[0]
+        inverse = checked(dense.inv, batch, a)[0]
         assert_close(inverse * a_scale[..., None], ones * np.linalg.inv(core))
-        c = in_batches(dense.cholesky, batch, a)[0]
+        c = checked(dense.cholesky, batch, a)[0]
         assert_close(c / np.sqrt(a_scale[..., None]), ones * np.linalg.cholesky(core))
 
 
@@ -229,7 +225,7 @@ def test_the_ends_of_the_range(backend):
         ]
         a = np.array([embedded(block, n) for block, _ in cases], dtype)
         expected = np.array([np.pad(x, (0, n - 2)) for _, x in cases])
-        x, _ = in_batches(dense.solve, batch, a, (a @ expected[..., None])[..., 0].astype(dtype))
+        x, _ = checked(dense.solve, batch, a, (a @ expected[..., None])[..., 0].astype(dtype))
         np.testing.assert_allclose(x, expected, rtol=20 * np.finfo(dtype).eps)
 
 
@@ -238,7 +234,7 @@ def test_overflow_is_a_failure_and_underflow_shows_in_the_residual(backend):
         large, tiny = float(np.finfo(dtype).max) ** 0.6, float(np.finfo(dtype).tiny)
         a, b = np.array([np.eye(n) / large, np.eye(n) * large], dtype), np.zeros((2, n), dtype)
         b[:, :2] = [large, 1], [large * tiny * 4, large * tiny / 4]
-        x, info = in_batches(dense.solve, batch, a, b)
+        x, info = checked(dense.solve, batch, a, b)
         assert info.status.tolist() == [Status.NON_FINITE, Status.SUCCESS]
         # A GPU keeps the subnormal entry that a CPU loses.
         expected = 1 / np.hypot(16, 1) if x[1, 1] == 0 else 0

@@ -85,6 +85,10 @@ def test_strict_promotion_settings():
         with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
             found, _ = jax.jit(lambda *x, f=function.ours: jax.jvp(f, x, x))(*arrays)
         assert_close(found, function.reference(*arrays))
+    arrays = FUNCTIONS["lstsq_wide"].arguments((2,), "complex64")
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        types = jax.eval_shape(lambda *x: jax.jvp(dense.lstsq, x, x), *arrays)
+    assert [(each.shape, each.dtype) for each in types] == [((2, 4), "complex64")] * 2
 
 
 @pytest.mark.parametrize("name", ["solve", "inv", "cholesky", "cho_solve", "qr_tall", "rq_wide"])

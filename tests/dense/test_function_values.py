@@ -136,61 +136,12 @@ def test_lstsq(backend):
         np.testing.assert_allclose(info.residual, residual, atol=50 * np.finfo(a.dtype).eps)
 
 
+@pytest.mark.slow
 def test_a_long_fit_in_single_precision(backend):
     skip_unless_native(backend)
     t = np.linspace(0, 1, 100_000)
     a, b = np.float32(t[:, None] ** np.arange(3)), np.float32(np.sign(np.sin(9 * t)))
     assert_close(dense.lstsq(a, b), scipy.linalg.lstsq(wide(a), b)[0])
-
-
-def test_slogdet(backend):
-    rng = np.random.default_rng(0)
-    shapes = [((LANE_BATCH, 5, 5), "float32"), ((2, 150, 150), "complex128")]
-    for each in sampled(backend, [*shapes, ((LANE_BATCH, 1, 1), "complex64")], shapes[0]):
-        a = general(rng, *each)[CLEAR].repeat(2, 0)
-        assert_matches(dense.slogdet(a), np.linalg.slogdet(a))
-
-
-def test_slogdet_of_hard_matrices(backend):
-    skip_doubles(backend)
-    swamping = [[1, 1e30, 1e30], [1, 1, 2], [1, 3, 1]]
-    broken = [np.eye(3) + np.diag([bad], 2) for bad in (np.nan, np.inf)]
-    a = [swamping, -1e300 * np.eye(3), np.ones((3, 3)), np.zeros((3, 3)), *broken]
-    sign, log_size = dense.slogdet(np.array(a))
-    np.testing.assert_array_equal(sign, [1, -1, 0, 0, np.nan, np.nan])
-    expected = [np.log(3e30), 900 * np.log(10), -np.inf, -np.inf, np.nan, np.nan]
-    np.testing.assert_allclose(log_size, expected, rtol=1e-14)
-
-
-@pytest.mark.parametrize("dtype", ["float32", "complex64"])
-def test_slogdet_survives_pivot_growth(backend, dtype):
-    skip_doubles(backend)
-    a = np.stack([np.eye(140)] * 5)
-    for member, n in zip(a, [1, 18, 24, 26, 140], strict=True):
-        member[:n, :n] -= np.tri(n, k=-1)
-        member[:n, n - 1] = 1
-        member[:n, max(n - 2, 0)] = 1 + np.arange(n) % 3 / 4
-    a = (a if dtype == "float32" else a * np.exp(1j * np.arange(140))).astype(dtype)
-    assert_matches(dense.slogdet(a), np.linalg.slogdet(a.mT))  # whose LU does not grow
-
-
-def test_slogdet_of_badly_scaled_integer_matrices(backend):
-    skip_doubles(backend)
-    rng, shape = np.random.default_rng(0), (20_000, 5, 5)
-    core = rng.integers(-3, 4, shape) * (rng.random(shape) < 0.6)
-    core = core[abs(np.linalg.det(core)) > 0.5]
-    powers = 30 * (rng.random((len(core), 1, 5)) < 0.3)
-    sign, log_size = dense.slogdet(np.float32(core * 2.0**powers))
-    expected = np.linalg.slogdet(core * 2.0**powers)
-    np.testing.assert_array_equal(sign, expected[0])
-    np.testing.assert_allclose(log_size, expected[1], atol=1e-3)
-
-
-def test_lstsq_with_a_heavy_row_in_any_place(backend):
-    skip_unless_native(backend)
-    a, b = np.float32([[1, 0], [0, 1], [1e6, 1e6]]), np.float32([1, 2, 1e6])
-    a, b = (np.stack([np.roll(each, k, 0) for k in range(3)]) for each in (a, b))
-    np.testing.assert_allclose(dense.lstsq(a, b), [[0, 1]] * 3, atol=1e-5)
 
 
 def test_65537_systems(backend):

@@ -61,8 +61,8 @@ def test_gradients(transform):
 
 
 def test_functions_with_several_results():
-    results = grouped(sla.dense.slogdet, matrices())
-    assert_close(results, [tuple(np.linalg.slogdet(a)) for a in matrices()])
+    results = grouped(sla.dense.qr, matrices())
+    assert_close(results, [tuple(np.linalg.qr(a)) for a in matrices()])
 
 
 def test_a_failure_is_reported_with_its_position_in_the_list():

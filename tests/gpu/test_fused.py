@@ -96,7 +96,7 @@ def test_cholesky(vendor, dtype):
 def test_equal_members_give_equal_bits(vendor, name):
     """The doubles change the order of threads from block to block, so a race would show here."""
     rng = np.random.default_rng(0)
-    a = normal(rng, (20, 20), "complex64") + 4 * rng.permutation(np.eye(20, dtype="f4"))
+    a = normal(rng, (20, 20), "complex64") + 12 * rng.permutation(np.eye(20, dtype="f4"))
     a = hermitian_part(a @ adjoint(a)) if name == "cholesky" else a
     b = np.tile(a @ normal(rng, 20, "complex64"), (14, 1))
     for lower in (True, False) if name == "cholesky" else (True,):

@@ -28,7 +28,7 @@ def cholesky(a: jax.Array, *, lower: bool, failure_fill: int) -> list[jax.Array]
     def with_error(c: jax.Array, info: jax.Array) -> list[jax.Array]:
         p = irregular(a.shape[-1], a.dtype)
         miss = times(hermitian, p) - times(c, times(c.mT.conj(), p))
-        return [c, info, peak(jnp.where(jnp.isnan(miss), jnp.inf, miss / abs(hermitian).sum(-1)))]
+        return [c, info, peak(miss / abs(hermitian).sum(-1))]
 
     first = with_error(*routines.potrf(hermitian, lower=True))
     is_corrupt = (first[1] == 0) & (first[2] > allowed)

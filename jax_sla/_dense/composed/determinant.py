@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sla._checks.powers import exponents, times_power
+from jax_sla._checks.powers import exponents, peak, times_power
 from jax_sla._checks.probe import probe
 from jax_sla._checks.products import product, times_precisely
 from jax_sla._checks.scaled_matrix import ScaledMatrix, equilibrated, with_unit_columns
@@ -98,7 +98,7 @@ def _in_extra_precision(matrix: ScaledMatrix) -> _Determinant:
     # A reflector's determinant is `-tau / conj(tau)`, or 1 if `tau` is 0.
     turns = jnp.where(tau == 0, 1, -(jnp.sign(tau) ** 2)).prod(-1)
     score = probe(nearly_q, by_qr(q, r)).singularity_score
-    error = _never_nan(score * (1 + noise.max((-2, -1), initial=0)))
+    error = _never_nan(score * (1 + peak(peak(noise))))
     return _Determinant(jnp.sign(sign * turns), log_size, error)
 
 
