@@ -80,8 +80,7 @@ def test_tall_and_wide_problems_and_their_gradients_are_accurate(make):
 def test_what_cannot_be_found_is_refused():
     rng = np.random.default_rng(0)
     a, b = problems(rng, np.geomspace(3e5, 3e7, COUNT), 1)
-    # Rounding this b would move x far from zero, so put its large part where a has no rows.
-    a[:, -1], b[:, -1] = 0, 0
+    # Two opposite rows with the same b add a huge residual, and leave x as small as it was.
     a[:, -2:] = a[:, :1] * np.float32([[1], [-1]])
     b[:, -2:] = 1e4
     x, info, da, _ = with_pull_back(a, b, np.ones((COUNT, N), "float32"))

@@ -14,7 +14,7 @@ import numpy as np
 
 from jax_sla._checks.extra_precision import Pair, add
 from jax_sla._checks.powers import exponents, norm, normaliser, peak, times_power
-from jax_sla._checks.probe import probe_function
+from jax_sla._checks.probe import irregular, probe_function
 from jax_sla._checks.products import precise_residual, times
 from jax_sla._checks.refinement import attempt, relative_error
 from jax_sla._checks.scaled_matrix import with_unit_columns
@@ -122,15 +122,22 @@ class _AugmentedSystem:
             of_answer = relative_error(u_error, u + eps * times(abs(self.a), v), jnp.int32(0))
             other = peak(lengths * v_error) / self.condition
         else:
-            of_answer = relative_error(v_error, v + eps * self._terms(u) / lengths, self.columns)
+            terms = times(abs(self.a).mT, u) / lengths**2
+            of_answer = relative_error(v_error, v + eps * terms, self.columns)
             other = peak(u_error)
         return jnp.maximum(of_answer, jnp.where(other == 0, 0, other / size))
 
     def hidden_error(self, x: jax.Array) -> jax.Array:
-        """The rounding of `A^H u` reaches `v` with the square of the condition."""
-        u, scale = self._split(x)[0], self.condition[..., None] * np.finfo(x.dtype).eps
-        of_v = scale**2 / 16 * peak(self._terms(u))[..., None] / self._column_lengths
-        return self.relative_error(_join(jnp.zeros_like(u.real), of_v), x)
+        """The rounding of `A^H u` reaches `v` with the square of the condition.
+
+        A first solve finds the signs that make it worst.
+        """
+        u, eps = self._split(x)[0], np.finfo(x.dtype).eps
+        rounding, substitute = eps**2 / 2 * times(abs(self.a).mT, abs(u)), by_substitution(self.r)
+        v = irregular(self.a.shape[-1], x.dtype)
+        for _ in range(2):
+            v = substitute(substitute(rounding * jnp.sign(v).conj(), True).conj(), False)
+        return self.relative_error(_join(jnp.zeros_like(u), v), x)
 
     def image(self, x: jax.Array) -> jax.Array:
         u, v = self._split(x)
@@ -141,10 +148,6 @@ class _AugmentedSystem:
     @property
     def _column_lengths(self) -> jax.Array:
         return jnp.linalg.norm(self.r, axis=-2)
-
-    def _terms(self, u: jax.Array) -> jax.Array:
-        """`|A^H| |u|`, as if the columns had unit length."""
-        return times(abs(self.a).mT, abs(u)) / self._column_lengths
 
     def _solve(self, b: jax.Array) -> jax.Array:
         """With `w = R v`, the equations are `u = f - Q w` and `R^H (Q^H f - w) = g`."""
