@@ -5,7 +5,7 @@ import numpy as np
 
 from tests.support import normal
 
-_STEP = 2.0**-7
+_STEP = 2.0**-8
 
 
 def random_like(tree, seed):
