@@ -51,6 +51,7 @@ add_library(
   ffi/cpu/dense/lapack_threads.cc
   ffi/cpu/dense/run.cc
   ffi/cpu/dense/schedule.cc
+  ffi/cpu/direct/determinant_review.cc
   ffi/cpu/direct/pivoting_solver.cc
   ffi/cpu/direct/run.cc
   ffi/cpu/direct/schedule.cc

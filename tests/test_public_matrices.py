@@ -1,20 +1,15 @@
 """Matrices from applications. They are not part of the project, so these tests may be skipped."""
 
-import os
-from pathlib import Path
-
 import jax
 import numpy as np
 import pytest
-import scipy.io
 
 import jax_sla as sla
-from tests.support import ROOT, backward_error
+from tests.accuracy import assert_accurate_both_ways
+from tests.public_matrices import FOLDER, needs_matrices, read
+from tests.support import backward_error
 
-FOLDER = Path(os.environ.get("JAX_SLA_MATRICES", ROOT.parent / "shared" / "matrices"))
-pytestmark = pytest.mark.skipif(
-    not FOLDER.is_dir(), reason="no public matrices; name their folder in JAX_SLA_MATRICES"
-)
+pytestmark = needs_matrices
 
 DEFINITE, GENERAL = ["auto", "cholesky", "ldl"], ["auto"]
 METHODS = {
@@ -24,10 +19,6 @@ METHODS = {
     "tumorAntiAngiogenesis_2": ["auto", "ldl"],
     **dict.fromkeys(["west0067", "west0479", "rajat19", "plskz362", "young1c"], GENERAL),
 }
-
-
-def read(path):
-    return scipy.io.mmread(FOLDER / path, spmatrix=False)
 
 
 def read_batch(name):
@@ -59,6 +50,17 @@ def test_single_matrices(name, method):
     dense, random = matrix.toarray(), np.random.default_rng(0).standard_normal(matrix.shape[0])
     assert_solved_both_ways(sla.as_sparse(matrix), dense, dense.sum(1), dense.sum(0), method)
     assert_solved_both_ways(sla.as_sparse(matrix), dense, random, random, method)
+
+
+@pytest.mark.parametrize(
+    "name", ["west0067", "west0479", "494_bus", "tumorAntiAngiogenesis_2", "mhd1280b"]
+)
+def test_badly_scaled_matrices_in_single_precision(name):
+    matrix = read(f"{name}.mtx").tocsr()
+    matrix = matrix.astype("complex64" if matrix.dtype.kind == "c" else "float32")
+    A, random = sla.as_sparse(matrix), np.random.default_rng(0).standard_normal(matrix.shape[0])
+    b = np.stack([matrix.sum(1), matrix.sum(0), random]).astype(matrix.dtype)
+    assert_accurate_both_ways(sla.SparseMatrix(A.pattern, np.tile(A.values, (3, 1))), b, "lu")
 
 
 def test_a_singular_matrix():

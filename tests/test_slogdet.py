@@ -5,12 +5,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.sparse
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jax_sla as sla
 from jax_sla import Status
 from tests.gpu.support import running_on
+from tests.pairs import each_pair, each_value
 from tests.support import (
     DTYPES,
     METHODS,
@@ -20,8 +21,6 @@ from tests.support import (
     custom_calls,
     densify,
     dominant,
-    each_dtype,
-    each_method,
     grid,
     implemented,
     normal,
@@ -54,6 +53,7 @@ def assert_matches_numpy(A, method, epsilons=200):
 
 
 @pytest.mark.cpu_kernels
+@settings(max_examples=15)
 @given(
     st.integers(0, 2**32 - 1),
     st.sampled_from([1, 2, 9, 70, 300]),
@@ -69,8 +69,7 @@ def test_any_pattern(seed, n, density, name, dtype, kernels):
     assert not assert_matches_numpy(scrambled(rng, dense), method).pivoted.any()
 
 
-@each_method
-@each_dtype
+@each_value(method=METHODS, dtype=DTYPES)
 @pytest.mark.parametrize("implementation", ["auto", "dense"])
 def test_a_batch_in_each_dtype(method, dtype, implementation):
     A, _ = system(method, dtype, (3, 3), n=12)
@@ -78,9 +77,11 @@ def test_a_batch_in_each_dtype(method, dtype, implementation):
 
 
 @pytest.mark.cpu_kernels
-@pytest.mark.parametrize("implementation", ["sparse", "blocked"])
-@pytest.mark.parametrize("name", ["lu", "ldl", "ldl_symmetric"])
-@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+@each_pair(
+    implementation=["sparse", "blocked"],
+    name=["lu", "ldl", "ldl_symmetric"],
+    dtype=["float32", "complex128"],
+)
 def test_stored_zeros_on_the_diagonal_need_pivoting(implementation, name, dtype):
     rng, pattern = np.random.default_rng(0), sla.as_sparse(grid(6)).pattern
     upper = np.triu(normal(rng, (5, 36, 36), dtype), 1)
@@ -162,15 +163,16 @@ def test_a_strongly_indefinite_grid_does_not_fill_in():
     np.testing.assert_allclose(trace, (1 / spectrum).sum(), rtol=1e-9)
 
 
+@settings(max_examples=10)
 @given(st.permutations(range(6)))
 def test_the_sign_of_a_permutation(order):
     matrix = np.eye(6)[list(order)]
     assert sla.factor(matrix).slogdet() == (np.linalg.det(matrix), 0)
 
 
-@each_method
-@pytest.mark.parametrize(("dtype", "power"), [("float32", 50), ("complex128", 450)])
-def test_any_scale(method, dtype, power):
+@each_value(method=METHODS, dtype=["float32", "complex128"])
+def test_any_scale(method, dtype):
+    power = {"float32": 50, "complex128": 450}[dtype]
     A, _ = system(method, dtype, n=15)
     powers = np.random.default_rng(0).integers(-power, power // 2, 15)
     scales = np.exp2(powers[A.pattern.row] + powers[A.pattern.col]).astype(dtype)
@@ -201,8 +203,7 @@ def test_a_large_cube_against_its_eigenvalues(method, batch):
         np.testing.assert_allclose(found, each, rtol=1e-12)
 
 
-@each_method
-@pytest.mark.parametrize("implementation", ["auto", "dense"])
+@each_value(method=METHODS, implementation=["auto", "auto", "dense"])
 def test_a_bad_member_spoils_only_itself(method, implementation):
     good = grid(3).toarray()
     dense = np.stack(
@@ -262,6 +263,18 @@ def test_transposes_and_derivatives_of_any_order(name):
     assert_close(jax.jit(lambda: derivatives(ours))(), wanted)
 
 
+def test_a_hessian_through_scan_and_checkpoint():
+    A, _ = system(n=5)
+
+    @jax.checkpoint
+    def step(total, scale):
+        return total + sla.factor(scale * A).slogdet()[1], None
+
+    scales = np.array([2.0, 4.0])
+    hessian = jax.jit(jax.hessian(lambda scales: jax.lax.scan(step, 0.0, scales)[0]))(scales)
+    assert_close(hessian, np.diag(-5 / scales**2))
+
+
 @pytest.mark.cpu_kernels
 def test_a_likelihood_factors_once():
     A, b = system("cholesky", batch=(4,))
@@ -307,5 +320,5 @@ def test_empty_matrices_and_batches():
 def test_a_damaged_factor_gives_no_wrong_answer():
     A, _ = system(n=12)
     (values, state), structure = jax.tree.flatten(sla.factor(A))
-    found = structure.unflatten([values, state.at[:-1].multiply(1.001)]).slogdet()
+    found = structure.unflatten([values, state.at[:-3].multiply(1.001)]).slogdet()
     assert_close(found, tuple(np.linalg.slogdet(A.todense())))

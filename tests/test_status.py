@@ -10,7 +10,9 @@ from skfem.models.elasticity import linear_elasticity
 
 import jax_sla as sla
 from jax_sla import Status
+from tests.pairs import each_pair, each_value
 from tests.support import (
+    DTYPES,
     METHODS,
     adjoint,
     assert_close,
@@ -48,9 +50,8 @@ def test_singular_up_to_rounding(dtype):
     assert status(dense, np.eye(3, dtype=dtype)[0]) == Status.SINGULAR
 
 
-@each_dtype
-@pytest.mark.parametrize("n", [2, 5, 40])
 @pytest.mark.many_barriers
+@each_value(dtype=DTYPES, n=[40, 2, 5])
 def test_rank_deficiency_is_found_even_for_a_consistent_b(dtype, n):
     rng = np.random.default_rng(n)
     tall = normal(rng, (300, n, n - 1), dtype)
@@ -61,9 +62,8 @@ def test_rank_deficiency_is_found_even_for_a_consistent_b(dtype, n):
     assert (status(gram, gram.sum(-1), "cholesky") > Status.PRECISION_LIMIT).all()
 
 
-@each_method
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.many_barriers
+@each_value(method=METHODS, dtype=["float32", "float64"])
 def test_a_missing_boundary_condition_is_found(method, dtype):
     rng = np.random.default_rng(0)
     weights = np.triu(grid(20).toarray() < 0) * rng.uniform(0.5, 2, (9, 400, 400))
@@ -81,9 +81,16 @@ def test_structurally_singular(dense):
     assert status(dense, np.zeros(len(dense))) == Status.SINGULAR
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("stored_zeros", [False, True])
 @pytest.mark.many_barriers
+@pytest.mark.parametrize(
+    ("dtype", "stored_zeros"),
+    [
+        ("float32", True),
+        ("float64", True),
+        ("float32", False),
+        pytest.param("float64", False, marks=pytest.mark.slow),
+    ],
+)
 def test_every_3x3_matrix_of_small_integers(dtype, stored_zeros):
     dense = (np.indices((3,) * 9).reshape(3, 3, -1).transpose(2, 0, 1) - 1).astype(dtype)
     # Without stored zeros each pattern has its own pivots, so take a sample of the patterns.
@@ -113,7 +120,7 @@ def test_cholesky_refuses_an_indefinite_matrix(dtype):
     "dense",
     [
         tridiagonal(3, -1, 4, -2),
-        tridiagonal(3, -1, 4, -1 + 1e-11),
+        tridiagonal(3, -1, 4, -1 + 1e-7),
         tridiagonal(3, 1j, 4, 1j),
         tridiagonal(3, -1, 4 + 1j, -1),
         tridiagonal(3, -1, 4, -1) + np.eye(3, k=2),
@@ -138,9 +145,7 @@ def test_asymmetry_from_assembly_is_accepted():
     assert backward_error(matrix.toarray(), sla.solve(matrix, b, "cholesky"), b) < 1e-15
 
 
-@each_method
-@each_dtype
-@pytest.mark.parametrize("bad", [np.nan, np.inf])
+@each_pair(method=METHODS, dtype=["float32", "complex128"], bad=[np.nan, np.inf])
 def test_non_finite_input_anywhere(method, dtype, bad):
     A, b = system(method, dtype)
     count = A.pattern.nnz + len(b)

@@ -319,13 +319,5 @@ JAX_SLA_INLINE Mask<P> is_zero(P value) {
   return magnitude(value) + taint(value) == 0;
 }
 
-// sum -= term, with the rounding error added to `lost` (Knuth's two-sum).
-template <class P>
-JAX_SLA_INLINE void subtract_exactly(P& sum, P& lost, P term) {
-  const P rounded = sum - term, taken = sum - rounded;
-  lost = lost + ((sum - (rounded + taken)) + (taken - term));
-  sum = rounded;
-}
-
 }  // namespace JAX_SLA_TARGET
 }  // namespace jax_sla

@@ -85,8 +85,10 @@ def attempt(system: System, b: jax.Array, is_trusted: jax.Array) -> Attempt:
     unit = normaliser(exponents(b))[..., None]
     b = times_power(b, unit)
     residual = norm(b - times_power(image, unit - rows - shift)) / jnp.maximum(norm(b), 0.5)
-    errors = (jnp.where(is_trusted, jnp.fmin(e, limits.max), jnp.inf) for e in (excess, error))
-    return Attempt(x, *errors, steps, residual)
+    excess, error = (
+        jnp.where(is_trusted, jnp.fmin(each, limits.max), jnp.inf) for each in (excess, error)
+    )
+    return Attempt(x, excess, error, steps, residual)
 
 
 def _is_settled(excess: jax.Array, error: jax.Array) -> jax.Array:

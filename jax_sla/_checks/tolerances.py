@@ -2,7 +2,7 @@
 
 import types
 
-import numpy as np
+import jax.numpy as jnp
 import numpy.typing as npt
 
 from jax_sla._native.extension import cpu
@@ -10,4 +10,4 @@ from jax_sla._native.extension import cpu
 
 def tolerances(dtype: npt.DTypeLike) -> types.SimpleNamespace:
     """Each constant for this precision, named as in Python: `kWorstError` is `worst_error`."""
-    return types.SimpleNamespace(**cpu.tolerances(np.finfo(np.dtype(dtype)).bits))
+    return types.SimpleNamespace(**cpu.tolerances(jnp.finfo(dtype).bits))

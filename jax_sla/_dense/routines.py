@@ -58,7 +58,7 @@ def _determinant(dtype: Any, a: Shape) -> list[Any]:
 
 
 def _stored_factor(dtype: Any, a: Shape) -> list[Any]:
-    return [((a[0] * a[0] + a[0] + 1,), dtype)]
+    return [((a[0] * a[0] + a[0] + 3,), dtype)]
 
 
 # a [m, n] -> lu, pivots, info. Pivots count from 0; any from 0 to n - 1 is valid. A zero pivot

@@ -10,12 +10,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.custom_derivatives import SymbolicZero
+from jax.interpreters import ad, mlir
 
+from jax_sla._native.jax_lowering import jax_rule
+from jax_sla._native.primitive import BatchedPrimitive
 from jax_sla._solving.failure import Policy
-from jax_sla._solving.spoil import no_tangent, spoil, stand_in
+from jax_sla._solving.spoil import spoil, stand_in
 from jax_sla._sparse.coefficients import OnPattern
-from jax_sla._sparse.direct.determinant import determinant
+from jax_sla._sparse.direct.determinant import determinant, determinant_types
 from jax_sla._sparse.direct.factorisation import Factorisation
 from jax_sla._sparse.dispatch import Systems
 from jax_sla._sparse.entries import constant
@@ -24,51 +26,47 @@ from jax_sla._status import LAST_OK, SolveInfo
 _COLUMNS_AT_ONCE = 32
 
 
-@functools.partial(jax.jit, static_argnums=(0, 3))
 def slogdet(
     task: Factorisation, values: jax.Array, state: tuple[jax.Array, ...], policy: Policy
 ) -> tuple[tuple[jax.Array, jax.Array], SolveInfo]:
-    results = _determinant(task, policy, False, values, state)
-    sign, log_size, status, pivoted = (jnp.squeeze(each, -1) for each in results)
-    return (sign, log_size), SolveInfo(
-        status,
-        jnp.zeros_like(status),
-        jnp.zeros_like(log_size),
-        pivoted,
-        jnp.full_like(log_size, jnp.inf),
-    )
+    results = _slogdet_p(values, *state, task=task, policy=policy, with_gradient=False)
+    sign, log_size, status, pivoted, error = (jnp.squeeze(each, -1) for each in results)
+    info = SolveInfo(status, jnp.zeros_like(status), jnp.zeros_like(error), pivoted, error)
+    return (sign, log_size), info
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
-def _determinant(
-    task: Factorisation, policy: Policy, with_gradient: bool, values: jax.Array, state: Any
+def _filled_determinant(
+    *arrays: jax.Array, task: Factorisation, policy: Policy, with_gradient: bool
 ) -> list[jax.Array]:
-    sign, log_size, status, *rest = determinant(task, values, *state, with_gradient=with_gradient)
+    sign, log_size, status, *rest = determinant(task, *arrays, with_gradient=with_gradient)
     if policy is not Policy.KEEP:
         sign, log_size = (jnp.where(status > LAST_OK, jnp.nan, each) for each in (sign, log_size))
     return [sign, log_size, status, *rest]
 
 
-@functools.partial(_determinant.defjvp, symbolic_zeros=True)
-def _determinant_jvp(
-    task: Factorisation, policy: Policy, with_gradient: bool, primals: Any, tangents: Any
+def _slogdet_jvp(
+    primals: Any, tangents: Any, *, task: Factorisation, policy: Policy, with_gradient: bool
 ) -> Any:
-    (values, state), dvalues = primals, tangents[0]
-    if isinstance(dvalues, SymbolicZero):  # the state has no derivative
-        results = _determinant(task, policy, with_gradient, values, state)
-        return results, no_tangent(results)
-    *results, gradient = _determinant(task, policy, True, values, state)
-    sign, _, status, _ = results
+    (values, *state), dvalues = primals, tangents[0]
+    if type(dvalues) is ad.Zero:  # the state has no derivative
+        results = _slogdet_p(*primals, task=task, policy=policy, with_gradient=with_gradient)
+        return results, _zero_tangents(results)
+    *results, gradient = _slogdet_p(*primals, task=task, policy=policy, with_gradient=True)
+    sign, _, status, *_ = results
     failed = status > LAST_OK
     change = (stand_in(gradient, failed) * dvalues).sum(-1, keepdims=True)
-    changes = no_tangent(results)
+    changes = _zero_tangents(results)
     changes[1] = spoil(change.real, status)
     if jnp.iscomplexobj(sign):
         changes[0] = spoil(jnp.where(failed, 1, sign) * (change - change.conj()) / 2, status)
     if not with_gradient:
         return results, changes
-    by_solves = functools.partial(_gradient_by_solves, task, state)
+    by_solves = functools.partial(_gradient_by_solves, task, tuple(state))
     return [*results, gradient], [*changes, jax.jvp(by_solves, (values,), (dvalues,))[1]]
+
+
+def _zero_tangents(results: list[jax.Array]) -> list[Any]:
+    return [ad.Zero(jax.typeof(each).to_tangent_aval()) for each in results]
 
 
 def _gradient_by_solves(task: Factorisation, state: Any, values: jax.Array) -> jax.Array:
@@ -88,3 +86,9 @@ def _gradient_by_solves(task: Factorisation, state: Any, values: jax.Array) -> j
         return jnp.where(row // width == block, columns[..., col, row % width], gradient), None
 
     return jax.lax.scan(fill, jnp.zeros_like(values), np.arange(-(-n // width), dtype=np.int32))[0]
+
+
+# The rule belongs to a primitive, since JAX may drop a `custom_jvp` under scan and checkpoint.
+_slogdet_p = BatchedPrimitive("jax_sla_slogdet", determinant_types, tables=0, vectors=None)
+mlir.register_lowering(_slogdet_p, jax_rule(_filled_determinant))
+ad.primitive_jvps[_slogdet_p] = _slogdet_jvp

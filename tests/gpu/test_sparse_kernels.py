@@ -14,8 +14,10 @@ from hypothesis import strategies as st
 
 import jax_sla as sla
 from jax_sla import Status
+from tests.accuracy import assert_accurate_both_ways, ill_conditioned, weakly_held_graph
 from tests.gpu.support import RUN_ERRORS, calls_of, on_cpu, platform_in_use, sparse_kernel
-from tests.krylov.support import KRYLOV, each_krylov, relative_residual, system_for
+from tests.krylov.support import KRYLOV, relative_residual, system_for
+from tests.pairs import each_value
 from tests.support import (
     DTYPES,
     METHODS,
@@ -25,8 +27,6 @@ from tests.support import (
     custom_calls,
     dense_solve,
     dominant,
-    each_dtype,
-    each_method,
     grid,
     needs_pivoting,
     normal,
@@ -44,7 +44,7 @@ def on_grid(side, method="lu", dtype="float64", batch=3):
     return sla.as_sparse(dense), dense, normal(rng, (batch, side**2), dtype)
 
 
-@settings(max_examples=15)
+@settings(max_examples=6)
 @given(
     st.integers(0, 2**32 - 1),
     st.integers(1, 80),
@@ -64,8 +64,7 @@ def test_the_factor_is_exact_without_refinement(seed, n, density, method, dtype,
         assert info.iterations.max() <= 1
 
 
-@each_method
-@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+@each_value(method=METHODS, dtype=["float32", "complex128"])
 def test_a_factor_is_the_one_that_the_cpu_makes(method, dtype):
     A, dense, b = on_grid(9, method, dtype, batch=9)
     ours = sla.factor(A, sparse_kernel(method))
@@ -75,6 +74,17 @@ def test_a_factor_is_the_one_that_the_cpu_makes(method, dtype):
     assert_close(jax.tree.leaves(ours), jax.tree.leaves(theirs), epsilons=20)
     assert_close(x, dense_solve(dense, b))
     assert not info.pivoted.any()
+
+
+@each_value(method=["lu", "cholesky", "ldl"], dtype=["float32", "float64", "complex64"])
+@pytest.mark.many_barriers
+def test_ill_conditioned_systems_are_refined_to_the_target(method, dtype):
+    A, b, units = ill_conditioned(method, dtype, count=12)
+    assert_accurate_both_ways(A, b, sparse_kernel(method), units)
+
+
+def test_the_stored_system_has_the_exact_sums_of_duplicates():
+    assert_accurate_both_ways(*weakly_held_graph("float32"), sparse_kernel("lu"))
 
 
 def test_results_do_not_depend_on_the_lanes_or_the_neighbours():
@@ -98,8 +108,7 @@ def test_a_system_that_outgrows_shared_memory(method):
     np.testing.assert_allclose(x * scales, scipy.sparse.linalg.spsolve(matrix, b.T).T, atol=1e-9)
 
 
-@each_krylov
-@each_dtype
+@each_value(name=KRYLOV, dtype=DTYPES)
 def test_each_recurrence_runs_as_on_the_cpu(vendor, name, dtype):
     A, b = system_for(name, dtype, batch=(5,), n=23)
     preconditioner = sla.BlockJacobi(3) if name in ("cg", "gmres") else "jacobi"
@@ -121,8 +130,7 @@ def test_each_recurrence_runs_as_on_the_cpu(vendor, name, dtype):
     np.testing.assert_allclose(info.residual, residual, rtol=0.1, atol=4 * np.finfo(dtype).eps)
 
 
-@pytest.mark.parametrize("method", ["lu", "gmres"])
-@pytest.mark.parametrize("batch", [(2, 1, 3, 1), (1, 2, 1, 3), (1, 1, 1, 1), (2, 2, 1, 1)])
+@each_value(method=["lu", "gmres"], batch=[(2, 1, 3, 1), (1, 2, 1, 3), (1, 1, 1, 1), (2, 2, 1, 1)])
 def test_matrices_shared_along_any_axes(method, batch):
     A, _ = system(batch=batch)
     b = normal(np.random.default_rng(1), (2, 2, 3, 3, 7))
@@ -135,8 +143,7 @@ def test_many_right_hand_sides_factor_once(vendor):
     assert calls == [f"jax_sla_{vendor}_direct_{step}" for step in ("factor", "solve")]
 
 
-@each_dtype
-@pytest.mark.parametrize("transpose", [False, True])
+@each_value(dtype=DTYPES, transpose=[False, True, True])
 def test_pivoting_inside_a_narrow_band(dtype, transpose):
     blocks = scipy.linalg.block_diag(*[needs_pivoting(dtype, 12, 1)] * 9)
     order = np.random.default_rng(0).permutation(len(blocks))

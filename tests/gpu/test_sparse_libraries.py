@@ -11,15 +11,16 @@ import pytest
 import jax_sla as sla
 from jax_sla import Status
 from jax_sla._native import cudss
+from tests.accuracy import assert_accurate_both_ways, ill_conditioned, weakly_held_graph
 from tests.gpu import doubles
 from tests.gpu.support import RUN_ERRORS, calls_of, platform_in_use, preferring_the_library
+from tests.pairs import each_value
 from tests.support import (
+    METHODS,
     adjoint,
     assert_close,
     backward_error,
     dense_solve,
-    each_dtype,
-    each_method,
     implemented,
     needs_pivoting,
     path_laplacian,
@@ -62,8 +63,7 @@ def compiled(method, n=7, batch=2):
     return lambda: assert_close(solve(A, b), dense_solve(A.todense(), b))
 
 
-@each_method
-@each_dtype
+@each_value(method=METHODS, dtype=["float64", "float32", "complex64", "complex128"])
 def test_solves_and_their_adjoints(vendor, library, method, dtype):
     A, _ = system(method, dtype, (3,), n=12)
     b = np.arange(72).reshape(3, 12, 2).astype(dtype) * (1j + 2 if "complex" in dtype else 1)
@@ -81,6 +81,21 @@ def test_solves_and_their_adjoints(vendor, library, method, dtype):
         assert_close(x, np.linalg.solve(matrix, b))
         assert not info.pivoted.any()
         assert info.iterations.max() <= 1
+
+
+@pytest.mark.many_barriers
+def test_ill_conditioned_systems_are_refined_to_the_target(library):
+    A, b, units = ill_conditioned("lu", "float32", count=8)
+    assert_accurate_both_ways(A, b, library(), units)
+    assert_accurate_both_ways(*weakly_held_graph("float64", count=2), library("cholesky"))
+
+
+def test_one_round_of_the_probe_clears_a_matrix_only_by_a_margin(library):
+    """Their condition numbers are about 1 / (64 eps) and 1 / (8 eps)."""
+    dense = np.ones((2, 2, 2)) + np.diag([0, 1]) * np.array([2.0**-44, 2.0**-47])[:, None, None]
+    x, info = sla.solve(dense, dense[..., 0], library(), return_info=True)
+    assert info.pivoted.tolist() == [False, True]
+    assert_close(x, np.array([[1.0, 0], [1, 0]]))
 
 
 def test_empty_systems(library):

@@ -7,6 +7,7 @@
 #include <random>
 
 #include "core/analysis/analyse.h"
+#include "core/checks/tolerances.h"
 #include "core/too_large.h"
 #include "cpu/direct/run.h"
 #include "cpu/direct/schedule.h"
@@ -100,6 +101,7 @@ struct Batch {
       const long double bound =
           16 * std::numeric_limits<R>::epsilon() * std::ranges::max(row_sum) * x_size;
       REQUIRE(std::ranges::all_of(r, [&](Wide miss) { return std::abs(miss) <= bound; }));
+      REQUIRE(error[system] <= kTargetError<R>);
     }
   }
 
@@ -148,6 +150,37 @@ TEST_CASE_TEMPLATE("each instruction set, in each use of its lanes", T, EACH_DTY
   }
 }
 
+// The diagonal's two halves are 1 / 2 and 1 / 2 + tiny, and all other entries are 1, so that
+// A = ones + tiny I. The sums are inexact, and b, which adds up to zero, is tiny times x.
+TEST_CASE_TEMPLATE("each instruction set refines in extra precision", T, EACH_DTYPE) {
+  using R = PartOf<T>;
+  constexpr int kOrder = 18;
+  constexpr R kTiny = 1001 * std::numeric_limits<R>::epsilon() / 2;
+  for (bool is_dense : {false, true}) {
+    Batch<T> batch(kOrder, 1, Structure::kGeneral, 3, 2);
+    batch.plan(is_dense);
+    for (size_t k = 0; k < batch.values.size(); ++k) {
+      const size_t entry = k % batch.row.size();
+      batch.values[k] = batch.row[entry] == batch.column[entry] ? R{0.5} + k % 2 * kTiny : 1;
+    }
+    for (size_t k = 0; k < batch.b.size(); k += 2) batch.b[k + 1] = -batch.b[k];
+    for (const LaneKernels* kernels : usable_kernels()) {
+      for (LanesHold hold : {LanesHold::kNothing, LanesHold::kMembers, LanesHold::kColumns}) {
+        if (is_dense && hold != LanesHold::kMembers && !has_lapack()) continue;
+        for (bool transpose : {false, true}) {
+          INFO(std::string(kernels->name), " dense=", is_dense, " lanes=", hold);
+          TestPool pool;
+          kernels->run_direct(batch.solve_job(false, transpose), {hold, 1, 1}, pool.threads(1));
+          batch.check_solutions(transpose);
+          for (size_t k = 0; k < batch.x.size(); ++k) {
+            REQUIRE(std::abs(batch.x[k] * kTiny - batch.b[k]) <= kTargetError<R>);
+          }
+        }
+      }
+    }
+  }
+}
+
 TEST_CASE_TEMPLATE("pivoting takes over where a stored factor is noise", T, EACH_DTYPE) {
   for (int n : {2, 9, 21, 40}) {
     Batch<T> batch(n, n < 30 ? 1 : 0.3, Structure::kGeneral, 5, 3, 0);
@@ -185,7 +218,7 @@ TEST_CASE_TEMPLATE("extreme values give a status, and NaN exactly on failure", T
     run_direct(batch.solve_job(false, false), pool.threads(2), kAmpleMemory);
     for (size_t k = 0; k < batch.x.size(); ++k) {
       const Status status = batch.status[k / n];
-      REQUIRE((status >= Status::kSuccess && status <= Status::kNonFinite));
+      REQUIRE((status >= Status::kSuccess && status <= Status::kIllConditioned));
       REQUIRE(std::isfinite(std::real(batch.x[k])) == (status == Status::kSuccess));
     }
   }

@@ -212,6 +212,11 @@ std::vector<int32_t> scattered_plan(std::span<const int32_t> row, std::span<cons
                                     int32_t n) {
   Tables plan = dense_tables(n, Storage::kScatteredToDense);
   for (size_t k = 0; k < row.size(); ++k) plan.places.push_back({row[k], column[k]});
+  std::vector<bool> filled(int64_t{n} * n);
+  for (const auto [i, j] : plan.places) {
+    plan.summary[0].has_duplicates |= filled[int64_t{n} * i + j];
+    filled[int64_t{n} * i + j] = true;
+  }
   return flatten(std::move(plan));
 }
 

@@ -91,6 +91,7 @@ struct Plan : PlanTables<TableView> {
   Storage storage() const { return summary[0].storage; }
   bool is_dense() const { return storage() != Storage::kSupernodal && !is_blocked(); }
   bool is_blocked() const { return storage() == Storage::kBlocked; }
+  bool has_duplicates() const { return summary[0].has_duplicates; }
   int64_t value_count() const {
     return storage() == Storage::kDense ? size() * size() : std::ssize(slots) + std::ssize(places);
   }

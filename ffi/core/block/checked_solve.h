@@ -28,7 +28,7 @@ struct BlockSolve {
   // Stores v.x and the report on it, and returns its status.
   template <bool kIsLastResort>
   JAX_SLA_ANYWHERE Status finish(const VectorScale<T>& scale,
-                                 const Refinement<T, kIsLastResort>& refined, X verdict) const {
+                                 const Refinement<T, kIsLastResort>& refined, X of_factor) const {
     T* x = static_cast<T*>(job.solutions.x) + system * matrix.size();
     const auto store = [&](const auto& unscaled) {
       return tally<Losses<X>>(matrix.team(), matrix.size(), [&](Losses<X>& losses, int64_t j) {
@@ -36,13 +36,11 @@ struct BlockSolve {
         if (!is_spare) x[j] = value;
       });
     };
-    const SolveReport<X> found =
-        scale.finish(matrix, job.transpose, v, refined, verdict,
-                     kIsLastResort ? Status::kBreakdown : Status::kNeedsPivoting, store);
+    const SolveReport<X> found = scale.finish(matrix, job.transpose, v, refined, of_factor, store);
     matrix.team().single([&] {
       if (is_spare) return;
       store_report(job.solutions, system, found.status, static_cast<int64_t>(found.steps),
-                   found.residual, kIsLastResort, Limits<T>::infinity());
+                   found.residual, kIsLastResort, found.error);
     });
     return static_cast<Status>(static_cast<int>(found.status));
   }

@@ -43,35 +43,41 @@ class DirectWorker {
     const VectorScale<T> scale = solve.begin();
     const int64_t size = job_.factor_size();
     const T* stored =
-        job_.stored ? static_cast<const T*>(job_.stored) + matrix * (size + 1) : nullptr;
-    const bool is_absent = !stored || is_unusable(stored[size]);
-    X verdict;
+        job_.stored ? static_cast<const T*>(job_.stored) + matrix * (size + kVerdictSize) : nullptr;
+    const bool is_absent = !stored || is_unusable(stored[size + kVerdictSize - 1]);
+    Verdict<X> verdict;
     if (team_.any(is_absent)) {
       verdict = make(findings, v_.x);
     } else {
-      verdict = recalled_verdict(job_.structure, findings, real_part(stored[size]));
+      verdict = recalled_verdict(job_.structure, findings, [&](int k) { return stored[size + k]; });
       copy_each(team_, size, stored, factor_.values());
       factor_.solve(v_.x, job_.transpose);
     }
-    const Shortfall<BlockMatrix<T, Team>> shortfall{matrix_, job_.transpose};
-    const bool wanted = scale.is_finite() && verdict == 0;
-    solve.finish(scale, refine(matrix_, factor_, job_.transpose, v_, wanted, shortfall), verdict);
+    const ResidualCheck<BlockMatrix<T, Team>, X> check{matrix_, job_.transpose,
+                                                       verdict.condition_of(job_.transpose)};
+    const bool wanted = scale.is_finite() && verdict.status == 0;
+    solve.finish(scale, refine(matrix_, factor_, job_.transpose, v_, wanted, check),
+                 verdict.status);
   }
 
   // Factors, and returns the verdict. Also solves for `x` in place, unless that is null.
-  JAX_SLA_ANYWHERE X make(Findings<T> findings, Strided<T> x) const {
+  JAX_SLA_ANYWHERE Verdict<X> make(Findings<T> findings, Strided<T> x) const {
     const PivotExtremes<X> pivots = factor_.factorise(matrix_);
     factor_.solve(x, job_.transpose, probe_, matrix_);
-    return probed_verdict(first_verdict(job_.structure, findings, pivots), pivots.smallest, probe_,
-                          matrix_, factor_);
+    return probed_verdict(job_.structure, findings, pivots, probe_, matrix_, factor_,
+                          job_.transpose || !job_.solves());
   }
 
   // A rejected factor may hold NaN, which would trip jax_debug_nans on a healthy system.
-  JAX_SLA_ANYWHERE void store(int64_t matrix, X verdict, bool is_spare) const {
+  JAX_SLA_ANYWHERE void store(int64_t matrix, Verdict<X> verdict, bool is_spare) const {
     const int64_t size = job_.factor_size();
-    T* stored = static_cast<T*>(job_.to_store) + matrix * (size + 1);
-    team_.for_each(is_spare ? 0 : size + 1, [&](int64_t k) {
-      stored[k] = k == size ? from_real<T>(verdict) : verdict == 0 ? factor_.values()[k] : T{};
+    T* stored = static_cast<T*>(job_.to_store) + matrix * (size + kVerdictSize);
+    team_.for_each(is_spare ? 0 : size + kVerdictSize, [&](int64_t k) {
+      if (k >= size) {
+        stored[k] = from_real<T>(verdict.stored(k - size));
+      } else {
+        stored[k] = verdict.status == 0 ? factor_.values()[k] : T{};
+      }
     });
   }
 

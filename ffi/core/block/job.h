@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/block/plan.h"
+#include "core/checks/extra_precision.h"
 #include "core/direct/structure.h"
 #include "core/dtype.h"
 #include "core/krylov/options.h"
@@ -63,14 +64,19 @@ struct BlockJob {
 
 inline namespace JAX_SLA_TARGET {
 
-// The sum of the input values of entry k.
+// The sum of the input values of entry k, with its rounding error.
+template <class T>
+JAX_SLA_INLINE PreciseSum<T> sum_of_duplicates(const BlockPlan& plan, const T* values, int64_t k) {
+  int32_t at = plan.source_start[k];
+  const int32_t end = plan.source_start[k + 1];
+  PreciseSum<T> sum{at < end ? values[plan.sources[at]] : T{}};
+  while (++at < end) add_duplicate(sum.high, sum.low, values[plan.sources[at]]);
+  return sum;
+}
+
 template <class T>
 JAX_SLA_INLINE T merged_entry(const BlockPlan& plan, const T* values, int64_t k) {
-  T sum{};
-  for (int32_t at = plan.source_start[k], end = plan.source_start[k + 1]; at < end; ++at) {
-    sum = sum + values[plan.sources[at]];
-  }
-  return sum;
+  return sum_of_duplicates(plan, values, k).high;
 }
 
 }  // namespace JAX_SLA_TARGET

@@ -49,7 +49,7 @@ class BlockScaling {
     apply_exponents();
   }
 
-  JAX_SLA_ANYWHERE UnscaledShortfall<Matrix> shortfall() const {
+  JAX_SLA_ANYWHERE UnscaledCheck<Matrix> check() const {
     return {matrix_, job_.transpose, norm_exponent_};
   }
 

@@ -20,6 +20,7 @@ class BlockMatrix {
         plan_(plan),
         structure_(structure),
         values_(memory.take<T>(plan.entry_count())),
+        given_(memory.take<const T*>(1)),
         rows_{plan.row_position.data(), memory.take<X>(size()), memory.take<X>(size())},
         columns_(rows_) {
     if (!is_general()) return;
@@ -37,6 +38,12 @@ class BlockMatrix {
     return values_[transpose ? plan_.mirror[k] : k];
   }
 
+  // What rounding the sum of its duplicates took from that entry, which is (i, j).
+  JAX_SLA_INLINE T lost(int32_t k, int64_t i, int64_t j, bool transpose) const {
+    const T low = sum_of_duplicates(plan_, given_[0], transpose ? plan_.mirror[k] : k).low;
+    return scaled_entry<true>(low, rows(transpose).scale[i], columns(transpose).scale[j]);
+  }
+
   // Calls visit(k, j) for the entries k of row i, which lie in columns j.
   template <class Visit>
   JAX_SLA_INLINE void in_row(int64_t i, const Visit& visit) const {
@@ -49,6 +56,7 @@ class BlockMatrix {
   // The result is not yet scaled.
   JAX_SLA_ANYWHERE void load(const void* buffer, int64_t matrix) const {
     const T* given = static_cast<const T*>(buffer) + matrix * plan_.value_count();
+    team_.single([&] { given_[0] = given; });
     team_.for_each(plan_.entry_count(),
                    [&](int64_t k) { values_[k] = merged_entry(plan_, given, k); });
   }
@@ -110,6 +118,7 @@ class BlockMatrix {
   const BlockPlan& plan_;
   Structure structure_;
   Strided<T> values_;
+  Strided<const T*> given_;  // in memory, since a later stage's kernel may need it
   Lines rows_, columns_;
 };
 
@@ -131,20 +140,22 @@ JAX_SLA_ANYWHERE void find_residual(const BlockMatrix<T, Team>& matrix, bool tra
   });
 }
 
-// The same with compensated sums, so that a long row rounds like a short one.
+// The same in twice the precision, and for the exact sums of duplicates.
 template <class T, class Team>
 JAX_SLA_ANYWHERE void find_residual_precisely(const BlockMatrix<T, Team>& matrix, bool transpose,
                                               Strided<T> b, Strided<T> x, Strided<T> r,
                                               Strided<Real<T>> size, Strided<T> /*spare*/) {
   matrix.team().for_each(matrix.size(), [&](int64_t i) {
-    T rest = b[i], lost{};
-    Real<T> bound = magnitude(rest);
+    PreciseSum<T> rest{b[i]};
+    Real<T> bound = magnitude(b[i]);
     matrix.in_row(i, [&](int32_t k, int32_t j) {
-      const T term = x[j] * matrix.entry(k, transpose);
-      subtract_exactly(rest, lost, term);
-      bound += magnitude(term);
+      const T entry = matrix.entry(k, transpose), known = x[j];
+      rest.subtract_product(entry, known);
+      rest.low = minus_product(rest.low, known, matrix.lost(k, i, j, transpose));
+      rest = rest.normalised();
+      bound += magnitude(known) * magnitude(entry);
     });
-    r[i] = rest + lost, size[i] = bound;
+    r[i] = rest.high, size[i] = bound;
   });
 }
 

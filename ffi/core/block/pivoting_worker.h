@@ -24,6 +24,7 @@ class PivotingWorker {
     const BlockLayout& layout = job_.layout;
     const int64_t members = (layout.members - first + stride - 1) / stride;
     const auto has_failed = [](Status status) { return status != Status::kSuccess; };
+    const X* errors = static_cast<const X*>(job_.solutions.error);
     if (!has_any(first, stride, members, has_failed)) return;
     for (int64_t member = first; member < layout.members; member += stride) {
       if (!has_any(member, 0, 1, has_failed)) continue;
@@ -33,6 +34,13 @@ class PivotingWorker {
         const int64_t system = layout.system(member, column), n = matrix_.size();
         const Status status = status_of(system);
         if (!has_failed(status)) continue;
+        // With no better pivots to try, a solution that only missed the target stands.
+        const bool stands = !can_pivot_ && status == Status::kNeedsPivoting &&
+                            team_.any(errors[system] <= kWorstError<T>);
+        if (stands) {
+          team_.single([&] { job_.solutions.status[system] = Status::kSuccess; });
+          continue;
+        }
         report_failure(team_, job_.solutions, job_.failure_fill, system, status,
                        static_cast<const T*>(job_.b) + system * n, n);
       }
@@ -101,7 +109,7 @@ class PivotingWorker {
     const VectorScale<T> scale = checked.begin();
     factor_.solve(v_.x, job_.transpose);
     const bool wanted = verdict == Status::kSuccess;
-    const auto refined = refine(matrix_, factor_, job_.transpose, v_, wanted, scaling_.shortfall());
+    const auto refined = refine(matrix_, factor_, job_.transpose, v_, wanted, scaling_.check());
     return checked.finish(scale, refined, status_code<X>(verdict));
   }
 

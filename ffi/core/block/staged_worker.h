@@ -22,7 +22,7 @@ class StagedSystem {
         n_(job.plan.size()),
         matrix_(team, job.plan, job.structure, of_member),
         probe_(n_, of_member),
-        verdict_(of_member.memory.take<X>(1)),
+        verdict_(of_member.memory.take<Verdict<X>>(1)),
         v_(n_, of_system),
         progress_(of_system.memory.take<Progress>(1)) {}
 
@@ -46,7 +46,10 @@ class StagedSystem {
 
   JAX_SLA_ANYWHERE void load(int64_t matrix) const {
     const Findings<T> findings = matrix_.load_and_scale(job_.values, matrix);
-    team_.single([&] { *verdict_ = first_verdict(job_.structure, findings, {}); });
+    // Until the probe is judged, the condition is not known.
+    const X unknown = Limits<T>::infinity();
+    team_.single(
+        [&] { *verdict_ = {first_status(job_.structure, findings, {}), unknown, unknown}; });
     set_to_zero(team_, n_, probe_.z);
     probe_.aim(matrix_);
   }
@@ -57,16 +60,20 @@ class StagedSystem {
     T* values = static_cast<T*>(job_.matrices) + member * job_.plan.entry_count();
     team_.for_each(n_, [&](int64_t i) {
       matrix_.in_row(i, [&](int32_t k, int32_t j) {
-        values[k] = *verdict_ == 0 ? matrix_.entry(k, job_.mirrored) : from_real<T>(i == j);
+        values[k] = verdict_->status == 0 ? matrix_.entry(k, job_.mirrored) : from_real<T>(i == j);
       });
     });
   }
 
   // No library has a status for each member, so why a factor is bad is for the last resort to say.
   JAX_SLA_ANYWHERE void judge() const {
-    const bool is_clear = probe_.clears(matrix_);
+    const ProbeSizes<X> found = probe_.measure(matrix_);
     team_.single([&] {
-      if (*verdict_ == 0 && !is_clear) *verdict_ = status_code<X>(Status::kNeedsPivoting);
+      X status = verdict_->status;
+      if (status == 0 && !(found.singularity_score() < kClearBelow<T>)) {
+        status = status_code<X>(Status::kNeedsPivoting);
+      }
+      *verdict_ = one_sided_verdict(job_.structure, n_, status, found.condition);
     });
   }
 
@@ -80,23 +87,24 @@ class StagedSystem {
       team_.for_each(n_, [&](int64_t i) { v_.r[i] = conjugate(v_.r[i]); });
     } else if (job_.stage == Stage::kFinish) {
       find_residual_precisely(matrix_, job_.transpose, v_.b, v_.x, v_.r, v_.size, v_.spare);
-      solve.finish(progress_->scale, progress_->refinement, *verdict_);
+      solve.finish(progress_->scale, progress_->refinement, verdict_->status);
     } else {
       refine();
     }
   }
 
   JAX_SLA_ANYWHERE void refine() const {
-    const Shortfall<BlockMatrix<T, Team>> shortfall{matrix_, job_.transpose};
+    const ResidualCheck<BlockMatrix<T, Team>, X> check{matrix_, job_.transpose,
+                                                       verdict_->condition_of(job_.transpose)};
     Refinement<T, false> refinement;
     if (job_.stage == Stage::kCheck) {
       copy_each(team_, n_, v_.r, v_.x);
-      const bool wanted = progress_->scale.is_finite() && *verdict_ == 0;
-      refinement.begin(matrix_, job_.transpose, v_, wanted, shortfall);
+      const bool wanted = progress_->scale.is_finite() && verdict_->status == 0;
+      refinement.begin(matrix_, job_.transpose, v_, wanted, check);
     } else {
       refinement = progress_->refinement;
       if (!refinement.active) return;
-      refinement.take_step(job_.step, matrix_, job_.transpose, v_, shortfall);
+      refinement.take_step(job_.step, matrix_, job_.transpose, v_, check);
     }
     team_.single([&] { progress_->refinement = refinement; });
   }
@@ -106,7 +114,7 @@ class StagedSystem {
   int64_t n_;
   BlockMatrix<T, Team> matrix_;
   Probe<T, Strided> probe_;
-  X* verdict_;
+  Verdict<X>* verdict_;
   SolveVectors<T, Strided> v_;
   Progress* progress_;
 };

@@ -25,11 +25,11 @@ struct PreciseSum {
   template <class A, class B>
   JAX_SLA_INLINE void subtract_product(A a, B x);
 
-  // The same number with `high` correctly rounded.
+  // The same number with `high` rounded to nearest. A long sum needs this at each step, or `low`
+  // grows until its own rounding matters.
   JAX_SLA_INLINE PreciseSum normalised() const {
-    PreciseSum sum{high};
-    sum.add(low);
-    return sum;
+    const P rounded = value();
+    return {rounded, low - (rounded - high)};
   }
 
   JAX_SLA_INLINE PreciseSum operator+(PreciseSum other) const {
@@ -38,6 +38,15 @@ struct PreciseSum {
     return other;
   }
 };
+
+// Adds a duplicate to a matrix's entry, whose rounding error is kept in `lost`.
+template <class P>
+JAX_SLA_INLINE void add_duplicate(P& entry, P& lost, P value) {
+  PreciseSum<P> sum{entry, lost};
+  sum.add(value);
+  sum = sum.normalised();
+  entry = sum.high, lost = sum.low;
+}
 
 #if defined(__x86_64__) && !defined(__FMA__) && !JAX_SLA_ON_GPU
 

@@ -7,13 +7,22 @@
 // it can hide a small pivot.
 #pragma once
 
-#include <cmath>
-
 #include "core/checks/scaling.h"
 #include "core/irregular.h"
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
+
+template <class X>
+struct ProbeSizes {
+  X miss;       // the residual, relative to p; NaN if anything was not finite
+  X condition;  // |z|
+
+  JAX_SLA_INLINE X singularity_score() const {
+    return larger(condition * Limits<X>::epsilon(), miss);
+  }
+  JAX_SLA_INLINE X backward_error() const { return miss / (condition + 1); }
+};
 
 template <class P, template <class> class Array = Pointer>
 struct Probe {
@@ -34,33 +43,26 @@ struct Probe {
     return value + p[i];
   }
 
-  // The larger of the relative residual and eps times the condition estimate, or NaN.
+  // Finds the residual of a z that has been solved for.
   template <class Matrix>
-  JAX_SLA_ANYWHERE X doubt(const Matrix& matrix) const {
+  JAX_SLA_ANYWHERE ProbeSizes<X> measure(const Matrix& matrix) const {
     find_residual(matrix, false, p, z, residual);
-    const auto [miss, growth] =
+    const auto [miss, size] =
         tally<Both<Peak<P>, Largest<X>>>(matrix.team(), matrix.size(), [&](auto& total, int64_t i) {
           total.first.add(residual[i] * matrix.rows().weight[i]);
           total.second.add(magnitude(z[i]));
         });
-    return larger(growth.value * Limits<P>::epsilon(), miss.value());
-  }
-
-  // Cheap signs may be far from the worst, so they only clear a matrix by a wide margin.
-  template <class Matrix>
-  JAX_SLA_ANYWHERE Mask<P> clears_at_a_glance(const Matrix& matrix, X smallest_pivot) const {
-    const Float<P> margin = kClearAtOnceBelow<P>;
-    return (doubt(matrix) < margin) & (smallest_pivot > margin);
+    return {miss.value(), size.value};
   }
 
   // Takes the signs of A^-H z, a step of inverse iteration towards u, and probes again.
   template <class Matrix, class Factor>
-  JAX_SLA_ANYWHERE Mask<P> clears_when_sharpened(const Matrix& matrix, const Factor& factor) const {
+  JAX_SLA_ANYWHERE ProbeSizes<X> sharpen(const Matrix& matrix, const Factor& factor) const {
     aim(matrix);
     factor.solve(z, true);
     take_signs(matrix);
     factor.solve(z, false);
-    return clears(matrix);
+    return measure(matrix);
   }
 
   // The steps of that around its two solves.
@@ -80,9 +82,26 @@ struct Probe {
     });
   }
 
-  template <class Matrix>
-  JAX_SLA_ANYWHERE Mask<P> clears(const Matrix& matrix) const {
-    return doubt(matrix) < kSingularFrom<P>;
+  // Probes with the last residual, whose size was `miss`. Where a pivot is far too large, the
+  // factor leaves one direction alone, and the signs of p may have all but missed it. The residual
+  // then points that way, and does not shrink.
+  template <class Matrix, class Factor>
+  JAX_SLA_ANYWHERE ProbeSizes<X> repeat_on_residual(const Matrix& matrix, const Factor& factor,
+                                                    X miss) const {
+    const X unit = normaliser(miss);
+    matrix.team().for_each(matrix.size(), [&](int64_t i) { z[i] = p[i] = residual[i] * unit; });
+    factor.solve(z, false);
+    return measure(matrix);
+  }
+
+  // The condition estimate of A^T, by a step of Hager's method from z. It overwrites the residual.
+  template <class Matrix, class Factor>
+  JAX_SLA_ANYWHERE X transposed_condition(const Matrix& matrix, const Factor& factor) const {
+    matrix.team().for_each(matrix.size(), [&](int64_t j) {
+      residual[j] = signed_like(conjugate(z[j]), invert_power(matrix.columns().weight[j]));
+    });
+    factor.solve(residual, true);
+    return peak_of(matrix.team(), matrix.size(), residual);
   }
 };
 

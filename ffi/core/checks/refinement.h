@@ -1,123 +1,185 @@
-// The check behind every SUCCESS, and iterative refinement for solutions that miss it.
+// Iterative refinement with residuals in extra precision, as in LAPACK's xGESVXX.
+//
+// A solution is done when its backward error is small and its forward error is within the target.
+// Usually the first residual and the condition estimate show both. Otherwise the corrections
+// measure the error: each is nearly the error of the x that it corrects.
+//
+// Corrections cannot see an error that is below the rounding of the precise residual. That matters
+// where an entry of x is tiny when scaled and large in the caller's units, so there a last step
+// solves for noise of that size, and measures what comes of it.
 #pragma once
 
-#include "core/checks/scaling.h"
+#include "core/checks/residual_check.h"
+#include "core/irregular.h"
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
 
-template <class V, template <class> class Array = Pointer>
-struct SolveVectors {
-  Array<V> b, x, r, spare;
-  Array<Real<V>> size;  // |b| + |A| |x|
+// The largest magnitude in a vector, in the scaled units and in the caller's.
+template <class X>
+struct InBothUnits {
+  Largest<X> size[2];
 
-  template <class Memory>
-  JAX_SLA_ANYWHERE SolveVectors(int64_t n, Memory& memory)
-      : b(memory.template take<V>(n)),
-        x(memory.template take<V>(n)),
-        r(memory.template take<V>(n)),
-        spare(memory.template take<V>(n)),
-        size(memory.template take<Real<V>>(n)) {}
-};
-
-// Zero for a solution that passes two tests, and otherwise the normwise size of what fails them.
-//
-// - Normwise: |r_i| / (|A_i| |x| + |b|) is a few eps, as if all rows had unit sums.
-// - Componentwise: |r_i| / (|A| |x| + |b|)_i is small. No scaling changes this one, so a large
-//   unknown cannot hide an error in the small ones.
-template <class Matrix>
-struct Shortfall {
-  const Matrix& matrix;
-  bool transpose;
-
-  template <class V, template <class> class Array>
-  JAX_SLA_ANYWHERE Real<V> operator()(const SolveVectors<V, Array>& v) const {
-    using X = Real<V>;
-    constexpr Float<V> kUnderflow = Limits<V>::min() / Limits<V>::epsilon();
-    const auto weight = matrix.rows(transpose).weight;
-    const auto found = tally<Sizes<X>>(matrix.team(), matrix.size(), [&](auto& total, int64_t i) {
-      const X r = magnitude(v.r[i]) + (kIsComplex<V> ? taint(v.r[i]) : X{}),
-              weighted = r * weight[i];
-      const auto stands_out = r > v.size[i] * kComponentwiseTolerance<V> + kUnderflow;
-      total.miss.add(weighted);
-      total.local_miss.add(select(stands_out, weighted, X{}));
-      total.x.add(magnitude(v.x[i]));
-      total.b.add(magnitude(v.b[i]) * weight[i]);
-    });
-    const X norm = found.x.value + found.b.value + Limits<V>::min();
-    const X normwise = found.miss.value() / norm, local_miss = found.local_miss.value;
-    const X local =
-        select(local_miss > 0, larger(local_miss / norm, splat<X>(Limits<V>::min())), X{});
-    return select(normwise <= kNormwiseTolerance<V>, local, normwise);
+  template <class Scale>
+  JAX_SLA_INLINE void add(X entry, Scale scale) {
+    size[0].add(entry), size[1].add(entry * scale);
   }
-
-  template <class X>
-  struct Sizes {
-    Peak<X> miss;
-    Largest<X> local_miss, x, b;
-
-    JAX_SLA_INLINE Sizes operator+(Sizes other) const {
-      return {miss + other.miss, local_miss + other.local_miss, x + other.x, b + other.b};
-    }
-  };
+  JAX_SLA_INLINE InBothUnits operator+(InBothUnits other) const {
+    return {{size[0] + other.size[0], size[1] + other.size[1]}};
+  }
 };
 
-// Improves x until `shortfall(vectors)` is zero or stops halving, and leaves its residual in r. A
-// lane that is done is left alone, so neighbours cannot change it.
+// A lane that is done is left alone, so neighbours cannot change it. Between the steps, r holds the
+// right-hand side of the next solve. After the last, it holds the residual of x.
 template <class V, bool kIsLastResort>
 struct Refinement {
   using X = Real<V>;
 
-  X error, steps;
+  X excess, error, steps;  // the first two as in `ResidualErrors`
+  InBothUnits<X> last_correction;
   Mask<V> active;
+  Mask<V> starts_plainly;  // the first correction is from a residual that may be mostly rounding
+  Mask<V> measures_noise;  // in the next step
 
-  // When there are no better pivots left to try, the normwise test decides.
-  JAX_SLA_ANYWHERE Mask<V> is_accurate() const {
-    return error <= (kIsLastResort ? kNormwiseTolerance<V> : 0);
+  // When there are no better pivots left to try, the normwise test and the worst error decide.
+  JAX_SLA_INLINE X status() const {
+    const X success = status_code<X>(Status::kSuccess);
+    if constexpr (kIsLastResort) {
+      const X forward =
+          select(error <= kWorstError<V>, success, status_code<X>(Status::kIllConditioned));
+      return select(is_stable(), forward, status_code<X>(Status::kBreakdown));
+    } else {
+      return select(is_done() & !active, success, status_code<X>(Status::kNeedsPivoting));
+    }
   }
 
-  template <class Matrix, class Vectors, class Measure>
+  JAX_SLA_INLINE X estimate() const {
+    return select(is_stable() & (error >= 0) & !measures_noise,
+                  larger(error, splat<X>(Limits<V>::epsilon())), splat<X>(Limits<V>::infinity()));
+  }
+
+  template <class Matrix, class Vectors, class Check>
   JAX_SLA_ANYWHERE void begin(const Matrix& matrix, bool transpose, const Vectors& v,
-                              Mask<V> wanted, const Measure& shortfall) {
-    find_residual(matrix, transpose, v.b, v.x, v.r, v.size);
-    error = shortfall(v), steps = X{};
+                              Mask<V> wanted, const Check& check) {
+    if constexpr (kIsLastResort) {
+      find_residual_precisely(matrix, transpose, v.b, v.x, v.r, v.size, v.spare);
+    } else {
+      find_residual(matrix, transpose, v.b, v.x, v.r, v.size);
+    }
+    const ResidualErrors<X> found = check(v);
+    excess = found.excess, error = found.forward, steps = X{};
+    last_correction = {}, measures_noise = Mask<V>{};
     // Pivots that were chosen by size leave a mark of the scaling, which one step removes (Skeel).
-    active = wanted & (kIsLastResort ? error >= 0 : error > 0);
+    active = wanted & (excess >= 0) & (kIsLastResort ? wanted : !is_done());
+    // The plain residual serves where a backward error of eps would meet the target.
+    starts_plainly = error * Limits<V>::epsilon() <= found.backward * kTargetError<V>;
+    if (!kIsLastResort && matrix.team().any(active & !starts_plainly)) {
+      replace_residual(matrix, transpose, v);
+    }
   }
 
   // Adds the correction that a solve has left in r. Steps count from 1.
-  template <class Matrix, class Vectors, class Measure>
-  JAX_SLA_ANYWHERE void take_step(int step, const Matrix& matrix, bool transpose, const Vectors& v,
-                                  const Measure& shortfall) {
-    const int64_t n = matrix.size();
-    const auto team = matrix.team();
-    team.for_each(n, [&](int64_t i) { v.x[i] = select(active, v.x[i] + v.r[i], v.x[i]); });
-    // Where x should be exactly zero, refinement shrinks its noise for ever, and the componentwise
-    // test never passes. So try zero; the next step brings back any entry that was not noise.
-    if (step == 2 && !kIsLastResort) {
-      const X noise = peak_of(team, n, v.x) * Limits<V>::epsilon();
-      team.for_each(n, [&](int64_t i) {
-        v.x[i] = select(active & (magnitude(v.x[i]) < noise), V{}, v.x[i]);
-      });
-    }
+  template <class Matrix, class Vectors, class Check>
+  JAX_SLA_OUTLINED void take_step(int step, const Matrix& matrix, bool transpose, const Vectors& v,
+                                  const Check& check) {
+    const Mask<V> corrects = active & !measures_noise;
+    const auto [correction, solution] =
+        correct(matrix, transpose, v, corrects, step == kDroppingStep);
     find_residual_precisely(matrix, transpose, v.b, v.x, v.r, v.size, v.spare);
-    // The first step corrects by a residual that may be mostly rounding; the second drops entries.
-    const X goal = step <= 2 ? splat<X>(1) : error / 2;
-    error = select(active, shortfall(v), error);
-    steps = select(active, splat<X>(step), steps);
-    active = active & (error > 0) & (error < goal);
+    const ResidualErrors<X> found = check(v);
+    const auto [measured, contracts] = progress(step, correction, solution);
+    const Mask<V> halves = found.excess < (step <= kDroppingStep ? splat<X>(1) : excess / 2);
+    const X to_given = reciprocal(solution.size[1].value + Limits<V>::min());
+
+    last_correction = correction;
+    steps = select(corrects, splat<X>(step), steps);
+    excess = select(corrects, found.excess, excess);
+    const X least = smaller(found.forward, measured);
+    error = select(corrects, select(starts_plainly & (steps == 1), found.forward, least), error);
+    error = select(measures_noise, error + correction.size[1].value * to_given, error);
+
+    const Mask<V> is_short = (excess > 0) & halves, is_far = (error > kTargetError<V>)&contracts;
+    const Mask<V> goes_on =
+        corrects & (is_short | is_far) & (excess < 1) & (steps < kMaxRefinements);
+    // The noise is eps times the error that the condition allows, which is itself at most 1.
+    constexpr Float<V> kEpsilon = Limits<V>::epsilon();
+    const X most_noise = smaller(found.forward, solution.size[0].value * to_given) * kEpsilon;
+    measures_noise = corrects & !goes_on & is_stable() & (most_noise > error + 8 * kEpsilon);
+    active = goes_on | measures_noise;
+    if (!matrix.team().any(measures_noise)) return;
+    matrix.team().for_each(matrix.size(), [&](int64_t i) {
+      const X noise = v.size[i] * (kEpsilon * kEpsilon * (irregular<V>(i) - Float<V>{0.5}));
+      v.r[i] = select(measures_noise & !is_zero(v.r[i]), from_real<V>(noise), v.r[i]);
+    });
+  }
+
+ private:
+  // Where x should be exactly zero, refinement shrinks its noise for ever, and the componentwise
+  // test never passes. So this step tries zero; the next brings back any entry that was not noise.
+  static constexpr int kDroppingStep = 2;
+
+  JAX_SLA_INLINE Mask<V> is_stable() const { return excess <= kNormwiseTolerance<V>; }
+  JAX_SLA_INLINE Mask<V> is_done() const { return (excess == 0) & (error <= kTargetError<V>); }
+
+  // By the precise one, in the lanes that do not start plainly.
+  template <class Matrix, class Vectors>
+  JAX_SLA_OUTLINED void replace_residual(const Matrix& matrix, bool transpose,
+                                         const Vectors& v) const {
+    find_residual_precisely(matrix, transpose, v.b, v.x, v.r, v.size, v.spare);
+    if (!matrix.team().any(active & starts_plainly)) return;
+    find_residual(matrix, transpose, v.b, v.x, v.spare, v.size);
+    matrix.team().for_each(matrix.size(),
+                           [&](int64_t i) { v.r[i] = select(starts_plainly, v.spare[i], v.r[i]); });
+  }
+
+  // The relative error that a correction leaves, and whether another would lessen it. If each step
+  // leaves a share q of the error, then q / (1 - q) of the correction is left. The probe has shown
+  // that q is below a half, unless the corrections say otherwise.
+  JAX_SLA_INLINE Both<X, Mask<V>> progress(int step, InBothUnits<X> correction,
+                                           InBothUnits<X> solution) const {
+    X worst{};
+    Mask<V> contracts = splat<X>(step) <= kDroppingStep + 1;
+    for (int units = 0; units < 2; ++units) {
+      const X size = correction.size[units].value, last = last_correction.size[units].value;
+      const X ratio = step == 1 ? X{} : size / (last + Limits<V>::min());
+      const X q = smaller(larger(ratio, splat<X>(kSingularFrom<V>)), splat<X>(kStalledFrom<V>));
+      const X left = size / (solution.size[units].value + Limits<V>::min()) * (q / (1 - q));
+      worst = larger(worst, left);
+      contracts = contracts | ((left > kTargetError<V>)&(ratio < kStalledFrom<V>));
+    }
+    return {worst, contracts};
+  }
+
+  // Returns the sizes of the correction and of the new x.
+  template <class Matrix, class Vectors>
+  JAX_SLA_INLINE auto correct(const Matrix& matrix, bool transpose, const Vectors& v,
+                              Mask<V> wanted, bool drops) const {
+    using Scale = typename Matrix::X;
+    const auto team = matrix.team();
+    const int64_t n = matrix.size();
+    const auto scale = matrix.columns(transpose).scale;
+    const Scale unit = invert_power(peak_of(team, n, scale));
+    X noise{};
+    if (drops)
+      noise = select(wanted & (excess > 0), peak_of(team, n, v.x) * Limits<V>::epsilon(), X{});
+    return tally<Both<InBothUnits<X>, InBothUnits<X>>>(team, n, [&](auto& total, int64_t i) {
+      const V sum = v.x[i] + v.r[i], next = select(magnitude(sum) < noise, V{}, sum);
+      const Scale relative = larger(scale[i] * unit, splat<Scale>(Limits<V>::min()));
+      total.first.add(magnitude(v.r[i]) + magnitude(sum - next), relative);
+      total.second.add(magnitude(next), relative);
+      v.x[i] = select(wanted, next, v.x[i]);
+    });
   }
 };
 
-template <class Matrix, class Factor, class V, template <class> class Array, class Measure>
+template <class Matrix, class Factor, class V, template <class> class Array, class Check>
 JAX_SLA_ANYWHERE auto refine(const Matrix& matrix, const Factor& factor, bool transpose,
-                             const SolveVectors<V, Array>& v, Mask<V> wanted,
-                             const Measure& shortfall) {
+                             const SolveVectors<V, Array>& v, Mask<V> wanted, const Check& check) {
   Refinement<V, Factor::kIsLastResort> refinement;
-  refinement.begin(matrix, transpose, v, wanted, shortfall);
-  for (int step = 1; step <= kMaxRefinements && matrix.team().any(refinement.active); ++step) {
+  refinement.begin(matrix, transpose, v, wanted, check);
+  for (int step = 1; matrix.team().any(refinement.active); ++step) {
     factor.solve(v.r, transpose);
-    refinement.take_step(step, matrix, transpose, v, shortfall);
+    refinement.take_step(step, matrix, transpose, v, check);
   }
   return refinement;
 }

@@ -8,7 +8,7 @@ inline namespace JAX_SLA_TARGET {
 
 template <class X>
 struct SolveReport {
-  X status, steps, residual;
+  X status, steps, residual, error;
 };
 
 // What unscaling has done to a solution: the largest entry that vanished, and a sum of taints.
@@ -50,13 +50,12 @@ class VectorScale {
 
   JAX_SLA_INLINE Mask<V> is_finite() const { return finite_; }
 
-  // Hands out the solution in v.x. A lane reports its verdict on the factor if that is a failure,
-  // and `if_inaccurate` if refinement fell short.
+  // Hands out the solution in v.x. A lane reports its verdict on the factor if that is a failure.
   //
   // `store(unscaled)` keeps each x_j = unscaled(losses, j), and returns the sum of those losses.
   template <class Matrix, class Vectors, class Refined, class Store>
   JAX_SLA_INLINE SolveReport<X> finish(const Matrix& matrix, bool transpose, const Vectors& v,
-                                       const Refined& refined, X of_factor, Status if_inaccurate,
+                                       const Refined& refined, X of_factor,
                                        const Store& store) const {
     const auto columns = matrix.columns(transpose);
     const Losses<X> losses = store([&, x = v.x, root = root_](Losses<X>& total, int64_t j) {
@@ -68,21 +67,35 @@ class VectorScale {
       x[at] = select(vanished, V{}, scaled);
       return JAX_SLA_ON_GPU ? select(vanished, V{}, value) : value;
     });
-    // Underflow is no failure, but the residual is that of what the caller gets.
-    if (matrix.team().any(losses.first.value > 0)) find_residual(matrix, transpose, v.b, v.x, v.r);
+    // Underflow is no failure, but the residual and the error are those of what the caller gets.
+    X error = refined.estimate();
+    if (const Mask<V> has_lost = losses.first.value > 0; matrix.team().any(has_lost)) {
+      find_residual(matrix, transpose, v.b, v.x, v.r);
+      error = larger(error, select(has_lost, underflow_error(matrix, columns.scale, v.x), X{}));
+    }
 
-    const X non_finite = status_code<X>(Status::kNonFinite);
-    X status = select(losses.second == 0, status_code<X>(Status::kSuccess), non_finite);
-    status = select(refined.is_accurate(), status, status_code<X>(if_inaccurate));
+    const X non_finite = status_code<X>(Status::kNonFinite), of_refinement = refined.status();
+    X status = select((losses.second == 0) | (of_refinement != 0), of_refinement, non_finite);
     status = select(of_factor == 0, status, of_factor);
+    const Mask<V> is_estimated = finite_ & (of_factor == 0) & (losses.second == 0);
     return {select(finite_, status, non_finite), refined.steps,
-            relative_residual(matrix, transpose, v.r)};
+            relative_residual(matrix, transpose, v.r),
+            select(is_estimated, error, splat<X>(Limits<V>::infinity()))};
   }
 
  private:
   // The scaled b has size 2^(2 kRootOfSize). That leaves a factor of 1 / eps^2 above it for x to
   // grow into, and all the rest of the range below it for small unknowns.
   static constexpr int kRootOfSize = Limits<V>::max_exponent / 2 - Limits<V>::digits;
+
+  // The smallest normal number, relative to the caller's x.
+  template <class Matrix, class Scales, class Array>
+  JAX_SLA_OUTLINED X underflow_error(const Matrix& matrix, Scales scale, Array x) const {
+    const auto size = tally<Largest<X>>(matrix.team(), matrix.size(), [&](auto& total, int64_t i) {
+      total.add(WidePower<X>(root_, scale[i]).times(magnitude(x[i])));
+    });
+    return Limits<V>::min() / (size.value + Limits<V>::min());
+  }
 
   // |b - A x| / |b| in the caller's scale, or 0 for b = 0.
   template <class Matrix, class Array>

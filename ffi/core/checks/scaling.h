@@ -65,6 +65,11 @@ JAX_SLA_INLINE P scaled_entry(P entry, X by_row, X by_column) {
   }
 }
 
+template <class Matrix, class P>
+JAX_SLA_INLINE P scaled_entry(const Matrix& matrix, int64_t row, int64_t column, P entry) {
+  return scaled_entry<true>(entry, matrix.rows().scale[row], matrix.columns().scale[column]);
+}
+
 // For a forward solve that is not a probe.
 inline constexpr auto kUnadjusted = [](int64_t, auto value) { return value; };
 

@@ -26,7 +26,12 @@ template <class P>
 inline constexpr Float<P> kNormwiseTolerance = 4 * Limits<P>::epsilon();
 template <class P>
 inline constexpr Float<P> kComponentwiseTolerance = 1024 * Limits<P>::epsilon();
-inline constexpr int kMaxRefinements = 12;
+
+// Enough steps to reach the target by halving. They stop early once a correction is this share of
+// the one before.
+inline constexpr int kMaxRefinements = 30;
+template <class P>
+inline constexpr Float<P> kStalledFrom = 0.9;
 
 // A probe's singularity score is about eps times the condition number. From this score on, a matrix
 // is singular to working precision.
@@ -38,6 +43,10 @@ inline constexpr Float<P> kClearBelow = kSingularFrom<P> / 8;
 // Signs that are picked during the forward solve may be poorer still.
 template <class P>
 inline constexpr Float<P> kClearAtOnceBelow = kRootEpsilon<P>;
+// Their estimate of the condition is low, but rounding errors are not hostile either. In double
+// precision a margin on top costs no refinement.
+template <class P>
+inline constexpr Float<P> kConditionMargin = by_precision<P>(1, 4);
 
 // |a_ij - conj(a_ji)| in a matrix whose diagonal, or row maximum, is scaled into [1, 4). Arithmetic
 // with cancellation leaves far more than eps, and a mistake in a model far more than this.
@@ -50,6 +59,8 @@ inline constexpr Float<P> kFactorTolerance = 256 * Limits<P>::epsilon();
 
 // The factor by which small pivots may magnify rounding in a determinant or its gradient.
 inline constexpr int kMostGrowth = 256;
+// The same where the determinant misses the target. Pivoting would not do much better than this.
+inline constexpr int kHarmlessGrowth = 16;
 
 }  // namespace JAX_SLA_TARGET
 }  // namespace jax_sla

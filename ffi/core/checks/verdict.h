@@ -1,4 +1,5 @@
-// The verdict on a factor: a Status in each lane. One that is in doubt gets kNeedsPivoting.
+// The verdict on a factor: a Status in each lane, and the matrix's condition estimates. A factor
+// that is in doubt gets kNeedsPivoting.
 #pragma once
 
 #include "core/checks/probe.h"
@@ -7,28 +8,85 @@
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
 
+template <class X>
+struct Verdict {
+  X status, condition, transposed_condition;
+
+  JAX_SLA_INLINE X condition_of(bool transpose) const {
+    return transpose ? transposed_condition : condition;
+  }
+
+  // Number k of the `kVerdictSize` that follow a stored factor. The status comes last.
+  JAX_SLA_INLINE X stored(int64_t k) const {
+    const X estimate = smaller(condition_of(k == 1), splat<X>(Limits<X>::max()));
+    return k == kVerdictSize - 1 ? status : select(status == 0, estimate, X{});
+  }
+};
+
 // What can be said without a probe.
 template <class P>
-JAX_SLA_ANYWHERE Real<P> first_verdict(Structure structure, Findings<P> findings,
-                                       PivotExtremes<Real<P>> pivots) {
+JAX_SLA_ANYWHERE Real<P> first_status(Structure structure, Findings<P> findings,
+                                      PivotExtremes<Real<P>> pivots) {
   using X = Real<P>;
-  X verdict = status_code<X>(Status::kSuccess);
+  X status = status_code<X>(Status::kSuccess);
   if (structure == Structure::kPositiveDefinite) {
-    verdict = select(pivots.least > 0, verdict, status_code<X>(Status::kNotPositiveDefinite));
+    status = select(pivots.least > 0, status, status_code<X>(Status::kNotPositiveDefinite));
   }
-  verdict = select(findings.has_structure, verdict, status_code<X>(Status::kNotSymmetric));
-  return select(findings.finite, verdict, status_code<X>(Status::kNonFinite));
+  status = select(findings.has_structure, status, status_code<X>(Status::kNotSymmetric));
+  return select(findings.finite, status, status_code<X>(Status::kNonFinite));
 }
 
-// `probe` has been solved for along with the factorisation.
+// Without a transposed solve, only a bound is known for the transpose: the 1-norm of an inverse is
+// at most n times its infinity norm.
+template <class X>
+JAX_SLA_INLINE Verdict<X> one_sided_verdict(Structure structure, int64_t n, X status, X condition) {
+  const auto factor = static_cast<Float<X>>(structure == Structure::kGeneral ? n : 1);
+  return {status, condition, condition * factor};
+}
+
+// For the lanes that the first probe has not cleared.
 template <class X, class Probe, class Matrix, class Factor>
-JAX_SLA_ANYWHERE X probed_verdict(X verdict, X smallest_pivot, const Probe& probe,
-                                  const Matrix& matrix, const Factor& factor) {
-  Mask<X> doubtful = (verdict == 0) & !probe.clears_at_a_glance(matrix, smallest_pivot);
-  if (matrix.team().any(doubtful)) {
-    doubtful = doubtful & !probe.clears_when_sharpened(matrix, factor);
+JAX_SLA_OUTLINED void probe_again(Verdict<X>& verdict, Mask<X> doubtful, Mask<X> has_small_pivot,
+                                  const Probe& probe, const Matrix& matrix, const Factor& factor) {
+  const ProbeSizes<X> sharp = probe.sharpen(matrix, factor);
+  Mask<X> clear = sharp.singularity_score() < kSingularFrom<X>;
+  if (matrix.team().any(doubtful & clear & has_small_pivot)) {
+    const X miss = probe.repeat_on_residual(matrix, factor, sharp.miss).miss;
+    clear = clear & ((miss < kSingularFrom<X>) | !has_small_pivot);
   }
-  return select(doubtful, status_code<X>(Status::kNeedsPivoting), verdict);
+  const X condition = select(doubtful, sharp.condition, X{});
+  verdict = {select(doubtful & !clear, status_code<X>(Status::kNeedsPivoting), verdict.status),
+             larger(verdict.condition, condition), larger(verdict.transposed_condition, condition)};
+}
+
+// `probe` has been solved for along with the factorisation. If transposed solves may follow, they
+// get an estimate of their own, unless the bound is already far too small to matter.
+template <class P, class Probe, class Matrix, class Factor>
+JAX_SLA_ANYWHERE Verdict<Real<P>> probed_verdict(Structure structure, Findings<P> findings,
+                                                 PivotExtremes<Real<P>> pivots, const Probe& probe,
+                                                 const Matrix& matrix, const Factor& factor,
+                                                 bool may_transpose) {
+  using X = Real<P>;
+  const ProbeSizes<X> first = probe.measure(matrix);
+  Verdict<X> verdict =
+      one_sided_verdict(structure, matrix.size(), first_status(structure, findings, pivots),
+                        first.condition * kConditionMargin<X>);
+  const Mask<X> is_sound = verdict.status == 0;
+  if (may_transpose && structure == Structure::kGeneral) {
+    X& bound = verdict.transposed_condition;
+    const Mask<X> matters = is_sound & (bound * (16 * Limits<X>::epsilon()) > kTargetError<X>);
+    if (matrix.team().any(matters)) {
+      const X estimate = probe.transposed_condition(matrix, factor) * kConditionMargin<X>;
+      bound = select(matters, estimate, bound);
+    }
+  }
+  const Mask<X> has_small_pivot = !(pivots.smallest > kRootEpsilon<X>);
+  const Mask<X> doubtful =
+      is_sound & (has_small_pivot | !(first.singularity_score() < kClearAtOnceBelow<X>));
+  if (matrix.team().any(doubtful)) {
+    probe_again(verdict, doubtful, has_small_pivot, probe, matrix, factor);
+  }
+  return verdict;
 }
 
 // Whether a stored factor is empty, or in another back end's layout. Then a solve makes its own.
@@ -37,16 +95,22 @@ JAX_SLA_ANYWHERE bool is_unusable(T last) {
   return real_part(last) == status_code<Real<T>>(Status::kHasNoFactor);
 }
 
-// A stored factor has been in the caller's hands, so any other number there means "unknown".
-template <class P>
-JAX_SLA_ANYWHERE Real<P> recalled_verdict(Structure structure, Findings<P> findings,
-                                          Real<P> claimed) {
+// `stored(k)` is number k of a stored verdict. That has been in the caller's hands, so any value
+// that makes no sense means "unknown".
+template <class P, class Stored>
+JAX_SLA_ANYWHERE Verdict<Real<P>> recalled_verdict(Structure structure, Findings<P> findings,
+                                                   const Stored& stored) {
   using X = Real<P>;
-  const X sound = status_code<X>(Status::kSuccess), own = first_verdict(structure, findings, {});
+  const X sound = status_code<X>(Status::kSuccess), own = first_status(structure, findings, {});
   const X indefinite = status_code<X>(Status::kNotPositiveDefinite);
+  const X claimed = real_part(stored(kVerdictSize - 1));
   const X recalled = select((claimed == sound) | (claimed == indefinite), claimed,
                             status_code<X>(Status::kNeedsPivoting));
-  return select(own == sound, recalled, own);
+  const auto estimate = [&](int k) {
+    const X value = real_part(stored(k));
+    return select(value > 0, value, splat<X>(Limits<X>::infinity()));
+  };
+  return {select(own == sound, recalled, own), estimate(0), estimate(1)};
 }
 
 }  // namespace JAX_SLA_TARGET

@@ -13,13 +13,12 @@ template <class X, int kOrder>
 struct TinyCholesky {
   X entries[kOrder * kOrder];
   X l[kOrder][kOrder];  // only its lower triangle is set
-  X residual;           // of the probe
+  X residual, error;    // of the probe; the error is a backward one
 
-  // Returns the lanes that are symmetric and well conditioned, with a diagonal of moderate size.
-  // Those need no scaling, so the scales only serve the checks.
+  // Factors the symmetric part. Returns the lanes that are nearly symmetric and positive definite,
+  // with a diagonal of moderate size. Those need no scaling, so the scales only serve the checks.
   JAX_SLA_INLINE Mask<X> factorise() {
     constexpr Float<X> kModerate = sizeof(Float<X>) == 4 ? 0x1p40 : 0x1p400;
-    const Float<X> margin = std::sqrt(Limits<X>::epsilon());
     X scale[kOrder], inverse[kOrder], p[kOrder], z[kOrder];
     Peak<X> asymmetry, growth;
     Lookahead& lookahead = Lookahead::of_this_thread();
@@ -29,14 +28,15 @@ struct TinyCholesky {
       scale[i] = symmetric_scale(a(i, i));
       X pivot = a(i, i), known{};
       each(i, [&](int j) {
-        asymmetry.add((a(i, j) - a(j, i)) * (scale[i] * scale[j]));
-        X sum = a(i, j);
+        const X gap = a(i, j) - a(j, i);
+        asymmetry.add(gap * (scale[i] * scale[j]));
+        X sum = a(i, j) = a(j, i) = a(i, j) - gap * Float<X>{0.5};
         each(j, [&](int k) { sum -= l[i][k] * l[j][k]; });
         l[i][j] = sum * inverse[j];
         pivot -= l[i][j] * l[i][j];
         known -= l[i][j] * z[j];
       });
-      is_easy &= (pivot > margin * a(i, i)) & (a(i, i) > 1 / kModerate) & (a(i, i) < kModerate);
+      is_easy &= (pivot > 0) & (a(i, i) > 1 / kModerate) & (a(i, i) < kModerate);
       inverse[i] = reciprocal(l[i][i] = square_root(pivot));
       p[i] = signed_like(known, invert_power(scale[i]) * (8 - 4 * irregular<X>(i)));
       z[i] = (known + p[i]) * inverse[i];
@@ -54,7 +54,9 @@ struct TinyCholesky {
       miss += squared_modulus(p[i] * scale[i]);
     });
     residual = square_root(miss / size);
-    return is_easy & (asymmetry.value() <= kAsymmetryTolerance<X>)&(growth.value() < 1 / margin);
+    error = residual * 8 / (growth.value() + 8);
+    is_easy &= error <= kFactorTolerance<X>;
+    return is_easy & (asymmetry.value() <= kAsymmetryTolerance<X>);
   }
 
  private:

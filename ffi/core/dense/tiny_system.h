@@ -3,9 +3,8 @@
 // this one has no guards: it vouches for the easy lanes only.
 #pragma once
 
-#include <cmath>
-
 #include "core/across_lanes.h"
+#include "core/checks/tolerances.h"
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
@@ -15,9 +14,10 @@ inline constexpr int kLargestTinyOrder = 4;
 template <class X, int kOrder>
 struct TinySystem {
   X entries[kOrder * kOrder], b[kOrder];
-  X x[kOrder], steps{}, residual;  // the last is |b - A x| / |b|
+  X x[kOrder], steps{};
+  X residual, error;  // |b - A x| / |b|, and an estimate of the relative error of x
 
-  // Overwrites the entries and b. Returns the lanes that are well conditioned, and have a
+  // Overwrites the entries and b. Returns the lanes whose error is within the target, with a
   // componentwise backward error of at most 2 eps. That bounds the normwise one under every
   // scaling.
   JAX_SLA_INLINE Mask<X> solve() {
@@ -35,8 +35,8 @@ struct TinySystem {
     X miss{};
     each([&](int i) { miss += squared_modulus(r_[i] * to_unit_[i]); });
     residual = square_root(miss * inverse_b_squared_);
-    return is_accurate & (residual < Limits<X>::max()) &
-           (inverse_bound() < 1 / std::sqrt(Limits<X>::epsilon()));
+    error = inverse_bound() * (2 * Limits<X>::epsilon());
+    return is_accurate & (residual < Limits<X>::max()) & (error <= kTargetError<X>);
   }
 
  private:

@@ -49,16 +49,17 @@ JAX_SLA_ANYWHERE void set_scales(const Matrix& matrix, const double* by_row,
   });
 }
 
-// `Shortfall`, and |r| / (|A| |x|) in the caller's own scale. The equilibration of the fast path
-// makes that no larger than the normwise error; the scales of a matching do not.
+// `ResidualCheck`, and |r| / (|A| |x|) in the caller's own scale. The equilibration of the fast
+// path makes that no larger than the normwise error; the scales of a matching do not. Refinement
+// always runs here, so the forward error is left to its corrections.
 template <class Matrix>
-struct UnscaledShortfall {
+struct UnscaledCheck {
   const Matrix& matrix;
   bool transpose;
   double norm_exponent;  // of the unscaled matrix, or its transpose
 
   template <class T, template <class> class Array>
-  JAX_SLA_ANYWHERE Real<T> operator()(const SolveVectors<T, Array>& v) const {
+  JAX_SLA_ANYWHERE ResidualErrors<Real<T>> operator()(const SolveVectors<T, Array>& v) const {
     const auto by_row = matrix.rows(transpose).scale, by_column = matrix.columns(transpose).scale;
     const auto [miss, size] = matrix.team().sum(matrix.size(), [&](int64_t i) {
       return Both<Highest, Highest>{{exponent_of(v.r[i]) - exponent_of(by_row[i])},
@@ -66,8 +67,9 @@ struct UnscaledShortfall {
     });
     const double excess = smaller(miss.value - size.value - norm_exponent, 0.0);
     const auto unscaled = static_cast<Real<T>>(miss.value == -kInfinity ? 0 : std::exp2(excess));
-    return larger<Real<T>>(unscaled > kNormwiseTolerance<T> ? unscaled : 0,
-                           Shortfall<Matrix>{matrix, transpose}(v));
+    auto found = ResidualCheck<Matrix, Real<T>>{matrix, transpose, Limits<T>::infinity()}(v);
+    if (unscaled > kNormwiseTolerance<T>) found.excess = larger(unscaled, found.excess);
+    return found;
   }
 };
 
@@ -92,8 +94,9 @@ JAX_SLA_ANYWHERE void try_in_turn(const Matrix& matrix, Scaling& scaling, Factor
     if (!factor.factor(attempt)) continue;
     // There is no first probe to start from, so this takes two steps.
     set_to_zero(matrix.team(), matrix.size(), probe.z);
-    bool trusted = false;
-    for (int step = 0; step < 2; ++step) trusted = probe.clears_when_sharpened(matrix, factor);
+    typename Matrix::X score = 0;
+    for (int step = 0; step < 2; ++step) score = probe.sharpen(matrix, factor).singularity_score();
+    const bool trusted = score < kSingularFrom<decltype(score)>;
     probe_fits_scaling = true;
     // A singular matrix gets one solve too, for callers who keep the last iterate.
     if ((trusted || !has_iterate) && solve(trusted ? Status::kSuccess : Status::kSingular)) return;
@@ -104,7 +107,7 @@ JAX_SLA_ANYWHERE void try_in_turn(const Matrix& matrix, Scaling& scaling, Factor
 // Whether another attempt might do better.
 constexpr bool is_unsettled(Status status) {
   return status == Status::kHasNoFactor || status == Status::kSingular ||
-         status == Status::kBreakdown;
+         status == Status::kBreakdown || status == Status::kIllConditioned;
 }
 
 }  // namespace JAX_SLA_TARGET

@@ -80,7 +80,7 @@ class MatchedScaling {
     apply_exponents();
   }
 
-  UnscaledShortfall<Matrix> shortfall(bool transpose) const {
+  UnscaledCheck<Matrix> check(bool transpose) const {
     return {matrix_, transpose, norm_exponent_[transpose]};
   }
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/analysis/lists.h"
+#include "core/interrupt.h"
 #include "core/number.h"
 
 namespace jax_sla {
@@ -29,6 +30,7 @@ class PivotedLu {
     reset(order);
     Indices column_preferring = inverse_order(preferred_row);
     for (int32_t k = 0; k < n; ++k) {
+      Interruptible::check();
       const int32_t column = order[k];
       find_reach(columns[column], k);
       if (entries() > max_entries) return Outcome::kTooFull;
@@ -82,6 +84,7 @@ class PivotedLu {
   void find_gradient(const Lists& columns, std::span<T> gradient) const {
     std::vector<T> of_lower(lower_.size()), of_work(order_.size());
     for (auto k = static_cast<int32_t>(order_.size()) - 1; k >= 0; --k) {
+      Interruptible::check();
       T of_pivot = from_real<T>(1);
       for (int64_t at = lower_start_[k]; at < lower_start_[k + 1]; ++at) {
         of_work[lower_[at].index] = of_lower[at] * inverse_pivot_[k];

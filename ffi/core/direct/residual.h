@@ -29,19 +29,23 @@ void find_residual(const ScaledMatrix<M>& matrix, bool transpose, const V* b, co
   }
 }
 
-// The same with compensated sums, so that a long row rounds like a short one.
+// The same in twice the precision, and for the exact sums of duplicates. `low` is workspace.
 template <class M, class V>
-void find_residual_precisely(const ScaledMatrix<M>& matrix, bool transpose, const V* b, const V* x,
-                             V* r, Real<V>* size, V* lost) {
+[[gnu::noinline]] void find_residual_precisely(const ScaledMatrix<M>& matrix, bool transpose,
+                                               const V* b, const V* x, V* r, Real<V>* size,
+                                               V* low) {
   const int64_t n = matrix.plan().size();
-  for (int64_t i = 0; i < n; ++i) r[i] = b[i], size[i] = magnitude(b[i]), lost[i] = V{};
-  matrix.for_each_entry([=](int64_t row, int64_t column, M entry) {
+  for (int64_t i = 0; i < n; ++i) r[i] = b[i], size[i] = magnitude(b[i]), low[i] = V{};
+  const M* lost = matrix.lost();
+  matrix.for_each_entry([&](int64_t row, int64_t column, M entry) {
     const int64_t i = transpose ? column : row, j = transpose ? row : column;
-    const V term = x[j] * entry;
-    subtract_exactly(r[i], lost[i], term);
-    size[i] += magnitude(term);
+    PreciseSum<V> sum{r[i], low[i]};
+    sum.subtract_product(entry, x[j]);
+    if (lost) sum.low = minus_product(sum.low, x[j], scaled_entry(matrix, row, column, *lost++));
+    sum = sum.normalised();
+    r[i] = sum.high, low[i] = sum.low;
+    size[i] += magnitude(x[j]) * magnitude(entry);
   });
-  for (int64_t i = 0; i < n; ++i) r[i] = r[i] + lost[i];
 }
 
 }  // namespace JAX_SLA_TARGET

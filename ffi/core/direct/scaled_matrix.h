@@ -2,6 +2,7 @@
 // estimates all work on this form, which makes them blind to the scale of the input.
 #pragma once
 
+#include "core/checks/extra_precision.h"
 #include "core/checks/scaling.h"
 #include "core/direct/structure.h"
 
@@ -16,6 +17,7 @@ class ScaledMatrix {
   template <class Memory>
   ScaledMatrix(const Plan& plan, Structure structure, Memory& memory)
       : plan_(plan), structure_(structure), slots_(memory.template take<P>(plan.slot_count())) {
+    if (plan.has_duplicates()) lost_ = memory.template take<P>(plan.slot_count());
     const auto reals = [&] { return memory.template take<X>(plan.size()); };
     rows_ = {plan.row_position.data(), reals(), reals()};
     columns_ = is_general() ? Axis<X>{plan.column_position.data(), reals(), reals()} : rows_;
@@ -33,16 +35,19 @@ class ScaledMatrix {
   // `read(put)` calls put(k, value) once for each input value. The result is not yet scaled.
   template <class Read>
   void load(const Read& read) {
-    const PlanSummary summary = plan_.summary[0];
     const int32_t* slot_of = plan_.slots.data();
-    P* slots = slots_;
-    if (summary.has_gaps || summary.has_duplicates) {
-      for (int64_t k = 0, count = plan_.slot_count(); k < count; ++k) slots[k] = P{};
-      read([=](int64_t k, P value) { slots[slot_of[k]] = slots[slot_of[k]] + value; });
+    P *slots = slots_, *lost = lost_;
+    if (lost || plan_.summary[0].has_gaps) set_to_zero(team(), plan_.slot_count(), slots);
+    if (lost) {
+      set_to_zero(team(), plan_.slot_count(), lost);
+      read([=](int64_t k, P value) { add_duplicate(slots[slot_of[k]], lost[slot_of[k]], value); });
     } else {
       read([=](int64_t k, P value) { slots[slot_of[k]] = value; });
     }
   }
+
+  // What rounding the sums of duplicates took from each entry, unscaled; null if there are none.
+  const P* lost() const { return lost_; }
 
   // Calls visit(row, column, entry).
   template <class Visit>
@@ -136,7 +141,7 @@ class ScaledMatrix {
 
   const Plan& plan_;
   Structure structure_;
-  P* slots_;
+  P *slots_, *lost_ = nullptr;
   Axis<X> rows_, columns_;
 };
 

@@ -17,6 +17,9 @@ enum class Structure : int32_t {
 
 constexpr bool is_self_adjoint(Structure structure) { return structure >= Structure::kHermitian; }
 
+// The numbers that follow a stored factor: the `Verdict` of `checks/verdict.h`.
+inline constexpr int kVerdictSize = 3;
+
 // The numbers in one member's factor: L, and U unless it mirrors L. A dense or blocked one is
 // followed by its pivots.
 inline int64_t factor_size(const Plan& plan, Structure structure) {

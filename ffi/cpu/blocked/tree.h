@@ -2,6 +2,7 @@
 
 #include "core/analysis/lists.h"
 #include "core/analysis/plan.h"
+#include "core/interrupt.h"
 #include "cpu/threads.h"
 
 namespace jax_sla {
@@ -18,7 +19,10 @@ class PanelTree {
   template <class Visit>
   void from_the_leaves(const Visit& visit) const {
     threads_.for_each(workers_, subtrees_.size(), [&](int worker, int64_t k) {
-      for (int32_t panel : subtrees_[static_cast<int32_t>(k)]) visit(worker, panel, false);
+      for (int32_t panel : subtrees_[static_cast<int32_t>(k)]) {
+        Interruptible::check();
+        visit(worker, panel, false);
+      }
     });
     for (int32_t panel : top_) visit(0, panel, true);
   }
@@ -28,8 +32,10 @@ class PanelTree {
     for (auto panel = top_.rbegin(); panel != top_.rend(); ++panel) visit(0, *panel, true);
     threads_.for_each(workers_, subtrees_.size(), [&](int worker, int64_t k) {
       const auto panels = subtrees_[static_cast<int32_t>(k)];
-      for (auto panel = panels.rbegin(); panel != panels.rend(); ++panel)
+      for (auto panel = panels.rbegin(); panel != panels.rend(); ++panel) {
+        Interruptible::check();
         visit(worker, *panel, false);
+      }
     });
   }
 

@@ -1,6 +1,7 @@
 // A dense matrix equilibrated by powers of two: the counterpart of `ScaledMatrix`.
 #pragma once
 
+#include "core/checks/extra_precision.h"
 #include "core/checks/scaling.h"
 #include "core/direct/structure.h"
 #include "core/lookahead.h"
@@ -29,12 +30,14 @@ class DenseMatrix {
     };
     rows_ = axis();
     columns_ = is_general() ? axis() : rows_;
+    if (plan.has_duplicates()) lost_ = new_matrix<P>(arena, size(), size()).data;
   }
 
   Alone team() const { return {}; }
   const Plan& plan() const { return plan_; }
   int64_t size() const { return entries_.rows; }
   const View<P>& entries() const { return entries_; }  // by rows
+  P* lost() const { return lost_; }  // as in `ScaledMatrix`, and laid out like the entries
   const Axis<X>& rows(bool transpose = false) const { return transpose ? columns_ : rows_; }
   const Axis<X>& columns(bool transpose = false) const { return rows(!transpose); }
 
@@ -79,6 +82,18 @@ class DenseMatrix {
   // as many of them as a factorisation needs.
   Findings<P> scale(P* copy = nullptr) {
     return is_general() ? scale<true>(copy) : scale<false>(copy);
+  }
+
+  // Replaces a scaled matrix by (A + A^H) / 2, and the lower triangle of its `copy` too.
+  void keep_hermitian_part(P* copy) const {
+    if (!any_lane(asymmetry_ > 0)) return;
+    const View<P> a = entries_;
+    for (int64_t i = 0; i < a.rows; ++i) {
+      for (int64_t j = 0; j <= i; ++j) {
+        const P mean = (a(i, j) + conjugate(a(j, i))) * Float<P>{0.5};
+        a(j, i) = conjugate(mean), a(i, j) = copy[i * a.down + j] = mean;
+      }
+    }
   }
 
  private:
@@ -130,13 +145,16 @@ class DenseMatrix {
       }
     });
     for (int64_t j = 0; kGeneral && j < n; ++j) column_sum[j] = normaliser(column_sum[j]);
+    asymmetry_ = asymmetry;
     return {tainted == 0, asymmetry <= kAsymmetryTolerance<P>};
   }
 
   const Plan& plan_;
   Structure structure_;
   View<P> entries_;
+  P* lost_ = nullptr;
   Axis<X> rows_, columns_;
+  X asymmetry_{};
 };
 
 template <class P>
@@ -146,9 +164,11 @@ void load_matrices(const void* buffer, const int64_t* rows, DenseMatrix<P>& matr
   const LaneArrays<P> values(buffer, plan.value_count(), rows);
   if (plan.storage() == Storage::kDense) return load(values, a);
   std::fill_n(a.data, a.rows * a.down, P{});
+  P* const lost = matrix.lost();
+  if (lost) std::fill_n(lost, a.rows * a.down, P{});
   values.read(plan.value_count(), [=, places = plan.places.data()](int64_t k, P value) {
-    P& entry = a.data[places[k].row * a.down + places[k].column];
-    entry = entry + value;
+    const int64_t at = places[k].row * a.down + places[k].column;
+    lost ? add_duplicate(a.data[at], lost[at], value) : void(a.data[at] = value);
   });
 }
 

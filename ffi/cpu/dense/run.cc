@@ -42,21 +42,20 @@ void invert_row_by_row(const DenseJob& job, int64_t member, const Threads& threa
   job.report.iterations[member] = std::ranges::max(steps);
   job.report.pivoted[member] = true;
   static_cast<Real<T>*>(job.report.residual)[member] = peak_of(Alone{}, n, residual.data());
+  static_cast<Real<T>*>(job.report.error)[member] = std::ranges::max(error);
 }
 
 template <class T>
 void settle(const DenseJob& job, int64_t member, const Threads& threads, double memory) {
   Status& status = job.report.status[member];
   T* result = static_cast<T*>(job.result) + member * job.rows * job.rows;
-  if (status != Status::kNeedsPivoting) {
+  if (status == Status::kNeedsPivoting) {
+    invert_row_by_row<T>(job, member, threads, memory);
+  } else {
     std::fill_n(result, job.rows * job.rows, T{});
     static_cast<Real<T>*>(job.report.residual)[member] =
         status == Status::kNonFinite ? Limits<T>::quiet_NaN() : 1;
-  } else if (job.routine == DenseRoutine::kInv) {
-    invert_row_by_row<T>(job, member, threads, memory);
-  } else {
-    // No scaling of a positive definite matrix is much better than a unit diagonal (van der Sluis).
-    status = Status::kSingular;
+    static_cast<Real<T>*>(job.report.error)[member] = Limits<T>::infinity();
   }
   if (status != Status::kSuccess && job.failure_fill != FailureFill::kLastIterate) {
     std::fill_n(result, job.rows * job.rows, T{} * Limits<T>::quiet_NaN());

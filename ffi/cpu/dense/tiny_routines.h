@@ -13,13 +13,13 @@ inline namespace JAX_SLA_TARGET {
 
 template <class X>
 JAX_SLA_INLINE void report_successes(const Solutions out, const int64_t* systems, Mask<X> is_done,
-                                     X steps, X residual) {
+                                     X steps, X residual, X error) {
   for (int i = 0; i < kLanes<X>; ++i) {
     if (!lane(is_done, i)) continue;
     out.status[systems[i]] = Status::kSuccess;
     out.iterations[systems[i]] = static_cast<int32_t>(lane(steps, i));
     static_cast<Float<X>*>(out.residual)[systems[i]] = lane(residual, i);
-    static_cast<Float<X>*>(out.error)[systems[i]] = Limits<X>::infinity();
+    static_cast<Float<X>*>(out.error)[systems[i]] = lane(error, i);
   }
 }
 
@@ -41,7 +41,7 @@ template <class X, int kOrder>
     for (int k = 0; k < kOrder * kOrder; ++k) c[k] = select(is_done, c[k], stored.get(k));
   }
   write_packs(c, kOrder * kOrder, stored);
-  report_successes(job.report, group.matrices, is_done, X{}, tiny.residual);
+  report_successes(job.report, group.matrices, is_done, X{}, tiny.residual, tiny.error);
 }
 
 // The task of a Cholesky job, given its general one.
@@ -83,7 +83,7 @@ template <class X, int kOrder, class General>
     Float<X>* x = static_cast<Float<X>*>(job.solutions.x) + systems[i] * kOrder;
     for (int k = 0; k < kOrder && lane(is_solved, i); ++k) x[k] = lane(tiny.x[k], i);
   }
-  report_successes(job.solutions, systems, is_solved, tiny.steps, tiny.residual);
+  report_successes(job.solutions, systems, is_solved, tiny.steps, tiny.residual, tiny.error);
 }
 
 template <class X>

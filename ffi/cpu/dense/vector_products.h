@@ -67,34 +67,58 @@ template <class M, class V, class Size = std::nullptr_t>
   });
 }
 
-// The same with compensated sums, so that a long row rounds like a short one.
+// The precise sum of what the steps of a sweep have gathered.
+template <class V>
+JAX_SLA_INLINE PreciseSum<V> precise_total(PreciseSum<Wide<V>> sums) {
+  if constexpr (kLanes<V> > 1) {
+    return sums;
+  } else {
+    PreciseSum<V> sum{{}, total<V>(sums.low)};
+    for (int k = 0; k < kStep<V>; ++k) {
+      if constexpr (kIsComplex<V>) sum.add({sums.high.re[k], sums.high.im[k]});
+      if constexpr (!kIsComplex<V>) sum.add(sums.high[k]);
+    }
+    return sum;
+  }
+}
+
+// `find_residual` in twice the precision, and for the exact sums of duplicates. `low` is workspace.
 template <class M, class V>
 [[gnu::noinline, gnu::flatten]] void find_residual_precisely(const DenseMatrix<M>& matrix,
                                                              bool transpose, const V* b, const V* x,
-                                                             V* r, Real<V>* size, V* lost) {
+                                                             V* r, Real<V>* size, V* low) {
   const View<M> a = matrix.entries();
   const int64_t n = a.rows;
-  for (int64_t i = 0; i < n; ++i) r[i] = b[i], size[i] = magnitude(b[i]), lost[i] = V{};
+  for (int64_t i = 0; i < n; ++i) r[i] = b[i], size[i] = magnitude(b[i]), low[i] = V{};
   for (int64_t i = 0; i < n; ++i) {
     const M* row = &a(i, 0);
     if (transpose) {
       sweep<V>(0, n, [&, known = spread(x[i])](auto at) {
-        Wide<V> sum = at(r), error = at(lost), term = known * at(row);
-        subtract_exactly(sum, error, term);
-        at.set(r, sum), at.set(lost, error), at.set(size, at(size) + magnitude(term));
+        PreciseSum<Wide<V>> sum{at(r), at(low)};
+        sum.subtract_product(at(row), known);
+        at.set(r, sum.high), at.set(low, sum.low);
+        at.set(size, at(size) + magnitude(known) * magnitude(at(row)));
       });
       continue;
     }
-    Wide<V> sum{}, error{};
+    PreciseSum<Wide<V>> sums;
     Real<Wide<V>> sizes{};
     sweep<V>(0, n, [&](auto at) {
-      const Wide<V> term = at(x) * at(row);
-      subtract_exactly(sum, error, term);
-      sizes += magnitude(term);
+      sums.subtract_product(at(row), at(x));
+      sizes += magnitude(at(x)) * magnitude(at(row));
     });
-    r[i] = r[i] + total<V>(sum), lost[i] = total<V>(error), size[i] += total<Real<V>>(sizes);
+    PreciseSum<V> sum = precise_total<V>(sums);
+    sum.add(b[i]);
+    r[i] = sum.high, low[i] = sum.low, size[i] += total<Real<V>>(sizes);
   }
-  for (int64_t i = 0; i < n; ++i) r[i] = r[i] + lost[i];
+  for (int64_t row = 0; matrix.lost() && row < n; ++row) {
+    for (int64_t column = 0; column < n; ++column) {
+      const int64_t i = transpose ? column : row, j = transpose ? row : column;
+      const M lost = scaled_entry(matrix, row, column, matrix.lost()[row * a.down + column]);
+      low[i] = minus_product(low[i], x[j], lost);
+    }
+  }
+  for (int64_t i = 0; i < n; ++i) r[i] = r[i] + low[i];
 }
 
 }  // namespace JAX_SLA_TARGET

@@ -24,36 +24,38 @@ class CheckedFactor {
   decltype(auto) factor() const { return scheme_.factor(); }
   const Scheme<M>& scheme() const { return scheme_; }
   const Probe<M>& probe() const { return probe_; }
-  X verdict() const { return verdict_; }  // a Status in each lane
+  const Verdict<X>& verdict() const { return verdict_; }
 
   void load(const void* values, const int64_t* rows, bool will_factor = true) {
     findings_ = scheme_.load(values, rows, will_factor);
   }
 
   // Also solves for `x` in place, unless that is null.
-  [[gnu::noinline]] void make(M* x = nullptr) {
+  [[gnu::noinline]] void make(bool may_transpose, M* x = nullptr) {
     std::fill_n(probe_.z, matrix().size(), M{});
     const PivotExtremes<X> pivots = scheme_.factorise(probe_, x);
-    verdict_ = probed_verdict(first_verdict(structure_, findings_, pivots), pivots.smallest, probe_,
-                              matrix(), factor());
+    verdict_ =
+        probed_verdict(structure_, findings_, pivots, probe_, matrix(), factor(), may_transpose);
   }
 
   void make_and_store(void* buffer, const int64_t* rows, int64_t padding) {
-    const LaneArrays<M> stored(buffer, size_ + 1 + padding, rows);
+    const LaneArrays<M> stored(buffer, size_ + kVerdictSize + padding, rows);
     scheme_.adopt(stored);
-    make();
+    make(true);
     // A rejected factor may hold NaN, which would trip jax_debug_nans on a healthy system.
-    scheme_.store(stored, verdict_ == 0);
-    stored.set(size_, from_real<M>(verdict_));
-    stored.from(size_ + 1).write(
-        padding, [](int64_t) { return from_real<M>(status_code<X>(Status::kHasNoFactor)); });
+    scheme_.store(stored, verdict_.status == 0);
+    for (int k = 0; k < kVerdictSize; ++k) stored.set(size_ + k, from_real<M>(verdict_.stored(k)));
+    stored.from(size_ + kVerdictSize).write(padding, [](int64_t) {
+      return from_real<M>(status_code<X>(Status::kHasNoFactor));
+    });
   }
 
   void recall(const void* buffer, const int64_t* rows, int64_t padding) {
-    const LaneArrays<M> stored(buffer, size_ + 1 + padding, rows);
+    const LaneArrays<M> stored(buffer, size_ + kVerdictSize + padding, rows);
     scheme_.adopt(stored);
     scheme_.recall(stored);
-    verdict_ = recalled_verdict(structure_, findings_, real_part(stored.get(size_)));
+    verdict_ =
+        recalled_verdict(structure_, findings_, [&](int k) { return stored.get(size_ + k); });
   }
 
  private:
@@ -62,7 +64,7 @@ class CheckedFactor {
   Scheme<M> scheme_;
   Probe<M> probe_;
   Findings<M> findings_{};
-  X verdict_{};
+  Verdict<X> verdict_{};
 };
 
 }  // namespace JAX_SLA_TARGET

@@ -8,21 +8,22 @@
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
 
-// Stores each lane's status, steps and residual for its system.
+// Stores each lane's report for its system.
 template <class X>
-JAX_SLA_INLINE void report(const Solutions& to, const int64_t* systems, X status, X steps,
-                           X residual) {
+JAX_SLA_INLINE void report(const Solutions& to, const int64_t* systems,
+                           const SolveReport<X>& found) {
   using Integers = Pack<int32_t, kLanes<X>>;
-  const Integers codes = convert<Integers>(status), counts = convert<Integers>(steps);
+  const Integers codes = convert<Integers>(found.status), counts = convert<Integers>(found.steps);
   Status* const statuses = to.status;
   int32_t* const iterations = to.iterations;
   auto* const residuals = static_cast<Float<X>*>(to.residual);
+  auto* const errors = static_cast<Float<X>*>(to.error);
   for (int i = 0; i < kLanes<X>; ++i) {
     const int64_t system = systems[i];
     statuses[system] = static_cast<Status>(lane(codes, i));
     iterations[system] = lane(counts, i);
-    residuals[system] = lane(residual, i);
-    static_cast<Float<X>*>(to.error)[system] = Limits<X>::infinity();
+    residuals[system] = lane(found.residual, i);
+    errors[system] = lane(found.error, i);
   }
 }
 
@@ -38,21 +39,19 @@ class CheckedSolve {
       : job_(job), matrix_(matrix), v_(v), systems_(systems), scale_(read_and_scale()) {}
 
   // Refines the first solution in v.x, and stores all results.
-  template <class Factor, class Measure>
-  void finish(const Factor& factor, PerMatrix verdict, Status if_inaccurate,
-              const Measure& shortfall) {
-    const X verdicts = verdict + X{};
-    const Mask<V> wanted = scale_.is_finite() & (verdicts == 0);
-    const auto refined = refine(matrix_, factor, job_.transpose, v_, wanted, shortfall);
+  template <class Factor, class Check>
+  void finish(const Factor& factor, PerMatrix status_of_factor, const Check& check) {
+    const X of_factor = status_of_factor + X{};
+    const Mask<V> wanted = scale_.is_finite() & (of_factor == 0);
+    const auto refined = refine(matrix_, factor, job_.transpose, v_, wanted, check);
     const auto store = [&](const auto& unscaled) {
       Losses<X> losses{};
       LaneArrays<V>(job_.solutions.x, matrix_.size(), systems_)
           .write(matrix_.size(), [&](int64_t j) { return unscaled(losses, j); });
       return losses;
     };
-    const auto [status, steps, residual] =
-        scale_.finish(matrix_, job_.transpose, v_, refined, verdicts, if_inaccurate, store);
-    report(job_.solutions, systems_, status, steps, residual);
+    report(job_.solutions, systems_,
+           scale_.finish(matrix_, job_.transpose, v_, refined, of_factor, store));
   }
 
  private:

@@ -43,7 +43,7 @@ class GroupSolver {
         kColumns == 1 && columns == 1 && job_.b && !job_.stored_factor && !job_.transpose;
     if (!rides)
       job_.stored_factor ? checked_.recall(job_.stored_factor, rows, job_.padding)
-                         : checked_.make();
+                         : checked_.make(job_.transpose);
     if constexpr (std::is_same_v<Matrix, ScaledMatrix<M>>) {
       if (job_.determinants.sign) return find_determinants(job_, checked_, rows);
     }
@@ -58,10 +58,12 @@ class GroupSolver {
       if (!rides) {
         checked_.factor().solve(vectors_[worker].x, job_.transpose);
       } else if constexpr (kColumns == 1) {
-        checked_.make(vectors_[worker].x);
+        checked_.make(false, vectors_[worker].x);
       }
-      solve.finish(checked_.factor(), checked_.verdict(), Status::kNeedsPivoting,
-                   Shortfall<Matrix>{checked_.matrix(), job_.transpose});
+      const auto& verdict = checked_.verdict();
+      const Real<V> condition = verdict.condition_of(job_.transpose) + Real<V>{};
+      solve.finish(checked_.factor(), verdict.status,
+                   ResidualCheck<Matrix, Real<V>>{checked_.matrix(), job_.transpose, condition});
     };
     const int64_t tasks = (columns + kColumns - 1) / kColumns;
     tasks == 1 ? solve_columns(0, 0) : threads.for_each(workers, tasks, solve_columns);

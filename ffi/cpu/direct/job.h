@@ -8,9 +8,8 @@
 
 namespace jax_sla {
 
-// A stored factor is followed by one number, its Status.
 inline int64_t stored_factor_size(const Plan& plan, Structure structure) {
-  return factor_size(plan, structure) + 1;
+  return factor_size(plan, structure) + kVerdictSize;
 }
 
 // For each member. A singular one gets 0 and minus infinity, and other failures NaN.
@@ -18,8 +17,10 @@ struct Determinants {
   void *sign = nullptr, *log_size = nullptr;
   Status* status = nullptr;
   bool* pivoted = nullptr;
+  void* error = nullptr;      // of the determinant or its gradient, whichever is worse
   void* gradient = nullptr;   // of log det, for each value; null if it is not wanted
   bool is_order_odd = false;  // whether the plan's permutations change the sign
+  bool needs_review = true;   // false for the runs that `review_determinants` makes itself
 };
 
 // One call: factor and store; or solve, or find determinants, with a stored factor or a new one.

@@ -51,8 +51,7 @@ class PivotingSolver {
       threads.for_each(workers, std::ssize(unsolved_), [&](int worker, int64_t k) {
         CheckedSolve<Matrix, T> checked(job_, matrix_, vectors_[worker], &unsolved_[k]);
         factor.solve(vectors_[worker].x, job_.transpose);
-        checked.finish(factor, status_code<Real<T>>(verdict), Status::kBreakdown,
-                       scaling.shortfall(job_.transpose));
+        checked.finish(factor, status_code<Real<T>>(verdict), scaling.check(job_.transpose));
       });
       std::erase_if(unsolved_,
                     [&](int64_t system) { return !is_unsettled(job_.solutions.status[system]); });
@@ -81,16 +80,27 @@ Status pivoted_determinant(const DirectJob& job, int64_t member, double memory) 
                           job.determinants.gradient ? Purpose::kGradient : Purpose::kDeterminant);
   const Probe<T> probe(matrix.size(), arena), check(matrix.size(), arena);
   // Even with partial pivoting, the error grows with the length of the factor's rows.
-  const double epsilons = std::max<double>(kMostGrowth, 8 * std::sqrt(matrix.size()));
+  const double most = std::max<double>(kMostGrowth, 8 * std::sqrt(matrix.size()));
   Status status = Status::kSingular;
+  FactorQuality<Real<T>> quality{};
   try_in_turn(matrix, scaling, factor, probe, [&](Status verdict) {
     if (verdict != Status::kSuccess) return false;
-    status = is_accurate_unrefined(matrix, factor, check, epsilons) ? verdict : Status::kBreakdown;
+    quality = quality_of(matrix, factor, check);
+    status = quality.backward_error <= most * Limits<T>::epsilon() ? verdict : Status::kBreakdown;
     return status == Status::kSuccess;
   });
   if (status != Status::kSuccess) return status;
-  store_determinants(job, matrix, factor, &member);
-  if (job.determinants.gradient) store_gradients(job, matrix, factor, &member);
+
+  Determinant determinant(matrix, job.determinants.is_order_odd);
+  factor.for_each_pivot(determinant);
+  const Real<T> condition = peak_of(Alone{}, matrix.size(), probe.z);
+  Real<T> error = determinant_error(matrix.size(), condition, quality,
+                                    store_determinants(job, determinant, &member));
+  if (job.determinants.gradient) {
+    const Real<T> magnification = store_gradients(job, matrix, factor, &member).magnification;
+    error = larger(error, condition * quality.backward_error * magnification);
+  }
+  static_cast<Real<T>*>(job.determinants.error)[member] = error;
   return status;
 }
 

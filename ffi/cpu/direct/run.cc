@@ -1,6 +1,7 @@
 #include "cpu/direct/run.h"
 
 #include "core/checks/verdict.h"
+#include "cpu/direct/determinant_review.h"
 #include "cpu/direct/pivoting_solver.h"
 #include "cpu/direct/schedule.h"
 
@@ -25,8 +26,10 @@ void fill_failed_determinants(const DirectJob& job) {
   with_dtype(job.dtype, [&]<class T>() {
     const int64_t count = out.gradient ? job.plan.value_count() : 0;
     for (int64_t member = 0; member < job.layout.members(); ++member) {
-      if (out.status[member] == Status::kSuccess) continue;
-      const bool is_singular = out.status[member] == Status::kSingular;
+      const Status status = out.status[member];
+      if (status == Status::kSuccess || status == Status::kIllConditioned) continue;
+      const bool is_singular = status == Status::kSingular;
+      static_cast<Real<T>*>(out.error)[member] = INFINITY;
       static_cast<T*>(out.sign)[member] = from_real<T>(is_singular ? 0 : NAN);
       static_cast<Real<T>*>(out.log_size)[member] = is_singular ? -INFINITY : NAN;
       std::fill_n(static_cast<T*>(out.gradient) + member * count, count, T{});
@@ -50,6 +53,7 @@ void run_direct(const DirectJob& job, const Threads& threads, double memory) {
   }
   if (job.determinants.sign) {
     find_determinants_with_pivoting(job, threads, memory);
+    if (job.determinants.needs_review) review_determinants(job, threads, memory);
     fill_failed_determinants(job);
   }
   if (!job.b) return;

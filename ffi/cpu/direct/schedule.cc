@@ -37,7 +37,7 @@ class CostModel {
     const double entries = plan.is_dense() ? plan.size() * (plan.size() + 32.0) : plan.slot_count();
     const double matrix_numbers =
         (job_.determinants.gradient ? 2 : 1) * (factor_size(plan, job_.structure) + entries) +
-        8.0 * plan.size();
+        plan.has_duplicates() * entries + 8.0 * plan.size();
     const double vector_bytes = 5.0 * plan.size() * vector_lanes * number_bytes_;
     const double worker_bytes = matrix_numbers * member_lanes * number_bytes_ + vector_bytes;
     least_bytes_ = std::min(least_bytes_, worker_bytes);
@@ -118,7 +118,7 @@ DirectSchedule blocked_schedule(const DirectJob& job, const Threads& threads, do
   const int64_t members = job.layout.members(), columns = job.layout.columns();
   const bool is_own = !job.stored_factor && !job.factor_to_store, has_columns = columns > 2;
   const double numbers = (is_own + !!job.determinants.gradient) * factor_size(plan, job.structure) +
-                         plan.slot_count() + 10.0 * plan.size();
+                         (1 + plan.has_duplicates()) * plan.slot_count() + 10.0 * plan.size();
   const double vector_bytes = has_columns ? 5.0 * plan.size() * 128 : 0;
   const double bytes = numbers * number_bytes(job.dtype) + vector_bytes;
   if (bytes > memory) throw TooLarge("one factor's workspace", bytes, memory, "bytes");

@@ -78,7 +78,8 @@ ffi::Error determinant(ffi::ThreadPool pool, Input values, Input stored, Table p
                         result(1, 1, ffi::ToReal(dtype)),
                         static_cast<Status*>(result(2, 1, ffi::S32)),
                         static_cast<bool*>(result(3, 1, ffi::PRED)),
-                        results.size() > 4 ? result(4, job.plan.value_count(), dtype) : nullptr,
+                        result(4, 1, ffi::ToReal(dtype)),
+                        results.size() > 5 ? result(5, job.plan.value_count(), dtype) : nullptr,
                         is_odd(job.plan.row_position) != is_odd(job.plan.column_position)};
     run_direct(job, threads, workspace_limit());
   });

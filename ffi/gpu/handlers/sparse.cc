@@ -92,7 +92,7 @@ void run_krylov(const Call& call, BlockJob job) {
 // The two kernels use the workspace in turn.
 void run_direct(const Call& call, BlockJob job) {
   job.structure = structure_of(call.attributes);
-  attach_state(job, call, 1, "the factor", job.factor_size() + 1);
+  attach_state(job, call, 1, "the factor", job.factor_size() + kVerdictSize);
   if (job.layout.systems() == 0) return;
   const std::span<char> workspace = workspace_of(call);
   const DeviceLimits limits = device_limits();

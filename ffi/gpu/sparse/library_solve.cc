@@ -8,8 +8,8 @@
 namespace jax_sla::gpu {
 namespace {
 
-// The host never learns whether they are needed. Dropping noise takes three.
-constexpr int kRefinements = 3;
+// The host never learns whether they are needed. Dropping noise takes three, and measuring it one.
+constexpr int kRefinements = 4;
 // For one call of the library, which may count members in 16 bits and their numbers in 32.
 constexpr int64_t kMostMembers = 1 << 15, kMostNumbers = 1 << 28;
 // cuDSS 0.8 is known to solve only four columns of a batch that is larger than this.

@@ -95,14 +95,16 @@ def determinant(task: Factorisation, values: jax.Array, with_gradient: bool) -> 
         sign = jnp.sign(sign.real).astype(sign.dtype)
     gradient = []
     if with_gradient:
-        inverse, of_inverse, *_ = routines.inv(a, failure_fill=Policy.KEEP.fill)
+        inverse, of_inverse, *_, inverse_error = routines.inv(a, failure_fill=Policy.KEEP.fill)
+        error = jnp.maximum(error, inverse_error[..., None])
         status = jnp.where(status == 0, of_inverse[..., None], status)
         places = constant(task.pattern.col * a.shape[-1] + task.pattern.row)
         gradient = [over_batch(lambda one: take(one, places), flatten(inverse, 2))]
     is_singular = status == Status.SINGULAR.value
-    sign = jnp.where(status == 0, sign, jnp.where(is_singular, 0, jnp.nan))
-    log_size = jnp.where(status == 0, log_size, jnp.where(is_singular, -jnp.inf, jnp.nan))
-    return [sign, log_size, status, pivoted, *gradient]
+    is_found = (status == 0) | (status == Status.ILL_CONDITIONED.value)
+    sign = jnp.where(is_found, sign, jnp.where(is_singular, 0, jnp.nan))
+    log_size = jnp.where(is_found, log_size, jnp.where(is_singular, -jnp.inf, jnp.nan))
+    return [sign, log_size, status, pivoted, jnp.where(is_found, error, jnp.inf), *gradient]
 
 
 def _matrices(task: Factorisation, *arrays: jax.Array) -> jax.Array:
@@ -111,7 +113,8 @@ def _matrices(task: Factorisation, *arrays: jax.Array) -> jax.Array:
         if 0 in task.shape:
             return zeros
         if task.pattern is None:
-            return _with_duplicates_summed(zeros, *jnp.split(indices[0], 2), values)
+            row, col = jnp.split(indices[0], 2)
+            return _with_duplicates_summed(zeros, row, col, values)
         entries = Entries.on(merged_pattern(task.pattern, False), values)
         return zeros.at[entries.row, entries.col].set(entries.values, unique_indices=True)
 

@@ -12,6 +12,8 @@ from jax_sla._sparse.methods import LDL, LIBRARIES, Cholesky, Direct
 from jax_sla._sparse.operators import Shape
 from jax_sla._sparse.pattern import NO_TABLE, Pattern, Table
 
+_VERDICT_SIZE = 3  # two condition estimates and a status
+
 
 class Structure(enum.IntEnum):
     """The kernels' `Structure`."""
@@ -63,19 +65,23 @@ class Factorisation:
 
     @property
     def stored_size(self) -> int:
-        """The numbers in one member's factor, and one more for the verdict on it."""
+        """The numbers in one member's factor, and in the verdict on it."""
         return cpu.stored_factor_size(self.plan, self.structure)
 
     @property
     def triangle_size(self) -> float:
-        return (self.stored_size - 1) / (2 if self.structure == Structure.GENERAL else 1)
+        return (self.stored_size - _VERDICT_SIZE) / (
+            2 if self.structure == Structure.GENERAL else 1
+        )
 
     @property
     def for_lanes(self) -> "Factorisation":
         """The same order of pivots, in the layout that a GPU's kernel has too. It is no larger."""
-        return dataclasses.replace(
-            self, method=dataclasses.replace(self.method, implementation="sparse")
-        )
+        return self.implemented("sparse")
+
+    def implemented(self, implementation: Any) -> "Factorisation":
+        method = dataclasses.replace(self.method, implementation=implementation)
+        return dataclasses.replace(self, method=method)
 
     @property
     def can_be_stored(self) -> bool:
