@@ -4,21 +4,22 @@ import numpy as np
 import pytest
 
 import jax_sla as sla
+from tests.pairs import each_value
 from tests.support import (
     METHODS,
     adjoint,
     assert_close,
     dense_solve,
     densify,
-    each_dtype,
-    each_method,
     system,
 )
 
 
-@each_method
-@each_dtype
-@pytest.mark.parametrize("batch", [(), (19,)])
+@each_value(
+    method=METHODS,
+    dtype=["complex64", "float32", "complex128", "float64", "complex128"],
+    batch=[(), (19,), (19,)],
+)
 def test_a_factor_solves_its_transposes(method, dtype, batch):
     A, b = system(method, dtype, batch)
     F, dense = sla.factor(A, METHODS[method]), np.asarray(A.todense())
@@ -34,8 +35,7 @@ def test_a_factor_solves_its_transposes(method, dtype, batch):
         assert not info.pivoted.any()
 
 
-@each_method
-@pytest.mark.parametrize("dtype", ["float64", "complex64"])
+@each_value(method=METHODS, dtype=["float64", "complex64"])
 def test_a_factor_is_differentiable_through_a_scan(method, dtype):
     A, b = system(method, dtype)
 

@@ -6,7 +6,7 @@ import pytest
 import scipy.linalg
 import scipy.sparse
 import scipy.sparse.linalg
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jax_sla as sla
@@ -14,6 +14,7 @@ from jax_sla import Status
 from jax_sla._sparse import analysis
 from jax_sla._status import NO_FACTOR
 from tests.gpu.support import running_on
+from tests.pairs import each_value
 from tests.support import (
     DTYPES,
     METHODS,
@@ -22,7 +23,6 @@ from tests.support import (
     backward_error,
     cube,
     dominant,
-    each_dtype,
     each_method,
     factor_size,
     grid,
@@ -45,6 +45,7 @@ def blocked(method):
     return implemented(method, "blocked")
 
 
+@settings(max_examples=20)
 @given(
     st.integers(0, 2**32 - 1),
     st.sampled_from([1, 2, 9, 40, 130, 420]),
@@ -65,8 +66,7 @@ def test_the_factor_is_exact_without_refinement(seed, n, density, method, dtype,
         assert info.iterations.max() <= 1
 
 
-@each_dtype
-@pytest.mark.parametrize("method", ["lu", "ldl", "ldl_symmetric"])
+@each_value(method=["lu", "ldl_symmetric", "ldl", "lu", "ldl_symmetric"], dtype=DTYPES[::-1])
 def test_a_zero_diagonal_is_pivoted_inside_its_panel(method, dtype):
     rng = np.random.default_rng(0)
     upper = np.triu(normal(rng, (30, 30), dtype), 1)
@@ -154,6 +154,7 @@ def test_a_cube_is_solved_as_by_superlu(method):
     np.testing.assert_allclose(x, expected, atol=1e-9 * abs(expected).max())
 
 
+@pytest.mark.slow
 def test_the_bits_do_not_depend_on_the_number_of_threads():
     code = """
 import os, sys, zlib

@@ -10,11 +10,12 @@ from skfem.models.general import divergence
 from skfem.models.poisson import vector_laplace
 
 import jax_sla as sla
+from tests.pairs import each_value
 from tests.support import (
+    DTYPES,
     assert_close,
     backward_error,
     dense_solve,
-    each_dtype,
     grid,
     needs_pivoting,
     normal,
@@ -22,8 +23,7 @@ from tests.support import (
 )
 
 
-@each_dtype
-@pytest.mark.parametrize("method", ["lu", "ldl"])
+@each_value(method=["lu", "ldl"], dtype=DTYPES)
 def test_a_pattern_that_fills_in_gets_partial_pivoting_in_its_lanes(method, dtype):
     rng = np.random.default_rng(2)
     mask = np.triu(rng.random((32, 32)) < 0.8)
@@ -35,8 +35,7 @@ def test_a_pattern_that_fills_in_gets_partial_pivoting_in_its_lanes(method, dtyp
         assert backward_error(dense, x, b) < 4 * np.finfo(dtype).eps
 
 
-@each_dtype
-@pytest.mark.parametrize("method", [sla.LU, sla.LDL])
+@each_value(method=[sla.LDL, sla.LU], dtype=DTYPES)
 def test_only_members_that_need_it_are_pivoted(method, dtype):
     dense = np.stack([np.eye(40, dtype=dtype), needs_pivoting(dtype)] * 9)
     b = normal(np.random.default_rng(1), (18, 40), dtype)

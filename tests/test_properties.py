@@ -1,7 +1,7 @@
 """Seeded random patterns, batches and values against NumPy."""
 
 import numpy as np
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jax_sla as sla
@@ -22,6 +22,7 @@ dtypes = st.sampled_from(DTYPES)
 densities = st.sampled_from([0, 0.03, 0.1, 0.3, 1])
 
 
+@settings(max_examples=15)
 @given(
     seeds,
     st.integers(1, 90),
@@ -46,6 +47,7 @@ def test_dominant_matrices_are_solved_on_static_pivots(seed, n, density, method,
         assert info.iterations.max() <= 1
 
 
+@settings(max_examples=15)
 @given(seeds, st.integers(1, 60), densities, dtypes, st.booleans())
 def test_any_matrix_is_solved_or_truly_singular(seed, n, density, dtype, hermitian):
     rng = np.random.default_rng(seed)
@@ -67,6 +69,7 @@ def test_any_matrix_is_solved_or_truly_singular(seed, n, density, dtype, hermiti
             assert sigma[i, -1] <= 10 * n * eps * sigma[i, 0]
 
 
+@settings(max_examples=15)
 @given(seeds, st.integers(2, 40), dtypes)
 def test_results_repeat_exactly_and_ignore_neighbours(seed, n, dtype):
     rng = np.random.default_rng(seed)

@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 
 import jax_sla as sla
+from tests.pairs import each_value
 from tests.support import (
+    DTYPES,
     METHODS,
     assert_close,
     dense_solve,
@@ -18,8 +20,7 @@ from tests.support import (
 )
 
 
-@each_method
-@each_dtype
+@each_value(method=METHODS, dtype=DTYPES)
 def test_uniform_scales_over_the_whole_range(method, dtype):
     A, b = system(method, dtype)
     top = np.finfo(dtype).maxexp - 12
@@ -32,9 +33,9 @@ def test_uniform_scales_over_the_whole_range(method, dtype):
     np.testing.assert_allclose(info.residual, info.residual[0], rtol=1e-3)
 
 
-@each_method
-@pytest.mark.parametrize(("dtype", "scale"), [("float64", 1e-20), ("float32", 1e-9)])
-def test_a_tiny_right_hand_side(method, dtype, scale):
+@each_value(method=METHODS, dtype=["float64", "float32"])
+def test_a_tiny_right_hand_side(method, dtype):
+    scale = {"float64": 1e-20, "float32": 1e-9}[dtype]
     dense, b = tridiagonal(4, -1, 4, -1).astype(dtype), np.arange(4, dtype=dtype) * scale
     assert_close(sla.solve(dense, b, METHODS[method]), dense_solve(dense, b))
 

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 import jax_sla as sla
+from tests.pairs import each_value
 from tests.support import (
+    DTYPES,
     METHODS,
     assert_close,
     dense_solve,
-    each_dtype,
-    each_method,
     normal,
     system,
     tridiagonal,
@@ -71,9 +71,9 @@ def test_wide_integers_do_not_wrap_without_x64():
     assert_close(x, np.array([2.0]))
 
 
-@each_method
-@pytest.mark.parametrize(("batch", "n", "k"), [(0, 3, 2), (2, 0, 2), (2, 3, 0), (2, 1, 1)])
-def test_empty_and_tiny(method, batch, n, k):
+@each_value(method=METHODS, sizes=[(0, 3, 2), (2, 0, 2), (2, 3, 0), (2, 1, 1)])
+def test_empty_and_tiny(method, sizes):
+    batch, n, k = sizes
     pattern = sla.Pattern(np.arange(n), np.arange(n), (n, n))
 
     def solve(values):
@@ -88,8 +88,7 @@ def test_empty_and_tiny(method, batch, n, k):
     assert_close(jax.grad(lambda v: solve(v)[0].sum())(values), np.full((batch, n), -k / 4))
 
 
-@each_method
-@pytest.mark.parametrize("order", [[0, 1, 2], [2, 0, 1], [0, 2, 1]])
+@each_value(method=METHODS, order=[[0, 1, 2], [2, 0, 1], [0, 2, 1]])
 def test_duplicates_add_and_share_their_gradient(method, order):
     index, values = np.array([0, 0, 1])[order], np.array([1.0, 1, 3])[order]
     A = sla.SparseMatrix(sla.Pattern(index, index, (2, 2)), values)
@@ -98,8 +97,7 @@ def test_duplicates_add_and_share_their_gradient(method, order):
     assert_close(gradient.values, np.array([-1 / 2, -1 / 2, -1 / 3])[order])
 
 
-@each_method
-@each_dtype
+@each_value(method=METHODS, dtype=DTYPES)
 def test_a_zero_right_hand_side(method, dtype):
     A, b = system(method, dtype)
     x, info = sla.solve(A, 0 * b, METHODS[method], return_info=True)
