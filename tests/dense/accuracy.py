@@ -16,11 +16,23 @@ def condition(a):
     return np.linalg.cond(wide(a), np.inf).real
 
 
+def _leading_bits(a, axis):
+    """Rounded to 22 bits of the largest entry along an axis, so that short dot products are exact."""
+    unit = np.ldexp(1.0, np.frexp(abs(a).max(axis, keepdims=True))[1] - 22)
+    return np.round(a / unit) * unit
+
+
+def _residual(a, x, b):
+    """Only terms that are 2^-22 of the largest get rounded (Ozaki's splitting)."""
+    a_high, x_high = _leading_bits(a, -1), _leading_bits(x, -2)
+    return (b - a_high @ x_high) - a_high @ (x - x_high) - (a - a_high) @ x
+
+
 def refined_solve(a, b):
     """For columns `b`."""
     x = _extended(np.linalg.solve(wide(a), b))
-    for _ in range(3):
-        x += np.linalg.solve(wide(a), (b - _extended(a) @ x).astype(wide(b).dtype))
+    for _ in range(6):
+        x += np.linalg.solve(wide(a), _residual(_extended(a), x, b).astype(wide(b).dtype))
     return x
 
 

@@ -31,9 +31,19 @@ def scipy_rq(a, mode="economic"):
 
 
 def dominant_corners(rng, shape, dtype):
-    """The first and the last square are well conditioned, and no reflector's sign is in doubt."""
+    """The first and the last square are well conditioned."""
     a, (m, n) = normal(rng, shape, dtype), shape[-2:]
     return a + (m + n + 8) * (np.eye(m, n) + np.eye(m, n, n - m) / 2).astype(dtype)
+
+
+def _dominant_start(rng, shape, dtype):
+    """QR's pivots are far from zero, where a reflector changes its sign and the factors jump."""
+    return normal(rng, shape, dtype) + 12 * np.eye(*shape[-2:], dtype=dtype)
+
+
+def _dominant_end(rng, shape, dtype):
+    """The same for RQ, which starts in the last corner."""
+    return _dominant_start(rng, shape, dtype)[..., ::-1, ::-1]
 
 
 class Function(NamedTuple):
@@ -66,8 +76,8 @@ FUNCTIONS = {
     "cholesky_upper": _on_a_triangle(dense.cholesky, _cholesky, False),
     "cho_solve": _on_a_triangle(dense.cho_solve, _cho_solve, True, b_shape=(4,)),
     "cho_solve_upper": _on_a_triangle(dense.cho_solve, _cho_solve, False, b_shape=(4,)),
-    "qr_tall": Function(dense.qr, np.linalg.qr, (4, 3), make=dominant_corners),
-    "qr_wide": Function(dense.qr, np.linalg.qr, (3, 4), make=dominant_corners),
-    "rq_tall": Function(dense.rq, scipy_rq, (4, 3), make=dominant_corners),
-    "rq_wide": Function(dense.rq, scipy_rq, (3, 4), make=dominant_corners),
+    "qr_tall": Function(dense.qr, np.linalg.qr, (4, 3), make=_dominant_start),
+    "qr_wide": Function(dense.qr, np.linalg.qr, (3, 4), make=_dominant_start),
+    "rq_tall": Function(dense.rq, scipy_rq, (4, 3), make=_dominant_end),
+    "rq_wide": Function(dense.rq, scipy_rq, (3, 4), make=_dominant_end),
 }

@@ -248,8 +248,10 @@ def test_tiny_cholesky_easy_and_hard_side_by_side(backend, dtype, lower):
         scales = np.exp2(rng.integers(-50, 50, (count, n, 1)) * (rng.random((count, 1, 1)) < 0.1))
         a = (scales * core * scales.mT).astype(dtype)
         c, info = jax.device_get(dense.cholesky(a, lower=lower, return_info=True))
-        np.testing.assert_array_equal(info.ok, kinds == 0)
-        assert np.isnan(c[kinds != 0]).all()
-        c = ((c if lower else c.mT) / scales).astype(dtype)[kinds == 0]
+        # Rounding decides the sign of a singular matrix's last pivot. Any factor must be stable.
+        np.testing.assert_array_equal(info.ok[kinds != 1], kinds[kinds != 1] == 0)
+        assert set(info.status[kinds == 1]) <= {Status.SUCCESS, Status.NOT_POSITIVE_DEFINITE}
+        assert np.isnan(c[~info.ok]).all()
+        c = ((c if lower else c.mT) / scales).astype(dtype)[info.ok]
         assert not np.triu(c, 1).any()
-        assert_rebuilds(wide(c) @ c.mT, core[kinds == 0].astype(dtype))
+        assert_rebuilds(wide(c) @ c.mT, core[info.ok].astype(dtype))
