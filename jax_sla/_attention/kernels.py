@@ -104,7 +104,9 @@ class _OneHead(Workspace):
     def _index(self, field: Field, row: jax.Array, head: jax.Array) -> triton.Index:
         # Pallas refuses a slice with a constant start that overhangs, even under a mask.
         columns = pl.ds(0 * head, padded_head_dim(self.problem))
-        return field.index(self.tile.buffer, pl.ds(row, self.size(field.side)), head, columns)
+        index = field.index(self.tile.buffer, pl.ds(row, self.size(field.side)), head, columns)
+        # The interpreter of JAX 0.10 fails on a Python integer here, as the part of a `qkv` is.
+        return tuple(0 * head + each if isinstance(each, int) else each for each in index)
 
     def _mask(self, field: Field, rows: jax.Array | None) -> jax.Array | None:
         mask = None if rows is None else self.offsets(field.side) < rows
