@@ -92,9 +92,9 @@ class Outcome:
 class _Sample:
     """The first systems of a family, with references that all solvers share."""
 
-    def __init__(self, group, family, share):
-        self.family = family
-        self.systems = group.draw(family)[: max(4, math.ceil(share * group.count))]
+    def __init__(self, group, family, solvers, share):
+        self.family, self.available = family, max(4, math.ceil(share * group.count))
+        self.systems = group.draw(family)[: max(each.count(self.available) for each in solvers)]
         self._determinants = functools.cache(lambda n: reference.determinants(self.systems[:n]))
 
     @functools.cached_property
@@ -125,7 +125,7 @@ class _Sample:
 def run(group, solvers, families=None, share=1.0):
     """Yields an outcome for each solver and each family that suits it."""
     samples = [
-        _Sample(group, family, share)
+        _Sample(group, family, solvers, share)
         for family in group.families
         if (not families or family.name in families)
         and any(solver.suits(group, family) for solver in solvers)
@@ -134,7 +134,7 @@ def run(group, solvers, families=None, share=1.0):
         suited = [sample for sample in samples if solver.suits(group, sample.family)]
         if not suited:
             continue
-        parts = [sample.systems[: solver.count(len(sample.systems))] for sample in suited]
+        parts = [sample.systems[: solver.count(sample.available)] for sample in suited]
         values, b, cotangent = map(
             np.concatenate, zip(*((p.A.values, p.b, p.cotangent) for p in parts), strict=True)
         )
