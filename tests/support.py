@@ -139,6 +139,22 @@ def with_gradients(function):
     return run
 
 
+def dense_with_gradients(pattern, values, b):
+    """What `with_gradients` gives for a solve, from NumPy. The batch axes broadcast."""
+    values, b = np.asarray(values), np.asarray(b)
+    dense = np.zeros((*values.shape[:-1], *pattern.shape), values.dtype)
+    np.add.at(dense, (..., pattern.row, pattern.col), values)
+    x = dense_solve(dense, b)
+    by_b = dense_solve(dense.swapaxes(-1, -2), x)
+    by_values = -by_b[..., pattern.row] * x[..., pattern.col]
+
+    def summed_like(gradient, array):
+        shape = (1,) * (gradient.ndim - array.ndim) + array.shape
+        return gradient.sum(tuple(np.flatnonzero(np.equal(shape, 1)))).reshape(array.shape)
+
+    return x, (summed_like(by_values, values), summed_like(by_b, b))
+
+
 def solve_with_adjoint(A, b, method):
     """`(x, info)` for `A` in one call, and for its adjoint from a stored factor."""
     return jax.jit(

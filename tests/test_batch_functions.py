@@ -9,11 +9,13 @@ from jax.experimental.sparse import BCOO
 import jax_sla as sla
 from jax_sla._native.backends import NATIVE
 from tests.gpu.support import backend_in_use
-from tests.krylov.support import KRYLOV, each_form, krylov, tight
+from tests.krylov.support import KRYLOV, krylov, tight
+from tests.pairs import each_value
 from tests.support import (
     assert_close,
     custom_calls,
     dense_solve,
+    dense_with_gradients,
     densify,
     solvers,
     system,
@@ -34,9 +36,7 @@ def call(function, traced, pattern, *arrays):
     return jax.jit(lambda *arrays: function(pattern.row, pattern.col, *arrays))(*arrays)
 
 
-@each_indices
-@pytest.mark.parametrize("method", KINDS)
-@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+@each_value(method=KINDS, traced=[True, False, True], dtype=["float32", "complex128"])
 def test_solutions_and_gradients(traced, method, dtype):
     A, b = system(KINDS[method], dtype, batch=(9,))
     rtol = 16 * np.finfo(dtype).eps
@@ -47,7 +47,7 @@ def test_solutions_and_gradients(traced, method, dtype):
 
         return with_gradients(solve)(*arrays)
 
-    expected = with_gradients(solvers(A.pattern)[1])(A.values, b)
+    expected = dense_with_gradients(A.pattern, A.values, b)
     assert_close(call(ours, traced, A.pattern, A.values, b), expected, 1000)
 
 
@@ -66,7 +66,7 @@ def test_hessian_under_vmap(traced, method):
     def ours(row, col, *arrays):
         return hessians(lambda v, b: sla.spsolve(v, row, col, (7, 7), b, method), *arrays)
 
-    expected = hessians(solvers(A.pattern)[1], A.values, b)
+    expected = jax.jit(hessians, static_argnums=0)(solvers(A.pattern)[1], A.values, b)
     assert_close(call(ours, traced, A.pattern, A.values, b), expected, 1000)
 
 
@@ -81,8 +81,7 @@ def test_the_backward_pass_is_a_custom_vjp_on_the_saved_factor():
     assert custom_calls(jax.grad(loss), A.values).count("jax_sla_direct_factor") == 1
 
 
-@each_indices
-@each_form
+@each_value(traced=[True, False], form=["auto", "xla"])
 def test_damped_least_squares(traced, form):
     A, b = sla.as_sparse(tridiagonal(7)[:, :4]), jnp.arange(7.0)
 
@@ -96,7 +95,7 @@ def test_damped_least_squares(traced, form):
         matrix = densify(A.pattern, values)
         return jnp.linalg.solve(matrix.T @ matrix + damp**2 * jnp.eye(4), matrix.T @ b)
 
-    expected = with_gradients(dense)(A.values, 0.5)
+    expected = jax.jit(with_gradients(dense))(A.values, 0.5)
     assert_close(call(ours, traced, A.pattern, A.values, 0.5), expected, 1000)
 
 

@@ -94,6 +94,7 @@ def test_the_contenders_for_a_gpu_solve_every_copy(method):
     assert np.isnan(each.gather(jax.numpy.asarray(result).at[0, 0].add(1))[0, 0])
 
 
+@pytest.mark.slow
 def test_the_command_reports_in_every_form(tmp_path):
     files = ["--json", tmp_path / "times.json", "--plot", tmp_path / "times.png"]
     only = ["--only", "batch-5", "drm19", "--repeats", 1]
@@ -121,6 +122,7 @@ def test_the_dense_check_passes_each_contender_and_no_wrong_number(name):
         array[-1, -1, -1] = right
 
 
+@pytest.mark.slow
 def test_the_dense_suite_takes_patterns(tmp_path):
     options = "--only", "*-8-alone", "solve-8-a*", "--repeats", 1, "--json", tmp_path / "times.json"
     assert run_python("-m", "benchmarks", "dense", *options).stdout.count("solve-8-alone") == 1

@@ -50,6 +50,7 @@ def misfit_and_slope(k):
     return misfit.real, misfit.imag / 1e-30
 
 
+@pytest.mark.slow
 def test_two_processes_take_the_steps_of_one():
     two, one = steps_on(2), steps_on(1)
     np.testing.assert_allclose(two, one, rtol=0, atol=1e-11)

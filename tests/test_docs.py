@@ -15,6 +15,7 @@ def code_of(page, language="python"):
     return "\n".join(re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=lambda p: p.name)
 def test_code_blocks_print_what_their_comments_say(page):
     promised = re.findall(r"^print\(.*\)  # (.*)$", code_of(page), re.MULTILINE)

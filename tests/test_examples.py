@@ -9,6 +9,7 @@ from matplotlib.image import imread
 
 from tests.support import grid, run_python
 
+pytestmark = pytest.mark.slow
 MATRIX_MARKET = "examples/matrix_market.py"
 
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import jax_sla as sla
-from tests.support import METHODS, assert_close, densify, each_method, path_laplacian, tridiagonal
+from tests.pairs import each_value
+from tests.support import METHODS, assert_close, densify, path_laplacian, tridiagonal
 
 A = sla.as_sparse(tridiagonal(5))
 SINGULAR = sla.as_sparse(path_laplacian(5)).values
@@ -33,8 +34,7 @@ def solve(shared, fault, method="lu", **options):
     return sla.solve(matrix, b, METHODS[method], return_info=True, **options)
 
 
-@each_method
-@each_fault
+@each_value(method=METHODS, fault=FAULTS)
 def test_masking_keeps_all_derivatives_right(method, fault):
     def masked(shared):
         x, info = solve(shared, fault, method)

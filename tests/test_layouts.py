@@ -9,6 +9,7 @@ import pytest
 from jax.experimental.sparse import BCOO
 
 import jax_sla as sla
+from tests.pairs import each_value
 from tests.support import assert_close, dense_solve, normal, tridiagonal
 
 
@@ -27,31 +28,35 @@ def problem(shapes):
     return matrices, [normal(rng, len(matrix)) for matrix in matrices]
 
 
+def by_pseudoinverse(matrix, b):
+    """`x`, and the gradients of `|x|^2 / 2` in the entries and in `b`. The rank is full."""
+    inverse = np.linalg.pinv(matrix)
+    x = inverse @ b
+    by_b = inverse.T @ x
+    by_matrix = np.outer(b - matrix @ x, inverse @ by_b) - np.outer(by_b, x)
+    return x, by_matrix[matrix != 0], by_b
+
+
 SQUARES = [(5,), (40,), (9,), (5,), (1,), (33,), (100,), (100,)]
 
 
-@pytest.mark.parametrize("traced", [False, True], ids=["eager", "traced"])
-@pytest.mark.parametrize("method", ["lu", "cholesky", "cg", "bicgstab", "auto"])
+@each_value(method=["lu", "cholesky", "cg", "bicgstab", "auto"], traced=[True, False])
 def test_solutions_and_gradients(traced, method):
     shapes = [(5,), (9, 4), (4, 9), (7, 6), (3, 4)] if method == "auto" else SQUARES
     matrices, b_list = problem(shapes)
     values, rows, cols, shapes = zip(*map(triplets, matrices), strict=True)
 
-    def ours(values, b_list, rows, cols):
-        systems = list(zip(values, rows, cols, shapes, strict=True))
-        return sla.spsolve_batch_different_layout(systems, b_list, method, rtol=1e-14)
+    def with_gradients(values, b_list, rows, cols):
+        def solve(values, b_list):
+            systems = list(zip(values, rows, cols, shapes, strict=True))
+            return sla.spsolve_batch_different_layout(systems, b_list, method, rtol=1e-14)
 
-    def dense(values, b_list, rows, cols):
-        parts = zip(values, rows, cols, shapes, b_list, strict=True)
-        return [jnp.linalg.pinv(jnp.zeros(s).at[r, c].set(v)) @ b for v, r, c, s, b in parts]
+        x, pull_back = jax.vjp(solve, values, b_list)
+        return x, *pull_back(x)
 
-    def with_gradients(solve, values, b_list, *indices):
-        x, pull_back = jax.vjp(lambda *arrays: solve(*arrays, *indices), values, b_list)
-        return x, pull_back(x)
-
-    compiled, arguments = jax.jit(with_gradients, static_argnums=0), (values, b_list, rows, cols)
-    found = (compiled if traced else with_gradients)(ours, *arguments)
-    assert_close(found, compiled(dense, *arguments), 1000)
+    found = (jax.jit(with_gradients) if traced else with_gradients)(values, b_list, rows, cols)
+    expected = zip(*map(by_pseudoinverse, matrices, b_list), strict=True)
+    assert_close(found, list(expected), 1000)
 
 
 def test_two_hundred_sizes_take_few_compilations(caplog):

@@ -11,11 +11,13 @@ from jax.sharding import PartitionSpec as P
 
 import jax_sla as sla
 from tests.meshes import LAYOUTS, collectives, collectives_of, each_axis_type, make_mesh
+from tests.pairs import each_value
 from tests.support import (
+    DTYPES,
     METHODS,
     assert_close,
-    each_dtype,
-    each_method,
+    dense_solve,
+    dense_with_gradients,
     normal,
     solvers,
     system,
@@ -29,12 +31,12 @@ def test_jit_needs_no_all_gather(axis_type, layout):
     batch, values_spec, b_batch, b_spec, sums = LAYOUTS[layout]
     A, _ = system(batch=batch)
     b = normal(np.random.default_rng(1), (*b_batch, 7))
-    ours, dense = map(with_gradients, solvers(A.pattern))
-    expected = dense(A.values, b)
+    ours = with_gradients(solvers(A.pattern)[0])
+    expected = dense_with_gradients(A.pattern, A.values, b)
     with jax.set_mesh(make_mesh(axis_type)):
         arguments = jax.device_put(A.values, values_spec), jax.device_put(b, b_spec)
-        found = jax.jit(ours)(*arguments)
-        sent = collectives_of(ours, *arguments)
+        compiled = jax.jit(ours).lower(*arguments).compile()
+        found, sent = compiled(*arguments), collectives(compiled)
         assert sent - {"flags"} == {"all-reduce"} if sums else not sent
         assert not found[0].is_fully_replicated
         assert_close(found, expected)
@@ -46,8 +48,10 @@ def test_jit_needs_no_all_gather(axis_type, layout):
 def test_vmap_over_a_sharded_axis(axis_type, in_axes):
     A, b = system(batch=(8,))
     arrays = [a if axis == 0 else a[0] for a, axis in zip((A.values, b), in_axes, strict=True)]
-    ours, dense = (jax.vmap(with_gradients(solve), in_axes) for solve in solvers(A.pattern))
-    expected = dense(*arrays)
+    ours = jax.vmap(with_gradients(solvers(A.pattern)[0]), in_axes)
+    expected = dense_with_gradients(
+        A.pattern, *(np.broadcast_to(a, (8, a.shape[-1])) for a in arrays)
+    )
     with jax.set_mesh(make_mesh(axis_type)):
         arguments = [jax.device_put(a, P("i") if a.ndim == 2 else P()) for a in arrays]
         assert not collectives_of(ours, *arguments)
@@ -57,8 +61,8 @@ def test_vmap_over_a_sharded_axis(axis_type, in_axes):
 @each_axis_type
 def test_an_array_sharded_along_its_own_axis_is_gathered(axis_type):
     A, b = system(n=8)
-    ours, dense = map(with_gradients, solvers(A.pattern))
-    expected = dense(A.values, b)
+    ours = with_gradients(solvers(A.pattern)[0])
+    expected = dense_with_gradients(A.pattern, A.values, b)
     with jax.set_mesh(make_mesh(axis_type)):
         assert_close(jax.jit(ours)(A.values, jax.device_put(b, P("i"))), expected)
 
@@ -72,13 +76,12 @@ def test_a_batch_that_does_not_divide(count):
         b = jax.lax.with_sharding_constraint(b, P(("i", "j")))
         return sla.solve(A, b, columns=False)
 
-    expected = solvers(A.pattern)[1](A.values, b)
+    expected = dense_solve(A.todense(), b)
     with jax.set_mesh(make_mesh(AxisType.Auto)):
         assert_close(jax.jit(spread)(b), expected)
 
 
-@each_method
-@each_dtype
+@each_value(method=METHODS, dtype=DTYPES)
 def test_shard_map_with_a_shared_factor_in_a_scan(method, dtype):
     A, _ = system(method, dtype)
     _, b = system(method, dtype, batch=(8,))
@@ -107,7 +110,7 @@ def test_shard_map_with_a_shared_b(manual, on_failure):
     def solve(values, b):
         return sla.solve(sla.SparseMatrix(A.pattern, values), b, on_failure=on_failure)
 
-    expected = with_gradients(solvers(A.pattern)[1])(A.values, b[0])
+    expected = dense_with_gradients(A.pattern, A.values, b[0])
     with jax.set_mesh(make_mesh(AxisType.Auto)):
         mapped = jax.shard_map(solve, in_specs=(P("i"), P()), out_specs=P("i"), axis_names=manual)
         assert_close(jax.jit(with_gradients(mapped))(A.values, b[0]), expected)
@@ -155,7 +158,7 @@ def by_function(pattern, values, b):
 @pytest.mark.parametrize("solve", [by_plain_cg, by_function])
 def test_loops_in_plain_jax_share_at_most_flags(axis_type, solve):
     A, b = system("cholesky", batch=(8,))
-    expected = with_gradients(solvers(A.pattern)[1])(A.values, b)
+    expected = dense_with_gradients(A.pattern, A.values, b)
     with jax.set_mesh(make_mesh(axis_type)):
         arguments = jax.device_put((A.values, b), P("j"))
         ours = with_gradients(functools.partial(solve, A.pattern))
@@ -174,14 +177,14 @@ def test_a_function_with_its_own_sharding_beside_a_sharded_batch():
 
         return sla.solve(product, b, sla.CG(rtol=1e-14))
 
-    expected = solvers(A.pattern)[1](A.values, b)
+    expected = dense_solve(A.todense(), b)
     with jax.set_mesh(make_mesh(AxisType.Explicit)):
         assert_close(jax.jit(jax.vmap(one))(*jax.device_put((matrices, b), P("i"))), expected)
 
 
 def test_an_explicit_axis_inside_a_shard_map():
     A, b = system("cholesky", batch=(8,))
-    expected = solvers(A.pattern)[1](A.values, b)
+    expected = dense_solve(A.todense(), b)
     with jax.set_mesh(make_mesh(AxisType.Explicit)):
         local = functools.partial(by_function, A.pattern)
         mapped = jax.jit(jax.shard_map(local, out_specs=P("i"), axis_names={"i"}))

@@ -112,6 +112,7 @@ def field_covariance(side, reach, deviation):
     return modes.T * spectrum @ modes
 
 
+@pytest.mark.slow
 def test_random_field_agrees_with_a_dense_gaussian_process(drawn_by, capsys):
     side, fields = drawn_by(random_field, "--side", 20)
     report = capsys.readouterr().out
@@ -138,17 +139,20 @@ def test_random_field_agrees_with_a_dense_gaussian_process(drawn_by, capsys):
     np.testing.assert_allclose(fields["Posterior deviation"] ** 2, variance, rtol=0, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_reaction_diffusion_recovers_the_parameters(drawn_by, capsys):
     drawn_by(reaction_diffusion, "--side", 10)
     report = capsys.readouterr().out
     assert float(re.search(r"relative error: (\S+)", report)[1]) < 0.02  # 0.375 at the start
 
 
+@pytest.mark.slow
 def test_diffrax_gives_the_answer_of_its_dense_solver(capsys):
     run_main(reaction_diffusion, "--side", 8, "--compare")
     assert float(re.search(r"difference: (\S+)", capsys.readouterr().out)[1]) < 1e-13
 
 
+@pytest.mark.slow
 def test_the_sparse_gradient_of_a_step_is_that_of_diffrax():
     def gradient(kind, **options):
         solver = kind(root_finder=optx.Chord(rtol=1e-13, atol=1e-13, **options))

@@ -14,7 +14,8 @@ from tests.attention import reference
 
 ON_GPU = jax.default_backend() == "gpu"
 KERNELS = "pallas" if ON_GPU and not triton.obstacle() else "pallas_interpret"
-each_implementation = pytest.mark.parametrize("implementation", ["xla", KERNELS])
+IMPLEMENTATIONS = [KERNELS, "xla"]
+each_implementation = pytest.mark.parametrize("implementation", IMPLEMENTATIONS)
 needs_triton = pytest.mark.skipif(bool(triton.obstacle()), reason=str(triton.obstacle()))
 RESULTS = "out", "lse", "d_q", "d_k", "d_v"
 

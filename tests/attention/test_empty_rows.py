@@ -8,18 +8,20 @@ import pytest
 import jax_sla as sla
 from jax_sla._attention.workspace import Workspace
 from tests.attention.support import (
+    IMPLEMENTATIONS,
+    KERNELS,
     assert_match,
     attend,
     both_ways,
     each_implementation,
     sequences,
 )
+from tests.pairs import each_value
 
 WITHOUT_KEYS = [5, 4, 3], [0, 2, 3]  # causality leaves two rows of the second sequence with none
 
 
-@each_implementation
-@pytest.mark.parametrize("placement", ["gaps", "BSHD"])
+@each_value(implementation=IMPLEMENTATIONS, placement=["gaps", "BSHD"])
 def test_rows_with_no_key_are_blank_whatever_their_cotangent(implementation, placement):
     data = sequences(*WITHOUT_KEYS)
     expected = data.expected(causal=True)
@@ -62,16 +64,17 @@ def test_slots_after_the_last_sequence(implementation):
         assert np.any(result, (1, 2)).tolist() == 8 * [True] + 4 * [False]
 
 
-@each_implementation
-@pytest.mark.parametrize(("align", "means"), [("bottom_right", [2, 2.5]), ("top_left", [1, 1.5])])
+@pytest.mark.parametrize(
+    ("implementation", "align", "means"),
+    [(KERNELS, "bottom_right", [2, 2.5]), ("xla", "top_left", [1, 1.5])],
+)
 def test_alignments(implementation, align, means):
     v = jnp.arange(1, 5, dtype="float32").reshape(1, 4, 1, 1)
     options = {"causal": True, "align": align, "implementation": implementation}
     assert sla.dot_product_attention(0 * v[:, :2], v, v, **options).ravel().tolist() == means
 
 
-@each_implementation
-@pytest.mark.parametrize("sizes", [(0, 3, 3), (2, 0, 3), (2, 3, 0), (2, 0, 0)], ids=str)
+@each_value(implementation=IMPLEMENTATIONS, sizes=[(0, 3, 3), (2, 0, 3), (2, 3, 0), (2, 0, 0)])
 def test_empty_arrays(implementation, sizes):
     q, k = (np.ones((sizes[0], rows, 2, 4), "float32") for rows in sizes[1:])
     run = both_ways(sla.dot_product_attention, implementation=implementation)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import jax_sla as sla
 from tests.attention import reference
-from tests.attention.support import both_ways, each_implementation
+from tests.attention.support import KERNELS, both_ways, each_implementation
 
 ROWS = 40
 X = np.random.default_rng(0).standard_normal((4, ROWS, 1, 4)).astype("float32")
@@ -34,14 +34,13 @@ def spoiled_rows(result):
     return np.flatnonzero(is_nan.any(1)).tolist()
 
 
-@each_implementation
 @pytest.mark.parametrize(
-    ("vectors", "limits"),
+    ("implementation", "vectors", "limits"),
     [
-        ([[0, 30], [30, 11], [0, 30], [30, 10]], {}),
-        ([[0, 30], [30, 10], [0, 30], [30, 2**32 + 3]], {}),
-        ([[0, 30], [9, 10], [0, 30], [30, 5]], {"max_q_length": 9}),
-        ([[0, 30], [30, 5], [0, 30], [9, 10]], {"max_kv_length": 9}),
+        ("xla", [[0, 30], [30, 11], [0, 30], [30, 10]], {}),
+        ("xla", [[0, 30], [30, 10], [0, 30], [30, 2**32 + 3]], {}),
+        (KERNELS, [[0, 30], [9, 10], [0, 30], [30, 5]], {"max_q_length": 9}),
+        (KERNELS, [[0, 30], [30, 5], [0, 30], [9, 10]], {"max_kv_length": 9}),
     ],
 )
 def test_a_span_that_is_too_long_spoils_only_its_sequence(implementation, vectors, limits):

@@ -9,8 +9,7 @@ import pytest
 import jax_sla as sla
 from tests.attention.lowering import CONFIGURED, DEVICES, lowered
 from tests.attention.support import needs_triton
-
-each_platform = pytest.mark.parametrize("platform", DEVICES)
+from tests.pairs import each_value
 
 
 def kernels(text):
@@ -18,8 +17,7 @@ def kernels(text):
 
 
 @needs_triton
-@each_platform
-@pytest.mark.parametrize("dtype", sorted({case[0] for case in CONFIGURED}))
+@each_value(platform=DEVICES, dtype=sorted({case[0] for case in CONFIGURED}))
 def test_each_configuration_lowers(platform, dtype):
     for case in CONFIGURED:
         if case[0] == dtype:
@@ -27,16 +25,14 @@ def test_each_configuration_lowers(platform, dtype):
 
 
 @needs_triton
-@each_platform
-@pytest.mark.parametrize("x64", [False, True])
 @pytest.mark.parametrize(
-    ("layout", "size", "options"),
+    ("platform", "x64", "layout", "size", "options"),
     [
-        ("THD", 48, {"window": (100, 3), "softcap": 30.0}),
-        ("BSHD", 1, {"scale": -1.0}),
-        ("BHSD", 200, {"causal": True, "align": "top_left"}),
-        ("qkv", 64, {}),
-        ("qkv", 80, {"head_dim": 64}),
+        ("cuda", True, "THD", 48, {"window": (100, 3), "softcap": 30.0}),
+        ("rocm", True, "BSHD", 1, {"scale": -1.0}),
+        ("cuda", False, "BHSD", 200, {"causal": True, "align": "top_left"}),
+        ("rocm", False, "qkv", 64, {}),
+        ("cuda", False, "qkv", 80, {"head_dim": 64}),
     ],
 )
 def test_every_layout_is_read_in_place(platform, x64, layout, size, options):

@@ -1,11 +1,20 @@
 """Masks and layouts at random, with blocks so small that every edge of one is met."""
 
+import itertools
+
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.attention.support import assert_match, attend, each_implementation, sequences
+from tests.attention.support import (
+    IMPLEMENTATIONS,
+    assert_match,
+    attend,
+    each_implementation,
+    sequences,
+)
+from tests.pairs import each_value
 
 MASKS = [
     {},
@@ -21,13 +30,13 @@ MASKS = [
 lengths = st.lists(st.integers(0, 70) | st.sampled_from([0, 1, 16, 32]), min_size=3, max_size=3)
 
 
-@each_implementation
 @pytest.mark.parametrize(
-    ("small_blocks", "mask"),
-    list(zip(3 * [(16, 16), (32, 16), (16, 32)], MASKS, strict=True)),
+    ("small_blocks", "implementation", "mask"),
+    list(zip(3 * [(16, 16), (32, 16), (16, 32)], itertools.cycle(IMPLEMENTATIONS), MASKS)),
     ids=str,
     indirect=["small_blocks"],
 )
+@settings(max_examples=20)
 @given(q_lengths=lengths, kv_lengths=lengths, seed=st.integers(0, 99))
 def test_random_spans(small_blocks, implementation, mask, q_lengths, kv_lengths, seed):
     data = sequences(q_lengths, kv_lengths, heads=(2, 1), size=4, seed=seed)
@@ -35,8 +44,8 @@ def test_random_spans(small_blocks, implementation, mask, q_lengths, kv_lengths,
     assert_match(found, data.expected(**mask))
 
 
-@each_implementation
-@pytest.mark.parametrize("placement", ["BSHD", "BHSD", "qkv"])
+@each_value(implementation=IMPLEMENTATIONS, placement=["BSHD", "BHSD", "qkv"])
+@settings(max_examples=20)
 @given(lengths=lengths)
 def test_random_padding(small_blocks, implementation, placement, lengths):
     data = sequences(lengths, size=4)

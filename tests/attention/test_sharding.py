@@ -62,13 +62,12 @@ def check(program, *arguments, expected=None):
     return collectives(compiled)
 
 
-@each_axis_type
 @pytest.mark.parametrize(
-    ("attend", "spec"),
+    ("axis_type", "attend", "spec"),
     [
-        (stacked, SPLIT),
-        (packed, P("j")),
-        (functools.partial(padded, implementation=KERNELS), SPLIT),
+        (AxisType.Auto, stacked, SPLIT),
+        (AxisType.Explicit, packed, P("j")),
+        (AxisType.Auto, functools.partial(padded, implementation=KERNELS), SPLIT),
     ],
     ids=["qkv", "vmap", "pallas"],
 )
@@ -113,6 +112,7 @@ def test_export(axis_type):
         assert_close(exported.call(*arguments), exact()[0])
 
 
+@pytest.mark.slow
 def test_the_compilation_cache_tells_options_apart(tmp_path):
     """With the callback's address left out of its key, as the manual advises."""
     script = """

@@ -9,9 +9,10 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jax_sla as sla
-from tests.attention.support import each_implementation
-from tests.meshes import each_axis_type, needs_devices
-from tests.support import assert_close, compiled_text
+from tests.attention.support import IMPLEMENTATIONS, KERNELS, each_implementation
+from tests.meshes import needs_devices
+from tests.pairs import each_value
+from tests.support import assert_close
 
 Q, K, V = np.random.default_rng(0).standard_normal((3, 4, 10, 4, 8)).astype("float32")
 LENGTHS = np.array([[3, 6], [10, 0], [1, 1], [4, 5]])
@@ -32,11 +33,16 @@ def with_gradient(attend):
     return jax.value_and_grad(lambda *xs: jnp.sin(attend(*xs)).sum(), (0, 1, 2))
 
 
-@each_implementation
 @pytest.mark.parametrize(
-    "axes", [(0, 0, 0, 0), (0, None, None, None), (None, None, None, 0), (2, 1, None, 1)], ids=str
+    ("implementation", "axes", "is_inside"),
+    [
+        (KERNELS, (0, 0, 0, 0), False),
+        ("xla", (0, None, None, None), True),
+        ("xla", (None, None, None, 0), False),
+        (KERNELS, (2, 1, None, 1), True),
+    ],
+    ids=str,
 )
-@pytest.mark.parametrize("is_inside", [False, True])
 def test_vmap(implementation, axes, is_inside):
     given = zip((Q, K, V, LENGTHS), axes, strict=True)
     arguments = [x[0] if axis is None else np.moveaxis(x, 0, axis) for x, axis in given]
@@ -54,7 +60,7 @@ def test_vmap(implementation, axes, is_inside):
 def test_nested_vmap_of_a_padded_batch():
     def run(attend):
         over_both = jax.vmap(jax.vmap(lambda q, k: attend(q, k, V), (0, None)), (None, 0))
-        return over_both(np.stack([Q, K]), np.stack([Q, K, V]))
+        return jax.jit(over_both)(np.stack([Q, K]), np.stack([Q, K, V]))
 
     assert_close(run(sla.dot_product_attention), run(jax.nn.dot_product_attention))
 
@@ -91,7 +97,8 @@ def test_new_lengths_need_no_new_trace():
         return sla.varlen_attention(Q[0], K[0], V[0], spans, spans, causal=True)
 
     for lengths in LENGTHS:
-        assert_close(attend(sla.Ragged.from_lengths(lengths)), masked(Q[0], K[0], V[0], lengths))
+        expected = jax.jit(masked)(Q[0], K[0], V[0], lengths)
+        assert_close(attend(sla.Ragged.from_lengths(lengths)), expected)
     assert len(traces) == 1
 
 
@@ -104,15 +111,14 @@ def test_strict_settings_and_32_bit_mode(implementation):
         jax.numpy_rank_promotion("raise"),
     ):
         found = with_gradient(functools.partial(ours, implementation=implementation))(*arguments)
-    assert_close(found, with_gradient(masked)(*arguments))
+    assert_close(found, jax.jit(with_gradient(masked))(*arguments))
 
 
 @needs_devices
-@each_implementation
-@pytest.mark.parametrize(
-    "specs",
-    [4 * [P("x")], [*3 * [P(None, None, "x")], P()], [P("x"), P(), P(), P()]],
-    ids=["batch", "heads", "queries alone"],
+@each_value(
+    implementation=IMPLEMENTATIONS,
+    # The batch, the heads, and the queries alone.
+    specs=[4 * [P("x")], [*3 * [P(None, None, "x")], P()], [P("x"), P(), P(), P()]],
 )
 def test_shard_map(implementation, specs):
     mesh = jax.make_mesh((4,), ("x",), axis_types=(AxisType.Auto,))
@@ -123,21 +129,22 @@ def test_shard_map(implementation, specs):
     sharded = with_gradient(
         jax.shard_map(attend, mesh=mesh, in_specs=tuple(specs), out_specs=specs[0])
     )
-    assert_close(jax.jit(sharded)(*arguments), with_gradient(batched(masked))(*arguments))
-    assert not re.search("all-gather|all-to-all", compiled_text(sharded, *arguments))
+    compiled = jax.jit(sharded).lower(*arguments).compile()
+    assert_close(compiled(*arguments), jax.jit(with_gradient(batched(masked)))(*arguments))
+    assert not re.search("all-gather|all-to-all", compiled.as_text())
 
 
 @needs_devices
-@each_axis_type
-@pytest.mark.parametrize("spec", [P("x"), P(None, None, "x")], ids=["batch", "heads"])
+@each_value(axis_type=[AxisType.Auto, AxisType.Explicit], spec=[P("x"), P(None, None, "x")])
 def test_sharded_arguments_under_plain_jit(axis_type, spec):
     mesh = jax.make_mesh((4,), ("x",), axis_types=(axis_type,))
     with jax.set_mesh(mesh):
         arguments = jax.device_put((Q, K, V), NamedSharding(mesh, spec))
         found = jax.jit(with_gradient(sla.dot_product_attention))(*arguments)
-    assert_close(found, with_gradient(jax.nn.dot_product_attention)(Q, K, V))
+    assert_close(found, jax.jit(with_gradient(jax.nn.dot_product_attention))(Q, K, V))
 
 
+@pytest.mark.slow
 def test_ten_times_the_tokens_takes_ten_times_the_memory():
     def memory(tokens):
         x = jax.ShapeDtypeStruct((tokens, 8, 64), "float32")

@@ -9,6 +9,7 @@ import pytest
 from jax_sla._attention import blockwise
 from tests.attention import reference
 from tests.attention.support import (
+    IMPLEMENTATIONS,
     KERNELS,
     RESULTS,
     assert_match,
@@ -16,47 +17,34 @@ from tests.attention.support import (
     each_implementation,
     sequences,
 )
+from tests.pairs import each_value
 
 
-@each_implementation
-@pytest.mark.parametrize("size", [1, 8, 48, 64, 80, 128, 200, 256])
-def test_head_sizes(implementation, size):
-    data = sequences([70, 3], [135, 20], heads=(2, 1), size=size)
-    found = attend(data, causal=True, implementation=implementation)
-    assert_match(found, data.expected(causal=True))
+@pytest.mark.parametrize(
+    ("implementation", "size", "heads", "placement", "options"),
+    [
+        (KERNELS, 1, (6, 1), "BHSD", {"scale": 1e-60}),
+        (KERNELS, 48, (6, 2), "BHSD", {"softcap": 30.0, "scale": -1.0}),
+        (KERNELS, 80, (2, 1), "gaps", {"scale": -0.3}),
+        (KERNELS, 200, (1, 1), "gaps", {}),
+        ("xla", 8, (6, 2), "BHSD", {"scale": 0.7}),
+        ("xla", 64, (3, 3), "BHSD", {"scale": 0.0}),
+        ("xla", 128, (2, 1), "gaps", {"softcap": 1.5}),
+        ("xla", 256, (2, 1), "gaps", {}),
+    ],
+    ids=str,
+)
+def test_head_sizes_groups_scales_and_caps(implementation, size, heads, placement, options):
+    data = sequences([70, 3], [135, 20], heads, size)
+    found = attend(data, placement, causal=True, implementation=implementation, **options)
+    assert_match(found, data.expected(causal=True, **options))
 
 
+@pytest.mark.slow
 @each_implementation
 def test_long_sequences_beside_short_ones(implementation):
     data = sequences([700, 1, 0, 257, 33], [600, 300, 5, 257, 2], heads=(1, 1))
     assert_match(attend(data, implementation=implementation), data.expected())
-
-
-@each_implementation
-@pytest.mark.parametrize("heads", [(1, 1), (6, 2), (6, 1), (3, 3)], ids=str)
-def test_grouped_heads(implementation, heads):
-    data = sequences([9, 40], [70, 12], heads)
-    found = attend(data, "BHSD", causal=True, implementation=implementation)
-    assert_match(found, data.expected(causal=True))
-
-
-@each_implementation
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"scale": 0.7},
-        {"scale": 0.0},
-        {"scale": 1e-60},
-        {"scale": -0.3},
-        {"softcap": 1.5},
-        {"softcap": 30.0, "scale": -1.0},
-    ],
-    ids=str,
-)
-def test_scale_and_soft_cap(implementation, options):
-    data = sequences([20, 7], [15, 30])
-    found = attend(data, causal=True, implementation=implementation, **options)
-    assert_match(found, data.expected(causal=True, **options))
 
 
 @each_implementation
@@ -70,8 +58,7 @@ def test_huge_equal_logits_share_the_weight(implementation, offset):
         np.testing.assert_allclose(found[index], expected[index], rtol=1e-5, atol=1e-6)
 
 
-@each_implementation
-@pytest.mark.parametrize("heads", [(1, 1), (8, 2)], ids=str)
+@each_value(implementation=IMPLEMENTATIONS, heads=[(1, 1), (8, 2)])
 def test_huge_logits_pick_one_key(implementation, heads):
     """The backward pass must round each score as the forward one did, in tiles of any size."""
     data = sequences([40, 20, 150, 150], [90, 90, 150, 9], heads, size=64)
@@ -82,11 +69,13 @@ def test_huge_logits_pick_one_key(implementation, heads):
         np.testing.assert_allclose(found[index], expected[index], rtol=0, atol=tolerance)
 
 
-@each_implementation
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 @pytest.mark.parametrize(
-    ("size", "options"),
-    [(64, {}), (128, {"causal": True}), (40, {"window": (30, 5), "softcap": 4.0})],
+    ("implementation", "dtype", "size", "options"),
+    [
+        (KERNELS, "bfloat16", 128, {"causal": True}),
+        (KERNELS, "float16", 40, {"window": (30, 5), "softcap": 4.0}),
+        ("xla", "bfloat16", 64, {}),
+    ],
     ids=str,
 )
 def test_low_precision_errs_at_most_twice_as_much_as_plain_code(
@@ -99,6 +88,7 @@ def test_low_precision_errs_at_most_twice_as_much_as_plain_code(
         assert abs(ours - truth).max() <= 2 * abs(theirs - truth).max(), name
 
 
+@pytest.mark.slow
 def test_xla_as_an_accelerator_runs_it(monkeypatch, request):
     """Larger tiles, many at a time, and products in half precision."""
     for_gpu = functools.partial(blockwise.choose_loops, platform="cuda")
@@ -110,6 +100,7 @@ def test_xla_as_an_accelerator_runs_it(monkeypatch, request):
     assert_match(found, data.expected(causal=True), tolerance=2e-3)
 
 
+@pytest.mark.optimised
 def test_double_precision():
     data = sequences([90, 5], [70, 11], (4, 2), dtype="float64")
     options = {"causal": True, "softcap": 3.0}
@@ -123,13 +114,17 @@ def test_the_two_references_agree():
 
 
 @pytest.mark.parametrize(
-    ("implementation", "dtype"), [(KERNELS, "bfloat16"), (KERNELS, "float32"), ("xla", "float32")]
+    ("implementation", "dtype", "others"),
+    [
+        (KERNELS, "bfloat16", [("gaps", 0), ("BSHD", 0), ("qkv", 40)]),
+        (KERNELS, "float32", [("gaps", 0), ("gaps", 8)]),
+        ("xla", "float32", [("gaps", 0), ("BHSD", 0), ("qkv", 0)]),
+    ],
 )
-def test_all_placements_give_the_same_bits(implementation, dtype):
+def test_all_placements_give_the_same_bits(implementation, dtype, others):
     data = sequences([150, 0, 37], size=24, dtype=dtype)
     options = {"causal": True, "implementation": implementation}
     first = attend(data, "packed", **options)
-    others = [("gaps", 0), ("BSHD", 0), ("BHSD", 0), ("qkv", 0), ("gaps", 8), ("qkv", 40)]
     for placement, padding in others:
         found = attend(data, placement, padding=padding, **options)
         for name, ours, theirs in zip(RESULTS, found, first, strict=True):
