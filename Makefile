@@ -8,6 +8,8 @@ BIN := $(VENV)/bin
 NATIVE_SOURCES := $(shell find ffi -name '*.cc' -o -name '*.h' -o -name '*.cu')
 NATIVE_TESTS := $(shell find tests -name '*.cc' -o -name '*.h')
 BUILD_FILES := pyproject.toml CMakeLists.txt ffi/gpu/CMakeLists.txt $(wildcard ffi/gpu/*.cmake)
+# The workers fill the cores, so OpenBLAS's threads would only wait for each other.
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --dist worksteal
 
 MAKEFLAGS += --no-print-directory
 .PHONY: demo docs test test-all lint format bench test-native test-races gpu-check clean
@@ -17,10 +19,10 @@ demo: $(VENV)/.has-examples
 	$(BIN)/python examples/inverse_conductivity.py
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest -q -n auto --dist worksteal -m "not slow" $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
 
 test-all: $(VENV)/.has-test
-	$(BIN)/python -m pytest -q -n auto --dist worksteal $(ARGS)
+	$(PYTEST) $(ARGS)
 
 # Settings that pin OpenBLAS to an old processor would slow the peers.
 bench: $(VENV)/.has-bench
