@@ -14,6 +14,7 @@ from jax_sla._native.extension import cpu
 from tests.support import assert_close, grid, run_python
 
 
+@pytest.mark.slow
 def test_a_million_unknowns_with_a_gradient():
     n = 10**6
     i = np.arange(n)
@@ -49,6 +50,7 @@ def test_a_batch_past_65535():
     np.testing.assert_allclose(sla.solve(A, [1, 2]) * scales, 1, rtol=1e-15)
 
 
+@pytest.mark.slow
 def test_fill_that_cannot_fit_is_refused_at_analysis():
     n = 120_000
     row = np.tile(np.arange(n), 6)

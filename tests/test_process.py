@@ -51,11 +51,13 @@ def test_each_lower_instruction_set(name):
     script = f"""
 import sys, jax_sla, pytest
 assert jax_sla.instruction_set() == {name!r}
-sys.exit(pytest.main(["-q", "-m", "not slow", "tests/test_properties.py", "tests/test_pivoting.py"]))
+files = "tests/test_properties.py", "tests/test_pivoting.py"
+sys.exit(pytest.main(["-q", "-m", "not slow", *files]))
 """
     assert " passed" in run_python("-c", script, JAX_SLA_ISA=name).stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variable", ["JAX_SLA_ISA", "JAX_SLA_DENSE"])
 def test_an_unknown_setting_is_refused(variable):
     done = run_python("-c", "import jax_sla", check=False, **{variable: "mmx"})

@@ -73,7 +73,7 @@ def sparse_scales(row: np.ndarray, col: np.ndarray, shape: tuple[int, ...]) -> S
     def peaks(sizes: np.ndarray, index: np.ndarray) -> np.ndarray:
         lines, line = np.unique(index, return_inverse=True)
         found = np.zeros((*sizes.shape[:-1], len(lines)))
-        np.maximum.at(found, (..., line), sizes)
+        np.maximum.at(found.T, line, sizes.T)
         return found[..., line]
 
     def scales(sizes: np.ndarray) -> Any:

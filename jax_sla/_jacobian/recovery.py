@@ -97,7 +97,8 @@ def coloured_products(linear: VectorFunction, like: jax.Array, pattern: Pattern)
         (backward,) = transpose(rows)
         if jnp.iscomplexobj(forward) and not jnp.iscomplexobj(like):  # that was only the real part
             backward = backward - 1j * transpose(1j * rows)[0]
-    return Products(*jax.lax.split(forward, list(map(len, seeds))), backward.astype(forward.dtype))
+    parts = jax.lax.split(forward, list(map(len, seeds)))
+    return Products._make([*parts, backward.astype(forward.dtype)])
 
 
 @jax.jit

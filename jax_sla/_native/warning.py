@@ -41,7 +41,7 @@ def _warn_for_a_program(message: str) -> None:
 
 
 def _jvp(primals: Any, _: Any, message: str) -> tuple[Any, Any]:
-    return _warn_p(*primals, message=message), [zero_from_primal(*primals, symbolic_zeros=True)]
+    return _warn_p(*primals, message=message), [zero_from_primal(primals[0], symbolic_zeros=True)]
 
 
 _warn_p = BatchedPrimitive("jax_sla_warn", lambda *_, **__: [(1, np.int32)], tables=0, vectors=1)

@@ -18,8 +18,13 @@ def has_duplicates(pattern: Pattern) -> bool:
     return _most_copies(pattern) > 1
 
 
+@kept_with_pattern
 def needs_precise_products(pattern: Pattern) -> bool:
-    return pattern.nnz > _FEW and _most_copies(pattern) > _FEW
+    # Counting the entries of each row is much quicker than sorting them, and nearly always enough.
+    is_countable = pattern.shape[0] <= pattern.nnz
+    if is_countable and np.bincount(pattern.row).max(initial=0) <= _FEW:
+        return False
+    return _most_copies(pattern) > _FEW
 
 
 def merged(pattern: Pattern, values: jax.Array) -> tuple[Table, Table, jax.Array]:
@@ -36,8 +41,7 @@ def sum_into(slots: np.ndarray, values: jax.Array, length: int) -> jax.Array:
     require_memory(f"an array of {length} sums", length * dtype.itemsize)
     wide = as_dtype(values, dtype if dtype.itemsize >= 4 else np.dtype(np.float32))
     one_column = as_table(slots, np.zeros_like(slots))
-    ones = np.ones(1, wide.dtype)
-    sums = matvec(one_column, jnp.asarray(ones), wide, length=length, precise=True)
+    sums = matvec(one_column, jnp.ones(1, wide.dtype), wide, length=length, precise=True)
     return as_dtype(sums, dtype)
 
 

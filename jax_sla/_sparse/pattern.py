@@ -92,7 +92,7 @@ class Pattern:
 
 
 class DetachedPattern(Pattern):
-    """Stands for a pattern in a trace. It keeps only the indices, from which that can be rebuilt."""
+    """Stands for a pattern in a trace. It keeps only the indices, to rebuild that from."""
 
     _reference: weakref.ref[Pattern]
 

@@ -78,9 +78,10 @@ def test_large_copies_are_shared_out(backend, kind, monkeypatch):
         assert_same_bytes([each[i] for each in found], looped(kind, a[i], b[i], entries))
 
 
-def test_many_entries_and_many_leaves(backend):
+@in_turn(2, leaves=[70, 70, 70, 3])
+def test_many_entries_and_many_leaves(backend, leaves):
     rng = np.random.default_rng(0)
-    src, order = list(rng.random((70, 3000), "float32")), rng.permutation(3000)
+    src, order = list(rng.random((leaves, 3000), "float32")), rng.permutation(3000)
     found = sla.copy_ranges(
         [0 * x for x in src], src, order, np.arange(3000), np.ones(3000, "int8")
     )
