@@ -1,5 +1,7 @@
 """Ctrl-C ends long native work, and only where Python would raise a KeyboardInterrupt."""
 
+import signal
+
 import pytest
 
 from tests.support import run_python
@@ -53,6 +55,18 @@ signal.signal(signal.SIGINT, signal.default_int_handler)  # as a notebook does f
 print(is_interrupted(endless, A, b))
 """
     assert run_python("-c", PRELUDE + script).stdout.split() == 4 * ["True"]
+
+
+@pytest.mark.slow
+def test_the_process_exits_although_the_solve_was_dispatched_to_another_thread():
+    script = """
+solve = jax.jit(lambda A, b: endless(A, b + 0 * jnp.sin(b))).lower(A, b).compile()
+press_soon()
+solve(A, b).block_until_ready()
+"""
+    done = run_python("-c", PRELUDE + script, check=False)
+    assert done.returncode == -signal.SIGINT
+    assert "KeyboardInterrupt" in done.stderr
 
 
 @pytest.mark.slow

@@ -53,7 +53,7 @@ def test_a_tiny_block_or_member_is_not_excused_by_a_large_one():
         with pytest.raises(ValueError, match="narrowed"):
             sla.as_sparse(A)
     with pytest.raises(ValueError, match="narrowed"):
-        sla.as_sparse(scipy.sparse.block_diag([PAIR, 1e-38 * PAIR]))
+        sla.as_sparse(scipy.sparse.csr_array(np.kron(np.diag([1, 1e-38]), PAIR)))
     assert sla.as_sparse(np.array([[1], [1e-60]])).values.tolist() == [1, 0]
 
 

@@ -5,6 +5,7 @@ JAX's own cache would keep thousands of programs, and a loop over new meshes nee
 
 import collections
 import dataclasses
+import functools
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -60,12 +61,21 @@ def _compiled(primitive: Primitive, params: dict[str, Any]) -> Program:
 
 def with_stand_ins(params: dict[str, Any], stand_in: Callable[[Any], Any]) -> dict[str, Any]:
     """Replaces each pattern among the parameters, or among the fields of those, at any depth."""
+    return {name: _replaced(param, stand_in) for name, param in params.items()}
 
-    def replaced(param: Any) -> Any:
-        if not dataclasses.is_dataclass(param) or type(param).__hash__ is object.__hash__:
-            return stand_in(param) if hasattr(param, "_owner") else param
-        parts = {field.name: getattr(param, field.name) for field in dataclasses.fields(param)}
-        changed = {name: new for name, part in parts.items() if (new := replaced(part)) is not part}
-        return dataclasses.replace(param, **changed) if changed else param  # type: ignore[type-var]
 
-    return {name: replaced(param) for name, param in params.items()}
+def _replaced(param: Any, stand_in: Callable[[Any], Any]) -> Any:
+    names = _field_names(type(param))
+    if not names:
+        return stand_in(param) if hasattr(param, "_owner") else param
+    parts = ((name, getattr(param, name)) for name in names)
+    changed = {name: new for name, part in parts if (new := _replaced(part, stand_in)) is not part}
+    return dataclasses.replace(param, **changed) if changed else param
+
+
+@functools.cache
+def _field_names(kind: Any) -> tuple[str, ...]:
+    """Empty for a class that is compared by identity, since a copy of it would be another key."""
+    if not dataclasses.is_dataclass(kind) or kind.__hash__ is object.__hash__:
+        return ()
+    return tuple(field.name for field in dataclasses.fields(kind))

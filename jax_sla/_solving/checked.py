@@ -39,14 +39,17 @@ def naming_narrowing(
     if not is_narrowed(values):
         return solve(policy)
     results = solve(policy.quiet)
-    return reported(jax.lax.stop_gradient(results[1].status), policy, results, narrowed=True)
+    return reported(results[1].status, policy, results, narrowed=True)
 
 
 def reported(status: jax.Array, policy: Policy, results: Any, narrowed: bool = False) -> Any:
     """`results`, after any warning or error that the policy has for these statuses."""
     if policy not in (Policy.RAISE, Policy.WARN):
         return results
-    passed = _report_p.bind(status, policy=policy, narrowed=narrowed)
+    if is_traced(status):
+        passed = _report_p.bind(jax.lax.stop_gradient(status), policy=policy, narrowed=narrowed)
+    else:
+        passed = _report_eagerly(status, policy=policy, narrowed=narrowed)
     return waiting_for(passed, results) if policy is Policy.RAISE and is_traced(passed) else results
 
 

@@ -119,7 +119,7 @@ def solve_different_layouts(
     # Under jit, a function that has been seen before would not be traced again.
     solve = _solve_batches if member.has_own_preconditioner else solve
     batches, info = solve(given, order, policy.quiet)
-    batches, info = reported(jax.lax.stop_gradient(info.status), policy, (batches, info), narrowed)
+    batches, info = reported(info.status, policy, (batches, info), narrowed)
     solutions = [
         x
         for batch, bucket in zip(batches, buckets.values(), strict=True)
