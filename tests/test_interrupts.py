@@ -13,6 +13,7 @@ PRELUDE = """
 import os, signal, threading, time
 import jax, jax.numpy as jnp, numpy as np, scipy.sparse, jax_sla as sla
 jax.config.update("jax_enable_x64", True)
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
 
 def chain(n):
     return sla.as_sparse(scipy.sparse.diags_array([-1.0, 2, -1], offsets=[-1, 0, 1], shape=(n, n)))
