@@ -20,6 +20,14 @@ needs_triton = pytest.mark.skipif(bool(triton.obstacle()), reason=str(triton.obs
 RESULTS = "out", "lse", "d_q", "d_k", "d_v"
 
 
+def further(*case):
+    """One more case of the kernels. In Pallas's interpreter each takes seconds to compile."""
+    return pytest.param(*case, marks=[] if ON_GPU else pytest.mark.slow)
+
+
+xla_and_further = pytest.mark.parametrize("implementation", [further(KERNELS), "xla"])
+
+
 @dataclasses.dataclass
 class Sequences:
     """Each field is a list with an array for each sequence."""

@@ -15,6 +15,7 @@ from tests.attention.support import (
     both_ways,
     each_implementation,
     sequences,
+    xla_and_further,
 )
 from tests.pairs import each_value
 
@@ -31,7 +32,7 @@ def test_rows_with_no_key_are_blank_whatever_their_cotangent(implementation, pla
     assert_match(attend(data, placement, causal=True, implementation=implementation), expected)
 
 
-@each_implementation
+@xla_and_further
 def test_without_the_guard_they_are_not(implementation, monkeypatch, request):
     monkeypatch.setattr(Workspace, "guarded", lambda self, field, result: result)
     jax.clear_caches()
@@ -47,19 +48,17 @@ def test_without_the_guard_they_are_not(implementation, monkeypatch, request):
 @each_implementation
 def test_keys_that_no_query_looks_at(implementation):
     data = sequences(np.diff([0, 0, 1, 1]), np.diff([0, 2, 5, 5]), heads=(4, 2))
-    found = attend(data, "packed", (1, 5), implementation=implementation)
+    found = attend(data, "packed", (12, 12), implementation=implementation)
     assert_match(found, data.expected())
     assert [d[:2].any() for d in found[3:]] == [False, False]
 
 
 @each_implementation
 def test_slots_after_the_last_sequence(implementation):
-    x, spans = (
-        np.random.default_rng(0).random((12, 2, 8), "float32"),
-        sla.Ragged.from_offsets((0, 3, 8)),
-    )
+    q = np.random.default_rng(0).random((12, 4, 16), "float32")
+    k, spans = q[:, :2], sla.Ragged.from_offsets((0, 3, 8, 8))
     run = both_ways(sla.varlen_attention, implementation=implementation)
-    out, _, *gradients = run((x, x, x), (x, x[..., 0]), q_spans=spans, kv_spans=spans)
+    out, _, *gradients = run((q, k, k), (q, q[..., 0]), q_spans=spans, kv_spans=spans)
     for result in (out, *gradients):
         assert np.any(result, (1, 2)).tolist() == 8 * [True] + 4 * [False]
 

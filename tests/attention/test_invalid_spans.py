@@ -8,7 +8,13 @@ from hypothesis import strategies as st
 
 import jax_sla as sla
 from tests.attention import reference
-from tests.attention.support import KERNELS, both_ways, each_implementation
+from tests.attention.support import (
+    KERNELS,
+    both_ways,
+    each_implementation,
+    further,
+    xla_and_further,
+)
 
 ROWS = 40
 X = np.random.default_rng(0).standard_normal((4, ROWS, 1, 4)).astype("float32")
@@ -39,8 +45,8 @@ def spoiled_rows(result):
     [
         ("xla", [[0, 30], [30, 11], [0, 30], [30, 10]], {}),
         ("xla", [[0, 30], [30, 10], [0, 30], [30, 2**32 + 3]], {}),
-        (KERNELS, [[0, 30], [9, 10], [0, 30], [30, 5]], {"max_q_length": 9}),
-        (KERNELS, [[0, 30], [30, 5], [0, 30], [9, 10]], {"max_kv_length": 9}),
+        ("xla", [[0, 30], [9, 10], [0, 30], [30, 5]], {"max_q_length": 9}),
+        further(KERNELS, [[0, 30], [30, 5], [0, 30], [9, 10]], {"max_kv_length": 9}),
     ],
 )
 def test_a_span_that_is_too_long_spoils_only_its_sequence(implementation, vectors, limits):
@@ -85,7 +91,7 @@ def test_each_sequence_is_right_or_nan_and_no_fault_is_silent(small_blocks, impl
                 np.testing.assert_allclose(ours, truth, atol=1e-5)
 
 
-@each_implementation
+@xla_and_further
 @pytest.mark.parametrize("length", [-1, 11, 2**32 + 3])
 def test_a_bad_length_spoils_only_its_member(implementation, length):
     x = X[0].reshape(4, 10, 1, 4)

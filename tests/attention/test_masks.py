@@ -1,38 +1,35 @@
 """Masks and layouts at random, with blocks so small that every edge of one is met."""
 
-import itertools
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.attention.support import (
-    IMPLEMENTATIONS,
+    KERNELS,
     assert_match,
     attend,
-    each_implementation,
+    further,
     sequences,
+    xla_and_further,
 )
-from tests.pairs import each_value
 
-MASKS = [
-    {},
-    {"causal": True},
-    {"causal": True, "align": "top_left"},
-    {"window": (0, 0)},
-    {"window": (37, None)},
-    {"window": (None, 16), "align": "top_left"},
-    {"window": (15, 33)},
-    {"window": (47, 5), "causal": True},
-    {"window": (2**40, 2**29 - 1)},
-]
 lengths = st.lists(st.integers(0, 70) | st.sampled_from([0, 1, 16, 32]), min_size=3, max_size=3)
 
 
 @pytest.mark.parametrize(
     ("small_blocks", "implementation", "mask"),
-    list(zip(3 * [(16, 16), (32, 16), (16, 32)], itertools.cycle(IMPLEMENTATIONS), MASKS)),
+    [
+        further((16, 16), KERNELS, {}),
+        ((32, 16), "xla", {"causal": True}),
+        further((16, 32), KERNELS, {"causal": True, "align": "top_left"}),
+        ((16, 16), "xla", {"window": (0, 0)}),
+        further((32, 16), KERNELS, {"window": (37, None)}),
+        ((16, 32), "xla", {"window": (None, 16), "align": "top_left"}),
+        ((16, 16), KERNELS, {"window": (15, 33)}),
+        ((32, 16), "xla", {"window": (47, 5), "causal": True}),
+        further((16, 32), KERNELS, {"window": (2**40, 2**29 - 1)}),
+    ],
     ids=str,
     indirect=["small_blocks"],
 )
@@ -44,7 +41,9 @@ def test_random_spans(small_blocks, implementation, mask, q_lengths, kv_lengths,
     assert_match(found, data.expected(**mask))
 
 
-@each_value(implementation=IMPLEMENTATIONS, placement=["BSHD", "BHSD", "qkv"])
+@pytest.mark.parametrize(
+    ("implementation", "placement"), [further(KERNELS, "BSHD"), ("xla", "BHSD"), (KERNELS, "qkv")]
+)
 @settings(max_examples=20)
 @given(lengths=lengths)
 def test_random_padding(small_blocks, implementation, placement, lengths):
@@ -53,13 +52,13 @@ def test_random_padding(small_blocks, implementation, placement, lengths):
     assert_match(found, data.expected(causal=True))
 
 
-@each_implementation
+@xla_and_further
 def test_length_24_with_blocks_of_16(small_blocks, implementation):
     data = sequences([24], size=48)
     assert_match(attend(data, "BSHD", (24, 24), implementation=implementation), data.expected())
 
 
-@each_implementation
+@xla_and_further
 def test_blocks_outside_the_mask_are_never_read(small_blocks, implementation):
     """A block that was read and masked would spread its NaN, as `0 * NaN`."""
     data, options = sequences([96]), {"window": (16, 0), "implementation": implementation}

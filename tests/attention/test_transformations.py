@@ -9,7 +9,7 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jax_sla as sla
-from tests.attention.support import IMPLEMENTATIONS, KERNELS, each_implementation
+from tests.attention.support import KERNELS, further, xla_and_further
 from tests.meshes import needs_devices
 from tests.pairs import each_value
 from tests.support import assert_close
@@ -36,7 +36,7 @@ def with_gradient(attend):
 @pytest.mark.parametrize(
     ("implementation", "axes", "is_inside"),
     [
-        (KERNELS, (0, 0, 0, 0), False),
+        further(KERNELS, (0, 0, 0, 0), False),
         ("xla", (0, None, None, None), True),
         ("xla", (None, None, None, 0), False),
         (KERNELS, (2, 1, None, 1), True),
@@ -102,7 +102,7 @@ def test_new_lengths_need_no_new_trace():
     assert len(traces) == 1
 
 
-@each_implementation
+@xla_and_further
 def test_strict_settings_and_32_bit_mode(implementation):
     arguments = Q[1], K[1], V[1], LENGTHS[0].astype("int32")
     with (
@@ -115,10 +115,14 @@ def test_strict_settings_and_32_bit_mode(implementation):
 
 
 @needs_devices
-@each_value(
-    implementation=IMPLEMENTATIONS,
-    # The batch, the heads, and the queries alone.
-    specs=[4 * [P("x")], [*3 * [P(None, None, "x")], P()], [P("x"), P(), P(), P()]],
+@pytest.mark.parametrize(
+    ("implementation", "specs"),
+    [
+        further(KERNELS, 4 * [P("x")]),
+        ("xla", [*3 * [P(None, None, "x")], P()]),
+        further(KERNELS, [P("x"), P(), P(), P()]),
+    ],
+    ids=["batch", "heads", "queries alone"],
 )
 def test_shard_map(implementation, specs):
     mesh = jax.make_mesh((4,), ("x",), axis_types=(AxisType.Auto,))

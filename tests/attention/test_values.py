@@ -9,24 +9,26 @@ import pytest
 from jax_sla._attention import blockwise
 from tests.attention import reference
 from tests.attention.support import (
-    IMPLEMENTATIONS,
     KERNELS,
     RESULTS,
     assert_match,
     attend,
     each_implementation,
+    further,
     sequences,
 )
-from tests.pairs import each_value
+
+# The tests of huge logits share one program.
+HEADS, SIZE, ROWS = {KERNELS: (1, 1), "xla": (8, 2)}, 64, (369, 348)
 
 
 @pytest.mark.parametrize(
     ("implementation", "size", "heads", "placement", "options"),
     [
-        (KERNELS, 1, (6, 1), "BHSD", {"scale": 1e-60}),
+        further(KERNELS, 1, (6, 1), "BHSD", {"scale": 1e-60}),
         (KERNELS, 48, (6, 2), "BHSD", {"softcap": 30.0, "scale": -1.0}),
-        (KERNELS, 80, (2, 1), "gaps", {"scale": -0.3}),
-        (KERNELS, 200, (1, 1), "gaps", {}),
+        further(KERNELS, 80, (2, 1), "gaps", {"scale": -0.3}),
+        further(KERNELS, 200, (1, 1), "gaps", {}),
         ("xla", 8, (6, 2), "BHSD", {"scale": 0.7}),
         ("xla", 64, (3, 3), "BHSD", {"scale": 0.0}),
         ("xla", 128, (2, 1), "gaps", {"softcap": 1.5}),
@@ -51,19 +53,21 @@ def test_long_sequences_beside_short_ones(implementation):
 @pytest.mark.parametrize("offset", [-(2.0**26), 2.0**26])
 def test_huge_equal_logits_share_the_weight(implementation, offset):
     """One float32 log-sum-exp would lose `log(keys)` here, and the gradient with it."""
-    data = sequences([5], [70], size=1)
-    data.q[0][:], data.k[0][:] = 1, offset
-    found, expected = attend(data, implementation=implementation), data.expected()
+    data = sequences([5, 0, 0, 0], [70, 0, 0, 0], HEADS[implementation], SIZE)
+    first = np.eye(SIZE)[0]
+    data.q[0][:], data.k[0][:] = SIZE**0.5 * first, offset * first
+    data.d_out[0] *= first
+    found, expected = attend(data, rows=ROWS, implementation=implementation), data.expected()
     for index in map(RESULTS.index, ["out", "lse", "d_k", "d_v"]):
         np.testing.assert_allclose(found[index], expected[index], rtol=1e-5, atol=1e-6)
 
 
-@each_value(implementation=IMPLEMENTATIONS, heads=[(1, 1), (8, 2)])
-def test_huge_logits_pick_one_key(implementation, heads):
+@each_implementation
+def test_huge_logits_pick_one_key(implementation):
     """The backward pass must round each score as the forward one did, in tiles of any size."""
-    data = sequences([40, 20, 150, 150], [90, 90, 150, 9], heads, size=64)
+    data = sequences([40, 20, 150, 150], [90, 90, 150, 9], HEADS[implementation], SIZE)
     data.q = [1e9 * x for x in data.q]
-    found, expected = attend(data, implementation=implementation), data.expected()
+    found, expected = attend(data, rows=ROWS, implementation=implementation), data.expected()
     for index in map(RESULTS.index, ["out", "lse", "d_v"]):
         tolerance = 1e-6 * abs(expected[index]).max()
         np.testing.assert_allclose(found[index], expected[index], rtol=0, atol=tolerance)
@@ -73,7 +77,7 @@ def test_huge_logits_pick_one_key(implementation, heads):
     ("implementation", "dtype", "size", "options"),
     [
         (KERNELS, "bfloat16", 128, {"causal": True}),
-        (KERNELS, "float16", 40, {"window": (30, 5), "softcap": 4.0}),
+        further(KERNELS, "float16", 40, {"window": (30, 5), "softcap": 4.0}),
         ("xla", "bfloat16", 64, {}),
     ],
     ids=str,
@@ -116,8 +120,8 @@ def test_the_two_references_agree():
 @pytest.mark.parametrize(
     ("implementation", "dtype", "others"),
     [
-        (KERNELS, "bfloat16", [("gaps", 0), ("BSHD", 0), ("qkv", 40)]),
-        (KERNELS, "float32", [("gaps", 0), ("gaps", 8)]),
+        further(KERNELS, "bfloat16", [("gaps", 0), ("BSHD", 0), ("qkv", 40)]),
+        further(KERNELS, "float32", [("gaps", 0), ("gaps", 8)]),
         ("xla", "float32", [("gaps", 0), ("BHSD", 0), ("qkv", 0)]),
     ],
 )
