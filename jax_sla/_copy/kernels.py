@@ -16,8 +16,7 @@ from jax_sla._native.gpu import target_name
 def move_on_cpu(*operands: jax.Array, plan: Plan) -> list[jax.Array]:
     """The kernel checks the entries too."""
     report = jax.ShapeDtypeStruct((*operands[0].shape[:-1], 1), np.int32)
-    has_nan = any(w and np.isnan(mark(x)) for w, x in zip(plan.widths, plan.dtypes, strict=True))
-    options = {"causes": CAUSES, "raises": plan.failure.raises, "has_nan": has_nan}
+    options = {"causes": CAUSES, "raises": plan.failure.raises, "has_nan": plan.has_nan}
     return _call("jax_sla_copy", plan, operands, [], [report], **options)
 
 

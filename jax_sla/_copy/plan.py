@@ -77,6 +77,11 @@ class Plan:
     def widths(self) -> list[int]:
         return list(map(math.prod, self.row_shapes))
 
+    @property
+    def has_nan(self) -> bool:
+        """Whether a marked row shows a NaN in some leaf."""
+        return any(w and np.isnan(mark(x)) for w, x in zip(self.widths, self.dtypes, strict=True))
+
     def operands(self, b: Sequence[Any], a: Sequence[Any], entries: Sequence[Any]) -> list[Any]:
         return [*b, *a, *entries] if self.role_of_a is RoleOfA.WRITTEN else [*b, *entries, *a]
 

@@ -12,8 +12,13 @@ import numpy as np
 
 from jax_sla._copy.plan import Entries, Marked, Plan, RoleOfA, mark
 from jax_sla._copy.rules import check_on_device
+from jax_sla._native.warning import warn_when_run
 
 _CHUNK_BYTES = 2**22
+_UNSEEN = (
+    "entry {} of a batch of copies is invalid. "
+    "Nothing was copied; pass return_info=True to handle this yourself."
+)
 
 
 def source_members(batch: tuple[int, ...], of_a: tuple[int, ...]) -> jax.Array:
@@ -65,6 +70,11 @@ def move(*operands: jax.Array, plan: Plan) -> list[jax.Array]:
         if plan.is_transposed:
             written = _nan_if_marks_are_used(plan, given, written, is_invalid)
         else:
+            if plan.failure.warns:
+                # The marks depend on the warning, so that XLA keeps it.
+                is_shown = is_invalid & _leaves_a_nan(plan, given)
+                unseen = jnp.where(is_shown, -1, first_invalid.reshape(members, 1))
+                is_invalid = is_shown | (warn_when_run(unseen, _UNSEEN) >= 0)
             written = _mark_rows(plan, given, written, is_invalid, chunk)
     results = zip(written, operands, strict=False)
     return [*(new.reshape(old.shape).astype(old.dtype) for new, old in results), first_invalid]
@@ -126,6 +136,19 @@ def _is_marked(plan: Plan, entries: Entries, leaf: int, rows: jax.Array) -> jax.
     if not is_of_b:
         return in_a
     return jax.vmap(is_within)(b_starts, lengths) | in_a & (plan.role_of_a is RoleOfA.SAME_AS_B)
+
+
+def _leaves_a_nan(plan: Plan, entries: Entries) -> jax.Array:
+    """For each member, whether an invalid batch would put a NaN in some row."""
+    a_starts, b_starts, lengths, exchanged = (x.reshape(-1, x.shape[-1]) for x in entries)
+    if plan.failure.marked is Marked.ALL_OF_B:
+        return jnp.full((len(lengths), 1), plan.has_nan and plan.b_rows > 0)
+
+    def meets(starts: jax.Array, lengths: jax.Array, rows: int) -> jax.Array:
+        return (lengths > 0) & (starts > -lengths) & (starts < rows) & (rows > 0)
+
+    in_a = meets(a_starts, jnp.minimum(exchanged, lengths), plan.a_rows)
+    return plan.has_nan & (in_a | meets(b_starts, lengths, plan.b_rows)).any(1, keepdims=True)
 
 
 def _mark_rows(

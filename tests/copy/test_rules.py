@@ -104,6 +104,20 @@ def test_a_failure_that_no_nan_shows_is_reported(backend, dtype, start, last, ca
         assert "entry 0 of a batch of copies is invalid" in capfd.readouterr().out
 
 
+@pytest.mark.cpu_kernels
+def test_so_is_one_on_less_than_a_byte():
+    def move(cache, to):
+        return sla.copy_ranges(cache, None, to, [0], [2])
+
+    packed = jnp.ones(4, "int4")
+    for cache, start, count in [(packed, 2, 0), (packed, 3, 1), ([packed, B[:4]], 3, 0)]:
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            jax.device_get(jax.jit(move)(cache, np.array([start])))
+        assert ["entry 0 of a batch" in str(each.message) for each in caught] == count * [True]
+    with pytest.warns(sla.SolveWarning, match="entry 0 of a batch"):
+        jax.device_get(jax.jit(move)([packed, B[:4]], np.array([4])))
+
+
 def test_the_program_fails(backend):
     run = compiled("copy", on_failure="raise")
     assert_same_bytes(run(A, B, BAD * [1, 1, 0]), reference.looped("copy", A, B, BAD[:, :2]))
