@@ -20,7 +20,9 @@ inline KrylovOptions krylov_options_of(const ffi::Dictionary& attributes) {
           required(attributes.get<double>("atol")),
           ranged<int32_t>(attributes, "max_iterations", 0, INT32_MAX),
           ranged<int64_t>(attributes, "restart", 1, INT32_MAX),
-          ranged<int64_t>(attributes, "damping_rows", 0, INT32_MAX)};
+          ranged<int64_t>(attributes, "damping_rows", 0, INT32_MAX),
+          flag(attributes, "checks_error"),
+          flag(attributes, "checks_symmetry")};
 }
 
 }  // namespace jax_sla

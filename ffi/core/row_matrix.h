@@ -1,8 +1,10 @@
 // Values on compressed rows.
 #pragma once
 
+#include "core/across_lanes.h"
 #include "core/analysis/row_plan.h"
-#include "core/number.h"
+#include "core/checks/extra_precision.h"
+#include "core/totals.h"
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
@@ -39,6 +41,7 @@ struct RowMatrix {
   int64_t rows;
   const int32_t *start, *column, *diagonal;
   P* values;
+  P* lost = nullptr;  // what rounding took from the sums of duplicates, if there are any
 
   JAX_SLA_ANYWHERE RowMatrix(const CompressedRows<TableView>& pattern, P* values)
       : rows(pattern.size()),
@@ -64,6 +67,16 @@ struct RowMatrix {
     });
   }
 
+  // b - (A x)_i
+  JAX_SLA_INLINE PreciseSum<P> row_residual(int64_t i, const P* x, P b) const {
+    PreciseSum<P> rest{b};
+    for (int64_t k = start[i]; k < start[i + 1]; ++k) {
+      rest.subtract_product(values[k], x[column[k]]);
+      if (lost) rest.low = minus_product(rest.low, lost[k], x[column[k]]);
+    }
+    return rest;
+  }
+
   // (|A| |x|)_i, which bounds the rounding error of `row_times`.
   template <class V>
   JAX_SLA_INLINE X row_bound(int64_t i, const V* x) const {
@@ -74,17 +87,24 @@ struct RowMatrix {
     return total;
   }
 
-  // The largest magnitude in row i, or 1 if the row is empty.
+  // The largest magnitude in row i, or NaN.
+  JAX_SLA_INLINE X row_peak(int64_t i) const {
+    Peak<P> peak;
+    for (int64_t k = start[i]; k < start[i + 1]; ++k) peak.add(values[k]);
+    return peak.value();
+  }
+
+  // The same, or 1 if the row is empty.
   JAX_SLA_ANYWHERE X row_size(int64_t i) const {
-    X size{};
-    for (int64_t k = start[i]; k < start[i + 1]; ++k) size = larger(size, magnitude(values[k]));
+    const X size = row_peak(i);
     return select(size < Limits<P>::min(), splat<X>(1), size);
   }
 
   // The diagonal entry, with the row's size standing in for one that has no reciprocal.
   JAX_SLA_ANYWHERE P safe_diagonal(int64_t i) const {
     const P entry = values[diagonal[i]];
-    return select(magnitude(entry) < Limits<P>::min(), from_real<P>(row_size(i)), entry);
+    const Mask<P> is_absent = magnitude(entry) < Limits<P>::min();
+    return any_lane(is_absent) ? select(is_absent, from_real<P>(row_size(i)), entry) : entry;
   }
 };
 

@@ -38,6 +38,7 @@ void bind_block_plans(nb::module_& module) {
     job.options.preconditioner = {static_cast<PreconditionerKind>(number("preconditioner")),
                                   number("block_size")};
     job.options.restart = number("restart");
+    job.options.checks_symmetry = nb::cast<bool>(attributes["checks_symmetry"]);
     return krylov_workspace(job);
   });
 }

@@ -16,6 +16,16 @@ nb::dict tolerances() {
   named["clear_below"] = kClearBelow<T>;
   named["asymmetry_tolerance"] = kAsymmetryTolerance<T>;
   named["factor_tolerance"] = kFactorTolerance<T>;
+  named["default_residual"] = kDefaultResidual<T>;
+  named["worst_residual"] = kWorstResidual;
+  named["warm_start_gain"] = kWarmStartGain;
+  named["widest_spread"] = kWidestSpread;
+  named["search_depth"] = kSearchDepth;
+  named["negligible_row"] = kNegligibleRow<T>;
+  named["least_gain"] = kLeastGain<T>;
+  named["least_restarted_gain"] = kLeastRestartedGain<T>;
+  named["rank_tolerance"] = kRankTolerance<T>;
+  named["rank_probe_residual"] = kRankProbeResidual;
   return named;
 }
 

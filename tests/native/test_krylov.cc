@@ -22,7 +22,7 @@ void check_each_schedule(KrylovBatch<T>& batch, const KrylovJob& job) {
     for (KrylovLanes lanes : {KrylovLanes::kNothing, KrylovLanes::kSystems, KrylovLanes::kRows}) {
       KrylovSchedule schedule{lanes, 2, 1, {}, {}};
       if (lanes == KrylovLanes::kRows) {
-        if (kComplex<T> || job.options.preconditioner.kind == kUnitNorms) continue;
+        if (kComplex<T>) continue;
         const int width = kernels->vector_bytes / sizeof(T);
         schedule.slices = {job.plan.rows(job.transpose), job.columns(), width};
         if (job.options.is_least_squares()) {

@@ -3,9 +3,8 @@
 
 #include "core/block/job.h"
 #include "core/block/memory.h"
-#include "core/krylov/any_recurrence.h"
+#include "core/krylov/driver.h"
 #include "core/krylov/loading.h"
-#include "core/krylov/unit_norms.h"
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
@@ -22,61 +21,69 @@ class KrylovWorker {
         m_(job.plan.rows(job.transpose).size()),
         n_(job.plan.rows(!job.transpose).size()),
         recurrence_(job.options, n_, memory),
-        system_(make_system<T>(job.plan, job.options, job.transpose, memory)),
-        driver_(system_, job.options, memory),
-        unit_norms_(system_, job.options, job.plan, job.transpose, memory) {}
+        system_(job.plan, job.options, job.transpose, memory),
+        driver_(system_, job.options, memory) {
+    system_.take_the_rest(true, memory);
+    recurrence_.take_stand_in(job.options, n_, memory);
+  }
 
-  JAX_SLA_ANYWHERE void run(int64_t first, int64_t stride) const {
+  JAX_SLA_ANYWHERE void run(int64_t first, int64_t stride) {
     const BlockLayout& layout = job_.layout;
     for (int64_t k = first; k < layout.systems(); k += stride) {
       const int64_t member = k / layout.columns, matrix = layout.matrix(member);
-      const X scale = load(static_cast<const T*>(job_.values) + matrix * job_.plan.value_count());
-      set_up(matrix);
-      if (job_.solves()) solve(layout.system(member, k % layout.columns), scale);
+      load_and_probe(team_, static_cast<System<T>&>(system_), m_ > n_, job_.first_guess,
+                     job_.options, driver_.spare_vectors(),
+                     [&](bool scalable) { load(matrix, scalable); });
+      if (job_.solves()) solve(layout.system(member, k % layout.columns));
     }
   }
 
  private:
-  // Returns the scale that has normalised the matrix.
-  JAX_SLA_ANYWHERE X load(const T* given) const {
+  JAX_SLA_ANYWHERE void load(int64_t matrix, bool scalable) {
     const BlockPlan& plan = job_.plan;
-    T* values = system_.matrix.values;
+    const T* given = static_cast<const T*>(job_.values) + matrix * plan.value_count();
     team_.for_each(plan.entry_count(), [&](int64_t k) {
-      values[job_.transpose ? plan.mirror[k] : k] = merged_entry(plan, given, k);
+      const PreciseSum<T> sum = sum_of_duplicates(plan, given, k);
+      const int64_t at = job_.transpose ? plan.mirror[k] : k;
+      system_.matrix.values[at] = sum.high, system_.matrix.lost[at] = sum.low;
     });
-    return finish_loading(team_, plan, job_.options, job_.transpose, system_);
+    system_.scale(team_, scalable);
+    job_.stored ? recall_state(matrix) : set_up(matrix);
+  }
+
+  JAX_SLA_ANYWHERE void recall_state(int64_t matrix) const {
+    const Preconditioner<T>& made = system_.preconditioner;
+    const T* stored = static_cast<const T*>(job_.stored) + matrix * made.state_size();
+    if (job_.transpose) {
+      made.recall_transposed(team_, job_.plan, [=](int64_t k) { return stored[k]; });
+    } else {
+      copy_each(team_, made.state_size(), stored, made.state());
+    }
+    made.convert_diagonal(team_, false);
   }
 
   JAX_SLA_ANYWHERE void set_up(int64_t matrix) const {
     const Preconditioner<T>& made = system_.preconditioner;
-    const int64_t size = made.state_size();
-    unit_norms_.set_up(team_);
-    if (job_.stored) {
-      const T* stored = static_cast<const T*>(job_.stored) + matrix * size;
-      if (!job_.transpose) return copy_each(team_, size, stored, made.state());
-      return made.recall_transposed(team_, job_.plan, [=](int64_t k) { return stored[k]; });
-    }
     made.set_up(team_);
-    if (!job_.solves())
-      copy_each(team_, size, made.state(), static_cast<T*>(job_.to_store) + matrix * size);
+    if (job_.solves()) return;
+    made.convert_diagonal(team_, true);
+    const int64_t size = made.state_size();
+    copy_each(team_, size, made.state(), static_cast<T*>(job_.to_store) + matrix * size);
   }
 
-  JAX_SLA_ANYWHERE void solve(int64_t system, X scale) const {
+  JAX_SLA_ANYWHERE void solve(int64_t system) {
     const T* b = static_cast<const T*>(job_.b) + system * m_;
     const T* guess = static_cast<const T*>(job_.first_guess);
     T* x = static_cast<T*>(job_.solutions.x) + system * n_;
-    copy_each(team_, m_, b, driver_.b);
-    if (guess) copy_each(team_, n_, guess + system * n_, driver_.x);
-    const auto run_cycle = [&](T* r, T* d, Cycle<X>& cycle) {
-      unit_norms_.around(team_, r, d,
-                         [&](const System<T>& on) { recurrence_.run(team_, on, r, d, cycle); });
-    };
-    const Outcome<X> outcome = driver_.solve(team_, scale, guess != nullptr, run_cycle);
-    copy_each(team_, n_, driver_.x, x);
-    const X residual = norm_of(team_, job_.options.undamped(m_), driver_.r) * outcome.residual_unit;
+    const auto& iterate = driver_.iterate;
+    copy_each(team_, m_, b, iterate.b);
+    if (guess) copy_each(team_, n_, guess + system * n_, iterate.x);
+    const Outcome<X> outcome = driver_.solve(team_, recurrence_, m_ < n_, guess != nullptr);
+    copy_each(team_, n_, iterate.x, x);
+    const X residual = norm_of(team_, job_.options.undamped(m_), iterate.rounded);
     team_.single([&] {
-      store_report(job_.solutions, system, outcome.status, outcome.iterations, residual, false,
-                   Limits<T>::infinity());
+      store_report(job_.solutions, system, outcome.status, outcome.iterations, residual,
+                   outcome.may_lack_rank, outcome.error);
     });
     if (outcome.status > status_code<X>(Status::kPrecisionLimit)) {
       fill_failed(team_, job_.failure_fill, b, m_, x, n_);
@@ -87,9 +94,8 @@ class KrylovWorker {
   const BlockJob& job_;
   int64_t m_, n_;
   AnyRecurrence<T> recurrence_;
-  System<T> system_;
+  ScaledSystem<T> system_;
   Driver<T, System<T>> driver_;
-  UnitNorms<T> unit_norms_;
 };
 
 }  // namespace JAX_SLA_TARGET

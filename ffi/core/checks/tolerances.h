@@ -62,5 +62,36 @@ inline constexpr int kMostGrowth = 256;
 // The same where the determinant misses the target. Pivoting would not do much better than this.
 inline constexpr int kHarmlessGrowth = 16;
 
+// The Krylov methods.
+
+// The relative residual that they reach unless the caller asks for another.
+template <class P>
+inline constexpr Float<P> kDefaultResidual = by_precision<P>(1e-5, 1e-10);
+// A caller's tolerance that rounding rules out is replaced by this one.
+inline constexpr double kWorstResidual = 0.1;
+// The factor by which the residual of a first guess must fall. Otherwise small changes between the
+// steps of a simulation would all be dropped.
+inline constexpr double kWarmStartGain = 1e-3;
+// Rows or columns whose sizes differ by more than this factor are scaled.
+inline constexpr double kWidestSpread = 32;
+// How far below rounding level the residual is taken where nothing bounds the inverse. A mode with
+// a small eigenvalue is hidden only if its residual is smaller still.
+inline constexpr double kSearchDepth = 1e-3;
+// Rows whose terms are this much smaller than the largest need not be solved componentwise.
+template <class P>
+inline constexpr Float<P> kNegligibleRow = by_precision<P>(1e-15, 1e-24);
+// An iteration has stalled if doubling its steps lowers the residual by less than this share. A
+// restarted one forgets what it has learnt, so it cannot be expected to speed up later.
+template <class P>
+inline constexpr Float<P> kLeastGain = 0.01;
+template <class P>
+inline constexpr Float<P> kLeastRestartedGain = 0.2;
+// Singular values below this share of the largest count as zero in least squares.
+template <class P>
+inline constexpr Float<P> kRankTolerance = 2 * Limits<P>::epsilon();
+// The rank is full if a probe with entries of about 1 is met this closely. It is also about the
+// chance that the probe misses a singular vector.
+inline constexpr double kRankProbeResidual = 1e-5;
+
 }  // namespace JAX_SLA_TARGET
 }  // namespace jax_sla

@@ -21,34 +21,51 @@ class AnyRecurrence {
   JAX_SLA_ANYWHERE AnyRecurrence(const KrylovOptions& options, int64_t n, Memory& memory)
       : chosen_(options.recurrence) {
     if (chosen_ == Recurrence::kCg) new (&cg_) Cg<P>(n, memory);
-    if (chosen_ == Recurrence::kBicgstab) new (&bicgstab_) Bicgstab<P>(n, memory);
     if (chosen_ == Recurrence::kGmres) new (&gmres_) Gmres<P>(n, options.restart, memory);
     if (chosen_ == Recurrence::kMinres) new (&minres_) Minres<P>(n, memory);
     if (chosen_ == Recurrence::kLsqr) new (&lsqr_) Lsqr<P>(n, memory);
     if (chosen_ == Recurrence::kLsmr) new (&lsmr_) Lsmr<P>(n, memory);
+    if (chosen_ == Recurrence::kBicgstab) bicgstab_ = {n, memory};
   }
 
+  // Lets BiCGStab stand in for CG or MINRES. It is seldom needed, so its memory may lie far away.
+  template <class Memory>
+  JAX_SLA_ANYWHERE void take_stand_in(const KrylovOptions& options, int64_t n, Memory& memory) {
+    if (!options.checks_symmetry) return;
+    bicgstab_ = {n, memory};
+    copy_ = memory.template take<P>(n);
+  }
+
+  // `normal` is A^H r, for least squares. Both may be overwritten.
   template <class Team, class System>
-  JAX_SLA_ANYWHERE void run(const Team& team, const System& system, P* r, P* d,
+  JAX_SLA_ANYWHERE void run(const Team& team, const System& system, P* r, P* normal, P* d,
                             Cycle<Real<P>>& cycle) const {
-    if (chosen_ == Recurrence::kCg) return cg_.run(team, system, r, d, cycle);
-    if (chosen_ == Recurrence::kBicgstab) return bicgstab_.run(team, system, r, d, cycle);
     if (chosen_ == Recurrence::kGmres) return gmres_.run(team, system, r, d, cycle);
-    if (chosen_ == Recurrence::kMinres) return minres_.run(team, system, r, d, cycle);
-    if (chosen_ == Recurrence::kLsqr) return lsqr_.run(team, system, r, d, cycle);
-    lsmr_.run(team, system, r, d, cycle);
+    if (chosen_ == Recurrence::kLsqr) return lsqr_.run(team, system, r, normal, d, cycle);
+    if (chosen_ == Recurrence::kLsmr) return lsmr_.run(team, system, r, normal, d, cycle);
+    if (chosen_ != Recurrence::kBicgstab) {
+      // Identity rows make a matrix unsymmetric, and CG then solves with it only for some b.
+      const Mask<P> unsuited = cycle.active & system.facts.is_unsymmetric;
+      if (any_lane(unsuited)) copy_each(team, system.matrix.rows, r, copy_);
+      cycle.stop_unless(!unsuited);
+      chosen_ == Recurrence::kCg ? cg_.run(team, system, r, d, cycle)
+                                 : minres_.run(team, system, r, d, cycle);
+      cycle.active = unsuited, r = copy_;
+    }
+    if (cycle.is_running()) bicgstab_.run(team, system, r, d, cycle);
   }
 
  private:
   Recurrence chosen_;
   union {  // a GPU has no std::visit
     Cg<P> cg_;
-    Bicgstab<P> bicgstab_;
     Gmres<P> gmres_;
     Minres<P> minres_;
     Lsqr<P> lsqr_;
     Lsmr<P> lsmr_;
   };
+  Bicgstab<P> bicgstab_{};
+  P* copy_ = nullptr;  // of the residual, for the stand-in
 };
 
 }  // namespace JAX_SLA_TARGET

@@ -12,6 +12,7 @@ class Bicgstab {
   using X = Real<P>;
 
  public:
+  Bicgstab() = default;
   template <class Memory>
   JAX_SLA_ANYWHERE Bicgstab(int64_t n, Memory& memory) {
     for (P** vector : {&shadow_, &p_, &z_, &v_, &t_}) *vector = memory.template take<P>(n);
@@ -58,7 +59,7 @@ class Bicgstab {
         const P residual = r[i] = minus_product(r[i], t[i], omega);
         return Both{inner(shadow[i], residual), squared_modulus(residual)};
       });
-      cycle.count(square_root(square));
+      cycle.count(square_root(square), kLeastGain<P>);
       // Once rho is rounding noise, so are the coefficients that follow.
       cycle.stop_unless(magnitude(next_rho) > rho_noise * square_root(square));
       if (!cycle.is_running()) return;

@@ -40,6 +40,8 @@ class Cg {
         return Both{squared_modulus(residual), real_inner(residual, scale(i, residual))};
       });
       cycle.count(square_root(square));
+      // The residual may rise for n steps, but only on a singular matrix by far over 1 / sqrt(eps).
+      cycle.stop_unless(cycle.estimate * kRootEpsilon<P> < 64 * cycle.residual_norm);
 
       const X next_rho = preconditioner.is_pointwise() ? pointwise_rho : weighted_square(q);
       const X beta = next_rho / rho;

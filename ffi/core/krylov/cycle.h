@@ -1,12 +1,11 @@
-// A cycle is one run of a recurrence. It starts from a true residual r and d = 0, and improves
-// the correction d towards A d = r until its own estimate of the residual meets a goal.
+// A cycle is one run of a recurrence. It starts from a true residual r, and adds A^-1 r to the
+// correction d, until its own estimate of the residual meets a goal.
 //
 // A recurrence is a class with `run(team, system, r, d, cycle)`, which may overwrite r. Lanes that
 // have stopped go on computing, perhaps with NaN, but their d is no longer written.
 #pragma once
 
-#include "core/across_lanes.h"
-#include "core/preconditioners/preconditioner.h"
+#include "core/krylov/system.h"
 #include "core/team.h"
 
 namespace jax_sla {
@@ -25,25 +24,47 @@ struct NormalMeasure {
   }
 };
 
-// Recurrences take any type with these members, of which they use `rows`, `row_times`, `row_bound`
-// and the ways to apply the preconditioner.
-template <class P>
-struct System {
-  RowMatrix<P> matrix;
-  RowMatrix<P> adjoint;  // for least squares
-  Preconditioner<P> preconditioner;
+// Watches the least residual over windows of steps, each as long as all before it together.
+template <class X>
+class StallDetector {
+ public:
+  Mask<X> has_stalled{};
+
+  // An iteration has stalled if two windows in turn gain less than this share, and the gain does
+  // not grow. One that converges at a steady rate, however slow, doubles its gain each time.
+  JAX_SLA_ANYWHERE void record(Mask<X> active, X estimate, Float<X> least_gain) {
+    steps_ = select(active, steps_ + 1, steps_);
+    least_ = select(active, smaller(estimate, least_), least_);
+    const Mask<X> ends = active & (steps_ >= kFirstWindow) & ((steps_ & (steps_ - 1)) == 0);
+    if (!any_lane(ends)) return;
+    const X gain = larger(1 - least_ / previous_least_, X{});
+    has_stalled = has_stalled | (ends & (larger(gain, previous_gain_) < least_gain) &
+                                 (2 * gain <= 3 * previous_gain_));
+    previous_gain_ = select(ends, gain, previous_gain_);
+    previous_least_ = select(ends, least_, previous_least_);
+    least_ = select(ends, splat<X>(Limits<X>::infinity()), least_);
+  }
+
+ private:
+  static constexpr Word<X> kFirstWindow = 256;
+
+  Bits<X> steps_{};
+  X least_ = splat<X>(Limits<X>::infinity()), previous_least_ = least_, previous_gain_{};
 };
 
 template <class X>
 struct Cycle {
   Mask<X> active;
-  Bits<X> steps;  // of all cycles so far
-  Word<X> max_steps;
+  Bits<X> steps, max_steps;  // of all cycles so far
   X goal;
+  X residual_norm;  // the true one at the start
+  X estimate;       // the recurrence's own, after its last step
   Mask<X> reached_goal;
+  StallDetector<X> stall;
 
-  // The true norms at the start; those of the normal equations are for least squares.
-  X residual_norm, normal_norm;
+  // For least squares. It stops once |A^H r| is this share of |A| |r|, since further steps could
+  // only pick up the null space.
+  X rank_tolerance;
   NormalMeasure<X> measure;
 
   JAX_SLA_ANYWHERE bool is_running() const { return any_lane(active); }
@@ -57,10 +78,18 @@ struct Cycle {
   JAX_SLA_ANYWHERE void stop_unless(Mask<X> sound) { active = active & sound; }
 
   // Records a step that left a residual of about this size.
-  JAX_SLA_ANYWHERE void count(X estimate) {
+  JAX_SLA_ANYWHERE void count(X size) {
     steps = select(active, steps + 1, steps);
-    reached_goal = reached_goal | (active & (estimate <= goal));
-    active = active & (estimate > goal) & (steps < max_steps);
+    estimate = select(active, size, estimate);
+    reached_goal = reached_goal | (active & (size <= goal));
+    active = active & (size > goal) & (steps < max_steps);
+  }
+
+  // The same, for a recurrence that may stall.
+  JAX_SLA_ANYWHERE void count(X size, Float<X> least_gain) {
+    stall.record(active, size, least_gain);
+    count(size);
+    stop_unless(!stall.has_stalled);
   }
 };
 

@@ -1,161 +1,259 @@
-// The loop around every recurrence: take the true residual, judge it, run a cycle, add its
-// correction. A and b are first scaled by powers of two, so their size has no effect.
+// The loop around every recurrence, which is iterative refinement: read the true residual, judge
+// it, solve for a correction, add that. Restarts and recovery from a breakdown happen within a
+// round.
 #pragma once
 
-#include "core/across_lanes.h"
-#include "core/krylov/judge.h"
-#include "core/krylov/options.h"
+#include "core/krylov/any_recurrence.h"
+#include "core/krylov/probes.h"
+#include "core/krylov/stopping_criterion.h"
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
-
-// Brings the largest value into [1, 2). Returns the scale, or NaN if a value is not finite.
-template <class Team, class P>
-JAX_SLA_ANYWHERE Real<P> normalise(const Team& team, int64_t count, P* values) {
-  const Real<P> peak = peak_of(team, count, values), scale = normaliser(peak);
-  team.for_each(count, [=](int64_t k) { values[k] = values[k] * scale; });
-  return scale + taint(peak);
-}
 
 template <class X>
 struct Outcome {
   X status;
   Bits<X> iterations;
-  X residual_unit;  // makes a norm of the last residual relative
+  X error;
+  Mask<X> may_lack_rank;  // for the derivative of least squares, in the place of `pivoted`
 };
 
 template <class P, class System>
 class Driver {
   using X = Real<P>;
-  using F = Float<P>;
-  static constexpr F kEpsilon = Limits<P>::epsilon();
+  static constexpr Float<P> kEpsilon = Limits<P>::epsilon();
+
+  const System& system_;
+  const KrylovOptions& options_;
+  int64_t m_, n_;
+  P *work_, *d_;  // the recurrence's residual, and the correction
 
  public:
-  // Before `solve` these hold b and any first guess; after it, x and r hold the last iterate and
-  // its residual.
-  P *b, *x, *r;
+  Iterate<P, System> iterate;
 
   template <class Memory>
   JAX_SLA_ANYWHERE Driver(const System& system, const KrylovOptions& options, Memory& memory)
       : system_(system),
         options_(options),
         m_(system.matrix.rows),
-        n_(options.is_least_squares() ? system.adjoint.rows : m_) {
-    for (P** vector : {&b, &r}) *vector = memory.template take<P>(m_);
-    for (P** vector : {&x, &d_}) *vector = memory.template take<P>(n_);
-    bound_ = options.is_least_squares() ? memory.template take<X>(m_) : nullptr;
-  }
+        n_(options.is_least_squares() ? system.adjoint.rows : m_),
+        work_(memory.template take<P>(larger(m_, n_))),
+        d_(memory.template take<P>(larger(m_, n_))),
+        iterate(system, options, work_, memory) {}
 
-  // The system has been normalised by `matrix_scale`. `run_cycle(r, d, cycle)` is the recurrence.
-  template <class Team, class RunCycle>
-  JAX_SLA_ANYWHERE Outcome<X> solve(const Team& team, X matrix_scale, bool has_guess,
-                                    const RunCycle& run_cycle) const {
-    const X b_scale = normalise(team, m_, b), b_norm = norm_of(team, m_, b);
-    const Units units(matrix_scale, b_scale);
-    Cycle<X> cycle{};
-    cycle.max_steps = options_.max_iterations;
-    cycle.measure = {b_norm, X{}};
+  JAX_SLA_ANYWHERE SpareVectors<P> spare_vectors() const { return {work_, d_, iterate.r}; }
 
-    Reading<X> reading = read_at_zero(team, cycle);
-    const X atol = static_cast<F>(options_.atol) * b_scale;
-    Judge<X> judge(reading, larger(options_.is_least_squares() ? atol * matrix_scale : atol,
-                                   static_cast<F>(options_.rtol) * reading.value));
-    const X guess_taint = has_guess ? taint(peak_of(team, n_, x)) : X{};
-    const Mask<X> is_finite = matrix_scale + b_scale + guess_taint > 0;
-    judge.settle(!is_finite, Status::kNonFinite);
-    if (has_guess) {
-      reading = adopt_guess(team, units, cycle);
-    } else {
-      set_to_zero(team, n_, x);
+  // The iterate holds b and any guess beforehand, and the solution afterwards.
+  template <class Team>
+  JAX_SLA_ANYWHERE Outcome<X> solve(const Team& team, const AnyRecurrence<P>& recurrence,
+                                    bool is_wide, bool has_guess) {
+    const MatrixFacts<X>& facts = system_.facts;
+    const X tainted = iterate.begin(team, has_guess) + facts.taint;
+    StoppingCriterion<X> criterion(options_, facts, is_wide, iterate.b_norm, iterate.first_noise,
+                                   has_guess);
+    criterion.settle(tainted != 0, Status::kNonFinite);
+
+    Bits<X> steps{};
+    Reading<X> reading = iterate.at_zero();
+    bool has_moved = has_guess || options_.is_least_squares();
+    for (bool is_guess = has_guess;;) {
+      if (has_moved) {
+        reading =
+            iterate.read(team, [&](const Reading<X>& plain) { return criterion.is_clear(plain); });
+      }
+      if (is_guess) {
+        is_guess = false;
+        if (drop_poor_guess(team, reading)) continue;
+      }
+      const Round<X> round = criterion.review(reading, steps);
+      if (!any_lane(round.active)) break;
+
+      const X unit = normaliser(reading.residual_norm);
+      const Correction<X> found = correct(team, recurrence, round, reading, unit, steps);
+      const Mask<X> moves = criterion.accept(round, found);
+      if ((has_moved = any_lane(moves))) iterate.add(team, moves, d_, invert_power(unit));
     }
-
-    for (judge.review(reading, cycle); cycle.is_running(); judge.review(read(team, cycle), cycle)) {
-      set_to_zero(team, n_, d_);
-      const Mask<X> moving = cycle.active;
-      run_cycle(r, d_, cycle);
-      // What is judged is what the caller will get, underflow and overflow included.
-      team.for_each(n_, [&](int64_t i) {
-        x[i] = select(moving, units.inward(units.outward(x[i] + d_[i])), x[i]);
-      });
-    }
-    team.for_each(n_, [&](int64_t i) { x[i] = select(is_finite, units.outward(x[i]), P{}); });
-    return {judge.status, cycle.steps, reciprocal_or_zero(b_norm) + taint(matrix_scale + b_scale)};
+    iterate.finish(team, tainted == 0, taint(iterate.b_norm) + facts.taint);
+    return {criterion.status, steps + facts.steps, criterion.error,
+            options_.is_least_squares() ? !facts.is_regular() : Mask<X>{}};
   }
 
  private:
-  // The caller's x is ours times matrix_scale / b_scale. That may lie outside the dtype's range,
-  // so it is kept as two halves.
-  class Units {
-   public:
-    JAX_SLA_ANYWHERE Units(X matrix_scale, X b_scale) {
-      const X top = floor_power(matrix_scale), bottom = floor_power(b_scale);
-      first_ = root_power(top) / root_power(bottom);
-      second_ = (top / root_power(top)) / (bottom / root_power(bottom));
-    }
-    JAX_SLA_ANYWHERE P outward(P value) const { return value * first_ * second_; }
-    JAX_SLA_ANYWHERE P inward(P value) const {
-      return value * invert_power(first_) * invert_power(second_);
-    }
+  // Correcting a guess that is far off would cost half the digits. If rank is lacking, a guess
+  // would keep its part in the null space.
+  template <class Team>
+  JAX_SLA_ANYWHERE bool drop_poor_guess(const Team& team, const Reading<X>& reading) const {
+    const Mask<X> is_near =
+        (reading.residual_norm + reading.noise) * kRootEpsilon<P> <= iterate.b_norm;
+    const MatrixFacts<X>& facts = system_.facts;
+    const Mask<X> is_poor = !is_near || facts.lacks_rank || facts.has_empty_lines;
+    if (any_lane(is_poor)) iterate.clear(team, is_poor);
+    return any_lane(is_poor);
+  }
 
-   private:
-    X first_, second_;
+  // The right-hand side of a round. A probe has the signs of the diagonal.
+  struct Target {
+    Mask<X> is_probe;
+    const X* weight;  // null if no lane is a probe
+    const P* r;
+    X unit;
+
+    JAX_SLA_INLINE P operator()(int64_t i) const {
+      if (!weight) return r[i] * unit;
+      const X sign = select(weight[i] == 0, X{}, signed_like(weight[i], splat<X>(1)));
+      return select(is_probe, from_real<P>(sign), r[i] * unit);
+    }
   };
 
+  // Solves A d = r times `unit` in working precision, by as many cycles as that takes.
   template <class Team>
-  JAX_SLA_ANYWHERE Reading<X> read_at_zero(const Team& team, Cycle<X>& cycle) const {
-    team.for_each(m_, [&](int64_t i) {
-      r[i] = b[i];
-      if (bound_) bound_[i] = magnitude(b[i]);
+  JAX_SLA_OUTLINED Correction<X> correct(const Team& team, const AnyRecurrence<P>& recurrence,
+                                         const Round<X>& round, const Reading<X>& reading, X unit,
+                                         Bits<X>& steps) const {
+    const MatrixFacts<X>& facts = system_.facts;
+    const Scales<X>& scales = system_.scales;
+    // No correction can remove a constant from such a residual, and trying to would diverge.
+    if (any_lane(facts.is_conservative)) {
+      remove_constant(team, facts.is_conservative, iterate.r, scales.row, facts.least_row_scale);
+    }
+    const Target target{round.is_probe, any_lane(round.is_probe) ? scales.weight : nullptr,
+                        iterate.r, select(round.seeks_null, X{}, unit)};
+    const X first_norm = square_root(team.sum(
+        m_, [=, work = work_](int64_t i) { return squared_modulus(work[i] = target(i)); }));
+    team.for_each(n_,
+                  [d = d_, kept = round.seeks_null](int64_t j) { d[j] = select(kept, d[j], P{}); });
+    Cycle<X> cycle{};
+    cycle.active = round.active, cycle.steps = steps, cycle.max_steps = round.max_steps;
+    cycle.residual_norm = first_norm, cycle.goal = round.reduction * first_norm;
+    if (any_lane(round.seeks_null)) start_from_last(team, round.seeks_null, cycle);
+    if (options_.is_least_squares()) {
+      team.for_each(n_, [=, normal = iterate.normal](int64_t j) { normal[j] = normal[j] * unit; });
+      cycle.goal = round.reduction * (reading.norm * unit);
+      cycle.measure = {iterate.b_norm * unit, iterate.normal_b_norm * unit};
+      cycle.rank_tolerance = select(facts.has_full_rank, X{}, splat<X>(kEpsilon));
+    }
+
+    const bool examines =
+        !options_.is_least_squares() && (options_.checks_error || any_lane(round.is_examined));
+    X left_peak{};
+    do {
+      const Bits<X> before = cycle.steps;
+      Mask<X> goes_on = cycle.active;
+      recurrence.run(team, system_, work_, iterate.normal, d_, cycle);
+      goes_on = goes_on && (cycle.steps > before) && (cycle.steps < cycle.max_steps) &&
+                !cycle.stall.has_stalled;
+      if (options_.is_least_squares() || !(examines || any_lane(goes_on && !cycle.reached_goal)))
+        break;
+      left_peak = restart(team, target, goes_on, cycle);
+    } while (cycle.is_running());
+    steps = cycle.steps;
+
+    Correction<X> found{};
+    found.reached_goal = cycle.reached_goal;
+    found.was_cut_short =
+        !cycle.reached_goal && (cycle.stall.has_stalled || (steps >= cycle.max_steps));
+    if (!examines) return found;
+    found.left = cycle.residual_norm / first_norm;
+    // Left in, a constant could grow without bound.
+    if (any_lane(facts.is_floating)) {
+      remove_constant(team, facts.is_floating, d_, scales.column, facts.least_column_scale);
+    }
+    examine(team, target, first_norm, left_peak, found);
+    if (any_lane(round.active && found.is_null)) {
+      found.sine = sine_with_x(team, reading.x_peak, found.peak);
+    }
+    found.peak *= invert_power(unit), found.size *= invert_power(unit);
+    return found;
+  }
+
+  // Keeps the last correction in the lanes that seek a null vector, and takes them to its residual.
+  template <class Team>
+  JAX_SLA_OUTLINED void start_from_last(const Team& team, Mask<X> lanes, Cycle<X>& cycle) const {
+    const auto [square, size_square] =
+        team.sum(m_, [=, work = work_, d = d_, matrix = system_.matrix](int64_t i) {
+          work[i] = select(lanes, P{} - matrix.row_times(i, d), work[i]);
+          return Both{squared_modulus(work[i]), squared_modulus(matrix.row_bound(i, d))};
+        });
+    cycle.residual_norm = select(lanes, square_root(square), cycle.residual_norm);
+    cycle.goal = select(lanes, kEpsilon / 2 * square_root(size_square), cycle.goal);
+  }
+
+  // Removes from `v` its part along what a constant becomes by these scales.
+  template <class Team>
+  JAX_SLA_OUTLINED void remove_constant(const Team& team, Mask<X> lanes, P* v, const X* scale,
+                                        X least_scale) const {
+    const auto constant = [=, weight = system_.scales.weight](int64_t i) {
+      return select(weight[i] == 0, X{}, least_scale * invert_power(scale[i]));
+    };
+    const auto [product, square] = team.sum(
+        m_, [=](int64_t i) { return Both{v[i] * constant(i), constant(i) * constant(i)}; });
+    team.for_each(m_, [=, along = product * reciprocal_or_zero(square)](int64_t i) {
+      v[i] = select(lanes, v[i] - along * constant(i), v[i]);
     });
-    cycle.residual_norm = cycle.measure.b_norm;
-    if (!bound_) return {cycle.residual_norm, kEpsilon * cycle.residual_norm};
-    const Reading<X> reading = read_normal_equations(team, cycle);
-    cycle.measure.normal_b_norm = cycle.normal_norm;
-    return {cycle.normal_norm, reading.noise};
   }
 
-  // Leaves the true residual in r.
   template <class Team>
-  JAX_SLA_OUTLINED Reading<X> read(const Team& team, Cycle<X>& cycle) const {
-    const auto [square, bound_square] = team.sum(m_, [&, matrix = system_.matrix](int64_t i) {
-      const X bound = magnitude(b[i]) + matrix.row_bound(i, x);
-      if (bound_) bound_[i] = bound;
-      return Both{squared_modulus(r[i] = b[i] - matrix.row_times(i, x)), bound * bound};
+  JAX_SLA_OUTLINED X sine_with_x(const Team& team, X x_peak, X d_peak) const {
+    const X x_unit = normaliser(x_peak), d_unit = normaliser(d_peak);
+    const auto [product, squares] = team.sum(m_, [=, d = d_, x = iterate.x](int64_t i) {
+      const P of_x = x[i] * x_unit, of_d = d[i] * d_unit;
+      return Both{inner(of_d, of_x), Both{squared_modulus(of_x), squared_modulus(of_d)}};
     });
-    cycle.residual_norm = square_root(square);
-    if (bound_) return read_normal_equations(team, cycle);
-    return {cycle.residual_norm, kEpsilon * square_root(bound_square)};
+    const X square = 1 - squared_modulus(product) / (squares.first * squares.second);
+    return select(taint(square) == 0, square_root(larger(square, X{})), splat<X>(1));
+  }
+
+  // Puts the true residual in `work_`, and readies another cycle where that may help. Returns its
+  // largest magnitude.
+  template <class Team>
+  JAX_SLA_ANYWHERE X restart(const Team& team, const Target target, Mask<X> goes_on,
+                             Cycle<X>& cycle) const {
+    const auto [square, peak] =
+        team.sum(m_, [=, work = work_, d = d_, matrix = system_.matrix](int64_t i) {
+          Peak<P> each;
+          each.add(work[i] = target(i) - matrix.row_times(i, d));
+          return Both{squared_modulus(work[i]), each};
+        });
+    const X norm = square_root(square);
+    // A probe must be met in every row.
+    const Mask<X> falls_short =
+        goes_on && target.is_probe && cycle.reached_goal && (peak.value() > Float<P>{0.75});
+    cycle.goal = select(falls_short, norm / (2 * peak.value()), cycle.goal);
+    cycle.reached_goal = (cycle.reached_goal && !falls_short) || (goes_on && (norm <= cycle.goal));
+    // Once the recurrence has lost touch with the true residual, it takes extra precision to go on.
+    const Mask<X> has_drifted = !(norm <= 2 * cycle.estimate);
+    const Mask<X> has_moved = magnitude(norm - cycle.residual_norm) > 4 * kEpsilon * norm;
+    cycle.active = goes_on && !cycle.reached_goal && !has_drifted && has_moved;
+    cycle.residual_norm = norm;
+    return peak.value();
   }
 
   template <class Team>
-  JAX_SLA_OUTLINED Reading<X> read_normal_equations(const Team& team, Cycle<X>& cycle) const {
-    const auto [square, bound_square] = team.sum(n_, [&, adjoint = system_.adjoint](int64_t j) {
-      return Both{squared_modulus(adjoint.row_times(j, r)),
-                  squared_modulus(adjoint.row_bound(j, bound_))};
+  JAX_SLA_ANYWHERE void examine(const Team& team, const Target target, X first_norm, X left_peak,
+                                Correction<X>& found) const {
+    const X share = invert_power(system_.facts.largest_column_scale);
+    const auto [peak, rest] = team.sum(m_, [=, d = d_, column = system_.scales.column](int64_t i) {
+      Peak<X> all, given;
+      all.add(magnitude(d[i]) + taint(d[i])), given.add(magnitude(d[i]) * (column[i] * share));
+      return Both{all, Both{given, smaller(real_part(d[i]), X{})}};
     });
-    const X value = cycle.normal_norm = square_root(square);
-    const X noise = kEpsilon * square_root(bound_square);
-    return {select(value <= noise, value, cycle.measure(value, cycle.residual_norm)), noise};
+    const X unit = normaliser(peak.value());
+    const auto [squares, bound] =
+        team.sum(m_, [=, work = work_, d = d_, matrix = system_.matrix](int64_t i) {
+          Peak<X> size;
+          size.add(matrix.row_bound(i, d));
+          return Both{Both{squared_modulus((target(i) - work[i]) * unit),
+                           squared_modulus(size.value() * unit)},
+                      size};
+        });
+    found.is_null = squares.first < kEpsilon * kEpsilon * squares.second;
+    found.noise = kEpsilon * square_root(squares.second) / (first_norm * unit);
+    found.peak = peak.value();
+    found.size = rest.first.value();
+    const X least_image = 1 - left_peak - kEpsilon * bound.value();
+    found.inverse_norm = select((least_image > Float<P>{0.125}) && (rest.second == 0),
+                                peak.value() / least_image, splat<X>(Limits<X>::infinity()));
   }
-
-  // A guess so far off that correcting it would cost half the digits is replaced by zero.
-  template <class Team>
-  JAX_SLA_ANYWHERE Reading<X> adopt_guess(const Team& team, const Units& units,
-                                          Cycle<X>& cycle) const {
-    team.for_each(n_, [&](int64_t i) { x[i] = units.inward(x[i]); });
-    const Reading<X> reading = read(team, cycle);
-    const X error = (cycle.residual_norm + reading.noise) * std::sqrt(kEpsilon);
-    const Mask<X> is_useful = error <= cycle.measure.b_norm;
-    if (!any_lane(!is_useful)) return reading;
-    team.for_each(n_, [&](int64_t i) { x[i] = select(is_useful, x[i], P{}); });
-    return read(team, cycle);
-  }
-
-  System system_;
-  KrylovOptions options_;
-  int64_t m_, n_;
-  P* d_;
-  X* bound_;  // |b| + |A| |x|, for least squares
 };
 
 }  // namespace JAX_SLA_TARGET

@@ -30,6 +30,7 @@ class Gmres {
     P *z = z_, *w = r;
     X w_norm = cycle.residual_norm, remainder = w_norm;
 
+    const Mask<X> moves = cycle.active;
     int64_t j = 0;
     for (; j < restart_ && cycle.is_running(); ++j) {
       P *v = basis(j), *column = triangle(j);
@@ -55,10 +56,11 @@ class Gmres {
         weights_[j] = select(stepping, conjugate(rotation.cosine) * remainder, P{});
       });
       remainder = -rotation.sine * remainder;
-      cycle.count(magnitude(remainder));
+      cycle.count(magnitude(remainder), kLeastRestartedGain<P>);
     }
     combine(team, n, j, w);
-    system.preconditioner.apply(team, w, d);
+    system.preconditioner.apply(team, w, z);
+    team.for_each(n, [=](int64_t i) { d[i] = select(moves, d[i] + z[i], d[i]); });
   }
 
  private:

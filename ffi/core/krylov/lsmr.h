@@ -35,15 +35,15 @@ class Lsmr {
  public:
   template <class Memory>
   JAX_SLA_ANYWHERE Lsmr(int64_t n, Memory& memory) {
-    for (P** vector : {&v_, &h_, &h_bar_}) *vector = memory.template take<P>(n);
+    for (P** vector : {&h_, &h_bar_}) *vector = memory.template take<P>(n);
   }
 
   template <class Team, class System>
-  JAX_SLA_ANYWHERE void run(const Team& team, const System& system, P* r, P* d,
+  JAX_SLA_ANYWHERE void run(const Team& team, const System& system, P* r, P* v, P* d,
                             Cycle<X>& cycle) const {
     const int64_t n = system.adjoint.rows;
-    P *v = v_, *h = h_, *h_bar = h_bar_;
-    Bidiagonal<P, System> basis(team, system, r, v, cycle);
+    P *h = h_, *h_bar = h_bar_;
+    Bidiagonal basis(team, system.matrix, system.adjoint, r, v, cycle.residual_norm);
     team.for_each(n, [=, unit = reciprocal(basis.alpha)](int64_t i) {
       h[i] = v[i] * unit;
       h_bar[i] = P{};
@@ -78,7 +78,7 @@ class Lsmr {
   }
 
  private:
-  P *v_, *h_, *h_bar_;
+  P *h_, *h_bar_;
 };
 
 }  // namespace JAX_SLA_TARGET

@@ -67,12 +67,15 @@ class Minres {
 
       const Mask<X> stepping = cycle.admit(phi * inverse_gamma);
       const X shrink = sine * sine, push = phi * inverse_gamma;
-      cycle.count(square_root(team.sum(n, [=](int64_t i) {
-        const P direction = other_w[i] =
-            (z[i] * unit - other_w[i] * old_epsilon - w[i] * delta) * inverse_gamma;
-        d[i] = select(stepping, d[i] + direction * phi, d[i]);
-        return squared_modulus(r[i] = r[i] * shrink - other_u[i] * push);
-      })));
+      cycle.count(square_root(team.sum(
+                      n,
+                      [=](int64_t i) {
+                        const P direction = other_w[i] =
+                            (z[i] * unit - other_w[i] * old_epsilon - w[i] * delta) * inverse_gamma;
+                        d[i] = select(stepping, d[i] + direction * phi, d[i]);
+                        return squared_modulus(r[i] = r[i] * shrink - other_u[i] * push);
+                      })),
+                  kLeastGain<P>);
       std::swap(u, other_u), std::swap(z, next_z), std::swap(w, other_w);
     }
   }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "core/preconditioners/kind.h"
 
 namespace jax_sla {
@@ -20,13 +22,22 @@ struct KrylovOptions {
   double rtol = 0, atol = 0;
   int32_t max_iterations = 0;
   int64_t restart = 1;
-  int64_t damping_rows = 0;  // the last rows of A, which the reported residual leaves out
+  int64_t damping_rows = 0;      // the last rows of A, which the reported residual leaves out
+  bool checks_error = false;     // as with the default tolerances
+  bool checks_symmetry = false;  // for CG and MINRES
 
+  // For the search for the rank, and again for all that follows the residual's tolerance.
+  constexpr uint32_t checking_steps() const {
+    return 2 * static_cast<uint32_t>(std::clamp(max_iterations, 100, 1 << 28));
+  }
   constexpr int64_t undamped(int64_t rows) const {
     return rows > damping_rows ? rows - damping_rows : 0;
   }
   constexpr bool is_least_squares() const {
     return recurrence == Recurrence::kLsqr || recurrence == Recurrence::kLsmr;
+  }
+  constexpr bool needs_symmetry() const {
+    return recurrence == Recurrence::kCg || recurrence == Recurrence::kMinres;
   }
 };
 

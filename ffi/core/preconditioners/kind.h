@@ -13,7 +13,7 @@ enum class PreconditionerKind : int32_t {
   kBlockJacobi = 3,
   kIncompleteLu = 4,
   kIncompleteCholesky = 5,
-  kUnitNorms = 6,  // for least squares, which applies it to the matrix itself
+  kUnitNorms = 6,  // least squares scales the matrix itself, however even its lines are
   kMultigrid = 7,
 };
 
@@ -30,6 +30,9 @@ struct PreconditionerChoice {
            kind == PreconditionerKind::kIncompleteCholesky;
   }
   constexpr bool is_multigrid() const { return kind == PreconditionerKind::kMultigrid; }
+  constexpr bool is_pointwise() const {
+    return !has_blocks() && !is_incomplete_factor() && !is_multigrid();
+  }
   constexpr bool needs_symmetric_plan() const {
     return kind == PreconditionerKind::kIncompleteCholesky || is_multigrid();
   }

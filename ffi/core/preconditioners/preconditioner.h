@@ -20,6 +20,15 @@ struct Pointwise {
   }
 };
 
+// The iteration runs on R A C. The state is that of g A, for one number g, so that it also serves
+// the transpose, a later matrix with other scales, and multigrid's near null space.
+template <class P>
+struct PreconditionerUnits {
+  const Real<P>*row = nullptr, *column = nullptr;  // R and C, or null if R A C is g A
+  Real<P> overall{};                               // g
+  P *values = nullptr, *scratch = nullptr;         // those of g A, and room for a vector
+};
+
 template <class P>
 class Preconditioner {
  public:
@@ -38,6 +47,21 @@ class Preconditioner {
 
   JAX_SLA_ANYWHERE P* state() const { return state_; }
   JAX_SLA_ANYWHERE int64_t state_size() const { return state_size_; }
+
+  JAX_SLA_ANYWHERE void adopt(const PreconditionerUnits<P>& units) {
+    units_ = units;
+    matrix_.values = units.values;
+  }
+
+  // A diagonal is made from R A C and used as it is, so it is converted only to be stored.
+  template <class Team>
+  JAX_SLA_ANYWHERE void convert_diagonal(const Team& team, bool to_stored) const {
+    if (!units_.row || !choice_.is_diagonal()) return;
+    team.for_each(state_size_, [&](int64_t i) {
+      const Real<P> factor = units_.row[i] * invert_power(units_.overall) * units_.column[i];
+      state_[i] = state_[i] * (to_stored ? factor : reciprocal(factor));
+    });
+  }
 
   // Takes the state that was made for A, as `get(k)` gives it, into that for A^T.
   template <class Team, class Get>
@@ -70,9 +94,7 @@ class Preconditioner {
     }
   }
 
-  JAX_SLA_ANYWHERE bool is_pointwise() const {
-    return !choice_.has_blocks() && !choice_.is_incomplete_factor() && !choice_.is_multigrid();
-  }
+  JAX_SLA_ANYWHERE bool is_pointwise() const { return choice_.is_pointwise(); }
   JAX_SLA_ANYWHERE Pointwise<P> pointwise() const {
     return {choice_.is_diagonal() ? state_ : nullptr};
   }
@@ -80,13 +102,25 @@ class Preconditioner {
   // Makes out = M in, after a pass that has set out[i] = pointwise()(i, in[i]).
   template <class Team>
   JAX_SLA_OUTLINED void complete(const Team& team, const P* in, P* out) const {
+    if (is_pointwise()) return;
+    const PreconditionerUnits<P> units = units_;
+    if (units.row) {
+      team.for_each(matrix_.rows, [=](int64_t i) {
+        units.scratch[i] = in[i] * (units.overall * invert_power(units.row[i]));
+      });
+      in = units.scratch;
+    }
     if (choice_.has_blocks()) {
       apply_blocks(team, matrix_.rows, choice_.block_size, state_, in, out);
     } else if constexpr (!JAX_SLA_ON_GPU) {
       if (choice_.is_multigrid()) multigrid_.apply(team, matrix_, state_, in, out);
-      if (!choice_.is_incomplete_factor()) return;
-      team.single([&] { solve_incomplete_factor(matrix_.with_values(state_), in, out); });
+      if (choice_.is_incomplete_factor()) {
+        team.single([&] { solve_incomplete_factor(matrix_.with_values(state_), in, out); });
+      }
     }
+    if (!units.row) return;
+    team.for_each(matrix_.rows,
+                  [=](int64_t i) { out[i] = out[i] * invert_power(units.column[i]); });
   }
 
   // out = M in
@@ -102,6 +136,7 @@ class Preconditioner {
   int64_t state_size_;
   P *state_, *scratch_;
   Multigrid<P> multigrid_{};
+  PreconditionerUnits<P> units_;
 };
 
 }  // namespace JAX_SLA_TARGET

@@ -1,8 +1,11 @@
-// Brings matrices from JAX's arrays into lanes, normalised and with their preconditioner.
+// Brings matrices from JAX's arrays into lanes, scaled and with their preconditioner.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <optional>
+#include <utility>
+#include <vector>
 
 #include "core/krylov/loading.h"
 #include "cpu/interleave.h"
@@ -17,42 +20,65 @@ inline namespace JAX_SLA_TARGET {
 template <class P>
 using LaneRows = std::array<int64_t, kLanes<P>>;
 
+inline bool has_duplicates(const RowPlan& plan) {
+  std::vector<char> is_filled(plan.entry_count());
+  return std::ranges::any_of(plan.slots,
+                             [&](int32_t slot) { return std::exchange(is_filled[slot], 1); });
+}
+
 template <class P>
 class Loader {
  public:
-  const System<P> system;
-  Real<P> scale{};  // which the matrices have been multiplied by
+  ScaledSystem<P> system;
 
   Loader(const KrylovJob& job, Arena& arena)
-      : system(make_system<P>(job.plan, job.options, job.transpose, arena)), job_(job) {}
+      : system(job.plan, job.options, job.transpose, arena), job_(job) {
+    system.take_the_rest(has_duplicates(job.plan), arena);
+  }
 
-  // Returns false if these matrices are there already, as when right-hand sides share them.
-  bool load(const CpuTeam& team, const LaneRows<P>& matrices) {
-    if (loaded_ == matrices) return false;
-    loaded_ = matrices;
-    const RowPlan& plan = job_.plan;
-    const int64_t entries = plan.entry_count();
-    const int32_t *slots = plan.slots.data(), *mirror = plan.mirror.data();
-    const bool transpose = job_.transpose;
-    P* values = system.matrix.values;
-    set_to_zero(team, entries, values);
-    LaneArrays<P>(job_.values, plan.value_count(), matrices.data())
-        .read(plan.value_count(), [=](int64_t k, P value) {
-          P& entry = values[transpose ? mirror[slots[k]] : slots[k]];
-          entry = entry + value;
-        });
-    scale = finish_loading(team, plan, job_.options, transpose, system);
-    job_.stored_state ? recall_state(team, matrices) : system.preconditioner.set_up(team);
-    return true;
+  // Whether these matrices are not there already, as they are when right-hand sides share them.
+  bool turns_to(const LaneRows<P>& matrices) {
+    return std::exchange(loaded_, matrices) != matrices;
+  }
+
+  void load(const CpuTeam& team, Mask<P> scalable) {
+    read_values(team);
+    system.scale(team, scalable);
+    job_.stored_state ? recall_state(team) : system.preconditioner.set_up(team);
   }
 
  private:
-  void recall_state(const CpuTeam& team, const LaneRows<P>& matrices) const {
+  void read_values(const CpuTeam& team) const {
+    const RowPlan& plan = job_.plan;
+    const int64_t entries = plan.entry_count();
+    const auto entry_of = [slots = plan.slots.data(), mirror = plan.mirror.data(),
+                           transpose = job_.transpose](int64_t k) {
+      return transpose ? mirror[slots[k]] : slots[k];
+    };
+    const LaneArrays<P> given(job_.values, plan.value_count(), loaded_->data());
+    P *values = system.matrix.values, *lost = system.matrix.lost;
+    if (lost || plan.value_count() < entries) set_to_zero(team, entries, values);
+    if (!lost) {
+      return given.read(plan.value_count(),
+                        [=](int64_t k, P value) { values[entry_of(k)] = value; });
+    }
+    set_to_zero(team, entries, lost);
+    given.read(plan.value_count(), [=](int64_t k, P value) {
+      const int32_t at = entry_of(k);
+      add_duplicate(values[at], lost[at], value);
+    });
+  }
+
+  void recall_state(const CpuTeam& team) const {
     const Preconditioner<P>& preconditioner = system.preconditioner;
     const int64_t size = preconditioner.state_size();
-    const LaneArrays<P> stored(job_.stored_state, size, matrices.data());
-    if (!job_.transpose) return read_packs(stored, size, preconditioner.state());
-    preconditioner.recall_transposed(team, job_.plan, [&](int64_t k) { return stored.get(k); });
+    const LaneArrays<P> stored(job_.stored_state, size, loaded_->data());
+    if (job_.transpose) {
+      preconditioner.recall_transposed(team, job_.plan, [&](int64_t k) { return stored.get(k); });
+    } else {
+      read_packs(stored, size, preconditioner.state());
+    }
+    preconditioner.convert_diagonal(team, false);
   }
 
   const KrylovJob& job_;

@@ -28,12 +28,13 @@ class CostModel {
     const KrylovOptions& options = job.options;
     const PreconditionerChoice& preconditioner = options.preconditioner;
     const double basis = options.recurrence == Recurrence::kGmres ? options.restart : 0;
-    matrix_numbers_ = job.plan.entry_count() * (options.is_least_squares() ? 2.0 : 1.0) *
-                      (preconditioner.kind == PreconditionerKind::kUnitNorms ? 2 : 1);
+    matrix_numbers_ = job.plan.entry_count() * (options.is_least_squares() ? 2.0 : 1.0);
     state_numbers_ = preconditioner.state_size(job.plan) *
                      (preconditioner.has_blocks() || preconditioner.is_multigrid() ? 2.0 : 1.0);
     vector_numbers_ = (10 + basis) * std::max(job.rows(), job.columns()) + basis * basis / 2;
-    const double least = numbers() * number_bytes_;
+    // For scaling, the checks and BiCGStab as a stand-in. No step reads them.
+    idle_numbers_ = 2.0 * job.plan.entry_count() + 12.0 * std::max(job.rows(), job.columns());
+    const double least = (numbers() + idle_numbers_) * number_bytes_;
     if (least > memory) throw TooLarge("one system's workspace", least, memory, "bytes");
   }
 
@@ -48,8 +49,7 @@ class CostModel {
   void consider_rows(const LaneKernels* kernels) {
     // A V-cycle leaves too few iterations to repay the cutting of slices.
     if (!job_.b || number_bytes_ != float_bytes_ || job_.plan.entry_count() == 0 ||
-        job_.options.preconditioner.is_multigrid() ||
-        job_.options.preconditioner.kind == PreconditionerKind::kUnitNorms) {
+        job_.options.preconditioner.is_multigrid()) {
       return;
     }
     // Cutting slices takes time, so first ask whether the best imaginable ones would win.
@@ -94,6 +94,7 @@ class CostModel {
   // Threads take groups of systems, and any that are left over join their teams.
   Choice spread(const LaneKernels* kernels, KrylovLanes lanes_hold, int systems, double bytes,
                 double iteration) const {
+    bytes += idle_numbers_ * systems * number_bytes_;
     if (bytes > memory_) return {};
     const double groups = std::ceil(1.0 * job_.layout.systems() / systems);
     const int useful = threads_.worth_using(groups * iteration * (job_.b ? kLikelyIterations : 1));
@@ -114,7 +115,8 @@ class CostModel {
   const Threads& threads_;
   double memory_;
   int number_bytes_, float_bytes_;
-  double matrix_numbers_, state_numbers_, vector_numbers_;  // in one system's workspace
+  double matrix_numbers_, state_numbers_, vector_numbers_,
+      idle_numbers_;  // in one system's workspace
   Choice best_;
 };
 

@@ -1,20 +1,19 @@
 // One worker's state: it solves a group of systems, or one, from start to finish in its cache.
 #pragma once
 
-#include "core/krylov/any_recurrence.h"
-#include "core/krylov/unit_norms.h"
+#include "core/krylov/driver.h"
 #include "cpu/krylov/loader.h"
 #include "cpu/krylov/sliced_system.h"
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
 
-// Reports lane i of an outcome. `residual` is the norm of the driver's, without damping rows.
+// Reports lane i of an outcome.
 template <class X>
-void report(const Solutions& solutions, int64_t system, const Outcome<X>& outcome, int i,
+void report(const KrylovJob& job, int64_t system, const Outcome<X>& outcome, int i,
             Float<X> residual) {
-  store_report(solutions, system, lane(outcome.status, i), lane(outcome.iterations, i),
-               residual * lane(outcome.residual_unit, i), false, Limits<X>::infinity());
+  store_report(job.solutions, system, lane(outcome.status, i), lane(outcome.iterations, i),
+               residual, lane(outcome.may_lack_rank, i), lane(outcome.error, i));
 }
 
 // Each lane holds a system.
@@ -29,8 +28,9 @@ class GroupWorker {
       : job_(job),
         loader_(job, arena_),
         driver_(loader_.system, job.options, arena_),
-        recurrence_(job.options, job.columns(), arena_),
-        unit_norms_(loader_.system, job.options, job.plan, job.transpose, arena_) {}
+        recurrence_(job.options, job.columns(), arena_) {
+    recurrence_.take_stand_in(job.options, job.columns(), arena_);
+  }
 
   void run(int64_t group, const CpuTeam& given) {
     const BatchLayout& layout = job_.layout;
@@ -40,27 +40,35 @@ class GroupWorker {
       matrices[i] = layout.matrix(k / layout.columns());
       systems[i] = layout.system(k / layout.columns(), k % layout.columns());
     }
-    if (loader_.load(CpuTeam(given), matrices)) unit_norms_.set_up(CpuTeam(given));
-    if (job_.b) return solve(given, systems);
+    const CpuTeam team(given);
+    const bool is_new = loader_.turns_to(matrices);
+    if (!job_.b) return store_set_up(team, matrices);
+    if (is_new) {
+      load_and_probe(team, static_cast<System<P>&>(loader_.system), job_.rows() > job_.columns(),
+                     job_.first_guess, job_.options, driver_.spare_vectors(),
+                     [&](Mask<X> scalable) { loader_.load(team, scalable); });
+    }
+    solve(given, systems);
+  }
+
+ private:
+  void store_set_up(const CpuTeam& team, const LaneRows<P>& matrices) {
+    loader_.load(team, X{} == 0);
     const Preconditioner<P>& made = loader_.system.preconditioner;
+    made.convert_diagonal(team, true);
     const int64_t size = made.state_size();
     write_packs(made.state(), size, {job_.state_to_store, size, matrices.data()});
   }
 
- private:
-  void solve(const CpuTeam team, const LaneRows<P>& systems) const {
+  void solve(const CpuTeam team, const LaneRows<P>& systems) {
     const int64_t m = job_.rows(), n = job_.columns();
-    read_packs({job_.b, m, systems.data()}, m, driver_.b);
-    if (job_.first_guess) read_packs({job_.first_guess, n, systems.data()}, n, driver_.x);
-    const auto run_cycle = [&](P* r, P* d, Cycle<X>& cycle) {
-      unit_norms_.around(team, r, d,
-                         [&](const System<P>& on) { recurrence_.run(team, on, r, d, cycle); });
-    };
-    const Outcome<X> outcome = driver_.solve(team, loader_.scale, job_.first_guess, run_cycle);
-    write_packs(driver_.x, n, {job_.solutions.x, n, systems.data()});
-    const X residual = norm_of(team, job_.options.undamped(m), driver_.r);
-    for (int i = 0; i < kSystems; ++i)
-      report(job_.solutions, systems[i], outcome, i, lane(residual, i));
+    const auto& iterate = driver_.iterate;
+    read_packs({job_.b, m, systems.data()}, m, iterate.b);
+    if (job_.first_guess) read_packs({job_.first_guess, n, systems.data()}, n, iterate.x);
+    const Outcome<X> outcome = driver_.solve(team, recurrence_, m < n, job_.first_guess);
+    write_packs(iterate.x, n, {job_.solutions.x, n, systems.data()});
+    const X residual = norm_of(team, job_.options.undamped(m), iterate.rounded);
+    for (int i = 0; i < kSystems; ++i) report(job_, systems[i], outcome, i, lane(residual, i));
   }
 
   const KrylovJob& job_;
@@ -68,7 +76,6 @@ class GroupWorker {
   Loader<P> loader_;
   Driver<P, System<P>> driver_;
   AnyRecurrence<P> recurrence_;
-  UnitNorms<P> unit_norms_;
 };
 
 // The lanes hold rows of one system.
@@ -82,45 +89,51 @@ class SliceWorker {
   SliceWorker(const KrylovJob& job, const KrylovSchedule& schedule)
       : job_(job),
         loader_(job, arena_),
-        system_{{schedule.slices, arena_},
-                {schedule.adjoint_slices, arena_},
-                {loader_.system.preconditioner, schedule.slices.size(), arena_}},
+        system_{{schedule.slices, loader_.system.matrix.lost != nullptr, arena_},
+                {schedule.adjoint_slices, loader_.system.adjoint.lost != nullptr, arena_},
+                {loader_.system.preconditioner, schedule.slices.size(), arena_},
+                {},
+                {}},
         // Once the values are in slices, the vectors take their place.
-        driver_(system_, job.options,
-                arena_.overlapping(loader_.system.matrix.values, job.plan.entry_count())),
-        recurrence_(job.options, (job.columns() + kLanes<X> - 1) / kLanes<X>, arena_) {}
+        recurrence_(job.options, packs(),
+                    arena_.overlapping(loader_.system.matrix.values, job.plan.entry_count())),
+        driver_(system_, job.options, arena_) {
+    recurrence_.take_stand_in(job.options, packs(), arena_);
+  }
 
   void run(int64_t k, const CpuTeam& given) {
     const BatchLayout& layout = job_.layout;
-    if (loader_.load(CpuTeam(given), {layout.matrix(k / layout.columns())})) {
-      system_.matrix.load(loader_.system.matrix.values);
-      system_.adjoint.load(loader_.system.adjoint.values);
-      system_.preconditioner.load();
+    const int64_t m = job_.rows(), n = job_.columns();
+    if (loader_.turns_to({layout.matrix(k / layout.columns())})) {
+      load_and_probe(SliceTeam(given), system_, m > n, job_.first_guess, job_.options,
+                     driver_.spare_vectors(), [&](Mask<X> scalable) {
+                       loader_.load(CpuTeam(given), scalable[0]);
+                       system_.load(loader_.system, std::min(m, n));
+                     });
     }
     const int64_t system = layout.system(k / layout.columns(), k % layout.columns());
-    const int64_t m = job_.rows(), n = job_.columns();
-    fill_packs(static_cast<const F*>(job_.b) + system * m, m, driver_.b);
-    if (job_.first_guess)
-      fill_packs(static_cast<const F*>(job_.first_guess) + system * n, n, driver_.x);
-
-    const SliceTeam team(given);
-    const Outcome<X> outcome = driver_.solve(
-        team, splat<X>(loader_.scale), job_.first_guess,
-        [&](X* r, X* d, Cycle<X>& cycle) { recurrence_.run(team, system_, r, d, cycle); });
-    std::copy_n(reinterpret_cast<const F*>(driver_.x), n,
+    const auto& iterate = driver_.iterate;
+    fill_packs(static_cast<const F*>(job_.b) + system * m, m, iterate.b);
+    if (job_.first_guess) {
+      fill_packs(static_cast<const F*>(job_.first_guess) + system * n, n, iterate.x);
+    }
+    const Outcome<X> outcome =
+        driver_.solve(SliceTeam(given), recurrence_, m < n, job_.first_guess);
+    std::copy_n(reinterpret_cast<const F*>(iterate.x), n,
                 static_cast<F*>(job_.solutions.x) + system * n);
-    report(
-        job_.solutions, system, outcome, 0,
-        norm_of(CpuTeam(given), job_.options.undamped(m), reinterpret_cast<const F*>(driver_.r)));
+    const auto* residual = reinterpret_cast<const F*>(iterate.rounded);
+    report(job_, system, outcome, 0, norm_of(CpuTeam(given), job_.options.undamped(m), residual));
   }
 
  private:
+  int64_t packs() const { return (job_.columns() + kLanes<X> - 1) / kLanes<X>; }
+
   const KrylovJob& job_;
   Arena arena_;
   Loader<F> loader_;
   SlicedSystem<X> system_;
-  Driver<X, SlicedSystem<X>> driver_;
   AnyRecurrence<X> recurrence_;
+  Driver<X, SlicedSystem<X>> driver_;
 };
 
 }  // namespace JAX_SLA_TARGET

@@ -103,7 +103,8 @@ def _attributes(solver: FusedSolver, policy: Policy = Policy.NAN) -> dict[str, A
         "damping_rows": options.damping_rows,
     }
     tolerances = {"rtol": np.float64(options.rtol), "atol": np.float64(options.atol)}
-    return {**tolerances, **{name: np.int64(value) for name, value in integers.items()}}
+    checks = {"checks_error": options.checks_error, "checks_symmetry": options.checks_symmetry}
+    return {**tolerances, **checks, **{name: np.int64(value) for name, value in integers.items()}}
 
 
 def _solve_attributes(

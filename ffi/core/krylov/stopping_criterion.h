@@ -1,0 +1,317 @@
+// Decides, from true residuals alone, what each lane does next and when it stops.
+// `_sparse/krylov/stopping_criterion.py` makes the same decisions.
+//
+// A round solves for one correction. A caller's own tolerance needs rounds until the residual meets
+// it. The default one also needs the error A^-1 r to be small, which is shown in one of three ways:
+//
+// - By a bound on the inverse. A dominant diagonal gives one, and so does the search for the rank
+//   in least squares. In a Z-matrix, any z > 0 with A z >= 1 has |A^-1| 1 <= z, so a rough solve
+//   gives one too.
+// - Otherwise by a search far below rounding level, where no mode that matters can hide. The error
+//   is then at most the last correction.
+// - A singular system cannot go that deep. It is solved if b is in the range, to rounding, and a
+//   null vector is known: a constant, or what A d = 0 leaves of the search's failed correction.
+#pragma once
+
+#include "core/krylov/iterate.h"
+#include "core/solutions.h"
+
+namespace jax_sla {
+inline namespace JAX_SLA_TARGET {
+
+template <class X>
+struct Round {
+  Mask<X> active;
+  Mask<X> is_probe;     // it solves A z = 1 instead
+  Mask<X> seeks_null;   // it solves A d = 0 instead, starting from the last correction
+  Mask<X> is_examined;  // near rounding level, where a correction may do harm
+  X reduction;          // of the residual
+  Bits<X> max_steps;
+};
+
+// What a round has found. The sizes are for the lanes that are examined.
+template <class X>
+struct Correction {
+  Mask<X> reached_goal;
+  Mask<X> was_cut_short;  // by a stall or by its steps
+  Mask<X> is_null;        // A maps it to zero, to working precision
+  X noise;                // what rounding it could add to the residual, over the first residual
+  X left;                 // the share of the residual that remains
+  X peak, size;           // like `x_peak` and `x_size`
+  X inverse_norm;         // the bound that a probe has proved, or infinity
+  X sine;                 // of its angle with x, if it is null
+};
+
+template <class X>
+class StoppingCriterion {
+  using F = Float<X>;
+  static constexpr F kEpsilon = Limits<X>::epsilon(), kInfinity = Limits<X>::infinity();
+
+ public:
+  X status = status_code<X>(Status::kRunning);
+  X error = splat<X>(kInfinity);
+
+  JAX_SLA_ANYWHERE StoppingCriterion(const KrylovOptions& options, const MatrixFacts<X>& facts,
+                                     bool is_wide, X b_norm, X first_noise, bool has_guess)
+      : options_(options),
+        facts_(facts),
+        b_norm_(b_norm),
+        first_noise_(first_noise),
+        has_null_space_(facts.lacks_rank || (X{} < F(is_wide))),
+        must_move_(X{} < F(has_guess && options.checks_error)),
+        max_steps_(Bits<X>{} + static_cast<Word<X>>(options.max_iterations)) {
+    // A margin at rounding level proves nothing of use.
+    const Mask<X> is_useful =
+        options.is_least_squares() ? X{} == 0 : facts.inverse_norm * kEpsilon < 1;
+    inverse_norm_ = select(is_useful, facts.inverse_norm, splat<X>(kInfinity));
+  }
+
+  JAX_SLA_ANYWHERE Mask<X> is_running() const { return status == status_code<X>(Status::kRunning); }
+
+  JAX_SLA_ANYWHERE void settle(Mask<X> lanes, Status verdict) {
+    status = select(is_running() && lanes, status_code<X>(verdict), status);
+  }
+
+  JAX_SLA_ANYWHERE Mask<X> meets_tolerance(Misfit<X> misfit) const {
+    return (misfit.relative <= static_cast<F>(options_.rtol)) || (misfit.absolute <= 1);
+  }
+
+  // Whether a residual in working precision tells enough.
+  JAX_SLA_ANYWHERE Mask<X> is_clear(const Reading<X>& reading) const {
+    return meets_tolerance(reading.rounded) || (reading.norm > 1024 * reading.noise);
+  }
+
+  // Judges the iterate, and plans the next round.
+  JAX_SLA_ANYWHERE Round<X> review(const Reading<X>& reading, Bits<X> steps) {
+    // A solution that overflows is NON_FINITE; a recurrence that diverges has broken down.
+    settle(last_.reached_goal && (taint(reading.norm) != 0), Status::kNonFinite);
+    settle(taint(reading.norm + reading.noise) != 0, Status::kBreakdown);
+
+    Round<X> round{{}, {}, {}, reading.is_precise, towards_tolerance(reading), max_steps_};
+    const Mask<X> is_stuck = has_no_way_on(reading, steps);
+    if (options_.checks_error) {
+      review_error(reading, steps, is_stuck, round);
+    } else {
+      review_residual(reading, is_stuck);
+    }
+    const Mask<X> gives_up = is_stuck && !(round.is_probe || round.seeks_null || has_just_begun_);
+    settle(gives_up && (steps >= max_steps_), Status::kMaxIterations);
+    settle(gives_up, Status::kBreakdown);
+
+    round.active = is_running();
+    round.is_probe = round.is_probe && round.active;
+    round.seeks_null = round.seeks_null && round.active;
+    round.reduction = larger(round.reduction, splat<X>(kEpsilon));
+    previous_ = reading;
+    return round;
+  }
+
+  // Returns the lanes whose correction is to be added.
+  JAX_SLA_ANYWHERE Mask<X> accept(const Round<X>& round, const Correction<X>& found) {
+    inverse_norm_ =
+        select(round.is_probe, smaller(found.inverse_norm, inverse_norm_), inverse_norm_);
+    has_probed_ = has_probed_ || round.is_probe;
+    has_tried_ = round.active && !round.is_probe && !round.seeks_null;
+    has_sought_null_ = round.seeks_null;
+    null_rounds_ = select(round.seeks_null, null_rounds_ + 1, null_rounds_);
+    // Until a null vector has been sought, a poor search must not spoil an x that may be final.
+    const Mask<X> does_harm = found.is_null || !(found.reached_goal || (found.left < 1)) ||
+                              (was_search_ && (null_rounds_ == 0) && !(2 * found.left < 1));
+    was_added_ = has_tried_ && !(round.is_examined && does_harm);
+    must_move_ = must_move_ && !has_tried_;
+    sine_ = select(found.is_null && !was_added_ && !round.is_probe, found.sine, sine_);
+    const X gain = select(was_added_, found.peak / previous_.peak, X{});
+    gain_ = larger(gain, gain_);
+    const Mask<X> may_be_null = (8 * found.noise > 1) || (was_search_ && !found.reached_goal);
+    gain_in_range_ = larger(select(may_be_null, X{}, gain), gain_in_range_);
+    last_ = found;
+    return was_added_;
+  }
+
+ private:
+  JAX_SLA_INLINE static X ratio(X top, X bottom) { return select(top == 0, X{}, top / bottom); }
+
+  // The first round aims a little below the tolerance, since it sees only one of its norms. A later
+  // one follows a false alarm, and is cautious.
+  JAX_SLA_ANYWHERE X towards_tolerance(const Reading<X>& reading) const {
+    const Misfit<X> misfit = reading.misfit;
+    const X needed = larger(static_cast<F>(options_.rtol) / misfit.relative, 1 / misfit.absolute);
+    const X first = needed * F(0.95) - 16 * kEpsilon;
+    return select(has_tried_ || is_checking_ || (needed >= 1), smaller(needed / 2, splat<X>(0.25)),
+                  larger(first, needed / 2));
+  }
+
+  // Whether further rounds would be in vain.
+  JAX_SLA_ANYWHERE Mask<X> has_no_way_on(const Reading<X>& reading, Bits<X> steps) {
+    const Mask<X> has_gained = (2 * reading.norm <= previous_.norm) ||
+                               (2 * reading.misfit.relative < previous_.misfit.relative);
+    setbacks_ = select(has_tried_ && !has_gained, setbacks_ + 1, setbacks_);
+    const Mask<X> is_in_vain = !has_gained && (!last_.reached_goal || (setbacks_ > 2));
+    return (has_tried_ && (!was_added_ || last_.was_cut_short || is_in_vain)) ||
+           (steps >= max_steps_);
+  }
+
+  // Whether rounding x is all that keeps it from the tolerance.
+  JAX_SLA_ANYWHERE static Mask<X> is_rounding(const Reading<X>& reading) {
+    return reading.is_precise && (4 * reading.misfit.relative < reading.rounded.relative);
+  }
+
+  JAX_SLA_ANYWHERE Mask<X> is_near_noise(const Reading<X>& reading, F factor) const {
+    return (options_.is_least_squares() ? reading.normal_norm : reading.norm) <=
+           factor * reading.noise;
+  }
+
+  JAX_SLA_ANYWHERE void review_residual(const Reading<X>& reading, Mask<X> is_stuck) {
+    settle(meets_tolerance(reading.rounded), Status::kSuccess);
+    const Mask<X> is_close =
+        meets_tolerance(reading.misfit) || (reading.misfit.relative <= kDefaultResidual<X>);
+    const Mask<X> is_at_noise = is_stuck && is_near_noise(reading, 1);
+    // If b is orthogonal to the range, A^H b is itself noise.
+    const Mask<X> is_orthogonal = is_at_noise && (reading.noise <= 4 * first_noise_);
+    const Mask<X> at_limit = (is_rounding(reading) && is_close) ||
+                             (is_at_noise && (reading.misfit.relative <= kTargetError<X>));
+    settle(is_orthogonal || (at_limit && (reading.rounded.relative <= F(kWorstResidual))),
+           Status::kPrecisionLimit);
+    settle(at_limit, Status::kIllConditioned);
+  }
+
+  JAX_SLA_ANYWHERE void review_error(const Reading<X>& reading, Bits<X> steps, Mask<X> is_stuck,
+                                     Round<X>& round) {
+    guess_noise_ = select(must_move_, reading.noise, guess_noise_);
+    const Mask<X> has_residual = meets_tolerance(reading.rounded) || is_rounding(reading);
+    has_just_begun_ = !is_checking_ && (has_residual || is_near_noise(reading, 16));
+    is_checking_ = is_checking_ || has_just_begun_;
+    max_steps_ = select(has_just_begun_, steps + options_.checking_steps(), max_steps_);
+    setbacks_ = select(has_just_begun_, X{}, setbacks_);
+    is_stuck = is_stuck && is_checking_ && !has_just_begun_;
+    const Mask<X> has_bound = inverse_norm_ < kInfinity;
+    const Mask<X> is_at_floor = is_checking_ && !has_bound && (reading.norm <= floor_of(reading));
+    round.seeks_null = is_at_floor && !facts_.is_floating && (sine_ < 0) && (steps < max_steps_) &&
+                       select(null_rounds_ == 0, is_stuck,
+                              has_sought_null_ && last_.reached_goal && (null_rounds_ < 3));
+    is_stuck = is_stuck && !round.seeks_null;
+    round.max_steps = max_steps_;
+    round.reduction = select(must_move_, smaller(round.reduction, splat<X>(kWarmStartGain)),
+                             select(has_residual, splat<X>(0.25), round.reduction));
+
+    const Estimate bounded = by_bound(reading, has_residual, round.reduction);
+    const Estimate searched = by_search(reading, is_stuck);
+    const Mask<X> is_exact = (reading.norm == 0) && (reading.x_peak * kEpsilon <= b_norm_);
+    const Mask<X> is_done = is_exact || select(has_bound, bounded.is_done, searched.is_done);
+    const X found =
+        select(is_exact, reading.lost, select(has_bound, bounded.error, searched.error));
+    error = select(is_running() && is_checking_, found, error);
+
+    const Mask<X> ends = is_checking_ && (is_done || is_stuck);
+    settle(ends && meets_tolerance(reading.rounded) && (error <= kTargetError<X>),
+           Status::kSuccess);
+    settle(ends && (error <= kWorstError<X>), Status::kPrecisionLimit);
+    settle(ends && (steps < max_steps_), Status::kIllConditioned);
+    // The search for the rank has run out of steps.
+    if (options_.is_least_squares()) settle(is_checking_ && !has_bound, Status::kMaxIterations);
+
+    // A wide margin on the diagonal is as good as a probe.
+    round.is_probe = is_checking_ && facts_.is_z_matrix && !facts_.is_floating && !has_probed_ &&
+                     !round.seeks_null && (inverse_norm_ > 1024) &&
+                     (bounded.reducible > kTargetError<X>);
+    was_search_ = is_at_floor && !round.is_probe && !round.seeks_null;
+    const X planned = select(has_bound, bounded.reduction, searched.reduction);
+    // Before the checks, a matrix that may be singular is not asked for more than it could give.
+    const X least =
+        select(has_bound, X{}, smaller(floor_of(reading) / 2 / reading.norm, splat<X>(0.25)));
+    round.reduction = select(is_checking_, planned, larger(round.reduction, least));
+    round.reduction = select(round.is_probe, splat<X>(0.125), round.reduction);
+    // Multigrid magnifies the constant that rounding adds to a residual, which each round removes.
+    if (options_.preconditioner.kind == PreconditionerKind::kMultigrid) {
+      const X deepest = select(facts_.is_floating, splat<X>(4 * kRootEpsilon<X>), X{});
+      round.reduction = larger(round.reduction, deepest);
+    }
+
+    // These fail on a singular matrix, so they get about the steps that a regular one would need.
+    const X patience = 100 + 8 * square_root(facts_.order) + 2 * convert<X>(steps);
+    const Bits<X> limit = steps + convert<Bits<X>>(smaller(patience, splat<X>(1 << 29)));
+    round.max_steps = select(round.is_probe || is_at_floor, smaller(limit, max_steps_), max_steps_);
+  }
+
+  struct Estimate {
+    X error, reducible;  // the second is the part that further rounds can remove
+    Mask<X> is_done;
+    X reduction;
+  };
+
+  JAX_SLA_ANYWHERE Estimate by_bound(const Reading<X>& reading, Mask<X> has_residual,
+                                     X reduction) const {
+    X bound = inverse_norm_ * reading.peak, size = reading.x_size, lasting = reading.lost;
+    if (options_.is_least_squares()) {
+      bound = inverse_norm_ * smaller(reading.residual_norm, inverse_norm_ * reading.normal_norm);
+      // The solution is zero if b is orthogonal to the range, which rounding blurs if rank is
+      // lacking.
+      size += b_norm_ * select(facts_.lacks_rank, splat<X>(kTargetError<X>), X{});
+      // Rounding leaves a part in the null space, which no residual shows.
+      const X norm = select(facts_.lacks_rank, 4 * facts_.norm, splat<X>(1));
+      lasting += select(has_null_space_, kEpsilon * inverse_norm_ * norm, X{});
+    }
+    const X reducible = ratio(bound, size),
+            wanted = kTargetError<X> - smaller(lasting, splat<X>(kTargetError<X> / 2));
+    return {lasting + reducible, reducible, (reducible <= wanted) && has_residual && !must_move_,
+            smaller(reduction, wanted / 2 / reducible)};
+  }
+
+  // A singular system whose b is in the range, to rounding, can reach this residual. It is the part
+  // of the noise in A x that lies along a few null vectors, and the rounding of b.
+  JAX_SLA_ANYWHERE X floor_of(const Reading<X>& reading) const {
+    const X level = 4 * reading.noise / square_root(facts_.order) + 8 * kEpsilon * b_norm_;
+    return smaller(level, kTargetError<X> * b_norm_);
+  }
+
+  // If x has itself grown along the null vector, a misfit in b has driven it there.
+  JAX_SLA_ANYWHERE Mask<X> is_singular(const Reading<X>& reading) const {
+    return facts_.is_floating || ((8 * sine_ > 1) && (64 * reading.noise < b_norm_)) ||
+           ((sine_ >= 0) && (reading.noise <= 2 * guess_noise_));
+  }
+
+  JAX_SLA_ANYWHERE Estimate by_search(const Reading<X>& reading, Mask<X> is_stuck) const {
+    const X floor = floor_of(reading);
+    const X depth = floor * F(kSearchDepth) * ratio(reading.x_size, reading.x_peak);
+    const Mask<X> has_searched = was_search_ && was_added_ && last_.reached_goal;
+    const Mask<X> is_deep = has_searched && (reading.norm <= 4 * depth) && reading.fits_each_row;
+    const Mask<X> is_at_floor = (reading.norm <= floor) && reading.fits_each_row &&
+                                (reading.misfit.relative <= 4 * kTargetError<X>);
+    const Mask<X> is_in_range = is_at_floor && is_singular(reading) && !is_deep;
+    // A search that has stalled on a regular matrix still counts if it got well below the floor.
+    const Mask<X> is_regular = is_deep || (is_at_floor && is_stuck && (8 * reading.norm <= floor));
+
+    const X change = larger(ratio(last_.peak, reading.x_peak), ratio(last_.size, reading.x_size));
+    const X if_regular = larger(ratio(gain_ * reading.norm, reading.x_size), change);
+    // Few corrections may have been seen, so the gain counts as at least that on a square mesh.
+    const X gain = larger(gain_in_range_, square_root(facts_.order));
+    const X error = select(is_in_range, ratio(gain * reading.peak, reading.x_size),
+                           select(is_regular, if_regular, splat<X>(kInfinity)));
+    const X deeper =
+        select(facts_.is_floating, splat<X>(0.125), smaller(depth / reading.norm, splat<X>(0.01)));
+    return {
+        reading.lost + error, error, (is_deep && (error <= kTargetError<X>)) || is_in_range,
+        select(reading.norm > floor, smaller(floor / 2 / reading.norm, splat<X>(0.25)), deeper)};
+  }
+
+  const KrylovOptions& options_;
+  const MatrixFacts<X>& facts_;
+  X b_norm_, first_noise_;
+  Mask<X> has_null_space_;
+  Mask<X> must_move_;  // a first guess that no round has improved yet
+  Bits<X> max_steps_;
+  X inverse_norm_;
+  X gain_{};           // the largest ratio of a correction to its residual
+  X gain_in_range_{};  // the same without corrections along a null vector
+  X guess_noise_{};
+  X sine_ = splat<X>(-1);  // of the angle between x and a null vector, once one is found
+  X null_rounds_{};
+  X setbacks_{};
+  Reading<X> previous_{};
+  Correction<X> last_{};
+  Mask<X> is_checking_{}, has_just_begun_{}, has_probed_{};
+  Mask<X> has_tried_{}, was_added_{}, was_search_{}, has_sought_null_{};  // about the last round
+};
+
+}  // namespace JAX_SLA_TARGET
+}  // namespace jax_sla
