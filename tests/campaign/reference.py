@@ -53,10 +53,14 @@ class _Solutions:
         suspects = np.flatnonzero(condition * eps > 0.1)
         dense, b, columns = A[suspects].dense(), b[suspects], columns[suspects]
         u, sizes, vh = np.linalg.svd(dense)
-        # The SVD has its own rounding, which counts in double precision.
-        null = sizes <= (eps + 2 * precise.EPS) * sizes[:, :1]
-        sizes, along = np.where(null, np.inf, sizes), _times(_adjoint(u), b)
-        x = _times(_adjoint(vh), along / sizes)
+        # The SVD's own rounding counts in double precision. In u^H A v and u^H (b - A x) it is of
+        # second order.
+        wide = dense.astype(np.result_type(dense, np.longdouble))
+        small = abs(np.einsum("bik,bij,bkj->bk", u.conj(), wide, vh.conj(), optimize=True))
+        null = small <= eps * np.linalg.norm(abs(dense) @ abs(_adjoint(vh)), axis=-2)
+        sizes = np.where(null, np.inf, sizes)
+        x = _times(_adjoint(vh), _times(_adjoint(u), b) / sizes)
+        along = _times(_adjoint(u), b - _times(wide, x))
         rounding = 4 * eps * np.linalg.norm(_times(abs(dense), abs(x)) + abs(b), axis=-1)
         keep = null.any(-1) & (np.linalg.norm(along * null, axis=-1) <= rounding)
         basis = (_adjoint(vh) * null[:, None, :] / columns[:, :, None])[keep]
