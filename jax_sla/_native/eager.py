@@ -65,7 +65,8 @@ def with_stand_ins(params: dict[str, Any], stand_in: Callable[[Any], Any]) -> di
 
 
 def _replaced(param: Any, stand_in: Callable[[Any], Any]) -> Any:
-    names = _field_names(type(param))
+    kind: Any = type(param)
+    names = _field_names(kind)
     if not names:
         return stand_in(param) if hasattr(param, "_owner") else param
     parts = ((name, getattr(param, name)) for name in names)
