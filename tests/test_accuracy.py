@@ -16,6 +16,7 @@ from tests.accuracy import (
     unassembled_graph,
     weakly_held_graph,
 )
+from tests.campaign.groups import fetch
 from tests.campaign.reference import distance
 from tests.pairs import each_pair
 from tests.support import adjoint, dense_solve, grid, implemented, normal, tridiagonal
@@ -54,6 +55,37 @@ def test_an_unknown_that_is_tiny_when_scaled_and_large_as_given(kernels):
     A, b = sla.as_sparse(dense), np.float32(core @ x)[..., 0]
     found = sla.solve(A, b, implemented("lu", kernels), return_info=True)
     assert_accurate(*found, exact_solutions(A, b))
+
+
+def hard_conductors():
+    """Penalty rows, identity rows and layers, as one batch in single precision."""
+    plain, held = grid(20).toarray(), np.arange(400) < 20
+    penalised = plain + np.diag(1e8 * held)
+    replaced = np.where(held[:, None], np.eye(400), 1e-6 * plain)
+    conductivity = 1e-4 ** (np.arange(400) // 100 % 2)
+    faces = 2 * (plain < 0) / (1 / conductivity + 1 / conductivity[:, None])
+    layered = np.diag(faces.sum(1) + 2 * conductivity * (held | held[::-1])) - faces
+    b = np.where(held, [[1e8], [1], [2]], [[1], [0], [0]])
+    return sla.as_sparse(np.float32([penalised, replaced, layered])), np.float32(b)
+
+
+@each_kernel
+def test_penalty_rows_identity_rows_and_layers(kernels):
+    A, b = hard_conductors()
+    assert_accurate(
+        *sla.solve(A, b, implemented("lu", kernels), return_info=True), exact_solutions(A, b)
+    )
+
+
+@each_kernel
+def test_growth_hides_no_error_in_an_unknown_that_is_tiny_when_scaled(kernels):
+    """Each multiple of `b` is rounded in another way."""
+    A, b, _ = fetch("unassembled-float32", "small_pivots", 61)
+    A = sla.SparseMatrix(sla.Pattern(A.row, A.col, A.shape), np.tile(A.data, (200, 1)))
+    b = b * np.linspace(1, 2, 200, dtype="float32")[:, None]
+    assert_accurate(
+        *sla.solve(A, b, implemented("lu", kernels), return_info=True), exact_solutions(A, b)
+    )
 
 
 def test_many_columns_are_each_refined():

@@ -6,7 +6,8 @@
 //
 // Corrections cannot see an error that is below the rounding of the precise residual. That matters
 // where an entry of x is tiny when scaled and large in the caller's units, so there a last step
-// solves for noise of that size, and measures what comes of it.
+// solves for noise of that size, and measures what comes of it. Nor do they see their own error.
+// They never fall below the rounding of x, and so that error stays eps times the first solve's.
 #pragma once
 
 #include "core/checks/residual_check.h"
@@ -36,6 +37,7 @@ struct Refinement {
   using X = Real<V>;
 
   X excess, error, steps;  // the first two as in `ResidualErrors`
+  X first_error;           // the size of the first correction, in the caller's units
   InBothUnits<X> last_correction;
   Mask<V> active;
   Mask<V> starts_plainly;  // the first correction is from a residual that may be mostly rounding
@@ -68,7 +70,7 @@ struct Refinement {
     }
     const ResidualErrors<X> found = check(v);
     excess = found.excess, error = found.forward, steps = X{};
-    last_correction = {}, measures_noise = Mask<V>{};
+    first_error = X{}, last_correction = {}, measures_noise = Mask<V>{};
     // Pivots that were chosen by size leave a mark of the scaling, which one step removes (Skeel).
     active = wanted & (excess >= 0) & (kIsLastResort ? wanted : !is_done());
     // The plain residual serves where a backward error of eps would meet the target.
@@ -91,19 +93,25 @@ struct Refinement {
     const Mask<V> halves = found.excess < (step <= kDroppingStep ? splat<X>(1) : excess / 2);
     const X to_given = reciprocal(solution.size[1].value + Limits<V>::min());
 
+    constexpr Float<V> kEpsilon = Limits<V>::epsilon();
     last_correction = correction;
+    if (step == 1) first_error = correction.size[1].value;
+    const X unseen = first_error * kEpsilon * to_given;
     steps = select(corrects, splat<X>(step), steps);
     excess = select(corrects, found.excess, excess);
     const X least = smaller(found.forward, measured);
     error = select(corrects, select(starts_plainly & (steps == 1), found.forward, least), error);
-    error = select(measures_noise, error + correction.size[1].value * to_given, error);
+    // Without noise the residual was zero, and x is exact.
+    const X of_noise = correction.size[1].value * to_given;
+    error =
+        select(measures_noise & (correction.size[0].value != 0), error + of_noise + unseen, error);
 
     const Mask<V> is_short = (excess > 0) & halves, is_far = (error > kTargetError<V>)&contracts;
     const Mask<V> goes_on =
         corrects & (is_short | is_far) & (excess < 1) & (steps < kMaxRefinements);
     // The noise is eps times the error that the condition allows, which is itself at most 1.
-    constexpr Float<V> kEpsilon = Limits<V>::epsilon();
-    const X most_noise = smaller(found.forward, solution.size[0].value * to_given) * kEpsilon;
+    const X most_noise =
+        smaller(found.forward, solution.size[0].value * to_given) * kEpsilon + unseen;
     measures_noise = corrects & !goes_on & is_stable() & (most_noise > error + 8 * kEpsilon);
     active = goes_on | measures_noise;
     if (!matrix.team().any(measures_noise)) return;
