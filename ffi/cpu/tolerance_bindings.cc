@@ -15,6 +15,7 @@ nb::dict tolerances() {
   named["singular_from"] = kSingularFrom<T>;
   named["clear_below"] = kClearBelow<T>;
   named["asymmetry_tolerance"] = kAsymmetryTolerance<T>;
+  named["hermitian_part_tolerance"] = kHermitianPartTolerance<T>;
   named["factor_tolerance"] = kFactorTolerance<T>;
   named["default_residual"] = kDefaultResidual<T>;
   named["worst_residual"] = kWorstResidual;

@@ -5,7 +5,6 @@ import jax.numpy as jnp
 
 from jax_sla._checks.powers import exponents, normaliser
 from jax_sla._checks.scaled_matrix import ScaledMatrix
-from jax_sla._checks.tolerances import tolerances
 
 
 def with_unit_diagonal(a: jax.Array) -> ScaledMatrix:
@@ -19,7 +18,6 @@ def scaled_symmetrically(a: jax.Array, entries: jax.Array) -> ScaledMatrix:
     return ScaledMatrix.of(a, scales, scales)
 
 
-def is_asymmetric(matrix: ScaledMatrix, hermitian: bool = True) -> jax.Array:
+def is_asymmetric(matrix: ScaledMatrix, allowed: float, hermitian: bool = True) -> jax.Array:
     mirrored = matrix.values.mT.conj() if hermitian else matrix.values.mT
-    allowed = tolerances(mirrored.dtype).asymmetry_tolerance
     return (abs(matrix.values - mirrored) > allowed).any((-2, -1))

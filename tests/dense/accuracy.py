@@ -17,7 +17,7 @@ def condition(a):
 
 
 def _leading_bits(a, axis):
-    """Rounded to 22 bits of the largest entry along an axis, so that short dot products are exact."""
+    """Rounded to 22 bits of the largest entry along an axis, so short dot products are exact."""
     unit = np.ldexp(1.0, np.frexp(abs(a).max(axis, keepdims=True))[1] - 22)
     return np.round(a / unit) * unit
 

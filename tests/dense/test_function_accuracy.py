@@ -3,10 +3,17 @@
 import jax
 import numpy as np
 import pytest
+import scipy.linalg
 
 from jax_sla import Status, dense
 from jax_sla._native.backends import NATIVE
-from tests.dense.accuracy import assert_accurate, condition, refined_solve, with_condition
+from tests.dense.accuracy import (
+    TARGET_ERROR,
+    assert_accurate,
+    condition,
+    refined_solve,
+    with_condition,
+)
 from tests.dense.support import assert_rebuilds, hermitian_part, skip_doubles, wide
 from tests.support import adjoint, assert_close, normal
 
@@ -65,22 +72,45 @@ def take(info, members):
     return jax.tree.map(lambda field: field[members], info)
 
 
-def test_a_kalman_filter_needs_no_symmetrising(backend):
+def test_a_kalman_filter_needs_no_symmetrising(backend, dtype):
     """Its update lets the asymmetry of the covariance grow far beyond eps."""
-    rng = np.random.default_rng(0)
-    motion, sensor = np.eye(4) + np.eye(4, k=2), rng.normal(size=(2, 4))
-    covariance, innovations = 100 * np.eye(4), []
-    for _ in range(100):
-        covariance = motion @ covariance @ motion.T + 0.01 * np.eye(4)
-        innovations.append(sensor @ covariance @ sensor.T + 0.1 * np.eye(2))
-        gain = covariance @ sensor.T @ np.linalg.inv(hermitian_part(innovations[-1]))
-        covariance = (np.eye(4) - gain @ sensor) @ covariance
-    a = np.array(innovations)
-    a[-1, 0, 1] += 1e-9 * np.sqrt(a[-1, 0, 0] * a[-1, 1, 1])
-    for lower in (True, False):
-        c, info = dense.cholesky(a, lower=lower, return_info=True)
-        assert info.ok.all()
-        assert_close(c, np.linalg.cholesky(hermitian_part(a), upper=not lower), epsilons=16)
+    rng, real = np.random.default_rng(0), np.finfo(dtype).dtype
+    motion = np.eye(4, dtype=real) + np.eye(4, k=2, dtype=real) / 10
+    sensor, readings = normal(rng, (2, 4), real), normal(rng, (100, 2, 1), real)
+
+    def likelihood(cholesky, dtype):
+        """And the largest asymmetry that `cholesky` has met."""
+        state, covariance = np.zeros((4, 1), dtype), 10 * np.eye(4, dtype=dtype)
+        total = asymmetry = 0
+        for reading in readings:
+            state = motion @ state
+            covariance = motion @ covariance @ motion.T + np.eye(4, dtype=dtype) / 100
+            s, miss = (
+                sensor @ covariance @ sensor.T + np.eye(2, dtype=dtype) / 10,
+                reading - sensor @ state,
+            )
+            c, asymmetry = np.asarray(cholesky(s)), max(asymmetry, abs(s - s.T).max() / s.max())
+            gain = scipy.linalg.cho_solve((c, True), sensor @ covariance).T
+            state, covariance = state + gain @ miss, covariance - gain @ sensor @ covariance
+            total -= (np.linalg.solve(c, miss) ** 2).sum() / 2 + np.log(np.diag(c)).sum()
+        return total, asymmetry
+
+    found, asymmetry = likelihood(dense.cholesky, real)
+    assert asymmetry > 32 * np.finfo(real).eps
+    expected, _ = likelihood(lambda s: np.linalg.cholesky(hermitian_part(s)), float)
+    np.testing.assert_allclose(found, expected, rtol=TARGET_ERROR[np.finfo(real).bits])
+
+
+@pytest.mark.parametrize("n", [2, 9])
+def test_cholesky_takes_asymmetry_up_to_the_target_error(backend, dtype, n):
+    rng, limits = np.random.default_rng(0), np.finfo(dtype)
+    root, gap = normal(rng, (50, n, n), dtype), {32: 4e-4, 64: 1e-7}[limits.bits]
+    a = hermitian_part(root @ adjoint(root)) + np.eye(n, dtype=dtype)
+    a[:, 0, 1] += gap * np.sqrt(a[:, 0, 0] * a[:, 1, 1])
+    lower = n == 2
+    c, info = dense.cholesky(a, lower=lower, return_info=True)
+    assert info.ok.all()
+    assert_close(c, np.linalg.cholesky(hermitian_part(a), upper=not lower))
 
 
 @pytest.mark.parametrize("n", [40, 200])

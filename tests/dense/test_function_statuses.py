@@ -91,7 +91,7 @@ def test_failures_of_cholesky(backend):
         eps = np.finfo(dtype).eps
         faults = [
             ([[1, 2], [2, 1]], Status.NOT_POSITIVE_DEFINITE),
-            ([[2, 1], [1 + 16 * eps**0.5, 2]], Status.NOT_SYMMETRIC),
+            ([[2, 1], [1 + 64 * eps**0.5, 2]], Status.NOT_SYMMETRIC),
             ([[1, np.nan], [0, 1]], Status.NON_FINITE),
             ([[1, 1], [1, 1]], Status.NOT_POSITIVE_DEFINITE),
         ]
@@ -105,7 +105,7 @@ def test_failures_of_cholesky(backend):
 
 
 def test_cholesky_wants_a_hermitian_matrix(backend):
-    a = np.array([[[2, 1j], [-1j, 2]], [[2, 1j], [1j, 2]], [[2 + 1e-2j, 0], [0, 2]]], np.complex64)
+    a = np.array([[[2, 1j], [-1j, 2]], [[2, 1j], [1j, 2]], [[2 + 1e-3j, 0], [0, 2]]], np.complex64)
     assert dense.cholesky(a, **CHECKED)[1].status.tolist() == [0, *[Status.NOT_SYMMETRIC] * 2]
 
 

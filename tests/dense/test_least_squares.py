@@ -110,6 +110,13 @@ def test_a_line_through_35_years():
     np.testing.assert_allclose(x[0, :2], [-3600, 2], rtol=1e-6)
 
 
+def test_columns_in_any_units():
+    s = np.float32([1e5, 1e11, 1e-20])
+    a = np.stack([np.ones((3, 3)), s[:, None] * [1, 2, 3]], -1)
+    x, *_ = with_pull_back(*padded(a, 3 * [[3, 4, 5]]), first_unknown())
+    np.testing.assert_allclose(x[:3, :2], np.c_[[2, 2, 2], 1 / s], rtol=1e-5)
+
+
 def test_a_heavy_row_in_any_place():
     a, b = np.float32([[1, 0], [0, 1], [1e6, 1e6]]), np.float32([1, 2, 1e6])
     a, b = (np.stack([np.roll(each, k, 0) for k in range(3)]) for each in (a, b))

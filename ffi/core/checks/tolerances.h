@@ -52,6 +52,10 @@ inline constexpr Float<P> kConditionMargin = by_precision<P>(1, 4);
 // with cancellation leaves far more than eps, and a mistake in a model far more than this.
 template <class P>
 inline constexpr Float<P> kAsymmetryTolerance = kRootEpsilon<P>;
+// The same for a dense Cholesky factor, which is that of the Hermitian part. Recursions, such as a
+// Kalman filter's, pile asymmetry up until it passes the target error.
+template <class P>
+inline constexpr Float<P> kHermitianPartTolerance = by_precision<P>(0x1p-9, 0x1p-21);
 
 // |A p - L L^H p| over the row sums of |A|, for a Cholesky factor and a probe with |p| <= 1.
 template <class P>

@@ -15,8 +15,9 @@ struct TinyCholesky {
   X l[kOrder][kOrder];  // only its lower triangle is set
   X residual, error;    // of the probe; the error is a backward one
 
-  // Factors the symmetric part. Returns the lanes that are nearly symmetric and positive definite,
-  // with a diagonal of moderate size. Those need no scaling, so the scales only serve the checks.
+  // Returns the lanes that are positive definite, with a diagonal of moderate size. Those need no
+  // scaling, so the scales only serve the checks. It factors the lower triangle, so their asymmetry
+  // must be small enough to count as backward error.
   JAX_SLA_INLINE Mask<X> factorise() {
     constexpr Float<X> kModerate = sizeof(Float<X>) == 4 ? 0x1p40 : 0x1p400;
     X scale[kOrder], inverse[kOrder], p[kOrder], z[kOrder];
@@ -28,9 +29,8 @@ struct TinyCholesky {
       scale[i] = symmetric_scale(a(i, i));
       X pivot = a(i, i), known{};
       each(i, [&](int j) {
-        const X gap = a(i, j) - a(j, i);
-        asymmetry.add(gap * (scale[i] * scale[j]));
-        X sum = a(i, j) = a(j, i) = a(i, j) - gap * Float<X>{0.5};
+        asymmetry.add((a(i, j) - a(j, i)) * (scale[i] * scale[j]));
+        X sum = a(i, j);
         each(j, [&](int k) { sum -= l[i][k] * l[j][k]; });
         l[i][j] = sum * inverse[j];
         pivot -= l[i][j] * l[i][j];
@@ -56,7 +56,7 @@ struct TinyCholesky {
     residual = square_root(miss / size);
     error = residual * 8 / (growth.value() + 8);
     is_easy &= error <= kFactorTolerance<X>;
-    return is_easy & (asymmetry.value() <= kAsymmetryTolerance<X>);
+    return is_easy & (asymmetry.value() <= kFactorTolerance<X> / 2);
   }
 
  private:

@@ -51,10 +51,10 @@ Task<P> cholesky(const DenseJob& job, const Plan& plan, Arena& arena) {
   auto scheme = std::make_shared<DenseScheme<P>>(plan, Structure::kPositiveDefinite, arena);
   const Probe<P> probe(with_slack<P>(job.rows), arena);
   return [=, &job](const Group<P>& group) {
-    const Findings<P> findings = scheme->load(job.a, group.matrices, true);
+    Findings<P> findings = scheme->load(job.a, group.matrices, true);
     const DenseMatrix<P>& matrix = scheme->matrix();
     const View<P> c = scheme->factor().entries();
-    matrix.keep_hermitian_part(c.data);
+    findings.has_structure = matrix.keep_hermitian_part(c.data);
     std::fill_n(probe.z, job.rows, P{});
     X status = first_status(Structure::kPositiveDefinite, findings, scheme->factorise(probe, {}));
     X error = probe.measure(matrix).backward_error();

@@ -84,16 +84,17 @@ class DenseMatrix {
     return is_general() ? scale<true>(copy) : scale<false>(copy);
   }
 
-  // Replaces a scaled matrix by (A + A^H) / 2, and the lower triangle of its `copy` too.
-  void keep_hermitian_part(P* copy) const {
-    if (!any_lane(asymmetry_ > 0)) return;
+  // Replaces a scaled matrix by (A + A^H) / 2, and the lower triangle of its `copy` too. Returns
+  // the lanes that were close to it.
+  Mask<P> keep_hermitian_part(P* copy) const {
     const View<P> a = entries_;
-    for (int64_t i = 0; i < a.rows; ++i) {
+    for (int64_t i = 0, n = any_lane(asymmetry_ > 0) ? a.rows : 0; i < n; ++i) {
       for (int64_t j = 0; j <= i; ++j) {
         const P mean = (a(i, j) + conjugate(a(j, i))) * Float<P>{0.5};
         a(j, i) = conjugate(mean), a(i, j) = copy[i * a.down + j] = mean;
       }
     }
+    return asymmetry_ <= kHermitianPartTolerance<P>;
   }
 
  private:

@@ -72,7 +72,7 @@ class SmallMatrix {
     bool is_close = true;
     for (int j = 0; j <= lane; ++j) {
       const T own = row(lane)[j], mirrored = conjugated(row(j)[lane]);
-      is_close = is_close && modulus(own - mirrored) <= kAsymmetryTolerance<R>;
+      is_close = is_close && modulus(own - mirrored) <= kHermitianPartTolerance<R>;
       row(lane)[j] = (own + mirrored) * R{0.5};
       row(j)[lane] = conjugated(row(lane)[j]);
     }

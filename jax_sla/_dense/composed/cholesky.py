@@ -22,7 +22,7 @@ from jax_sla._status import Status
 
 @routines.cholesky.form(PORTABLE)
 def cholesky(a: jax.Array, *, lower: bool, failure_fill: int) -> list[jax.Array]:
-    matrix, allowed = with_unit_diagonal(a), tolerances(a.dtype).factor_tolerance
+    matrix, allowed = with_unit_diagonal(a), tolerances(a.dtype)
     hermitian = (matrix.values + matrix.values.mT.conj()) / 2
 
     def with_error(c: jax.Array, info: jax.Array) -> list[jax.Array]:
@@ -31,7 +31,7 @@ def cholesky(a: jax.Array, *, lower: bool, failure_fill: int) -> list[jax.Array]
         return [c, info, peak(miss / abs(hermitian).sum(-1))]
 
     first = with_error(*routines.potrf(hermitian, lower=True))
-    is_corrupt = (first[1] == 0) & (first[2] > allowed)
+    is_corrupt = (first[1] == 0) & (first[2] > allowed.factor_tolerance)
 
     def remade() -> list[jax.Array]:
         again = with_error(*portable.potrf(hermitian, lower=True))
@@ -41,9 +41,9 @@ def cholesky(a: jax.Array, *, lower: bool, failure_fill: int) -> list[jax.Array]
     scaled, info, error = jax.lax.cond(is_corrupt.any(), remade, lambda: first)
     status = first_status(
         (~jnp.isfinite(a).all((-2, -1)), Status.NON_FINITE),
-        (is_asymmetric(matrix), Status.NOT_SYMMETRIC),
+        (is_asymmetric(matrix, allowed.hermitian_part_tolerance), Status.NOT_SYMMETRIC),
         (info != 0, Status.NOT_POSITIVE_DEFINITE),
-        (error > allowed, Status.BREAKDOWN),
+        (error > allowed.factor_tolerance, Status.BREAKDOWN),
     )
     c = times_power(scaled, -matrix.rows[..., None])
     c, residual, error = filled(c if lower else c.mT.conj(), status, error, error, failure_fill)

@@ -137,7 +137,8 @@ def _verdict_on_symmetry(structure: Structure, a: jax.Array) -> jax.Array:
     if structure == Structure.GENERAL:
         return jnp.int32(Status.SUCCESS)
     scaled = scaled_symmetrically(a, a)
-    return is_asymmetric(scaled, structure == Structure.HERMITIAN) * jnp.int32(Status.NOT_SYMMETRIC)
+    allowed, hermitian = tolerances(a.dtype).asymmetry_tolerance, structure == Structure.HERMITIAN
+    return is_asymmetric(scaled, allowed, hermitian) * jnp.int32(Status.NOT_SYMMETRIC)
 
 
 def _cholesky(a: jax.Array) -> jax.Array:
