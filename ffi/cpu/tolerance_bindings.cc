@@ -21,6 +21,7 @@ nb::dict tolerances() {
   named["worst_residual"] = kWorstResidual;
   named["warm_start_gain"] = kWarmStartGain;
   named["widest_spread"] = kWidestSpread;
+  named["wrong_sign_share"] = kWrongSignShare;
   named["search_depth"] = kSearchDepth;
   named["negligible_row"] = kNegligibleRow<T>;
   named["least_gain"] = kLeastGain<T>;

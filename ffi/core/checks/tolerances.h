@@ -78,6 +78,9 @@ inline constexpr double kWorstResidual = 0.1;
 inline constexpr double kWarmStartGain = 1e-3;
 // Rows or columns whose sizes differ by more than this factor are scaled.
 inline constexpr double kWidestSpread = 32;
+// A matrix counts as one of diffusion if its entries of the wrong sign are at most this share of
+// a row, on average. Quadratic elements stay below it, and elasticity does not.
+inline constexpr double kWrongSignShare = 1.0 / 16;
 // How far below rounding level the residual is taken where nothing bounds the inverse. A mode with
 // a small eigenvalue is hidden only if its residual is smaller still.
 inline constexpr double kSearchDepth = 1e-3;

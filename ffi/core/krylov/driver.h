@@ -130,7 +130,7 @@ class Driver {
       team.for_each(n_, [=, normal = iterate.normal](int64_t j) { normal[j] = normal[j] * unit; });
       cycle.goal = round.reduction * (reading.norm * unit);
       cycle.measure = {iterate.b_norm * unit, iterate.normal_b_norm * unit};
-      cycle.rank_tolerance = select(facts.has_full_rank, X{}, splat<X>(kEpsilon));
+      cycle.rank_tolerance = select(facts.has_full_rank, X{}, splat<X>(kRankTolerance<X>));
     }
 
     const bool examines =
@@ -144,7 +144,7 @@ class Driver {
                 !cycle.stall.has_stalled;
       if (options_.is_least_squares() || !(examines || any_lane(goes_on && !cycle.reached_goal)))
         break;
-      left_peak = restart(team, target, goes_on, cycle);
+      left_peak = restart(team, target, first_norm, goes_on, cycle);
     } while (cycle.is_running());
     steps = cycle.steps;
 
@@ -206,7 +206,7 @@ class Driver {
   // Puts the true residual in `work_`, and readies another cycle where that may help. Returns its
   // largest magnitude.
   template <class Team>
-  JAX_SLA_ANYWHERE X restart(const Team& team, const Target target, Mask<X> goes_on,
+  JAX_SLA_ANYWHERE X restart(const Team& team, const Target target, X first_norm, Mask<X> goes_on,
                              Cycle<X>& cycle) const {
     const auto [square, peak] =
         team.sum(m_, [=, work = work_, d = d_, matrix = system_.matrix](int64_t i) {
@@ -221,7 +221,8 @@ class Driver {
     cycle.goal = select(falls_short, norm / (2 * peak.value()), cycle.goal);
     cycle.reached_goal = (cycle.reached_goal && !falls_short) || (goes_on && (norm <= cycle.goal));
     // Once the recurrence has lost touch with the true residual, it takes extra precision to go on.
-    const Mask<X> has_drifted = !(norm <= 2 * cycle.estimate);
+    // But a breakdown at a peak of the residual would leave nothing to go on from.
+    const Mask<X> has_drifted = !(norm <= 2 * cycle.estimate) && (norm < first_norm);
     const Mask<X> has_moved = magnitude(norm - cycle.residual_norm) > 4 * kEpsilon * norm;
     cycle.active = goes_on && !cycle.reached_goal && !has_drifted && has_moved;
     cycle.residual_norm = norm;

@@ -174,39 +174,43 @@ class ScaledSystem : public System<P> {
   }
 
   struct RowSummary {
-    X least_margin = splat<X>(Limits<X>::max()), wrong_signs{}, largest_leak{}, leaks{};
+    X least_margin = splat<X>(Limits<X>::max()), wrong_shares{}, largest_leak{}, leaks{};
 
     JAX_SLA_INLINE RowSummary operator+(RowSummary other) const {
-      return {smaller(least_margin, other.least_margin), wrong_signs + other.wrong_signs,
+      return {smaller(least_margin, other.least_margin), wrong_shares + other.wrong_shares,
               larger(largest_leak, other.largest_leak), leaks + other.leaks};
     }
   };
 
   // If each diagonal entry exceeds the rest of its row, the least margin bounds the inverse
-  // (Varah). A row's leak is the share of it that a constant x leaves uncancelled.
+  // (Varah). A row's leak is the share of it that a constant x leaves uncancelled. Other entries
+  // with the diagonal's sign are wrong for a Z-matrix, but finite elements give a few.
   template <class Team>
   JAX_SLA_ANYWHERE void inspect_rows(const Team& team) {
     constexpr Float<P> kEpsilon = Limits<P>::epsilon();
     const RowSummary found = team.sum(matrix.rows, [of = matrix, by = scales](int64_t i) {
       const P diagonal = of.values[of.diagonal[i]];
       const X sign = signed_like(real_part(diagonal), splat<X>(1));
-      X sum{}, unscaled_sum{}, wrong_signs{};
+      X sum{}, unscaled_sum{}, wrong{}, right{}, imaginary{};
       PreciseSum<X> leak;
       for (int64_t k = of.start[i]; k < of.start[i + 1]; ++k) {
         const P entry = of.values[k];
         const X size = modulus(entry), unscale = invert_power(by.column[of.column[k]]);
-        const X along = real_part(entry) * sign;
+        const X along = real_part(entry) * sign * unscale;
         sum += size, unscaled_sum += size * unscale;
-        wrong_signs += size + (k == of.diagonal[i] ? -along : along);
-        leak.add(along * unscale);
+        if (k != of.diagonal[i]) wrong += larger(along, X{}), right -= smaller(along, X{});
+        if constexpr (kIsComplex<P>) imaginary += magnitude(entry.im);
+        leak.add(along);
       }
       const X rounding = sum * (kEpsilon * (of.start[i + 1] - of.start[i]));
-      const X share = leak.value() / (unscaled_sum + Limits<P>::min());
-      return RowSummary{2 * modulus(diagonal) - sum - rounding, wrong_signs, magnitude(share),
-                        share};
+      const X unit = 1 / (unscaled_sum + Limits<P>::min()), share = leak.value() * unit;
+      const Mask<X> is_foreign = (imaginary > 0) || (wrong > right);
+      return RowSummary{2 * modulus(diagonal) - sum - rounding,
+                        select(is_foreign, splat<X>(of.rows), wrong * unit),
+                        magnitude(share) + select(imaginary > 0, splat<X>(1), X{}), share};
     });
     facts.inverse_norm = select(found.least_margin > 0, 1 / found.least_margin, facts.inverse_norm);
-    facts.is_z_matrix = found.wrong_signs == 0;
+    facts.is_diffusive = found.wrong_shares <= facts.order * Float<P>{kWrongSignShare};
     facts.is_floating = (found.largest_leak <= 4 * kEpsilon) &&
                         (magnitude(found.leaks) <= facts.order * (kEpsilon / 2));
   }

@@ -6,7 +6,7 @@
 //
 // - By a bound on the inverse. A dominant diagonal gives one, and so does the search for the rank
 //   in least squares. In a Z-matrix, any z > 0 with A z >= 1 has |A^-1| 1 <= z, so a rough solve
-//   gives one too.
+//   gives one too. That is nearly so for any matrix of diffusion, whose slow modes have one sign.
 // - Otherwise by a search far below rounding level, where no mode that matters can hide. The error
 //   is then at most the last correction.
 // - A singular system cannot go that deep. It is solved if b is in the range, to rounding, and a
@@ -148,7 +148,15 @@ class StoppingCriterion {
     setbacks_ = select(has_tried_ && !has_gained, setbacks_ + 1, setbacks_);
     const Mask<X> is_in_vain = !has_gained && (!last_.reached_goal || (setbacks_ > 2));
     return (has_tried_ && (!was_added_ || last_.was_cut_short || is_in_vain)) ||
-           (steps >= max_steps_);
+           (steps >= max_steps_) || (has_tried_ && is_orthogonal_to_range(reading));
+  }
+
+  // If least squares may lack rank, further rounds could then only pick up the null space.
+  JAX_SLA_ANYWHERE Mask<X> is_orthogonal_to_range(const Reading<X>& reading) const {
+    if (!options_.is_least_squares()) return Mask<X>{};
+    const X level = 2 * kRankTolerance<X> * facts_.norm * reading.residual_norm;
+    return !facts_.has_full_rank &&
+           (reading.normal_norm <= select(facts_.lacks_rank, level, reading.noise));
   }
 
   // Whether rounding x is all that keeps it from the tolerance.
@@ -211,7 +219,7 @@ class StoppingCriterion {
     if (options_.is_least_squares()) settle(is_checking_ && !has_bound, Status::kMaxIterations);
 
     // A wide margin on the diagonal is as good as a probe.
-    round.is_probe = is_checking_ && facts_.is_z_matrix && !facts_.is_floating && !has_probed_ &&
+    round.is_probe = is_checking_ && facts_.is_diffusive && !facts_.is_floating && !has_probed_ &&
                      !round.seeks_null && (inverse_norm_ > 1024) &&
                      (bounded.reducible > kTargetError<X>);
     was_search_ = is_at_floor && !round.is_probe && !round.seeks_null;
@@ -248,8 +256,15 @@ class StoppingCriterion {
       // lacking.
       size += b_norm_ * select(facts_.lacks_rank, splat<X>(kTargetError<X>), X{});
       // Rounding leaves a part in the null space, which no residual shows.
-      const X norm = select(facts_.lacks_rank, 4 * facts_.norm, splat<X>(1));
-      lasting += select(has_null_space_, kEpsilon * inverse_norm_ * norm, X{});
+      const X from_residual = inverse_norm_ * reading.residual_norm / square_root(facts_.order);
+      const X growth = facts_.norm * larger(ratio(from_residual, size), splat<X>(4));
+      lasting +=
+          select(has_null_space_,
+                 kEpsilon * inverse_norm_ * select(facts_.lacks_rank, growth, splat<X>(1)), X{});
+      // The solution of least norm is no larger than this.
+      const Mask<X> is_too_long =
+          facts_.lacks_rank && (reading.x_peak > 4 * inverse_norm_ * b_norm_);
+      lasting = select(is_too_long, splat<X>(kInfinity), lasting);
     }
     const X reducible = ratio(bound, size),
             wanted = kTargetError<X> - smaller(lasting, splat<X>(kTargetError<X> / 2));
@@ -282,7 +297,8 @@ class StoppingCriterion {
     const Mask<X> is_regular = is_deep || (is_at_floor && is_stuck && (8 * reading.norm <= floor));
 
     const X change = larger(ratio(last_.peak, reading.x_peak), ratio(last_.size, reading.x_size));
-    const X if_regular = larger(ratio(gain_ * reading.norm, reading.x_size), change);
+    const X unseen = reading.norm + 4 * kEpsilon * reading.noise;
+    const X if_regular = larger(ratio(gain_ * unseen, reading.x_size), change);
     // Few corrections may have been seen, so the gain counts as at least that on a square mesh.
     const X gain = larger(gain_in_range_, square_root(facts_.order));
     const X error = select(is_in_range, ratio(gain * reading.peak, reading.x_size),

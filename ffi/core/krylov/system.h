@@ -30,7 +30,7 @@ struct MatrixFacts {
   Bits<X> steps{};  // that it took to learn this
 
   Mask<X> has_scaled_rows{};
-  Mask<X> is_z_matrix{};      // each row's entries have the sign opposite to its diagonal
+  Mask<X> is_diffusive{};     // a Z-matrix, or nearly one
   Mask<X> is_floating{};      // each row adds up to zero, as where no boundary is held
   Mask<X> is_conservative{};  // it is floating, and each column adds up to zero too
   Mask<X> is_unsymmetric{};

@@ -190,7 +190,7 @@ struct SlicedSystem {
              .spread = splat<X>(known.spread),
              .inverse_norm = splat<X>(known.inverse_norm),
              .has_scaled_rows = everywhere(known.has_scaled_rows),
-             .is_z_matrix = everywhere(known.is_z_matrix),
+             .is_diffusive = everywhere(known.is_diffusive),
              .is_floating = everywhere(known.is_floating),
              .has_empty_lines = everywhere(known.has_empty_lines)};
   }
