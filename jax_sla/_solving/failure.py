@@ -47,8 +47,8 @@ class Policy(enum.Enum):
 _WIDER = "float64, which needs jax_enable_x64"
 _ADVICE = {
     Status.MAX_ITERATIONS: (
-        "the tolerance was not reached; try a larger maxiter, a stronger preconditioner or a "
-        "direct method"
+        "the tolerance was not reached, or the error could not be checked in the steps allowed; "
+        "try a larger maxiter, a stronger preconditioner or a direct method"
     ),
     Status.BREAKDOWN: (
         "the iteration stalled or diverged. For a Krylov method, check that it suits the matrix "
@@ -76,7 +76,8 @@ _ADVICE = {
     Status.INVALID_INDEX: "a traced row or col lies outside the shape; indices run from 0",
     Status.ILL_CONDITIONED: (
         f"the solution is too sensitive to rounding to be found in this precision; try {_WIDER}, "
-        "or a direct method in place of a Krylov one"
+        "or a direct method in place of a Krylov one. If A is singular, b may lie outside its "
+        "range; project it, or use method='lsmr'"
     ),
 }
 _NARROWED = (

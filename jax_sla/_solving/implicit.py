@@ -5,11 +5,14 @@ transpose is a solve with `A^T`, so the backward pass reuses the forward factor 
 and gives `lam = A^-T g`, `db = lam` and `dvalues = -lam[row] * x[col]`. The solver itself is never
 differentiated.
 
-A least-squares solve applies the pseudo-inverse `A^+`, whose transpose is that of `A^T`. At full
-rank its derivative has one more term (Golub and Pereyra):
+A least-squares solve applies the pseudo-inverse `A^+`, whose transpose is that of `A^T`. At
+constant rank its derivative has two more terms (Golub and Pereyra):
 
-    tall:  dx = A^+ (db - dA x + A^+H dA^H r)       r = b - A x
-    wide:  dx = A^+ (db - dA x - A w) + w           w = dA^H A^+H x
+    dx = A^+ (db - dA x + A^+H dA^H r - A w) + w        r = b - A x        w = dA^H A^+H x
+
+At full rank, `r` is zero unless `A` is tall, and the terms in `w` cancel unless it is wide.
+A solver that also takes matrices of lower rank has an attribute `reports_rank` that is true. In the
+place of `pivoted` it then returns whether the rank may be lacking.
 """
 
 import dataclasses
@@ -97,7 +100,13 @@ def implicit_solve(
     guesses = () if guess is None else (guess,)
     options = {"solver": solver, "transpose": transpose, "policy": policy}
     x, *info = _solve_p(indices, plan, b, *arrays, *guesses, has_guess=bool(guesses), **options)
+    if _reports_rank(solver):
+        info[3] = jnp.zeros_like(info[3])
     return x, SolveInfo(*(jnp.squeeze(field, -1) for field in info))
+
+
+def _reports_rank(solver: Solver) -> bool:
+    return getattr(solver, "reports_rank", False)
 
 
 def _split_guess(operands: Sequence[Any], has_guess: bool) -> tuple[Sequence[Any], Sequence[Any]]:
@@ -178,22 +187,29 @@ class _Linearisation:
 
 
 def _solution_tangent(
-    matrix: _Linearisation, b: jax.Array, db: Any, x: jax.Array, failed: jax.Array
+    matrix: _Linearisation, b: jax.Array, db: Any, x: jax.Array, failed: Any, may_lack_rank: Any
 ) -> jax.Array:
-    """`dx` where A moves."""
-    x = stand_in(x, failed)
+    """`dx` where A moves. `may_lack_rank` is None if the solver needs full rank."""
+
+    def term(vectors: jax.Array, is_always_needed: bool) -> jax.Array:
+        """A solve of zero costs little and cannot fail, so that is what full rank gets."""
+        return vectors if is_always_needed else jnp.where(may_lack_rank & ~failed, vectors, 0)
+
+    x, is_tall, is_wide = stand_in(x, failed), b.shape[-1] > x.shape[-1], b.shape[-1] < x.shape[-1]
     rhs = matrix.change_times(-x)
     if type(db) is not ad.Zero:
         rhs = db + rhs
-    if b.shape[-1] > x.shape[-1]:
-        residual = stand_in(b - matrix.without_nan().times(x), failed)
+    if is_tall or may_lack_rank is not None:
+        residual = term(stand_in(b - matrix.without_nan().times(x), failed), is_tall)
         # dA^H r has the square of the problem's scale, which may be out of range.
         size, inverse = _size_and_inverse(residual)
-        rhs += matrix.T.solve(matrix.T.change_times(residual.conj() * inverse))[0].conj() * size
-    elif b.shape[-1] < x.shape[-1]:
-        w = matrix.T.change_times(stand_in(matrix.T.solve(x.conj())[0], failed)).conj()
-        return matrix.solve(rhs - matrix.without_nan().times(w))[0] + w
-    return matrix.solve(rhs)[0]
+        change = matrix.T.solve(matrix.T.change_times(residual.conj() * inverse))[0]
+        rhs += term(change.conj() * size, is_tall)
+    if not is_wide and may_lack_rank is None:
+        return matrix.solve(rhs)[0]
+    multipliers = stand_in(matrix.T.solve(term(x.conj(), is_wide))[0], failed)
+    w = term(matrix.T.change_times(multipliers).conj(), is_wide)
+    return matrix.solve(rhs - matrix.without_nan().times(w))[0] + w
 
 
 def _size_and_inverse(vectors: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -221,7 +237,9 @@ def _solve_jvp(
         failed = status > LAST_OK
         if policy is Policy.DERIVATIVE:
             matrix = dataclasses.replace(matrix, masked=failed & (b == 0).all(-1, keepdims=True))
-        result_tangents[0] = spoil(_solution_tangent(matrix, b, db, x, failed), status)
+        may_lack_rank = results[4] if _reports_rank(solver) else None
+        dx = _solution_tangent(matrix, b, db, x, failed, may_lack_rank)
+        result_tangents[0] = spoil(dx, status)
     elif type(db) is not ad.Zero:
         result_tangents[0] = spoil(matrix.solve(db)[0], status)
     return results, result_tangents

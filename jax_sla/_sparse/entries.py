@@ -8,11 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jax_sla._checks.extra_precision import Pair, two_product
+from jax_sla._checks.powers import times_power
+from jax_sla._native.batches import vary_like
 from jax_sla._sparse.analysis import once_per_pattern
 from jax_sla._sparse.linear_map import LinearMap
 from jax_sla._sparse.loops import any_member
 from jax_sla._sparse.operators import Shape, scattering
 from jax_sla._sparse.pattern import Pattern
+from jax_sla._sparse.segment_sums import precise_segment_sums
 
 _MOST_TERMS = 16
 
@@ -75,9 +79,11 @@ class MergedPattern:
         return np.flatnonzero(self.row == self.col)
 
     @functools.cached_property
-    def sources(self) -> PaddedRows:
-        """The input values of each entry."""
-        return PaddedRows.of(self.slots, self.slots, len(self.row))
+    def source(self) -> np.ndarray | None:
+        """The input value of each entry, or one past the last. None if there are duplicates."""
+        source = np.full(len(self.row), len(self.slots), np.int32)
+        source[self.slots] = np.arange(len(self.slots))
+        return source if (source < len(self.slots)).sum() == len(self.slots) else None
 
     @functools.cached_property
     def padded(self) -> tuple[PaddedRows, PaddedRows]:
@@ -103,28 +109,62 @@ def merged_pattern(pattern: Pattern, symmetric: bool) -> MergedPattern:
 
 @dataclasses.dataclass(frozen=True)
 class Entries:
-    """With a concrete pattern the entries are merged; with traced indices duplicates remain."""
+    """Duplicates are summed. With traced indices, zeros at (0, 0) fill the places left over."""
 
     row: jax.Array
     col: jax.Array
     values: jax.Array
     shape: Shape
     merged: MergedPattern | None = None
+    lost: jax.Array | None = None  # by rounding those sums
 
     @classmethod
     def on(cls, merged: MergedPattern, values: jax.Array) -> "Entries":
-        summed = values
-        if not np.array_equal(merged.slots, np.arange(len(merged.row))):
-            summed = take(jnp.append(values, 0), constant(merged.sources.entry)).sum(0)
-            if len(rest := merged.sources.remainder):
-                summed = summed.at[constant(merged.slots[rest])].add(take(values, constant(rest)))
-        return cls(constant(merged.row), constant(merged.col), summed, merged.shape, merged)
+        lost = None
+        if merged.source is None:
+            terms = values, jnp.zeros_like(values)
+            values, lost = precise_segment_sums(terms, constant(merged.slots), len(merged.row))
+        elif not np.array_equal(merged.slots, np.arange(len(merged.row))):
+            values = take(jnp.append(values, 0), constant(merged.source))
+        return cls(constant(merged.row), constant(merged.col), values, merged.shape, merged, lost)
+
+    @classmethod
+    def traced(cls, row: jax.Array, col: jax.Array, values: jax.Array, shape: Shape) -> "Entries":
+        """Sorting brings duplicates together. A negative index makes no entry."""
+        values = jnp.where((row < 0) | (col < 0), 0, values)
+        row, col = (vary_like(jnp.maximum(each, 0), values) for each in (row, col))
+        row, col, order = jax.lax.sort(
+            (row, col, jnp.arange(len(row), dtype=row.dtype)), num_keys=2
+        )
+        is_first = (jnp.diff(row, prepend=-1) != 0) | (jnp.diff(col, prepend=-1) != 0)
+        slots = jnp.cumsum(is_first, dtype=row.dtype) - 1
+        row, col = (jnp.zeros_like(each).at[slots].max(each) for each in (row, col))
+        terms = take(values, order), jnp.zeros_like(values)
+        values, lost = precise_segment_sums(terms, slots, len(slots))
+        return cls(row, col, values, shape, None, lost)
 
     def with_values(self, values: jax.Array) -> "Entries":
-        return dataclasses.replace(self, values=values)
+        return dataclasses.replace(self, values=values, lost=None)
+
+    def times_powers(self, exponents: jax.Array) -> "Entries":
+        lost = None if self.lost is None else times_power(self.lost, exponents)
+        return dataclasses.replace(self, values=times_power(self.values, exponents), lost=lost)
+
+    def unpadded(self) -> "Entries":
+        """Its products are slower, but quicker to compile."""
+        return dataclasses.replace(self, merged=None)
 
     def transposed(self) -> "Entries":
-        return Entries(self.col, self.row, self.values, (self.shape[1], self.shape[0]))
+        return Entries(
+            self.col, self.row, self.values, (self.shape[1], self.shape[0]), None, self.lost
+        )
+
+    def precise_product(self, x: jax.Array) -> Pair:
+        """`A x` in twice the working precision."""
+        picked = take(x, self.col)
+        high, low = two_product(self.values, picked)
+        low = low if self.lost is None else low + self.lost * picked
+        return precise_segment_sums((high, low), self.row, self.shape[0])
 
     def linear_maps(self) -> tuple[LinearMap, LinearMap]:
         """The matrix, and its magnitudes."""
@@ -157,6 +197,9 @@ class Entries:
 
         return product
 
+    def row_sums(self, terms: jax.Array) -> jax.Array:
+        return jax.ops.segment_sum(terms, self.row, self.shape[0])
+
     def row_peaks(self) -> jax.Array:
         """The largest magnitude in each row, or 0."""
         return jnp.maximum(jax.ops.segment_max(magnitude(self.values), self.row, self.shape[0]), 0)
@@ -166,11 +209,16 @@ class Entries:
         peaks = self.row_peaks()
         return jnp.where(peaks == 0, 1, peaks)
 
+    def row_norms(self) -> jax.Array:
+        """The 2-norm of each row, or 1 if the row is empty."""
+        sizes = self.row_sizes()
+        squares = self.row_sums(abs(self.values / take(sizes, self.row)) ** 2)
+        return sizes * jnp.sqrt(jnp.where(squares == 0, 1, squares))
+
     def diagonal(self) -> jax.Array:
         if self.merged is not None:
             return take(self.values, constant(self.merged.diagonal))
-        on_diagonal = jnp.where(self.row == self.col, self.values, 0)
-        return jax.ops.segment_sum(on_diagonal, self.row, self.shape[0])
+        return self.row_sums(jnp.where(self.row == self.col, self.values, 0))
 
     def safe_diagonal(self) -> jax.Array:
         """The diagonal, with the row's size standing in for a zero."""

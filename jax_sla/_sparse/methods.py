@@ -88,11 +88,15 @@ _PRECONDITIONERS = ("auto", "jacobi", "block_jacobi", "ilu0", "ic0", "amg")
 class Krylov:
     """The options of every Krylov method.
 
+    With neither `rtol` nor `atol`, it aims for a relative residual of 1e-10 in double precision and
+    1e-5 in single, and then works on until `x` is accurate too. `info.error` is its estimate.
+
     Attributes:
-        rtol: A system is solved once its true residual is within `max(atol, rtol |b|)`. With
-            neither given, `rtol` is 1e-10 in double precision and 1e-5 in single.
-        atol: With just one of the two given, the other is 0.
-        maxiter: The most iterations for one system; by default `max(200, 10 n)`.
+        rtol: Asks only for a true residual within `rtol |b|`, both for the rows as given and for
+            the rows scaled to equal size. The error is not estimated.
+        atol: Asks only for a true residual within this. If both are given, either will do.
+        maxiter: The most iterations in which one system may reach its residual; by default
+            `max(500, 10 n)`. The checks of its error and rank have steps of their own.
         preconditioner: `"auto"`, `None`, `"jacobi"`, `"block_jacobi"`, a `BlockJacobi`, `"ilu0"`,
             `"ic0"`, `"amg"`, an `AMG`, an earlier `Factor`, or a linear function near `A^-1`.
             `"auto"` is Jacobi, but none if `A` is a function, and for least squares.
@@ -184,8 +188,8 @@ class GMRES(Krylov):
 class LeastSquares(Krylov):
     """`LSQR` and `LSMR` minimise `|b - A x|^2 + damp^2 |x|^2`, for a matrix of any shape.
 
-    Among several minimisers they find the shortest if `A` is wide, or without `x0` and
-    preconditioner. The tolerances apply to the normal equations.
+    Among several minimisers they find the shortest, unless both a tolerance and a preconditioner
+    other than Jacobi are given. The tolerances apply to the normal equations.
 
     Attributes:
         damp: A number, or an array with one for each matrix. It may be traced and differentiated.

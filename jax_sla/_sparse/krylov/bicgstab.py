@@ -8,19 +8,22 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jax_sla._checks.tolerances import tolerances
 from jax_sla._sparse.entries import magnitude
-from jax_sla._sparse.krylov.cycle import Cycle, System, inner, iterate, norm
+from jax_sla._sparse.krylov.cycle import Cycle, iterate
+from jax_sla._sparse.krylov.reductions import inner, norm
+from jax_sla._sparse.krylov.system import System
 
 
 def run(system: System, shadow: jax.Array, cycle: Cycle) -> tuple[jax.Array, Cycle]:
     def step(cycle: Cycle, d: Any, r: Any, p: Any, rho: Any) -> tuple[Any, ...]:
-        y = system.preconditioner(p)
+        y = system.precondition(p)
         v = system.matrix(y)
         alpha = rho / inner(shadow, v)
         cycle = cycle.admit(alpha)
         s = r - alpha * v
 
-        z = system.preconditioner(s)
+        z = system.precondition(s)
         t = system.matrix(z)
         quotient = inner(t, s) / inner(t, t).real
         is_sound = jnp.isfinite(quotient)
@@ -30,9 +33,9 @@ def run(system: System, shadow: jax.Array, cycle: Cycle) -> tuple[jax.Array, Cyc
 
         next_rho = inner(shadow, r)
         beta = (next_rho / rho) * (alpha / omega)
-        cycle = cycle.record(norm(r))
+        cycle = cycle.record(norm(r), tolerances(r.dtype).least_gain)
         # Once rho is rounding noise, so are the coefficients that follow.
-        cycle = cycle._replace(active=cycle.active & (magnitude(next_rho) > rho_noise * norm(r)))
+        cycle = cycle.stop_unless(magnitude(next_rho) > rho_noise * norm(r))
         return cycle, d, r, r + beta * (p - omega * v), next_rho
 
     rho_noise = 4 * jnp.finfo(shadow.dtype).eps * norm(shadow)

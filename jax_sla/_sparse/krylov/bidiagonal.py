@@ -9,11 +9,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jax_sla._sparse.krylov.cycle import Cycle, norm, reciprocal_or_zero
+from jax_sla._sparse.krylov.cycle import reciprocal_or_zero
+from jax_sla._sparse.krylov.reductions import norm
 from jax_sla._sparse.linear_map import LinearMap
 
-# From estimates of |B^H r| and |r|, the size that a cycle's goal applies to.
-Measure = Callable[[jax.Array, jax.Array], jax.Array]
+# From the basis and estimates of |B^H r| and |r|, the size that a cycle's goal applies to.
+Measure = Callable[["Bidiagonal", jax.Array, jax.Array], jax.Array]
 
 
 def _unit(vector: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -29,19 +30,13 @@ class Bidiagonal(NamedTuple):
     matrix_norm: jax.Array  # a lower bound
 
     @classmethod
-    def start(cls, matrix: LinearMap, r: jax.Array) -> "Bidiagonal":
+    def start(cls, r: jax.Array, normal: jax.Array) -> "Bidiagonal":
+        """`normal` is `B^H r`, the only product that cancels and so needs extra precision."""
         u, beta = _unit(r)
-        v, alpha = _unit(matrix.adjoint()(u))
+        v, alpha = _unit(normal * reciprocal_or_zero(beta))
         return cls(u, beta, v, alpha, alpha)
 
     def step(self, matrix: LinearMap) -> "Bidiagonal":
         u, beta = _unit(matrix(self.v) - self.alpha * self.u)
         v, alpha = _unit(matrix.adjoint()(u) - beta * self.v)
         return Bidiagonal(u, beta, v, alpha, jnp.maximum(self.matrix_norm, jnp.hypot(alpha, beta)))
-
-    def record(
-        self, cycle: Cycle, measure: Measure, normal_norm: jax.Array, residual_norm: jax.Array
-    ) -> Cycle:
-        """Counts a step. Once `B^H r` is rounding noise, more could only pick up the null space."""
-        noise = jnp.finfo(normal_norm.dtype).eps * self.matrix_norm * residual_norm
-        return cycle.record(jnp.where(normal_norm <= noise, 0, measure(normal_norm, residual_norm)))

@@ -5,18 +5,24 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jax_sla._sparse.krylov.cycle import Cycle, System, inner, iterate, norm
+from jax_sla._sparse.krylov.cycle import Cycle, iterate
+from jax_sla._sparse.krylov.reductions import inner, norm
+from jax_sla._sparse.krylov.system import System
 
 
 def run(system: System, r: jax.Array, cycle: Cycle) -> tuple[jax.Array, Cycle]:
-    def step(cycle: Cycle, d: Any, r: Any, p: Any, rho: Any) -> tuple[Any, ...]:
+    def step(cycle: Cycle, d: Any, r: Any, p: Any, last_rho: Any) -> tuple[Any, ...]:
+        z = system.precondition(r)
+        rho = inner(r, z).real
+        p = z + (rho / last_rho) * p
         q = system.matrix(p)
         alpha = rho / inner(p, q).real
         cycle = cycle.admit(alpha)
         d, r = cycle.advanced(d, alpha * p), r - alpha * q
-        z = system.preconditioner(r)
-        next_rho = inner(r, z).real
-        return cycle.record(norm(r)), d, r, z + (next_rho / rho) * p, next_rho
+        cycle = cycle.record(norm(r))
+        return cycle.stop_unless(cycle.estimate < ceiling), d, r, p, rho
 
-    z = system.preconditioner(r)
-    return iterate(step, cycle, jnp.zeros_like(r), r, z, inner(r, z).real)
+    # The residual may rise for n steps, but only on a singular matrix by far over 1 / sqrt(eps).
+    ceiling = 64 * norm(r) / jnp.finfo(r.dtype).eps ** 0.5
+    zeros = jnp.zeros_like(r)
+    return iterate(step, cycle, zeros, r, zeros, jnp.full_like(ceiling, jnp.inf))

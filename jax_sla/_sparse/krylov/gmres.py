@@ -8,7 +8,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jax_sla._sparse.krylov.cycle import Cycle, System, inner, norm
+from jax_sla._checks.tolerances import tolerances
+from jax_sla._sparse.krylov.cycle import Cycle
+from jax_sla._sparse.krylov.reductions import inner, norm
+from jax_sla._sparse.krylov.system import System
 from jax_sla._sparse.loops import any_member, while_loop
 
 
@@ -44,9 +47,7 @@ def run(system: System, r: jax.Array, cycle: Cycle, restart: int) -> tuple[jax.A
     ) -> tuple[Any, ...]:
         v = jnp.where(cycle.active, w * (1 / w_norm), 0)
         basis = basis.at[j].set(v)
-        w, column, pivot = _orthogonalise(
-            basis, triangle, j, system.matrix(system.preconditioner(v))
-        )
+        w, column, pivot = _orthogonalise(basis, triangle, j, system.matrix(system.precondition(v)))
         w_norm = norm(w)
 
         # If the new diagonal entry is rounding noise beside its column, A M is singular here.
@@ -62,7 +63,8 @@ def run(system: System, r: jax.Array, cycle: Cycle, restart: int) -> tuple[jax.A
             triangle.sines.at[j].set(sine),
         )
         remainder = -sine * remainder
-        return j + 1, cycle.record(abs(remainder)), basis, triangle, w, w_norm, remainder
+        cycle = cycle.record(abs(remainder), tolerances(r.dtype).least_restarted_gain)
+        return j + 1, cycle, basis, triangle, w, w_norm, remainder
 
     zeros = jnp.zeros(restart, r.dtype)
     empty = _Triangle(jnp.eye(restart, dtype=r.dtype), zeros, zeros, zeros.real)
@@ -72,4 +74,4 @@ def run(system: System, r: jax.Array, cycle: Cycle, restart: int) -> tuple[jax.A
         (0, cycle, jnp.zeros((restart, len(r)), r.dtype), empty, r, norm(r), norm(r)),
     )
     weights = jax.scipy.linalg.solve_triangular(triangle.columns.T, triangle.weights)
-    return system.preconditioner(jnp.dot(weights, basis, precision="highest")), cycle
+    return system.precondition(jnp.dot(weights, basis, precision="highest")), cycle

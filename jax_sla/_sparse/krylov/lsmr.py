@@ -49,7 +49,7 @@ def run(
         d, h = cycle.advanced(d, (zeta * inverse_rhos) * h_bar), basis.v - (theta / rho) * h
         tail, residual_norm = _residual_norm(tail, cosine, sine, theta_bar, rho_bar, zeta)
         qr = cosine * basis.alpha, zeta_bar, cosine_bar, sine_bar, inverse_rhos
-        cycle = basis.record(cycle, measure, abs(zeta_bar), residual_norm)
+        cycle = cycle.record(measure(basis, abs(zeta_bar), residual_norm))
         return cycle, d, basis, h, h_bar, qr, tail
 
     zeros, zero = jnp.zeros_like(basis.v), jnp.zeros_like(basis.beta)

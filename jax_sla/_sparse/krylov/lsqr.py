@@ -22,7 +22,7 @@ def run(
 
         cycle = cycle.admit(length)
         d, w = cycle.advanced(d, length * w), basis.v - (sine * basis.alpha / rho) * w
-        cycle = basis.record(cycle, measure, phi_bar * abs(rho_bar), phi_bar)
+        cycle = cycle.record(measure(basis, phi_bar * abs(rho_bar), phi_bar))
         return cycle, d, basis, w, phi_bar, rho_bar
 
     return iterate(step, cycle, jnp.zeros_like(basis.v), basis, basis.v, basis.beta, basis.alpha)

@@ -9,7 +9,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jax_sla._sparse.krylov.cycle import Cycle, System, inner, iterate, norm
+from jax_sla._checks.tolerances import tolerances
+from jax_sla._sparse.krylov.cycle import Cycle, iterate
+from jax_sla._sparse.krylov.reductions import inner, norm
+from jax_sla._sparse.krylov.system import System
 
 
 def run(system: System, r: jax.Array, cycle: Cycle) -> tuple[jax.Array, Cycle]:
@@ -20,7 +23,7 @@ def run(system: System, r: jax.Array, cycle: Cycle) -> tuple[jax.Array, Cycle]:
         next_u = system.matrix(v) - growth * last_u
         alpha = inner(v, next_u).real
         next_u -= (alpha / beta) * u
-        z = system.preconditioner(next_u)
+        z = system.precondition(next_u)
         next_beta = jnp.sqrt(inner(next_u, z).real)
         lanczos = u, next_u, z, next_beta, next_beta / beta
 
@@ -36,9 +39,10 @@ def run(system: System, r: jax.Array, cycle: Cycle) -> tuple[jax.Array, Cycle]:
         next_w = (v - epsilon * last_w - delta * w) * (1 / gamma)
         cycle = cycle.admit(phi / gamma)
         d, r = cycle.advanced(d, phi * next_w), new_sine**2 * r - (phi / gamma) * next_u
-        return cycle.record(norm(r)), d, r, lanczos, (w, next_w), qr
+        cycle = cycle.record(norm(r), tolerances(r.dtype).least_gain)
+        return cycle, d, r, lanczos, (w, next_w), qr
 
-    z = system.preconditioner(r)
+    z = system.precondition(r)
     beta = jnp.sqrt(inner(r, z).real)
     zeros, zero = jnp.zeros_like(r), jnp.zeros_like(beta)
     start = (zeros, r, z, beta, zero), (zeros, zeros), (zero - 1, zero, zero, zero, beta)

@@ -9,21 +9,26 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jax_sla._native.batches import vary_like
+from jax_sla._checks.powers import exponents, normaliser, times_power
 from jax_sla._native.jax_lowering import lower_to_jax
 from jax_sla._native.primitive import BatchedPrimitive
 from jax_sla._solving.failure import Policy
-from jax_sla._sparse.entries import Entries, magnitude, merged_pattern
+from jax_sla._sparse.entries import Entries, merged_pattern
 from jax_sla._sparse.krylov import driver
-from jax_sla._sparse.krylov.cycle import System
+from jax_sla._sparse.krylov.driver import Outcome
+from jax_sla._sparse.krylov.functions import FunctionSource, acts_linearly, scaled_function
+from jax_sla._sparse.krylov.iterate import Problem
+from jax_sla._sparse.krylov.loading import EntrySource, Source, load, normalised
 from jax_sla._sparse.krylov.options import Options
-from jax_sla._sparse.krylov.scaling import halves, normaliser_of
-from jax_sla._sparse.linear_map import IDENTITY, LinearMap, over_batch
+from jax_sla._sparse.krylov.probes import irregular
+from jax_sla._sparse.krylov.system import Scales, System
+from jax_sla._sparse.linear_map import LinearMap, over_batch
 from jax_sla._sparse.operators import Closure, Operator
 from jax_sla._sparse.pattern import Pattern
 from jax_sla._sparse.preconditioners import built_in
-from jax_sla._sparse.preconditioners.choice import BuiltIn, Preconditioner
+from jax_sla._sparse.preconditioners.choice import BuiltIn, Kind, Preconditioner
 from jax_sla._status import LAST_OK, Status
 
 
@@ -35,6 +40,10 @@ class PlainSolver:
     pattern: Pattern | None
     options: Options
     preconditioner: Preconditioner
+
+    @property
+    def reports_rank(self) -> bool:
+        return self.options.is_least_squares
 
     def makes_state(self, arrays: Sequence[Any]) -> bool:
         """Whether there is a set-up worth keeping, and these arrays do not hold it already."""
@@ -60,16 +69,13 @@ class PlainSolver:
         return over_batch(one, b, *arrays, *(() if guess is None else (guess,)))
 
     def entries(self, *arrays: jax.Array) -> tuple[Entries, jax.Array]:
-        """One matrix, normalised, and the scale that did it."""
+        """One matrix with entries around 1, and the power of two that did it."""
         if self.pattern is None:
             row, col = jnp.split(arrays[1], 2)
-            matrix = Entries(row, col, arrays[0], self.operator.shape)
-        else:
-            choice = self.preconditioner
-            symmetric = isinstance(choice, BuiltIn) and choice.needs_symmetric_plan
-            matrix = Entries.on(merged_pattern(self.pattern, symmetric), arrays[0])
-        scale = normaliser_of(matrix.values)
-        return matrix.with_values(matrix.values * scale), scale
+            return normalised(Entries.traced(row, col, arrays[0], self.operator.shape))
+        choice = self.preconditioner
+        symmetric = isinstance(choice, BuiltIn) and choice.needs_symmetric_plan
+        return normalised(Entries.on(merged_pattern(self.pattern, symmetric), arrays[0]))
 
     def _solve_one(
         self,
@@ -78,46 +84,104 @@ class PlainSolver:
         arrays: Sequence[jax.Array],
         transpose: bool,
         policy: Policy,
-    ) -> tuple[jax.Array, ...]:
-        own, extra = arrays[: self.operator.array_count], arrays[self.operator.array_count :]
-        m, n = self.operator.shape
-        choice, inverse = self.preconditioner, IDENTITY
-        if isinstance(self.operator, Closure):
-            function = self.operator.linear_map(*own)
-            matrix, scale = _normalised(function, _probe(n, b))
-            bound = _estimated_bound(matrix, b)
+    ) -> Outcome:
+        options = self.options.under(policy)
+        if 0 in self.operator.shape:
+            found = _without_entries(b, self.operator.shape[not transpose], options)
         else:
-            entries, scale = self.entries(*own)
-            matrix, bound = entries.linear_maps()
-            if isinstance(choice, BuiltIn):
-                inverse = built_in.linear_map(choice, entries, *extra)
-        if not isinstance(choice, BuiltIn):
-            inverse, _ = _normalised(choice.linear_map(*extra), _probe(n, b))
+            found = self._iterate(b, guess, arrays, transpose, options)
+        if self.pattern is None and not isinstance(self.operator, Closure):
+            invalid = Outcome(0, Status.INVALID_INDEX.value, 0, jnp.nan, False, jnp.inf)
+            is_invalid = (arrays[1] < 0).any()
+            found = jax.tree.map(lambda *both: jnp.where(is_invalid, *both), invalid, found)
+        if policy is Policy.KEEP:
+            return found
+        is_spared = policy is Policy.DERIVATIVE and (b == 0).all()
+        filling = jnp.where(is_spared, 0, found.x * jnp.nan)
+        return found._replace(x=jnp.where(found.status > LAST_OK, filling, found.x))
 
-        matrix, bound, inverse = (each.transposed(transpose) for each in (matrix, bound, inverse))
-        shape = (n, m) if transpose else (m, n)
-        system = System(matrix, bound, inverse, shape, scale, (m < n) != transpose)
-        x, status, steps, residual = driver.solve(system, self.options.under(policy), b, guess)
-
+    def _iterate(
+        self,
+        b: jax.Array,
+        guess: jax.Array | None,
+        arrays: Sequence[jax.Array],
+        transpose: bool,
+        options: Options,
+    ) -> Outcome:
+        own, extra = arrays[: self.operator.array_count], arrays[self.operator.array_count :]
+        (m, n), choice = self.operator.shape, self.preconditioner
+        source: Source
         if isinstance(self.operator, Closure):
-            is_linear = driver.acts_linearly(function.transposed(transpose), system, x, b)
-            status = jnp.where((status <= LAST_OK) & ~is_linear, Status.BREAKDOWN.value, status)
-        elif self.pattern is None:
-            is_invalid = (own[1] < 0).any()
-            status = jnp.where(is_invalid, Status.INVALID_INDEX.value, status)
-            x, steps = jnp.where(is_invalid, 0, x), jnp.where(is_invalid, 0, steps)
-            residual = jnp.where(is_invalid, jnp.nan, residual)
-        if policy is not Policy.KEEP:
-            is_spared = policy is Policy.DERIVATIVE and (b == 0).all()
-            x = jnp.where(status > LAST_OK, jnp.where(is_spared, 0, x * jnp.nan), x)
-        return (
-            x,
-            status,
-            steps,
-            residual,
-            jnp.zeros_like(status, bool),
-            jnp.full_like(residual, jnp.inf),
+            function = self.operator.linear_map(*own).transposed(transpose)
+            source = FunctionSource.of(function, (n, m) if transpose else (m, n), options, b)
+        else:
+            is_forced = choice == BuiltIn(Kind.UNIT_NORMS)
+            source = EntrySource(*self.entries(*own), options, transpose, is_forced)
+
+        inverse = None
+        if not isinstance(choice, BuiltIn):
+            inverse = choice.linear_map(*extra).transposed(transpose)
+        elif choice.has_state:
+            assert isinstance(source, EntrySource)
+            inverse = built_in.linear_map(choice, source.matrix, *extra).transposed(transpose)
+
+        def precondition(system: System) -> System:
+            if inverse is None:
+                return system
+            if options.is_least_squares:
+                system = dataclasses.replace(system, preconditions_left=transpose)
+            scaled = self._scaled_inverse(inverse, source, system, b)
+            has_multigrid = isinstance(choice, BuiltIn) and choice.kind is Kind.MULTIGRID
+            return dataclasses.replace(system, preconditioner=scaled, has_multigrid=has_multigrid)
+
+        system = load(source, precondition, options, b, guess is not None)
+        problem = Problem(system, options, b, source.sizes[0])
+        found = driver.solve(problem, guess, source.is_finite & jnp.isfinite(b).all())
+        if not isinstance(source, FunctionSource):
+            return found
+        is_refused = (found.status <= LAST_OK) & ~acts_linearly(source, system, found.x, b)
+        return found._replace(
+            status=jnp.where(is_refused, Status.BREAKDOWN.value, found.status),
+            error=jnp.where(is_refused, jnp.inf, found.error),
         )
+
+    def _scaled_inverse(
+        self, inverse: LinearMap, source: Source, system: System, b: jax.Array
+    ) -> LinearMap:
+        """`C^-1 M R^-1`, which does for `R A C` what `M` does for `A`."""
+        (rows, columns), choice = system.scales, self.preconditioner
+        if len(rows) != len(columns):  # M acts on the shorter side alone
+            shorter = rows if system.preconditions_left else columns
+            sides = Scales(0 * shorter, shorter - shorter.max()).transposed(
+                system.preconditions_left
+            )
+            rows, columns = sides
+        if not isinstance(choice, BuiltIn):
+            # A function's result may have any size.
+            probe = irregular(len(rows), b)
+            first = scaled_function(inverse, Scales(-columns, rows.min() - rows), b)
+            gain = normaliser(exponents(first(probe)))
+            return scaled_function(inverse, Scales(gain - columns, rows.min() - rows), b)
+        assert isinstance(source, EntrySource)
+        rows = rows - source.overall
+        if not choice.is_diagonal:
+            return scaled_function(inverse, Scales(-columns, -rows), b)
+        # Without a diagonal, a row that has been scaled needs nothing more.
+        is_left_alone = (source.matrix.diagonal() == 0) & ((rows != 0) | (columns != 0)).any()
+        entries = times_power(inverse(jnp.ones_like(b, shape=len(rows))), -rows - columns)
+        return LinearMap.diagonal(jnp.where(is_left_alone, 1, entries))
+
+
+def _without_entries(b: jax.Array, length: int, options: Options) -> Outcome:
+    is_finite, real = jnp.isfinite(b).all(), np.finfo(b.dtype).dtype
+    return Outcome(
+        jnp.zeros(length, b.dtype),
+        jnp.where(is_finite, np.int32(Status.SUCCESS), np.int32(Status.NON_FINITE)),
+        jnp.int32(0),
+        jnp.where(is_finite, (b != 0).any().astype(real), jnp.nan),
+        jnp.bool_(False),
+        jnp.asarray(0 if options.checks_error else jnp.inf, real),
+    )
 
 
 def _set_up(values: jax.Array, solver: PlainSolver) -> list[jax.Array]:
@@ -133,29 +197,3 @@ def _state_type(values: Any, solver: PlainSolver) -> list[tuple[int, Any]]:
 
 _set_up_p = BatchedPrimitive("jax_sla_plain_set_up", _state_type, tables=0, vectors=1)
 lower_to_jax(_set_up_p, _set_up)
-
-
-def _probe(length: int, like: jax.Array) -> jax.Array:
-    """Signs and sizes that follow no pattern of a mesh: a hash of the index, in (-1, 1)."""
-    bits = jnp.arange(1, length + 1, dtype=jnp.uint32) * jnp.uint32(0x9E3779B1)
-    bits = (bits ^ (bits >> 15)) * jnp.uint32(0x85EBCA6B)
-    weights = ((bits >> 16) | 1).astype(like.real.dtype) / 2**15 - 1
-    return vary_like(weights.astype(like.dtype), like)
-
-
-def _normalised(function: LinearMap, probe: jax.Array) -> tuple[LinearMap, jax.Array]:
-    """A function scaled to a gain near 1: half before it and half after, to stay in range."""
-    scale = normaliser_of(function(probe))
-    before, after = map(LinearMap.diagonal, halves(scale))
-    return after @ function @ before, scale
-
-
-def _estimated_bound(function: LinearMap, like: jax.Array) -> LinearMap:
-    """About `|A| v`, for a function: scrambled signs keep the terms of a row from cancelling."""
-
-    def estimate(apply: Any, v: jax.Array) -> jax.Array:
-        return 2 * magnitude(apply(_probe(len(v), like) * v))
-
-    return LinearMap(
-        lambda v: estimate(function.forward, v), lambda v: estimate(function.backward, v)
-    )

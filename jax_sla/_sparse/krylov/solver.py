@@ -40,6 +40,10 @@ class FusedSolver:
     def operator(self) -> Operator:
         return self.plain.operator
 
+    @property
+    def reports_rank(self) -> bool:
+        return self.plain.reports_rank
+
     def prepare(self, plan: Any, *arrays: jax.Array) -> list[jax.Array]:
         return _set_up_p(plan, *arrays, solver=self) if self.plain.makes_state(arrays) else []
 

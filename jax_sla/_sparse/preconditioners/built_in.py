@@ -1,10 +1,9 @@
 """Sets up and applies each preconditioner that is made from the entries of the matrix."""
 
 import jax
-import jax.numpy as jnp
 
-from jax_sla._sparse.entries import Entries, magnitude, take
-from jax_sla._sparse.linear_map import IDENTITY, LinearMap
+from jax_sla._sparse.entries import Entries, magnitude
+from jax_sla._sparse.linear_map import LinearMap
 from jax_sla._sparse.preconditioners import block_jacobi, incomplete_factor, multigrid
 from jax_sla._sparse.preconditioners.choice import BuiltIn, Kind
 
@@ -23,12 +22,7 @@ def set_up(choice: BuiltIn, matrix: Entries) -> jax.Array:
 
 
 def linear_map(choice: BuiltIn, matrix: Entries, *stored: jax.Array) -> LinearMap:
-    """The preconditioner, from its stored state if there is one."""
-    if choice.kind is Kind.IDENTITY or 0 in matrix.shape:
-        return IDENTITY
-    if choice.kind is Kind.UNIT_NORMS:
-        is_wide = matrix.shape[0] < matrix.shape[1]
-        return LinearMap.diagonal(_inverse_row_norms(matrix if is_wide else matrix.transposed()))
+    """A preconditioner that has a state, from the stored one if there is one."""
     state = stored[0] if stored else set_up(choice, matrix)
     if choice.hierarchy:
         return multigrid.linear_map(choice.hierarchy, matrix, state)
@@ -37,10 +31,3 @@ def linear_map(choice: BuiltIn, matrix: Entries, *stored: jax.Array) -> LinearMa
     if choice.is_incomplete_factor:
         return incomplete_factor.linear_map(matrix, state)
     return LinearMap.diagonal(state)
-
-
-def _inverse_row_norms(matrix: Entries) -> jax.Array:
-    unit = 1 / matrix.row_sizes()
-    squares = abs(matrix.values * take(unit, matrix.row)) ** 2
-    norms = jnp.sqrt(jax.ops.segment_sum(squares, matrix.row, matrix.shape[0]))
-    return unit / jnp.where(norms == 0, 1, norms)

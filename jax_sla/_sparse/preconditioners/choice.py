@@ -47,6 +47,10 @@ class BuiltIn:
         return self.kind not in (Kind.IDENTITY, Kind.UNIT_NORMS)
 
     @property
+    def is_diagonal(self) -> bool:
+        return self.kind in (Kind.JACOBI, Kind.ABSOLUTE_JACOBI)
+
+    @property
     def is_incomplete_factor(self) -> bool:
         return self.kind in (Kind.INCOMPLETE_LU, Kind.INCOMPLETE_CHOLESKY)
 
