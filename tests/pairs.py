@@ -31,8 +31,11 @@ def each_pair(**parameters):
     return pytest.mark.parametrize(tuple(parameters), cases)
 
 
+def rows_of_each_value(columns):
+    rows = zip(*map(itertools.cycle, columns), strict=False)
+    return list(itertools.islice(rows, max(map(len, columns))))
+
+
 def each_value(**parameters):
     """As few cases as hold every value, for parameters that have no bearing on each other."""
-    count = max(map(len, parameters.values()))
-    cases = zip(*map(itertools.cycle, parameters.values()), strict=False)
-    return pytest.mark.parametrize(tuple(parameters), list(itertools.islice(cases, count)))
+    return pytest.mark.parametrize(tuple(parameters), rows_of_each_value(parameters.values()))

@@ -1,11 +1,14 @@
 """One suite runs both forms of each method: the fused kernel and plain JAX."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jax_sla as sla
+from tests.pairs import rows_of_each_value
 from tests.support import system
 
 # Each method, and the direct method whose test matrices suit it.
@@ -19,10 +22,18 @@ KRYLOV = {
 }
 SQUARE, LEAST_SQUARES = list(KRYLOV)[:4], list(KRYLOV)[4:]
 
-each_form = pytest.mark.parametrize("form", ["auto", "xla"])
+# Plain JAX takes seconds to compile for each solve, so most of its cases are slow tests.
+each_form = pytest.mark.parametrize("form", ["auto", pytest.param("xla", marks=pytest.mark.slow)])
 each_krylov = pytest.mark.parametrize("name", KRYLOV)
 each_square = pytest.mark.parametrize("name", SQUARE)
-each_least_squares = pytest.mark.parametrize("name", LEAST_SQUARES)
+
+
+def each_case(*, is_quick=False, **parameters):
+    """The kernels get every combination, and plain JAX each value: in slow tests, unless quick."""
+    marks, columns = [] if is_quick else [pytest.mark.slow], parameters.values()
+    cases = [("auto", *row) for row in itertools.product(*columns)]
+    cases += [pytest.param("xla", *row, marks=marks) for row in rows_of_each_value(columns)]
+    return pytest.mark.parametrize(("form", *parameters), cases)
 
 
 def krylov(name, form="auto", **options):

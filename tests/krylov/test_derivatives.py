@@ -1,7 +1,6 @@
 """The implicit rule on the Krylov methods, against dense solves.
 
-The rule is the same for both implementations. Plain JAX takes seconds to compile for each solve in
-it, so most of its cases are slow tests.
+The rule is the same for both implementations.
 """
 
 import functools
@@ -15,7 +14,7 @@ from jax.sharding import PartitionSpec as P
 
 import jax_sla as sla
 from tests import transformations
-from tests.krylov.support import KRYLOV, krylov, system_for, tight
+from tests.krylov.support import KRYLOV, each_form, krylov, system_for, tight
 from tests.meshes import LAYOUTS, collectives_of, make_mesh
 from tests.pairs import each_value
 from tests.support import (
@@ -28,8 +27,6 @@ from tests.support import (
     tridiagonal,
     with_gradients,
 )
-
-each_form = pytest.mark.parametrize("form", ["auto", pytest.param("xla", marks=pytest.mark.slow)])
 
 
 def by_numpy(A, b):

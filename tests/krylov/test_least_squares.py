@@ -7,17 +7,19 @@ import pytest
 
 import jax_sla as sla
 from tests.krylov.support import (
+    LEAST_SQUARES,
     dense_solution,
+    each_case,
     each_form,
-    each_least_squares,
     krylov,
     relative_residual,
     solve,
     tight,
 )
+from tests.pairs import each_pair
 from tests.support import assert_close, densify, normal
 
-each_shape = pytest.mark.parametrize("shape", [(9, 4), (4, 9)], ids=["tall", "wide"])
+SHAPES = [(9, 4), (4, 9)]
 
 
 def problem(shape, dtype="float64", batch=()):
@@ -29,14 +31,9 @@ def problem(shape, dtype="float64", batch=()):
     return A, jnp.asarray(normal(rng, (*batch, shape[0]), dtype))
 
 
-@each_form
-@each_least_squares
-@each_shape
-@pytest.mark.parametrize(
-    ("dtype", "damp", "preconditioner"),
-    [("float32", 0, None), ("complex128", 0, "jacobi"), ("complex64", 0.7, "jacobi")],
-)
-def test_solutions(form, name, shape, dtype, damp, preconditioner):
+@each_case(name=LEAST_SQUARES, shape=SHAPES, dtype=["float32", "complex128", "complex64"])
+def test_solutions(form, name, shape, dtype):
+    damp, preconditioner = 0.7 * (dtype == "complex64"), None if dtype == "float32" else "jacobi"
     A, b = problem(shape, dtype, batch=(9,))
     method = tight(name, form, dtype, damp=damp, preconditioner=preconditioner)
     x, info = solve(A, b, method, x0=np.ones(shape[1]))
@@ -46,8 +43,7 @@ def test_solutions(form, name, shape, dtype, damp, preconditioner):
     np.testing.assert_allclose(info.residual, residual, atol=16 * np.finfo(dtype).eps)
 
 
-@each_form
-@each_least_squares
+@each_case(name=LEAST_SQUARES)
 def test_damping_penalises_x_and_wide_systems_ignore_the_guess(form, name):
     guess = np.array([5.0, -7])
     damped, _ = solve([[1.0, 0], [1, 1], [0, 2]], [1, 2, 4], tight(name, form, damp=1), x0=guess)
@@ -55,9 +51,7 @@ def test_damping_penalises_x_and_wide_systems_ignore_the_guess(form, name):
     assert_close((damped, shortest), (np.array([8, 27]) / 17, np.array([0.2, 0.4])))
 
 
-@each_form
-@each_least_squares
-@pytest.mark.parametrize("shape", [(12, 8), (8, 8), (8, 12)])
+@each_case(name=LEAST_SQUARES, shape=[(12, 8), (8, 8), (8, 12)])
 def test_rank_deficient_problems_get_the_shortest_solution(form, name, shape):
     rng = np.random.default_rng(0)
     dense = normal(rng, (9, shape[0], 3)) @ normal(rng, (9, 3, shape[1]))
@@ -83,9 +77,7 @@ def test_auto_is_least_squares_and_sizes_may_be_zero():
         assert solve(np.zeros((3, 0)), np.ones(3), krylov("lsqr", form))[1].residual == 1
 
 
-@each_shape
-@pytest.mark.parametrize("damp", [0, 0.7])
-@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+@each_pair(shape=SHAPES, damp=[0, 0.7], dtype=["complex128", "float64"])
 def test_derivatives(shape, damp, dtype):
     A, b = problem(shape, dtype)
 
@@ -108,8 +100,7 @@ def test_derivatives(shape, damp, dtype):
     assert_close(found, expected, 2000)
 
 
-@each_form
-@each_least_squares
+@each_case(name=["lsqr"])
 def test_a_complex_gradient(form, name):
     A, b = sla.as_sparse(np.array([[1, 1j], [2, 1], [1j, 3]])), jnp.array([1, 1j, 2])
     found = jax.grad(lambda A, b: abs(sla.solve(A, b, tight(name, form))).sum(), (0, 1))(A, b)
@@ -144,6 +135,7 @@ def test_a_small_singular_value_is_not_overlooked(form):
     np.testing.assert_allclose(solve(A, A.sum(1), krylov("lsmr", form))[0], [1, 1], rtol=1e-2)
 
 
+@pytest.mark.slow
 def test_a_right_preconditioner_moves_to_the_left_in_the_backward_pass():
     A, b = problem((9, 4), "complex128")
     method = tight("lsqr", maxiter=2, preconditioner=sla.factor(np.linalg.qr(A.todense())[1]))

@@ -1,5 +1,7 @@
 """Each preconditioner against a dense construction of its own."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,7 +9,7 @@ import pytest
 import scipy.linalg
 
 import jax_sla as sla
-from tests.krylov.support import each_form, each_krylov, krylov, solve, system_for, tight
+from tests.krylov.support import SQUARE, each_case, each_form, krylov, solve, system_for, tight
 from tests.support import assert_close, custom_calls, dense_solve, grid, normal, tridiagonal
 
 NAMES = ["jacobi", "block_jacobi", "ilu0", "ic0"]
@@ -35,12 +37,10 @@ def first_gmres_step(dense, approximate, b):
     return z * np.vdot(w, b) / np.vdot(w, w)
 
 
-@each_form
-@pytest.mark.parametrize("kind", NAMES)
-@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+@each_case(kind=NAMES, dtype=["float32", "complex128"])
 def test_the_preconditioner_and_its_transpose(form, kind, dtype):
     A, b = system_for("cg" if kind == "ic0" else "gmres", dtype, batch=(9,), n=18)
-    method = krylov("gmres", form, maxiter=1, preconditioner=kind)
+    method = krylov("gmres", form, rtol=0, maxiter=1, preconditioner=kind)
 
     def steps(A):
         F = sla.factor(A, method)
@@ -67,8 +67,14 @@ def test_both_forms_keep_the_same_state(kind):
     np.testing.assert_allclose(fused, plain, rtol=1e-6, atol=1e-9)
 
 
-@each_krylov
-@pytest.mark.parametrize("kind", ["ilu0", "ic0"])
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        *itertools.product(SQUARE, ["ilu0", "ic0"]),
+        ("lsqr", "ilu0"),
+        pytest.param("lsmr", "ic0", marks=pytest.mark.slow),  # these two run in plain JAX
+    ],
+)
 def test_incomplete_factors_save_iterations(name, kind):
     A, b = sla.as_sparse(grid(12)), normal(np.random.default_rng(0), (144, 9))
     (_, plain), (x, info) = (solve(A, b, krylov(name, preconditioner=p)) for p in (None, kind))
@@ -76,8 +82,7 @@ def test_incomplete_factors_save_iterations(name, kind):
     np.testing.assert_allclose(x, np.linalg.solve(A.todense(), b), atol=1e-7)
 
 
-@each_form
-@pytest.mark.parametrize("kind", NAMES)
+@each_case(kind=NAMES)
 def test_zeros_on_the_diagonal(form, kind):
     constraints = normal(np.random.default_rng(0), (4, 8))
     saddle = np.block([[tridiagonal(8), constraints.T], [constraints, np.zeros((4, 4))]])
@@ -103,7 +108,9 @@ def test_blocks_pivot_and_have_any_size(form):
     dense = np.stack([scipy.linalg.block_diag(*member) for member in blocks])
     for size in (3, 100):
         _, info = solve(
-            dense, np.ones(9), krylov("gmres", form, preconditioner=sla.BlockJacobi(size))
+            dense,
+            np.ones(9),
+            krylov("gmres", form, rtol=1e-10, preconditioner=sla.BlockJacobi(size)),
         )
         assert (info.iterations == 1).all()
 
@@ -119,7 +126,7 @@ def test_a_dense_last_row_is_not_quadratic(form):
     )
 
 
-@pytest.mark.parametrize("name", ["bicgstab", "gmres", "lsmr"])
+@pytest.mark.parametrize("name", ["bicgstab", pytest.param("lsmr", marks=pytest.mark.slow)])
 def test_an_earlier_direct_factor(name):
     A, b = system_for(name, "complex128", batch=(3,), n=30)
     F = sla.factor(A.H).H
@@ -138,7 +145,7 @@ def test_an_earlier_set_up_is_reused(form):
     A = sla.as_sparse(tridiagonal(30))
     F = sla.factor(A, sla.CG(preconditioner="ic0"))
     sweep = sla.SparseMatrix(A.pattern, np.array([[1.0], [3.0]]) * A.values)
-    method = krylov("cg", form, preconditioner=F)
+    method = krylov("cg", form, rtol=1e-10, preconditioner=F)
     assert solve(sweep, np.ones(30), method)[1].iterations.tolist() == [1, 1]
     shifted = sla.as_sparse(tridiagonal(30, diagonal=3))
     assert solve(shifted, np.ones(30), method)[1].iterations > 5

@@ -8,9 +8,10 @@ import scipy.sparse.linalg
 import jax_sla as sla
 from tests import test_public_matrices as public
 from tests.krylov.support import (
+    LEAST_SQUARES,
     SQUARE,
+    each_case,
     each_form,
-    each_least_squares,
     krylov,
     relative_residual,
     solve,
@@ -52,6 +53,7 @@ def scipy_iterations(name, matrix, b, jacobi):
     return None
 
 
+@each_form
 @pytest.mark.parametrize(
     ("matrix", "name", "jacobi"),
     [
@@ -66,18 +68,17 @@ def scipy_iterations(name, matrix, b, jacobi):
         ("young1c", "bicgstab", True),
     ],
 )
-def test_iterations_are_scipys(matrix, name, jacobi):
+def test_iterations_are_scipys(form, matrix, name, jacobi):
     matrix = public.read(f"{matrix}.mtx").tocsr()
     solutions = np.random.default_rng(0).standard_normal(
         (matrix.shape[0], 9 if name == "bicgstab" else 1)
     )
     b = matrix @ solutions
     expected = np.median([scipy_iterations(name, matrix, each, jacobi) for each in b.T])
-    for form in ("auto", "xla"):
-        method = krylov(name, form, rtol=RTOL, preconditioner="jacobi" if jacobi else None)
-        _, info = solve(matrix, b, method)
-        assert info.ok.all()
-        assert np.median(info.iterations) <= 1.1 * expected
+    method = krylov(name, form, rtol=RTOL, preconditioner="jacobi" if jacobi else None)
+    _, info = solve(matrix, b, method)
+    assert info.ok.all()
+    assert np.median(info.iterations) <= 1.1 * expected
 
 
 @pytest.mark.parametrize("matrix", [*public.METHODS, "gent113"])
@@ -93,9 +94,7 @@ def test_no_success_is_false(matrix):
             assert (residual[info.ok] < 0.1).all()
 
 
-@each_form
-@each_least_squares
-@pytest.mark.parametrize("matrix", ["ash219", "well1850", "lp_e226"])
+@each_case(name=LEAST_SQUARES, matrix=["ash219", "well1850", "lp_e226"])
 def test_least_squares(form, name, matrix):
     A = public.read(f"{matrix}.mtx").astype(float)
     b = np.random.default_rng(0).standard_normal(A.shape[0])
@@ -107,9 +106,7 @@ def test_least_squares(form, name, matrix):
     assert np.linalg.norm(x - expected) <= 1e-7 * np.linalg.norm(expected)
 
 
-@each_form
-@pytest.mark.parametrize("name", ["bicgstab", "gmres"])
-@pytest.mark.parametrize("folder", ["drm19", "gri30"])
+@each_case(name=["bicgstab", "gmres"], folder=["drm19", "gri30"])
 def test_combustion_batches(form, name, folder):
     dense, b = public.read_batch(folder)
     x, info = solve(dense, b, krylov(name, form))

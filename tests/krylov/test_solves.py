@@ -10,29 +10,30 @@ import scipy.sparse.linalg
 
 import jax_sla as sla
 from tests.krylov.support import (
+    KRYLOV,
+    SQUARE,
+    each_case,
     each_form,
     each_krylov,
-    each_square,
     krylov,
     relative_residual,
     solve,
     system_for,
     tight,
 )
+from tests.pairs import each_value
 from tests.support import (
+    DTYPES,
     assert_close,
     custom_calls,
     dense_solve,
-    each_dtype,
     grid,
     normal,
     tridiagonal,
 )
 
 
-@each_form
-@each_krylov
-@each_dtype
+@each_case(name=KRYLOV, dtype=DTYPES, is_quick=True)
 def test_a_batch_is_solved_to_the_default_tolerance(form, name, dtype):
     A, b = system_for(name, dtype, batch=(19,), n=40)
     dense, rtol = np.asarray(A.todense()), 1e-10 if np.finfo(dtype).bits == 64 else 1e-5
@@ -45,8 +46,7 @@ def test_a_batch_is_solved_to_the_default_tolerance(form, name, dtype):
     assert not info.pivoted.any()
 
 
-@each_krylov
-@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+@each_value(name=KRYLOV, dtype=["complex128", "float64"])
 def test_both_forms_take_the_same_steps(name, dtype):
     A, b = system_for(name, dtype, batch=(19,), n=40)
     fused, plain = (solve(A, b, krylov(name, form, rtol=0, maxiter=5)) for form in ("auto", "xla"))
@@ -69,27 +69,28 @@ def test_iterates_are_scipys(name):
     assert_close(solve(A, b, krylov(name, maxiter=6, preconditioner=None, **restart))[0], expected)
 
 
-@each_form
-@each_krylov
+@each_case(name=KRYLOV)
 def test_each_member_stops_on_its_own(form, name):
     easy, hard = np.eye(30), tridiagonal(30, diagonal=2.2)
     A, b = sla.as_sparse(np.stack([hard, easy] * 9)), normal(np.random.default_rng(0), (18, 30))
-    x, info = solve(A, b, krylov(name, form))
+    method = krylov(name, form, rtol=1e-10)
+    x, info = solve(A, b, method)
     assert (info.iterations[1::2] == 1).all()
     assert (info.iterations[::2] > 10).all()
     assert_close(x[1::2], b[1::2], 4)
-    alone, report = solve(sla.SparseMatrix(A.pattern, A.values[4]), b[4], krylov(name, form))
+    alone, report = solve(sla.SparseMatrix(A.pattern, A.values[4]), b[4], method)
     assert abs(report.iterations - info.iterations[4]) <= 2
     np.testing.assert_allclose(alone, x[4], atol=1e-8)
 
 
-@each_form
-@each_square
+@each_case(name=SQUARE)
 def test_warm_starts(form, name):
     A, b = sla.as_sparse(grid(12)), normal(np.random.default_rng(0), 144)
     exact = dense_solve(A.todense(), b)
     guesses = np.stack([0 * exact, exact * (1 + 1e-8), exact, 1e200 * exact, exact * np.nan])
-    x, info = solve(A, np.tile(b, (5, 1)), krylov(name, form), x0=guesses, columns=False)
+    x, info = solve(
+        A, np.tile(b, (5, 1)), krylov(name, form, rtol=1e-10), x0=guesses, columns=False
+    )
     cold, warm, none, hopeless, _ = info.iterations
     assert info.ok.tolist() == [True] * 4 + [False]
     assert info.status[4] == sla.Status.NON_FINITE
@@ -107,8 +108,7 @@ def test_columns_share_a_matrix(form):
     assert_close(x, np.linalg.solve(A.todense(), b))
 
 
-@each_form
-@pytest.mark.parametrize("name", ["bicgstab", "lsmr"])
+@each_case(name=["bicgstab", "lsmr"])
 def test_transposed_factors(form, name):
     A, b = system_for(name, "complex128", batch=(3,))
     dense, F = np.asarray(A.todense()), sla.factor(A, tight(name, form))
@@ -125,8 +125,7 @@ def test_a_large_system_is_shared_by_threads_and_repeats_exactly():
         np.testing.assert_array_equal(first, second)
 
 
-@each_form
-@pytest.mark.parametrize("name", ["cg", "gmres", "lsqr"])
+@each_case(name=["cg", "gmres", "lsqr"], is_quick=True)
 def test_empty_batches_and_sizes(form, name):
     A, b = system_for(name, batch=(0,))
     assert solve(A, b, krylov(name, form))[0].shape == (0, 7)
@@ -152,8 +151,7 @@ def test_a_nested_vmap_is_one_call():
     assert custom_calls(nested, A, b) == ["jax_sla_krylov_solve"]
 
 
-@each_krylov
-@pytest.mark.parametrize("platform", ["cuda", "rocm", "tpu"])
+@each_value(name=["cg", "gmres", "lsqr"], platform=["cuda", "rocm", "tpu"])
 def test_other_platforms_get_the_plain_form(name, platform):
     A, b = system_for(name, "float32", batch=(3,))
     gradient = jax.jit(jax.grad(lambda A, b: sla.solve(A, b, name).sum()))
