@@ -215,7 +215,7 @@ def _solution_tangent(
 def _size_and_inverse(vectors: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Constants of the vectors' dtype, both well inside its range."""
     least = 4 * np.finfo(vectors.dtype).tiny
-    peak = abs(jax.lax.stop_gradient(vectors)).max(-1, keepdims=True)
+    peak = abs(jax.lax.stop_gradient(vectors)).max(-1, keepdims=True, initial=0)
     size = jnp.where(peak == 0, 1, jnp.clip(peak, least, 1 / least))
     return size.astype(vectors.dtype), (1 / size).astype(vectors.dtype)
 

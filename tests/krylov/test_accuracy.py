@@ -214,10 +214,17 @@ def test_the_gradient_of_cg_with_an_identity_row(form):
     np.testing.assert_allclose(gradient, -665, rtol=1e-7)
 
 
-@each_form
-def test_a_stall_ends_gmres(form):
-    matrix = (grid(100) - 0.3 * scipy.sparse.eye_array(10_000)).tocsr()
-    _, info = solve(matrix, np.ones(10_000), krylov("gmres", form))
+@pytest.mark.parametrize(
+    ("form", "side", "shift"),
+    [
+        ("auto", 60, 1),
+        pytest.param("xla", 60, 1, marks=pytest.mark.slow),
+        pytest.param("auto", 500, 0.3, marks=pytest.mark.slow),
+    ],
+)
+def test_a_stall_ends_gmres(form, side, shift):
+    matrix = (grid(side) - shift * scipy.sparse.eye_array(side**2)).tocsr()
+    _, info = solve(matrix, np.ones(side**2), krylov("gmres", form))
     assert info.status == Status.BREAKDOWN
     assert info.iterations < 10_000
 

@@ -53,8 +53,8 @@ def test_a_batch_against_scipy(name, dtype):
     ("problem", "dtype", "shows_values"),
     [
         (problems.grid(21, 22, upwind=2), "complex128", False),
-        (problems.grid(12, 22, contrast=100), "float64", True),
-        (problems.elastic_cube(4), "float64", True),
+        pytest.param(problems.grid(12, 22, contrast=100), "float64", True, marks=pytest.mark.slow),
+        pytest.param(problems.elastic_cube(4), "float64", True, marks=pytest.mark.slow),
     ],
 )
 def test_both_forms_are_the_same_map(problem, dtype, shows_values):

@@ -27,7 +27,7 @@ class _ConvergedError(Exception):
 
 
 def scipy_iterations(name, matrix, b, jacobi):
-    """The first iteration with a true residual within RTOL, or None."""
+    """The first iteration with a true residual within RTOL, as given and scaled, or None."""
     diagonal = abs(matrix.diagonal()) if name == "minres" else matrix.diagonal()
     sizes = abs(matrix).max(axis=1).toarray()
     inverse = scipy.sparse.diags_array(1 / np.where(diagonal == 0, sizes, diagonal))
@@ -35,14 +35,16 @@ def scipy_iterations(name, matrix, b, jacobi):
 
     def count(x):
         steps.append(None)
-        if np.linalg.norm(b - matrix @ x) <= RTOL * np.linalg.norm(b):
+        r = b - matrix @ x
+        if all(np.linalg.norm(r / by) <= RTOL * np.linalg.norm(b / by) for by in (1, sizes)):
             raise _ConvergedError
 
     solver = getattr(scipy.sparse.linalg, name)
-    if name == "gmres":  # preconditioned on the right, as ours is
+    if name == "gmres":  # with scaled rows, and preconditioned on the right, as ours is
         options = {"restart": 30, "callback": steps.append, "callback_type": "pr_norm"}
-        operator = matrix @ inverse if jacobi else matrix
-        failed = solver(operator, b, rtol=RTOL, maxiter=MAXITER // 30, **options)[1]
+        operator = scipy.sparse.diags_array(1 / sizes) @ (matrix @ inverse if jacobi else matrix)
+        operator = operator @ scipy.sparse.diags_array(sizes)
+        failed = solver(operator, b / sizes, rtol=RTOL, maxiter=MAXITER // 30, **options)[1]
         return None if failed else len(steps)
     try:
         solver(
@@ -71,7 +73,7 @@ def scipy_iterations(name, matrix, b, jacobi):
 def test_iterations_are_scipys(form, matrix, name, jacobi):
     matrix = public.read(f"{matrix}.mtx").tocsr()
     solutions = np.random.default_rng(0).standard_normal(
-        (matrix.shape[0], 9 if name == "bicgstab" else 1)
+        (matrix.shape[0], 17 if name == "bicgstab" else 1)
     )
     b = matrix @ solutions
     expected = np.median([scipy_iterations(name, matrix, each, jacobi) for each in b.T])

@@ -46,6 +46,7 @@ def test_a_batch_is_solved_to_the_default_tolerance(form, name, dtype):
     assert not info.pivoted.any()
 
 
+@pytest.mark.slow
 @each_value(name=KRYLOV, dtype=["complex128", "float64"])
 def test_both_forms_take_the_same_steps(name, dtype):
     A, b = system_for(name, dtype, batch=(19,), n=40)

@@ -3,10 +3,11 @@
 
 #include <barrier>
 #include <thread>
+#include <utility>
 
 #include "core/krylov/any_recurrence.h"
 #include "core/krylov/driver.h"
-#include "cpu/memory.h"
+#include "core/krylov/loading.h"
 #include "krylov_batch.h"
 
 using namespace jax_sla;
@@ -43,32 +44,42 @@ struct BlockTeam {
   }
 };
 
-void solve_as_a_block(KrylovBatch<double>& batch, const KrylovJob& job) {
-  Arena arena;
-  const RowPlan& plan = job.plan;
-  std::vector<double> values(plan.entry_count()), mirrored(values);
-  for (int64_t k = 0; k < plan.value_count(); ++k) {
-    mirrored[plan.mirror[plan.slots[k]]] = values[plan.slots[k]] += batch.values[k];
+// Each thread takes the same arrays from it, in the same order.
+struct SharedMemory {
+  double* next;
+
+  template <class T>
+  T* take(int64_t count) {
+    return reinterpret_cast<T*>(std::exchange(next, next + (count * sizeof(T) + 7) / 8));
   }
-  const RowMatrix<double> matrix(plan.plain, values.data());
-  const System<double> system{matrix,
-                              {plan.transposed, mirrored.data()},
-                              {job.options.preconditioner, plan, matrix, arena}};
-  const Driver<double, System<double>> driver(system, job.options, arena);
-  const AnyRecurrence<double> recurrence(job.options, batch.n, arena);
-  std::ranges::copy(batch.b, driver.b);
+};
+
+void solve_as_a_block(KrylovBatch<double>& batch, const KrylovJob& job) {
+  const RowPlan& plan = job.plan;
+  std::vector<double> values(plan.entry_count()), shared(1 << 14);
+  for (int64_t k = 0; k < plan.value_count(); ++k) values[plan.slots[k]] += batch.values[k];
 
   std::barrier<> barrier(kThreads);
   const void* parts[kThreads];
   const auto work = [&](int thread) {
     const BlockTeam team{thread, barrier, parts};
-    system.preconditioner.set_up(team);
-    const auto outcome = driver.solve(team, 1, false, [&](double* r, double* d, auto& cycle) {
-      recurrence.run(team, system, r, d, cycle);
-    });
+    SharedMemory memory{shared.data()};
+    AnyRecurrence<double> recurrence(job.options, batch.n, memory);
+    ScaledSystem<double> system(plan, job.options, false, memory);
+    Driver<double, System<double>> driver(system, job.options, memory);
+    system.take_the_rest(false, memory);
+    recurrence.take_stand_in(job.options, batch.n, memory);
+    load_and_probe(team, static_cast<System<double>&>(system), false, false, job.options,
+                   driver.spare_vectors(), [&](bool scalable) {
+                     copy_each(team, plan.entry_count(), values.data(), system.matrix.values);
+                     system.scale(team, scalable);
+                     system.preconditioner.set_up(team);
+                   });
+    copy_each(team, batch.n, batch.b.data(), driver.iterate.b);
+    const auto outcome = driver.solve(team, recurrence, false, false);
     team.single([&] {
       batch.status[0] = static_cast<Status>(static_cast<int>(outcome.status));
-      std::copy_n(driver.x, batch.n, batch.x.begin());
+      std::copy_n(driver.iterate.x, batch.n, batch.x.begin());
     });
   };
   std::vector<std::jthread> threads;

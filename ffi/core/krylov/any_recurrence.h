@@ -37,9 +37,9 @@ class AnyRecurrence {
   }
 
   // `normal` is A^H r, for least squares. Both may be overwritten.
-  template <class Team, class System>
+  template <class Team, class System, class Confirm>
   JAX_SLA_ANYWHERE void run(const Team& team, const System& system, P* r, P* normal, P* d,
-                            Cycle<Real<P>>& cycle) const {
+                            Cycle<Real<P>>& cycle, const Confirm& confirm) const {
     if (chosen_ == Recurrence::kGmres) return gmres_.run(team, system, r, d, cycle);
     if (chosen_ == Recurrence::kLsqr) return lsqr_.run(team, system, r, normal, d, cycle);
     if (chosen_ == Recurrence::kLsmr) return lsmr_.run(team, system, r, normal, d, cycle);
@@ -48,8 +48,8 @@ class AnyRecurrence {
       const Mask<P> unsuited = cycle.active & system.facts.is_unsymmetric;
       if (any_lane(unsuited)) copy_each(team, system.matrix.rows, r, copy_);
       cycle.stop_unless(!unsuited);
-      chosen_ == Recurrence::kCg ? cg_.run(team, system, r, d, cycle)
-                                 : minres_.run(team, system, r, d, cycle);
+      chosen_ == Recurrence::kCg ? cg_.run(team, system, r, d, cycle, confirm)
+                                 : minres_.run(team, system, r, d, cycle, confirm);
       cycle.active = unsuited, r = copy_;
     }
     if (cycle.is_running()) bicgstab_.run(team, system, r, d, cycle);

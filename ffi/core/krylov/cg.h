@@ -15,9 +15,9 @@ class Cg {
   JAX_SLA_ANYWHERE Cg(int64_t n, Memory& memory)
       : p_(memory.template take<P>(n)), q_(memory.template take<P>(n)) {}
 
-  template <class Team, class System>
-  JAX_SLA_ANYWHERE void run(const Team& team, const System& system, P* r, P* d,
-                            Cycle<X>& cycle) const {
+  template <class Team, class System, class Confirm = TakeAsGiven>
+  JAX_SLA_ANYWHERE void run(const Team& team, const System& system, P* r, P* d, Cycle<X>& cycle,
+                            const Confirm& confirm = {}) const {
     const auto matrix = system.matrix;
     const auto& preconditioner = system.preconditioner;
     const Pointwise<P> scale = preconditioner.pointwise();
@@ -40,6 +40,7 @@ class Cg {
         return Both{squared_modulus(residual), real_inner(residual, scale(i, residual))};
       });
       cycle.count(square_root(square));
+      confirm(r);
       // The residual may rise for n steps, but only on a singular matrix by far over 1 / sqrt(eps).
       cycle.stop_unless(cycle.estimate * kRootEpsilon<P> < 64 * cycle.residual_norm);
 

@@ -93,6 +93,12 @@ struct Cycle {
   }
 };
 
+// CG and MINRES lose much by a restart. So after each step they call `confirm(r)`, which may lower
+// a goal that proves too high, and let the cycle go on. This one never does.
+struct TakeAsGiven {
+  JAX_SLA_INLINE void operator()(const void*) const {}
+};
+
 template <class X>
 JAX_SLA_INLINE X hypotenuse(X a, X b) {
   return square_root(a * a + b * b);

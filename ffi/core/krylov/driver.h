@@ -135,16 +135,23 @@ class Driver {
 
     const bool examines =
         !options_.is_least_squares() && (options_.checks_error || any_lane(round.is_examined));
+    // Where rows are scaled, the tolerances use other norms than the cycle does.
+    Mask<X> is_open = round.aims_at_tolerance && facts.has_scaled_rows;
+    const auto confirm = [&](const P* r) {
+      if (!any_lane(is_open & cycle.reached_goal)) return;
+      is_open = lower_goal(team, is_open, r, unit, first_norm, cycle);
+    };
     X left_peak{};
     do {
       const Bits<X> before = cycle.steps;
       Mask<X> goes_on = cycle.active;
-      recurrence.run(team, system_, work_, iterate.normal, d_, cycle);
+      recurrence.run(team, system_, work_, iterate.normal, d_, cycle, confirm);
       goes_on = goes_on && (cycle.steps > before) && (cycle.steps < cycle.max_steps) &&
                 !cycle.stall.has_stalled;
       if (options_.is_least_squares() || !(examines || any_lane(goes_on && !cycle.reached_goal)))
         break;
       left_peak = restart(team, target, first_norm, goes_on, cycle);
+      is_open = is_open && cycle.active;
     } while (cycle.is_running());
     steps = cycle.steps;
 
@@ -164,6 +171,20 @@ class Driver {
     }
     found.peak *= invert_power(unit), found.size *= invert_power(unit);
     return found;
+  }
+
+  // Resumes the lanes that have reached their goal but not the tolerance, if working precision
+  // can take them there. Returns the lanes that are still open.
+  template <class Team>
+  JAX_SLA_OUTLINED Mask<X> lower_goal(const Team& team, Mask<X> is_open, const P* r, X unit,
+                                      X first_norm, Cycle<X>& cycle) const {
+    const X needed = iterate.misfit(team, r, invert_power(unit)).needed(options_.rtol);
+    const X goal = cycle.estimate * needed * Float<P>{0.9};
+    const Mask<X> goes_on = is_open && cycle.reached_goal && (needed < 1) &&
+                            (goal > 64 * kEpsilon * first_norm) && (cycle.steps < cycle.max_steps);
+    cycle.goal = select(goes_on, goal, cycle.goal);
+    cycle.active = cycle.active || goes_on, cycle.reached_goal = cycle.reached_goal && !goes_on;
+    return is_open && !cycle.reached_goal;
   }
 
   // Keeps the last correction in the lanes that seek a null vector, and takes them to its residual.

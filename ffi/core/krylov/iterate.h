@@ -15,6 +15,11 @@ template <class X>
 struct Misfit {
   X relative;  // the larger of that for the given rows and that for rows of equal size
   X absolute;  // over `atol`
+
+  // The factor on the residual that would just meet the tolerances.
+  JAX_SLA_ANYWHERE X needed(double rtol) const {
+    return larger(static_cast<Float<X>>(rtol) / relative, 1 / absolute);
+  }
 };
 
 // All are for the scaled system, and for x + low unless they say otherwise.
@@ -142,6 +147,14 @@ class Iterate {
                        select(wanted, (precise.*each).absolute, reading.misfit.absolute)};
     }
     return precise;
+  }
+
+  // Of a residual of a square system, which is given over `factor`.
+  template <class Team>
+  JAX_SLA_ANYWHERE Misfit<X> misfit(const Team& team, const P* residual, X factor) const {
+    return misfit_of(team.sum(m_, [=, units = units_, scales = system_.scales](int64_t i) {
+      return units.squares(scales, i, residual[i] * factor);
+    }));
   }
 
   // Takes x to the caller's units, and makes the norm of `rounded` relative to that of their b.

@@ -19,9 +19,9 @@ class Minres {
     for (P*& vector : vectors_) vector = memory.template take<P>(n);
   }
 
-  template <class Team, class System>
-  JAX_SLA_ANYWHERE void run(const Team& team, const System& system, P* r, P* d,
-                            Cycle<X>& cycle) const {
+  template <class Team, class System, class Confirm = TakeAsGiven>
+  JAX_SLA_ANYWHERE void run(const Team& team, const System& system, P* r, P* d, Cycle<X>& cycle,
+                            const Confirm& confirm = {}) const {
     const auto matrix = system.matrix;
     const auto& preconditioner = system.preconditioner;
     const Pointwise<P> scale = preconditioner.pointwise();
@@ -76,6 +76,7 @@ class Minres {
                         return squared_modulus(r[i] = r[i] * shrink - other_u[i] * push);
                       })),
                   kLeastGain<P>);
+      confirm(r);
       std::swap(u, other_u), std::swap(z, next_z), std::swap(w, other_w);
     }
   }

@@ -27,6 +27,7 @@ struct Round {
   Mask<X> is_examined;  // near rounding level, where a correction may do harm
   X reduction;          // of the residual
   Bits<X> max_steps;
+  Mask<X> aims_at_tolerance{};
 };
 
 // What a round has found. The sizes are for the lanes that are examined.
@@ -46,6 +47,7 @@ template <class X>
 class StoppingCriterion {
   using F = Float<X>;
   static constexpr F kEpsilon = Limits<X>::epsilon(), kInfinity = Limits<X>::infinity();
+  static constexpr F kMostSlack = 16;
 
  public:
   X status = status_code<X>(Status::kRunning);
@@ -94,13 +96,14 @@ class StoppingCriterion {
     } else {
       review_residual(reading, is_stuck);
     }
-    const Mask<X> gives_up = is_stuck && !(round.is_probe || round.seeks_null || has_just_begun_);
+    const Mask<X> gives_up = is_stuck && !(round.is_probe || round.seeks_null || has_new_start_);
     settle(gives_up && (steps >= max_steps_), Status::kMaxIterations);
     settle(gives_up, Status::kBreakdown);
 
     round.active = is_running();
     round.is_probe = round.is_probe && round.active;
     round.seeks_null = round.seeks_null && round.active;
+    round.aims_at_tolerance = round.aims_at_tolerance || X{} < F(!options_.checks_error);
     round.reduction = larger(round.reduction, splat<X>(kEpsilon));
     previous_ = reading;
     return round;
@@ -122,7 +125,7 @@ class StoppingCriterion {
     sine_ = select(found.is_null && !was_added_ && !round.is_probe, found.sine, sine_);
     const X gain = select(was_added_, found.peak / previous_.peak, X{});
     gain_ = larger(gain, gain_);
-    const Mask<X> may_be_null = (8 * found.noise > 1) || (was_search_ && !found.reached_goal);
+    const Mask<X> may_be_null = (8 * found.noise > 1) || (is_checking_ && !found.reached_goal);
     gain_in_range_ = larger(select(may_be_null, X{}, gain), gain_in_range_);
     last_ = found;
     return was_added_;
@@ -134,8 +137,7 @@ class StoppingCriterion {
   // The first round aims a little below the tolerance, since it sees only one of its norms. A later
   // one follows a false alarm, and is cautious.
   JAX_SLA_ANYWHERE X towards_tolerance(const Reading<X>& reading) const {
-    const Misfit<X> misfit = reading.misfit;
-    const X needed = larger(static_cast<F>(options_.rtol) / misfit.relative, 1 / misfit.absolute);
+    const X needed = reading.misfit.needed(options_.rtol);
     const X first = needed * F(0.95) - 16 * kEpsilon;
     return select(has_tried_ || is_checking_ || (needed >= 1), smaller(needed / 2, splat<X>(0.25)),
                   larger(first, needed / 2));
@@ -187,18 +189,24 @@ class StoppingCriterion {
                                      Round<X>& round) {
     guess_noise_ = select(must_move_, reading.noise, guess_noise_);
     const Mask<X> has_residual = meets_tolerance(reading.rounded) || is_rounding(reading);
-    has_just_begun_ = !is_checking_ && (has_residual || is_near_noise(reading, 16));
-    is_checking_ = is_checking_ || has_just_begun_;
-    max_steps_ = select(has_just_begun_, steps + options_.checking_steps(), max_steps_);
-    setbacks_ = select(has_just_begun_, X{}, setbacks_);
-    is_stuck = is_stuck && is_checking_ && !has_just_begun_;
+    has_new_start_ = !is_checking_ && (has_residual || is_near_noise(reading, 16));
+    is_checking_ = is_checking_ || has_new_start_;
+    max_steps_ = select(has_new_start_, steps + options_.checking_steps(), max_steps_);
+    setbacks_ = select(has_new_start_, X{}, setbacks_);
+    is_stuck = is_stuck && is_checking_ && !has_new_start_;
     const Mask<X> has_bound = inverse_norm_ < kInfinity;
+    // A round that fails is tried again with a nearer goal. CG and its kin turn back well above the
+    // least residual of a singular system, and BiCGStab may diverge on the way to any goal.
+    const Mask<X> backs_off = is_stuck && (steps < max_steps_) && (slack_ < kMostSlack) &&
+                              select(has_bound, !was_added_, reading.norm > floor_of(reading));
+    slack_ = select(backs_off, 4 * slack_, slack_);
+    is_stuck = is_stuck && !backs_off;
     const Mask<X> is_at_floor = is_checking_ && !has_bound && (reading.norm <= floor_of(reading));
     round.seeks_null = is_at_floor && !facts_.is_floating && (sine_ < 0) && (steps < max_steps_) &&
                        select(null_rounds_ == 0, is_stuck,
                               has_sought_null_ && last_.reached_goal && (null_rounds_ < 3));
     is_stuck = is_stuck && !round.seeks_null;
-    round.max_steps = max_steps_;
+    has_new_start_ = has_new_start_ || backs_off;
     round.reduction = select(must_move_, smaller(round.reduction, splat<X>(kWarmStartGain)),
                              select(has_residual, splat<X>(0.25), round.reduction));
 
@@ -223,10 +231,12 @@ class StoppingCriterion {
                      !round.seeks_null && (inverse_norm_ > 1024) &&
                      (bounded.reducible > kTargetError<X>);
     was_search_ = is_at_floor && !round.is_probe && !round.seeks_null;
-    const X planned = select(has_bound, bounded.reduction, searched.reduction);
+    const X nearest = select(slack_ > 1, slack_ / (4 * kMostSlack), X{});
+    const X planned = select(has_bound, larger(bounded.reduction, nearest), searched.reduction);
     // Before the checks, a matrix that may be singular is not asked for more than it could give.
     const X least =
         select(has_bound, X{}, smaller(floor_of(reading) / 2 / reading.norm, splat<X>(0.25)));
+    round.aims_at_tolerance = !is_checking_ && (round.reduction > least);
     round.reduction = select(is_checking_, planned, larger(round.reduction, least));
     round.reduction = select(round.is_probe, splat<X>(0.125), round.reduction);
     // Multigrid magnifies the constant that rounding adds to a residual, which each round removes.
@@ -238,7 +248,8 @@ class StoppingCriterion {
     // These fail on a singular matrix, so they get about the steps that a regular one would need.
     const X patience = 100 + 8 * square_root(facts_.order) + 2 * convert<X>(steps);
     const Bits<X> limit = steps + convert<Bits<X>>(smaller(patience, splat<X>(1 << 29)));
-    round.max_steps = select(round.is_probe || is_at_floor, smaller(limit, max_steps_), max_steps_);
+    round.max_steps = select(round.is_probe || (is_checking_ && !has_bound),
+                             smaller(limit, max_steps_), max_steps_);
   }
 
   struct Estimate {
@@ -276,7 +287,7 @@ class StoppingCriterion {
   // of the noise in A x that lies along a few null vectors, and the rounding of b.
   JAX_SLA_ANYWHERE X floor_of(const Reading<X>& reading) const {
     const X level = 4 * reading.noise / square_root(facts_.order) + 8 * kEpsilon * b_norm_;
-    return smaller(level, kTargetError<X> * b_norm_);
+    return smaller(slack_ * level, kTargetError<X> * b_norm_);
   }
 
   // If x has itself grown along the null vector, a misfit in b has driven it there.
@@ -287,14 +298,15 @@ class StoppingCriterion {
 
   JAX_SLA_ANYWHERE Estimate by_search(const Reading<X>& reading, Mask<X> is_stuck) const {
     const X floor = floor_of(reading);
-    const X depth = floor * F(kSearchDepth) * ratio(reading.x_size, reading.x_peak);
+    const X depth = floor / slack_ * F(kSearchDepth) * ratio(reading.x_size, reading.x_peak);
     const Mask<X> has_searched = was_search_ && was_added_ && last_.reached_goal;
     const Mask<X> is_deep = has_searched && (reading.norm <= 4 * depth) && reading.fits_each_row;
     const Mask<X> is_at_floor = (reading.norm <= floor) && reading.fits_each_row &&
                                 (reading.misfit.relative <= 4 * kTargetError<X>);
     const Mask<X> is_in_range = is_at_floor && is_singular(reading) && !is_deep;
     // A search that has stalled on a regular matrix still counts if it got well below the floor.
-    const Mask<X> is_regular = is_deep || (is_at_floor && is_stuck && (8 * reading.norm <= floor));
+    const Mask<X> is_regular =
+        is_deep || (is_at_floor && is_stuck && (8 * slack_ * reading.norm <= floor));
 
     const X change = larger(ratio(last_.peak, reading.x_peak), ratio(last_.size, reading.x_size));
     const X unseen = reading.norm + 4 * kEpsilon * reading.noise;
@@ -322,10 +334,11 @@ class StoppingCriterion {
   X guess_noise_{};
   X sine_ = splat<X>(-1);  // of the angle between x and a null vector, once one is found
   X null_rounds_{};
+  X slack_ = splat<X>(1);  // it grows each time that a round is tried again
   X setbacks_{};
   Reading<X> previous_{};
   Correction<X> last_{};
-  Mask<X> is_checking_{}, has_just_begun_{}, has_probed_{};
+  Mask<X> is_checking_{}, has_new_start_{}, has_probed_{};
   Mask<X> has_tried_{}, was_added_{}, was_search_{}, has_sought_null_{};  // about the last round
 };
 

@@ -5,12 +5,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jax_sla._sparse.krylov.cycle import Cycle, iterate
+from jax_sla._sparse.krylov.cycle import Cycle, LowerGoal, iterate
 from jax_sla._sparse.krylov.reductions import inner, norm
 from jax_sla._sparse.krylov.system import System
 
 
-def run(system: System, r: jax.Array, cycle: Cycle) -> tuple[jax.Array, Cycle]:
+def run(
+    system: System, r: jax.Array, cycle: Cycle, lower_goal: LowerGoal
+) -> tuple[jax.Array, Cycle]:
     def step(cycle: Cycle, d: Any, r: Any, p: Any, last_rho: Any) -> tuple[Any, ...]:
         z = system.precondition(r)
         rho = inner(r, z).real
@@ -25,4 +27,6 @@ def run(system: System, r: jax.Array, cycle: Cycle) -> tuple[jax.Array, Cycle]:
     # The residual may rise for n steps, but only on a singular matrix by far over 1 / sqrt(eps).
     ceiling = 64 * norm(r) / jnp.finfo(r.dtype).eps ** 0.5
     zeros = jnp.zeros_like(r)
-    return iterate(step, cycle, zeros, r, zeros, jnp.full_like(ceiling, jnp.inf))
+    return iterate(
+        step, cycle, zeros, r, zeros, jnp.full_like(ceiling, jnp.inf), lower_goal=lower_goal
+    )

@@ -10,14 +10,14 @@ from jax_sla._checks.tolerances import tolerances
 from jax_sla._sparse.entries import magnitude
 from jax_sla._sparse.krylov import bicgstab, cg, gmres, lsmr, lsqr, minres
 from jax_sla._sparse.krylov.bidiagonal import Bidiagonal
-from jax_sla._sparse.krylov.cycle import Cycle
+from jax_sla._sparse.krylov.cycle import Cycle, LowerGoal
 from jax_sla._sparse.krylov.iterate import Problem, Reading, Residuals
 from jax_sla._sparse.krylov.options import Recurrence
 from jax_sla._sparse.krylov.reductions import norm, peaks, squares, sums
 from jax_sla._sparse.krylov.stopping_criterion import Correction, Round
 from jax_sla._sparse.loops import any_member, while_loop
 
-_SQUARE = {Recurrence.CG: cg.run, Recurrence.BICGSTAB: bicgstab.run, Recurrence.MINRES: minres.run}
+_SYMMETRIC = {Recurrence.CG: cg.run, Recurrence.MINRES: minres.run}
 _LEAST_SQUARES = {Recurrence.LSQR: lsqr.run, Recurrence.LSMR: lsmr.run}
 
 Outcome = tuple[jax.Array, Correction, jax.Array]  # d, what it shows, and the steps so far
@@ -37,8 +37,15 @@ def correct_square(
     goal = jnp.where(round.is_probe, first_norm / 8, times_power(round.goal, unit))
     goal = jnp.where(round.is_sample, jnp.minimum(goal, first_norm / 100), goal)
 
+    def lower_goal(rest: jax.Array, size: jax.Array) -> jax.Array:
+        """Where rows are scaled, the tolerances use other norms than the cycle does."""
+        needed = problem.misfit(times_power(rest, -unit)).needed(problem.options.rtol)
+        lower = 0.9 * needed * size
+        is_useful = round.aims_at_tolerance & (needed < 1) & (lower > 64 * eps * first_norm)
+        return jnp.where(is_useful, lower, jnp.nan)
+
     def restart(cycle: Cycle, d: Any, work: Any, before: Any) -> tuple[Any, ...]:
-        change, after = _run(problem, work, cycle)
+        change, after = _run(problem, work, cycle, lower_goal)
         d = jnp.where(cycle.active, d + change, d)
         rest = target - system.matrix(d)
         size = norm(rest)
@@ -114,15 +121,21 @@ def _examined(
     )
 
 
-def _run(problem: Problem, r: jax.Array, cycle: Cycle) -> tuple[jax.Array, Cycle]:
+def _run(
+    problem: Problem, r: jax.Array, cycle: Cycle, lower_goal: LowerGoal
+) -> tuple[jax.Array, Cycle]:
     system, options = problem.system, problem.options
     if options.recurrence is Recurrence.GMRES:
         return gmres.run(system, r, cycle, options.restart)
+    if options.recurrence is Recurrence.BICGSTAB:
+        return bicgstab.run(system, r, cycle)
     if not options.checks_symmetry:
-        return _SQUARE[options.recurrence](system, r, cycle)
+        return _SYMMETRIC[options.recurrence](system, r, cycle, lower_goal)
     # Identity rows make a matrix unsymmetric, and CG then solves with it only for some b.
     is_unsuited = cycle.active & system.facts.is_unsymmetric
-    d, cycle = _SQUARE[options.recurrence](system, r, cycle.stop_unless(~is_unsuited))
+    d, cycle = _SYMMETRIC[options.recurrence](
+        system, r, cycle.stop_unless(~is_unsuited), lower_goal
+    )
     by_stand_in, cycle = bicgstab.run(system, r, cycle._replace(active=is_unsuited))
     return d + by_stand_in, cycle
 

@@ -88,9 +88,38 @@ class Cycle(NamedTuple):
         )
 
 
-def iterate(step: Callable[..., Any], cycle: Cycle, d: jax.Array, *state: Any) -> Any:
-    """Repeats `step(cycle, d, *state)` until no member is active, and returns `d` and the cycle."""
-    cycle, d, *_ = while_loop(lambda cycle, *_: any_member(cycle.active), step, (cycle, d, *state))
+# From the residual and its norm, a lower goal for a member that has just reached its own, or NaN.
+LowerGoal = Callable[[jax.Array, jax.Array], jax.Array]
+
+
+def iterate(
+    step: Callable[..., Any],
+    cycle: Cycle,
+    d: jax.Array,
+    *state: Any,
+    lower_goal: LowerGoal | None = None,
+) -> Any:
+    """Repeats `step(cycle, d, *state)` until no member is active, and returns `d` and the cycle.
+
+    CG and MINRES lose much by a restart, so they pass `lower_goal`, with `r` first in the state.
+    """
+
+    def confirmed_step(before: Cycle, *carried: Any) -> tuple[Any, ...]:
+        assert lower_goal is not None
+        cycle, d, r, *rest = step(before, *carried)
+        is_due = before.active & cycle.reached_goal & (cycle.steps < cycle.max_steps)
+        size = cycle.estimate
+        goal = jax.lax.cond(any_member(is_due), lower_goal, lambda *_: size * jnp.nan, r, size)
+        goes_on = is_due & (goal < size)
+        cycle = cycle._replace(
+            active=cycle.active | goes_on,
+            goal=jnp.where(goes_on, goal, cycle.goal),
+            reached_goal=cycle.reached_goal & ~goes_on,
+        )
+        return cycle, d, r, *rest
+
+    body = step if lower_goal is None else confirmed_step
+    cycle, d, *_ = while_loop(lambda cycle, *_: any_member(cycle.active), body, (cycle, d, *state))
     return d, cycle
 
 

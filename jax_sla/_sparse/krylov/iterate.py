@@ -38,6 +38,10 @@ class Misfit(NamedTuple):
     relative: jax.Array  # the larger of that for the given rows and that for rows of equal size
     absolute: jax.Array  # over `atol`
 
+    def needed(self, rtol: float) -> jax.Array:
+        """The factor on the residual that would just meet the tolerances."""
+        return jnp.fmax(rtol / self.relative, 1 / self.absolute)
+
 
 class Residuals(NamedTuple):
     r: jax.Array  # of x + low
@@ -105,6 +109,10 @@ class Problem:
         constant = jnp.where(jnp.isfinite(self._mantissas), self._powers(scales.min() - scales), 0)
         product, square = sums(v * constant, (constant**2).astype(v.dtype))
         return jnp.where(is_wanted, v - ratio(product, square) * constant, v)
+
+    def misfit(self, r: jax.Array) -> Misfit:
+        """For a square system."""
+        return self._misfit(*norms(*self._weighted(r)))
 
     def reported_residual(self, rounded: jax.Array) -> jax.Array:
         kept = times_power(rounded, self._as_given)[

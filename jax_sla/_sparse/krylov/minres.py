@@ -10,12 +10,14 @@ import jax
 import jax.numpy as jnp
 
 from jax_sla._checks.tolerances import tolerances
-from jax_sla._sparse.krylov.cycle import Cycle, iterate
+from jax_sla._sparse.krylov.cycle import Cycle, LowerGoal, iterate
 from jax_sla._sparse.krylov.reductions import inner, norm
 from jax_sla._sparse.krylov.system import System
 
 
-def run(system: System, r: jax.Array, cycle: Cycle) -> tuple[jax.Array, Cycle]:
+def run(
+    system: System, r: jax.Array, cycle: Cycle, lower_goal: LowerGoal
+) -> tuple[jax.Array, Cycle]:
     # u is the Lanczos vector times beta, z is M u, and w is a search direction.
     def step(cycle: Cycle, d: Any, r: Any, lanczos: Any, directions: Any, qr: Any) -> Any:
         last_u, u, z, beta, growth = lanczos
@@ -46,4 +48,4 @@ def run(system: System, r: jax.Array, cycle: Cycle) -> tuple[jax.Array, Cycle]:
     beta = jnp.sqrt(inner(r, z).real)
     zeros, zero = jnp.zeros_like(r), jnp.zeros_like(beta)
     start = (zeros, r, z, beta, zero), (zeros, zeros), (zero - 1, zero, zero, zero, beta)
-    return iterate(step, cycle, zeros, r, *start)
+    return iterate(step, cycle, zeros, r, *start, lower_goal=lower_goal)

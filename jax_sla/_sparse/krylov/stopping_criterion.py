@@ -17,7 +17,7 @@ from jax_sla._sparse.krylov.iterate import Misfit, Problem, Reading
 from jax_sla._sparse.krylov.samples import Samples
 from jax_sla._status import Status
 
-_RUNNING = -3
+_RUNNING, _MOST_SLACK = -3, 16
 
 
 class Round(NamedTuple):
@@ -27,6 +27,7 @@ class Round(NamedTuple):
     is_probe: Any  # it solves A z = 1 instead
     is_sample: Any  # it starts from a function's fresh residual
     is_examined: Any  # near rounding level, where a correction may do harm
+    aims_at_tolerance: Any
     goal: Any  # for `Reading.norm`
     max_steps: Any
 
@@ -71,6 +72,7 @@ class Progress:
     gain_in_range: Any  # the same without corrections along a null vector
     guess_noise: Any
     setbacks: Any
+    slack: Any  # it grows each time that a round is tried again
     must_move: Any  # a first guess that no round has improved yet
     is_checking: Any
     has_probed: Any
@@ -97,6 +99,7 @@ class Progress:
             last=Correction.blank(zero),
             must_move=no | (has_guess and options.checks_error),
             setbacks=count,
+            slack=zero + 1,
             samples=Samples(count, zero, zero, no, no, no) if takes_samples else None,
             **dict.fromkeys(
                 ("is_checking", "has_probed", "has_tried", "was_added", "was_search"), no
@@ -136,14 +139,16 @@ class StoppingCriterion:
         else:
             self._review_residual(is_stuck)
             is_examined &= reading.norm <= 1024 * reading.noise
-            round = Round(no, no, no, no, reduction * reading.norm, state.max_steps)
+            round = Round(no, no, no, no, ~no, reduction * reading.norm, state.max_steps)
         state.settle(is_stuck & (steps >= state.max_steps), Status.MAX_ITERATIONS)
         state.settle(is_stuck, Status.BREAKDOWN)
 
         state.previous_norm, state.previous_misfit = reading.norm, reading.misfit.relative
         active = state.is_running
         is_probe, is_sample = round.is_probe & active, round.is_sample & active
-        return Round(active, is_probe, is_sample, is_examined, round.goal, round.max_steps)
+        return round._replace(
+            active=active, is_probe=is_probe, is_sample=is_sample, is_examined=is_examined
+        )
 
     def accept(self, round: Round, found: Correction) -> jax.Array:
         """Whether the correction is to be added."""
@@ -160,7 +165,9 @@ class StoppingCriterion:
         state.must_move &= ~state.has_tried
         gain = jnp.where(state.was_added | (round.is_sample & ~found.has_run_off), found.gain, 0)
         state.gain, state.last = jnp.fmax(gain, state.gain), found
-        is_in_range = state.was_added & (8 * found.noise <= 1)
+        is_in_range = (
+            state.was_added & (8 * found.noise <= 1) & (found.reached_goal | ~state.is_checking)
+        )
         state.gain_in_range = jnp.fmax(jnp.where(is_in_range, gain, 0), state.gain_in_range)
         if samples is not None:
             counts = round.is_sample | (state.was_added & (samples.count > 0))
@@ -183,8 +190,7 @@ class StoppingCriterion:
 
         A later one follows a false alarm, and is cautious.
         """
-        state, misfit = self.progress, self._reading.misfit
-        needed = jnp.fmax(self._options.rtol / misfit.relative, 1 / misfit.absolute)
+        state, needed = self.progress, self._reading.misfit.needed(self._options.rtol)
         first = jnp.maximum(0.95 * needed - 16 * self._eps, needed / 2)
         is_later = state.has_tried | state.is_checking | (needed >= 1)
         return jnp.where(is_later, jnp.minimum(needed / 2, 0.25), first)
@@ -234,15 +240,23 @@ class StoppingCriterion:
         state.max_steps = jnp.where(begins, steps + self._options.checking_steps, state.max_steps)
         state.setbacks = jnp.where(begins, 0, state.setbacks)
         is_stuck &= ~begins
+        has_bound = jnp.isfinite(state.inverse_norm)
+        backs_off = is_stuck & state.is_checking & (steps < state.max_steps)
+        backs_off &= jnp.where(has_bound, ~state.was_added, reading.norm > self._reach())
+        backs_off &= state.slack < _MOST_SLACK
+        state.slack, is_stuck = (
+            jnp.where(backs_off, 4 * state.slack, state.slack),
+            is_stuck & ~backs_off,
+        )
         reduction = jnp.where(
             state.must_move,
             jnp.minimum(reduction, allowed.warm_start_gain),
             jnp.where(has_residual, 0.25, reduction),
         )
 
-        has_bound, floor = jnp.isfinite(state.inverse_norm), self._floor()
+        floor = self._floor()
         found = bounded = self._by_bound(has_residual, reduction)
-        is_sample, depth = np.False_, floor * allowed.search_depth
+        is_sample, depth = np.False_, floor / state.slack * allowed.search_depth
         if not self._options.is_least_squares:
             trial_depth, depth = depth, depth * ratio(reading.x_size, reading.x_peak)
             if state.samples is not None:
@@ -274,14 +288,18 @@ class StoppingCriterion:
         state.was_search = is_sample | (may_search & (reading.norm <= self._reach()))
         # Before the checks, a matrix that may be singular is not asked for more than it could give.
         least = jnp.where(has_bound, 0, jnp.minimum(floor / 2 / reading.norm, 0.25))
-        reduction = jnp.where(state.is_checking, found.reduction, jnp.fmax(reduction, least))
+        aims_at_tolerance = ~state.is_checking & (reduction > least)
+        nearest = jnp.where(has_bound & (state.slack > 1), state.slack / (4 * _MOST_SLACK), 0)
+        reduction = jnp.where(
+            state.is_checking, jnp.fmax(found.reduction, nearest), jnp.fmax(reduction, least)
+        )
         goal = jnp.where(is_sample, depth, reduction * reading.norm)
 
         # These fail on a singular matrix, so they get about the steps that a regular one needs.
         patience = 100 + int(8 * self._root_order) + 2 * jnp.minimum(steps, 2**28)
         limit = jnp.minimum(patience, state.max_steps - steps) + steps
-        max_steps = jnp.where(is_probe | state.was_search, limit, state.max_steps)
-        round = Round(np.False_, is_probe, is_sample, np.False_, goal, max_steps)
+        max_steps = jnp.where(is_probe | may_search, limit, state.max_steps)
+        round = Round(np.False_, is_probe, is_sample, np.False_, aims_at_tolerance, goal, max_steps)
         return round, is_stuck & ~is_probe
 
     @property
@@ -312,7 +330,7 @@ class StoppingCriterion:
         """A singular system whose `b` is in the range, to rounding, can reach this residual."""
         b_norm = self._problem.b_norm
         level = 4 * self._reading.noise / self._root_order + 8 * self._eps * b_norm
-        return jnp.minimum(level, self._allowed.target_error * b_norm)
+        return jnp.minimum(self.progress.slack * level, self._allowed.target_error * b_norm)
 
     def _is_singular(self) -> jax.Array:
         """If `x` has itself grown along the null vector, a misfit in `b` has driven it there."""
