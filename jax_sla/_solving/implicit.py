@@ -12,12 +12,13 @@ constant rank its derivative has two more terms (Golub and Pereyra):
 
 At full rank, `r` is zero unless `A` is tall, and the terms in `w` cancel unless it is wide.
 A solver that also takes matrices of lower rank has an attribute `reports_rank` that is true. In the
-place of `pivoted` it then returns whether the rank may be lacking.
+place of `pivoted` it then returns whether the rank may be lacking. It also has a method
+`refined_residual`, which mends the rounding in `r`.
 """
 
 import dataclasses
 from collections.abc import Hashable, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import jax
 import jax.numpy as jnp
@@ -163,6 +164,16 @@ class _Linearisation:
         arrays = arrays or tuple(self.arrays[: len(self.tangents)])
         return self.solver.operator.product(self.indices, x, *arrays, transpose=self.transpose)
 
+    def residual(self, b: jax.Array, x: jax.Array) -> jax.Array:
+        rough, solver = b - self.without_nan().times(x), cast(Any, self.solver)
+        if not _reports_rank(solver):
+            return rough
+        operands = jax.lax.stop_gradient((rough, b, x, *self.arrays))
+        refined = solver.refined_residual(
+            self.indices, self.plan, *operands, transpose=self.transpose
+        )
+        return refined + (rough - operands[0])  # with the derivative of the rough one
+
     def without_nan(self) -> "_Linearisation":
         """For products, in which a failed matrix must leave a masked cotangent zero."""
         arrays = [
@@ -200,7 +211,7 @@ def _solution_tangent(
     if type(db) is not ad.Zero:
         rhs = db + rhs
     if is_tall or may_lack_rank is not None:
-        residual = term(stand_in(b - matrix.without_nan().times(x), failed), is_tall)
+        residual = term(stand_in(matrix.residual(b, x), failed), is_tall)
         # dA^H r has the square of the problem's scale, which may be out of range.
         size, inverse = _size_and_inverse(residual)
         change = matrix.T.solve(matrix.T.change_times(residual.conj() * inverse))[0]

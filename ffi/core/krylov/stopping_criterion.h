@@ -47,7 +47,6 @@ template <class X>
 class StoppingCriterion {
   using F = Float<X>;
   static constexpr F kEpsilon = Limits<X>::epsilon(), kInfinity = Limits<X>::infinity();
-  static constexpr F kMostSlack = 16;
 
  public:
   X status = status_code<X>(Status::kRunning);
@@ -197,9 +196,10 @@ class StoppingCriterion {
     const Mask<X> has_bound = inverse_norm_ < kInfinity;
     // A round that fails is tried again with a nearer goal. CG and its kin turn back well above the
     // least residual of a singular system, and BiCGStab may diverge on the way to any goal.
-    const Mask<X> backs_off = is_stuck && (steps < max_steps_) && (slack_ < kMostSlack) &&
+    const Mask<X> backs_off = is_stuck && (steps < max_steps_) && (retries_ < 3) &&
                               select(has_bound, !was_added_, reading.norm > floor_of(reading));
-    slack_ = select(backs_off, 4 * slack_, slack_);
+    retries_ = select(backs_off, retries_ + 1, retries_);
+    setbacks_ = select(backs_off, X{}, setbacks_);
     is_stuck = is_stuck && !backs_off;
     const Mask<X> is_at_floor = is_checking_ && !has_bound && (reading.norm <= floor_of(reading));
     round.seeks_null = is_at_floor && !facts_.is_floating && (sine_ < 0) && (steps < max_steps_) &&
@@ -231,8 +231,9 @@ class StoppingCriterion {
                      !round.seeks_null && (inverse_norm_ > 1024) &&
                      (bounded.reducible > kTargetError<X>);
     was_search_ = is_at_floor && !round.is_probe && !round.seeks_null;
-    const X nearest = select(slack_ > 1, slack_ / (4 * kMostSlack), X{});
-    const X planned = select(has_bound, larger(bounded.reduction, nearest), searched.reduction);
+    const X nearest = select(retries_ > 1, splat<X>(0.25), retries_ / 16);
+    const X planned = larger(select(has_bound, bounded.reduction, searched.reduction),
+                             select(is_at_floor, X{}, nearest));
     // Before the checks, a matrix that may be singular is not asked for more than it could give.
     const X least =
         select(has_bound, X{}, smaller(floor_of(reading) / 2 / reading.norm, splat<X>(0.25)));
@@ -287,7 +288,7 @@ class StoppingCriterion {
   // of the noise in A x that lies along a few null vectors, and the rounding of b.
   JAX_SLA_ANYWHERE X floor_of(const Reading<X>& reading) const {
     const X level = 4 * reading.noise / square_root(facts_.order) + 8 * kEpsilon * b_norm_;
-    return smaller(slack_ * level, kTargetError<X> * b_norm_);
+    return smaller(level, kTargetError<X> * b_norm_);
   }
 
   // If x has itself grown along the null vector, a misfit in b has driven it there.
@@ -298,15 +299,14 @@ class StoppingCriterion {
 
   JAX_SLA_ANYWHERE Estimate by_search(const Reading<X>& reading, Mask<X> is_stuck) const {
     const X floor = floor_of(reading);
-    const X depth = floor / slack_ * F(kSearchDepth) * ratio(reading.x_size, reading.x_peak);
+    const X depth = floor * F(kSearchDepth) * ratio(reading.x_size, reading.x_peak);
     const Mask<X> has_searched = was_search_ && was_added_ && last_.reached_goal;
     const Mask<X> is_deep = has_searched && (reading.norm <= 4 * depth) && reading.fits_each_row;
     const Mask<X> is_at_floor = (reading.norm <= floor) && reading.fits_each_row &&
                                 (reading.misfit.relative <= 4 * kTargetError<X>);
     const Mask<X> is_in_range = is_at_floor && is_singular(reading) && !is_deep;
     // A search that has stalled on a regular matrix still counts if it got well below the floor.
-    const Mask<X> is_regular =
-        is_deep || (is_at_floor && is_stuck && (8 * slack_ * reading.norm <= floor));
+    const Mask<X> is_regular = is_deep || (is_at_floor && is_stuck && (8 * reading.norm <= floor));
 
     const X change = larger(ratio(last_.peak, reading.x_peak), ratio(last_.size, reading.x_size));
     const X unseen = reading.norm + 4 * kEpsilon * reading.noise;
@@ -317,9 +317,10 @@ class StoppingCriterion {
                            select(is_regular, if_regular, splat<X>(kInfinity)));
     const X deeper =
         select(facts_.is_floating, splat<X>(0.125), smaller(depth / reading.norm, splat<X>(0.01)));
-    return {
-        reading.lost + error, error, (is_deep && (error <= kTargetError<X>)) || is_in_range,
-        select(reading.norm > floor, smaller(floor / 2 / reading.norm, splat<X>(0.25)), deeper)};
+    const X to_floor = select(retries_ > 0, F(0.9) * floor / reading.norm,
+                              smaller(floor / 2 / reading.norm, splat<X>(0.25)));
+    return {reading.lost + error, error, (is_deep && (error <= kTargetError<X>)) || is_in_range,
+            select(reading.norm > floor, to_floor, deeper)};
   }
 
   const KrylovOptions& options_;
@@ -334,7 +335,7 @@ class StoppingCriterion {
   X guess_noise_{};
   X sine_ = splat<X>(-1);  // of the angle between x and a null vector, once one is found
   X null_rounds_{};
-  X slack_ = splat<X>(1);  // it grows each time that a round is tried again
+  X retries_{};
   X setbacks_{};
   Reading<X> previous_{};
   Correction<X> last_{};

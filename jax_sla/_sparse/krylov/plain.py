@@ -23,6 +23,7 @@ from jax_sla._sparse.krylov.iterate import Problem
 from jax_sla._sparse.krylov.loading import EntrySource, Source, load, normalised
 from jax_sla._sparse.krylov.options import Options
 from jax_sla._sparse.krylov.probes import irregular
+from jax_sla._sparse.krylov.residuals import refined_residual
 from jax_sla._sparse.krylov.system import Scales, System
 from jax_sla._sparse.linear_map import LinearMap, over_batch
 from jax_sla._sparse.operators import Closure, Operator
@@ -54,6 +55,9 @@ class PlainSolver:
             and self.pattern.shape[0] > 0
             and len(arrays) == 1
         )
+
+    def refined_residual(self, *operands: Any, transpose: bool) -> jax.Array:
+        return refined_residual(self, self.options, *operands, transpose=transpose)
 
     def prepare(self, plan: Any, *arrays: jax.Array) -> list[jax.Array]:
         return _set_up_p(*arrays, solver=self) if self.makes_state(arrays) else []

@@ -16,6 +16,7 @@ from jax_sla._sparse.analysis import row_plan
 from jax_sla._sparse.block_kernels import call_handler, krylov_block_plan, share_of
 from jax_sla._sparse.krylov.options import Options
 from jax_sla._sparse.krylov.plain import PlainSolver
+from jax_sla._sparse.krylov.residuals import refined_residual
 from jax_sla._sparse.methods import Krylov
 from jax_sla._sparse.operators import Closure, Operator
 from jax_sla._sparse.pattern import NO_TABLE, Pattern, Table
@@ -43,6 +44,9 @@ class FusedSolver:
     @property
     def reports_rank(self) -> bool:
         return self.plain.reports_rank
+
+    def refined_residual(self, *operands: Any, transpose: bool) -> jax.Array:
+        return refined_residual(self, self.plain.options, *operands, transpose=transpose)
 
     def prepare(self, plan: Any, *arrays: jax.Array) -> list[jax.Array]:
         return _set_up_p(plan, *arrays, solver=self) if self.plain.makes_state(arrays) else []

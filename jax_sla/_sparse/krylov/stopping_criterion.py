@@ -17,7 +17,7 @@ from jax_sla._sparse.krylov.iterate import Misfit, Problem, Reading
 from jax_sla._sparse.krylov.samples import Samples
 from jax_sla._status import Status
 
-_RUNNING, _MOST_SLACK = -3, 16
+_RUNNING = -3
 
 
 class Round(NamedTuple):
@@ -72,7 +72,7 @@ class Progress:
     gain_in_range: Any  # the same without corrections along a null vector
     guess_noise: Any
     setbacks: Any
-    slack: Any  # it grows each time that a round is tried again
+    retries: Any
     must_move: Any  # a first guess that no round has improved yet
     is_checking: Any
     has_probed: Any
@@ -99,7 +99,7 @@ class Progress:
             last=Correction.blank(zero),
             must_move=no | (has_guess and options.checks_error),
             setbacks=count,
-            slack=zero + 1,
+            retries=zero,
             samples=Samples(count, zero, zero, no, no, no) if takes_samples else None,
             **dict.fromkeys(
                 ("is_checking", "has_probed", "has_tried", "was_added", "was_search"), no
@@ -243,11 +243,9 @@ class StoppingCriterion:
         has_bound = jnp.isfinite(state.inverse_norm)
         backs_off = is_stuck & state.is_checking & (steps < state.max_steps)
         backs_off &= jnp.where(has_bound, ~state.was_added, reading.norm > self._reach())
-        backs_off &= state.slack < _MOST_SLACK
-        state.slack, is_stuck = (
-            jnp.where(backs_off, 4 * state.slack, state.slack),
-            is_stuck & ~backs_off,
-        )
+        backs_off &= state.retries < 3
+        state.retries, is_stuck = state.retries + backs_off, is_stuck & ~backs_off
+        state.setbacks = jnp.where(backs_off, 0, state.setbacks)
         reduction = jnp.where(
             state.must_move,
             jnp.minimum(reduction, allowed.warm_start_gain),
@@ -256,7 +254,7 @@ class StoppingCriterion:
 
         floor = self._floor()
         found = bounded = self._by_bound(has_residual, reduction)
-        is_sample, depth = np.False_, floor / state.slack * allowed.search_depth
+        is_sample, depth = np.False_, floor * allowed.search_depth
         if not self._options.is_least_squares:
             trial_depth, depth = depth, depth * ratio(reading.x_size, reading.x_peak)
             if state.samples is not None:
@@ -289,7 +287,8 @@ class StoppingCriterion:
         # Before the checks, a matrix that may be singular is not asked for more than it could give.
         least = jnp.where(has_bound, 0, jnp.minimum(floor / 2 / reading.norm, 0.25))
         aims_at_tolerance = ~state.is_checking & (reduction > least)
-        nearest = jnp.where(has_bound & (state.slack > 1), state.slack / (4 * _MOST_SLACK), 0)
+        nearest = jnp.where(state.retries > 1, 0.25, state.retries / 16)
+        nearest = jnp.where(state.was_search, 0, nearest)
         reduction = jnp.where(
             state.is_checking, jnp.fmax(found.reduction, nearest), jnp.fmax(reduction, least)
         )
@@ -330,7 +329,7 @@ class StoppingCriterion:
         """A singular system whose `b` is in the range, to rounding, can reach this residual."""
         b_norm = self._problem.b_norm
         level = 4 * self._reading.noise / self._root_order + 8 * self._eps * b_norm
-        return jnp.minimum(self.progress.slack * level, self._allowed.target_error * b_norm)
+        return jnp.minimum(level, self._allowed.target_error * b_norm)
 
     def _is_singular(self) -> jax.Array:
         """If `x` has itself grown along the null vector, a misfit in `b` has driven it there."""
@@ -388,6 +387,7 @@ class StoppingCriterion:
         is_done = (is_regular & is_enough) | is_in_range | is_at_end
 
         deeper = jnp.where(facts.is_floating, 0.125, jnp.minimum(depth / reading.norm, 0.01))
-        to_reach = jnp.minimum(reach / 2 / reading.norm, 0.5)
+        needed = reach / reading.norm
+        to_reach = jnp.where(state.retries > 0, 0.9 * needed, jnp.minimum(needed / 2, 0.5))
         reduction = jnp.where(reading.norm > reach, to_reach, deeper)
         return _Estimate(reading.lost + error, error, is_done, reduction), is_sample

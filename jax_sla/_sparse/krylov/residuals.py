@@ -1,0 +1,71 @@
+"""The residual `r = b - A x` of least squares, accurate enough for a derivative.
+
+The derivative multiplies the error of `r` by the square of the condition number. Where `r` is not
+far above its own rounding, it is therefore found again in twice the precision. One more solve then
+removes the part in the range of `A`, which comes from the rounding of `x`.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jax_sla._checks.extra_precision import two_product
+from jax_sla._checks.tolerances import tolerances
+from jax_sla._native.jax_lowering import lower_to_jax
+from jax_sla._native.primitive import BatchedPrimitive
+from jax_sla._solving.failure import Policy
+from jax_sla._sparse.krylov.options import Options
+from jax_sla._sparse.linear_map import over_batch
+from jax_sla._sparse.operators import Closure, TracedPattern, scattering
+from jax_sla._sparse.segment_sums import precise_segment_sums
+
+
+def refined_residual(solver: Any, options: Options, *operands: Any, transpose: bool) -> jax.Array:
+    """A function has no precise products, and a caller's own tolerance asks for no more."""
+    if isinstance(solver.operator, Closure) or not options.derivatives_check_error:
+        return operands[2]
+    return _refine_p(*operands, solver=solver, transpose=transpose)[0]
+
+
+def _refine(indices: Any, plan: Any, *operands: Any, solver: Any, transpose: bool) -> list[Any]:
+    residual, b, x, *arrays = operands
+    operator, length = solver.operator, b.shape[-1]
+    own = arrays[: operator.array_count]
+
+    def positions(rest: Any) -> list[jax.Array]:
+        both = jnp.split(rest[0] if isinstance(operator, TracedPattern) else indices, 2)
+        return both[::-1] if transpose else both
+
+    def is_doubtful(r: Any, x: Any, values: Any, *rest: Any) -> jax.Array:
+        sizes = scattering(*positions(rest), abs(values), (length, len(x)))(abs(x))
+        rounding = jnp.finfo(x.dtype).eps * sizes.max(initial=0, keepdims=True)
+        return abs(r).max(initial=0) * tolerances(x.dtype).target_error < rounding
+
+    def precisely(b: Any, x: Any, values: Any, *rest: Any) -> jax.Array:
+        row, col = positions(rest)
+        high, low = precise_segment_sums(two_product(values, x[col]), row, length)
+        return b - high - low
+
+    def refine() -> jax.Array:
+        r = jnp.where(wanted, over_batch(precisely, b, x, *own), 0)
+        options = {"transpose": transpose, "policy": Policy.DERIVATIVE}
+        error = solver.apply(plan, r, None, *arrays, **options)[0]
+        r -= operator.product(indices, error, *own, transpose=transpose)
+        return jnp.where(wanted, r, residual)
+
+    if 0 in operator.shape:
+        return [residual]
+    wanted = over_batch(is_doubtful, residual, x, *own)
+    return [jax.lax.cond(wanted.any(), refine, lambda: residual)]
+
+
+# Operands: indices, plan, the rough residual, b, x, the operator's arrays and any state.
+_refine_p = BatchedPrimitive(
+    "jax_sla_refine_residual",
+    lambda residual, *_, **__: [(residual.shape[-1], residual.dtype)],
+    tables=2,
+    vectors=3,
+    native=False,
+)
+lower_to_jax(_refine_p, _refine)
