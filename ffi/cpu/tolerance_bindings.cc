@@ -23,6 +23,8 @@ nb::dict tolerances() {
   named["widest_spread"] = kWidestSpread;
   named["wrong_sign_share"] = kWrongSignShare;
   named["search_depth"] = kSearchDepth;
+  named["gain_margin"] = kGainMargin;
+  named["range_margin"] = kRangeMargin<T>;
   named["negligible_row"] = kNegligibleRow<T>;
   named["least_gain"] = kLeastGain<T>;
   named["least_restarted_gain"] = kLeastRestartedGain<T>;

@@ -84,6 +84,12 @@ inline constexpr double kWrongSignShare = 1.0 / 16;
 // How far below rounding level the residual is taken where nothing bounds the inverse. A mode with
 // a small eigenvalue is hidden only if its residual is smaller still.
 inline constexpr double kSearchDepth = 1e-3;
+// The inverse's norm is known only from below, by the corrections. A reported error keeps the first
+// margin as far as the target leaves room. A singular matrix always keeps the second, since more
+// small singular values may lie next to those that count as zero.
+inline constexpr double kGainMargin = 256;
+template <class P>
+inline constexpr Float<P> kRangeMargin = by_precision<P>(4, 1024);
 // Rows whose terms are this much smaller than the largest need not be solved componentwise.
 template <class P>
 inline constexpr Float<P> kNegligibleRow = by_precision<P>(1e-15, 1e-24);

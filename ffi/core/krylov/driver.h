@@ -269,6 +269,8 @@ class Driver {
                       size};
         });
     found.is_null = squares.first < kEpsilon * kEpsilon * squares.second;
+    const X image_square = larger(squares.first, kEpsilon * kEpsilon / 16 * squares.second);
+    found.gain = peak.value() * unit / square_root(image_square);
     found.noise = kEpsilon * square_root(squares.second) / (first_norm * unit);
     found.peak = peak.value();
     found.size = rest.first.value();

@@ -34,8 +34,9 @@ struct Reading {
   // The largest magnitude in x, and the same in the caller's units over the largest column scale.
   // An error of e in each scaled unknown is at most e / x_size in both units.
   X x_peak, x_size;
-  X lost;  // the size of `low` beside x, in the caller's units
-  Mask<X> is_precise, fits_each_row;
+  X lost;       // the size of `low` beside x, in the caller's units
+  X worst_row;  // the componentwise backward error
+  Mask<X> is_precise;
 
   JAX_SLA_ANYWHERE static Reading plain(X norm, X noise, Misfit<X> misfit) {
     Reading reading{};
@@ -279,12 +280,12 @@ class Iterate {
     const X negligible =
         kNegligibleRow<P> * peaks.second.value() * ratio(reading.x_size, reading.x_peak);
     const auto [scaled, weighted] = team.sum(m_, [=, *this](int64_t i) {
-      const Mask<X> fits = magnitude(r[i]) <= kComponentwiseTolerance<P> * size_[i] + negligible;
-      return Both{Both{squared_modulus(r[i] * unit), select(fits, X{}, splat<X>(1))},
+      const X misfit = ratio(larger(magnitude(r[i]) - negligible, X{}), size_[i]);
+      return Both{Both{squared_modulus(r[i] * unit), peak_at(misfit)},
                   Both{units_.squares(scales, i, r[i]), units_.squares(scales, i, rounded[i])}};
     });
     reading.norm = reading.residual_norm = square_root(scaled.first) * invert_power(unit);
-    reading.fits_each_row = scaled.second == 0;
+    reading.worst_row = scaled.second.value();
     reading.misfit = misfit_of(weighted.first), reading.rounded = misfit_of(weighted.second);
     return reading;
   }

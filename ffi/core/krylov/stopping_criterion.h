@@ -37,6 +37,7 @@ struct Correction {
   Mask<X> was_cut_short;  // by a stall or by its steps
   Mask<X> is_null;        // A maps it to zero, to working precision
   X noise;                // what rounding it could add to the residual, over the first residual
+  X gain;                 // its size over that of its product with A
   X left;                 // the share of the residual that remains
   X peak, size;           // like `x_peak` and `x_size`
   X inverse_norm;         // the bound that a probe has proved, or infinity
@@ -123,8 +124,15 @@ class StoppingCriterion {
     must_move_ = must_move_ && !has_tried_;
     sine_ = select(found.is_null && !was_added_ && !round.is_probe, found.sine, sine_);
     const X gain = select(was_added_, found.peak / previous_.peak, X{});
-    gain_ = larger(gain, gain_);
-    const Mask<X> may_be_null = (8 * found.noise > 1) || (is_checking_ && !found.reached_goal);
+    gain_ = larger(select(round.active, found.gain, X{}), larger(gain, gain_));
+    // What a slow search for a null vector takes away is a weak mode that x has not resolved.
+    const X removed = magnitude(found.peak - last_.peak);
+    const Mask<X> is_slow = round.seeks_null && !found.is_null && (last_.left < 1);
+    unresolved_ += select(is_slow && (8 * removed > last_.peak), removed, X{});
+    const Mask<X> may_be_null = (8 * found.noise > 1) || (is_checking_ && !found.reached_goal) ||
+                                (was_search_ && (found.left > 4 * round.reduction));
+    has_lagged_ = has_lagged_ ||
+                  (was_search_ && was_added_ && !has_fitted_ && (64 * kEpsilon * found.gain > 1));
     gain_in_range_ = larger(select(may_be_null, X{}, gain), gain_in_range_);
     last_ = found;
     return was_added_;
@@ -193,6 +201,7 @@ class StoppingCriterion {
     max_steps_ = select(has_new_start_, steps + options_.checking_steps(), max_steps_);
     setbacks_ = select(has_new_start_, X{}, setbacks_);
     is_stuck = is_stuck && is_checking_ && !has_new_start_;
+    check_range(reading, is_stuck);
     const Mask<X> has_bound = inverse_norm_ < kInfinity;
     // A round that fails is tried again with a nearer goal. CG and its kin turn back well above the
     // least residual of a singular system, and BiCGStab may diverge on the way to any goal.
@@ -213,9 +222,10 @@ class StoppingCriterion {
     const Estimate bounded = by_bound(reading, has_residual, round.reduction);
     const Estimate searched = by_search(reading, is_stuck);
     const Mask<X> is_exact = (reading.norm == 0) && (reading.x_peak * kEpsilon <= b_norm_);
+    const X if_exact = ratio(gain_ * (4 * kEpsilon * reading.noise), reading.x_size);
     const Mask<X> is_done = is_exact || select(has_bound, bounded.is_done, searched.is_done);
     const X found =
-        select(is_exact, reading.lost, select(has_bound, bounded.error, searched.error));
+        select(is_exact, reading.lost + if_exact, select(has_bound, bounded.error, searched.error));
     error = select(is_running() && is_checking_, found, error);
 
     const Mask<X> ends = is_checking_ && (is_done || is_stuck);
@@ -272,7 +282,7 @@ class StoppingCriterion {
       const X growth = facts_.norm * larger(ratio(from_residual, size), splat<X>(4));
       lasting +=
           select(has_null_space_,
-                 kEpsilon * inverse_norm_ * select(facts_.lacks_rank, growth, splat<X>(1)), X{});
+                 kEpsilon * inverse_norm_ * select(facts_.lacks_rank, growth, splat<X>(2)), X{});
       // The solution of least norm is no larger than this.
       const Mask<X> is_too_long =
           facts_.lacks_rank && (reading.x_peak > 4 * inverse_norm_ * b_norm_);
@@ -297,29 +307,58 @@ class StoppingCriterion {
            ((sine_ >= 0) && (reading.noise <= 2 * guess_noise_));
   }
 
+  // Scaling can make the rows of a weak mode look small, so each row must then fit closely.
+  JAX_SLA_ANYWHERE Mask<X> fits_each_row(const Reading<X>& reading, F if_scaled) const {
+    return reading.worst_row <= select(facts_.spread > 1, splat<X>(if_scaled * kEpsilon),
+                                       splat<X>(kComponentwiseTolerance<X>));
+  }
+
+  // Notes whether b is in the range. That must show before x has grown along a null vector, which
+  // would absorb a misfit. Rows that lag far behind the norm hold a weak mode, not a null vector.
+  JAX_SLA_ANYWHERE void check_range(const Reading<X>& reading, Mask<X> is_stuck) {
+    least_noise_ = select(is_checking_, smaller(reading.noise, least_noise_), least_noise_);
+    const X floor = floor_of(reading);
+    // Only a constant is left of the residual then, which is large beside a row with x near 0.
+    const Mask<X> is_constant = facts_.is_conservative && is_stuck && last_.reached_goal;
+    const Mask<X> fits = (reading.norm <= floor) && (fits_each_row(reading, 16) || is_constant);
+    has_fitted_ = has_fitted_ || (is_checking_ && fits && (4 * reading.noise <= 5 * least_noise_));
+    has_lagged_ =
+        has_lagged_ || (is_checking_ && !facts_.is_floating && (256 * reading.norm < floor) &&
+                        (reading.worst_row > kComponentwiseTolerance<X>));
+  }
+
   JAX_SLA_ANYWHERE Estimate by_search(const Reading<X>& reading, Mask<X> is_stuck) const {
     const X floor = floor_of(reading);
     const X depth = floor * F(kSearchDepth) * ratio(reading.x_size, reading.x_peak);
     const Mask<X> has_searched = was_search_ && was_added_ && last_.reached_goal;
-    const Mask<X> is_deep = has_searched && (reading.norm <= 4 * depth) && reading.fits_each_row;
-    const Mask<X> is_at_floor = (reading.norm <= floor) && reading.fits_each_row &&
-                                (reading.misfit.relative <= 4 * kTargetError<X>);
-    const Mask<X> is_in_range = is_at_floor && is_singular(reading) && !is_deep;
+    const Mask<X> fits = fits_each_row(reading, 2);
+    const Mask<X> is_deep = has_searched && (reading.norm <= 4 * depth) && fits;
+    const Mask<X> is_at_floor =
+        (reading.norm <= floor) && (reading.misfit.relative <= 4 * kTargetError<X>);
+    const Mask<X> is_in_range =
+        is_at_floor && has_fitted_ && !has_lagged_ && is_singular(reading) && !is_deep;
     // A search that has stalled on a regular matrix still counts if it got well below the floor.
-    const Mask<X> is_regular = is_deep || (is_at_floor && is_stuck && (8 * reading.norm <= floor));
+    const Mask<X> is_regular =
+        is_deep || (is_at_floor && fits && is_stuck && (8 * reading.norm <= floor));
 
     const X change = larger(ratio(last_.peak, reading.x_peak), ratio(last_.size, reading.x_size));
-    const X unseen = reading.norm + 4 * kEpsilon * reading.noise;
-    const X if_regular = larger(ratio(gain_ * unseen, reading.x_size), change);
+    // Near a singular matrix, a part of x that is far too small may still be wholly wrong.
+    const X unseen = larger(ratio(reading.norm + 4 * kEpsilon * reading.noise, reading.x_size),
+                            select(4 * kEpsilon * gain_ > 1, reading.worst_row, X{}));
+    const X if_regular = larger(gain_ * unseen, change);
     // Few corrections may have been seen, so the gain counts as at least that on a square mesh.
-    const X gain = larger(gain_in_range_, square_root(facts_.order));
-    const X error = select(is_in_range, ratio(gain * reading.peak, reading.x_size),
+    const X margin = select(facts_.is_floating, splat<X>(1), splat<X>(kRangeMargin<X>));
+    const X gain = larger(margin * gain_in_range_, square_root(facts_.order));
+    const X error = select(is_in_range, ratio(gain * reading.peak + unresolved_, reading.x_size),
                            select(is_regular, if_regular, splat<X>(kInfinity)));
     const X deeper =
         select(facts_.is_floating, splat<X>(0.125), smaller(depth / reading.norm, splat<X>(0.01)));
     const X to_floor = select(retries_ > 0, F(0.9) * floor / reading.norm,
                               smaller(floor / 2 / reading.norm, splat<X>(0.25)));
-    return {reading.lost + error, error, (is_deep && (error <= kTargetError<X>)) || is_in_range,
+    // The gain is known only from below, so the report keeps a margin where there is room.
+    const X reported =
+        larger(error, smaller(F(kGainMargin) * error, splat<X>(kTargetError<X> / 2)));
+    return {reading.lost + reported, error, (is_deep && (error <= kTargetError<X>)) || is_in_range,
             select(reading.norm > floor, to_floor, deeper)};
   }
 
@@ -332,6 +371,8 @@ class StoppingCriterion {
   X inverse_norm_;
   X gain_{};           // the largest ratio of a correction to its residual
   X gain_in_range_{};  // the same without corrections along a null vector
+  X unresolved_{};
+  X least_noise_ = splat<X>(kInfinity);  // since the checks began
   X guess_noise_{};
   X sine_ = splat<X>(-1);  // of the angle between x and a null vector, once one is found
   X null_rounds_{};
@@ -339,7 +380,7 @@ class StoppingCriterion {
   X setbacks_{};
   Reading<X> previous_{};
   Correction<X> last_{};
-  Mask<X> is_checking_{}, has_new_start_{}, has_probed_{};
+  Mask<X> is_checking_{}, has_new_start_{}, has_probed_{}, has_fitted_{}, has_lagged_{};
   Mask<X> has_tried_{}, was_added_{}, was_search_{}, has_sought_null_{};  // about the last round
 };
 

@@ -115,6 +115,7 @@ def _examined(
         is_along_x=64 * (1 - cosine**2) <= 1,
         noise=noise,
         gain=d_peak / target_peak,
+        inverse_gain=1 / jnp.maximum(image_norm, eps / 4 * bound_norm),
         peak=d_peak,
         size=d_size,
         inverse_norm=jnp.where(is_proof, d_peak / least_image, jnp.inf),

@@ -65,7 +65,7 @@ class Reading(NamedTuple):
     x_peak: jax.Array
     x_size: jax.Array
     lost: jax.Array  # the relative error that no residual shows
-    fits_each_row: Any
+    worst_row: Any  # the componentwise backward error
 
 
 class Problem:
@@ -199,16 +199,14 @@ class Problem:
         r = jnp.where(magnitude(pair[0]) <= size * (4 * self.eps**2), 0, pair[0])
         x_peak, x_size, lost, r_peak, size_peak = self._sizes(iterate, r, size)
         negligible = allowed.negligible_row * size_peak * ratio(x_size, x_peak)
-        fits = magnitude(r) <= allowed.componentwise_tolerance * size + negligible
+        worst_row = ratio(jnp.maximum(magnitude(r) - negligible, 0), size).max()
         # A function's misfit leaves room for the rounding of the residual itself.
         most = abs(rounded) + size * (self.eps / 4) if self.system.is_function else rounded
         unit = jnp.where(r_peak > 0, r_peak, 1)
-        length, noise, unfit, *weighted = norms(
-            r / unit, size, (~fits).astype(size.dtype), *self._weighted(r), *self._weighted(most)
-        )
+        length, noise, *weighted = norms(r / unit, size, *self._weighted(r), *self._weighted(most))
         length, misfits = length * unit, (self._misfit(*weighted[:2]), self._misfit(*weighted[2:]))
         sizes = length, length, length, r_peak, self.eps * noise
-        reading = Reading(*sizes, *misfits, x_peak, x_size, lost, unfit == 0)
+        reading = Reading(*sizes, *misfits, x_peak, x_size, lost, worst_row)
         return Residuals(r, rounded, size), reading
 
     def _normal(self, r: Pair) -> jax.Array:
@@ -246,7 +244,7 @@ class Problem:
             self._given_normal_norm(rounded, of_rounded), jnp.maximum(measure, norm(of_rounded))
         )
         sizes = measure, *lengths, lengths[0], noise
-        reading = Reading(*sizes, misfit, rounded_misfit, x_peak, x_size, lost, np.True_)
+        reading = Reading(*sizes, misfit, rounded_misfit, x_peak, x_size, lost, 0)
         return Residuals(r[0], rounded, size, normal), reading
 
     @property

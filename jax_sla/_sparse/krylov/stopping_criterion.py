@@ -42,6 +42,7 @@ class Correction(NamedTuple):
     is_along_x: Any
     noise: Any  # what rounding it could add to the residual, over the first residual
     gain: Any  # its ratio to that residual
+    inverse_gain: Any  # and to its own product with A
     left: Any  # the share of the residual that remains
     peak: Any  # like `x_peak` and `x_size`
     size: Any
@@ -49,7 +50,7 @@ class Correction(NamedTuple):
 
     @classmethod
     def blank(cls, like: jax.Array) -> "Correction":
-        return cls(*[jnp.zeros_like(like, bool)] * 5, *[jnp.zeros_like(like)] * 6)
+        return cls(*[jnp.zeros_like(like, bool)] * 5, *[jnp.zeros_like(like)] * 7)
 
 
 class _Estimate(NamedTuple):
@@ -76,6 +77,9 @@ class Progress:
     must_move: Any  # a first guess that no round has improved yet
     is_checking: Any
     has_probed: Any
+    least_noise: Any  # since the checks began
+    has_fitted: Any  # these two say whether b is in the range
+    has_lagged: Any
     # About the last round.
     previous_norm: Any
     previous_misfit: Any
@@ -100,6 +104,9 @@ class Progress:
             must_move=no | (has_guess and options.checks_error),
             setbacks=count,
             retries=zero,
+            least_noise=zero + jnp.inf,
+            has_fitted=no | problem.system.is_function,
+            has_lagged=no,
             samples=Samples(count, zero, zero, no, no, no) if takes_samples else None,
             **dict.fromkeys(
                 ("is_checking", "has_probed", "has_tried", "was_added", "was_search"), no
@@ -168,6 +175,11 @@ class StoppingCriterion:
         is_in_range = (
             state.was_added & (8 * found.noise <= 1) & (found.reached_goal | ~state.is_checking)
         )
+        if samples is None:
+            state.gain = jnp.fmax(jnp.where(round.active, found.inverse_gain, 0), state.gain)
+            is_weak = state.was_search & state.was_added & (64 * self._eps * found.inverse_gain > 1)
+            state.has_lagged |= is_weak & ~state.has_fitted
+        is_in_range &= ~state.was_search | (found.left * self._reading.norm <= 4 * round.goal)
         state.gain_in_range = jnp.fmax(jnp.where(is_in_range, gain, 0), state.gain_in_range)
         if samples is not None:
             counts = round.is_sample | (state.was_added & (samples.count > 0))
@@ -268,7 +280,8 @@ class StoppingCriterion:
         is_exact = (reading.norm == 0) & (reading.x_peak * self._eps <= self._problem.b_norm)
         if self._problem.system.is_function:
             is_exact &= reading.x_peak == 0
-        error = jnp.where(is_exact, reading.lost, found.error)
+        if_exact = ratio(state.gain * (4 * self._eps * reading.noise), reading.x_size)
+        error = jnp.where(is_exact, reading.lost + if_exact, found.error)
         state.error = jnp.where(state.is_running & state.is_checking, error, state.error)
 
         ends = state.is_checking & (is_exact | found.is_done | is_stuck)
@@ -315,7 +328,9 @@ class StoppingCriterion:
             # Rounding leaves a part in the null space, which no residual shows.
             (m, n), lacks_rank = self._problem.system.shape, self._facts.lacks_rank
             from_residual = ratio(inverse * reading.residual_norm / self._root_order, size)
-            growth = jnp.where(lacks_rank, self._facts.norm * jnp.maximum(from_residual, 4), m < n)
+            growth = jnp.where(
+                lacks_rank, self._facts.norm * jnp.maximum(from_residual, 4), 2 * (m < n)
+            )
             lasting += jnp.where(growth > 0, self._eps * inverse * growth, 0)
             # The solution of least norm is no larger than this.
             is_too_long = lacks_rank & (reading.x_peak > 4 * inverse * self._problem.b_norm)
@@ -349,17 +364,38 @@ class StoppingCriterion:
         reading = self._reading
         return jnp.maximum(ratio(found.peak, reading.x_peak), ratio(found.size, reading.x_size))
 
+    def _fits_each_row(self, if_scaled: float) -> jax.Array:
+        """Scaling can make the rows of a weak mode look small, so they must then fit closely."""
+        system, loose = self._problem.system, self._allowed.componentwise_tolerance
+        is_scaled = jnp.ptp(system.scales.rows) + jnp.ptp(system.scales.columns) > 0
+        close = loose if system.is_function else if_scaled * self._eps
+        return self._reading.worst_row <= jnp.where(is_scaled, close, loose)
+
+    def _check_range(self, is_stuck: jax.Array) -> None:
+        """Notes whether `b` is in the range, which must show before `x` has grown."""
+        state, reading, facts, floor = self.progress, self._reading, self._facts, self._floor()
+        noise = jnp.where(state.is_checking, reading.noise, jnp.inf)
+        state.least_noise = jnp.minimum(noise, state.least_noise)
+        is_constant = facts.is_conservative & is_stuck & state.last.reached_goal
+        fits = state.is_checking & (reading.norm <= floor) & (self._fits_each_row(16) | is_constant)
+        state.has_fitted |= fits & (4 * reading.noise <= 5 * state.least_noise)
+        lags = reading.worst_row > self._allowed.componentwise_tolerance
+        state.has_lagged |= (
+            state.is_checking & ~facts.is_floating & (256 * reading.norm < floor) & lags
+        )
+
     def _by_search(self, is_stuck: Any, depth: Any) -> tuple[_Estimate, Any]:
         """Also says whether a function's next search is to be a sample."""
         state, reading, facts, allowed = self.progress, self._reading, self._facts, self._allowed
         samples, change, reach = state.samples, self._change(state.last), self._reach()
         has_searched = state.was_search & state.was_added & state.last.reached_goal
-        is_regular = has_searched & (reading.norm <= 4 * depth) & reading.fits_each_row
+        fits = self._fits_each_row(2)
+        is_regular = has_searched & (reading.norm <= 4 * depth) & fits
         unseen, is_sample, is_at_end = jnp.zeros_like(change), np.False_, np.False_
         if samples is not None:
             is_at_end = (is_regular & samples.has_failed) | samples.found_null_vector
             is_regular &= (samples.count > 1) & ~samples.has_failed
-            is_sample = (samples.count == 0) & reading.fits_each_row & ~facts.is_floating
+            is_sample = (samples.count == 0) & fits & ~facts.is_floating
             is_sample |= samples.has_just_passed_trial | is_regular
             is_regular |= samples.has_just_passed_trial
             change = jnp.maximum(samples.error, change)
@@ -369,19 +405,27 @@ class StoppingCriterion:
         is_in_range = (reading.norm <= reach) & (
             reading.misfit.relative <= 4 * allowed.target_error
         )
-        is_in_range &= reading.fits_each_row & (facts.is_floating | is_stuck | is_at_end)
+        is_in_range &= facts.is_floating | is_stuck | is_at_end
+        is_singular = self._is_singular() & ~is_regular
+        if samples is None:
+            self._check_range(is_stuck)
+            fits = jnp.where(is_singular, state.has_fitted & ~state.has_lagged, fits)
+        is_in_range &= fits
 
         # Few corrections may have been seen, so the gain counts as at least that on a square mesh.
-        to_nearest = jnp.maximum(state.gain_in_range, self._root_order) * reading.peak
+        margin = jnp.where(facts.is_floating, 1, allowed.range_margin)
+        to_nearest = jnp.maximum(margin * state.gain_in_range, self._root_order) * reading.peak
         to_only = state.gain * (
             reading.norm + 4 * self._eps * reading.noise if samples is None else reading.peak
         )
         to_nearest, to_only = (
             ratio(each + unseen, reading.x_size) for each in (to_nearest, to_only)
         )
-        error = jnp.where(
-            self._is_singular() & ~is_regular, to_nearest, jnp.maximum(to_only, change)
-        )
+        if samples is None:
+            # Near a singular matrix, a part of x that is far too small may still be wholly wrong.
+            by_rows = jnp.where(4 * self._eps * state.gain > 1, state.gain * reading.worst_row, 0)
+            to_only = jnp.maximum(to_only, by_rows)
+        error = jnp.where(is_singular, to_nearest, jnp.maximum(to_only, change))
         error = jnp.where(is_regular | is_in_range, error, jnp.inf)
         is_enough = error <= allowed.target_error if samples is None else samples.suffice(error)
         is_done = (is_regular & is_enough) | is_in_range | is_at_end
@@ -390,4 +434,7 @@ class StoppingCriterion:
         needed = reach / reading.norm
         to_reach = jnp.where(state.retries > 0, 0.9 * needed, jnp.minimum(needed / 2, 0.5))
         reduction = jnp.where(reading.norm > reach, to_reach, deeper)
-        return _Estimate(reading.lost + error, error, is_done, reduction), is_sample
+        reported = jnp.maximum(
+            error, jnp.minimum(allowed.gain_margin * error, allowed.target_error / 2)
+        )
+        return _Estimate(reading.lost + reported, error, is_done, reduction), is_sample
