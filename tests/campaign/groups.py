@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 
 from tests import public_matrices
-from tests.campaign import families
+from tests.campaign import families, precise
 from tests.campaign.families import Family, Kind, Mesh, Source
 from tests.campaign.systems import Matrices
 
@@ -65,7 +65,10 @@ def _public(source, name, kind):
     )
     if kind == Kind.ANY:
         return systems.scaled(rows ** (m < n), columns ** (m > n))
-    return systems.scaled(rows, rows if kind <= Kind.HERMITIAN else columns)
+    systems = systems.scaled(rows, rows if kind <= Kind.HERMITIAN else columns)
+    # They come badly scaled, so their natural units are those that equilibration finds.
+    _, rows, columns = precise.equilibrate(systems.A, systems.rows, systems.columns)
+    return systems.replace(rows=rows, columns=columns)
 
 
 _BATCHES = {"drm19": 24, "gri30": 12}
