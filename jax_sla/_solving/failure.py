@@ -65,9 +65,9 @@ _ADVICE = {
         "the matrix is not positive definite to working precision; try method='ldl' or 'lu'"
     ),
     Status.NOT_SYMMETRIC: (
-        "the matrix is not symmetric (Hermitian, if complex), which Cholesky, LDL, CG and MINRES "
-        "need. A boundary condition that replaces a row must clear its column too. Otherwise try "
-        "method='lu', 'gmres' or 'bicgstab', or LDL(hermitian=False) for a complex symmetric matrix"
+        "the matrix is not symmetric (Hermitian, if complex), which Cholesky and LDL need. A "
+        "boundary condition that replaces a row must clear its column too. Otherwise try "
+        "method='lu', or LDL(hermitian=False) for a complex symmetric matrix"
     ),
     Status.NON_FINITE: (
         "A, b or x0 holds NaN or infinity, or x overflows; check the inputs. A matrix from "

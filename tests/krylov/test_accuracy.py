@@ -92,10 +92,7 @@ def test_identity_rows_beside_small_ones(form, name, dtype):
     A = ((1e-6 if dtype == "float32" else 1e-14) * tridiagonal(50)).astype(dtype)
     A[[0, -1]] = np.eye(50)[[0, -1]]
     x, info = solve(A, np.eye(50, dtype=dtype)[0], krylov(name, form))
-    if name in ("cg", "minres") and not info.ok:
-        assert info.status == Status.NOT_SYMMETRIC
-    else:
-        assert_accurate(x, info, np.linspace(1, 0, 50))
+    assert_accurate(x, info, np.linspace(1, 0, 50))
 
 
 @each_case(name=["gmres", "bicgstab"])
