@@ -38,7 +38,8 @@ def _refine(indices: Any, plan: Any, *operands: Any, solver: Any, transpose: boo
         return both[::-1] if transpose else both
 
     def is_doubtful(r: Any, x: Any, values: Any, *rest: Any) -> jax.Array:
-        sizes = scattering(*positions(rest), abs(values), (length, len(x)))(abs(x))
+        row, col = positions(rest)
+        sizes = scattering(row, col, abs(values), (length, len(x)))(abs(x))
         rounding = jnp.finfo(x.dtype).eps * sizes.max(initial=0, keepdims=True)
         return abs(r).max(initial=0) * tolerances(x.dtype).target_error < rounding
 
