@@ -279,13 +279,15 @@ class Iterate {
     const X unit = normaliser(reading.peak);
     const X negligible =
         kNegligibleRow<P> * peaks.second.value() * ratio(reading.x_size, reading.x_peak);
-    const auto [scaled, weighted] = team.sum(m_, [=, *this](int64_t i) {
-      const X misfit = ratio(larger(magnitude(r[i]) - negligible, X{}), size_[i]);
-      return Both{Both{squared_modulus(r[i] * unit), peak_at(misfit)},
-                  Both{units_.squares(scales, i, r[i]), units_.squares(scales, i, rounded[i])}};
+    const auto [square, worst_row] = team.sum(m_, [=, r = r, size = size_](int64_t i) {
+      const X misfit = ratio(larger(magnitude(r[i]) - negligible, X{}), size[i]);
+      return Both{squared_modulus(r[i] * unit), peak_at(misfit)};
     });
-    reading.norm = reading.residual_norm = square_root(scaled.first) * invert_power(unit);
-    reading.worst_row = scaled.second.value();
+    const auto weighted = team.sum(m_, [=, *this](int64_t i) {
+      return Both{units_.squares(scales, i, r[i]), units_.squares(scales, i, rounded[i])};
+    });
+    reading.norm = reading.residual_norm = square_root(square) * invert_power(unit);
+    reading.worst_row = worst_row.value();
     reading.misfit = misfit_of(weighted.first), reading.rounded = misfit_of(weighted.second);
     return reading;
   }
