@@ -48,7 +48,8 @@ _WIDER = "float64, which needs jax_enable_x64"
 _ADVICE = {
     Status.MAX_ITERATIONS: (
         "the tolerance was not reached, or the error could not be checked in the steps allowed; "
-        "try a larger maxiter, a stronger preconditioner or a direct method"
+        "try a larger maxiter, a stronger preconditioner or a direct method. If A is singular, "
+        "check that b is in its range"
     ),
     Status.BREAKDOWN: (
         "the iteration stalled or diverged. For a Krylov method, check that it suits the matrix "

@@ -134,8 +134,10 @@ def test_a_layered_conductor(form, name, dtype):
         has_aux=True,
     )
     ones = np.ones_like(b)
-    # Restarts make GMRES forget the slow mode.
-    assert name == "gmres" or info.ok.all()
+    # Restarts make GMRES forget the slow mode. In float32 the second system's condition number is
+    # near 1 / eps, where only the symmetric methods are sure to converge.
+    solvable = {"gmres": 0, "bicgstab": 1 if bits == 32 else 2}.get(name, 2)
+    assert info.ok[:solvable].all()
     for found, exact in (x, exact_solutions(A, b)), (pull_back(ones)[0], exact_solutions(A, ones)):
         found = np.asarray(found)
         assert (np.isnan(found).all(-1) | (distance(found, exact) <= WORST[bits])).all()
@@ -176,7 +178,9 @@ def assert_solves_in_the_range(dense, method, dtype):
     values, vectors = np.linalg.eigh(dense)
     values, vectors = values[values > 1e-10], vectors[:, values > 1e-10]
     loads = normal(np.random.default_rng(0), (4, len(values)))
-    x, info = solve(dense.astype(dtype), (loads @ vectors.T).astype(dtype), method, columns=False)
+    # The eigenvectors stray from the range by tens of eps, and a product with the matrix does not.
+    b = (loads / values @ vectors.T).astype(np.longdouble) @ dense
+    x, info = solve(dense.astype(dtype), b.astype(dtype), method, columns=False)
     assert info.ok.all()
     assert distance(x @ vectors, loads / values).max() <= TARGET[np.finfo(dtype).bits]
 

@@ -30,24 +30,25 @@ struct Equilibration {
 
   const Team& team;
   const RowMatrix<P> matrix, adjoint;  // not yet scaled
+  const Mask<X> is_symmetric;          // those lanes get C = R
   X *const row, *const column;
   X* const scratch;
 
   // One step, from the rows' largest magnitudes, for the lanes that are `wanted`.
-  JAX_SLA_ANYWHERE void by_row_peaks(Mask<X> wanted, const X* peak, bool is_symmetric) const {
-    start(wanted, is_symmetric, [=](int64_t i) { return peak[i]; });
+  JAX_SLA_ANYWHERE void by_row_peaks(Mask<X> wanted, const X* peak) const {
+    start(wanted, [=](int64_t i) { return peak[i]; });
   }
 
   // Gives a square matrix a unit diagonal, which is all that a definite or dominant one needs. In
   // others, large entries remain, or rows without a diagonal.
-  JAX_SLA_OUTLINED void thoroughly(Mask<X> wanted, const X* peak, bool is_symmetric) const {
-    start(wanted, is_symmetric, [&](int64_t i) { return magnitude(matrix.safe_diagonal(i)); });
-    if (!is_symmetric) balance(wanted && has_large_rows());
+  JAX_SLA_OUTLINED void thoroughly(Mask<X> wanted, const X* peak) const {
+    start(wanted, [&](int64_t i) { return magnitude(matrix.safe_diagonal(i)); });
+    if (any_lane(!is_symmetric)) balance(wanted && !is_symmetric && has_large_rows());
     const X hollow_rows = team.sum(matrix.rows, [&](int64_t i) {
       const Mask<X> is_hollow = is_zero(matrix.values[matrix.diagonal[i]]) && (peak[i] > 0);
       return select(is_hollow, splat<X>(1), X{});
     });
-    even_out(wanted && (has_large_rows() || (hollow_rows > 0)), is_symmetric);
+    even_out(wanted && (has_large_rows() || (hollow_rows > 0)));
     team.for_each(matrix.rows, [&](int64_t i) {
       row[i] = floor_power(row[i]), column[i] = floor_power(column[i]);
     });
@@ -72,12 +73,12 @@ struct Equilibration {
   static constexpr Float<P> kLargestRowSum = 8, kLargestImbalance = 1.125;
 
   template <class Size>
-  JAX_SLA_ANYWHERE void start(Mask<X> wanted, bool is_symmetric, const Size& size_of) const {
+  JAX_SLA_ANYWHERE void start(Mask<X> wanted, const Size& size_of) const {
     team.for_each(matrix.rows, [&](int64_t i) {
       const X given = size_of(i), size = select(given > 0, given, splat<X>(1));
-      const X scale = is_symmetric ? symmetric_scale(size) : normaliser(size);
+      const X scale = select(is_symmetric, symmetric_scale(size), normaliser(size));
       row[i] = select(wanted, scale, row[i]);
-      if (is_symmetric) column[i] = select(wanted, scale, column[i]);
+      column[i] = select(wanted && is_symmetric, scale, column[i]);
     });
   }
 
@@ -110,7 +111,7 @@ struct Equilibration {
   }
 
   // Takes the sums of the rows and of the columns to 1 in turn (Sinkhorn and Knopp).
-  JAX_SLA_ANYWHERE void even_out(const Mask<X> lanes, bool is_symmetric) const {
+  JAX_SLA_ANYWHERE void even_out(const Mask<X> lanes) const {
     Mask<X> wanted = lanes;
     for (int sweep = 0; sweep < kMostSweeps && any_lane(wanted); ++sweep) {
       team.for_each(matrix.rows, [&](int64_t i) { row[i] /= usable(wanted, row_sum(i)); });
@@ -121,10 +122,10 @@ struct Equilibration {
       });
       wanted = wanted && (worst.value > kLargestImbalance);
     }
-    if (!is_symmetric) return;
+    const Mask<X> alike = lanes && is_symmetric;
     team.for_each(matrix.rows, [&](int64_t i) {
       const X mean = square_root(row[i]) * square_root(column[i]);
-      row[i] = select(lanes, mean, row[i]), column[i] = select(lanes, mean, column[i]);
+      row[i] = select(alike, mean, row[i]), column[i] = select(alike, mean, column[i]);
     });
   }
 };

@@ -120,15 +120,20 @@ class ScaledSystem : public System<P> {
   JAX_SLA_ANYWHERE void equilibrate(const Team& team, Mask<X> wanted, bool is_thorough, X overall) {
     const int64_t m = matrix.rows, n = adjoint.rows;
     const Scales<X> to = scales;
-    const Equilibration<P, Team> choice{team,   matrix,    adjoint,
-                                        to.row, to.column, reinterpret_cast<X*>(scratch_)};
+    const Equilibration<P, Team> choice{team,
+                                        matrix,
+                                        adjoint,
+                                        keeps_symmetry(team),
+                                        to.row,
+                                        to.column,
+                                        reinterpret_cast<X*>(scratch_)};
     if (m != n) {
       choice.to_unit_norms(wanted, m < n ? matrix : adjoint, m < n ? to.row : to.column,
                            m < n ? splat<X>(1) : overall);
     } else if (is_thorough) {
-      choice.thoroughly(wanted, to.weight, options_.needs_symmetry());
+      choice.thoroughly(wanted, to.weight);
     } else {
-      choice.by_row_peaks(wanted, to.weight, options_.needs_symmetry());
+      choice.by_row_peaks(wanted, to.weight);
     }
     const auto rows = team.sum(m, [=](int64_t i) { return Extremes<X>::of(to.row[i]); });
     const auto columns = team.sum(n, [=](int64_t j) { return Extremes<X>::of(to.column[j]); });
@@ -136,6 +141,21 @@ class ScaledSystem : public System<P> {
     facts.least_column_scale = columns.least, facts.largest_column_scale = columns.largest;
     facts.has_scaled_rows = rows.largest > rows.least;
     facts.spread = rows.largest / rows.least * (columns.largest / columns.least);
+  }
+
+  // BiCGStab, too, converges sooner if a symmetric matrix stays so. Either scaling is sound for
+  // it, so the first entry of each row is enough to go by.
+  template <class Team>
+  JAX_SLA_ANYWHERE Mask<X> keeps_symmetry(const Team& team) const {
+    X mismatches = splat<X>(!options_.needs_symmetry());
+    if (options_.recurrence == Recurrence::kBicgstab) {
+      mismatches = team.sum(matrix.rows, [of = matrix, mirror = mirror_](int64_t i) {
+        const X own = magnitude(of.values[of.start[i]]);
+        const X gap = magnitude(own - magnitude(of.values[mirror[of.start[i]]]));
+        return select(gap > own / 1024, splat<X>(1), X{});
+      });
+    }
+    return mismatches == 0;
   }
 
   // An empty line of a rectangular matrix is no reason to leave the others unscaled.

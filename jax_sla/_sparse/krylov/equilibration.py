@@ -13,7 +13,7 @@ from jax_sla._checks.extra_precision import Pair
 from jax_sla._checks.powers import exponents, normaliser, times_power
 from jax_sla._checks.tolerances import tolerances
 from jax_sla._sparse.entries import Entries, magnitude
-from jax_sla._sparse.krylov.options import Options
+from jax_sla._sparse.krylov.options import Options, Recurrence
 from jax_sla._sparse.krylov.system import Scales
 from jax_sla._sparse.linear_map import LinearMap
 from jax_sla._sparse.loops import any_member, while_loop
@@ -48,11 +48,23 @@ def equilibrate(matrix: Entries, options: Options, is_forced: bool) -> tuple[Sca
         scales = Scales(found, jnp.zeros(max(m, n), found.dtype)).transposed(m > n)
         return scales, are_apart(lines.row_peaks()) | is_forced
 
+    is_symmetric = _keeps_symmetry(matrix, options)
     # A caller's tolerance asks for a residual, and only the rows matter to that.
     if not (options.checks_error or options.is_least_squares):
-        return _as_scales(*_from_sizes(peaks, options.needs_symmetry)), are_apart(peaks)
+        return _as_scales(*_from_sizes(peaks, is_symmetric)), are_apart(peaks)
     wanted = are_apart(peaks) | are_apart(matrix.transposed().row_peaks()) | is_forced
-    return _as_scales(*_thoroughly(matrix, wanted, options.needs_symmetry)), wanted
+    return _as_scales(*_thoroughly(matrix, wanted, is_symmetric)), wanted
+
+
+def _keeps_symmetry(matrix: Entries, options: Options) -> Any:
+    """BiCGStab, too, converges sooner if a symmetric matrix stays so.
+
+    Either scaling is sound for it, so the sums of the rows and columns are enough to go by.
+    """
+    if options.recurrence is not Recurrence.BICGSTAB:
+        return options.needs_symmetry
+    rows, columns = (of.row_sums(magnitude(of.values)) for of in (matrix, matrix.transposed()))
+    return (abs(rows - columns) <= rows / 1024).all()
 
 
 def equilibrate_by_estimates(
@@ -83,24 +95,22 @@ def equilibrate_by_estimates(
     ones = jnp.ones_like(sizes[0])
     least = jnp.where(wanted, jnp.inf, 1).astype(ones.dtype)
     factors = while_loop(goes_on, step, (0, least, (ones, ones)))[2]
-    return _as_scales(*(_symmetrised(wanted, *factors) if is_symmetric else factors))
+    return _as_scales(*_symmetrised(wanted & is_symmetric, *factors))
 
 
-def _from_sizes(sizes: jax.Array, is_symmetric: bool) -> Pair:
+def _from_sizes(sizes: jax.Array, is_symmetric: Any) -> Pair:
     """The factors of the rows and of the columns that take these sizes of the rows near 1."""
     exponent = exponents(jnp.where(sizes > 0, sizes, 1))
-    ones = jnp.ones_like(sizes)
-    if not is_symmetric:
-        return times_power(ones, -exponent), ones
-    both = times_power(ones, -(exponent // 2))
-    return both, both
+    ones, half = jnp.ones_like(sizes), exponent // 2
+    row, column = jnp.where(is_symmetric, half, exponent), jnp.where(is_symmetric, half, 0)
+    return times_power(ones, -row), times_power(ones, -column)
 
 
 def _as_scales(row: jax.Array, column: jax.Array) -> Scales:
     return Scales(exponents(row), exponents(column))
 
 
-def _thoroughly(matrix: Entries, wanted: jax.Array, is_symmetric: bool) -> Pair:
+def _thoroughly(matrix: Entries, wanted: jax.Array, is_symmetric: Any) -> Pair:
     """A unit diagonal is all that a definite or dominant matrix needs.
 
     In others, large entries remain, or rows without a diagonal.
@@ -112,11 +122,12 @@ def _thoroughly(matrix: Entries, wanted: jax.Array, is_symmetric: bool) -> Pair:
 
     diagonal, peaks = magnitude(matrix.diagonal()), matrix.row_peaks()
     factors = _from_sizes(jnp.where(diagonal == 0, peaks, diagonal), is_symmetric)
-    if not is_symmetric:
-        factors = _swept(_balancing_sweep, bound, factors, wanted & has_large_rows(factors))
+    if is_symmetric is not True:
+        is_unbalanced = wanted & jnp.logical_not(is_symmetric) & has_large_rows(factors)
+        factors = _swept(_balancing_sweep, bound, factors, is_unbalanced)
     wanted &= has_large_rows(factors) | ((diagonal == 0) & (peaks > 0)).any()
     factors = _swept(_evening_sweep, bound, factors, wanted)
-    return _symmetrised(wanted, *factors) if is_symmetric else factors
+    return _symmetrised(wanted & is_symmetric, *factors)
 
 
 def _usable(wanted: jax.Array, factor: jax.Array) -> jax.Array:
@@ -159,5 +170,5 @@ def _evening_sweep(bound: LinearMap, wanted: Any, row: Any, column: Any) -> tupl
 
 
 def _symmetrised(wanted: jax.Array, row: jax.Array, column: jax.Array) -> Pair:
-    mean = jnp.where(wanted, jnp.sqrt(row) * jnp.sqrt(column), row)
-    return mean, mean
+    mean = jnp.sqrt(row) * jnp.sqrt(column)
+    return jnp.where(wanted, mean, row), jnp.where(wanted, mean, column)
