@@ -254,12 +254,14 @@ TEST_CASE_TEMPLATE("the two products are each other's transpose", T, EACH_DTYPE)
   ProductJob job{batch.row, batch.column, 11, 11, dtype_of<T>()};
   std::vector<T> y(batch.b.rbegin(), batch.b.rend()), product(y.size()), outer(batch.values.size());
   TestPool pool;
-  multiply(job, batch.layout(1), batch.values.data(), batch.b.data(), product.data(),
-           pool.threads(1));
   sample_outer(job, 3, y.data(), batch.b.data(), outer.data(), pool.threads(1));
-  const T left = std::inner_product(y.begin(), y.end(), product.begin(), T{});
   const T right = std::inner_product(outer.begin(), outer.end(), batch.values.begin(), T{});
-  CHECK(std::abs(left - right) < 1e-5 * std::abs(left));
+  for (const bool precise : {false, true}) {
+    multiply(job, batch.layout(1), batch.values.data(), batch.b.data(), product.data(), precise,
+             pool.threads(1));
+    const T left = std::inner_product(y.begin(), y.end(), product.begin(), T{});
+    CHECK(std::abs(left - right) < 1e-5 * std::abs(left));
+  }
 
   job.columns = 10;
   CHECK_THROWS_AS(check_indices(job), std::invalid_argument);
