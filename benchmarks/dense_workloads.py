@@ -64,8 +64,8 @@ class DenseWorkload:
 
     def _normal(self, rng: np.random.Generator, width: int) -> np.ndarray:
         parts = 2 if np.dtype(self.dtype).kind == "c" else 1
-        shape, real = (self.batch, self.n, parts * width), np.finfo(self.dtype).dtype
-        return rng.standard_normal(shape, real).view(self.dtype)
+        numbers = rng.standard_normal((self.batch, self.n, parts * width))
+        return numbers.astype(np.finfo(self.dtype).dtype, copy=False).view(self.dtype)
 
 
 def _times(a: np.ndarray, x: np.ndarray) -> np.ndarray:

@@ -50,8 +50,8 @@ class Field:
         """The precision Q, and its square root, which is sparser."""
         shift = 8 / jnp.square(parameters.reach * self.side)  # kappa^2, in cells
         scale = 1 / (parameters.deviation * jnp.sqrt(4 * jnp.pi * shift))
-        square = shift**2 * self.identity + 2 * shift * self.diffusion + self.bending
-        return scale**2 * square, scale * (shift * self.identity + self.diffusion)
+        square = self.identity * shift**2 + self.diffusion * 2 * shift + self.bending
+        return square * scale**2, (self.identity * shift + self.diffusion) * scale
 
     def sample(self, parameters: Parameters, rng: np.random.Generator) -> jax.Array:
         _, root = self.prior(parameters)

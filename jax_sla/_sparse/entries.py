@@ -103,8 +103,8 @@ def merged_pattern(pattern: Pattern, symmetric: bool) -> MergedPattern:
         keys += [np.arange(n) * (n + 1), *([col * n + row] if symmetric else [])]
     positions, entry = np.unique(np.concatenate(keys), return_inverse=True)
     tables = *np.divmod(positions, max(n, 1)), entry[: pattern.nnz]
-    row, col, slots = (table.astype(np.int32) for table in tables)
-    return MergedPattern(row, col, slots, pattern.shape)
+    merged_row, merged_col, slots = (table.astype(np.int32) for table in tables)
+    return MergedPattern(merged_row, merged_col, slots, pattern.shape)
 
 
 @dataclasses.dataclass(frozen=True)
