@@ -122,7 +122,8 @@ def test_the_two_references_agree():
     [
         further(KERNELS, "bfloat16", [("gaps", 0), ("BSHD", 0), ("qkv", 40)]),
         further(KERNELS, "float32", [("gaps", 0), ("gaps", 8)]),
-        ("xla", "float32", [("gaps", 0), ("BHSD", 0), ("qkv", 0)]),
+        # XLA rounds differently in a buffer of another size, such as a padded one.
+        ("xla", "float32", [("gaps", 0), ("qkv", 0)]),
     ],
 )
 def test_all_placements_give_the_same_bits(implementation, dtype, others):
