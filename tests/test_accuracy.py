@@ -19,7 +19,15 @@ from tests.accuracy import (
 from tests.campaign.groups import fetch
 from tests.campaign.reference import distance
 from tests.pairs import each_pair
-from tests.support import adjoint, dense_solve, grid, implemented, normal, tridiagonal
+from tests.support import (
+    adjoint,
+    dense_solve,
+    grid,
+    implemented,
+    normal,
+    path_laplacian,
+    tridiagonal,
+)
 
 KERNELS = ["sparse", "blocked", "dense"]
 each_kernel = pytest.mark.parametrize("kernels", KERNELS)
@@ -119,6 +127,29 @@ def test_a_gradient_is_as_accurate():
     A, b, _ = ill_conditioned("lu", "float32")
     gradient = jax.jit(jax.grad(lambda x: (sla.solve(A, x) * b).sum()))(b)
     assert distance(gradient, exact_solutions(A.T, b)).max() <= TARGET[32]
+
+
+@pytest.mark.parametrize("form", ["cholesky", "cg", "dense"])
+def test_a_forward_derivative_whose_terms_cancel(form):
+    """One step of heat flow at about 300 K, by its diffusivity, for both signs of the tangent."""
+    n = 40
+    laplacian = path_laplacian(n)
+    matrix = np.eye(n) + laplacian
+    b = (300 + 0.1 * np.cos(np.pi * (np.arange(n) + 0.5) / n)).astype("float32")
+    row, col = np.nonzero(matrix)
+
+    @jax.jit
+    def derivatives():
+        def solution(step):
+            a = matrix.astype("float32") + (step[0] - step[1]) * laplacian.astype("float32")
+            if form == "dense":
+                return sla.dense.solve(a, b)
+            return sla.solve(sla.SparseMatrix(sla.Pattern(row, col, (n, n)), a[row, col]), b, form)
+
+        return jax.jacfwd(solution, 0)(np.zeros(2, "float32")).T
+
+    exact = dense_solve(matrix, -laplacian @ dense_solve(matrix, b))
+    assert distance(derivatives(), np.stack([exact, -exact])).max() <= TARGET[32]
 
 
 def test_an_unknown_that_is_lost_in_rounding_is_refused():

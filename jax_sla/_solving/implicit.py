@@ -28,12 +28,17 @@ from jax.interpreters import ad, mlir
 from jax_sla._native.jax_lowering import jax_rule, whole_jax_rule
 from jax_sla._native.primitive import BatchedPrimitive
 from jax_sla._solving.failure import Policy, raise_when_run, report_now
+from jax_sla._solving.forward_mode import refined_right_hand_side
 from jax_sla._solving.spoil import spoil, stand_in
 from jax_sla._status import LAST_OK, SolveInfo
 
 
 class Operator(Protocol):
-    """The static side of a matrix: how the first of a solve's arrays act on a vector."""
+    """The static side of a matrix: how the first of a solve's arrays act on a vector.
+
+    One that is linear in its first array may also have `precise_residual(indices, b, x, *arrays,
+    transpose)`, which gives `b - A x` with a single rounding. Forward mode then uses that.
+    """
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -174,6 +179,13 @@ class _Linearisation:
         )
         return refined + (rough - operands[0])  # with the derivative of the rough one
 
+    def refined(self, rhs: jax.Array, db: Any, *solution: Any) -> jax.Array:
+        """`rhs`, which is `db - dA x`, with smaller errors."""
+        tables, tangents = (self.indices, self.plan), (self.tangents[0], db)
+        return refined_right_hand_side(
+            self.solver, tables, rhs, solution, self.arrays, tangents, self.transpose
+        )
+
     def without_nan(self) -> "_Linearisation":
         """For products, in which a failed matrix must leave a masked cotangent zero."""
         arrays = [
@@ -198,9 +210,11 @@ class _Linearisation:
 
 
 def _solution_tangent(
-    matrix: _Linearisation, b: jax.Array, db: Any, x: jax.Array, failed: Any, may_lack_rank: Any
+    matrix: _Linearisation, b: jax.Array, db: Any, results: Sequence[jax.Array]
 ) -> jax.Array:
-    """`dx` where A moves. `may_lack_rank` is None if the solver needs full rank."""
+    """`dx` where A moves. `results` are those of the solve for `b`."""
+    x, status, *_, error = results
+    failed, may_lack_rank = status > LAST_OK, results[4] if _reports_rank(matrix.solver) else None
 
     def term(vectors: jax.Array, is_always_needed: bool) -> jax.Array:
         """A solve of zero costs little and cannot fail, so that is what full rank gets."""
@@ -210,6 +224,8 @@ def _solution_tangent(
     rhs = matrix.change_times(-x)
     if type(db) is not ad.Zero:
         rhs = db + rhs
+    if not is_tall and not is_wide and may_lack_rank is None:
+        return matrix.solve(matrix.refined(rhs, db, b, x, ~failed & jnp.isfinite(error)))[0]
     if is_tall or may_lack_rank is not None:
         residual = term(stand_in(matrix.residual(b, x), failed), is_tall)
         # dA^H r has the square of the problem's scale, which may be out of range.
@@ -242,15 +258,13 @@ def _solve_jvp(
         arrays = *arrays, *prepare(solver, plan, *arrays)
     matrix = _Linearisation(solver, indices, plan, arrays, darrays, transpose)
 
-    x, status, *_ = results = matrix.solve(b, *guesses, policy=policy)
+    _, status, *_ = results = matrix.solve(b, *guesses, policy=policy)
     result_tangents: list[Any] = [ad.Zero(jax.typeof(each).to_tangent_aval()) for each in results]
     if any(type(tangent) is not ad.Zero for tangent in darrays):
-        failed = status > LAST_OK
         if policy is Policy.DERIVATIVE:
-            matrix = dataclasses.replace(matrix, masked=failed & (b == 0).all(-1, keepdims=True))
-        may_lack_rank = results[4] if _reports_rank(solver) else None
-        dx = _solution_tangent(matrix, b, db, x, failed, may_lack_rank)
-        result_tangents[0] = spoil(dx, status)
+            masked = (status > LAST_OK) & (b == 0).all(-1, keepdims=True)
+            matrix = dataclasses.replace(matrix, masked=masked)
+        result_tangents[0] = spoil(_solution_tangent(matrix, b, db, results), status)
     elif type(db) is not ad.Zero:
         result_tangents[0] = spoil(matrix.solve(db)[0], status)
     return results, result_tangents

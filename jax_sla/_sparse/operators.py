@@ -7,9 +7,11 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 
+from jax_sla._checks.extra_precision import two_product
 from jax_sla._native.batches import vary_like
 from jax_sla._sparse.linear_map import LinearMap, over_batch
-from jax_sla._sparse.products import matvec
+from jax_sla._sparse.products import matvec, precise_residual
+from jax_sla._sparse.segment_sums import precise_segment_sums
 
 Shape = tuple[int, int]
 
@@ -24,6 +26,12 @@ class FixedPattern:
     def product(self, indices: Any, x: jax.Array, *arrays: Any, transpose: bool) -> jax.Array:
         """`A x` or `A^T x` for a batch, differentiable in the arrays."""
         return matvec(indices, x, *arrays, length=self.shape[transpose], transpose=transpose)
+
+    def precise_residual(
+        self, indices: Any, b: jax.Array, x: jax.Array, *arrays: Any, transpose: bool
+    ) -> jax.Array:
+        """`b - A x` or `b - A^T x`, rounded once."""
+        return precise_residual(indices, b, x, *arrays, transpose=transpose)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +48,16 @@ class TracedPattern:
 
     def product(self, indices: Any, x: jax.Array, *arrays: Any, transpose: bool) -> jax.Array:
         return _mapped_product(self, x, arrays, transpose)
+
+    def precise_residual(
+        self, indices: Any, b: jax.Array, x: jax.Array, *arrays: Any, transpose: bool
+    ) -> jax.Array:
+        def one(b: jax.Array, x: jax.Array, values: jax.Array, positions: jax.Array) -> jax.Array:
+            row, col = jnp.split(positions, 2)[:: -1 if transpose else 1]
+            high, low = precise_segment_sums(two_product(values, x[col]), row, len(b))
+            return b - high - low
+
+        return over_batch(one, b, x, *arrays)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.interpreters import ad
 
-from jax_sla._checks.extra_precision import Pair, add
+from jax_sla._checks.extra_precision import Pair, add, two_product
 from jax_sla._native.batches import sum_shared_axes
 from jax_sla._native.ffi_lowering import lower_to_ffi
 from jax_sla._native.primitive import BatchedPrimitive
@@ -29,6 +29,18 @@ def matvec(
     If `precise`, sums are formed in twice the working precision, which takes several times as long.
     """
     return _matvec_p(indices, x, values, length=length, transpose=transpose, precise=precise)[0]
+
+
+def precise_residual(
+    indices: Any, b: jax.Array, x: jax.Array, values: jax.Array, *, transpose: bool
+) -> jax.Array:
+    """`b - A x` or `b - A^T x`, rounded once, as the precise product of `[A, I]` and `[-x, b]`."""
+    row, col = _rows_and_columns(indices)[:: -1 if transpose else 1]
+    length = b.shape[-1]
+    diagonal = jnp.arange(length, dtype=row.dtype)
+    wider = jnp.concatenate([row, diagonal, col, x.shape[-1] + diagonal])
+    values = jnp.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, length)], constant_values=1)
+    return matvec(wider, jnp.concatenate([-x, b], -1), values, length=length, precise=True)
 
 
 def _result_type(first: Any, second: Any, *, length: int, **_: Any) -> list[tuple[int, Any]]:
@@ -86,16 +98,18 @@ def portable_matvec(
 ) -> list[jax.Array]:
     """`matvec` in plain JAX, for devices without a kernel."""
     row, col = _rows_and_columns(indices)[:: -1 if transpose else 1]
-    terms = values * x[..., col]
     if precise and len(row):
-        row, terms = _sum_each_row(row, terms)
+        high, low = two_product(values, x[..., col])
+        row, terms = _sum_each_row(row, (high, jnp.where(jnp.isfinite(low), low, 0)))
+    else:
+        terms = values * x[..., col]
     return [jnp.zeros((*x.shape[:-1], length), x.dtype).at[..., row].add(terms)]
 
 
-def _sum_each_row(row: jax.Array, terms: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _sum_each_row(row: jax.Array, terms: Pair) -> tuple[jax.Array, jax.Array]:
     """Sorts the terms by row, and leaves each row's precise sum in its last one and 0 elsewhere."""
     order = jnp.argsort(row)
-    row, terms = row[order], terms[..., order]
+    row, terms = row[order], (terms[0][..., order], terms[1][..., order])
 
     def add_earlier(step: jax.Array, sums: Pair) -> Pair:
         earlier = jnp.arange(len(row)) - 2**step
@@ -104,7 +118,7 @@ def _sum_each_row(row: jax.Array, terms: jax.Array) -> tuple[jax.Array, jax.Arra
         return add(sums, (high, low))
 
     steps = len(row).bit_length()
-    high, low = jax.lax.fori_loop(0, steps, add_earlier, (terms, jnp.zeros_like(terms)))
+    high, low = jax.lax.fori_loop(0, steps, add_earlier, terms)
     is_last = jnp.append(row[1:] != row[:-1], True)
     return row, jnp.where(is_last, jnp.where(jnp.isfinite(high), high + low, high), 0)
 

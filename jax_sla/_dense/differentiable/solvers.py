@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_sla._checks.powers import exponents, normaliser, times_power
-from jax_sla._checks.products import times
+from jax_sla._checks.products import precise_residual, times
 from jax_sla._dense import routines
 from jax_sla._dense.composed.least_squares import solve_augmented
 from jax_sla._native.batches import flatten, unflatten
@@ -29,6 +29,12 @@ class DenseOperator:
     def product(self, indices: Any, x: jax.Array, *arrays: Any, transpose: bool) -> jax.Array:
         a = unflatten(arrays[0], self.shape)
         return times(a.mT if transpose else a, x)
+
+    def precise_residual(
+        self, indices: Any, b: jax.Array, x: jax.Array, *arrays: Any, transpose: bool
+    ) -> jax.Array:
+        a, zeros = unflatten(arrays[0], self.shape), jnp.zeros_like(x)
+        return precise_residual((b, zeros), a.mT if transpose else a, (x, zeros))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,7 +10,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jax_sla._checks.extra_precision import two_product
 from jax_sla._checks.tolerances import tolerances
 from jax_sla._native.jax_lowering import lower_to_jax
 from jax_sla._native.primitive import BatchedPrimitive
@@ -18,7 +17,6 @@ from jax_sla._solving.failure import Policy
 from jax_sla._sparse.krylov.options import Options
 from jax_sla._sparse.linear_map import over_batch
 from jax_sla._sparse.operators import Closure, TracedPattern, scattering
-from jax_sla._sparse.segment_sums import precise_segment_sums
 
 
 def refined_residual(solver: Any, options: Options, *operands: Any, transpose: bool) -> jax.Array:
@@ -33,23 +31,16 @@ def _refine(indices: Any, plan: Any, *operands: Any, solver: Any, transpose: boo
     operator, length = solver.operator, b.shape[-1]
     own = arrays[: operator.array_count]
 
-    def positions(rest: Any) -> list[jax.Array]:
-        both = jnp.split(rest[0] if isinstance(operator, TracedPattern) else indices, 2)
-        return both[::-1] if transpose else both
-
     def is_doubtful(r: Any, x: Any, values: Any, *rest: Any) -> jax.Array:
-        row, col = positions(rest)
+        positions = rest[0] if isinstance(operator, TracedPattern) else indices
+        row, col = jnp.split(positions, 2)[:: -1 if transpose else 1]
         sizes = scattering(row, col, abs(values), (length, len(x)))(abs(x))
         rounding = jnp.finfo(x.dtype).eps * sizes.max(initial=0, keepdims=True)
         return abs(r).max(initial=0) * tolerances(x.dtype).target_error < rounding
 
-    def precisely(b: Any, x: Any, values: Any, *rest: Any) -> jax.Array:
-        row, col = positions(rest)
-        high, low = precise_segment_sums(two_product(values, x[col]), row, length)
-        return b - high - low
-
     def refine() -> jax.Array:
-        r = jnp.where(wanted, over_batch(precisely, b, x, *own), 0)
+        r = operator.precise_residual(indices, b, x, *own, transpose=transpose)
+        r = jnp.where(wanted, r, 0)
         options = {"transpose": transpose, "policy": Policy.DERIVATIVE}
         error = solver.apply(plan, r, None, *arrays, **options)[0]
         r -= operator.product(indices, error, *own, transpose=transpose)

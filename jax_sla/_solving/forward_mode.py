@@ -1,0 +1,82 @@
+"""The right-hand side `db - dA x` of a forward-mode derivative, in twice the precision.
+
+Its terms often cancel, as when `dA` is a Laplacian and `x` is nearly constant. The error in `x` can
+then outweigh what is left. So one more solve finds that error, and the product takes it in.
+
+This only mends rounding. The plain expression is still what gets differentiated and transposed, so
+reverse mode never runs that solve.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.interpreters import ad
+
+from jax_sla._native.jax_lowering import lower_to_jax
+from jax_sla._native.primitive import BatchedPrimitive
+from jax_sla._solving.failure import Policy
+
+
+def refined_right_hand_side(
+    solver: Any,
+    tables: Sequence[Any],
+    plain: jax.Array,
+    solution: Sequence[jax.Array],
+    arrays: Sequence[jax.Array],
+    tangents: tuple[Any, Any],
+    transpose: bool,
+) -> jax.Array:
+    """`plain`, which is `db - dA x`, with smaller errors. The system must be square and regular.
+
+    `solution` holds `b`, `x` and whether `x` is accurate. `tangents` holds those of the values and
+    of `b`. An operator without a method `precise_residual` gets `plain` as it is.
+    """
+    if not hasattr(solver.operator, "precise_residual") or 0 in solver.operator.shape:
+        return plain
+    moving = [tangent for tangent in tangents if type(tangent) is not ad.Zero]
+    options = {"solver": solver, "transpose": transpose, "tangent_count": len(moving)}
+    return _refine_p(*tables, plain, *solution, *moving, *arrays, **options)[0]
+
+
+def _refine(
+    indices: Any, plan: Any, *operands: Any, solver: Any, transpose: bool, tangent_count: int
+) -> list[jax.Array]:
+    plain, b, x, is_accurate, *rest = operands
+    (dvalues, *db), arrays = rest[:tangent_count], rest[tangent_count:]
+    operator = solver.operator
+    values, *positions = arrays[: operator.array_count]
+
+    def residual(b: jax.Array, x: jax.Array, values: jax.Array) -> jax.Array:
+        b, x = jnp.broadcast_arrays(b, x)
+        return operator.precise_residual(indices, b, x, values, *positions, transpose=transpose)
+
+    r = jnp.where(is_accurate, residual(b, x, values), 0)
+    error = solver.apply(plan, r, None, *arrays, transpose=transpose, policy=Policy.DERIVATIVE)[0]
+    # A singular matrix may have no solution for this residual.
+    error = jnp.broadcast_to(jnp.where(jnp.isfinite(error), error, 0), plain.shape)
+    refined = residual(jnp.zeros_like(plain) + sum(db), x, dvalues)
+    refined -= operator.product(indices, error, dvalues, *positions, transpose=transpose)
+    return [jnp.where(is_accurate & jnp.isfinite(refined), refined, plain)]
+
+
+def _refine_jvp(primals: Any, tangents: Any, **options: Any) -> tuple[Any, Any]:
+    return _refine_p(*primals, **options), [tangents[2]]
+
+
+def _refine_transpose(cotangents: Any, *operands: Any, **_: Any) -> list[Any]:
+    return [None, None, cotangents[0], *[None] * (len(operands) - 3)]
+
+
+# Operands: indices, plan, `plain`, the solution's three, the tangents, and the solve's arrays.
+_refine_p = BatchedPrimitive(
+    "jax_sla_refine_right_hand_side",
+    lambda plain, *_, **__: [(plain.shape[-1], plain.dtype)],
+    tables=2,
+    vectors=1,
+    native=False,
+)
+lower_to_jax(_refine_p, _refine)
+ad.primitive_jvps[_refine_p] = _refine_jvp
+ad.primitive_transposes[_refine_p] = _refine_transpose
