@@ -22,7 +22,8 @@ inline KrylovOptions krylov_options_of(const ffi::Dictionary& attributes) {
           ranged<int64_t>(attributes, "restart", 1, INT32_MAX),
           ranged<int64_t>(attributes, "damping_rows", 0, INT32_MAX),
           flag(attributes, "checks_error"),
-          flag(attributes, "checks_symmetry")};
+          flag(attributes, "checks_symmetry"),
+          ranged<int64_t>(attributes, "parts", 1, INT32_MAX)};
 }
 
 }  // namespace jax_sla

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numpy as np
+import scipy.sparse
 
 from jax_sla._native.extension import TooLargeError, cpu
 from jax_sla._sparse.pattern import Pattern, Table, as_table
@@ -99,6 +100,16 @@ def row_plan(pattern: Pattern, symmetric: bool) -> Table:
     """The compressed rows that the Krylov kernels use; with `symmetric`, of `A + A^T`."""
     require_room(pattern, per_line=24, per_entry=16)
     return as_table(cpu.compress_rows(pattern.row, pattern.col, *pattern.shape, symmetric))
+
+
+@once_per_pattern
+def count_parts(pattern: Pattern) -> int:
+    """The connected parts of a square pattern's graph, apart from single nodes. At least 1."""
+    require_room(pattern, per_line=24, per_entry=32)
+    edges = np.ones(pattern.nnz, bool), (pattern.row, pattern.col)
+    graph = scipy.sparse.csr_array(edges, shape=pattern.shape)
+    parts = scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
+    return max(int(np.count_nonzero(np.bincount(parts) > 1)), 1)
 
 
 def _dissect(start: np.ndarray, neighbours: np.ndarray) -> Table:

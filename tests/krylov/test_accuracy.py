@@ -7,7 +7,8 @@ import scipy.linalg
 import scipy.sparse
 import skfem
 from skfem.models.elasticity import linear_elasticity
-from skfem.models.poisson import laplace, unit_load
+from skfem.models.general import divergence
+from skfem.models.poisson import laplace, unit_load, vector_laplace
 
 import jax_sla as sla
 from jax_sla import Status
@@ -193,6 +194,66 @@ def test_a_singular_system_with_b_in_its_range(form, name, kind, dtype):
 @each_case(dtype=REAL)
 def test_multigrid_on_a_singular_system(form, dtype):
     assert_solves_in_the_range(floating("grid"), krylov("cg", form, preconditioner="amg"), dtype)
+
+
+@each_case(name=SQUARE, dtype=REAL)
+def test_separate_floating_parts_are_solved(form, name, dtype):
+    parts = scipy.linalg.block_diag(neumann(12).toarray(), 0.3 * neumann(17).toarray())
+    assert_solves_in_the_range(parts, krylov(name, form), dtype)
+
+
+@each_case(dtype=REAL)
+def test_enclosed_stokes_flow(form, dtype):
+    """Taylor-Hood elements, with no pressure held."""
+    velocity = skfem.Basis(skfem.MeshTri().refined(3), skfem.ElementVector(skfem.ElementTriP2()))
+    coupling = divergence.assemble(velocity, velocity.with_element(skfem.ElementTriP1()))
+    free = velocity.complement_dofs(velocity.get_dofs())
+    viscous, coupling = vector_laplace.assemble(velocity)[free][:, free], coupling[:, free]
+    A = scipy.sparse.block_array([[viscous, coupling.T], [coupling, None]]).astype(dtype)
+    b = np.r_[free % 2 * velocity.doflocs[0, free], np.zeros(coupling.shape[0])].astype(dtype)
+    x, info = solve(A, b, krylov("minres", form))
+    assert info.ok
+    exact = dense_solve(A.toarray()[:-1, :-1], b[:-1])
+    assert distance(x[: len(free)], exact[: len(free)]) <= WORST[np.finfo(dtype).bits]
+
+
+@each_case(preconditioner=["jacobi", "ic0"])
+def test_two_communities_with_one_bridge(form, preconditioner):
+    """The solution is so large that rounding soon takes CG's residual out of the range."""
+    rng = np.random.default_rng(0)
+    edges = scipy.linalg.block_diag(*np.triu(rng.random((2, 500, 500)) < 0.1, 1)).astype("float32")
+    edges[0, -1] = 1
+    A = scipy.sparse.csgraph.laplacian(edges + edges.T)
+    b = (np.eye(8, 1000, 1) - np.eye(8, 1000, 900)).astype("float32")
+    x, info = solve(A, b, krylov("cg", form, preconditioner=preconditioner), columns=False)
+    assert info.ok.all()
+    assert distance(x[:, :-1] - x[:, -1:], dense_solve(A[:-1, :-1], b[:, :-1])).max() <= TARGET[32]
+
+
+@each_case(name=SQUARE, dtype=REAL)
+def test_a_floating_mesh_hides_no_wall(form, name, dtype):
+    """The flow through the wall is below rounding level, but the step across it is not."""
+    side, bits = 48, np.finfo(dtype).bits
+    slope = scipy.sparse.diags_array([-1.0, 1.0], offsets=[0, 1], shape=(side - 1, side))
+    eye = scipy.sparse.eye_array(side)
+    edges = scipy.sparse.vstack([scipy.sparse.kron(slope, eye), scipy.sparse.kron(eye, slope)])
+    is_left = np.arange(side**2) % side < side // 2
+    exponents, step = ([10, 12, 14], 2.0**-5) if bits == 32 else ([36, 40, 42], 2.0**-10)
+    exact = step * is_left + (np.arange(side**2) == 5 * side + 3)
+    for exponent in exponents:
+        conductance = np.where(edges @ is_left, 2.0**-exponent, 1)
+        A = edges.T @ scipy.sparse.diags_array(conductance) @ edges
+        b = edges.T @ (conductance * (edges @ exact))
+        x, info = solve(A.astype(dtype), b.astype(dtype), krylov(name, form))
+        assert info.ok or name != "cg"
+        assert not info.ok or np.ptp(x - exact) / 2 <= WORST[bits]
+
+
+@each_case(name=LEAST_SQUARES)
+def test_a_normal_residual_that_underflows_is_not_zero(form, name):
+    A, b = grid(5).astype("float32"), np.full(25, 1e30, "float32")
+    x, info = solve(A, b, krylov(name, form, damp=1e30))
+    assert not info.ok or distance(1e30 * x, A @ np.ones(25)) <= WORST[32]
 
 
 @each_case(name=["cg", "gmres"], dtype=REAL)

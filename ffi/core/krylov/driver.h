@@ -113,7 +113,8 @@ class Driver {
     const MatrixFacts<X>& facts = system_.facts;
     const Scales<X>& scales = system_.scales;
     // No correction can remove a constant from such a residual, and trying to would diverge.
-    if (any_lane(facts.is_conservative)) {
+    // If little else is left, the first pass leaves a new constant by its own rounding.
+    for (int pass = 0; pass < 2 && any_lane(facts.is_conservative); ++pass) {
       remove_constant(team, facts.is_conservative, iterate.r, scales.row, facts.least_row_scale);
     }
     const Target target{round.is_probe, any_lane(round.is_probe) ? scales.weight : nullptr,
@@ -160,7 +161,8 @@ class Driver {
     found.was_cut_short =
         !cycle.reached_goal && (cycle.stall.has_stalled || (steps >= cycle.max_steps));
     if (!examines) return found;
-    found.left = cycle.residual_norm / first_norm;
+    found.left =
+        select((first_norm == 0) && !round.seeks_null, X{}, cycle.residual_norm / first_norm);
     // Left in, a constant could grow without bound.
     if (any_lane(facts.is_floating)) {
       remove_constant(team, facts.is_floating, d_, scales.column, facts.least_column_scale);

@@ -310,7 +310,9 @@ class Iterate {
     const auto [square, given_square] = team.sum(n_, [=](int64_t j) {
       const P entry = product(j) * kUp;
       const X share = facts.least_column_scale * invert_power(scales.column[j]);
-      return Both{squared_modulus(entry), squared_modulus(entry * share)};
+      // If b is all but orthogonal to the range they underflow anyway, and must not pass for zero.
+      const X least = select(magnitude(entry) > 0, splat<X>(Limits<X>::min()), X{});
+      return Both{squared_modulus(entry) + least, squared_modulus(entry * share)};
     });
     // Rows are scaled only if A x = b has a solution, so that this product does not cancel.
     const X residual_square = team.sum(m_, [=, spare = spare_](int64_t i) {

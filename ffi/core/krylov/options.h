@@ -25,6 +25,7 @@ struct KrylovOptions {
   int64_t damping_rows = 0;      // the last rows of A, which the reported residual leaves out
   bool checks_error = false;     // as with the default tolerances
   bool checks_symmetry = false;  // for CG and MINRES
+  int64_t parts = 1;             // that the pattern is known to fall into, apart from single nodes
 
   // For the search for the rank, and again for all that follows the residual's tolerance.
   constexpr uint32_t checking_steps() const {

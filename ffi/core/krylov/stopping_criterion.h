@@ -1,5 +1,5 @@
 // Decides, from true residuals alone, what each lane does next and when it stops.
-// `_sparse/krylov/stopping_criterion.py` makes the same decisions.
+// `stopping_criterion.py` and `searches.py` in `_sparse/krylov` make the same decisions.
 //
 // A round solves for one correction. A caller's own tolerance needs rounds until the residual meets
 // it. The default one also needs the error A^-1 r to be small, which is shown in one of three ways:
@@ -11,6 +11,7 @@
 //   is then at most the last correction.
 // - A singular system cannot go that deep. It is solved if b is in the range, to rounding, and a
 //   null vector is known: a constant, or what A d = 0 leaves of the search's failed correction.
+//   If the columns add up to zero, the search still runs, on the residual without its constant.
 #pragma once
 
 #include "core/krylov/iterate.h"
@@ -60,6 +61,7 @@ class StoppingCriterion {
         b_norm_(b_norm),
         first_noise_(first_noise),
         has_null_space_(facts.lacks_rank || (X{} < F(is_wide))),
+        is_just_floating_(facts.is_floating),
         must_move_(X{} < F(has_guess && options.checks_error)),
         max_steps_(Bits<X>{} + static_cast<Word<X>>(options.max_iterations)) {
     // A margin at rounding level proves nothing of use.
@@ -129,8 +131,9 @@ class StoppingCriterion {
     const X removed = magnitude(found.peak - last_.peak);
     const Mask<X> is_slow = round.seeks_null && !found.is_null && (last_.left < 1);
     unresolved_ += select(is_slow && (8 * removed > last_.peak), removed, X{});
+    came_near_goal_ = found.left <= 4 * round.reduction;
     const Mask<X> may_be_null = (8 * found.noise > 1) || (is_checking_ && !found.reached_goal) ||
-                                (was_search_ && (found.left > 4 * round.reduction));
+                                (was_search_ && !came_near_goal_);
     has_lagged_ = has_lagged_ ||
                   (was_search_ && was_added_ && !has_fitted_ && (64 * kEpsilon * found.gain > 1));
     gain_in_range_ = larger(select(may_be_null, X{}, gain), gain_in_range_);
@@ -155,7 +158,12 @@ class StoppingCriterion {
     const Mask<X> has_gained = (2 * reading.norm <= previous_.norm) ||
                                (2 * reading.misfit.relative < previous_.misfit.relative);
     setbacks_ = select(has_tried_ && !has_gained, setbacks_ + 1, setbacks_);
-    const Mask<X> is_in_vain = !has_gained && (!last_.reached_goal || (setbacks_ > 2));
+    // On a regular matrix, a recurrence that has lost its way may do better from a new start.
+    const Mask<X> may_recover = facts_.is_diffusive && !facts_.is_floating &&
+                                (!is_checking_ || (inverse_norm_ < kInfinity)) &&
+                                (X{} < F(options_.checks_error));
+    const Mask<X> is_in_vain =
+        !has_gained && (!(last_.reached_goal || may_recover) || (setbacks_ > 2));
     return (has_tried_ && (!was_added_ || last_.was_cut_short || is_in_vain)) ||
            (steps >= max_steps_) || (has_tried_ && is_orthogonal_to_range(reading));
   }
@@ -211,16 +219,25 @@ class StoppingCriterion {
     setbacks_ = select(backs_off, X{}, setbacks_);
     is_stuck = is_stuck && !backs_off;
     const Mask<X> is_at_floor = is_checking_ && !has_bound && (reading.norm <= floor_of(reading));
-    round.seeks_null = is_at_floor && !facts_.is_floating && (sine_ < 0) && (steps < max_steps_) &&
+    is_just_floating_ =
+        is_just_floating_ && !(searches_range() && was_search_ && is_stuck && !came_near_goal_);
+    // However the floor was reached, the search below it gets its turn.
+    const Mask<X> owes_search = searches_range() && is_stuck && is_at_floor && has_fitted_ &&
+                                !has_searched_range_ && (steps < max_steps_);
+    has_searched_range_ = has_searched_range_ || owes_search;
+    setbacks_ = select(owes_search, X{}, setbacks_);
+    is_stuck = is_stuck && !owes_search;
+    round.seeks_null = is_at_floor && !is_just_floating_ && (sine_ < 0) && (steps < max_steps_) &&
                        select(null_rounds_ == 0, is_stuck,
                               has_sought_null_ && last_.reached_goal && (null_rounds_ < 3));
     is_stuck = is_stuck && !round.seeks_null;
-    has_new_start_ = has_new_start_ || backs_off;
+    has_new_start_ = has_new_start_ || backs_off || owes_search;
     round.reduction = select(must_move_, smaller(round.reduction, splat<X>(kWarmStartGain)),
                              select(has_residual, splat<X>(0.25), round.reduction));
 
     const Estimate bounded = by_bound(reading, has_residual, round.reduction);
-    const Estimate searched = by_search(reading, is_stuck);
+    Estimate searched = by_search(reading, is_stuck);
+    search_range(reading, is_stuck, searched);
     const Mask<X> is_exact = (reading.norm == 0) && (reading.x_peak * kEpsilon <= b_norm_);
     const X if_exact = ratio(gain_ * (4 * kEpsilon * reading.noise), reading.x_size);
     const Mask<X> is_done = is_exact || select(has_bound, bounded.is_done, searched.is_done);
@@ -250,11 +267,10 @@ class StoppingCriterion {
     round.aims_at_tolerance = !is_checking_ && (round.reduction > least);
     round.reduction = select(is_checking_, planned, larger(round.reduction, least));
     round.reduction = select(round.is_probe, splat<X>(0.125), round.reduction);
-    // Multigrid magnifies the constant that rounding adds to a residual, which each round removes.
-    if (options_.preconditioner.kind == PreconditionerKind::kMultigrid) {
-      const X deepest = select(facts_.is_floating, splat<X>(4 * kRootEpsilon<X>), X{});
-      round.reduction = larger(round.reduction, deepest);
-    }
+    // Rounding adds a constant to the residual, on which CG would diverge. Each round removes it.
+    const X deepest = select(facts_.is_floating, splat<X>(4 * kRootEpsilon<X>), X{});
+    round.aims_at_tolerance = round.aims_at_tolerance && (round.reduction > deepest);
+    round.reduction = larger(round.reduction, deepest);
 
     // These fail on a singular matrix, so they get about the steps that a regular one would need.
     const X patience = 100 + 8 * square_root(facts_.order) + 2 * convert<X>(steps);
@@ -267,6 +283,7 @@ class StoppingCriterion {
     X error, reducible;  // the second is the part that further rounds can remove
     Mask<X> is_done;
     X reduction;
+    Mask<X> is_in_range{};
   };
 
   JAX_SLA_ANYWHERE Estimate by_bound(const Reading<X>& reading, Mask<X> has_residual,
@@ -295,15 +312,27 @@ class StoppingCriterion {
   }
 
   // A singular system whose b is in the range, to rounding, can reach this residual. It is the part
-  // of the noise in A x that lies along a few null vectors, and the rounding of b.
+  // of the noise in A x that lies along a few null vectors for each floating part, and the rounding
+  // of b.
   JAX_SLA_ANYWHERE X floor_of(const Reading<X>& reading) const {
-    const X level = 4 * reading.noise / square_root(facts_.order) + 8 * kEpsilon * b_norm_;
+    const X parts = select(facts_.is_floating, splat<X>(F(options_.parts)), splat<X>(1));
+    const X level = 4 * reading.noise / square_root(facts_.order / parts) + 8 * kEpsilon * b_norm_;
     return smaller(level, kTargetError<X> * b_norm_);
+  }
+
+  // The residual at which a search ends.
+  JAX_SLA_ANYWHERE X depth_of(const Reading<X>& reading) const {
+    return floor_of(reading) * F(kSearchDepth) * ratio(reading.x_size, reading.x_peak);
+  }
+
+  // The relative size of the last correction, in the scaled units or the given ones.
+  JAX_SLA_ANYWHERE X last_change(const Reading<X>& reading) const {
+    return larger(ratio(last_.peak, reading.x_peak), ratio(last_.size, reading.x_size));
   }
 
   // If x has itself grown along the null vector, a misfit in b has driven it there.
   JAX_SLA_ANYWHERE Mask<X> is_singular(const Reading<X>& reading) const {
-    return facts_.is_floating || ((8 * sine_ > 1) && (64 * reading.noise < b_norm_)) ||
+    return is_just_floating_ || ((8 * sine_ > 1) && (64 * reading.noise < b_norm_)) ||
            ((sine_ >= 0) && (reading.noise <= 2 * guess_noise_));
   }
 
@@ -329,7 +358,7 @@ class StoppingCriterion {
 
   JAX_SLA_ANYWHERE Estimate by_search(const Reading<X>& reading, Mask<X> is_stuck) const {
     const X floor = floor_of(reading);
-    const X depth = floor * F(kSearchDepth) * ratio(reading.x_size, reading.x_peak);
+    const X depth = depth_of(reading);
     const Mask<X> has_searched = was_search_ && was_added_ && last_.reached_goal;
     const Mask<X> fits = fits_each_row(reading, 2);
     const Mask<X> is_deep = has_searched && (reading.norm <= 4 * depth) && fits;
@@ -341,32 +370,52 @@ class StoppingCriterion {
     const Mask<X> is_regular =
         is_deep || (is_at_floor && fits && is_stuck && (8 * reading.norm <= floor));
 
-    const X change = larger(ratio(last_.peak, reading.x_peak), ratio(last_.size, reading.x_size));
     // Near a singular matrix, a part of x that is far too small may still be wholly wrong.
     const X unseen = larger(ratio(reading.norm + 4 * kEpsilon * reading.noise, reading.x_size),
                             select(4 * kEpsilon * gain_ > 1, reading.worst_row, X{}));
-    const X if_regular = larger(gain_ * unseen, change);
+    const X if_regular = larger(gain_ * unseen, last_change(reading));
     // Few corrections may have been seen, so the gain counts as at least that on a square mesh.
-    const X margin = select(facts_.is_floating, splat<X>(1), splat<X>(kRangeMargin<X>));
+    const X margin = select(is_just_floating_, splat<X>(1), splat<X>(kRangeMargin<X>));
     const X gain = larger(margin * gain_in_range_, square_root(facts_.order));
     const X error = select(is_in_range, ratio(gain * reading.peak + unresolved_, reading.x_size),
                            select(is_regular, if_regular, splat<X>(kInfinity)));
-    const X deeper =
-        select(facts_.is_floating, splat<X>(0.125), smaller(depth / reading.norm, splat<X>(0.01)));
+    // A singular system can only gain a little, which may be what its last rows need.
+    const X deeper = select(is_just_floating_ || ((sine_ >= 0) && !has_fitted_), splat<X>(0.125),
+                            smaller(depth / reading.norm, splat<X>(0.01)));
     const X to_floor = select(retries_ > 0, F(0.9) * floor / reading.norm,
                               smaller(floor / 2 / reading.norm, splat<X>(0.25)));
     // The gain is known only from below, so the report keeps a margin where there is room.
     const X reported =
         larger(error, smaller(F(kGainMargin) * error, splat<X>(kTargetError<X> / 2)));
     return {reading.lost + reported, error, (is_deep && (error <= kTargetError<X>)) || is_in_range,
-            select(reading.norm > floor, to_floor, deeper)};
+            select(reading.norm > floor, to_floor, deeper), is_in_range};
+  }
+
+  // A weak mode, such as that of a poorly conducting wall, may hide below the floor. Where rounds
+  // remove the constant they can go deeper, and do so until a correction is negligible. If that
+  // fails, there must be a further null vector, which is then sought as for any singular matrix.
+  JAX_SLA_ANYWHERE Mask<X> searches_range() const {
+    return facts_.is_conservative && is_just_floating_ && (X{} < F(options_.parts == 1));
+  }
+
+  JAX_SLA_ANYWHERE void search_range(const Reading<X>& reading, Mask<X> is_stuck, Estimate& found) {
+    const Mask<X> applies = searches_range() && found.is_in_range;
+    const X change = select(applies && was_range_search_ && was_added_, last_change(reading), X{});
+    found.error = larger(found.error, reading.lost + change);
+    const Mask<X> is_clear = was_range_search_ && came_near_goal_ && (change <= kTargetError<X>);
+    was_range_search_ = applies && !is_stuck && !is_clear;
+    has_searched_range_ = has_searched_range_ || was_range_search_;
+    found.is_done = found.is_done && !was_range_search_;
+    const X deeper = smaller(depth_of(reading) / reading.norm, splat<X>(0.01));
+    found.reduction = select(was_range_search_, deeper, found.reduction);
   }
 
   const KrylovOptions& options_;
   const MatrixFacts<X>& facts_;
   X b_norm_, first_noise_;
   Mask<X> has_null_space_;
-  Mask<X> must_move_;  // a first guess that no round has improved yet
+  Mask<X> is_just_floating_;  // as far as is known, the constant is the only null vector
+  Mask<X> must_move_;         // a first guess that no round has improved yet
   Bits<X> max_steps_;
   X inverse_norm_;
   X gain_{};           // the largest ratio of a correction to its residual
@@ -381,7 +430,10 @@ class StoppingCriterion {
   Reading<X> previous_{};
   Correction<X> last_{};
   Mask<X> is_checking_{}, has_new_start_{}, has_probed_{}, has_fitted_{}, has_lagged_{};
-  Mask<X> has_tried_{}, was_added_{}, was_search_{}, has_sought_null_{};  // about the last round
+  Mask<X> has_searched_range_{};
+  // About the last round.
+  Mask<X> has_tried_{}, was_added_{}, was_search_{}, was_range_search_{}, has_sought_null_{};
+  Mask<X> came_near_goal_{};  // by the true residual, and not just the recurrence's estimate
 };
 
 }  // namespace JAX_SLA_TARGET

@@ -13,8 +13,8 @@ from jax_sla._sparse.krylov.bidiagonal import Bidiagonal
 from jax_sla._sparse.krylov.cycle import Cycle, LowerGoal
 from jax_sla._sparse.krylov.iterate import Problem, Reading, Residuals
 from jax_sla._sparse.krylov.options import Recurrence
-from jax_sla._sparse.krylov.reductions import norm, peaks, squares, sums
-from jax_sla._sparse.krylov.stopping_criterion import Correction, Round
+from jax_sla._sparse.krylov.progress import Correction, Round
+from jax_sla._sparse.krylov.reductions import norm, norms, peaks, squares, sums
 from jax_sla._sparse.loops import any_member, while_loop
 
 _SYMMETRIC = {Recurrence.CG: cg.run, Recurrence.MINRES: minres.run}
@@ -24,24 +24,38 @@ Outcome = tuple[jax.Array, Correction, jax.Array]  # d, what it shows, and the s
 
 
 def correct_square(
-    problem: Problem, round: Round, r: jax.Array, x: jax.Array, steps: jax.Array
+    problem: Problem,
+    round: Round,
+    r: jax.Array,
+    x: jax.Array,
+    last: jax.Array | None,
+    steps: jax.Array,
 ) -> Outcome:
-    """`x` is only a direction, with a largest magnitude of 1."""
+    """`x` is only a direction, with a largest magnitude of 1.
+
+    `last` is the last round's correction, if this one may seek a null vector.
+    """
     system, eps = problem.system, problem.eps
     if problem.options.checks_error:
         # No correction can remove a constant from such a residual, and trying to would diverge.
         r = problem.without_constant(r, system.scales.rows, system.facts.is_conservative)
     unit = jnp.where(round.is_probe, 0, normaliser(exponents(r)))
     target = jnp.where(round.is_probe, system.diagonal_signs, times_power(r, unit))
+    target = jnp.where(round.seeks_null, 0, target)
     first_norm = norm(target)
     goal = jnp.where(round.is_probe, first_norm / 8, times_power(round.goal, unit))
     goal = jnp.where(round.is_sample, jnp.minimum(goal, first_norm / 100), goal)
+    # Rounding adds a constant to the residual, on which CG would diverge. Each round removes it.
+    is_floating = system.facts.is_floating & problem.options.checks_error
+    deepest = jnp.where(is_floating, 4 * eps**0.5, eps) * first_norm
+    goal = jnp.fmax(goal, deepest)
 
     def lower_goal(rest: jax.Array, size: jax.Array) -> jax.Array:
         """Where rows are scaled, the tolerances use other norms than the cycle does."""
         needed = problem.misfit(times_power(rest, -unit)).needed(problem.options.rtol)
         lower = 0.9 * needed * size
-        is_useful = round.aims_at_tolerance & (needed < 1) & (lower > 64 * eps * first_norm)
+        is_useful = round.aims_at_tolerance & (needed < 1)
+        is_useful &= lower > jnp.maximum(64 * eps * first_norm, deepest)
         return jnp.where(is_useful, lower, jnp.nan)
 
     def restart(cycle: Cycle, d: Any, work: Any, before: Any) -> tuple[Any, ...]:
@@ -66,12 +80,13 @@ def correct_square(
         after = after._replace(active=goes_on & ~reached_goal, reached_goal=reached_goal)
         return after, d, rest, size
 
-    goal = jnp.fmax(goal, eps * first_norm)
-    if system.has_multigrid:
-        # Multigrid magnifies the constant that rounding adds to a residual. Each round removes it.
-        goal = jnp.maximum(goal, jnp.where(system.facts.is_floating, 4 * eps**0.5 * first_norm, 0))
-    cycle = Cycle.start(round.active, steps, round.max_steps, goal, first_norm)
-    start = cycle, jnp.zeros_like(target), target, first_norm
+    d, rest, size = jnp.zeros_like(target), target, first_norm
+    if last is not None:
+        d = jnp.where(round.seeks_null, times_power(last, unit), 0)
+        rest = target - system.matrix(d)
+        size, bound = norms(rest, system.bound(magnitude(d)))
+        goal = jnp.where(round.seeks_null, eps / 2 * bound, goal)
+    start = Cycle.start(round.active, steps, round.max_steps, goal, size), d, rest, size
     cycle, d, rest, size = while_loop(lambda cycle, *_: any_member(cycle.active), restart, start)
     if problem.options.checks_error:  # Left in, a constant could grow without bound.
         d = problem.without_constant(d, system.scales.columns, system.facts.is_floating)
@@ -81,6 +96,7 @@ def correct_square(
         reached_goal=cycle.reached_goal, was_cut_short=_was_cut_short(cycle), left=size / first_norm
     )
     found = found._replace(peak=times_power(found.peak, -unit), size=times_power(found.size, -unit))
+    found = found._replace(came_near_goal=size <= 4 * goal)
     return times_power(d, -unit), found, cycle.steps
 
 

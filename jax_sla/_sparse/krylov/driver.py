@@ -11,7 +11,8 @@ import numpy as np
 
 from jax_sla._sparse.krylov.correction import correct_least_squares, correct_square
 from jax_sla._sparse.krylov.iterate import Iterate, Problem
-from jax_sla._sparse.krylov.stopping_criterion import Progress, StoppingCriterion
+from jax_sla._sparse.krylov.progress import Progress
+from jax_sla._sparse.krylov.stopping_criterion import StoppingCriterion
 from jax_sla._sparse.loops import any_member, while_loop
 
 
@@ -30,7 +31,9 @@ def solve(problem: Problem, guess: jax.Array | None, is_finite: jax.Array) -> Ou
     """`is_finite` covers the matrix and `b`."""
     system, options, has_guess = problem.system, problem.options, guess is not None
 
-    def improve(progress: Progress, iterate: Iterate, steps: Any, _: Any) -> tuple[Any, ...]:
+    def improve(
+        progress: Progress, iterate: Iterate, steps: Any, _: Any, last: Any
+    ) -> tuple[Any, ...]:
         residuals, reading = problem.read(iterate)
         criterion = StoppingCriterion(problem, progress, reading)
         round, r = criterion.review(steps, has_guess), residuals.r
@@ -40,18 +43,20 @@ def solve(problem: Problem, guess: jax.Array | None, is_finite: jax.Array) -> Ou
             if progress.samples is not None:
                 fresh = progress.samples.right_hand_side(residuals, reading.x_peak)
                 r = jnp.where(round.is_sample, fresh, r)
-            d, found, after = correct_square(problem, round, r, iterate.x / reading.x_peak, steps)
+            direction = iterate.x / reading.x_peak
+            d, found, after = correct_square(problem, round, r, direction, last, steps)
         moves = criterion.accept(round, found)
         residuals = residuals._replace(r=jnp.where(moves, r, residuals.r))
         iterate = problem.corrected(iterate, residuals, d, moves)
-        return criterion.progress, iterate, after, residuals.rounded
+        return criterion.progress, iterate, after, residuals.rounded, None if last is None else d
 
     is_usable = is_finite if guess is None else is_finite & jnp.isfinite(guess).all()
     progress = Progress.start(problem, is_usable, has_guess)
-    progress, iterate, steps, rounded = while_loop(
+    last = jnp.zeros_like(problem.b) if problem.may_probe and not options.is_least_squares else None
+    progress, iterate, steps, rounded, _ = while_loop(
         lambda progress, *_: any_member(progress.is_running),
         improve,
-        (progress, problem.start(guess), progress.setbacks, problem.b),
+        (progress, problem.start(guess), progress.setbacks, problem.b, last),
     )
     facts = system.facts
     is_regular = facts.has_full_rank & ~facts.has_empty_lines

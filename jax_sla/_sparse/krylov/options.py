@@ -45,6 +45,7 @@ class Options:
     restart: int
     damping_rows: int  # the last rows of A, which the reported residual leaves out
     checks_error: bool  # as with the default tolerances
+    parts: int = 1  # that the pattern is known to fall into, apart from single nodes
     is_derivative: bool = False
 
     @classmethod

@@ -135,8 +135,7 @@ class PlainSolver:
             if options.is_least_squares:
                 system = dataclasses.replace(system, preconditions_left=transpose)
             scaled = self._scaled_inverse(inverse, source, system, b)
-            has_multigrid = isinstance(choice, BuiltIn) and choice.kind is Kind.MULTIGRID
-            return dataclasses.replace(system, preconditioner=scaled, has_multigrid=has_multigrid)
+            return dataclasses.replace(system, preconditioner=scaled)
 
         system = load(source, precondition, options, b, guess is not None)
         problem = Problem(system, options, b, source.sizes[0])

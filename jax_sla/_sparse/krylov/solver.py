@@ -12,7 +12,7 @@ from jax_sla._native.ffi_lowering import lower_to_ffi
 from jax_sla._native.primitive import BatchedPrimitive
 from jax_sla._solving.failure import Policy
 from jax_sla._solving.implicit import solution_types, solve_attributes
-from jax_sla._sparse.analysis import row_plan
+from jax_sla._sparse.analysis import count_parts, row_plan
 from jax_sla._sparse.block_kernels import call_handler, krylov_block_plan, share_of
 from jax_sla._sparse.krylov.options import Options
 from jax_sla._sparse.krylov.plain import PlainSolver
@@ -77,6 +77,8 @@ def krylov_solver(
     """The solver, its plan, and its preconditioner's arrays, for b and the matrix's `operands`."""
     preconditioner, arrays = resolve_preconditioner(method, operator, pattern, operands)
     options = Options.of(method, operator.shape, operands[0].dtype, damping_rows)
+    if pattern is not None and options.derivatives_check_error and not options.is_least_squares:
+        options = dataclasses.replace(options, parts=count_parts(pattern))
     plain = PlainSolver(operator, pattern, options, preconditioner)
     if (
         method.implementation == "xla"
@@ -109,6 +111,7 @@ def _attributes(solver: FusedSolver, policy: Policy = Policy.NAN) -> dict[str, A
         "max_iterations": options.max_iterations,
         "restart": options.restart,
         "damping_rows": options.damping_rows,
+        "parts": options.parts,
     }
     tolerances = {"rtol": np.float64(options.rtol), "atol": np.float64(options.atol)}
     checks = {"checks_error": options.checks_error, "checks_symmetry": options.checks_symmetry}

@@ -54,7 +54,6 @@ class System:
     facts: Facts = dataclasses.field(default_factory=Facts)
     diagonal_signs: Any = 1  # for a probe
     preconditions_left: bool = False  # in least squares; the other methods settle that themselves
-    has_multigrid: bool = False
 
     @property
     def shape(self) -> tuple[int, int]:
