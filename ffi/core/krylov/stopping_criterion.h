@@ -155,7 +155,8 @@ class StoppingCriterion {
 
   // Whether further rounds would be in vain.
   JAX_SLA_ANYWHERE Mask<X> has_no_way_on(const Reading<X>& reading, Bits<X> steps) {
-    const Mask<X> has_gained = (2 * reading.norm <= previous_.norm) ||
+    // A residual that stays zero is no gain, or rounds without a step could go on forever.
+    const Mask<X> has_gained = ((2 * reading.norm <= previous_.norm) && (previous_.norm > 0)) ||
                                (2 * reading.misfit.relative < previous_.misfit.relative);
     setbacks_ = select(has_tried_ && !has_gained, setbacks_ + 1, setbacks_);
     // On a regular matrix, a recurrence that has lost its way may do better from a new start.

@@ -110,7 +110,7 @@ class StoppingCriterion:
 
     def _has_no_way_on(self, steps: jax.Array) -> jax.Array:
         state, reading = self.progress, self._reading
-        has_gained = 2 * reading.norm <= state.previous_norm
+        has_gained = (2 * reading.norm <= state.previous_norm) & (state.previous_norm > 0)
         has_gained |= 2 * reading.misfit.relative < state.previous_misfit
         if state.samples is not None:  # A sample starts from a larger residual.
             has_gained |= state.samples.has_just_run
