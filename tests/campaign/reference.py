@@ -74,10 +74,12 @@ class _Solutions:
         present = self._members < len(found)
         members, particular = self._members[present], self._particular[present]
         found = found[members]
-        with np.errstate(all="ignore"):
-            other = particular + _times(self._onto_null_space[present], found - particular)
-        nearer = distance(found, other) < distance(found, x[members])
-        x[members[nearer]], doubt[members[nearer]] = other[nearer], self._doubt[present][nearer]
+        # In double precision the exact solution may be a better start than the SVD's.
+        for start in (particular, self.exact[members]):
+            with np.errstate(all="ignore"):
+                other = start + _times(self._onto_null_space[present], found - start)
+            nearer = distance(found, other) < distance(found, x[members])
+            x[members[nearer]], doubt[members[nearer]] = other[nearer], self._doubt[present][nearer]
         return x, doubt
 
 

@@ -34,6 +34,7 @@ def test_what_is_ok_is_accurate(group, solvers):
     print(report.table(found, lambda outcome: outcome.solver.name))
     assert found
     assert not report.offenders(found), "\n".join(report.offenders(found))
+    assert all(outcome.has_unclear_rank.mean() <= 0.01 for outcome in found)
 
 
 def test_the_reference_is_exact_at_any_condition():
