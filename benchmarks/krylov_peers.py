@@ -17,7 +17,7 @@ def _padded_rows(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     slot = np.arange(len(problem.row)) - np.searchsorted(problem.row, problem.row)
     entry = np.full((problem.n, slot.max() + 1), len(slot), np.int32)
     entry[problem.row, slot] = np.arange(len(slot))
-    return entry, np.append(problem.col, 0).astype(np.int32)[entry]
+    return entry, np.pad(problem.col, (0, 1)).astype(np.int32)[entry]
 
 
 def _jax_scipy(workload: Workload, problem: Problem) -> Iterator[Contender]:
