@@ -125,6 +125,7 @@ def test_bcoo_matrices_keep_their_own_dtypes_and_scales():
         assert_close(found, list(map(dense_solve, matrices, b_list)))
 
 
+@pytest.mark.slow
 def test_a_function_as_preconditioner_sees_each_true_size():
     matrices, b_list = problem([(4,), (5,)])
     method = sla.CG(maxiter=1, preconditioner=lambda r: jnp.linalg.solve(matrices[len(r) - 4], r))

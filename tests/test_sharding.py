@@ -155,7 +155,7 @@ def by_function(pattern, values, b):
 
 
 @each_axis_type
-@pytest.mark.parametrize("solve", [by_plain_cg, by_function])
+@pytest.mark.parametrize("solve", [by_plain_cg, pytest.param(by_function, marks=pytest.mark.slow)])
 def test_loops_in_plain_jax_share_at_most_flags(axis_type, solve):
     A, b = system("cholesky", batch=(8,))
     expected = dense_with_gradients(A.pattern, A.values, b)
@@ -167,6 +167,7 @@ def test_loops_in_plain_jax_share_at_most_flags(axis_type, solve):
     assert collectives(compiled) <= ({"flags"} if axis_type is AxisType.Auto else set())
 
 
+@pytest.mark.slow
 def test_a_function_with_its_own_sharding_beside_a_sharded_batch():
     A, b = system("cholesky", batch=(4,), n=8)
     matrices = A.todense()
@@ -182,6 +183,7 @@ def test_a_function_with_its_own_sharding_beside_a_sharded_batch():
         assert_close(jax.jit(jax.vmap(one))(*jax.device_put((matrices, b), P("i"))), expected)
 
 
+@pytest.mark.slow
 def test_an_explicit_axis_inside_a_shard_map():
     A, b = system("cholesky", batch=(8,))
     expected = dense_solve(A.todense(), b)

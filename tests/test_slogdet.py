@@ -305,6 +305,7 @@ def test_a_sharded_batch_stays_where_it_is(kind):
 
 
 @pytest.mark.cpu_kernels
+@pytest.mark.slow
 def test_other_devices_take_the_dense_routines():
     with running_on("portable"):
         assert_matches_numpy(system("cholesky", "complex64", (2,))[0], "cholesky")

@@ -201,6 +201,7 @@ def test_without_room_to_pivot_the_status_is_honest():
 
 @pytest.mark.parametrize("method", ["lu", "cg"])
 @pytest.mark.many_barriers
+@pytest.mark.slow
 def test_a_batch_past_65535(method):
     scales = np.arange(1.0, 65538)[:, None]
     A = sla.SparseMatrix(sla.Pattern([0], [0], (1, 1)), scales)

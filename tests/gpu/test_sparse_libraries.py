@@ -219,6 +219,7 @@ def test_every_call_may_fail(double, library, version):
 
 
 @pytest.mark.many_barriers
+@pytest.mark.slow
 def test_a_batch_past_65535(vendor, library, version):
     if (vendor, version) != ("cuda", "newest"):
         pytest.skip("rocSOLVER takes members one by one, and once is enough")

@@ -119,7 +119,7 @@ def of_each_rank(shape, dtype):
     return np.stack([left[:, :rank] @ right[:rank] for rank in (2, 3, 4)])
 
 
-@pytest.mark.parametrize("form", ["auto", "xla"])
+@each_form
 def test_least_squares_at_constant_rank(form):
     matrices = np.r_[INCIDENCE[None], of_each_rank((6, 4), "float64")]
     assert_follows_the_pseudo_inverse(with_gradients, krylov("lsmr", form), matrices, 1e-7)

@@ -163,6 +163,7 @@ def test_columns_promotion_and_a_function_of_lower_precision():
     assert error_of(x, np.linalg.solve(dense, b)) < 1e-4
 
 
+@pytest.mark.slow
 def test_a_loop_and_a_solve_inside_on_an_explicit_mesh():
     (A, _), (_, b) = (system_for("bicgstab", "complex128", batch) for batch in [(), (4,)])
 

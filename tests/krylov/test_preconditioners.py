@@ -168,6 +168,7 @@ def test_a_factor_carries_its_preconditioner_through_jit():
     assert_close(jax.jit(lambda F: F.solve(b))(F), dense_solve(A.todense(), b))
 
 
+@pytest.mark.slow
 def test_the_adjoint_uses_the_transposed_function():
     dense = tridiagonal(40, -1.9, 2, -0.1)
     inverse = jnp.linalg.inv(dense)
