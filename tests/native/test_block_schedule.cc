@@ -82,11 +82,12 @@ TEST_CASE("every launch fits its device and the workspace that was asked for") {
   }
 }
 
-TEST_CASE("CG on a medium grid runs from an H100's shared memory, two blocks to a processor") {
+TEST_CASE("CG on a medium grid iterates in an H100's shared memory, two blocks to a processor") {
   BlockJob job = Grid(32).job(false, 4096);
   job.options.preconditioner.kind = PreconditionerKind::kJacobi;
   const BlockSchedule schedule = krylov_schedule(job, kH100, krylov_workspace(job));
-  CHECK(schedule.far_bytes == 0);
+  // The values, the diagonal and four vectors.
+  CHECK(schedule.near_bytes >= 8 * (job.plan.entry_count() + 5 * 32 * 32));
   CHECK(2 * (schedule.near_bytes + schedule.sum_bytes + 1024) <= kH100.shared_bytes);
 }
 

@@ -27,6 +27,16 @@ class KrylovWorker {
     recurrence_.take_stand_in(job.options, n_, memory);
   }
 
+  // The arrays that each step on a square matrix reads. The others are read once in a round.
+  static int64_t hot_bytes(const BlockJob& job) {
+    BlockMemory memory;
+    const int64_t n = job.plan.rows(!job.transpose).size();
+    AnyRecurrence<T>(job.options, n, memory);
+    ScaledSystem<T>(job.plan, job.options, job.transpose, memory);
+    memory.take<T>(2 * n);  // the residual and the correction
+    return memory.far.used;
+  }
+
   JAX_SLA_ANYWHERE void run(int64_t first, int64_t stride) {
     const BlockLayout& layout = job_.layout;
     for (int64_t k = first; k < layout.systems(); k += stride) {

@@ -97,8 +97,14 @@ BlockSchedule krylov_schedule(const BlockJob& job, DeviceLimits device, int64_t 
   const int64_t systems = job.layout.systems();
   const int64_t rows = std::max(job.plan.plain.size(), job.plan.transposed.size());
   const BlockSchedule block = block_of(systems >= 2 * device.processors ? rows / 4 : rows, device);
-  return required(
-      fitted<KrylovWorker>(block, job, device, device.shared_bytes, systems, workspace));
+  // Two blocks share a processor if each still has its hot arrays near.
+  const int64_t half = device.shared_bytes / 2;
+  const int64_t hot =
+      with_dtype(job.dtype, [&]<class T>() { return KrylovWorker<T, Alone>::hot_bytes(job); });
+  const bool shares = systems > device.processors && !job.options.is_least_squares() &&
+                      hot + kReservedBytes + block.sum_bytes + BlockMemory::kAlignment <= half;
+  const int64_t shared_bytes = shares && workspace > 0 ? half : device.shared_bytes;
+  return required(fitted<KrylovWorker>(block, job, device, shared_bytes, systems, workspace));
 }
 
 // The time goes in waiting at hundreds of barriers, and in loading indices. Lanes share both, so
