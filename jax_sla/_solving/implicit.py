@@ -214,7 +214,8 @@ def _solution_tangent(
 ) -> jax.Array:
     """`dx` where A moves. `results` are those of the solve for `b`."""
     x, status, *_, error = results
-    failed, may_lack_rank = status > LAST_OK, results[4] if _reports_rank(matrix.solver) else None
+    failed = status > LAST_OK
+    may_lack_rank: Any = results[4] if _reports_rank(matrix.solver) else None
 
     def term(vectors: jax.Array, is_always_needed: bool) -> jax.Array:
         """A solve of zero costs little and cannot fail, so that is what full rank gets."""

@@ -171,7 +171,8 @@ class StoppingCriterion:
         )
 
         found = bounded = searched = self._by_bound(has_residual, reduction)
-        floor, seeks_null, is_sample, sample_goal = search.floor, np.False_, np.False_, search.floor
+        floor = sample_goal = search.floor
+        seeks_null = is_sample = jnp.zeros((), bool)
         if isinstance(search, MatrixSearch):
             is_at_floor = may_go_on & ~has_bound & (reading.norm <= floor)
             seeks_null, is_stuck = search.resume(is_at_floor, is_stuck)
