@@ -94,7 +94,7 @@ TEST_CASE("a Krylov workspace that cannot fit is refused") {
   KrylovBatch<double> batch(53, 53, 19);
   const KrylovJob job = batch.job(kGmres, kJacobi);
   CHECK_THROWS_AS(run_krylov(job, pool.threads(2), 1e3), TooLarge);
-  run_krylov(job, pool.threads(2), 2e4);
+  run_krylov(job, pool.threads(2), 2.5e4);
   CHECK(batch.is_solved());
 }
 

@@ -35,7 +35,11 @@ class CostModel {
     // For scaling, the checks and BiCGStab as a stand-in. No step reads them.
     idle_numbers_ = 2.0 * job.plan.entry_count() + 12.0 * std::max(job.rows(), job.columns());
     const double least = (numbers() + idle_numbers_) * number_bytes_;
-    if (least > memory) throw TooLarge("one system's workspace", least, memory, "bytes");
+    if (least > memory) {
+      throw TooLarge(
+          "one system's workspace", least, memory, "bytes",
+          "use a lighter preconditioner, a shorter restart for GMRES, or a coarser system");
+    }
   }
 
   void consider_systems(const LaneKernels* kernels, KrylovLanes lanes_hold) {
