@@ -22,6 +22,7 @@ from jax_sla._sparse.krylov.cycle import ratio
 from jax_sla._sparse.krylov.options import Options
 from jax_sla._sparse.krylov.reductions import norm, norms, peaks, sums
 from jax_sla._sparse.krylov.system import System
+from jax_sla._sparse.loops import any_member
 
 
 class Iterate(NamedTuple):
@@ -37,6 +38,9 @@ class Misfit(NamedTuple):
 
     relative: jax.Array  # the larger of that for the given rows and that for rows of equal size
     absolute: jax.Array  # over `atol`
+
+    def meets(self, rtol: float) -> jax.Array:
+        return (self.relative <= rtol) | (self.absolute <= 1)
 
     def needed(self, rtol: float) -> jax.Array:
         """The factor on the residual that would just meet the tolerances."""
@@ -155,14 +159,25 @@ class Problem:
     def read(self, iterate: Iterate) -> tuple[Residuals, Reading]:
         system, (x, low, updated, is_updated) = self.system, iterate
         size = magnitude(self.b) + system.bound(magnitude(x))
-        if system.precise is None:
+        is_plain: Any = system.is_function
+        if is_plain:
             rounded = self.b - system.matrix(x)
             r = jnp.where(is_updated, updated[0], rounded), jnp.zeros_like(rounded)
+        elif self.options.checks_error or self.options.is_least_squares:
+            r, rounded = self._precise_residuals(iterate)
         else:
-            rest = two_sum(*add((self.b, jnp.zeros_like(self.b)), system.precise[0](-x)))
-            rounded, r = rest[0], two_sum(rest[0], rest[1] - system.matrix(low))
-        read = self._read_normal_equations if self.options.is_least_squares else self._read_square
-        return read(iterate, r, rounded, size)
+            rounded = self.b - system.matrix(x)
+            is_plain = self._is_clear(rounded, size)
+            plain = (rounded, jnp.zeros_like(rounded)), rounded
+
+            def where_needed() -> Any:
+                precise = self._precise_residuals(iterate)
+                return jax.tree.map(lambda *both: jnp.where(is_plain, *both), plain, precise)
+
+            r, rounded = jax.lax.cond(any_member(~is_plain), where_needed, lambda: plain)
+        if self.options.is_least_squares:
+            return self._read_normal_equations(iterate, r, rounded, size)
+        return self._read_square(iterate, r[0], rounded, size, is_plain)
 
     def normal_measure(self, normal_norm: jax.Array, residual_norm: jax.Array) -> jax.Array:
         """The kernels' `NormalMeasure`: `r` must shrink as well as `A^H r`, if it can."""
@@ -191,17 +206,33 @@ class Problem:
         x_peak, x_size, low_size, *rest = peaks(x, x * self.shares, low * self.shares, *others)
         return x_peak, x_size, ratio(low_size, x_size) + self.eps * self.system.is_function, *rest
 
+    def _precise_residuals(self, iterate: Iterate) -> tuple[Pair, jax.Array]:
+        """That of `x + low`, and that of `x` alone."""
+        system = self.system
+        assert system.precise is not None
+        high, low = two_sum(*add((self.b, jnp.zeros_like(self.b)), system.precise[0](-iterate.x)))
+        return two_sum(high, low - system.matrix(iterate.low)), high
+
+    def _with_room(self, plain: jax.Array, size: jax.Array) -> jax.Array:
+        """The magnitudes of a residual in working precision, with room for its own rounding."""
+        return abs(plain) + size * (self.eps / 4)
+
+    def _is_clear(self, plain: jax.Array, size: jax.Array) -> jax.Array:
+        """Whether working precision tells enough for a caller's own tolerance."""
+        most = self._weighted(self._with_room(plain, size))
+        length, noise, *weighted = norms(plain, self.eps * size, *most)
+        return self._misfit(*weighted).meets(self.options.rtol) | (length > 1024 * noise)
+
     def _read_square(
-        self, iterate: Iterate, pair: Pair, rounded: jax.Array, size: jax.Array
+        self, iterate: Iterate, r: jax.Array, rounded: jax.Array, size: jax.Array, is_plain: Any
     ) -> tuple[Residuals, Reading]:
         allowed = tolerances(size.dtype)
         # The noise of a large row would otherwise keep the iteration from the small ones.
-        r = jnp.where(magnitude(pair[0]) <= size * (4 * self.eps**2), 0, pair[0])
+        r = jnp.where(magnitude(r) <= size * (4 * self.eps**2), 0, r)
         x_peak, x_size, lost, r_peak, size_peak = self._sizes(iterate, r, size)
         negligible = allowed.negligible_row * size_peak * ratio(x_size, x_peak)
         worst_row = ratio(jnp.maximum(magnitude(r) - negligible, 0), size).max()
-        # A function's misfit leaves room for the rounding of the residual itself.
-        most = abs(rounded) + size * (self.eps / 4) if self.system.is_function else rounded
+        most = jnp.where(is_plain, self._with_room(rounded, size), abs(rounded))
         unit = jnp.where(r_peak > 0, r_peak, 1)
         length, noise, *weighted = norms(r / unit, size, *self._weighted(r), *self._weighted(most))
         length, misfits = length * unit, (self._misfit(*weighted[:2]), self._misfit(*weighted[2:]))

@@ -12,7 +12,7 @@ import numpy as np
 
 from jax_sla._checks.tolerances import tolerances
 from jax_sla._sparse.krylov.cycle import ratio
-from jax_sla._sparse.krylov.iterate import Misfit, Problem, Reading
+from jax_sla._sparse.krylov.iterate import Problem, Reading
 from jax_sla._sparse.krylov.progress import Correction, Estimate, Progress, Round
 from jax_sla._sparse.krylov.searches import FunctionSearch, MatrixSearch, Search
 from jax_sla._status import Status
@@ -88,9 +88,6 @@ class StoppingCriterion:
         state.last = found
         return state.was_added
 
-    def _meets_tolerance(self, misfit: Misfit) -> jax.Array:
-        return (misfit.relative <= self._options.rtol) | (misfit.absolute <= 1)
-
     def _is_rounding(self) -> jax.Array:
         """Whether rounding `x` is all that keeps it from the tolerance."""
         return 4 * self._reading.misfit.relative < self._reading.rounded.relative
@@ -133,9 +130,9 @@ class StoppingCriterion:
 
     def _review_residual(self, is_stuck: jax.Array) -> None:
         state, reading, allowed = self.progress, self._reading, self._allowed
-        misfit = reading.misfit
-        state.settle(self._meets_tolerance(reading.rounded), Status.SUCCESS)
-        is_close = self._meets_tolerance(misfit) | (misfit.relative <= allowed.default_residual)
+        misfit, rtol = reading.misfit, self._options.rtol
+        state.settle(reading.rounded.meets(rtol), Status.SUCCESS)
+        is_close = misfit.meets(rtol) | (misfit.relative <= allowed.default_residual)
         is_at_noise = is_stuck & self._is_near_noise(1)
         # If b is orthogonal to the range, A^H b is itself noise.
         is_orthogonal = is_at_noise & (reading.noise <= 4 * self._problem.first_noise)
@@ -149,7 +146,7 @@ class StoppingCriterion:
         """The next round, and whether the system is stuck all the same."""
         state, reading, allowed, facts = self.progress, self._reading, self._allowed, self._facts
         state.guess_noise = jnp.where(state.must_move, reading.noise, state.guess_noise)
-        is_within = self._meets_tolerance(reading.rounded)
+        is_within = reading.rounded.meets(self._options.rtol)
         has_residual = is_within | self._is_rounding()
         begins = ~state.is_checking & (has_residual | self._is_near_noise(16))
         state.is_checking |= begins
