@@ -2,13 +2,14 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sla._checks.extra_precision import Pair, two_product
+from jax_sla._checks.extra_precision import Pair, add, precise_sum, two_product, two_sum
 from jax_sla._checks.powers import times_power
 from jax_sla._native.batches import vary_like
 from jax_sla._sparse.analysis import once_per_pattern
@@ -64,6 +65,13 @@ class PaddedRows:
         column[rank[fits], row[fits]] = col[fits]
         return cls(entry.astype(np.int32), column, np.flatnonzero(~fits))
 
+    def slots_of(self, array: jax.Array) -> jax.Array:
+        """From an item for each entry to `[width, rows]`, with zeros as padding."""
+        return take(jnp.append(array, jnp.zeros(1, array.dtype)), constant(self.entry))
+
+    def rest_of(self, array: jax.Array) -> jax.Array:
+        return take(array, constant(self.remainder))
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class MergedPattern:
@@ -117,6 +125,7 @@ class Entries:
     shape: Shape
     merged: MergedPattern | None = None
     lost: jax.Array | None = None  # by rounding those sums
+    is_transposed: bool = False  # relative to `merged`
 
     @classmethod
     def on(cls, merged: MergedPattern, values: jax.Array) -> "Entries":
@@ -150,45 +159,55 @@ class Entries:
         lost = None if self.lost is None else times_power(self.lost, exponents)
         return dataclasses.replace(self, values=times_power(self.values, exponents), lost=lost)
 
-    def unpadded(self) -> "Entries":
-        """Its products are slower, but quicker to compile."""
-        return dataclasses.replace(self, merged=None)
-
     def transposed(self) -> "Entries":
-        return Entries(
-            self.col, self.row, self.values, (self.shape[1], self.shape[0]), None, self.lost
-        )
+        swapped: dict[str, Any] = {"row": self.col, "col": self.row, "shape": self.shape[::-1]}
+        return dataclasses.replace(self, **swapped, is_transposed=not self.is_transposed)
+
+    @property
+    def _padded(self) -> PaddedRows | None:
+        """Where the pattern is known. XLA gathers several times faster than it scatters."""
+        if self.merged is None or 0 in self.shape:
+            return None
+        return self.merged.padded[self.is_transposed]
 
     def precise_product(self, x: jax.Array) -> Pair:
         """`A x` in twice the working precision."""
-        picked = take(x, self.col)
-        high, low = two_product(self.values, picked)
-        low = low if self.lost is None else low + self.lost * picked
-        return precise_segment_sums((high, low), self.row, self.shape[0])
 
-    def linear_maps(self) -> tuple[LinearMap, LinearMap]:
-        """The matrix, and its magnitudes."""
-        if self.merged is None or 0 in self.shape:
+        def terms(of_entries: Callable[[jax.Array], jax.Array]) -> Pair:
+            picked = take(x, of_entries(self.col))
+            high, low = two_product(of_entries(self.values), picked)
+            return high, low if self.lost is None else low + of_entries(self.lost) * picked
+
+        if (rows := self._padded) is None:
+            return precise_segment_sums(terms(lambda each: each), self.row, self.shape[0])
+        total = precise_sum(terms(lambda each: rows.slots_of(each).T))
+        if len(rows.remainder) == 0:
+            return total
+        rest = precise_segment_sums(terms(rows.rest_of), rows.rest_of(self.row), self.shape[0])
+        return two_sum(*add(total, rest))
+
+    def linear_maps(self, unroll: bool = True) -> tuple[LinearMap, LinearMap]:
+        """The matrix, and its magnitudes. Unrolled products are faster, but slower to compile."""
+        if self._padded is None:
             plain, bound = (
                 scattering(self.row, self.col, values, self.shape)
                 for values in (self.values, magnitude(self.values))
             )
             return plain, bound
-        rows, columns = self.merged.padded
-        both = self._gathering(rows), self.transposed()._gathering(columns)
+        both = self._gathering(unroll), self.transposed()._gathering(unroll)
         return LinearMap(*both), LinearMap(*(functools.partial(f, of=magnitude) for f in both))
 
-    def _gathering(self, rows: PaddedRows) -> Any:
+    def _gathering(self, unroll: bool) -> Any:
+        rows = self._padded
+        assert rows is not None
         # XLA fuses a written-out sum into one loop, but stores the terms of a reduction.
-        is_short = 0 < len(rows.entry) <= _MOST_TERMS
+        is_short = unroll and 0 < len(rows.entry) <= _MOST_TERMS
         groups = (
             zip(rows.entry, rows.column, strict=True) if is_short else [(rows.entry, rows.column)]
         )
         padded = jnp.append(self.values, 0)
         slots = [(take(padded, constant(entry)), constant(column)) for entry, column in groups]
-        row, col, rest = (
-            take(a, constant(rows.remainder)) for a in (self.row, self.col, self.values)
-        )
+        row, col, rest = map(rows.rest_of, (self.row, self.col, self.values))
 
         def product(x: jax.Array, of: Any = lambda values: values) -> jax.Array:
             terms = [of(values) * take(x, columns) for values, columns in slots]
@@ -202,7 +221,11 @@ class Entries:
 
     def row_peaks(self) -> jax.Array:
         """The largest magnitude in each row, or 0."""
-        return jnp.maximum(jax.ops.segment_max(magnitude(self.values), self.row, self.shape[0]), 0)
+        if (rows := self._padded) is None:
+            peaks = jax.ops.segment_max(magnitude(self.values), self.row, self.shape[0])
+            return jnp.maximum(peaks, 0)
+        peaks = magnitude(rows.slots_of(self.values)).max(0, initial=0)
+        return peaks.at[rows.rest_of(self.row)].max(magnitude(rows.rest_of(self.values)))
 
     def row_sizes(self) -> jax.Array:
         """The largest magnitude in each row, or 1 if the row is empty."""

@@ -115,7 +115,7 @@ def _thoroughly(matrix: Entries, wanted: jax.Array, is_symmetric: Any) -> Pair:
 
     In others, large entries remain, or rows without a diagonal.
     """
-    bound = matrix.unpadded().linear_maps()[1]
+    bound = matrix.linear_maps(unroll=False)[1]
 
     def has_large_rows(factors: Pair) -> jax.Array:
         return (factors[0] * bound(factors[1]) > _LARGEST_ROW_SUM).any()

@@ -157,7 +157,7 @@ class Problem:
         return Iterate(x, low, (found.r - image, normal), is_updated)
 
     def read(self, iterate: Iterate) -> tuple[Residuals, Reading]:
-        system, (x, low, updated, is_updated) = self.system, iterate
+        system, (x, _, updated, is_updated) = self.system, iterate
         size = magnitude(self.b) + system.bound(magnitude(x))
         is_plain: Any = system.is_function
         if is_plain:
