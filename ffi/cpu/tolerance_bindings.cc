@@ -22,7 +22,7 @@ nb::dict tolerances() {
   named["warm_start_gain"] = kWarmStartGain;
   named["widest_spread"] = kWidestSpread;
   named["wrong_sign_share"] = kWrongSignShare;
-  named["search_depth"] = kSearchDepth;
+  named["search_depth"] = kSearchDepth<T>;
   named["gain_margin"] = kGainMargin;
   named["range_margin"] = kRangeMargin<T>;
   named["negligible_row"] = kNegligibleRow<T>;

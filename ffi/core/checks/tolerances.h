@@ -82,8 +82,10 @@ inline constexpr double kWidestSpread = 32;
 // a row, on average. Quadratic elements stay below it, and elasticity does not.
 inline constexpr double kWrongSignShare = 1.0 / 16;
 // How far below rounding level the residual is taken where nothing bounds the inverse. A mode with
-// a small eigenvalue is hidden only if its residual is smaller still.
-inline constexpr double kSearchDepth = 1e-3;
+// a small eigenvalue is hidden only if its residual is smaller still. Its error then stays
+// near this size or below it, for any condition number up to 1 / eps.
+template <class P>
+inline constexpr Float<P> kSearchDepth = kWorstError<P> / 10;
 // The inverse's norm is known only from below, by the corrections. A reported error keeps the first
 // margin as far as the target leaves room. A singular matrix always keeps the second, since more
 // small singular values may lie next to those that count as zero.

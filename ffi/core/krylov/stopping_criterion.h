@@ -323,7 +323,7 @@ class StoppingCriterion {
 
   // The residual at which a search ends.
   JAX_SLA_ANYWHERE X depth_of(const Reading<X>& reading) const {
-    return floor_of(reading) * F(kSearchDepth) * ratio(reading.x_size, reading.x_peak);
+    return floor_of(reading) * kSearchDepth<X> * ratio(reading.x_size, reading.x_peak);
   }
 
   // The relative size of the last correction, in the scaled units or the given ones.
