@@ -13,7 +13,8 @@ from skfem.models.poisson import laplace, unit_load, vector_laplace
 import jax_sla as sla
 from jax_sla import Status
 from tests.accuracy import TARGET, WORST, assert_accurate, exact_solutions, weakly_held_graph
-from tests.campaign.reference import distance
+from tests.campaign.reference import LeastSquares, distance
+from tests.campaign.systems import Matrices, Systems
 from tests.krylov.support import LEAST_SQUARES, SQUARE, each_case, each_form, krylov, solve
 from tests.support import dense_solve, grid, normal, path_laplacian, tridiagonal
 
@@ -247,6 +248,27 @@ def test_a_floating_mesh_hides_no_wall(form, name, dtype):
         x, info = solve(A.astype(dtype), b.astype(dtype), krylov(name, form))
         assert info.ok or name != "cg"
         assert not info.ok or np.ptp(x - exact) / 2 <= WORST[bits]
+
+
+@each_form
+def test_a_light_row_does_not_hide_the_error_of_a_gradient(form):
+    """Its solve has the wide transpose, whose rounding leaves a part in the null space."""
+    rng = np.random.default_rng(0)
+    left, right = (np.linalg.qr(rng.normal(size=(32, m, 8)))[0] for m in (24, 8))
+    least = np.geomspace(1e-6, 1e-14, 32)
+    dense = left * least[:, None, None] ** np.linspace(0, 1, 8) @ right
+    dense[:, 0] *= 1e-8
+    A, b, cotangent = sla.as_sparse(dense), dense.sum(-1), rng.normal(size=(32, 8))
+
+    @jax.jit
+    def gradient(b):
+        return jax.vjp(lambda b: sla.solve(A, b, krylov("lsmr", form)), b)[1](cotangent)[0]
+
+    ones = np.ones((32, 24)), np.ones((32, 8))
+    expected = LeastSquares(Systems(Matrices.full(dense), b, cotangent, *ones), False)
+    found = np.asarray(gradient(b))
+    assert np.isfinite(found[least > 1e-9]).all()
+    assert (distance(found, expected.answers(found, found, False).by_b) <= WORST[64]).all()
 
 
 @each_case(name=LEAST_SQUARES)

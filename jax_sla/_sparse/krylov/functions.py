@@ -95,6 +95,10 @@ class FunctionSource:
     def is_finite(self) -> jax.Array:
         return jnp.isfinite(self.sizes[0]).all()
 
+    @property
+    def to_unit_peak(self) -> jax.Array:
+        return normaliser(exponents(self.sizes[0])) - self.overall
+
     def equilibration(self) -> tuple[Scales, jax.Array]:
         (m, n), options = self.shape, self.options
         # A root asks for a much wider spread, since scaling by estimates adds noise.

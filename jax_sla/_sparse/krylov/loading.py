@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sla._checks.powers import times_power
+from jax_sla._checks.powers import exponents, normaliser, times_power
 from jax_sla._checks.tolerances import tolerances
 from jax_sla._native.batches import vary_like
 from jax_sla._sparse.entries import Entries, take
@@ -30,6 +30,10 @@ class Source(Protocol):
     @property
     def sizes(self) -> tuple[jax.Array, jax.Array]:
         """Of the rows and of the columns, to within a common factor."""
+
+    @property
+    def to_unit_peak(self) -> jax.Array:
+        """The one scale for all rows that takes the largest of them near 1."""
 
     def equilibration(self) -> tuple[Scales, jax.Array]:
         """Scales that give all lines about one size, and whether they are needed."""
@@ -68,6 +72,10 @@ class EntrySource:
     @property
     def sizes(self) -> tuple[jax.Array, jax.Array]:
         return self._oriented.row_peaks(), self._oriented.transposed().row_peaks()
+
+    @property
+    def to_unit_peak(self) -> jax.Array:
+        return normaliser(exponents(self.sizes[0]))
 
     def equilibration(self) -> tuple[Scales, jax.Array]:
         return equilibrate(self._oriented, self.options, self.is_forced)
@@ -129,9 +137,12 @@ def load(
     """`precondition` gives a system its preconditioner, if there is one."""
     scales, is_needed = source.equilibration()
     is_scaled = is_needed & source.is_finite
+    # Least squares estimates its rounding errors for a matrix whose largest entries are near 1.
+    unscaled = source.to_unit_peak if options.is_least_squares else 0
 
     def system_for(is_scaled: jax.Array) -> System:
-        return precondition(source.system(Scales(*(each * is_scaled for each in scales))))
+        rows = jnp.where(is_scaled, scales.rows, unscaled)
+        return precondition(source.system(Scales(rows, scales.columns * is_scaled)))
 
     if options.is_least_squares:
         return _load_least_squares(source, system_for, is_scaled, options, b, has_guess)
