@@ -117,6 +117,7 @@ def test_the_two_references_agree():
     assert_match(data.expected(reference.plain, **options), data.expected(**options), 1e-14)
 
 
+@pytest.mark.optimised  # Unoptimised code merges a product with a sum in some layouts only.
 @pytest.mark.parametrize(
     ("implementation", "dtype", "others"),
     [
