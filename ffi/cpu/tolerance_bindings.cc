@@ -24,6 +24,7 @@ nb::dict tolerances() {
   named["wrong_sign_share"] = kWrongSignShare;
   named["search_depth"] = kSearchDepth<T>;
   named["gain_margin"] = kGainMargin;
+  named["stall_margin"] = kStallMargin;
   named["range_margin"] = kRangeMargin<T>;
   named["negligible_row"] = kNegligibleRow<T>;
   named["least_gain"] = kLeastGain<T>;

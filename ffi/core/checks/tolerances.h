@@ -92,6 +92,8 @@ inline constexpr Float<P> kSearchDepth = kWorstError<P> / 10;
 inline constexpr double kGainMargin = 256;
 template <class P>
 inline constexpr Float<P> kRangeMargin = by_precision<P>(4, 1024);
+// A search that stalls has not finished its correction, which may be this many times too small.
+inline constexpr double kStallMargin = 16;
 // Rows whose terms are this much smaller than the largest need not be solved componentwise.
 template <class P>
 inline constexpr Float<P> kNegligibleRow = by_precision<P>(1e-15, 1e-24);

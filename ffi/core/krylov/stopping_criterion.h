@@ -374,7 +374,8 @@ class StoppingCriterion {
     // Near a singular matrix, a part of x that is far too small may still be wholly wrong.
     const X unseen = larger(ratio(reading.norm + 4 * kEpsilon * reading.noise, reading.x_size),
                             select(4 * kEpsilon * gain_ > 1, reading.worst_row, X{}));
-    const X if_regular = larger(gain_ * unseen, last_change(reading));
+    const X regular_gain = select(is_deep, gain_, F(kStallMargin) * gain_);
+    const X if_regular = larger(regular_gain * unseen, last_change(reading));
     // Few corrections may have been seen, so the gain counts as at least that on a square mesh.
     const X margin = select(is_just_floating_, splat<X>(1), splat<X>(kRangeMargin<X>));
     const X gain = larger(margin * gain_in_range_, square_root(facts_.order));

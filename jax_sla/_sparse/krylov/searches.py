@@ -115,7 +115,8 @@ class MatrixSearch(Search):
             ratio(reading.norm + 4 * self._eps * reading.noise, reading.x_size),
             jnp.where(4 * self._eps * state.gain > 1, reading.worst_row, 0),
         )
-        if_regular = jnp.maximum(state.gain * unseen, self._change(state.last))
+        gain = jnp.where(is_deep, state.gain, self._allowed.stall_margin * state.gain)
+        if_regular = jnp.maximum(gain * unseen, self._change(state.last))
         error = jnp.where(is_regular, if_regular, jnp.inf)
         error = jnp.where(is_in_range, self._to_nearest_solution(state.unresolved), error)
         deepest = jnp.minimum(self._depth / reading.norm, 0.01)
