@@ -19,11 +19,14 @@ nb::dict tolerances() {
   named["factor_tolerance"] = kFactorTolerance<T>;
   named["default_residual"] = kDefaultResidual<T>;
   named["worst_residual"] = kWorstResidual;
+  named["clear_of_noise"] = kClearOfNoise;
+  named["loose_bound"] = kLooseBound;
   named["warm_start_gain"] = kWarmStartGain;
   named["widest_spread"] = kWidestSpread;
   named["wrong_sign_share"] = kWrongSignShare;
   named["search_depth"] = kSearchDepth<T>;
   named["gain_margin"] = kGainMargin;
+  named["pivot_margin"] = kPivotMargin;
   named["stall_margin"] = kStallMargin;
   named["range_margin"] = kRangeMargin<T>;
   named["negligible_row"] = kNegligibleRow<T>;

@@ -73,6 +73,10 @@ template <class P>
 inline constexpr Float<P> kDefaultResidual = by_precision<P>(1e-5, 1e-10);
 // A caller's tolerance that rounding rules out is replaced by this one.
 inline constexpr double kWorstResidual = 0.1;
+// A residual that is this many times its own rounding errors needs no extra precision.
+inline constexpr double kClearOfNoise = 1024;
+// A bound on the inverse above this is worth a solve that may prove a closer one.
+inline constexpr double kLooseBound = 1024;
 // The factor by which the residual of a first guess must fall. Otherwise small changes between the
 // steps of a simulation would all be dropped.
 inline constexpr double kWarmStartGain = 1e-3;
@@ -92,6 +96,8 @@ inline constexpr Float<P> kSearchDepth = kWorstError<P> / 10;
 inline constexpr double kGainMargin = 256;
 template <class P>
 inline constexpr Float<P> kRangeMargin = by_precision<P>(4, 1024);
+// The pivots of GMRES show the condition number in the range only from below, too.
+inline constexpr double kPivotMargin = 8;
 // A search that stalls has not finished its correction, which may be this many times too small.
 inline constexpr double kStallMargin = 16;
 // Rows whose terms are this much smaller than the largest need not be solved componentwise.

@@ -61,6 +61,7 @@ struct Cycle {
   X estimate;       // the recurrence's own, after its last step
   Mask<X> reached_goal;
   StallDetector<X> stall;
+  X condition;  // a lower bound on that of A M in the Krylov space, if the recurrence finds one
 
   // For least squares. It stops once |A^H r| is this share of |A| |r|, since further steps could
   // only pick up the null space.

@@ -161,6 +161,7 @@ class Driver {
     found.was_cut_short =
         !cycle.reached_goal && (cycle.stall.has_stalled || (steps >= cycle.max_steps));
     if (!examines) return found;
+    found.condition = cycle.condition;
     found.left =
         select((first_norm == 0) && !round.seeks_null, X{}, cycle.residual_norm / first_norm);
     // Left in, a constant could grow without bound.

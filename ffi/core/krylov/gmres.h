@@ -28,7 +28,7 @@ class Gmres {
     const Pointwise<P> scale = system.preconditioner.pointwise();
     const int64_t n = system.matrix.rows;
     P *z = z_, *w = r;
-    X w_norm = cycle.residual_norm, remainder = w_norm;
+    X w_norm = cycle.residual_norm, remainder = w_norm, longest{};
 
     const Mask<X> moves = cycle.active;
     int64_t j = 0;
@@ -48,6 +48,9 @@ class Gmres {
       const X noise = Limits<P>::epsilon() * square_root(square.first);
       const X inverse = reciprocal(select(length > noise, length, X{}));
       const Mask<X> stepping = cycle.admit(inverse + taint(length));
+      // The triangle's diagonal entries lie between its extreme singular values.
+      longest = larger(length, longest);
+      cycle.condition = larger(select(stepping, longest * inverse, X{}), cycle.condition);
       const Rotation rotation{pivot * inverse, w_norm * inverse};
       team.single([&] {
         for (int64_t k = 0; k < j; ++k) column[k] = select(stepping, column[k], P{});

@@ -39,6 +39,7 @@ struct Correction {
   Mask<X> is_null;        // A maps it to zero, to working precision
   X noise;                // what rounding it could add to the residual, over the first residual
   X gain;                 // its size over that of its product with A
+  X condition;            // as the recurrence saw it, or zero
   X left;                 // the share of the residual that remains
   X peak, size;           // like `x_peak` and `x_size`
   X inverse_norm;         // the bound that a probe has proved, or infinity
@@ -82,7 +83,7 @@ class StoppingCriterion {
 
   // Whether a residual in working precision tells enough.
   JAX_SLA_ANYWHERE Mask<X> is_clear(const Reading<X>& reading) const {
-    return meets_tolerance(reading.rounded) || (reading.norm > 1024 * reading.noise);
+    return meets_tolerance(reading.rounded) || (reading.norm > F(kClearOfNoise) * reading.noise);
   }
 
   // Judges the iterate, and plans the next round.
@@ -136,7 +137,9 @@ class StoppingCriterion {
                                 (was_search_ && !came_near_goal_);
     has_lagged_ = has_lagged_ ||
                   (was_search_ && was_added_ && !has_fitted_ && (64 * kEpsilon * found.gain > 1));
-    gain_in_range_ = larger(select(may_be_null, X{}, gain), gain_in_range_);
+    // The gain of a round that solves for weak and strong modes at once hides the weak ones.
+    const X hidden = select(was_added_ && !is_checking_, F(kPivotMargin) * found.condition, X{});
+    gain_in_range_ = larger(select(may_be_null, X{}, larger(hidden, gain)), gain_in_range_);
     last_ = found;
     return was_added_;
   }
@@ -256,7 +259,7 @@ class StoppingCriterion {
 
     // A wide margin on the diagonal is as good as a probe.
     round.is_probe = is_checking_ && facts_.is_diffusive && !facts_.is_floating && !has_probed_ &&
-                     !round.seeks_null && (inverse_norm_ > 1024) &&
+                     !round.seeks_null && (inverse_norm_ > F(kLooseBound)) &&
                      (bounded.reducible > kTargetError<X>);
     was_search_ = is_at_floor && !round.is_probe && !round.seeks_null;
     const X nearest = select(retries_ > 1, splat<X>(0.25), retries_ / 16);

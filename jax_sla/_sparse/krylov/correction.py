@@ -96,7 +96,7 @@ def correct_square(
         reached_goal=cycle.reached_goal, was_cut_short=_was_cut_short(cycle), left=size / first_norm
     )
     found = found._replace(peak=times_power(found.peak, -unit), size=times_power(found.size, -unit))
-    found = found._replace(came_near_goal=size <= 4 * goal)
+    found = found._replace(came_near_goal=size <= 4 * goal, condition=cycle.condition)
     return times_power(d, -unit), found, cycle.steps
 
 

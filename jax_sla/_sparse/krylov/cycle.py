@@ -52,6 +52,7 @@ class Cycle(NamedTuple):
     estimate: Any  # the recurrence's own, after its last step
     reached_goal: Any
     stall: StallDetector
+    condition: Any  # a lower bound on that of A M in the Krylov space, if the recurrence finds one
 
     @classmethod
     def start(cls, active: Any, steps: Any, max_steps: Any, goal: Any, size: Any) -> "Cycle":
@@ -60,7 +61,7 @@ class Cycle(NamedTuple):
         never, zero = active & ~active, jnp.where(active, 0, jnp.zeros_like(size))
         stall = StallDetector(never, steps, zero + jnp.inf, zero + jnp.inf, zero)
         is_zero = active & (size == 0)
-        return cls(active & ~is_zero, steps, max_steps, goal, size, is_zero, stall)
+        return cls(active & ~is_zero, steps, max_steps, goal, size, is_zero, stall, zero)
 
     def stop_unless(self, is_sound: jax.Array) -> "Cycle":
         return self._replace(active=self.active & is_sound)

@@ -54,7 +54,7 @@ def run(system: System, r: jax.Array, cycle: Cycle, restart: int) -> tuple[jax.A
         length = jnp.hypot(abs(pivot), w_norm)
         noise = jnp.finfo(length.dtype).eps * jnp.hypot(norm(column), abs(pivot))
         cycle = cycle.admit(jnp.where(length > noise, length, jnp.nan))
-        cosine, sine = pivot / length, w_norm / length
+        cosine, sine = (jnp.where(cycle.active, each / length, 0) for each in (pivot, w_norm))
         column = jnp.where(cycle.active, column.at[j].set(length), triangle.columns[j])
         triangle = _Triangle(
             triangle.columns.at[j].set(column),
@@ -73,5 +73,9 @@ def run(system: System, r: jax.Array, cycle: Cycle, restart: int) -> tuple[jax.A
         step,
         (0, cycle, jnp.zeros((restart, len(r)), r.dtype), empty, r, norm(r), norm(r)),
     )
+    # The triangle's diagonal entries lie between its extreme singular values.
+    pivots, is_used = abs(triangle.columns.diagonal()), abs(triangle.cosines) + triangle.sines > 0
+    condition = jnp.where(is_used, pivots, 0).max() / jnp.where(is_used, pivots, jnp.inf).min()
+    cycle = cycle._replace(condition=jnp.maximum(condition, cycle.condition))
     weights = jax.scipy.linalg.solve_triangular(triangle.columns.T, triangle.weights)
     return system.precondition(jnp.dot(weights, basis, precision="highest")), cycle

@@ -221,7 +221,8 @@ class Problem:
         """Whether working precision tells enough for a caller's own tolerance."""
         most = self._weighted(self._with_room(plain, size))
         length, noise, *weighted = norms(plain, self.eps * size, *most)
-        return self._misfit(*weighted).meets(self.options.rtol) | (length > 1024 * noise)
+        is_large = length > tolerances(size.dtype).clear_of_noise * noise
+        return self._misfit(*weighted).meets(self.options.rtol) | is_large
 
     def _read_square(
         self, iterate: Iterate, r: jax.Array, rounded: jax.Array, size: jax.Array, is_plain: Any

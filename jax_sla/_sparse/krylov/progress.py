@@ -39,6 +39,7 @@ class Correction(NamedTuple):
     noise: Any  # what rounding it could add to the residual, over the first residual
     gain: Any  # its ratio to that residual
     inverse_gain: Any  # and to its own product with A
+    condition: Any  # as the recurrence saw it, or zero
     left: Any  # the share of the residual that remains
     peak: Any  # like `x_peak` and `x_size`
     size: Any
@@ -46,7 +47,7 @@ class Correction(NamedTuple):
 
     @classmethod
     def blank(cls, like: jax.Array) -> "Correction":
-        return cls(*[jnp.zeros_like(like, bool)] * 6, *[jnp.zeros_like(like)] * 7)
+        return cls(*[jnp.zeros_like(like, bool)] * 6, *[jnp.zeros_like(like)] * 8)
 
 
 class Estimate(NamedTuple):

@@ -44,7 +44,7 @@ class StoppingCriterion:
             round, is_stuck = self._review_error(steps, is_stuck, reduction)
         else:
             self._review_residual(is_stuck)
-            is_examined &= reading.norm <= 1024 * reading.noise
+            is_examined &= reading.norm <= self._allowed.clear_of_noise * reading.noise
             round = Round(np.True_, reduction * reading.norm, state.max_steps)
         state.settle(is_stuck & (steps >= state.max_steps), Status.MAX_ITERATIONS)
         state.settle(is_stuck, Status.BREAKDOWN)
@@ -80,7 +80,10 @@ class StoppingCriterion:
         is_in_range &= found.reached_goal | ~state.is_checking
         is_in_range &= found.came_near_goal | ~state.was_search
         state.gain = jnp.fmax(gain, state.gain)
-        state.gain_in_range = jnp.fmax(jnp.where(is_in_range, gain, 0), state.gain_in_range)
+        # The gain of a round that solves for weak and strong modes at once hides the weak ones.
+        hidden = jnp.where(state.is_checking, 0, self._allowed.pivot_margin * found.condition)
+        seen = jnp.where(is_in_range, jnp.fmax(hidden, gain), 0)
+        state.gain_in_range = jnp.fmax(seen, state.gain_in_range)
         if isinstance(self._search, MatrixSearch):
             self._search.note(round, found)
         elif isinstance(self._search, FunctionSearch):
@@ -195,7 +198,8 @@ class StoppingCriterion:
 
         # A wide margin on the diagonal is as good as a probe.
         is_probe = state.is_checking & facts.is_diffusive & ~facts.is_floating & ~state.has_probed
-        is_probe &= (state.inverse_norm > 1024) & (bounded.reducible > allowed.target_error)
+        is_probe &= state.inverse_norm > allowed.loose_bound
+        is_probe &= bounded.reducible > allowed.target_error
         may_search = state.is_checking & ~has_bound & ~is_probe
         is_sample &= may_search & (reading.norm <= floor)
         state.was_search = is_sample | (may_search & ~seeks_null & (reading.norm <= search.reach()))
