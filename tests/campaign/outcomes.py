@@ -60,19 +60,6 @@ class Outcome:
     def misses_target(self):
         return self.ok & (self.error > TARGET[self.bits])
 
-    @property
-    def has_no_nearest_solution(self):
-        """The matrix is singular, and its next singular value is within 4 eps of zero as well.
-
-        Its rank is then a matter of choice, and so is the set of its solutions.
-        """
-        return self.doubt >= 1
-
-    @property
-    def has_unclear_rank(self):
-        """Ok, and beyond the bound for the reference's choice of that rank."""
-        return self.ok & ~self.right & self.has_no_nearest_solution
-
     def faults(self):
         """For each promise, the factor by which each system exceeds it. Up to 1 is no fault."""
         bound, family = BOUND[self.bits], self.family
@@ -82,10 +69,9 @@ class Outcome:
         must_solve &= getattr(self.solver.method, "preconditioner", "auto") is not None
         with np.errstate(all="ignore"):
             shortfall = np.nan_to_num(self.error / (10 * self.estimate), nan=np.inf, posinf=np.inf)
-        judged = self.ok & ~self.has_no_nearest_solution
         return {
-            "wrong": np.where(judged, self.error / bound, 0),
-            "wrong scaled": np.where(judged & (self.error <= bound), self.scaled_error / bound, 0),
+            "wrong": np.where(self.ok, self.error / bound, 0),
+            "wrong scaled": np.where(self.ok & (self.error <= bound), self.scaled_error / bound, 0),
             "low estimate": np.where(self.ok & visible & (self.estimate != np.inf), shortfall, 0),
             "wrong d/db": self.error_by_b / bound,
             "wrong d/dA": self.error_by_values / bound,

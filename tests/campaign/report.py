@@ -17,7 +17,6 @@ def table(outcomes, label, right_before=None):
             "refused": ~outcome.ok,
             "off target": outcome.misses_target,
             "d NaN": outcome.ok & ~outcome.has_gradient,
-            "unclear rank": outcome.has_unclear_rank,
             "no estimate": outcome.ok & (outcome.estimate == np.inf),
             **{name: excess > 1 for name, excess in outcome.faults().items()},
         }

@@ -13,7 +13,7 @@ from skfem.models.poisson import laplace, unit_load, vector_laplace
 import jax_sla as sla
 from jax_sla import Status
 from tests.accuracy import TARGET, WORST, assert_accurate, exact_solutions, weakly_held_graph
-from tests.campaign.reference import LeastSquares, distance
+from tests.campaign.reference import LeastSquares, Square, distance
 from tests.campaign.systems import Matrices, Systems
 from tests.krylov.support import LEAST_SQUARES, SQUARE, each_case, each_form, krylov, solve
 from tests.support import dense_solve, grid, normal, path_laplacian, tridiagonal
@@ -248,6 +248,20 @@ def test_a_floating_mesh_hides_no_wall(form, name, dtype):
         x, info = solve(A.astype(dtype), b.astype(dtype), krylov(name, form))
         assert info.ok or name != "cg"
         assert not info.ok or np.ptp(x - exact) / 2 <= WORST[bits]
+
+
+@each_form
+def test_singular_values_that_fall_past_rounding_without_a_gap(form):
+    """As in an ill-posed problem. The last one passes for zero, and must not hide those before."""
+    rng, count, n = np.random.default_rng(0), 512, 16
+    u, v = np.linalg.qr(rng.normal(size=(2, count, n, n)))[0]
+    dense = u * np.geomspace(1, 3e-8, n) @ v
+    b = (dense @ rng.normal(size=(count, n, 1)))[..., 0]
+    systems = Systems(Matrices.full(dense), b, b, *np.ones((2, count, n))).astype("float32")
+    A = sla.as_sparse(systems.A.dense().astype("float32"))
+    x, info = map(jax.device_get, solve(A, systems.b, krylov("gmres", form), columns=False))
+    nearest = Square(systems).answers(x, x, any_solution=True).x
+    assert not (info.ok & (distance(x, nearest) > WORST[32])).any()
 
 
 @each_form
