@@ -37,13 +37,13 @@ add_library(
   ffi/core/analysis/pivot_order.cc
   ffi/core/analysis/plan.cc
   ffi/core/analysis/row_plan.cc
-  ffi/core/block/analyse.cc
-  ffi/core/block/levels.cc
-  ffi/cpu/blocked/factoriser.cc
-  ffi/cpu/blocked/inverse.cc
-  ffi/cpu/blocked/solves.cc
-  ffi/cpu/blocked/square.cc
-  ffi/cpu/blocked/tree.cc
+  ffi/core/thread_block/analyse.cc
+  ffi/core/thread_block/levels.cc
+  ffi/cpu/direct/blas/factoriser.cc
+  ffi/cpu/direct/blas/inverse.cc
+  ffi/cpu/direct/blas/solves.cc
+  ffi/cpu/direct/blas/square.cc
+  ffi/cpu/direct/blas/tree.cc
   ffi/cpu/copy/rules.cc
   ffi/cpu/copy/run.cc
   ffi/cpu/dense/cost.cc
@@ -51,8 +51,8 @@ add_library(
   ffi/cpu/dense/lapack_threads.cc
   ffi/cpu/dense/run.cc
   ffi/cpu/dense/schedule.cc
-  ffi/cpu/direct/determinant_review.cc
-  ffi/cpu/direct/pivoting_solver.cc
+  ffi/cpu/direct/pivoting/determinant_review.cc
+  ffi/cpu/direct/pivoting/solver.cc
   ffi/cpu/direct/run.cc
   ffi/cpu/direct/schedule.cc
   ffi/cpu/failure_report.cc
@@ -68,11 +68,11 @@ add_library(
 target_link_libraries(common PUBLIC options)
 
 # The CPU's module sizes a GPU's workspace by the same code that the GPU's module lays it out with.
-add_library(block_schedule OBJECT ffi/core/block/plan.cc ffi/core/block/schedule.cc)
-target_link_libraries(block_schedule PUBLIC options)
+add_library(thread_block_schedule OBJECT ffi/core/thread_block/plan.cc ffi/core/thread_block/schedule.cc)
+target_link_libraries(thread_block_schedule PUBLIC options)
 
 # The linker keeps the first copy of an inline function, so the narrowest sets come first.
-set(kernel_objects common block_schedule)
+set(kernel_objects common thread_block_schedule)
 macro(add_instruction_set name)
   add_library(${name} OBJECT ffi/cpu/dense/kernels.cc ffi/cpu/lane_kernels.cc ffi/cpu/krylov/kernels.cc)
   target_link_libraries(${name} PUBLIC options)
@@ -102,7 +102,7 @@ execute_process(
   OUTPUT_VARIABLE jaxlib_directory OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 
 nanobind_add_module(
-  _cpu STABLE_ABI NB_SUPPRESS_WARNINGS ffi/cpu/module.cc ffi/cpu/block_bindings.cc
+  _cpu STABLE_ABI NB_SUPPRESS_WARNINGS ffi/cpu/module.cc ffi/cpu/thread_block_bindings.cc
   ffi/cpu/interpreter.cc ffi/cpu/tolerance_bindings.cc
   ffi/cpu/handlers/dense.cc ffi/cpu/handlers/copy.cc ffi/cpu/handlers/direct.cc
   ffi/cpu/handlers/failure.cc ffi/cpu/handlers/krylov.cc ffi/cpu/handlers/products.cc)

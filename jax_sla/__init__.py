@@ -8,11 +8,18 @@ from jax_sla._attention.api import dot_product_attention, qkv_packed_attention, 
 from jax_sla._copy.dispatch import CopyInfo
 from jax_sla._copy.packing import pack, unpack
 from jax_sla._copy.ranges import copy_ranges, swap_ranges
+from jax_sla._direct.methods import LDL, LU, Cholesky
 from jax_sla._jacobian.jacobian import jacobian
+from jax_sla._krylov.methods import CG, GMRES, LSMR, LSQR, MINRES, BiCGStab
+from jax_sla._matrix.convert import as_sparse
+from jax_sla._matrix.pattern import Pattern
+from jax_sla._matrix.sparse_matrix import SparseMatrix
 from jax_sla._native.extension import TooLargeError, instruction_set
+from jax_sla._preconditioners.options import AMG, BlockJacobi
 from jax_sla._ragged.spans import Ragged
-from jax_sla._sparse.amg import AMG
-from jax_sla._sparse.batch import (
+from jax_sla._sparse.solve import Factor, factor, solve
+from jax_sla._status import SolveError, SolveInfo, SolveWarning, Status
+from jax_sla._torch_sla.functions import (
     ParallelBatchSolver,
     spsolve,
     spsolve_batch_coo_different_layout,
@@ -20,23 +27,6 @@ from jax_sla._sparse.batch import (
     spsolve_batch_different_layout,
     spsolve_batch_same_layout,
 )
-from jax_sla._sparse.convert import as_sparse
-from jax_sla._sparse.matrix import SparseMatrix
-from jax_sla._sparse.methods import (
-    CG,
-    GMRES,
-    LDL,
-    LSMR,
-    LSQR,
-    LU,
-    MINRES,
-    BiCGStab,
-    BlockJacobi,
-    Cholesky,
-)
-from jax_sla._sparse.pattern import Pattern
-from jax_sla._sparse.solve import Factor, factor, solve
-from jax_sla._status import SolveError, SolveInfo, SolveWarning, Status
 
 __version__ = "0.1.0"
 

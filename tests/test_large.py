@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import jax_sla as sla
 from jax_sla import Status
-from jax_sla._sparse import analysis
+from jax_sla._matrix import analysis
 from jax_sla._status import NO_FACTOR
 from tests.gpu.support import running_on
 from tests.pairs import each_value

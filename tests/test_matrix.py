@@ -9,7 +9,7 @@ from jax.experimental.sparse import BCOO
 from jax.test_util import check_grads
 
 import jax_sla as sla
-from jax_sla._sparse import products
+from jax_sla._matrix import products
 from tests.pairs import each_value
 from tests.support import DTYPES, adjoint, assert_close, each_dtype, normal
 

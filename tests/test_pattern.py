@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jax_sla as sla
-from jax_sla._sparse import analysis
+from jax_sla._matrix import analysis
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "uint32", "int64", "uint64", ">i4"])

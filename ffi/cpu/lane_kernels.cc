@@ -1,9 +1,9 @@
 // Compiled once for each instruction set, with JAX_SLA_TARGET naming its namespace.
-#include "cpu/blocked/vector_kernels.h"
 #include "cpu/dense/kernels.h"
-#include "cpu/direct/blocked_scheme.h"
+#include "cpu/direct/blas/scheme.h"
+#include "cpu/direct/blas/vector_kernels.h"
 #include "cpu/direct/group_solver.h"
-#include "cpu/direct/supernodal_scheme.h"
+#include "cpu/direct/lanes/scheme.h"
 #include "cpu/instruction_sets.h"
 #include "cpu/krylov/kernels.h"
 #include "cpu/target.h"

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
+from jax_sla._matrix.analysis import once_per_pattern
+from jax_sla._matrix.pattern import Pattern, Table
 from jax_sla._native.extension import cpu
-from jax_sla._sparse.analysis import once_per_pattern
-from jax_sla._sparse.pattern import Pattern, Table
 
 # Not every function has a reverse mode, so rows up to this length never ask for it.
 _SHORT_ROW = 32

@@ -13,11 +13,11 @@ from jax_sla._jacobian.flat_layout import FlatLayout
 from jax_sla._jacobian.off_pattern import explanation, nan_if_off_pattern
 from jax_sla._jacobian.pattern_check import missed_row
 from jax_sla._jacobian.recovery import coloured_products, layout_of, read_values
+from jax_sla._matrix.linear_map import VectorFunction
+from jax_sla._matrix.pattern import Pattern, check_pattern
+from jax_sla._matrix.sparse_matrix import SparseMatrix
 from jax_sla._native.batches import vary_like
 from jax_sla._native.warning import warn_when_run
-from jax_sla._sparse.linear_map import VectorFunction
-from jax_sla._sparse.matrix import SparseMatrix
-from jax_sla._sparse.pattern import Pattern, check_pattern
 
 
 def jacobian(f: Callable[[Any], Any], x: Any, pattern: Pattern) -> SparseMatrix:

@@ -15,10 +15,10 @@ from jax.custom_derivatives import SymbolicZero
 
 from jax_sla._jacobian.pattern_check import missed_row
 from jax_sla._jacobian.recovery import coloured_products, irregular, layout_of
+from jax_sla._matrix.linear_map import VectorFunction
+from jax_sla._matrix.pattern import Pattern
 from jax_sla._native.batches import vary_like
 from jax_sla._native.warning import warn_when_run
-from jax_sla._sparse.linear_map import VectorFunction
-from jax_sla._sparse.pattern import Pattern
 
 # From `x` and what the function closes over to the product with its Jacobian there.
 MapAt = Callable[..., VectorFunction]

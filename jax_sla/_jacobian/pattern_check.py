@@ -26,9 +26,9 @@ from jax_sla._jacobian.recovery import (
     mixtures,
     read_values,
 )
+from jax_sla._matrix.linear_map import VectorFunction
+from jax_sla._matrix.products import matvec
 from jax_sla._native.batches import vary_like
-from jax_sla._sparse.linear_map import VectorFunction
-from jax_sla._sparse.products import matvec
 
 _MARGIN = 512
 # The second step has two controls, which are multiples of its seed, and a wider margin.

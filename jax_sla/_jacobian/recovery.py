@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_sla._jacobian.colouring import colouring
+from jax_sla._matrix.analysis import once_per_pattern
+from jax_sla._matrix.linear_map import VectorFunction
+from jax_sla._matrix.pattern import Pattern
 from jax_sla._native.batches import vary_like
-from jax_sla._sparse.analysis import once_per_pattern
-from jax_sla._sparse.linear_map import VectorFunction
-from jax_sla._sparse.pattern import Pattern
 
 # One vector hides an entry if it is almost equal at two columns of a colour.
 _DENSE = 3

@@ -27,9 +27,9 @@ from jax.interpreters import ad, mlir
 
 from jax_sla._native.jax_lowering import jax_rule, whole_jax_rule
 from jax_sla._native.primitive import BatchedPrimitive
+from jax_sla._solving.failed_derivatives import nan_if_failed, stand_in
 from jax_sla._solving.failure import Policy, raise_when_run, report_now
 from jax_sla._solving.forward_mode import refined_right_hand_side
-from jax_sla._solving.spoil import spoil, stand_in
 from jax_sla._status import LAST_OK, SolveInfo
 
 
@@ -265,9 +265,9 @@ def _solve_jvp(
         if policy is Policy.DERIVATIVE:
             masked = (status > LAST_OK) & (b == 0).all(-1, keepdims=True)
             matrix = dataclasses.replace(matrix, masked=masked)
-        result_tangents[0] = spoil(_solution_tangent(matrix, b, db, results), status)
+        result_tangents[0] = nan_if_failed(_solution_tangent(matrix, b, db, results), status)
     elif type(db) is not ad.Zero:
-        result_tangents[0] = spoil(matrix.solve(db)[0], status)
+        result_tangents[0] = nan_if_failed(matrix.solve(db)[0], status)
     return results, result_tangents
 
 

@@ -1,223 +1,20 @@
-"""The methods that users choose from. Each is hashable, and is a pytree of any arrays it holds."""
+"""From the `method` argument, which may be a name, to a `Method`."""
 
-import dataclasses
-from typing import Any, Literal, Self
+from typing import Any
 
-import jax
-import numpy as np
-
-from jax_sla._arguments import as_choice, as_count, as_flag, as_numbers, as_size, is_traced
+from jax_sla._direct.methods import LDL, LU, Cholesky, Direct
+from jax_sla._krylov.methods import (
+    CG,
+    GMRES,
+    LSMR,
+    LSQR,
+    MINRES,
+    PRECONDITIONERS,
+    BiCGStab,
+    Krylov,
+    LeastSquares,
+)
 from jax_sla._native import cudss
-from jax_sla._sparse.amg import AMG
-from jax_sla._sparse.prepared import Prepared
-
-# The vendors' sparse libraries, each with its platform.
-LIBRARIES = {"cudss": "cuda", "rocsolver": "rocm"}
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
-class Direct:
-    """The option of every direct method.
-
-    Attributes:
-        implementation: `"auto"` chooses from size, batch and fill. `"sparse"` is always our own
-            kernel for batches, `"blocked"` the CPU's for large systems, and `"dense"` the dense
-            routines. `"cudss"` needs an NVIDIA GPU and cuDSS, and `"rocsolver"` an AMD GPU.
-    """
-
-    implementation: Literal["auto", "sparse", "blocked", "dense", "cudss", "rocsolver"] = "auto"
-
-    def __post_init__(self) -> None:
-        as_choice(
-            "implementation", self.implementation, "auto", "sparse", "blocked", "dense", *LIBRARIES
-        )
-
-    def __repr__(self) -> str:
-        shown = (
-            f"{name}={value!r}" for name, value in sorted(vars(self).items()) if value != "auto"
-        )
-        return f"{type(self).__name__}({', '.join(shown)})"
-
-
-@jax.tree_util.register_static
-@dataclasses.dataclass(frozen=True, repr=False)
-class LU(Direct):
-    """For any square matrix."""
-
-
-@jax.tree_util.register_static
-@dataclasses.dataclass(frozen=True, repr=False)
-class Cholesky(Direct):
-    """For symmetric or Hermitian positive definite matrices, given whole. Half the work of LU."""
-
-
-@jax.tree_util.register_static
-@dataclasses.dataclass(frozen=True, repr=False)
-class LDL(Direct):
-    """For symmetric or Hermitian matrices that may be indefinite, given whole.
-
-    Attributes:
-        hermitian: True if `A` equals `A.H`, and False if it equals `A.T`. Real matrices do both.
-    """
-
-    hermitian: bool = True
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        as_flag("hermitian", self.hermitian)
-
-
-@dataclasses.dataclass(frozen=True)
-class BlockJacobi:
-    """A preconditioner that inverts the diagonal blocks; `"block_jacobi"` is `BlockJacobi(4)`.
-
-    Attributes:
-        size: The rows in each block. The unknowns of one mesh node make a good block.
-    """
-
-    size: int = 4
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "size", as_count("size", self.size, 1, 1024))
-
-
-_PRECONDITIONERS = ("auto", "jacobi", "block_jacobi", "ilu0", "ic0", "amg")
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Krylov:
-    """The options of every Krylov method.
-
-    With neither `rtol` nor `atol`, it aims for a relative residual of 1e-10 in double precision and
-    1e-5 in single, and then works on until `x` is accurate too. `info.error` is its estimate.
-
-    Attributes:
-        rtol: Asks only for a true residual within `rtol |b|`, both for the rows as given and for
-            the rows scaled to equal size. The error is not estimated.
-        atol: Asks only for a true residual within this. If both are given, either will do.
-        maxiter: The most iterations in which one system may reach its residual; by default
-            `max(500, 10 n)`. The checks of its error and rank have steps of their own.
-        preconditioner: `"auto"`, `None`, `"jacobi"`, `"block_jacobi"`, a `BlockJacobi`, `"ilu0"`,
-            `"ic0"`, `"amg"`, an `AMG`, an earlier `Factor`, or a linear function near `A^-1`.
-            `"auto"` is Jacobi, but none if `A` is a function, and for least squares.
-        implementation: `"auto"` uses the fused kernel wherever it can, except on a GPU for large
-            systems. `"fused"` uses it for those too, wherever it has the preconditioner. `"xla"` is
-            always plain JAX.
-    """
-
-    rtol: float | None = None
-    atol: float | None = None
-    maxiter: int | None = None
-    preconditioner: Any = "auto"
-    implementation: Literal["auto", "fused", "xla"] = "auto"
-
-    def __init_subclass__(cls) -> None:
-        jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
-
-    def __post_init__(self) -> None:
-        for name in ("rtol", "atol"):
-            if getattr(self, name) is not None:
-                object.__setattr__(self, name, as_size(name, getattr(self, name)))
-        if self.maxiter is not None:
-            object.__setattr__(self, "maxiter", as_count("maxiter", self.maxiter, 0))
-        as_choice("implementation", self.implementation, "auto", "fused", "xla")
-        _check_preconditioner(self.preconditioner)
-
-    def _array_fields(self) -> tuple[str, ...]:
-        def holds_arrays(value: Any) -> bool:
-            leaves = jax.tree.leaves(value)
-            return bool(leaves) and all(isinstance(leaf, jax.Array | np.ndarray) for leaf in leaves)
-
-        return tuple(name for name, value in vars(self).items() if holds_arrays(value))
-
-    def _flatten(self) -> tuple[list[Any], Any]:
-        static = dict(vars(self))
-        names = static.pop("_children", None) or self._array_fields()
-        return [static.pop(name) for name in names], (names, tuple(sorted(static.items())))
-
-    @classmethod
-    def _unflatten(cls, structure: Any, children: Any) -> Self:
-        # JAX also fills pytrees with placeholders, which neither pass the checks nor show which
-        # fields they stand for.
-        names, static = structure
-        method = object.__new__(cls)
-        vars(method).update(static, _children=names, **dict(zip(names, children, strict=True)))
-        return method
-
-
-def _check_preconditioner(given: Any) -> None:
-    is_name = isinstance(given, str)
-    if given is None or isinstance(given, BlockJacobi | AMG | Prepared):
-        return
-    if given in _PRECONDITIONERS if is_name else callable(given) and not isinstance(given, type):
-        return
-    raise (ValueError if is_name else TypeError)(
-        f"preconditioner is {given!r}; use None, {', '.join(map(repr, _PRECONDITIONERS))}, "
-        "BlockJacobi(size), AMG(...), a Factor, or a linear function such as `lambda r: M @ r`"
-    )
-
-
-class CG(Krylov):
-    """Conjugate gradients, for symmetric or Hermitian positive definite matrices."""
-
-
-class BiCGStab(Krylov):
-    """For any square matrix, in fixed memory. Each iteration takes two products."""
-
-
-class MINRES(Krylov):
-    """For symmetric or Hermitian matrices that may be indefinite."""
-
-
-@dataclasses.dataclass(frozen=True)
-class GMRES(Krylov):
-    """For any square matrix. Its residual never grows, and `maxiter` counts single steps.
-
-    Attributes:
-        restart: The steps between restarts, and so the number of vectors that it keeps.
-    """
-
-    restart: int = 30
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        object.__setattr__(self, "restart", as_count("restart", self.restart, 1))
-
-
-@dataclasses.dataclass(frozen=True)
-class LeastSquares(Krylov):
-    """`LSQR` and `LSMR` minimise `|b - A x|^2 + damp^2 |x|^2`, for a matrix of any shape.
-
-    Among several minimisers they find the shortest, unless both a tolerance and a preconditioner
-    other than Jacobi are given. The tolerances apply to the normal equations.
-
-    Attributes:
-        damp: A number, or an array with one for each matrix. It may be traced and differentiated.
-    """
-
-    damp: Any = 0.0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not is_traced(self.damp) and np.ndim(self.damp) == 0:
-            object.__setattr__(self, "damp", as_size("damp", self.damp))
-            return
-        damp = as_numbers("damp", self.damp)
-        if damp.dtype.kind == "c":
-            raise TypeError(f"damp must be real, not {damp.dtype}")
-        object.__setattr__(self, "damp", damp)
-
-
-class LSQR(LeastSquares):
-    """Least squares, with a residual that falls at every step. It takes `damp`, as `LSMR` does."""
-
-
-class LSMR(LeastSquares):
-    """Least squares, with a residual of the normal equations that falls at every step.
-
-    It minimises `|b - A x|^2 + damp^2 |x|^2`.
-    """
-
 
 Method = Direct | Krylov
 
@@ -236,7 +33,7 @@ def resolve_method(method: Any, shape: tuple[int, int]) -> Method:
     if isinstance(method, str):
         method = _BY_NAME.get({"auto": "lu" if is_square else "lsmr"}.get(method, method), method)
     if not isinstance(method, Method):
-        if isinstance(method, str) and method in _PRECONDITIONERS:
+        if isinstance(method, str) and method in PRECONDITIONERS:
             raise ValueError(
                 f"method is {method!r}, a preconditioner; use CG(preconditioner={method!r})"
             )

@@ -12,15 +12,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax.interpreters import ad, mlir
 
+from jax_sla._direct.determinant import determinant, determinant_types
+from jax_sla._direct.factorisation import Factorisation
+from jax_sla._matrix.coefficients import OnPattern
+from jax_sla._matrix.entries import constant
 from jax_sla._native.jax_lowering import jax_rule
 from jax_sla._native.primitive import BatchedPrimitive
+from jax_sla._solving.failed_derivatives import nan_if_failed, stand_in
 from jax_sla._solving.failure import Policy
-from jax_sla._solving.spoil import spoil, stand_in
-from jax_sla._sparse.coefficients import OnPattern
-from jax_sla._sparse.direct.determinant import determinant, determinant_types
-from jax_sla._sparse.direct.factorisation import Factorisation
-from jax_sla._sparse.dispatch import Systems
-from jax_sla._sparse.entries import constant
+from jax_sla._sparse.systems import Systems
 from jax_sla._status import LAST_OK, SolveInfo
 
 _COLUMNS_AT_ONCE = 32
@@ -56,9 +56,11 @@ def _slogdet_jvp(
     failed = status > LAST_OK
     change = (stand_in(gradient, failed) * dvalues).sum(-1, keepdims=True)
     changes = _zero_tangents(results)
-    changes[1] = spoil(change.real, status)
+    changes[1] = nan_if_failed(change.real, status)
     if jnp.iscomplexobj(sign):
-        changes[0] = spoil(jnp.where(failed, 1, sign) * (change - change.conj()) / 2, status)
+        changes[0] = nan_if_failed(
+            jnp.where(failed, 1, sign) * (change - change.conj()) / 2, status
+        )
     if not with_gradient:
         return results, changes
     by_solves = functools.partial(_gradient_by_solves, task, tuple(state))

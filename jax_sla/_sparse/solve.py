@@ -6,17 +6,19 @@ from typing import Any
 import jax
 
 from jax_sla._arguments import as_dtype, as_flag, as_numbers, floating_dtype
+from jax_sla._direct.factorisation import Factorisation
+from jax_sla._direct.methods import Direct
+from jax_sla._krylov.methods import LeastSquares
+from jax_sla._matrix.coefficients import AsFunction, OnPattern
+from jax_sla._matrix.convert import as_sparse
+from jax_sla._matrix.sparse_matrix import SparseMatrix, check_values
+from jax_sla._method import Prepared
 from jax_sla._solving.checked import naming_narrowing, run_checked
 from jax_sla._solving.failure import OnFailure, Policy
 from jax_sla._solving.implicit import prepare
-from jax_sla._sparse.coefficients import AsFunction, OnPattern
-from jax_sla._sparse.convert import as_sparse
-from jax_sla._sparse.direct.factorisation import Factorisation
-from jax_sla._sparse.dispatch import Systems, make_solver
-from jax_sla._sparse.matrix import SparseMatrix, check_values
-from jax_sla._sparse.methods import Direct, LeastSquares, Method, resolve_method
-from jax_sla._sparse.prepared import Prepared
+from jax_sla._sparse.methods import Method, resolve_method
 from jax_sla._sparse.slogdet import slogdet
+from jax_sla._sparse.systems import Systems, make_solver
 
 
 def solve(

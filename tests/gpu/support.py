@@ -7,10 +7,10 @@ import re
 import jax
 import pytest
 
+from jax_sla._direct import choice
 from jax_sla._native import cudss
 from jax_sla._native.backends import BACKENDS, NATIVE, PORTABLE
 from jax_sla._native.gpu import OBSTACLES
-from jax_sla._sparse.direct import choice
 from tests.gpu import doubles
 from tests.support import implemented
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import jax_sla as sla
 from benchmarks import problems
-from jax_sla._sparse.preconditioners.hierarchy import hierarchy_of
+from jax_sla._preconditioners.hierarchy import hierarchy_of
 from tests.krylov.support import each_form, each_square, krylov, solve, tight
 from tests.support import assert_close, each_dtype, grid, normal, solver_on, solvers, tridiagonal
 

@@ -16,7 +16,7 @@ namespace {
 
 constexpr int kThreads = 3;
 
-struct BlockTeam {
+struct ThreadBlockTeam {
   int thread;
   std::barrier<>& barrier;
   const void** parts;
@@ -62,7 +62,7 @@ void solve_as_a_block(KrylovBatch<double>& batch, const KrylovJob& job) {
   std::barrier<> barrier(kThreads);
   const void* parts[kThreads];
   const auto work = [&](int thread) {
-    const BlockTeam team{thread, barrier, parts};
+    const ThreadBlockTeam team{thread, barrier, parts};
     SharedMemory memory{shared.data()};
     AnyRecurrence<double> recurrence(job.options, batch.n, memory);
     ScaledSystem<double> system(plan, job.options, false, memory);

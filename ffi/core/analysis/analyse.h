@@ -8,7 +8,7 @@
 
 namespace jax_sla {
 
-// Which kernels a plan is for. The values are shared with `_sparse/analysis.py`.
+// Which kernels a plan is for. The values are shared with `_matrix/analysis.py`.
 enum class Kernels : int32_t { kBest, kLanes, kDense, kBlocked };
 
 // The flat `Plan` for an n x n pattern whose indices lie in [0, n). Throws TooLarge if one

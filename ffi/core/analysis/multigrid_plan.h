@@ -1,4 +1,4 @@
-// The structure of a multigrid hierarchy, which `_sparse/preconditioners/hierarchy.py` works out.
+// The structure of a multigrid hierarchy, which `_preconditioners/hierarchy.py` works out.
 // Its steps follow the tables of a symmetric `RowPlan`, in the same array.
 #pragma once
 

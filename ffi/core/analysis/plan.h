@@ -52,7 +52,7 @@ enum class Storage : int32_t {
   kSupernodal,
   kScatteredToDense,  // a pattern that fills in almost completely
   kDense,             // the values are the whole matrix, row by row
-  kBlocked,  // wide panels with some zeros, laid out as `cpu/blocked/panel.h` says; no terms
+  kBlocked,  // wide panels with some zeros, laid out as `cpu/direct/blas/panel.h` says; no terms
 };
 
 struct PlanSummary {

@@ -7,7 +7,7 @@
 namespace jax_sla {
 
 // What the caller claims about the matrix. The values are shared with
-// `_sparse/direct/factorisation.py`.
+// `_direct/factorisation.py`.
 enum class Structure : int32_t {
   kGeneral = 0,
   kSymmetric = 1,

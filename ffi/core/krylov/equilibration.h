@@ -1,5 +1,5 @@
 // Chooses R and C, so that the norms of the iteration see every row and column of R A C.
-// `_sparse/krylov/equilibration.py` makes the same choices.
+// `_krylov/equilibration.py` makes the same choices.
 #pragma once
 
 #include "core/checks/scaling.h"

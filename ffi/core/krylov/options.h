@@ -6,7 +6,7 @@
 
 namespace jax_sla {
 
-// The values are shared with `_sparse/krylov/options.py`.
+// The values are shared with `_krylov/options.py`.
 enum class Recurrence : int32_t {
   kCg = 0,
   kBicgstab = 1,

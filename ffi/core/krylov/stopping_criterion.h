@@ -1,5 +1,5 @@
 // Decides, from true residuals alone, what each lane does next and when it stops.
-// `stopping_criterion.py` and `searches.py` in `_sparse/krylov` make the same decisions.
+// `stopping_criterion.py` and `searches.py` in `_krylov` make the same decisions.
 //
 // A round solves for one correction. A caller's own tolerance needs rounds until the residual meets
 // it. The default one also needs the error A^-1 r to be small, which is shown in one of three ways:

@@ -5,7 +5,7 @@
 
 namespace jax_sla {
 
-// The values are shared with `_sparse/preconditioners/choice.py`.
+// The values are shared with `_preconditioners/choice.py`.
 enum class PreconditionerKind : int32_t {
   kIdentity = 0,
   kJacobi = 1,

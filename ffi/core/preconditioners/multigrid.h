@@ -1,4 +1,4 @@
-// One V-cycle of smoothed aggregation. `_sparse/preconditioners/multigrid.py` has the same state
+// One V-cycle of smoothed aggregation. `_preconditioners/multigrid.py` has the same state
 // and the reasons for the constants.
 #pragma once
 

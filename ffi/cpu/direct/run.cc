@@ -1,8 +1,8 @@
 #include "cpu/direct/run.h"
 
 #include "core/checks/verdict.h"
-#include "cpu/direct/determinant_review.h"
-#include "cpu/direct/pivoting_solver.h"
+#include "cpu/direct/pivoting/determinant_review.h"
+#include "cpu/direct/pivoting/solver.h"
 #include "cpu/direct/schedule.h"
 
 namespace jax_sla {

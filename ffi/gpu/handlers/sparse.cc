@@ -1,6 +1,6 @@
-// The operands are those of the CPU's handlers, with a `BlockPlan` as the table. Our own kernels
-// get their workspace as a last result, so that they allocate nothing and can be captured in a
-// graph.
+// The operands are those of the CPU's handlers, with a `ThreadBlockPlan` as the table. Our own
+// kernels get their workspace as a last result, so that they allocate nothing and can be captured
+// in a graph.
 #include "calls/options.h"
 #include "calls/solve_call.h"
 #include "gpu/handlers/call.h"
@@ -27,10 +27,11 @@ Strides strides_of(std::span<const BatchLayout::Axis> axes, int64_t BatchLayout:
   return made;
 }
 
-BlockJob job_of(const Call& call, const BatchLayout& layout, size_t table, const Input& values) {
+ThreadBlockJob job_of(const Call& call, const BatchLayout& layout, size_t table,
+                      const Input& values) {
   using Axis = BatchLayout::Axis;
   const auto outline = required(call.attributes.get<ffi::Span<const int32_t>>("outline"));
-  BlockJob job{
+  ThreadBlockJob job{
       {words_of(required(call.operands.get<Table>(table))), {outline.begin(), outline.size()}},
       dtype_of(values),
       {layout.members(), layout.columns(), strides_of(layout.member_axes(), &Axis::matrix_stride),
@@ -41,14 +42,14 @@ BlockJob job_of(const Call& call, const BatchLayout& layout, size_t table, const
 }
 
 // values, table -> state
-BlockJob preparation(const Call& call) {
+ThreadBlockJob preparation(const Call& call) {
   return job_of(call, unshared_layout(call.operand(0)), 1, call.operand(0));
 }
 
 // b, ..., table, values, and perhaps a stored state -> x, report
-BlockJob solve(const Call& call, size_t table) {
+ThreadBlockJob solve(const Call& call, size_t table) {
   const SolveCall given{call.operand(0), call.operand(table + 1), call.results, call.attributes};
-  BlockJob job = job_of(call, given.layout(), table, given.values);
+  ThreadBlockJob job = job_of(call, given.layout(), table, given.values);
   given.fill(job, call.size("rows"), call.size("columns"));
   const bool is_square = job.plan.transposed.start.empty();
   if (call.size("rows") != job.plan.size() ||
@@ -59,7 +60,8 @@ BlockJob solve(const Call& call, size_t table) {
 }
 
 // Finds the state that the job makes, or any that it is given.
-void attach_state(BlockJob& job, const Call& call, size_t table, const char* name, int64_t size) {
+void attach_state(ThreadBlockJob& job, const Call& call, size_t table, const char* name,
+                  int64_t size) {
   if (!job.solves()) job.to_store = checked(name, call.result(0), call.operand(0), size);
   if (job.solves() && call.operands.size() > table + 2) {
     job.stored = checked(name, call.operand(table + 2), call.operand(table + 1), size);
@@ -71,7 +73,7 @@ std::span<char> workspace_of(const Call& call) {
   return {static_cast<char*>(last.untyped_data()), last.size_bytes()};
 }
 
-void run_krylov(const Call& call, BlockJob job) {
+void run_krylov(const Call& call, ThreadBlockJob job) {
   job.options = krylov_options_of(call.attributes);
   check_suitable(job.options, job.plan);
   if (job.options.preconditioner.is_incomplete_factor() ||
@@ -90,7 +92,7 @@ void run_krylov(const Call& call, BlockJob job) {
 }
 
 // The two kernels use the workspace in turn.
-void run_direct(const Call& call, BlockJob job) {
+void run_direct(const Call& call, ThreadBlockJob job) {
   job.structure = structure_of(call.attributes);
   attach_state(job, call, 1, "the factor", job.factor_size() + kVerdictSize);
   if (job.layout.systems() == 0) return;
@@ -104,7 +106,7 @@ void run_direct(const Call& call, BlockJob job) {
 }
 
 constexpr auto kLibrarySolve = []<class>(Call& call) {
-  BlockJob job = solve(call, 1);
+  ThreadBlockJob job = solve(call, 1);
   job.structure = structure_of(call.attributes);
   if (job.layout.systems() == 0) return;
   solve_by_library(call.device, job, required(call.attributes.get<uint64_t>("pattern")),

@@ -6,7 +6,7 @@
 #include <map>
 #include <mutex>
 
-#include "core/block/stages.h"
+#include "core/thread_block/stages.h"
 #include "gpu/vendor.h"
 
 namespace jax_sla::gpu {

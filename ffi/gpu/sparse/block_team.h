@@ -2,15 +2,15 @@
 // and each lane has a system and sums of its own. All lanes wait together.
 #pragma once
 
-#include "core/block/schedule.h"
+#include "core/thread_block/schedule.h"
 #include "gpu/launch.h"
 
 namespace jax_sla::gpu {
 
-class BlockTeam {
+class ThreadBlockTeam {
  public:
   // It needs `sum_bytes` at the start of shared memory.
-  __host__ __device__ explicit BlockTeam(int lane_bits) : lane_bits_(lane_bits) {}
+  __host__ __device__ explicit ThreadBlockTeam(int lane_bits) : lane_bits_(lane_bits) {}
 
   JAX_SLA_IN_KERNEL int lanes() const { return 1 << lane_bits_; }
   JAX_SLA_IN_KERNEL int lane() const { return static_cast<int>(threadIdx.x) & (lanes() - 1); }
@@ -76,23 +76,24 @@ class BlockTeam {
 
 template <class Worker, class Job>
 __global__ __launch_bounds__(kMostBlockThreads, 1) void block_kernel(JAX_SLA_IN_PLACE Job job,
-                                                                     BlockSchedule schedule,
+                                                                     ThreadBlockSchedule schedule,
                                                                      char* workspace) {
-  const BlockTeam team(schedule.lane_bits);
+  const ThreadBlockTeam team(schedule.lane_bits);
   const auto address = [](char* memory) { return reinterpret_cast<uintptr_t>(memory); };
-  BlockMemory memory{{address(shared_memory) + schedule.sum_bytes, schedule.near_bytes},
-                     {address(workspace) + blockIdx.x * schedule.far_bytes, schedule.far_bytes},
-                     schedule.lane_bits,
-                     team.lane()};
+  ThreadBlockMemory memory{
+      {address(shared_memory) + schedule.sum_bytes, schedule.near_bytes},
+      {address(workspace) + blockIdx.x * schedule.far_bytes, schedule.far_bytes},
+      schedule.lane_bits,
+      team.lane()};
   Worker(team, job, memory).run(blockIdx.x, gridDim.x);
 }
 
 template <template <class, class> class Worker, class Job>
-void launch_blocks(Stream stream, const Job& job, BlockSchedule schedule, char* workspace) {
+void launch_blocks(Stream stream, const Job& job, ThreadBlockSchedule schedule, char* workspace) {
   const Grid grid{static_cast<unsigned>(schedule.blocks), static_cast<unsigned>(schedule.threads),
                   static_cast<size_t>(schedule.sum_bytes + schedule.near_bytes)};
   with_dtype(job.dtype, [&]<class T>() {
-    launch(stream, grid, block_kernel<Worker<T, BlockTeam>, Job>, job, schedule, workspace);
+    launch(stream, grid, block_kernel<Worker<T, ThreadBlockTeam>, Job>, job, schedule, workspace);
   });
 }
 

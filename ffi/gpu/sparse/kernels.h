@@ -1,15 +1,18 @@
 // Each launches one kernel, with everything in its arguments, so it can be captured in a graph.
 #pragma once
 
-#include "core/block/schedule.h"
+#include "core/thread_block/schedule.h"
 #include "gpu/vendor.h"
 
 namespace jax_sla::gpu {
 
-void launch_krylov(Stream stream, const BlockJob& job, BlockSchedule schedule, char* workspace);
-void launch_direct(Stream stream, const BlockJob& job, BlockSchedule schedule, char* workspace);
-void launch_pivoting(Stream stream, const BlockJob& job, BlockSchedule schedule, char* workspace);
-void launch_stage(Stream stream, const StagedJob& job, BlockSchedule schedule);
+void launch_krylov(Stream stream, const ThreadBlockJob& job, ThreadBlockSchedule schedule,
+                   char* workspace);
+void launch_direct(Stream stream, const ThreadBlockJob& job, ThreadBlockSchedule schedule,
+                   char* workspace);
+void launch_pivoting(Stream stream, const ThreadBlockJob& job, ThreadBlockSchedule schedule,
+                     char* workspace);
+void launch_stage(Stream stream, const StagedJob& job, ThreadBlockSchedule schedule);
 
 inline DeviceLimits device_limits() {
   return {device_attribute(kProcessors), device_attribute(kWarpSize),

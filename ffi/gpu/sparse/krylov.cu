@@ -1,10 +1,11 @@
-#include "core/block/krylov_worker.h"
+#include "core/thread_block/krylov_worker.h"
 #include "gpu/sparse/block_team.h"
 #include "gpu/sparse/kernels.h"
 
 namespace jax_sla::gpu {
 
-void launch_krylov(Stream stream, const BlockJob& job, BlockSchedule schedule, char* workspace) {
+void launch_krylov(Stream stream, const ThreadBlockJob& job, ThreadBlockSchedule schedule,
+                   char* workspace) {
   launch_blocks<KrylovWorker>(stream, job, schedule, workspace);
 }
 

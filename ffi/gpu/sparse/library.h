@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "core/block/stages.h"
+#include "core/thread_block/stages.h"
 #include "gpu/device.h"
 
 namespace jax_sla::gpu {

@@ -90,7 +90,8 @@ class LibrarySolve {
 
 }  // namespace
 
-void solve_by_library(Device& device, const BlockJob& job, uint64_t pattern, int64_t factor_size) {
+void solve_by_library(Device& device, const ThreadBlockJob& job, uint64_t pattern,
+                      int64_t factor_size) {
   const DeviceLimits limits = device_limits();
   const int64_t members = job.layout.members,
                 each = factor_size + job.layout.columns * job.plan.size();

@@ -10,7 +10,7 @@ from jax_sla._arguments import as_flag, as_numbers
 from jax_sla._checks.products import product
 from jax_sla._dense import routines
 from jax_sla._dense.arguments import as_matrices, promote
-from jax_sla._dense.differentiable.tangents import spoil, stand_in, whole
+from jax_sla._dense.differentiable.tangents import nan_if_failed, stand_in, whole
 from jax_sla._dense.differentiable.triangular import solve_triangular, triangle
 from jax_sla._solving.checked import run_checked
 from jax_sla._solving.failure import OnFailure, Policy
@@ -59,7 +59,7 @@ def _cholesky_derivative(operands: Any, tangents: Any, *, lower: bool, failure_f
     half = solve_triangular(factor, (da + da.mT.conj()) / 2, lower=True)
     both = solve_triangular(factor, half.mT.conj(), lower=True)
     m = (triangle(both, lower=True) + triangle(both, lower=True, strict=True)) / 2
-    change = spoil(triangle(product(factor, m), lower=True), status)
+    change = nan_if_failed(triangle(product(factor, m), lower=True), status)
     return results, [change if lower else change.mT]
 
 

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from jax_sla._checks.products import product
 from jax_sla._dense import routines
 from jax_sla._dense.arguments import as_matrices
-from jax_sla._dense.differentiable.tangents import spoil, stand_in, whole
+from jax_sla._dense.differentiable.tangents import nan_if_failed, stand_in, whole
 from jax_sla._solving.checked import run_checked
 from jax_sla._solving.failure import OnFailure, Policy
 from jax_sla._status import LAST_OK, SolveInfo
@@ -44,7 +44,7 @@ def _inv(a: jax.Array, policy: Policy) -> tuple[jax.Array, SolveInfo]:
 def _inv_derivative(operands: Any, tangents: Any, *, failure_fill: int) -> Any:
     inverse, status, *_ = results = routines.inv(*operands, failure_fill=failure_fill)
     x = stand_in(inverse, status)
-    return results, [spoil(-product(x, tangents[0], x), status)]
+    return results, [nan_if_failed(-product(x, tangents[0], x), status)]
 
 
 @jax.jit
@@ -62,5 +62,5 @@ def _slogdet_derivative(operands: Any, tangents: Any) -> Any:
     turn = None
     if jnp.iscomplexobj(sign):
         finite_sign = jnp.where(status > LAST_OK, 1, sign)
-        turn = spoil(finite_sign * (change - change.conj()) / 2, status)
-    return results, [turn, spoil(change.real, status)]
+        turn = nan_if_failed(finite_sign * (change - change.conj()) / 2, status)
+    return results, [turn, nan_if_failed(change.real, status)]

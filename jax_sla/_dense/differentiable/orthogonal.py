@@ -12,7 +12,7 @@ from jax_sla._checks.products import product
 from jax_sla._checks.statuses import first_status
 from jax_sla._dense import routines
 from jax_sla._dense.arguments import as_matrices
-from jax_sla._dense.differentiable.tangents import spoil, stand_in, whole
+from jax_sla._dense.differentiable.tangents import nan_if_failed, stand_in, whole
 from jax_sla._dense.differentiable.triangular import solve_triangular, triangle
 from jax_sla._dense.portable.members import reverse
 from jax_sla._status import Status
@@ -98,13 +98,13 @@ def _qr_tangents(a: jax.Array, da: jax.Array, q: jax.Array, r: jax.Array) -> Pai
     is_square = q.shape[-2] == k
     dq = product(q, w) if is_square else x + product(q, w - projected)
     dr = triangle(product(q.mT.conj(), da) - product(w, r), lower=False)
-    dq, dr = spoil(dq, status), spoil(dr, status)
+    dq, dr = nan_if_failed(dq, status), nan_if_failed(dr, status)
     if not extra:
         return dq, dr
 
     # Any basis of the complement would do for the other columns, so they have no derivative.
     always = jnp.full_like(status, Status.SINGULAR.value)
     moves = (stand_in(a, always) * da).sum((-2, -1), keepdims=True)
-    undefined = spoil(jnp.broadcast_to(moves, (*dq.shape[:-1], extra)), always)
+    undefined = nan_if_failed(jnp.broadcast_to(moves, (*dq.shape[:-1], extra)), always)
     padding = [(0, 0)] * (dr.ndim - 2) + [(0, extra), (0, 0)]
     return jnp.concatenate([dq, undefined], -1), jnp.pad(dr, padding)

@@ -1,10 +1,10 @@
-"""What the derivative rules of matrix functions share. `_solving/spoil.py` explains failures."""
+"""What the derivative rules of matrix functions share. `_solving/failed_derivatives.py` explains failures."""
 
 import jax
 
 from jax_sla._dense.arguments import promote
 from jax_sla._native.batches import flatten, unflatten
-from jax_sla._solving import spoil as vectors
+from jax_sla._solving import failed_derivatives as vectors
 from jax_sla._status import LAST_OK
 
 
@@ -20,7 +20,7 @@ def stand_in(matrices: jax.Array, status: jax.Array) -> jax.Array:
     return unflatten(replaced, matrices.shape[-2:])
 
 
-def spoil(tangent: jax.Array, status: jax.Array) -> jax.Array:
+def nan_if_failed(tangent: jax.Array, status: jax.Array) -> jax.Array:
     """NaN where a member has failed and its tangent is not zero."""
-    spoiled = vectors.spoil(flatten(tangent, tangent.ndim - status.ndim), status[..., None])
+    spoiled = vectors.nan_if_failed(flatten(tangent, tangent.ndim - status.ndim), status[..., None])
     return unflatten(spoiled, tangent.shape[status.ndim :])

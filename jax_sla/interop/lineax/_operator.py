@@ -6,8 +6,8 @@ import jax
 import lineax as lx
 
 from jax_sla._arguments import as_dtype, floating_dtype
-from jax_sla._sparse.convert import as_sparse
-from jax_sla._sparse.matrix import SparseMatrix, band
+from jax_sla._matrix.convert import as_sparse
+from jax_sla._matrix.sparse_matrix import SparseMatrix, band
 
 
 class SparseOperator(lx.AbstractLinearOperator):

@@ -12,11 +12,12 @@ from jax_sla._jacobian.flat_layout import FlatLayout
 from jax_sla._jacobian.off_pattern import explanation
 from jax_sla._jacobian.pattern_check import missed_row
 from jax_sla._jacobian.recovery import coloured_products, layout_of, read_values
+from jax_sla._krylov.methods import Krylov, LeastSquares
+from jax_sla._matrix.analysis import require_room
+from jax_sla._matrix.pattern import Pattern, check_pattern
+from jax_sla._matrix.sparse_matrix import SparseMatrix
 from jax_sla._native.warning import warn_when_run
-from jax_sla._sparse.analysis import require_room
-from jax_sla._sparse.matrix import SparseMatrix
-from jax_sla._sparse.methods import Krylov, LeastSquares, Method, resolve_method
-from jax_sla._sparse.pattern import Pattern, check_pattern
+from jax_sla._sparse.methods import Method, resolve_method
 from jax_sla._sparse.solve import Factor, factor
 from jax_sla._status import Status
 from jax_sla.interop.lineax._operator import SparseOperator

@@ -1,0 +1,93 @@
+// The fast path of a direct solve. A block takes a group of systems, one in each of its lanes.
+// Those that it cannot vouch for are left with Status::kNeedsPivoting.
+#pragma once
+
+#include "core/checks/verdict.h"
+#include "core/thread_block/checked_solve.h"
+#include "core/thread_block/level_factor.h"
+
+namespace jax_sla {
+inline namespace JAX_SLA_TARGET {
+
+template <class T, class Team>
+class DirectWorker {
+  using X = Real<T>;
+
+ public:
+  JAX_SLA_ANYWHERE DirectWorker(Team team, const ThreadBlockJob& job, ThreadBlockMemory& memory)
+      : DirectWorker(team, job, Interleaved{memory}) {}
+
+  JAX_SLA_ANYWHERE void run(int64_t first, int64_t stride) const {
+    const ThreadBlockLayout& layout = job_.layout;
+    for (int64_t group = first; group * team_.lanes() < layout.systems(); group += stride) {
+      const int64_t own = group * team_.lanes() + team_.lane();
+      const int64_t k = smaller(own, layout.systems() - 1), member = k / layout.columns;
+      run_system(layout.matrix(member), layout.system(member, k % layout.columns), k != own);
+    }
+  }
+
+ private:
+  JAX_SLA_ANYWHERE DirectWorker(Team team, const ThreadBlockJob& job, Interleaved&& memory)
+      : team_(team),
+        job_(job),
+        factor_(team, job, memory),
+        matrix_(team, job.plan, job.structure, memory),
+        v_(job.plan.size(), memory),
+        probe_(job.plan.size(), memory) {}
+
+  JAX_SLA_ANYWHERE void run_system(int64_t matrix, int64_t system, bool is_spare) const {
+    const Findings<T> findings = matrix_.load_and_scale(job_.values, matrix);
+    if (!job_.solves()) return store(matrix, make(findings, {}), is_spare);
+
+    const ThreadBlockSolve<T, Team> solve{job_, matrix_, v_, system, is_spare};
+    const VectorScale<T> scale = solve.begin();
+    const int64_t size = job_.factor_size();
+    const T* stored =
+        job_.stored ? static_cast<const T*>(job_.stored) + matrix * (size + kVerdictSize) : nullptr;
+    const bool is_absent = !stored || is_unusable(stored[size + kVerdictSize - 1]);
+    Verdict<X> verdict;
+    if (team_.any(is_absent)) {
+      verdict = make(findings, v_.x);
+    } else {
+      verdict = recalled_verdict(job_.structure, findings, [&](int k) { return stored[size + k]; });
+      copy_each(team_, size, stored, factor_.values());
+      factor_.solve(v_.x, job_.transpose);
+    }
+    const ResidualCheck<ThreadBlockMatrix<T, Team>, X> check{matrix_, job_.transpose,
+                                                             verdict.condition_of(job_.transpose)};
+    const bool wanted = scale.is_finite() && verdict.status == 0;
+    solve.finish(scale, refine(matrix_, factor_, job_.transpose, v_, wanted, check),
+                 verdict.status);
+  }
+
+  // Factors, and returns the verdict. Also solves for `x` in place, unless that is null.
+  JAX_SLA_ANYWHERE Verdict<X> make(Findings<T> findings, Strided<T> x) const {
+    const PivotExtremes<X> pivots = factor_.factorise(matrix_);
+    factor_.solve(x, job_.transpose, probe_, matrix_);
+    return probed_verdict(job_.structure, findings, pivots, probe_, matrix_, factor_,
+                          job_.transpose || !job_.solves());
+  }
+
+  // A rejected factor may hold NaN, which would trip jax_debug_nans on a healthy system.
+  JAX_SLA_ANYWHERE void store(int64_t matrix, Verdict<X> verdict, bool is_spare) const {
+    const int64_t size = job_.factor_size();
+    T* stored = static_cast<T*>(job_.to_store) + matrix * (size + kVerdictSize);
+    team_.for_each(is_spare ? 0 : size + kVerdictSize, [&](int64_t k) {
+      if (k >= size) {
+        stored[k] = from_real<T>(verdict.stored(k - size));
+      } else {
+        stored[k] = verdict.status == 0 ? factor_.values()[k] : T{};
+      }
+    });
+  }
+
+  Team team_;
+  const ThreadBlockJob& job_;
+  LevelFactor<T, Team> factor_;
+  ThreadBlockMatrix<T, Team> matrix_;
+  SolveVectors<T, Strided> v_;
+  Probe<T, Strided> probe_;
+};
+
+}  // namespace JAX_SLA_TARGET
+}  // namespace jax_sla

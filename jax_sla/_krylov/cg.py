@@ -1,0 +1,32 @@
+"""Conjugate gradients (Hestenes and Stiefel), for Hermitian definite A and M."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jax_sla._krylov.cycle import Cycle, LowerGoal, iterate
+from jax_sla._krylov.reductions import inner, norm
+from jax_sla._krylov.system import System
+
+
+def run(
+    system: System, r: jax.Array, cycle: Cycle, lower_goal: LowerGoal
+) -> tuple[jax.Array, Cycle]:
+    def step(cycle: Cycle, d: Any, r: Any, p: Any, last_rho: Any) -> tuple[Any, ...]:
+        z = system.precondition(r)
+        rho = inner(r, z).real
+        p = z + (rho / last_rho) * p
+        q = system.matrix(p)
+        alpha = rho / inner(p, q).real
+        cycle = cycle.admit(alpha)
+        d, r = cycle.advanced(d, alpha * p), r - alpha * q
+        cycle = cycle.record(norm(r))
+        return cycle.stop_unless(cycle.estimate < ceiling), d, r, p, rho
+
+    # The residual may rise for n steps, but only on a singular matrix by far over 1 / sqrt(eps).
+    ceiling = 64 * norm(r) / jnp.finfo(r.dtype).eps ** 0.5
+    zeros = jnp.zeros_like(r)
+    return iterate(
+        step, cycle, zeros, r, zeros, jnp.full_like(ceiling, jnp.inf), lower_goal=lower_goal
+    )

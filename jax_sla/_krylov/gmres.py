@@ -1,0 +1,81 @@
+"""GMRES (Saad and Schultz), preconditioned on the right so that it minimises the true residual.
+
+Modified Gram-Schmidt makes it backward stable. Each restart is a cycle.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jax_sla._checks.tolerances import tolerances
+from jax_sla._krylov.cycle import Cycle
+from jax_sla._krylov.reductions import inner, norm
+from jax_sla._krylov.system import System
+from jax_sla._native.loops import any_member, while_loop
+
+
+class _Triangle(NamedTuple):
+    """The rotated Hessenberg matrix, by columns, with its right-hand side.
+
+    Rotation k takes (a, b) to `(conj(cosine) a + sine b, cosine b - sine a)`.
+    """
+
+    columns: jax.Array
+    weights: jax.Array
+    cosines: jax.Array
+    sines: jax.Array
+
+
+def _orthogonalise(basis: jax.Array, triangle: _Triangle, j: Any, w: jax.Array) -> tuple[Any, ...]:
+    """What is left of `w`, its rotated coefficients, and the last of those."""
+
+    def subtract(k: Any, w: Any, column: Any, carried: Any) -> tuple[Any, ...]:
+        coefficient = inner(basis[k + 1], w)
+        cosine, sine = triangle.cosines[k], triangle.sines[k]
+        column = column.at[k].set(cosine.conj() * carried + sine * coefficient)
+        return k + 1, w - coefficient * basis[k + 1], column, cosine * coefficient - sine * carried
+
+    first = inner(basis[0], w)
+    start = 0, w - first * basis[0], jnp.zeros_like(triangle.weights), first
+    return while_loop(lambda k, *_: k < j, subtract, start)[1:]
+
+
+def run(system: System, r: jax.Array, cycle: Cycle, restart: int) -> tuple[jax.Array, Cycle]:
+    def step(
+        j: Any, cycle: Cycle, basis: Any, triangle: _Triangle, w: Any, w_norm: Any, remainder: Any
+    ) -> tuple[Any, ...]:
+        v = jnp.where(cycle.active, w * (1 / w_norm), 0)
+        basis = basis.at[j].set(v)
+        w, column, pivot = _orthogonalise(basis, triangle, j, system.matrix(system.precondition(v)))
+        w_norm = norm(w)
+
+        # If the new diagonal entry is rounding noise beside its column, A M is singular here.
+        length = jnp.hypot(abs(pivot), w_norm)
+        noise = jnp.finfo(length.dtype).eps * jnp.hypot(norm(column), abs(pivot))
+        cycle = cycle.admit(jnp.where(length > noise, length, jnp.nan))
+        cosine, sine = (jnp.where(cycle.active, each / length, 0) for each in (pivot, w_norm))
+        column = jnp.where(cycle.active, column.at[j].set(length), triangle.columns[j])
+        triangle = _Triangle(
+            triangle.columns.at[j].set(column),
+            triangle.weights.at[j].set(jnp.where(cycle.active, cosine.conj() * remainder, 0)),
+            triangle.cosines.at[j].set(cosine),
+            triangle.sines.at[j].set(sine),
+        )
+        remainder = -sine * remainder
+        cycle = cycle.record(abs(remainder), tolerances(r.dtype).least_restarted_gain)
+        return j + 1, cycle, basis, triangle, w, w_norm, remainder
+
+    zeros = jnp.zeros(restart, r.dtype)
+    empty = _Triangle(jnp.eye(restart, dtype=r.dtype), zeros, zeros, zeros.real)
+    _, cycle, basis, triangle, *_ = while_loop(
+        lambda j, cycle, *_: (j < restart) & any_member(cycle.active),
+        step,
+        (0, cycle, jnp.zeros((restart, len(r)), r.dtype), empty, r, norm(r), norm(r)),
+    )
+    # The triangle's diagonal entries lie between its extreme singular values.
+    pivots, is_used = abs(triangle.columns.diagonal()), abs(triangle.cosines) + triangle.sines > 0
+    condition = jnp.where(is_used, pivots, 0).max() / jnp.where(is_used, pivots, jnp.inf).min()
+    cycle = cycle._replace(condition=jnp.maximum(condition, cycle.condition))
+    weights = jax.scipy.linalg.solve_triangular(triangle.columns.T, triangle.weights)
+    return system.precondition(jnp.dot(weights, basis, precision="highest")), cycle

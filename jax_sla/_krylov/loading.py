@@ -1,0 +1,218 @@
+"""From a matrix or a function to its `System`: scaled, preconditioned and probed."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jax_sla._checks.powers import exponents, normaliser, times_power
+from jax_sla._checks.tolerances import tolerances
+from jax_sla._krylov import probes
+from jax_sla._krylov.cycle import ratio
+from jax_sla._krylov.equilibration import equilibrate, overall_exponent
+from jax_sla._krylov.options import Options
+from jax_sla._krylov.system import Facts, Scales, System
+from jax_sla._matrix.entries import Entries, take
+from jax_sla._matrix.linear_map import LinearMap
+from jax_sla._native.batches import vary_like
+from jax_sla._native.loops import any_member, while_loop
+
+
+class Source(Protocol):
+    """`A` or its transpose. Scales that it gives or takes are those of `A` times `2**overall`."""
+
+    @property
+    def is_finite(self) -> jax.Array: ...
+
+    @property
+    def sizes(self) -> tuple[jax.Array, jax.Array]:
+        """Of the rows and of the columns, to within a common factor."""
+
+    @property
+    def to_unit_peak(self) -> jax.Array:
+        """The one scale for all rows that takes the largest of them near 1."""
+
+    def equilibration(self) -> tuple[Scales, jax.Array]:
+        """Scales that give all lines about one size, and whether they are needed."""
+
+    def system(self, scales: Scales) -> System:
+        """It has no preconditioner yet."""
+
+    def inspected(self, system: System) -> System:
+        """With the facts that the error estimate of a square system can use."""
+
+
+def normalised(matrix: Entries) -> tuple[Entries, jax.Array]:
+    """The matrix with entries around 1, and the power of two that did it."""
+    overall = overall_exponent(matrix.row_peaks())
+    return matrix.times_powers(overall), overall
+
+
+@dataclasses.dataclass(frozen=True)
+class EntrySource:
+    """The `Source` for a `normalised` matrix."""
+
+    matrix: Entries
+    overall: jax.Array
+    options: Options
+    transpose: bool
+    is_forced: bool  # to be scaled, which is what Jacobi's preconditioner does in least squares
+
+    @property
+    def is_finite(self) -> jax.Array:
+        return jnp.isfinite(self.matrix.values).all()
+
+    @property
+    def _oriented(self) -> Entries:
+        return self.matrix.transposed() if self.transpose else self.matrix
+
+    @property
+    def sizes(self) -> tuple[jax.Array, jax.Array]:
+        return self._oriented.row_peaks(), self._oriented.transposed().row_peaks()
+
+    @property
+    def to_unit_peak(self) -> jax.Array:
+        return normaliser(exponents(self.sizes[0]))
+
+    def equilibration(self) -> tuple[Scales, jax.Array]:
+        return equilibrate(self._oriented, self.options, self.is_forced)
+
+    def scaled(self, scales: Scales) -> Entries:
+        """`R A C`, or its transpose if that of `A` is solved with."""
+        matrix, (rows, columns) = self.matrix, scales.transposed(self.transpose)
+        return matrix.times_powers(take(rows, matrix.row) + take(columns, matrix.col))
+
+    def system(self, scales: Scales) -> System:
+        scaled = self.scaled(scales)
+        matrix, bound = (each.transposed(self.transpose) for each in scaled.linear_maps())
+        precise = scaled.precise_product, scaled.transposed().precise_product
+        precise = (precise[1], precise[0]) if self.transpose else precise
+        return System(
+            matrix, bound, precise, None, scales._replace(rows=scales.rows + self.overall)
+        )
+
+    def inspected(self, system: System) -> System:
+        """If each diagonal entry exceeds the rest of its row, the least margin bounds the inverse.
+
+        That is Varah's bound.
+        """
+        scaled = self.scaled(system.scales._replace(rows=system.scales.rows - self.overall))
+        diagonal, eps = scaled.diagonal(), np.finfo(scaled.values.dtype).eps
+        scaled = scaled.transposed() if self.transpose else scaled
+        signs, moduli = jnp.where(diagonal.real < 0, -1, 1).astype(eps.dtype), abs(scaled.values)
+        sums, lengths = map(scaled.row_sums, (moduli, (moduli > 0).astype(eps.dtype)))
+        margin = (2 * abs(diagonal) - sums * (1 + eps * lengths)).min(initial=jnp.inf)
+        columns = system.scales.columns
+        given = scaled.times_powers(take(columns.min() - columns, scaled.col))
+        system = dataclasses.replace(system, diagonal_signs=signs)
+        return system.knowing(
+            # A margin at rounding level proves nothing of use.
+            inverse_norm=jnp.where(margin > eps, 1 / margin, jnp.inf),
+            is_diffusive=_is_diffusive(given, signs),
+            is_floating=probes.annuls_constants(system, scaled.values),
+        )
+
+
+def _is_diffusive(matrix: Entries, signs: jax.Array) -> jax.Array:
+    """Other entries with the diagonal's sign are wrong for a Z-matrix, but meshes give a few."""
+    values = matrix.values
+    along = jnp.where(matrix.row == matrix.col, 0, values.real * take(signs, matrix.row))
+    wrong, right, total = map(
+        matrix.row_sums, (jnp.maximum(along, 0), jnp.maximum(-along, 0), abs(values))
+    )
+    are_few = ratio(wrong, total).mean() <= tolerances(values.dtype).wrong_sign_share
+    return are_few & (wrong <= right).all() & (values.imag == 0).all()
+
+
+def load(
+    source: Source,
+    precondition: Callable[[System], System],
+    options: Options,
+    b: jax.Array,
+    has_guess: bool,
+) -> System:
+    """`precondition` gives a system its preconditioner, if there is one."""
+    scales, is_needed = source.equilibration()
+    is_scaled = is_needed & source.is_finite
+    # Least squares estimates its rounding errors for a matrix whose largest entries are near 1.
+    unscaled = source.to_unit_peak if options.is_least_squares else 0
+
+    def system_for(is_scaled: jax.Array) -> System:
+        rows = jnp.where(is_scaled, scales.rows, unscaled)
+        return precondition(source.system(Scales(rows, scales.columns * is_scaled)))
+
+    if options.is_least_squares:
+        return _load_least_squares(source, system_for, is_scaled, options, b, has_guess)
+    system = system_for(is_scaled)
+    if options.checks_error:
+        system = source.inspected(system)
+        is_conservative = system.facts.is_floating & probes.has_zero_column_sums(system, b)
+        system = system.knowing(is_conservative=is_conservative)
+    if options.checks_symmetry:
+        system = system.knowing(is_unsymmetric=probes.is_unsymmetric(system, b))
+    return system
+
+
+def _load_least_squares(
+    source: Source,
+    system_for: Callable[[jax.Array], System],
+    is_scaled: jax.Array,
+    options: Options,
+    b: jax.Array,
+    has_guess: bool,
+) -> System:
+    """Scales and preconditioners change which solution has the least norm.
+
+    So a problem that may lack rank is loaded again without them.
+    """
+
+    def altered_if(is_altered: jax.Array) -> System:
+        system = system_for(is_scaled & is_altered)
+        if (inverse := system.preconditioner) is None:
+            return system
+        either = (lambda v, f=f: jnp.where(is_altered, f(v), v) for f in inverse)
+        return dataclasses.replace(system, preconditioner=LinearMap(*either))
+
+    first = system_for(is_scaled)
+    (m, n), spread = first.shape, _spread(first.scales, b)
+    is_filled = source.sizes[m > n] > 0
+    is_altered = (spread > 1) | (first.preconditioner is not None and options.checks_error)
+    is_sought = options.checks_error or (has_guess and options.damping_rows == 0)
+    # A derivative has solves with b = 0, which should cost nothing.
+    is_usable = source.is_finite & any_member((b != 0).any())
+
+    def search(is_first: Any, wanted: Any, previous: Facts) -> tuple[Any, ...]:
+        system = altered_if(is_first)
+        facts = probes.find_rank(system, is_filled | (m == n), wanted, options.checking_steps, b)
+        # Without scaling, singular values may be too small to be told from zero. Then only this
+        # bound holds.
+        bound = previous.inverse_norm * spread
+        may_hide = ~is_first & ~(bound * tolerances(b.dtype).rank_tolerance < 1 / 16)
+        facts = facts._replace(
+            inverse_norm=jnp.maximum(facts.inverse_norm, jnp.where(may_hide, bound, 0)),
+            steps=previous.steps + facts.steps,
+        )
+        facts = jax.tree.map(lambda *both: jnp.where(wanted, *both), facts, previous)
+        return wanted & is_first & is_altered & ~facts.has_full_rank, facts
+
+    def attempt(count: Any, wanted: Any, is_plain: Any, facts: Facts) -> tuple[Any, ...]:
+        again, facts = search(count == 0, wanted, facts)
+        return count + 1, again, is_plain | again, facts
+
+    wanted = is_usable & (is_altered | is_sought)
+    zero = vary_like(jnp.zeros((), spread.dtype), b)
+    unknown = Facts(inverse_norm=zero + jnp.inf, norm=zero)
+    *_, is_plain, facts = while_loop(
+        lambda _, wanted, *__: any_member(wanted), attempt, (0, wanted, np.False_, unknown)
+    )
+    facts = facts._replace(has_empty_lines=~is_filled.all() & (m != n))
+    return dataclasses.replace(altered_if(~is_plain), facts=facts)
+
+
+def _spread(scales: Scales, like: jax.Array) -> jax.Array:
+    """About the factor by which scaling may have lowered the condition number."""
+    widths = sum(jnp.ptp(each) for each in scales)
+    return times_power(jnp.ones((), np.finfo(like.dtype).dtype), jnp.asarray(widths))

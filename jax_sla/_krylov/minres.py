@@ -1,0 +1,51 @@
+"""MINRES (Paige and Saunders), for Hermitian A and positive definite M.
+
+Its own estimate is of the residual in M's norm, so the residual itself is updated too and judged
+in the 2-norm.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jax_sla._checks.tolerances import tolerances
+from jax_sla._krylov.cycle import Cycle, LowerGoal, iterate
+from jax_sla._krylov.reductions import inner, norm
+from jax_sla._krylov.system import System
+
+
+def run(
+    system: System, r: jax.Array, cycle: Cycle, lower_goal: LowerGoal
+) -> tuple[jax.Array, Cycle]:
+    # u is the Lanczos vector times beta, z is M u, and w is a search direction.
+    def step(cycle: Cycle, d: Any, r: Any, lanczos: Any, directions: Any, qr: Any) -> Any:
+        last_u, u, z, beta, growth = lanczos
+        v = z * (1 / beta)
+        next_u = system.matrix(v) - growth * last_u
+        alpha = inner(v, next_u).real
+        next_u -= (alpha / beta) * u
+        z = system.precondition(next_u)
+        next_beta = jnp.sqrt(inner(next_u, z).real)
+        lanczos = u, next_u, z, next_beta, next_beta / beta
+
+        # The last two rotations act on the new column of the tridiagonal matrix, then a new one.
+        cosine, sine, delta_bar, epsilon, phi_bar = qr
+        delta, gamma_bar = cosine * delta_bar + sine * alpha, sine * delta_bar - cosine * alpha
+        gamma = jnp.hypot(gamma_bar, next_beta)
+        new_cosine, new_sine = gamma_bar / gamma, next_beta / gamma
+        phi = new_cosine * phi_bar
+        qr = new_cosine, new_sine, -cosine * next_beta, sine * next_beta, new_sine * phi_bar
+
+        last_w, w = directions
+        next_w = (v - epsilon * last_w - delta * w) * (1 / gamma)
+        cycle = cycle.admit(phi / gamma)
+        d, r = cycle.advanced(d, phi * next_w), new_sine**2 * r - (phi / gamma) * next_u
+        cycle = cycle.record(norm(r), tolerances(r.dtype).least_gain)
+        return cycle, d, r, lanczos, (w, next_w), qr
+
+    z = system.precondition(r)
+    beta = jnp.sqrt(inner(r, z).real)
+    zeros, zero = jnp.zeros_like(r), jnp.zeros_like(beta)
+    start = (zeros, r, z, beta, zero), (zeros, zeros), (zero - 1, zero, zero, zero, beta)
+    return iterate(step, cycle, zeros, r, *start, lower_goal=lower_goal)

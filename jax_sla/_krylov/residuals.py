@@ -1,0 +1,63 @@
+"""The residual `r = b - A x` of least squares, accurate enough for a derivative.
+
+The derivative multiplies the error of `r` by the square of the condition number. Where `r` is not
+far above its own rounding, it is therefore found again in twice the precision. One more solve then
+removes the part in the range of `A`, which comes from the rounding of `x`.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jax_sla._checks.tolerances import tolerances
+from jax_sla._krylov.options import Options
+from jax_sla._matrix.linear_map import over_batch
+from jax_sla._matrix.operators import Closure, TracedPattern, scattering
+from jax_sla._native.jax_lowering import lower_to_jax
+from jax_sla._native.primitive import BatchedPrimitive
+from jax_sla._solving.failure import Policy
+
+
+def refined_residual(solver: Any, options: Options, *operands: Any, transpose: bool) -> jax.Array:
+    """A function has no precise products, and a caller's own tolerance asks for no more."""
+    if isinstance(solver.operator, Closure) or not options.derivatives_check_error:
+        return operands[2]
+    return _refine_p(*operands, solver=solver, transpose=transpose)[0]
+
+
+def _refine(indices: Any, plan: Any, *operands: Any, solver: Any, transpose: bool) -> list[Any]:
+    residual, b, x, *arrays = operands
+    operator, length = solver.operator, b.shape[-1]
+    own = arrays[: operator.array_count]
+
+    def is_doubtful(r: Any, x: Any, values: Any, *rest: Any) -> jax.Array:
+        positions = rest[0] if isinstance(operator, TracedPattern) else indices
+        row, col = jnp.split(positions, 2)[:: -1 if transpose else 1]
+        sizes = scattering(row, col, abs(values), (length, len(x)))(abs(x))
+        rounding = jnp.finfo(x.dtype).eps * sizes.max(initial=0, keepdims=True)
+        return abs(r).max(initial=0) * tolerances(x.dtype).target_error < rounding
+
+    def refine() -> jax.Array:
+        r = operator.precise_residual(indices, b, x, *own, transpose=transpose)
+        r = jnp.where(wanted, r, 0)
+        options = {"transpose": transpose, "policy": Policy.DERIVATIVE}
+        error = solver.apply(plan, r, None, *arrays, **options)[0]
+        r -= operator.product(indices, error, *own, transpose=transpose)
+        return jnp.where(wanted, r, residual)
+
+    if 0 in operator.shape:
+        return [residual]
+    wanted = over_batch(is_doubtful, residual, x, *own)
+    return [jax.lax.cond(wanted.any(), refine, lambda: residual)]
+
+
+# Operands: indices, plan, the rough residual, b, x, the operator's arrays and any state.
+_refine_p = BatchedPrimitive(
+    "jax_sla_refine_residual",
+    lambda residual, *_, **__: [(residual.shape[-1], residual.dtype)],
+    tables=2,
+    vectors=3,
+    native=False,
+)
+lower_to_jax(_refine_p, _refine)

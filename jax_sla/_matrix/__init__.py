@@ -1,0 +1,1 @@
+"""`Pattern` and `SparseMatrix`, and the matrix as a solver sees it."""

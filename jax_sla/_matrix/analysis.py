@@ -1,0 +1,130 @@
+"""Runs each analysis once for each pattern."""
+
+import collections
+import enum
+import functools
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numpy as np
+import scipy.sparse
+
+from jax_sla._matrix.pattern import Pattern, Table, as_table
+from jax_sla._native.extension import TooLargeError, cpu
+
+Analysis = TypeVar("Analysis", bound=Callable[..., Any])
+
+_results: weakref.WeakKeyDictionary[Pattern, dict[Any, Any]] = weakref.WeakKeyDictionary()
+# A result lives as long as its pattern. The newest patterns are kept alive for callers that build
+# an equal one for each solve.
+_newest: collections.deque[Pattern] = collections.deque(maxlen=8)
+_lock = threading.Lock()
+_TRIFLE = 2**20  # bytes, for which it is not worth asking the system
+
+
+def once_per_pattern(analysis: Analysis) -> Analysis:
+    """`kept_with_pattern`, for an analysis that has arrays as long as the rows and columns."""
+
+    @functools.wraps(analysis)
+    def checked(pattern: Pattern, *options: Any) -> Any:
+        require_room(pattern, per_line=16, per_entry=16)
+        return analysis(pattern, *options)
+
+    return cast(Analysis, kept_with_pattern(checked))
+
+
+def kept_with_pattern(analysis: Analysis) -> Analysis:
+    """Caches `analysis(pattern, *options)`, whose result must not refer to the pattern."""
+
+    @functools.wraps(analysis)
+    def cached(pattern: Pattern, *options: Any) -> Any:
+        pattern = pattern._owner
+        with _lock:
+            results = _results.setdefault(pattern, {})
+        key = analysis, options
+        if key not in results:
+            try:
+                results.setdefault(key, analysis(pattern, *options))
+            except MemoryError:
+                raise TooLargeError(
+                    f"the analysis of {pattern} needs more than the {cpu.memory_limit():.3g} bytes "
+                    "of memory that are left; use a smaller system"
+                ) from None
+            with _lock:
+                if pattern not in _newest:
+                    _newest.append(pattern)
+        return results[key]
+
+    return cast(Analysis, cached)
+
+
+def require_memory(what: str, size: float) -> None:
+    """Refuses work that needs at least so many bytes, if the host cannot have them."""
+    if size > _TRIFLE and size > (limit := cpu.memory_limit()):
+        raise TooLargeError(
+            f"{what} needs {size:.3g} bytes, and memory holds {limit:.3g}; check the shape, or use "
+            "a smaller system"
+        )
+
+
+def require_room(pattern: Pattern, per_line: int, per_entry: int) -> None:
+    """Refuses an analysis that needs so many bytes for each row or column, and for each entry."""
+    size = per_line * sum(pattern.shape) + per_entry * pattern.nnz
+    require_memory(f"the analysis of {pattern}", size)
+
+
+class Kernels(enum.IntEnum):
+    """Which kernels a direct plan is for, as in `analyse.h`."""
+
+    BEST = 0
+    LANES = 1
+    DENSE = 2
+    BLOCKED = 3
+
+
+@once_per_pattern
+def direct_plan(pattern: Pattern, symmetric: bool, kernels: Kernels) -> Table:
+    """The index tables for factoring a square pattern; with `symmetric`, on diagonal pivots."""
+    if symmetric:
+        _refuse_one_triangle(pattern)
+    require_room(pattern, per_line=64, per_entry=16)
+    return as_table(
+        cpu.analyse(pattern.row, pattern.col, pattern.shape[0], symmetric, kernels, _dissect)
+    )
+
+
+@once_per_pattern
+def row_plan(pattern: Pattern, symmetric: bool) -> Table:
+    """The compressed rows that the Krylov kernels use; with `symmetric`, of `A + A^T`."""
+    require_room(pattern, per_line=24, per_entry=16)
+    return as_table(cpu.compress_rows(pattern.row, pattern.col, *pattern.shape, symmetric))
+
+
+@once_per_pattern
+def count_parts(pattern: Pattern) -> int:
+    """The connected parts of a square pattern's graph, apart from single nodes. At least 1."""
+    require_room(pattern, per_line=24, per_entry=32)
+    edges = np.ones(pattern.nnz, bool), (pattern.row, pattern.col)
+    graph = scipy.sparse.csr_array(edges, shape=pattern.shape)
+    parts = scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
+    return max(int(np.count_nonzero(np.bincount(parts) > 1)), 1)
+
+
+def _dissect(start: np.ndarray, neighbours: np.ndarray) -> Table:
+    """METIS's nested dissection order of a graph."""
+    import pymetis
+
+    arrays = (each.astype(pymetis.zero_copy_dtype()) for each in (start, neighbours))
+    return np.array(pymetis.nested_dissection(pymetis.CSRAdjacency(*arrays))[0], np.int32)
+
+
+def _refuse_one_triangle(pattern: Pattern) -> None:
+    below, above = (pattern.row > pattern.col).any(), (pattern.row < pattern.col).any()
+    if below != above:
+        raise ValueError(
+            f"A holds only its {'lower' if below else 'upper'} triangle, but Cholesky and LDL "
+            "take the whole matrix. Mirror it: add each off-diagonal entry again with row and col "
+            "swapped (conjugated, if A is Hermitian). To solve with the triangle itself, use LU."
+        )

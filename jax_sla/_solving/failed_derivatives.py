@@ -1,0 +1,55 @@
+"""Derivatives through a failed solve: NaN, unless the tangent or cotangent is zero.
+
+That is what lets a caller mask a failed system. Its x is NaN, and zero times NaN is NaN, so the
+derivative rule works on a finite stand-in and spoils the result instead.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.custom_derivatives import zero_from_primal
+from jax.interpreters import ad, mlir
+
+from jax_sla._native.primitive import BatchedPrimitive
+from jax_sla._status import LAST_OK
+
+
+def stand_in(vector: jax.Array, failed: jax.Array) -> jax.Array:
+    """`vector`, or where its system has failed, numbers that no ordinary matrix annihilates."""
+    irregular = 2 + jnp.cos(jnp.arange(vector.shape[-1], dtype=vector.real.dtype))
+    return jnp.where(failed, irregular.astype(vector.dtype), vector)
+
+
+def nan_if_failed(tangent: jax.Array, status: jax.Array) -> jax.Array:
+    """NaN where the system has failed and the tangent is not zero: linear, and self-adjoint."""
+    return _nan_if_failed_p(tangent, status)[0]
+
+
+def no_tangent(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: zero_from_primal(leaf, symbolic_zeros=True), tree)
+
+
+def _nan_if_failed(tangent: jax.Array, status: jax.Array) -> list[jax.Array]:
+    return [jnp.where((status > LAST_OK) & (tangent != 0), tangent * jnp.nan, tangent)]
+
+
+def _nan_if_failed_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
+    return _nan_if_failed_p(*primals), _nan_if_failed_p(
+        ad.instantiate_zeros(tangents[0]), primals[1]
+    )
+
+
+def _nan_if_failed_transpose(cotangents: Any, tangent: Any, status: Any) -> list[Any]:
+    return [None if type(cotangents[0]) is ad.Zero else nan_if_failed(cotangents[0], status), None]
+
+
+_nan_if_failed_p = BatchedPrimitive(
+    "jax_sla_nan_if_failed",
+    lambda tangent, _: [(tangent.shape[-1], tangent.dtype)],
+    tables=0,
+    vectors=2,
+)
+mlir.register_lowering(_nan_if_failed_p, mlir.lower_fun(_nan_if_failed, multiple_results=True))
+ad.primitive_jvps[_nan_if_failed_p] = _nan_if_failed_jvp
+ad.primitive_transposes[_nan_if_failed_p] = _nan_if_failed_transpose
