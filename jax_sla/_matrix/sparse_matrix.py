@@ -11,12 +11,12 @@ import numpy as np
 
 from jax_sla._arguments import as_dtype, as_numbers, floating_dtype, inexact_dtype
 from jax_sla._arguments.narrowing import made_from, sparse_scales
+from jax_sla._matrix import duplicates
 from jax_sla._matrix.analysis import require_memory
 from jax_sla._matrix.pattern import Pattern, check_count, check_pattern
 from jax_sla._matrix.products import matvec
 from jax_sla._native.batches import align
 from jax_sla._solving.rank_rule import VectorLayout
-from jax_sla._sparse import duplicates
 
 if TYPE_CHECKING:
     import scipy.sparse
