@@ -12,8 +12,8 @@ import jax.numpy as jnp
 
 from jax_sla._checks.tolerances import tolerances
 from jax_sla._krylov.options import Options
-from jax_sla._matrix.linear_map import over_batch
-from jax_sla._matrix.operators import Closure, TracedPattern, scattering
+from jax_sla._matrix.linear_map import over_batch, scattering
+from jax_sla._matrix.operators import Closure, TracedPattern
 from jax_sla._native.jax_lowering import lower_to_jax
 from jax_sla._native.primitive import BatchedPrimitive
 from jax_sla._solving.failure import Policy

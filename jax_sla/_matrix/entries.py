@@ -13,8 +13,8 @@ from jax_sla._checks.extra_precision import Pair, add, precise_sum, two_product,
 from jax_sla._checks.powers import times_power
 from jax_sla._checks.segment_sums import precise_segment_sums
 from jax_sla._matrix.analysis import once_per_pattern
-from jax_sla._matrix.linear_map import LinearMap
-from jax_sla._matrix.operators import Shape, scattering
+from jax_sla._matrix.linear_map import LinearMap, scattering
+from jax_sla._matrix.operators import Shape
 from jax_sla._matrix.pattern import Pattern
 from jax_sla._native.batches import vary_like
 from jax_sla._native.loops import any_member

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 
 VectorFunction = Callable[[jax.Array], jax.Array]
 
@@ -38,6 +39,21 @@ class LinearMap(NamedTuple):
 
 
 IDENTITY = LinearMap(lambda v: v, lambda v: v)
+
+
+def scattering(row: Any, col: Any, values: jax.Array, shape: tuple[int, int]) -> LinearMap:
+    """Products by a gather and a scatter. An index outside the shape makes no entry."""
+
+    def product(target: Any, source: Any, length: int, x: jax.Array) -> jax.Array:
+        if 0 in shape:
+            return jnp.zeros(length, x.dtype)
+        picked = x.at[source].get(mode="fill", fill_value=0, wrap_negative_indices=False)
+        return jax.ops.segment_sum(values * picked, target, length)
+
+    return LinearMap(
+        functools.partial(product, row, col, shape[0]),
+        functools.partial(product, col, row, shape[1]),
+    )
 
 
 def over_batch(function: Callable[..., Any], first: jax.Array, *others: jax.Array) -> Any:

@@ -11,9 +11,8 @@ from jax_sla._arguments import as_system_dtype
 from jax_sla._direct.methods import Direct
 from jax_sla._direct.solver import direct_solver
 from jax_sla._krylov.methods import MINRES, Krylov, LeastSquares
-from jax_sla._matrix.coefficients import AsFunction
 from jax_sla._matrix.linear_map import LinearMap
-from jax_sla._matrix.operators import Closure, FixedPattern, Operator
+from jax_sla._matrix.operators import AsFunction, Closure, FixedPattern, Operator
 from jax_sla._matrix.pattern import Pattern
 from jax_sla._method import Prepared
 from jax_sla._native.batches import vary_like

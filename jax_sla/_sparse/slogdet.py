@@ -14,8 +14,8 @@ from jax.interpreters import ad, mlir
 
 from jax_sla._direct.determinant import determinant, determinant_types
 from jax_sla._direct.factorisation import Factorisation
-from jax_sla._matrix.coefficients import OnPattern
 from jax_sla._matrix.entries import constant
+from jax_sla._matrix.operators import OnPattern
 from jax_sla._native.jax_lowering import jax_rule
 from jax_sla._native.primitive import BatchedPrimitive
 from jax_sla._solving.failed_derivatives import nan_if_failed, stand_in

@@ -9,8 +9,8 @@ from jax_sla._arguments import as_dtype, as_flag, as_numbers, floating_dtype
 from jax_sla._direct.factorisation import Factorisation
 from jax_sla._direct.methods import Direct
 from jax_sla._krylov.methods import LeastSquares
-from jax_sla._matrix.coefficients import AsFunction, OnPattern
 from jax_sla._matrix.convert import as_sparse
+from jax_sla._matrix.operators import AsFunction, OnPattern
 from jax_sla._matrix.sparse_matrix import SparseMatrix, check_values
 from jax_sla._method import Prepared
 from jax_sla._solving.checked import naming_narrowing, run_checked

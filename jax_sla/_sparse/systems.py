@@ -12,7 +12,7 @@ from jax_sla._arguments import as_dtype, as_numbers, as_system_dtype, floating_d
 from jax_sla._direct.solver import direct_solver
 from jax_sla._krylov.methods import Krylov, LeastSquares
 from jax_sla._krylov.solver import krylov_solver
-from jax_sla._matrix.coefficients import Coefficients, OnPattern
+from jax_sla._matrix.operators import Coefficients, OnPattern
 from jax_sla._matrix.pattern import NO_TABLE, Table
 from jax_sla._native.batches import align
 from jax_sla._solving.failure import Policy

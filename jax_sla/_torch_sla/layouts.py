@@ -20,8 +20,7 @@ from jax_sla._arguments import checked_numbers, floating_dtype, is_traced
 from jax_sla._arguments.narrowing import is_narrowed
 from jax_sla._krylov.methods import Krylov
 from jax_sla._matrix.analysis import kept_with_pattern
-from jax_sla._matrix.coefficients import Coefficients, OnPattern, OnTracedIndices
-from jax_sla._matrix.operators import Shape
+from jax_sla._matrix.operators import Coefficients, OnPattern, OnTracedIndices, Shape
 from jax_sla._matrix.pattern import Pattern
 from jax_sla._method import Prepared
 from jax_sla._preconditioners.options import BlockJacobi

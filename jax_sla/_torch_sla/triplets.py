@@ -10,9 +10,8 @@ import numpy as np
 
 from jax_sla._arguments import is_traced
 from jax_sla._arguments.narrowing import Scales, row_scales, sparse_scales
-from jax_sla._matrix.coefficients import OnPattern, OnTracedIndices
 from jax_sla._matrix.convert import as_sparse
-from jax_sla._matrix.operators import Shape
+from jax_sla._matrix.operators import OnPattern, OnTracedIndices, Shape
 from jax_sla._matrix.pattern import (
     Pattern,
     check_count,
