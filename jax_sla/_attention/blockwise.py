@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sla._attention.passes import SPOIL_KEYS, Pass
+from jax_sla._attention.passes import NAN_FOR_INVALID_KEYS, Pass
 from jax_sla._attention.problem import Field, Problem, Side, Stored
 from jax_sla._attention.tiles import Spans, Tile, tile_table
 from jax_sla._attention.workspace import Workspace
@@ -49,8 +49,8 @@ def run(problem: Problem, step: Pass, stored: Stored, spans: Spans, platform: st
     full, short = choose_loops(problem, platform)
     table = tile_table(problem, spans, step.side, full.size, full.size)
     tiles = Tile(*table.T)
-    has_work = (tiles.partners > 0) & (step is not SPOIL_KEYS)
-    rows = jnp.where(tiles.spoiled > 0, tiles.rows, jnp.where(has_work, tiles.live, 0))
+    has_work = (tiles.partners > 0) & (step is not NAN_FOR_INVALID_KEYS)
+    rows = jnp.where(tiles.is_invalid > 0, tiles.rows, jnp.where(has_work, tiles.live, 0))
     if problem.rows(step.side) > short.size:
         results = _run_loop(problem, step, full, table, rows > short.size, sources, results)
     is_short = (rows > 0) & (rows <= short.size)

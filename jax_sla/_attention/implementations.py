@@ -22,7 +22,7 @@ class Runner(NamedTuple):
 def choose_runner(problem: Problem, platform: str | None, is_only_platform: bool) -> Runner:
     """A named implementation runs or is refused; only `"auto"` has a choice."""
     name, loops = problem.implementation, functools.partial(blockwise.run, platform=platform)
-    in_xla = Runner(loops, (passes.BACKWARD_AT_ONCE, passes.SPOIL_KEYS))
+    in_xla = Runner(loops, (passes.BACKWARD_AT_ONCE, passes.NAN_FOR_INVALID_KEYS))
     if name == "xla":
         return in_xla
     interpret = name == "pallas_interpret"

@@ -150,5 +150,5 @@ BACKWARD_KEYS = Pass(
     _backward_over_keys,
 )
 BACKWARD_AT_ONCE = dataclasses.replace(BACKWARD_QUERIES, writes=("d_q",), adds=("d_k", "d_v"))
-# That pass never visits the keys of an invalid sequence. This one does, for the guard's sake.
-SPOIL_KEYS = Pass("spoil_keys", Side.KEYS, ("k",), ("d_k", "d_v"), _nothing_for_keys)
+# That pass never visits the keys of an invalid sequence. This one does, only to write NaN there.
+NAN_FOR_INVALID_KEYS = Pass("invalid_keys", Side.KEYS, ("k",), ("d_k", "d_v"), _nothing_for_keys)

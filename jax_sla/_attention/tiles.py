@@ -32,7 +32,7 @@ class Tile(NamedTuple):
     row: jax.Array
     rows: jax.Array  # 0 in a spare tile
     live: jax.Array  # the first so many rows belong to a valid sequence
-    spoiled: jax.Array  # 1 if its results are NaN
+    is_invalid: jax.Array  # 1 if its results are to be NaN
     partner_row: jax.Array
     partners: jax.Array
     diagonal: jax.Array
@@ -69,8 +69,8 @@ def _cut_buffer(
     keys = _claims(spans.kv_starts, spans.kv_lengths, problem.kv_rows, problem.max_kv_length)
     is_invalid = queries.is_invalid | keys.is_invalid
     own, other = (queries, keys) if side is Side.QUERIES else (keys, queries)
-    # An invalid sequence with no rows to spoil on one side would otherwise go unnoticed.
-    spoils_all = jnp.any(is_invalid & ((own.lengths == 0) | (other.lengths == 0)))
+    # An invalid sequence with no rows on one side could show no NaN there, so all rows get NaN.
+    fails_all = jnp.any(is_invalid & ((own.lengths == 0) | (other.lengths == 0)))
 
     end = problem.rows(side)
     by_start = jax.lax.sort(
@@ -86,14 +86,14 @@ def _cut_buffer(
     most = min((end + len(counts) * (size - 1)) // size, end)
     marks = jnp.zeros(most, np.int32).at[firsts].add(1, mode="drop")
     segment = jnp.cumsum(marks, dtype=np.int32) - 1
-    start, length, other_start, other_length, spoiled = (each[segment] for each in segments)
+    start, length, other_start, other_length, failed = (each[segment] for each in segments)
     offset = jnp.minimum(jnp.arange(most, dtype=np.int32) - firsts[segment], counts[segment]) * size
-    spoiled |= spoils_all
-    live = jnp.where(spoiled, 0, jnp.clip(length - offset, 0, size))
+    failed |= fails_all
+    live = jnp.where(failed, 0, jnp.clip(length - offset, 0, size))
 
     position = offset + other_length - length if problem.aligns_ends else offset
     first, *reach = problem.band_of(side).reach(position, live, other_length, block)
     rows = jnp.clip(stops[segment] - start - offset, 0, size)
     return Tile(
-        jnp.full(most, buffer), start + offset, rows, live, spoiled, other_start + first, *reach
+        jnp.full(most, buffer), start + offset, rows, live, failed, other_start + first, *reach
     )

@@ -91,13 +91,13 @@ class Workspace(abc.ABC):
         return (offsets < self.tile.live) & (first < stop)
 
     def guarded(self, field: Field, result: jax.Array) -> jax.Array:
-        """A result as it is stored: blank in rows without a partner, and NaN in a spoiled tile."""
+        """A result as it is stored: blank in rows without a partner, and NaN in an invalid tile."""
         keeps = self.has_partner()
-        is_spoiled = jnp.broadcast_to(self.tile.spoiled, keeps.shape) > 0
+        is_nan = jnp.broadcast_to(self.tile.is_invalid, keeps.shape) > 0
         if field.is_vector:
-            keeps, is_spoiled = keeps[..., None], is_spoiled[..., None]
+            keeps, is_nan = keeps[..., None], is_nan[..., None]
         nan, blank = (jnp.asarray(each, result.dtype) for each in (jnp.nan, field.blank))
-        return jnp.where(keeps, result, jnp.where(is_spoiled, nan, blank))
+        return jnp.where(keeps, result, jnp.where(is_nan, nan, blank))
 
     def _block(self, index: jax.Array, turn: Any, is_inner: bool) -> Block:
         first = index * self.block_size

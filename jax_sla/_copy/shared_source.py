@@ -31,12 +31,14 @@ def transpose(
     none = jnp.full(plan.b_rows, -1, dtype)
     origins, first_invalid = move(numbers, [none], [jnp.arange(plan.a_rows, dtype=dtype)], entries)
     by_rows = [portable.as_rows(*pair, True) for pair in zip(cotangents, plan.widths, strict=True)]
-    spoils = jnp.zeros_like(first_invalid, bool)
+    gets_nan = jnp.zeros_like(first_invalid, bool)
     if plan.failure.marked and entries.lengths.size:
         is_used = portable.uses_marks(plan, entries, by_rows).reshape(first_invalid.shape)
-        spoils = (first_invalid >= 0) & is_used
+        gets_nan = (first_invalid >= 0) & is_used
     members = portable.source_members(batch, shared)[..., None]
-    spoils_source = jnp.zeros(math.prod(shared), bool).at[members].max(spoils).reshape(*shared, 1)
+    source_gets_nan = (
+        jnp.zeros(math.prod(shared), bool).at[members].max(gets_nan).reshape(*shared, 1)
+    )
 
     origins, none_left = origins.reshape(members.size, plan.b_rows), np.array(-1, dtype)
     d_b, d_a = [], []
@@ -49,8 +51,8 @@ def transpose(
             rows, mode="drop", wrap_negative_indices=False
         )
         kept = jnp.where(origin[..., None] < 0, rows, 0).reshape(cotangent.shape)
-        d_b.append(jnp.where(spoils, jnp.nan, kept).astype(source.dtype))
+        d_b.append(jnp.where(gets_nan, jnp.nan, kept).astype(source.dtype))
         d_a.append(
-            jnp.where(spoils_source, jnp.nan, sums.reshape(source.shape)).astype(source.dtype)
+            jnp.where(source_gets_nan, jnp.nan, sums.reshape(source.shape)).astype(source.dtype)
         )
     return [*d_b, *d_a]

@@ -10,7 +10,7 @@ from jax_sla._checks.tolerances import tolerances
 from jax_sla._krylov import bicgstab, cg, gmres, lsmr, lsqr, minres
 from jax_sla._krylov.bidiagonal import Bidiagonal
 from jax_sla._krylov.cycle import Cycle, LowerGoal
-from jax_sla._krylov.iterate import Problem, Reading, Residuals
+from jax_sla._krylov.iterate import Problem, ResidualNorms, Residuals
 from jax_sla._krylov.options import Recurrence
 from jax_sla._krylov.progress import Correction, Round
 from jax_sla._krylov.reductions import norm, norms, peaks, squares, sums
@@ -158,7 +158,7 @@ def _run(
 
 
 def correct_least_squares(
-    problem: Problem, round: Round, residuals: Residuals, reading: Reading, steps: jax.Array
+    problem: Problem, round: Round, residuals: Residuals, reading: ResidualNorms, steps: jax.Array
 ) -> Outcome:
     system, eps = problem.system, problem.eps
     unit = normaliser(exponents(residuals.r))

@@ -34,16 +34,16 @@ def solve(problem: Problem, guess: jax.Array | None, is_finite: jax.Array) -> Ou
     def improve(
         progress: Progress, iterate: Iterate, steps: Any, _: Any, last: Any
     ) -> tuple[Any, ...]:
-        residuals, reading = problem.read(iterate)
-        criterion = StoppingCriterion(problem, progress, reading)
+        residuals, norms = problem.measure(iterate)
+        criterion = StoppingCriterion(problem, progress, norms)
         round, r = criterion.review(steps, has_guess), residuals.r
         if options.is_least_squares:
-            d, found, after = correct_least_squares(problem, round, residuals, reading, steps)
+            d, found, after = correct_least_squares(problem, round, residuals, norms, steps)
         else:
             if progress.samples is not None:
-                fresh = progress.samples.right_hand_side(residuals, reading.x_peak)
+                fresh = progress.samples.right_hand_side(residuals, norms.x_peak)
                 r = jnp.where(round.is_sample, fresh, r)
-            direction = iterate.x / reading.x_peak
+            direction = iterate.x / norms.x_peak
             d, found, after = correct_square(problem, round, r, direction, last, steps)
         moves = criterion.accept(round, found)
         residuals = residuals._replace(r=jnp.where(moves, r, residuals.r))

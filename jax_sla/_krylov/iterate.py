@@ -54,7 +54,7 @@ class Residuals(NamedTuple):
     normal: Any = None  # A^H r, for least squares
 
 
-class Reading(NamedTuple):
+class ResidualNorms(NamedTuple):
     """All are for the scaled system, and for `x + low` unless they say otherwise."""
 
     norm: jax.Array  # of the residual, or for least squares its `normal_measure`
@@ -156,7 +156,7 @@ class Problem:
         is_updated = jnp.where(moves, is_small, iterate.is_updated)
         return Iterate(x, low, (found.r - image, normal), is_updated)
 
-    def read(self, iterate: Iterate) -> tuple[Residuals, Reading]:
+    def measure(self, iterate: Iterate) -> tuple[Residuals, ResidualNorms]:
         system, (x, _, updated, is_updated) = self.system, iterate
         size = magnitude(self.b) + system.bound(magnitude(x))
         is_plain: Any = system.is_function
@@ -176,8 +176,8 @@ class Problem:
 
             r, rounded = jax.lax.cond(any_member(~is_plain), where_needed, lambda: plain)
         if self.options.is_least_squares:
-            return self._read_normal_equations(iterate, r, rounded, size)
-        return self._read_square(iterate, r[0], rounded, size, is_plain)
+            return self._measure_normal_equations(iterate, r, rounded, size)
+        return self._measure_square(iterate, r[0], rounded, size, is_plain)
 
     def normal_measure(self, normal_norm: jax.Array, residual_norm: jax.Array) -> jax.Array:
         """The kernels' `NormalMeasure`: `r` must shrink as well as `A^H r`, if it can."""
@@ -224,9 +224,9 @@ class Problem:
         is_large = length > tolerances(size.dtype).clear_of_noise * noise
         return self._misfit(*weighted).meets(self.options.rtol) | is_large
 
-    def _read_square(
+    def _measure_square(
         self, iterate: Iterate, r: jax.Array, rounded: jax.Array, size: jax.Array, is_plain: Any
-    ) -> tuple[Residuals, Reading]:
+    ) -> tuple[Residuals, ResidualNorms]:
         allowed = tolerances(size.dtype)
         # The noise of a large row would otherwise keep the iteration from the small ones.
         r = jnp.where(magnitude(r) <= size * (4 * self.eps**2), 0, r)
@@ -238,8 +238,8 @@ class Problem:
         length, noise, *weighted = norms(r / unit, size, *self._weighted(r), *self._weighted(most))
         length, misfits = length * unit, (self._misfit(*weighted[:2]), self._misfit(*weighted[2:]))
         sizes = length, length, length, r_peak, self.eps * noise
-        reading = Reading(*sizes, *misfits, x_peak, x_size, lost, worst_row)
-        return Residuals(r, rounded, size), reading
+        found = ResidualNorms(*sizes, *misfits, x_peak, x_size, lost, worst_row)
+        return Residuals(r, rounded, size), found
 
     def _normal(self, r: Pair) -> jax.Array:
         """`A^H r`, which cancels near a solution."""
@@ -257,9 +257,9 @@ class Problem:
             normal = jnp.where(jnp.ptp(rows) > 0, by_rows, normal)
         return powers.norm(times_power(normal, columns.min() - columns))
 
-    def _read_normal_equations(
+    def _measure_normal_equations(
         self, iterate: Iterate, r: Pair, rounded: jax.Array, size: jax.Array
-    ) -> tuple[Residuals, Reading]:
+    ) -> tuple[Residuals, ResidualNorms]:
         system, (x_peak, x_size, lost) = self.system, self._sizes(iterate)
         noise = self.eps * norm(system.bound.backward(size))
         if system.is_function:
@@ -276,8 +276,8 @@ class Problem:
             self._given_normal_norm(rounded, of_rounded), jnp.maximum(measure, norm(of_rounded))
         )
         sizes = measure, *lengths, lengths[0], noise
-        reading = Reading(*sizes, misfit, rounded_misfit, x_peak, x_size, lost, 0)
-        return Residuals(r[0], rounded, size, normal), reading
+        found = ResidualNorms(*sizes, misfit, rounded_misfit, x_peak, x_size, lost, 0)
+        return Residuals(r[0], rounded, size, normal), found
 
     @property
     def blur(self) -> jax.Array:

@@ -81,14 +81,14 @@ def find_rank(
     is_tall = m > n or (m == n and not system.preconditions_left)
     wide = matrix.adjoint() if is_tall else matrix
 
-    def judged(
+    def search_state(
         basis: Bidiagonal, rho_bar: Any, steps: Any, inverse: Any, r: Any, size: Any
     ) -> _Search:
         is_met = size <= allowed.rank_probe_residual
         is_orthogonal = ~is_met & (abs(rho_bar) <= allowed.rank_tolerance * basis.matrix_norm)
         is_open = ~(is_met | is_orthogonal) & (steps < max_steps) & jnp.isfinite(inverse)
-        verdicts = wanted & is_open, wanted & is_met, wanted & is_orthogonal
-        return _Search(*verdicts, steps, inverse, basis.matrix_norm, r, size)
+        flags = wanted & is_open, wanted & is_met, wanted & is_orthogonal
+        return _Search(*flags, steps, inverse, basis.matrix_norm, r, size)
 
     # `direction` is the squared norm of LSQR's direction.
     def step(found: _Search, basis: Bidiagonal, rho_bar: Any, direction: Any) -> tuple[Any, ...]:
@@ -98,14 +98,14 @@ def find_rank(
         phi_bar, rho_bar = sine * found.residual_norm, -cosine * basis.alpha
         residual = sine**2 * found.residual - (phi_bar * cosine) * basis.u
         inverse = found.inverse_square + direction / rho**2
-        after = judged(basis, rho_bar, found.steps + 1, inverse, residual, phi_bar)
+        after = search_state(basis, rho_bar, found.steps + 1, inverse, residual, phi_bar)
         found = jax.tree.map(lambda *both: jnp.where(found.is_open, *both), after, found)
         return found, basis, rho_bar, 1 + direction * (sine * basis.alpha / rho) ** 2
 
     probe = jnp.where(is_counted, irregular(min(m, n), like), 0)
     basis = Bidiagonal.start(probe, wide.adjoint()(probe))
     zero = jnp.zeros_like(basis.beta)
-    found = judged(basis, basis.alpha, np.int32(0), zero, probe, basis.beta)
+    found = search_state(basis, basis.alpha, np.int32(0), zero, probe, basis.beta)
     start = found, basis, basis.alpha, zero + 1
     found = while_loop(lambda found, *_: any_member(found.is_open), step, start)[0]
 

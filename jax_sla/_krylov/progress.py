@@ -18,7 +18,7 @@ class Round(NamedTuple):
     """The plan for one correction."""
 
     aims_at_tolerance: Any
-    goal: Any  # for `Reading.norm`
+    goal: Any  # for `ResidualNorms.norm`
     max_steps: Any
     is_probe: Any = np.False_  # it solves A z = 1 instead
     seeks_null: Any = np.False_  # it solves A d = 0 instead, starting from the last correction
@@ -127,5 +127,5 @@ class Progress:
     def is_running(self) -> jax.Array:
         return self.status == _RUNNING
 
-    def settle(self, applies: Any, verdict: Status) -> None:
-        self.status = jnp.where(self.is_running & applies, verdict.value, self.status)
+    def settle(self, applies: Any, status: Status) -> None:
+        self.status = jnp.where(self.is_running & applies, status.value, self.status)

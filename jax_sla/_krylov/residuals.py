@@ -31,7 +31,7 @@ def _refine(indices: Any, plan: Any, *operands: Any, solver: Any, transpose: boo
     operator, length = solver.operator, b.shape[-1]
     own = arrays[: operator.array_count]
 
-    def is_doubtful(r: Any, x: Any, values: Any, *rest: Any) -> jax.Array:
+    def is_near_rounding(r: Any, x: Any, values: Any, *rest: Any) -> jax.Array:
         positions = rest[0] if isinstance(operator, TracedPattern) else indices
         row, col = jnp.split(positions, 2)[:: -1 if transpose else 1]
         sizes = scattering(row, col, abs(values), (length, len(x)))(abs(x))
@@ -48,7 +48,7 @@ def _refine(indices: Any, plan: Any, *operands: Any, solver: Any, transpose: boo
 
     if 0 in operator.shape:
         return [residual]
-    wanted = over_batch(is_doubtful, residual, x, *own)
+    wanted = over_batch(is_near_rounding, residual, x, *own)
     return [jax.lax.cond(wanted.any(), refine, lambda: residual)]
 
 

@@ -11,28 +11,26 @@ import jax.numpy as jnp
 
 from jax_sla._checks.tolerances import tolerances
 from jax_sla._krylov.cycle import ratio
-from jax_sla._krylov.iterate import Problem, Reading
+from jax_sla._krylov.iterate import Problem, ResidualNorms
 from jax_sla._krylov.progress import Correction, Estimate, Progress, Round
 from jax_sla._krylov.samples import Samples
 
 
 class Search:
-    """What matrices and functions share. It judges one reading, and updates the progress."""
+    """What matrices and functions share. It judges one norms, and updates the progress."""
 
-    def __init__(self, problem: Problem, state: Progress, reading: Reading) -> None:
-        self._problem, self._state, self._reading = problem, state, reading
+    def __init__(self, problem: Problem, state: Progress, norms: ResidualNorms) -> None:
+        self._problem, self._state, self._norms = problem, state, norms
         self._facts, self._eps = problem.system.facts, problem.eps
         self._allowed, self._root_order = tolerances(problem.b.dtype), len(problem.b) ** 0.5
 
         # A singular system whose b is in the range, to rounding, can reach this residual.
-        noise = reading.noise
+        noise = norms.noise
         noise = jnp.where(self._facts.is_floating, problem.options.parts**0.5 * noise, noise)
         level = 4 * noise / self._root_order + 8 * self._eps * problem.b_norm
         self.floor = jnp.minimum(level, self._allowed.target_error * problem.b_norm)
         # A search ends at this one.
-        self._depth = (
-            self.floor * self._allowed.search_depth * ratio(reading.x_size, reading.x_peak)
-        )
+        self._depth = self.floor * self._allowed.search_depth * ratio(norms.x_size, norms.x_peak)
 
     def reach(self) -> jax.Array:
         """The residual from which on rounds are searches."""
@@ -40,33 +38,33 @@ class Search:
 
     def _change(self, found: Correction) -> jax.Array:
         """The relative size of a correction, in the scaled units or the given ones."""
-        reading = self._reading
-        return jnp.maximum(ratio(found.peak, reading.x_peak), ratio(found.size, reading.x_size))
+        norms = self._norms
+        return jnp.maximum(ratio(found.peak, norms.x_peak), ratio(found.size, norms.x_size))
 
     def _has_searched_to(self, depth: jax.Array) -> jax.Array:
         state = self._state
         has_searched = state.was_search & state.was_added & state.last.reached_goal
-        return has_searched & (self._reading.norm <= 4 * depth)
+        return has_searched & (self._norms.norm <= 4 * depth)
 
     def _is_within_reach(self) -> jax.Array:
-        is_close = self._reading.misfit.relative <= 4 * self._allowed.target_error
-        return (self._reading.norm <= self.reach()) & is_close
+        is_close = self._norms.misfit.relative <= 4 * self._allowed.target_error
+        return (self._norms.norm <= self.reach()) & is_close
 
     def _to_nearest_solution(self, hidden: jax.Array) -> jax.Array:
         """Few corrections may have been seen, so the gain is at least that on a square mesh."""
         margin = jnp.where(self._state.is_just_floating, 1, self._allowed.range_margin)
         gain = jnp.maximum(margin * self._state.gain_in_range, self._root_order)
-        return ratio(gain * self._reading.peak + hidden, self._reading.x_size)
+        return ratio(gain * self._norms.peak + hidden, self._norms.x_size)
 
     def _estimate(self, error: Any, is_done: Any, deeper: Any, at_most: float) -> Estimate:
         """`at_most` limits the reduction that is planned on the way to the reach."""
-        reading, allowed, needed = self._reading, self._allowed, self.reach() / self._reading.norm
+        norms, allowed, needed = self._norms, self._allowed, self.reach() / self._norms.norm
         to_reach = jnp.where(
             self._state.retries > 0, 0.9 * needed, jnp.minimum(needed / 2, at_most)
         )
         margin = jnp.minimum(allowed.gain_margin * error, allowed.target_error / 2)
-        reduction = jnp.where(reading.norm > self.reach(), to_reach, deeper)
-        return Estimate(reading.lost + jnp.maximum(error, margin), error, is_done, reduction)
+        reduction = jnp.where(norms.norm > self.reach(), to_reach, deeper)
+        return Estimate(norms.lost + jnp.maximum(error, margin), error, is_done, reduction)
 
 
 class MatrixSearch(Search):
@@ -74,14 +72,14 @@ class MatrixSearch(Search):
 
     def check_range(self, is_stuck: jax.Array) -> None:
         """Notes whether `b` is in the range, which must show before `x` has grown."""
-        state, reading, facts = self._state, self._reading, self._facts
-        noise = jnp.where(state.is_checking, reading.noise, jnp.inf)
+        state, norms, facts = self._state, self._norms, self._facts
+        noise = jnp.where(state.is_checking, norms.noise, jnp.inf)
         state.least_noise = jnp.minimum(noise, state.least_noise)
         is_constant = facts.is_conservative & is_stuck & state.last.reached_goal
-        fits = (reading.norm <= self.floor) & (self._fits_each_row(16) | is_constant)
-        state.has_fitted |= state.is_checking & fits & (4 * reading.noise <= 5 * state.least_noise)
-        lags = reading.worst_row > self._allowed.componentwise_tolerance
-        is_far_below = 256 * reading.norm < self.floor
+        fits = (norms.norm <= self.floor) & (self._fits_each_row(16) | is_constant)
+        state.has_fitted |= state.is_checking & fits & (4 * norms.noise <= 5 * state.least_noise)
+        lags = norms.worst_row > self._allowed.componentwise_tolerance
+        is_far_below = 256 * norms.norm < self.floor
         state.has_lagged |= state.is_checking & ~facts.is_floating & is_far_below & lags
 
     def resume(self, is_at_floor: Any, is_stuck: Any) -> tuple[jax.Array, jax.Array]:
@@ -102,24 +100,24 @@ class MatrixSearch(Search):
         return seeks_null, is_stuck & ~seeks_null
 
     def estimate(self, is_stuck: jax.Array) -> Estimate:
-        state, reading, target = self._state, self._reading, self._allowed.target_error
+        state, norms, target = self._state, self._norms, self._allowed.target_error
         fits, is_at_floor = self._fits_each_row(2), self._is_within_reach()
         is_deep = self._has_searched_to(self._depth) & fits
         is_in_range = is_at_floor & state.has_fitted & ~state.has_lagged & self._is_singular()
         is_in_range &= ~is_deep
         # A search that has stalled on a regular matrix still counts if it got well below the floor.
-        is_regular = is_deep | (is_at_floor & fits & is_stuck & (8 * reading.norm <= self.floor))
+        is_regular = is_deep | (is_at_floor & fits & is_stuck & (8 * norms.norm <= self.floor))
 
         # Near a singular matrix, a part of x that is far too small may still be wholly wrong.
         unseen = jnp.maximum(
-            ratio(reading.norm + 4 * self._eps * reading.noise, reading.x_size),
-            jnp.where(4 * self._eps * state.gain > 1, reading.worst_row, 0),
+            ratio(norms.norm + 4 * self._eps * norms.noise, norms.x_size),
+            jnp.where(4 * self._eps * state.gain > 1, norms.worst_row, 0),
         )
         gain = jnp.where(is_deep, state.gain, self._allowed.stall_margin * state.gain)
         if_regular = jnp.maximum(gain * unseen, self._change(state.last))
         error = jnp.where(is_regular, if_regular, jnp.inf)
         error = jnp.where(is_in_range, self._to_nearest_solution(state.unresolved), error)
-        deepest = jnp.minimum(self._depth / reading.norm, 0.01)
+        deepest = jnp.minimum(self._depth / norms.norm, 0.01)
         # A singular system can only gain a little, which may be what its last rows need.
         is_modest = state.is_just_floating | (state.has_null & ~state.has_fitted)
         is_done = (is_deep & (error <= target)) | is_in_range
@@ -144,7 +142,7 @@ class MatrixSearch(Search):
 
     def _is_singular(self) -> jax.Array:
         """If `x` has itself grown along the null vector, a misfit in `b` has driven it there."""
-        state, noise = self._state, self._reading.noise
+        state, noise = self._state, self._norms.noise
         is_moderate = ~state.null_is_along_x & (64 * noise < self._problem.b_norm)
         is_moderate |= noise <= 2 * state.guess_noise
         return state.is_just_floating | (state.has_null & is_moderate)
@@ -154,7 +152,7 @@ class MatrixSearch(Search):
         rows, columns = self._problem.system.scales
         is_scaled = jnp.ptp(rows) + jnp.ptp(columns) > 0
         allowed = jnp.where(is_scaled, if_scaled * self._eps, self._allowed.componentwise_tolerance)
-        return self._reading.worst_row <= allowed
+        return self._norms.worst_row <= allowed
 
     def _searches_range(self) -> jax.Array:
         is_connected = self._problem.options.parts == 1
@@ -170,7 +168,7 @@ class MatrixSearch(Search):
         state.was_range_search = goes_on = applies & ~is_stuck & ~is_clear
         state.has_searched_range |= goes_on
         return found._replace(
-            error=jnp.maximum(found.error, self._reading.lost + change),
+            error=jnp.maximum(found.error, self._norms.lost + change),
             is_done=found.is_done & ~goes_on,
             reduction=jnp.where(goes_on, by, found.reduction),
         )
@@ -185,9 +183,9 @@ class FunctionSearch(Search):
 
     def estimate(self, is_stuck: jax.Array) -> tuple[Estimate, jax.Array, jax.Array]:
         """Also says whether the next search is to be a sample, and gives that one's goal."""
-        state, reading, allowed, samples = self._state, self._reading, self._allowed, self._samples
-        depth = jnp.fmin(self._depth, allowed.target_error / 4 * reading.x_size / state.gain)
-        fits = reading.worst_row <= allowed.componentwise_tolerance
+        state, norms, allowed, samples = self._state, self._norms, self._allowed, self._samples
+        depth = jnp.fmin(self._depth, allowed.target_error / 4 * norms.x_size / state.gain)
+        fits = norms.worst_row <= allowed.componentwise_tolerance
         is_regular = self._has_searched_to(depth) & fits
         is_at_end = (is_regular & samples.has_failed) | samples.found_null_vector
         is_regular &= (samples.count > 1) & ~samples.has_failed
@@ -198,15 +196,15 @@ class FunctionSearch(Search):
         is_in_range &= state.is_just_floating | is_stuck | is_at_end
 
         # Without samples: errors of random sign leave this much along any one mode.
-        unseen = jnp.where(is_regular, 0, state.gain * reading.noise / self._root_order**2)
+        unseen = jnp.where(is_regular, 0, state.gain * norms.noise / self._root_order**2)
         change = jnp.maximum(samples.error, self._change(state.last))
-        error = jnp.maximum(ratio(state.gain * reading.peak + unseen, reading.x_size), change)
+        error = jnp.maximum(ratio(state.gain * norms.peak + unseen, norms.x_size), change)
         error = jnp.where(
             self._is_singular() & ~is_regular, self._to_nearest_solution(unseen), error
         )
         error = jnp.where(is_regular | is_in_range, error, jnp.inf)
         is_done = (is_regular & samples.suffice(error)) | is_in_range | is_at_end
-        deeper = jnp.where(state.is_just_floating, 0.125, jnp.minimum(depth / reading.norm, 0.01))
+        deeper = jnp.where(state.is_just_floating, 0.125, jnp.minimum(depth / norms.norm, 0.01))
         goal = jnp.where(samples.count == 0, self.floor * allowed.search_depth, depth)
         return self._estimate(error, is_done, deeper, 0.5), is_sample, goal
 
@@ -226,5 +224,5 @@ class FunctionSearch(Search):
         state, last, samples = self._state, self._state.last, self._samples
         has_run_off = state.has_tried & last.has_run_off
         has_run_off |= samples.has_just_run & samples.found_null_vector
-        is_moderate = ~last.is_along_x | (self._reading.noise <= 2 * state.guess_noise)
+        is_moderate = ~last.is_along_x | (self._norms.noise <= 2 * state.guess_noise)
         return state.is_just_floating | (has_run_off & is_moderate)

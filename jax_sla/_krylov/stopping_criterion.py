@@ -12,31 +12,31 @@ import numpy as np
 
 from jax_sla._checks.tolerances import tolerances
 from jax_sla._krylov.cycle import ratio
-from jax_sla._krylov.iterate import Problem, Reading
+from jax_sla._krylov.iterate import Problem, ResidualNorms
 from jax_sla._krylov.progress import Correction, Estimate, Progress, Round
 from jax_sla._krylov.searches import FunctionSearch, MatrixSearch, Search
 from jax_sla._status import Status
 
 
 class StoppingCriterion:
-    """Judges one reading. It updates its own copy of the progress."""
+    """Judges one norms. It updates its own copy of the progress."""
 
-    def __init__(self, problem: Problem, progress: Progress, reading: Reading) -> None:
+    def __init__(self, problem: Problem, progress: Progress, norms: ResidualNorms) -> None:
         self.progress = dataclasses.replace(progress)
-        self._problem, self._reading = problem, reading
+        self._problem, self._norms = problem, norms
         self._options, self._facts = problem.options, problem.system.facts
         self._allowed, self._eps = tolerances(problem.b.dtype), problem.eps
         kind = Search
         if problem.options.checks_error and not problem.options.is_least_squares:
             kind = FunctionSearch if problem.system.is_function else MatrixSearch
-        self._search = kind(problem, self.progress, reading)
+        self._search = kind(problem, self.progress, norms)
 
     def review(self, steps: jax.Array, has_guess: bool) -> Round:
         """Judges the iterate, and plans the next round."""
-        state, reading = self.progress, self._reading
+        state, norms = self.progress, self._norms
         # A solution that overflows is NON_FINITE; a recurrence that diverges has broken down.
-        state.settle(state.last.reached_goal & ~jnp.isfinite(reading.norm), Status.NON_FINITE)
-        state.settle(~jnp.isfinite(reading.norm + reading.noise), Status.BREAKDOWN)
+        state.settle(state.last.reached_goal & ~jnp.isfinite(norms.norm), Status.NON_FINITE)
+        state.settle(~jnp.isfinite(norms.norm + norms.noise), Status.BREAKDOWN)
 
         is_examined = (steps > 0) | has_guess
         reduction, is_stuck = self._towards_tolerance(), self._has_no_way_on(steps)
@@ -44,12 +44,12 @@ class StoppingCriterion:
             round, is_stuck = self._review_error(steps, is_stuck, reduction)
         else:
             self._review_residual(is_stuck)
-            is_examined &= reading.norm <= self._allowed.clear_of_noise * reading.noise
-            round = Round(np.True_, reduction * reading.norm, state.max_steps)
+            is_examined &= norms.norm <= self._allowed.clear_of_noise * norms.noise
+            round = Round(np.True_, reduction * norms.norm, state.max_steps)
         state.settle(is_stuck & (steps >= state.max_steps), Status.MAX_ITERATIONS)
         state.settle(is_stuck, Status.BREAKDOWN)
 
-        state.previous_norm, state.previous_misfit = reading.norm, reading.misfit.relative
+        state.previous_norm, state.previous_misfit = norms.norm, norms.misfit.relative
         active = state.is_running
         return round._replace(
             is_probe=round.is_probe & active,
@@ -93,25 +93,25 @@ class StoppingCriterion:
 
     def _is_rounding(self) -> jax.Array:
         """Whether rounding `x` is all that keeps it from the tolerance."""
-        return 4 * self._reading.misfit.relative < self._reading.rounded.relative
+        return 4 * self._norms.misfit.relative < self._norms.rounded.relative
 
     def _is_near_noise(self, factor: float) -> jax.Array:
-        return self._reading.normal_norm <= factor * self._reading.noise
+        return self._norms.normal_norm <= factor * self._norms.noise
 
     def _towards_tolerance(self) -> jax.Array:
         """The first round aims a little below the tolerance, since it sees only one of its norms.
 
         A later one follows a false alarm, and is cautious.
         """
-        state, needed = self.progress, self._reading.misfit.needed(self._options.rtol)
+        state, needed = self.progress, self._norms.misfit.needed(self._options.rtol)
         first = jnp.maximum(0.95 * needed - 16 * self._eps, needed / 2)
         is_later = state.has_tried | state.is_checking | (needed >= 1)
         return jnp.where(is_later, jnp.minimum(needed / 2, 0.25), first)
 
     def _has_no_way_on(self, steps: jax.Array) -> jax.Array:
-        state, reading = self.progress, self._reading
-        has_gained = (2 * reading.norm <= state.previous_norm) & (state.previous_norm > 0)
-        has_gained |= 2 * reading.misfit.relative < state.previous_misfit
+        state, norms = self.progress, self._norms
+        has_gained = (2 * norms.norm <= state.previous_norm) & (state.previous_norm > 0)
+        has_gained |= 2 * norms.misfit.relative < state.previous_misfit
         if state.samples is not None:  # A sample starts from a larger residual.
             has_gained |= state.samples.has_just_run
         state.setbacks += state.has_tried & ~has_gained
@@ -126,30 +126,30 @@ class StoppingCriterion:
 
     def _is_orthogonal_to_range(self) -> jax.Array:
         """If least squares may lack rank, further rounds could then only pick up the null space."""
-        reading, facts = self._reading, self._facts
-        level = 2 * self._allowed.rank_tolerance * facts.norm * reading.residual_norm
-        level = jnp.where(facts.lacks_rank, level, reading.noise)
-        return ~facts.has_full_rank & (reading.normal_norm <= level)
+        norms, facts = self._norms, self._facts
+        level = 2 * self._allowed.rank_tolerance * facts.norm * norms.residual_norm
+        level = jnp.where(facts.lacks_rank, level, norms.noise)
+        return ~facts.has_full_rank & (norms.normal_norm <= level)
 
     def _review_residual(self, is_stuck: jax.Array) -> None:
-        state, reading, allowed = self.progress, self._reading, self._allowed
-        misfit, rtol = reading.misfit, self._options.rtol
-        state.settle(reading.rounded.meets(rtol), Status.SUCCESS)
+        state, norms, allowed = self.progress, self._norms, self._allowed
+        misfit, rtol = norms.misfit, self._options.rtol
+        state.settle(norms.rounded.meets(rtol), Status.SUCCESS)
         is_close = misfit.meets(rtol) | (misfit.relative <= allowed.default_residual)
         is_at_noise = is_stuck & self._is_near_noise(1)
         # If b is orthogonal to the range, A^H b is itself noise.
-        is_orthogonal = is_at_noise & (reading.noise <= 4 * self._problem.first_noise)
+        is_orthogonal = is_at_noise & (norms.noise <= 4 * self._problem.first_noise)
         at_limit = self._is_rounding() & is_close
         at_limit |= is_at_noise & (misfit.relative <= allowed.target_error)
-        is_useful = reading.rounded.relative <= allowed.worst_residual
+        is_useful = norms.rounded.relative <= allowed.worst_residual
         state.settle(is_orthogonal | (at_limit & is_useful), Status.PRECISION_LIMIT)
         state.settle(at_limit, Status.ILL_CONDITIONED)
 
     def _review_error(self, steps: Any, is_stuck: Any, reduction: Any) -> tuple[Round, jax.Array]:
         """The next round, and whether the system is stuck all the same."""
-        state, reading, allowed, facts = self.progress, self._reading, self._allowed, self._facts
-        state.guess_noise = jnp.where(state.must_move, reading.noise, state.guess_noise)
-        is_within = reading.rounded.meets(self._options.rtol)
+        state, norms, allowed, facts = self.progress, self._norms, self._allowed, self._facts
+        state.guess_noise = jnp.where(state.must_move, norms.noise, state.guess_noise)
+        is_within = norms.rounded.meets(self._options.rtol)
         has_residual = is_within | self._is_rounding()
         begins = ~state.is_checking & (has_residual | self._is_near_noise(16))
         state.is_checking |= begins
@@ -161,7 +161,7 @@ class StoppingCriterion:
             search.check_range(is_stuck)
         may_go_on = state.is_checking & (steps < state.max_steps)
         backs_off = is_stuck & may_go_on & (state.retries < 3)
-        backs_off &= jnp.where(has_bound, ~state.was_added, reading.norm > search.reach())
+        backs_off &= jnp.where(has_bound, ~state.was_added, norms.norm > search.reach())
         state.retries, is_stuck = state.retries + backs_off, is_stuck & ~backs_off
         state.setbacks = jnp.where(backs_off, 0, state.setbacks)
         reduction = jnp.where(
@@ -174,7 +174,7 @@ class StoppingCriterion:
         floor = sample_goal = search.floor
         seeks_null = is_sample = jnp.zeros((), bool)
         if isinstance(search, MatrixSearch):
-            is_at_floor = may_go_on & ~has_bound & (reading.norm <= floor)
+            is_at_floor = may_go_on & ~has_bound & (norms.norm <= floor)
             seeks_null, is_stuck = search.resume(is_at_floor, is_stuck)
             searched = search.estimate(is_stuck & state.is_checking)
         elif isinstance(search, FunctionSearch):
@@ -182,11 +182,11 @@ class StoppingCriterion:
         if searched is not bounded:
             pairs = zip(bounded, searched, strict=True)
             found = Estimate(*(jnp.where(has_bound, *both) for both in pairs))
-        is_exact = (reading.norm == 0) & (reading.x_peak * self._eps <= self._problem.b_norm)
+        is_exact = (norms.norm == 0) & (norms.x_peak * self._eps <= self._problem.b_norm)
         if self._problem.system.is_function:
-            is_exact &= reading.x_peak == 0
-        if_exact = ratio(state.gain * (4 * self._eps * reading.noise), reading.x_size)
-        error = jnp.where(is_exact, reading.lost + if_exact, found.error)
+            is_exact &= norms.x_peak == 0
+        if_exact = ratio(state.gain * (4 * self._eps * norms.noise), norms.x_size)
+        error = jnp.where(is_exact, norms.lost + if_exact, found.error)
         state.error = jnp.where(state.is_running & state.is_checking, error, state.error)
 
         ends = state.is_checking & (is_exact | found.is_done | is_stuck)
@@ -201,17 +201,17 @@ class StoppingCriterion:
         is_probe &= state.inverse_norm > allowed.loose_bound
         is_probe &= bounded.reducible > allowed.target_error
         may_search = state.is_checking & ~has_bound & ~is_probe
-        is_sample &= may_search & (reading.norm <= floor)
-        state.was_search = is_sample | (may_search & ~seeks_null & (reading.norm <= search.reach()))
+        is_sample &= may_search & (norms.norm <= floor)
+        state.was_search = is_sample | (may_search & ~seeks_null & (norms.norm <= search.reach()))
         # Before the checks, a matrix that may be singular is not asked for more than it could give.
-        least = jnp.where(has_bound, 0, jnp.minimum(floor / 2 / reading.norm, 0.25))
+        least = jnp.where(has_bound, 0, jnp.minimum(floor / 2 / norms.norm, 0.25))
         aims_at_tolerance = ~state.is_checking & (reduction > least)
         nearest = jnp.where(state.retries > 1, 0.25, state.retries / 16)
         nearest = jnp.where(state.was_search, 0, nearest)
         reduction = jnp.where(
             state.is_checking, jnp.fmax(found.reduction, nearest), jnp.fmax(reduction, least)
         )
-        goal = jnp.where(is_sample, sample_goal, reduction * reading.norm)
+        goal = jnp.where(is_sample, sample_goal, reduction * norms.norm)
 
         # These fail on a singular matrix, so they get about the steps that a regular one needs.
         patience = 100 + int(8 * self._root_order) + 2 * jnp.minimum(steps, 2**28)
@@ -225,21 +225,21 @@ class StoppingCriterion:
         return self._problem.system.shape[0] ** 0.5
 
     def _by_bound(self, has_residual: jax.Array, reduction: jax.Array) -> Estimate:
-        state, reading, target = self.progress, self._reading, self._allowed.target_error
-        inverse, size, lasting = state.inverse_norm, reading.x_size, reading.lost
-        bound = inverse * reading.peak
+        state, norms, target = self.progress, self._norms, self._allowed.target_error
+        inverse, size, lasting = state.inverse_norm, norms.x_size, norms.lost
+        bound = inverse * norms.peak
         if self._options.is_least_squares:
-            bound = inverse * jnp.minimum(reading.residual_norm, inverse * reading.normal_norm)
+            bound = inverse * jnp.minimum(norms.residual_norm, inverse * norms.normal_norm)
             size += self._problem.blur
             # Rounding leaves a part in the null space, which no residual shows.
             (m, n), lacks_rank = self._problem.system.shape, self._facts.lacks_rank
-            from_residual = ratio(inverse * reading.residual_norm / self._root_order, size)
+            from_residual = ratio(inverse * norms.residual_norm / self._root_order, size)
             growth = jnp.where(
                 lacks_rank, self._facts.norm * jnp.maximum(from_residual, 4), 2 * (m < n)
             )
             lasting += jnp.where(growth > 0, self._eps * inverse * growth, 0)
             # The solution of least norm is no larger than this.
-            is_too_long = lacks_rank & (reading.x_peak > 4 * inverse * self._problem.b_norm)
+            is_too_long = lacks_rank & (norms.x_peak > 4 * inverse * self._problem.b_norm)
             lasting = jnp.where(is_too_long, jnp.inf, lasting)
         reducible, wanted = ratio(bound, size), target - jnp.minimum(lasting, target / 2)
         is_done = (reducible <= wanted) & has_residual & ~state.must_move

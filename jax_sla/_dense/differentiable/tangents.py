@@ -1,4 +1,7 @@
-"""What the derivative rules of matrix functions share. `_solving/failed_derivatives.py` explains failures."""
+"""What the derivative rules of matrix functions share.
+
+`_solving/failed_derivatives.py` explains how they treat a member that has failed.
+"""
 
 import jax
 
@@ -22,5 +25,5 @@ def stand_in(matrices: jax.Array, status: jax.Array) -> jax.Array:
 
 def nan_if_failed(tangent: jax.Array, status: jax.Array) -> jax.Array:
     """NaN where a member has failed and its tangent is not zero."""
-    spoiled = vectors.nan_if_failed(flatten(tangent, tangent.ndim - status.ndim), status[..., None])
-    return unflatten(spoiled, tangent.shape[status.ndim :])
+    flat = vectors.nan_if_failed(flatten(tangent, tangent.ndim - status.ndim), status[..., None])
+    return unflatten(flat, tangent.shape[status.ndim :])

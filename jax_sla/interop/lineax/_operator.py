@@ -62,8 +62,8 @@ def _three_diagonals(operator: SparseOperator) -> tuple[jax.Array, ...]:
     return tuple(band(operator.matrix, offset) for offset in (0, -1, 1))
 
 
-for _form in (lx.linearise, lx.materialise):
-    _form.register(SparseOperator, lambda operator: operator)
+for _conversion in (lx.linearise, lx.materialise):
+    _conversion.register(SparseOperator, lambda operator: operator)
 
 for _property in (
     lx.has_unit_diagonal,
