@@ -65,6 +65,7 @@ nav:
       - api.md
       - performance.md
       - platforms.md
+      - glossary.md
       - CHANGELOG.md
   - Development:
       - architecture.md
