@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sla._checks.powers import normaliser, peak, times_power
+from jax_sla._checks.powers import normaliser, peak, power_of_two
 from jax_sla._checks.products import times
 from jax_sla._checks.scaled_matrix import ScaledMatrix
 from jax_sla._checks.tolerances import tolerances
@@ -36,7 +36,7 @@ def _unscaled_error(matrix: ScaledMatrix, b: jax.Array, x: jax.Array, r: jax.Arr
         return (jnp.log2(sizes) + exponent.astype(sizes.dtype)).max(-1, initial=-jnp.inf)
 
     unit = normaliser(-matrix.columns)[..., None]
-    weights = times_power(jnp.ones_like(matrix.columns, x.dtype), unit - matrix.columns)
+    weights = power_of_two(unit - matrix.columns, x.dtype)
     log_a = log_peak(times(abs(matrix.values), weights), -matrix.rows - unit)
     log_b, log_r = log_peak(b, -matrix.rows), log_peak(r, -matrix.rows)
     log_size = jnp.logaddexp2(log_a + log_peak(x, matrix.columns), log_b)

@@ -1,4 +1,7 @@
-"""Powers of two, held as integer exponents: scaling is exact, and no scale can overflow."""
+"""The sizes of numbers and vectors, and scaling by powers of two.
+
+A scale is held as an integer exponent, so it cannot overflow, and applying it is exact.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +21,10 @@ def exponents(x: jax.Array) -> jax.Array:
 
 
 def normaliser(sizes: jax.Array, axis: int = -1) -> jax.Array:
-    """From `exponents`, the one that takes the largest number into [1, 2), or 0 if all are 0."""
+    """The exponent that scales the largest number into [1, 2), or 0 if all numbers are zero.
+
+    `sizes` holds the `exponents` of the numbers.
+    """
     peak = sizes.max(axis, initial=_OF_ZERO)
     return jnp.where(peak < _OF_ZERO // 2, 0, -peak)
 
@@ -36,9 +42,19 @@ def times_power(x: jax.Array, exponent: jax.Array) -> jax.Array:
     return x
 
 
-def peak(x: jax.Array) -> jax.Array:
-    """The largest magnitude in each vector. NaN counts as infinite, since XLA may skip it."""
-    return jnp.where(jnp.isnan(x), jnp.inf, abs(x)).max(-1, initial=0)
+def power_of_two(exponent: jax.Array, dtype: np.dtype) -> jax.Array:
+    """`2**exponent`, as a real number in the precision of `dtype`."""
+    return times_power(jnp.ones(exponent.shape, np.finfo(dtype).dtype), exponent)
+
+
+def magnitude(x: jax.Array) -> jax.Array:
+    """`max(|re|, |im|)`, which is within sqrt(2) of the modulus and cannot overflow."""
+    return jnp.maximum(abs(x.real), abs(x.imag)) if x.dtype.kind == "c" else abs(x)
+
+
+def peak(x: jax.Array, axis: int = -1) -> jax.Array:
+    """The largest modulus along an axis. NaN counts as infinite, since XLA's max may skip it."""
+    return jnp.where(jnp.isnan(x), jnp.inf, abs(x)).max(axis, initial=0)
 
 
 def norm(x: jax.Array) -> jax.Array:

@@ -14,6 +14,7 @@ import numpy as np
 from jax_sla._checks.extra_precision import Pair, two_sum
 from jax_sla._checks.powers import exponents, norm, normaliser, peak, times_power
 from jax_sla._checks.tolerances import tolerances
+from jax_sla._native.loops import select
 
 
 class System(Protocol):
@@ -56,7 +57,7 @@ class Attempt(NamedTuple):
     def or_better(self, other: "Attempt") -> "Attempt":
         ours, theirs = (jnp.maximum(each.excess, each.error) for each in (self, other))
         wins = other.is_settled | (theirs < ours)
-        rest = (jnp.where(wins, *pair) for pair in zip(other[1:], self[1:], strict=True))
+        rest = select(wins, other[1:], self[1:])
         return Attempt(jnp.where(wins[..., None], other.x, self.x), *rest)
 
 

@@ -18,14 +18,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sla._jacobian.recovery import (
-    Layout,
-    Products,
-    dense_seeds,
-    irregular,
-    mixtures,
-    read_values,
-)
+from jax_sla._checks.powers import peak
+from jax_sla._jacobian import recovery
+from jax_sla._jacobian.recovery import Layout, Products, irregular
 from jax_sla._matrix.linear_map import VectorFunction
 from jax_sla._matrix.products import matvec
 from jax_sla._native.batches import vary_like
@@ -51,11 +46,11 @@ def missed_row(
 @functools.partial(jax.jit, static_argnames="dtype")
 def _compare(products: Products, layout: Layout, dtype: np.dtype) -> tuple[jax.Array, ...]:
     """The first step: a certain row or -1, the suspect rows, and what is negligible in those."""
-    values, m = read_values(products, layout), products.dense.shape[1]
-    v = dense_seeds(products.backward.shape[1], dtype)
+    values, m = recovery.read_values(products, layout), products.dense.shape[1]
+    v = recovery.dense_seeds(products.backward.shape[1], dtype)
     expected = matvec(layout.indices, jnp.asarray(v, values.dtype), values, length=m)
-    error = _peak(products.dense - expected, 0)
-    noise = _peak(products.controls - mixtures(products.colours, products.dense), 0)
+    error = peak(products.dense - expected, 0)
+    noise = peak(products.controls - recovery.mixtures(products.colours, products.dense), 0)
     size = matvec(layout.indices, jnp.asarray(abs(v).max(0), error.dtype), abs(values), length=m)
     limits = jnp.finfo(values.dtype)
     rounding = noise + limits.eps * size + limits.tiny
@@ -88,12 +83,7 @@ def _confirm(
     """The second step."""
     by_suspect = found.reshape(len(suspects), len(_MULTIPLES), -1)
     own = by_suspect[np.arange(len(suspects)), :, suspects]
-    noise = _peak(own - own[:, :1] * _MULTIPLES.astype(own.dtype)[None], 1)
+    noise = peak(own - own[:, :1] * _MULTIPLES.astype(own.dtype)[None], 1)
     is_missed = abs(own[:, 0]) > _WIDE_MARGIN * noise + floors
     confirmed = jnp.where(is_missed.any(), suspects[is_missed.argmax()], -1)
     return jnp.where(certain >= 0, certain, confirmed).astype(np.int32)
-
-
-def _peak(differences: jax.Array, axis: int) -> jax.Array:
-    """The largest magnitude. A NaN counts as infinite, since XLA's maximum may drop it."""
-    return jnp.where(jnp.isnan(differences), jnp.inf, abs(differences)).max(axis)

@@ -8,11 +8,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jax_sla._checks.powers import magnitude
 from jax_sla._checks.tolerances import tolerances
 from jax_sla._krylov.cycle import Cycle, iterate
 from jax_sla._krylov.reductions import inner, norm
 from jax_sla._krylov.system import System
-from jax_sla._matrix.entries import magnitude
 
 
 def run(system: System, shadow: jax.Array, cycle: Cycle) -> tuple[jax.Array, Cycle]:

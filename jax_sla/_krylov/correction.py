@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jax_sla._checks.powers import exponents, normaliser, peak, times_power
+from jax_sla._checks.powers import exponents, magnitude, normaliser, peak, times_power
 from jax_sla._checks.tolerances import tolerances
 from jax_sla._krylov import bicgstab, cg, gmres, lsmr, lsqr, minres
 from jax_sla._krylov.bidiagonal import Bidiagonal
@@ -14,7 +14,6 @@ from jax_sla._krylov.iterate import Problem, ResidualNorms, Residuals
 from jax_sla._krylov.options import Recurrence
 from jax_sla._krylov.progress import Correction, Round
 from jax_sla._krylov.reductions import norm, norms, peaks, squares, sums
-from jax_sla._matrix.entries import magnitude
 from jax_sla._native.loops import any_member, while_loop
 
 _SYMMETRIC = {Recurrence.CG: cg.run, Recurrence.MINRES: minres.run}

@@ -10,13 +10,13 @@ import jax
 import jax.numpy as jnp
 
 from jax_sla._checks.extra_precision import Pair
-from jax_sla._checks.powers import exponents, normaliser, times_power
+from jax_sla._checks.powers import exponents, magnitude, normaliser, power_of_two
 from jax_sla._checks.tolerances import tolerances
 from jax_sla._krylov.options import Options, Recurrence
 from jax_sla._krylov.system import Scales
-from jax_sla._matrix.entries import Entries, magnitude
+from jax_sla._matrix.entries import Entries
 from jax_sla._matrix.linear_map import LinearMap
-from jax_sla._native.loops import any_member, while_loop
+from jax_sla._native.loops import any_member, select, while_loop
 
 _MOST_SWEEPS, _LARGEST_IMBALANCE = 100, 1.125
 # A function's sums are rough, and each costs several products.
@@ -80,14 +80,11 @@ def equilibrate_by_estimates(
     def step(count: Any, least: Any, best: Pair) -> tuple[Any, ...]:
         share = (jnp.asarray(count + 1) % 3).astype(least.dtype) / 2
         tried = (_usable(wanted, s**-p) for s, p in zip(sizes, (share, 1 - share), strict=True))
-        start = jax.tree.map(lambda *both: jnp.where(count < starts, *both), tuple(tried), best)
+        start = select(count < starts, tuple(tried), best)
         *moved, sums = _evening_sweep(bound, wanted, *start)
         imbalance = _imbalance(sums)
         is_kept = (least > _LARGEST_ROUGH_IMBALANCE) & ((count >= starts) | (imbalance < least))
-        least, best = jax.tree.map(
-            lambda *both: jnp.where(is_kept, *both), (imbalance, tuple(moved)), (least, best)
-        )
-        return count + 1, least, best
+        return count + 1, *select(is_kept, (imbalance, tuple(moved)), (least, best))
 
     def goes_on(count: Any, least: Any, _: Pair) -> jax.Array:
         return (count < _MOST_ROUGH_SWEEPS) & any_member(least > _LARGEST_ROUGH_IMBALANCE)
@@ -101,9 +98,9 @@ def equilibrate_by_estimates(
 def _from_sizes(sizes: jax.Array, is_symmetric: Any) -> Pair:
     """The factors of the rows and of the columns that take these sizes of the rows near 1."""
     exponent = exponents(jnp.where(sizes > 0, sizes, 1))
-    ones, half = jnp.ones_like(sizes), exponent // 2
+    half = exponent // 2
     row, column = jnp.where(is_symmetric, half, exponent), jnp.where(is_symmetric, half, 0)
-    return times_power(ones, -row), times_power(ones, -column)
+    return power_of_two(-row, sizes.dtype), power_of_two(-column, sizes.dtype)
 
 
 def _as_scales(row: jax.Array, column: jax.Array) -> Scales:

@@ -8,18 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_sla._checks import powers
-from jax_sla._checks.powers import exponents, normaliser, peak, times_power
+from jax_sla._checks.powers import exponents, magnitude, normaliser, peak, power_of_two, times_power
 from jax_sla._checks.tolerances import tolerances
-from jax_sla._krylov.equilibration import (
-    are_apart,
-    equilibrate_by_estimates,
-    overall_exponent,
-)
+from jax_sla._krylov.equilibration import are_apart, equilibrate_by_estimates, overall_exponent
 from jax_sla._krylov.options import Options
 from jax_sla._krylov.probes import annuls_constants, irregular
 from jax_sla._krylov.reductions import norm
 from jax_sla._krylov.system import Scales, System
-from jax_sla._matrix.entries import magnitude
 from jax_sla._matrix.linear_map import LinearMap, VectorFunction
 from jax_sla._matrix.operators import Shape
 from jax_sla._native.batches import vary_like
@@ -33,10 +28,8 @@ def scaled_function(function: LinearMap, scales: Scales, like: jax.Array) -> Lin
     """`R f C`. A factor moves from `R` to `C`, so that the argument and result stay in range."""
     rows, columns = scales
     moved = (rows.max(initial=-(2**20)) + rows.min(initial=2**20)) // 4
-    after, before = (
-        LinearMap.diagonal(times_power(jnp.ones_like(each, np.finfo(like.dtype).dtype), each))
-        for each in (rows - moved, columns + moved)
-    )
+    after = LinearMap.diagonal(power_of_two(rows - moved, like.dtype))
+    before = LinearMap.diagonal(power_of_two(columns + moved, like.dtype))
     return after @ function @ before
 
 
@@ -68,7 +61,7 @@ def can_be_transposed(function: LinearMap, like: jax.Array) -> bool:
 
 @dataclasses.dataclass(frozen=True)
 class FunctionSource:
-    """The `Source` for a function, which is already transposed if need be."""
+    """The counterpart of `EntrySource` for a function, which is already transposed if need be."""
 
     function: LinearMap
     shape: Shape
@@ -103,9 +96,7 @@ class FunctionSource:
         (m, n), options = self.shape, self.options
         # A root asks for a much wider spread, since scaling by estimates adds noise.
         apart = [are_apart(each**0.625) for each in self.sizes]
-        rows, columns = (
-            jnp.where(each > 0, -exponents(each) - self.overall, 0) for each in self.sizes
-        )
+        rows, columns = (jnp.where(s > 0, -exponents(s) - self.overall, 0) for s in self.sizes)
         if m != n:
             return Scales(rows * (m < n), columns * (m > n)), apart[m > n]
         wanted = apart[0] | apart[1]

@@ -15,14 +15,13 @@ import numpy as np
 
 from jax_sla._checks import powers
 from jax_sla._checks.extra_precision import Pair, add, two_sum
-from jax_sla._checks.powers import exponents, normaliser, times_power
+from jax_sla._checks.powers import exponents, magnitude, normaliser, power_of_two, times_power
 from jax_sla._checks.tolerances import tolerances
 from jax_sla._krylov.cycle import ratio
 from jax_sla._krylov.options import Options
 from jax_sla._krylov.reductions import norm, norms, peaks, sums
 from jax_sla._krylov.system import System
-from jax_sla._matrix.entries import magnitude
-from jax_sla._native.loops import any_member
+from jax_sla._native.loops import any_member, select
 
 
 class Iterate(NamedTuple):
@@ -87,7 +86,7 @@ class Problem:
         self.b = times_power(b, rows + shift)
         self._outward, self._as_given = columns - shift, given_shift - shift - rows
         self.b_norm, self._given_b_norm = norms(self.b, times_power(b, given_shift))
-        self.shares = self._powers(columns - columns.max())  # from `x_peak` to `x_size`
+        self.shares = power_of_two(columns - columns.max(), b.dtype)  # from `x_peak` to `x_size`
 
         if options.is_least_squares:
             self._atol = self._atol_times(columns.min() + 2 * rows.min() + shift)
@@ -110,7 +109,8 @@ class Problem:
 
     def without_constant(self, v: jax.Array, scales: jax.Array, is_wanted: Any) -> jax.Array:
         """Removes from `v` its part along what a constant becomes by these scales."""
-        constant = jnp.where(jnp.isfinite(self._mantissas), self._powers(scales.min() - scales), 0)
+        constant = power_of_two(scales.min() - scales, v.dtype)
+        constant = jnp.where(jnp.isfinite(self._mantissas), constant, 0)
         product, square = sums(v * constant, (constant**2).astype(v.dtype))
         return jnp.where(is_wanted, v - ratio(product, square) * constant, v)
 
@@ -119,10 +119,8 @@ class Problem:
         return self._misfit(*norms(*self._weighted(r)))
 
     def reported_residual(self, rounded: jax.Array) -> jax.Array:
-        kept = times_power(rounded, self._as_given)[
-            : max(len(rounded) - self.options.damping_rows, 0)
-        ]
-        return ratio(powers.norm(kept), self._given_b_norm)
+        kept = max(len(rounded) - self.options.damping_rows, 0)
+        return ratio(powers.norm(times_power(rounded, self._as_given)[:kept]), self._given_b_norm)
 
     def start(self, guess: jax.Array | None) -> Iterate:
         """Correcting a guess that is far off would cost half the digits, so that is dropped.
@@ -171,8 +169,7 @@ class Problem:
             plain = (rounded, jnp.zeros_like(rounded)), rounded
 
             def where_needed() -> Any:
-                precise = self._precise_residuals(iterate)
-                return jax.tree.map(lambda *both: jnp.where(is_plain, *both), plain, precise)
+                return select(is_plain, plain, self._precise_residuals(iterate))
 
             r, rounded = jax.lax.cond(any_member(~is_plain), where_needed, lambda: plain)
         if self.options.is_least_squares:
@@ -183,9 +180,6 @@ class Problem:
         """The kernels' `NormalMeasure`: `r` must shrink as well as `A^H r`, if it can."""
         shrunk = residual_norm / self.b_norm
         return jnp.fmax(jnp.fmin(self.normal_b_norm * shrunk, normal_norm / shrunk), normal_norm)
-
-    def _powers(self, exponent: jax.Array) -> jax.Array:
-        return times_power(jnp.ones(exponent.shape, self.eps.dtype), exponent)
 
     def _atol_times(self, exponent: jax.Array) -> jax.Array:
         mantissa, own = np.frexp(self.options.atol)

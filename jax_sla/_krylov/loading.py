@@ -2,47 +2,24 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sla._checks.powers import exponents, normaliser, times_power
+from jax_sla._checks.powers import exponents, normaliser, power_of_two
 from jax_sla._checks.tolerances import tolerances
 from jax_sla._krylov import probes
 from jax_sla._krylov.cycle import ratio
 from jax_sla._krylov.equilibration import equilibrate, overall_exponent
+from jax_sla._krylov.functions import FunctionSource
 from jax_sla._krylov.options import Options
 from jax_sla._krylov.system import Facts, Scales, System
 from jax_sla._matrix.entries import Entries, take
 from jax_sla._matrix.linear_map import LinearMap
 from jax_sla._native.batches import vary_like
-from jax_sla._native.loops import any_member, while_loop
-
-
-class Source(Protocol):
-    """`A` or its transpose. Scales that it gives or takes are those of `A` times `2**overall`."""
-
-    @property
-    def is_finite(self) -> jax.Array: ...
-
-    @property
-    def sizes(self) -> tuple[jax.Array, jax.Array]:
-        """Of the rows and of the columns, to within a common factor."""
-
-    @property
-    def to_unit_peak(self) -> jax.Array:
-        """The one scale for all rows that takes the largest of them near 1."""
-
-    def equilibration(self) -> tuple[Scales, jax.Array]:
-        """Scales that give all lines about one size, and whether they are needed."""
-
-    def system(self, scales: Scales) -> System:
-        """It has no preconditioner yet."""
-
-    def inspected(self, system: System) -> System:
-        """With the facts that the error estimate of a square system can use."""
+from jax_sla._native.loops import any_member, select, while_loop
 
 
 def normalised(matrix: Entries) -> tuple[Entries, jax.Array]:
@@ -53,7 +30,10 @@ def normalised(matrix: Entries) -> tuple[Entries, jax.Array]:
 
 @dataclasses.dataclass(frozen=True)
 class EntrySource:
-    """The `Source` for a `normalised` matrix."""
+    """A `normalised` matrix or its transpose, from which `load` makes a `System`.
+
+    The scales that it gives or takes apply to the caller's matrix times `2**overall`.
+    """
 
     matrix: Entries
     overall: jax.Array
@@ -71,13 +51,16 @@ class EntrySource:
 
     @property
     def sizes(self) -> tuple[jax.Array, jax.Array]:
+        """The sizes of the rows and of the columns, to within a common factor."""
         return self._oriented.row_peaks(), self._oriented.transposed().row_peaks()
 
     @property
     def to_unit_peak(self) -> jax.Array:
+        """The one scale for all rows that takes the largest of them near 1."""
         return normaliser(exponents(self.sizes[0]))
 
     def equilibration(self) -> tuple[Scales, jax.Array]:
+        """Scales that give all rows and columns about one size, and whether they are needed."""
         return equilibrate(self._oriented, self.options, self.is_forced)
 
     def scaled(self, scales: Scales) -> Entries:
@@ -90,14 +73,13 @@ class EntrySource:
         matrix, bound = (each.transposed(self.transpose) for each in scaled.linear_maps())
         precise = scaled.precise_product, scaled.transposed().precise_product
         precise = (precise[1], precise[0]) if self.transpose else precise
-        return System(
-            matrix, bound, precise, None, scales._replace(rows=scales.rows + self.overall)
-        )
+        scales = scales._replace(rows=scales.rows + self.overall)
+        return System(matrix, bound, precise, None, scales)
 
     def inspected(self, system: System) -> System:
-        """If each diagonal entry exceeds the rest of its row, the least margin bounds the inverse.
+        """The square system, with the facts about it that the error estimate can use.
 
-        That is Varah's bound.
+        If each diagonal entry exceeds the rest of its row, 1 / margin bounds the inverse (Varah).
         """
         scaled = self.scaled(system.scales._replace(rows=system.scales.rows - self.overall))
         diagonal, eps = scaled.diagonal(), np.finfo(scaled.values.dtype).eps
@@ -116,13 +98,15 @@ class EntrySource:
         )
 
 
+Source = EntrySource | FunctionSource
+
+
 def _is_diffusive(matrix: Entries, signs: jax.Array) -> jax.Array:
     """Other entries with the diagonal's sign are wrong for a Z-matrix, but meshes give a few."""
     values = matrix.values
     along = jnp.where(matrix.row == matrix.col, 0, values.real * take(signs, matrix.row))
-    wrong, right, total = map(
-        matrix.row_sums, (jnp.maximum(along, 0), jnp.maximum(-along, 0), abs(values))
-    )
+    wrong, right = matrix.row_sums(jnp.maximum(along, 0)), matrix.row_sums(jnp.maximum(-along, 0))
+    total = matrix.row_sums(abs(values))
     are_few = ratio(wrong, total).mean() <= tolerances(values.dtype).wrong_sign_share
     return are_few & (wrong <= right).all() & (values.imag == 0).all()
 
@@ -177,7 +161,9 @@ def _load_least_squares(
         return dataclasses.replace(system, preconditioner=LinearMap(*either))
 
     first = system_for(is_scaled)
-    (m, n), spread = first.shape, _spread(first.scales, b)
+    m, n = first.shape
+    # This is about the factor by which scaling may have lowered the condition number.
+    spread = power_of_two(jnp.ptp(first.scales.rows) + jnp.ptp(first.scales.columns), b.dtype)
     is_filled = source.sizes[m > n] > 0
     is_altered = (spread > 1) | (first.preconditioner is not None and options.checks_error)
     is_sought = options.checks_error or (has_guess and options.damping_rows == 0)
@@ -195,7 +181,7 @@ def _load_least_squares(
             inverse_norm=jnp.maximum(facts.inverse_norm, jnp.where(may_hide, bound, 0)),
             steps=previous.steps + facts.steps,
         )
-        facts = jax.tree.map(lambda *both: jnp.where(wanted, *both), facts, previous)
+        facts = select(wanted, facts, previous)
         return wanted & is_first & is_altered & ~facts.has_full_rank, facts
 
     def attempt(count: Any, wanted: Any, is_plain: Any, facts: Facts) -> tuple[Any, ...]:
@@ -210,9 +196,3 @@ def _load_least_squares(
     )
     facts = facts._replace(has_empty_lines=~is_filled.all() & (m != n))
     return dataclasses.replace(altered_if(~is_plain), facts=facts)
-
-
-def _spread(scales: Scales, like: jax.Array) -> jax.Array:
-    """About the factor by which scaling may have lowered the condition number."""
-    widths = sum(jnp.ptp(each) for each in scales)
-    return times_power(jnp.ones((), np.finfo(like.dtype).dtype), jnp.asarray(widths))

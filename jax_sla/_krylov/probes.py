@@ -6,15 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sla._checks.powers import times_power
+from jax_sla._checks.powers import magnitude, times_power
 from jax_sla._checks.tolerances import tolerances
 from jax_sla._krylov.bidiagonal import Bidiagonal
 from jax_sla._krylov.cycle import ratio
 from jax_sla._krylov.reductions import inner, norm
 from jax_sla._krylov.system import Facts, System
-from jax_sla._matrix.entries import magnitude
 from jax_sla._native.batches import vary_like
-from jax_sla._native.loops import any_member, while_loop
+from jax_sla._native.loops import any_member, select, while_loop
 
 
 def irregular(length: int, like: jax.Array, salt: Any = 0) -> jax.Array:
@@ -99,7 +98,7 @@ def find_rank(
         residual = sine**2 * found.residual - (phi_bar * cosine) * basis.u
         inverse = found.inverse_square + direction / rho**2
         after = search_state(basis, rho_bar, found.steps + 1, inverse, residual, phi_bar)
-        found = jax.tree.map(lambda *both: jnp.where(found.is_open, *both), after, found)
+        found = select(found.is_open, after, found)
         return found, basis, rho_bar, 1 + direction * (sine * basis.alpha / rho) ** 2
 
     probe = jnp.where(is_counted, irregular(min(m, n), like), 0)

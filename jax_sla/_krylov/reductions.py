@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sla._matrix.entries import magnitude
+from jax_sla._checks.powers import magnitude
 
 
 def inner(a: jax.Array, b: jax.Array) -> jax.Array:

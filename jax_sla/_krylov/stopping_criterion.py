@@ -15,6 +15,7 @@ from jax_sla._krylov.cycle import ratio
 from jax_sla._krylov.iterate import Problem, ResidualNorms
 from jax_sla._krylov.progress import Correction, Estimate, Progress, Round
 from jax_sla._krylov.searches import FunctionSearch, MatrixSearch, Search
+from jax_sla._native.loops import select
 from jax_sla._status import Status
 
 
@@ -26,6 +27,7 @@ class StoppingCriterion:
         self._problem, self._norms = problem, norms
         self._options, self._facts = problem.options, problem.system.facts
         self._allowed, self._eps = tolerances(problem.b.dtype), problem.eps
+        self._root_order = problem.system.shape[0] ** 0.5
         kind = Search
         if problem.options.checks_error and not problem.options.is_least_squares:
             kind = FunctionSearch if problem.system.is_function else MatrixSearch
@@ -180,8 +182,7 @@ class StoppingCriterion:
         elif isinstance(search, FunctionSearch):
             searched, is_sample, sample_goal = search.estimate(is_stuck & state.is_checking)
         if searched is not bounded:
-            pairs = zip(bounded, searched, strict=True)
-            found = Estimate(*(jnp.where(has_bound, *both) for both in pairs))
+            found = select(has_bound, bounded, searched)
         is_exact = (norms.norm == 0) & (norms.x_peak * self._eps <= self._problem.b_norm)
         if self._problem.system.is_function:
             is_exact &= norms.x_peak == 0
@@ -219,10 +220,6 @@ class StoppingCriterion:
         max_steps = jnp.where(is_probe | may_search, limit, state.max_steps)
         round = Round(aims_at_tolerance, goal, max_steps, is_probe, seeks_null, is_sample)
         return round, is_stuck & ~is_probe
-
-    @property
-    def _root_order(self) -> float:
-        return self._problem.system.shape[0] ** 0.5
 
     def _by_bound(self, has_residual: jax.Array, reduction: jax.Array) -> Estimate:
         state, norms, target = self.progress, self._norms, self._allowed.target_error

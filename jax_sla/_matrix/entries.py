@@ -9,9 +9,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sla._checks.extra_precision import Pair, add, precise_sum, two_product, two_sum
-from jax_sla._checks.powers import times_power
-from jax_sla._checks.segment_sums import precise_segment_sums
+from jax_sla._checks.extra_precision import (
+    Pair,
+    add,
+    precise_segment_sums,
+    precise_sum,
+    two_product,
+    two_sum,
+)
+from jax_sla._checks.powers import magnitude, times_power
 from jax_sla._matrix.analysis import once_per_pattern
 from jax_sla._matrix.linear_map import LinearMap, scattering
 from jax_sla._matrix.operators import Shape
@@ -30,13 +36,6 @@ def constant(table: np.ndarray) -> jax.Array:
 def take(array: jax.Array, indices: jax.Array) -> jax.Array:
     """`array[indices]`, for indices that are known to be in bounds."""
     return array.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
-def magnitude(values: jax.Array) -> jax.Array:
-    """The larger part: within sqrt(2) of the modulus, and safe from overflow."""
-    return (
-        jnp.maximum(abs(values.real), abs(values.imag)) if values.dtype.kind == "c" else abs(values)
-    )
 
 
 def ranks(counts: np.ndarray) -> np.ndarray:

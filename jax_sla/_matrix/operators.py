@@ -18,8 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_sla._arguments import as_dtype
-from jax_sla._checks.extra_precision import two_product
-from jax_sla._checks.segment_sums import precise_segment_sums
+from jax_sla._checks.extra_precision import precise_segment_sums, two_product
 from jax_sla._matrix.linear_map import LinearMap, over_batch, scattering
 from jax_sla._matrix.pattern import Pattern
 from jax_sla._matrix.products import matvec, precise_residual

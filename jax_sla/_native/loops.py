@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from jax_sla._native.batches import vary_like
 
@@ -21,6 +22,11 @@ def any_member(flag: jax.Array) -> jax.Array:
 @any_member.def_vmap
 def _any_member_vmap(size: int, is_batched: Any, flag: jax.Array) -> tuple[jax.Array, bool]:
     return any_member(flag.any(axis=0) if is_batched[0] else flag), False
+
+
+def select(flag: Any, if_set: Any, otherwise: Any) -> Any:
+    """`jnp.where` on each leaf of two pytrees, as for the state of a member that has stopped."""
+    return jax.tree.map(lambda *both: jnp.where(flag, *both), if_set, otherwise)
 
 
 def while_loop(condition: Callable[..., Any], body: Callable[..., Any], start: Any) -> Any:

@@ -3,7 +3,8 @@
 import jax
 import jax.numpy as jnp
 
-from jax_sla._matrix.entries import Entries, magnitude
+from jax_sla._checks.powers import magnitude
+from jax_sla._matrix.entries import Entries
 from jax_sla._matrix.linear_map import LinearMap
 
 

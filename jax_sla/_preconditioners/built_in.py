@@ -2,7 +2,8 @@
 
 import jax
 
-from jax_sla._matrix.entries import Entries, magnitude
+from jax_sla._checks.powers import magnitude
+from jax_sla._matrix.entries import Entries
 from jax_sla._matrix.linear_map import LinearMap
 from jax_sla._preconditioners import block_jacobi, incomplete_factor, multigrid
 from jax_sla._preconditioners.choice import BuiltIn, Kind

@@ -5,7 +5,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jax_sla._matrix.entries import Entries, MergedPattern, constant, magnitude, take
+from jax_sla._checks.powers import magnitude
+from jax_sla._matrix.entries import Entries, MergedPattern, constant, take
 from jax_sla._matrix.linear_map import LinearMap
 from jax_sla._native.loops import any_member, scan, while_loop
 from jax_sla._preconditioners.levels import schedule_for

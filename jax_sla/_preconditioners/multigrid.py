@@ -17,7 +17,8 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.sparse import csr_array
 
-from jax_sla._matrix.entries import Entries, constant, magnitude, take
+from jax_sla._checks.powers import magnitude
+from jax_sla._matrix.entries import Entries, constant, take
 from jax_sla._matrix.linear_map import LinearMap
 from jax_sla._native.extension import TooLargeError
 from jax_sla._native.loops import scan
