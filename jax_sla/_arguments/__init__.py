@@ -34,10 +34,7 @@ def checked_numbers(name: str, value: Any, wanted: str = _NUMBERS, scales: Scale
     ):
         value = jnp.asarray(value)
     if not isinstance(value, jax.Array):
-        try:
-            host = np.asarray(value)
-        except ValueError as problem:
-            raise ValueError(f"{name} must be a rectangular array: {problem}") from None
+        host = on_host(name, value)
         value = host if host.dtype.isnative else host.astype(host.dtype.newbyteorder())
     if not (jnp.issubdtype(value.dtype, jnp.number) or value.dtype == bool):
         detail = f" of {value.dtype}" if value.ndim else ""
@@ -51,6 +48,20 @@ def checked_numbers(name: str, value: Any, wanted: str = _NUMBERS, scales: Scale
     if is_narrowed(value):
         check_range(name, value, scales)
     return value
+
+
+def on_host(name: str, value: Any) -> np.ndarray:
+    try:
+        return np.asarray(value)
+    except ValueError as problem:
+        raise ValueError(f"{name} must be a rectangular array: {problem}") from None
+
+
+def check_integers(name: str, array: Any) -> None:
+    # Python integers past 64 bits arrive as objects.
+    is_huge = array.dtype == object and all(isinstance(each, int) for each in array.flat)
+    if array.size and array.dtype.kind not in "iu" and not is_huge:
+        raise TypeError(f"{name} must hold integers, not {array.dtype}; use astype(int)")
 
 
 def inexact_dtype(*arrays: jax.Array) -> np.dtype:

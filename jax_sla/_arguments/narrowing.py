@@ -21,9 +21,8 @@ _narrowed: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 def is_narrowed(array: Any) -> bool:
     """Whether a JAX array came from wider numbers, or JAX will narrow a NumPy one."""
     if isinstance(array, np.ndarray):
-        return (
-            array.dtype.kind in "fc" and jax.dtypes.canonicalize_dtype(array.dtype) != array.dtype
-        )
+        dtype = array.dtype
+        return dtype.kind in "fc" and jax.dtypes.canonicalize_dtype(dtype) != dtype
     return id(array) in _narrowed
 
 

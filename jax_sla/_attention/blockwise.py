@@ -84,9 +84,8 @@ def _run_loop(
         else:
             found = step.body(space)
         for field, result in zip(map(problem.field, step.writes), found, strict=True):
-            target, values = space.place(
-                results, field, tile.row, tile.rows, space.guarded(field, result)
-            )
+            guarded = space.guarded(field, result)
+            target, values = space.place(results, field, tile.row, tile.rows, guarded)
             results = {**results, field.array: target.set(values, mode="drop")}
         return results
 

@@ -94,12 +94,9 @@ class _OneHead(Workspace):
         return triton.load(self.refs[field.array], index, self._mask(field, rows))
 
     def write(self, field: Field, result: jax.Array) -> None:
-        index, mask = (
-            self._index(field, self.tile.row, self.head),
-            self._mask(field, self.tile.rows),
-        )
+        index = self._index(field, self.tile.row, self.head)
         values = self.guarded(field, result).astype(field.dtype)
-        triton.store(self.refs[field.array], index, values, mask)
+        triton.store(self.refs[field.array], index, values, self._mask(field, self.tile.rows))
 
     def _index(self, field: Field, row: jax.Array, head: jax.Array) -> triton.Index:
         # Pallas refuses a slice with a constant start that overhangs, even under a mask.

@@ -27,9 +27,7 @@ class Buffers:
         if not with_paths:
             raise ValueError(f"{name} holds no array; give an array or a pytree of them")
         labels = [name + jax.tree_util.keystr(path) for path, _ in with_paths]
-        leaves = [
-            _as_buffer(label, leaf) for label, (_, leaf) in zip(labels, with_paths, strict=True)
-        ]
+        leaves = list(map(_as_buffer, labels, (leaf for _, leaf in with_paths)))
         kinds = [jax.random.key_impl(x) if _is_key(x) else None for x in leaves]
         leaves = [jax.random.key_data(x) if _is_key(x) else x for x in leaves]
         return cls(name, structure, labels, leaves, kinds)

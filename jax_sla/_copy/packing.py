@@ -97,12 +97,10 @@ def unpack(
         is_outside = (starts < 0) | (starts > min(source.rows, INT32_MAX))
         stops = jnp.where(is_outside, starts, starts + lengths)
         lengths = jnp.where(is_outside | overlapping(jnp.asarray(starts), stops), -1, lengths)
-    padded, info = _into_zeros(
-        members * rows, source, _slots(members, rows), starts, lengths, failure
-    )
-    tree = padded.with_leaves(
-        [x.reshape(members, rows, *x.shape[1:]) for x in padded.leaves]
-    ).tree()
+    slots = _slots(members, rows)
+    padded, info = _into_zeros(members * rows, source, slots, starts, lengths, failure)
+    leaves = [x.reshape(members, rows, *x.shape[1:]) for x in padded.leaves]
+    tree = padded.with_leaves(leaves).tree()
     return (tree, info) if return_info else tree
 
 

@@ -3,6 +3,7 @@
 A loop over chunks keeps the cost to the rows that move, though their number is traced.
 """
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -46,9 +47,8 @@ def move(*operands: jax.Array, plan: Plan) -> list[jax.Array]:
 
     def advance(step: jax.Array, written: list[jax.Array]) -> list[jax.Array]:
         place = step * chunk + jnp.arange(chunk, dtype=ends.dtype)
-        entry = jax.vmap(lambda row: jnp.searchsorted(row, place, "right", method="scan_unrolled"))(
-            ends
-        )
+        search = functools.partial(jnp.searchsorted, v=place, side="right", method="scan_unrolled")
+        entry = jax.vmap(search)(ends)
         offset = place - (ends - lengths)[own, entry]
         is_live = (place >= 0) & (place < ends[:, -1:])  # the last chunk may wrap
         rows = _Rows(
@@ -101,10 +101,8 @@ def _move_rows(plan: Plan, arrays: list[jax.Array], a: int, b: int, rows: _Rows)
     def at(array: int, index: Any, chosen: jax.Array) -> Any:
         return arrays[array].at[index[0], jnp.where(chosen, index[1], arrays[array].shape[1])]
 
-    from_a, from_b = (
-        arrays[a].at[rows.in_a].get(mode="clip"),
-        arrays[b].at[rows.in_b].get(mode="clip"),
-    )
+    from_a = arrays[a].at[rows.in_a].get(mode="clip")
+    from_b = arrays[b].at[rows.in_b].get(mode="clip")
     if plan.exchanges or plan.is_transposed:
         # This changes only dead rows. It makes each write wait for both reads, or XLA would copy.
         is_live = rows.is_live[..., None]

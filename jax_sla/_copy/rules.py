@@ -57,9 +57,8 @@ def check_on_host(plan: Plan, entries: Entries, given: Entries, names: Entries) 
             return f"{names.lengths}[{i}] is {length}; it cannot be negative"
         if not 0 <= exchanged <= length:
             return f"{names.exchanged}[{i}] is {exchanged}; use 0 to {names.lengths}[{i}], {length}"
-        for name, start, rows in zip(
-            names, (a_start, b_start), (plan.a_rows, plan.b_rows), strict=False
-        ):
+        sides = (names.a_starts, a_start, plan.a_rows), (names.b_starts, b_start, plan.b_rows)
+        for name, start, rows in sides:
             if not 0 <= start <= rows - length:
                 return (
                     f"{name}[{i}] is {start} and {names.lengths}[{i}] is {length}, "
@@ -88,9 +87,9 @@ def _buffers(plan: Plan, entries: Entries) -> list[_Ranges]:
     of_b, of_a = [(b, b + length, written)], [(a + exchanged, a + length, ~written)]
     if plan.exchanges:
         of_a.append((a, a + exchanged, written))
-    groups = (
-        [of_b + of_a] if plan.role_of_a is RoleOfA.SAME_AS_B else [of_b, of_a][: 1 + plan.exchanges]
-    )
+    groups = [of_b, of_a] if plan.exchanges else [of_b]
+    if plan.role_of_a is RoleOfA.SAME_AS_B:
+        groups = [of_b + of_a]
     return [_Ranges(*map(xp.concatenate, zip(*group, strict=True))) for group in groups]
 
 

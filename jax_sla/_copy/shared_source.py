@@ -36,9 +36,7 @@ def transpose(
         is_used = portable.uses_marks(plan, entries, by_rows).reshape(first_invalid.shape)
         gets_nan = (first_invalid >= 0) & is_used
     members = portable.source_members(batch, shared)[..., None]
-    source_gets_nan = (
-        jnp.zeros(math.prod(shared), bool).at[members].max(gets_nan).reshape(*shared, 1)
-    )
+    source_gets_nan = jnp.zeros(math.prod(shared), bool).at[members].max(gets_nan)
 
     origins, none_left = origins.reshape(members.size, plan.b_rows), np.array(-1, dtype)
     d_b, d_a = [], []
@@ -52,7 +50,6 @@ def transpose(
         )
         kept = jnp.where(origin[..., None] < 0, rows, 0).reshape(cotangent.shape)
         d_b.append(jnp.where(gets_nan, jnp.nan, kept).astype(source.dtype))
-        d_a.append(
-            jnp.where(source_gets_nan, jnp.nan, sums.reshape(source.shape)).astype(source.dtype)
-        )
+        sums = jnp.where(source_gets_nan.reshape(*shared, 1), jnp.nan, sums.reshape(source.shape))
+        d_a.append(sums.astype(source.dtype))
     return [*d_b, *d_a]

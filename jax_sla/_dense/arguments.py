@@ -4,7 +4,7 @@ from typing import Any
 
 import jax
 
-from jax_sla._arguments import as_dtype, as_numbers, floating_dtype
+from jax_sla._arguments import as_choice, as_dtype, as_numbers, floating_dtype
 from jax_sla._arguments.narrowing import dense_scales
 
 
@@ -15,6 +15,12 @@ def as_matrices(name: str, value: Any, *, square: bool = False) -> jax.Array:
     if array.ndim < 2 or (square and array.shape[-1] != array.shape[-2]):
         raise ValueError(f"{name} has shape {array.shape}; pass {wanted}, with batch axes first")
     return array
+
+
+def width_of_q(mode: Any, complete: int, a: jax.Array) -> int:
+    """How many orthonormal vectors the `mode` of a QR or RQ factorisation of `a` asks for."""
+    is_complete = as_choice("mode", mode, "reduced", "complete") == "complete"
+    return complete if is_complete else min(a.shape[-2:])
 
 
 def promote(**arrays: jax.Array) -> list[jax.Array]:

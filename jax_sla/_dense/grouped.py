@@ -40,9 +40,8 @@ def grouped(function: Callable[..., Any], /, *lists: Sequence[Any], **options: A
     for position, item in enumerate(zip(*lists, strict=True)):
         with _blaming(position):
             arrays = _checked(function, item)
-        groups[tuple((each.shape, each.dtype, _is_weak(each)) for each in arrays)][position] = (
-            arrays
-        )
+        types = tuple((each.shape, each.dtype, _is_weak(each)) for each in arrays)
+        groups[types][position] = arrays
 
     order = np.argsort([position for group in groups.values() for position in group])
 

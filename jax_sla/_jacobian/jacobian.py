@@ -91,7 +91,7 @@ def _as_inexact(leaf: Any) -> jax.Array:
 
 
 def _derivative(jaxpr: Any, x: jax.Array, *captured: Any) -> VectorFunction:
-    def product(v: jax.Array) -> jax.Array:
-        return jax.jvp(lambda x: jax.core.eval_jaxpr(jaxpr, captured, x)[0], (x,), (v,))[1]
+    def function(x: jax.Array) -> jax.Array:
+        return jax.core.eval_jaxpr(jaxpr, captured, x)[0]
 
-    return product
+    return lambda v: jax.jvp(function, (x,), (v,))[1]

@@ -19,6 +19,7 @@ from jax_sla._matrix.linear_map import VectorFunction
 from jax_sla._matrix.pattern import Pattern
 from jax_sla._native.batches import vary_like
 from jax_sla._native.warning import warn_when_run
+from jax_sla._solving.implicit import jvp_along
 
 # From `x` and what the function closes over to the product with its Jacobian there.
 MapAt = Callable[..., VectorFunction]
@@ -76,16 +77,9 @@ def _jvp(
 
 def _slope(map_at: MapAt, moving: tuple[int, ...], *operands: Any) -> VectorFunction:
     """`operands` holds the arguments of `map_at`, and then a change for each moving one."""
-    arguments, direction = operands[: -len(moving)], operands[-len(moving) :]
-
-    def product(v: jax.Array) -> jax.Array:
-        def moved_to(*moved: jax.Array) -> jax.Array:
-            new = dict(zip(moving, moved, strict=True))
-            return map_at(*(new.get(k, each) for k, each in enumerate(arguments)))(v)
-
-        return jax.jvp(moved_to, [arguments[k] for k in moving], list(direction))[1]
-
-    return product
+    arguments = operands[: -len(moving)]
+    direction = dict(zip(moving, operands[-len(moving) :], strict=True))
+    return lambda v: jvp_along(lambda *point: map_at(*point)(v), arguments, direction)[1]
 
 
 def _directions(point: jax.Array, seed: int) -> jax.Array:

@@ -87,7 +87,8 @@ def coloured_products(linear: VectorFunction, like: jax.Array, pattern: Pattern)
     """Applies a map on vectors of the type of `like`."""
     of_column, of_row, _ = colouring(pattern)
     colours, dense = _seeds(of_column, like.dtype), jnp.asarray(dense_seeds(len(like), like.dtype))
-    sparse = _as_seeds(layout_of(pattern).is_in_sparse_seed, like.dtype)
+    is_in_seed = jnp.asarray(layout_of(pattern).is_in_sparse_seed)
+    sparse = jax.lax.optimization_barrier(is_in_seed).astype(like.dtype)
     seeds = [colours, dense, mixtures(colours, dense), sparse]
     forward = jax.vmap(linear)(vary_like(jnp.concatenate(seeds), like))
     backward = jnp.zeros((0, len(like)), forward.dtype)
@@ -117,7 +118,3 @@ def _seeds(colours: np.ndarray, dtype: np.dtype) -> jax.Array:
     """Ones where each colour is. The barrier keeps XLA from storing them all as a constant."""
     each = np.arange(colours.max() + 1, dtype=colours.dtype)[:, None]
     return (jax.lax.optimization_barrier(jnp.asarray(colours))[None] == each).astype(dtype)
-
-
-def _as_seeds(is_one: np.ndarray, dtype: np.dtype) -> jax.Array:
-    return jax.lax.optimization_barrier(jnp.asarray(is_one)).astype(dtype)

@@ -27,6 +27,5 @@ def run(
     # The residual may rise for n steps, but only on a singular matrix by far over 1 / sqrt(eps).
     ceiling = 64 * norm(r) / jnp.finfo(r.dtype).eps ** 0.5
     zeros = jnp.zeros_like(r)
-    return iterate(
-        step, cycle, zeros, r, zeros, jnp.full_like(ceiling, jnp.inf), lower_goal=lower_goal
-    )
+    last_rho = jnp.full_like(ceiling, jnp.inf)  # so that the first direction is z itself
+    return iterate(step, cycle, zeros, r, zeros, last_rho, lower_goal=lower_goal)

@@ -31,9 +31,7 @@ def solve(problem: Problem, guess: jax.Array | None, is_finite: jax.Array) -> Ou
     """`is_finite` covers the matrix and `b`."""
     system, options, has_guess = problem.system, problem.options, guess is not None
 
-    def improve(
-        progress: Progress, iterate: Iterate, steps: Any, _: Any, last: Any
-    ) -> tuple[Any, ...]:
+    def improve(progress: Progress, iterate: Iterate, steps: Any, _: Any, last: Any) -> Any:
         residuals, norms = problem.measure(iterate)
         criterion = StoppingCriterion(problem, progress, norms)
         round, r = criterion.review(steps, has_guess), residuals.r

@@ -54,6 +54,5 @@ def run(
 
     zeros, zero = jnp.zeros_like(basis.v), jnp.zeros_like(basis.beta)
     qr = basis.alpha, basis.alpha * basis.beta, zero + 1, zero, zero
-    return iterate(
-        step, cycle, zeros, basis, basis.v, zeros, qr, (basis.beta, zero, zero + 1, zero)
-    )
+    tail = basis.beta, zero, zero + 1, zero
+    return iterate(step, cycle, zeros, basis, basis.v, zeros, qr, tail)

@@ -141,9 +141,8 @@ class Entries:
         """Sorting brings duplicates together. A negative index makes no entry."""
         values = jnp.where((row < 0) | (col < 0), 0, values)
         row, col = (vary_like(jnp.maximum(each, 0), values) for each in (row, col))
-        row, col, order = jax.lax.sort(
-            (row, col, jnp.arange(len(row), dtype=row.dtype)), num_keys=2
-        )
+        order = jnp.arange(len(row), dtype=row.dtype)
+        row, col, order = jax.lax.sort((row, col, order), num_keys=2)
         is_first = (jnp.diff(row, prepend=-1) != 0) | (jnp.diff(col, prepend=-1) != 0)
         slots = jnp.cumsum(is_first, dtype=row.dtype) - 1
         row, col = (jnp.zeros_like(each).at[slots].max(each) for each in (row, col))
@@ -188,11 +187,8 @@ class Entries:
     def linear_maps(self, unroll: bool = True) -> tuple[LinearMap, LinearMap]:
         """The matrix, and its magnitudes. Unrolled products are faster, but slower to compile."""
         if self._padded is None:
-            plain, bound = (
-                scattering(self.row, self.col, values, self.shape)
-                for values in (self.values, magnitude(self.values))
-            )
-            return plain, bound
+            with_values = functools.partial(scattering, self.row, self.col, shape=self.shape)
+            return with_values(self.values), with_values(magnitude(self.values))
         both = self._gathering(unroll), self.transposed()._gathering(unroll)
         return LinearMap(*both), LinearMap(*(functools.partial(f, of=magnitude) for f in both))
 
@@ -201,9 +197,8 @@ class Entries:
         assert rows is not None
         # XLA fuses a written-out sum into one loop, but stores the terms of a reduction.
         is_short = unroll and 0 < len(rows.entry) <= _MOST_TERMS
-        groups = (
-            zip(rows.entry, rows.column, strict=True) if is_short else [(rows.entry, rows.column)]
-        )
+        whole = [(rows.entry, rows.column)]
+        groups = zip(rows.entry, rows.column, strict=True) if is_short else whole
         padded = jnp.append(self.values, 0)
         slots = [(take(padded, constant(entry)), constant(column)) for entry, column in groups]
         row, col, rest = map(rows.rest_of, (self.row, self.col, self.values))

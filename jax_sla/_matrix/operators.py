@@ -9,6 +9,7 @@ operator on the right, and its arrays:
     AsFunction        Closure          a linear function
 """
 
+import abc
 import dataclasses
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -45,20 +46,29 @@ class FixedPattern:
         return precise_residual(indices, b, x, *arrays, transpose=transpose)
 
 
+class _ByLinearMap(abc.ABC):
+    """An operator whose products are written for one matrix, and vmapped over the batch."""
+
+    @abc.abstractmethod
+    def linear_map(self, *arrays: jax.Array) -> LinearMap: ...
+
+    def product(self, indices: Any, x: jax.Array, *arrays: Any, transpose: bool) -> jax.Array:
+        def one(x: jax.Array, *arrays: jax.Array) -> jax.Array:
+            return self.linear_map(*arrays).transposed(transpose)(x)
+
+        return over_batch(one, x, *arrays)
+
+
 @dataclasses.dataclass(frozen=True)
-class TracedPattern:
+class TracedPattern(_ByLinearMap):
     """Its arrays are the values, and all rows followed by all columns. A bad index is -1."""
 
     shape: Shape
     array_count: ClassVar[int] = 2
 
     def linear_map(self, *arrays: jax.Array) -> LinearMap:
-        """One matrix."""
-        values, (row, col) = arrays[0], jnp.split(arrays[1], 2)
-        return scattering(row, col, values, self.shape)
-
-    def product(self, indices: Any, x: jax.Array, *arrays: Any, transpose: bool) -> jax.Array:
-        return _mapped_product(self, x, arrays, transpose)
+        row, col = jnp.split(arrays[1], 2)
+        return scattering(row, col, arrays[0], self.shape)
 
     def precise_residual(
         self, indices: Any, b: jax.Array, x: jax.Array, *arrays: Any, transpose: bool
@@ -72,7 +82,7 @@ class TracedPattern:
 
 
 @dataclasses.dataclass(frozen=True)
-class Closure:
+class Closure(_ByLinearMap):
     """A traced linear function. Its arrays are the values that it closes over, flattened."""
 
     shape: Shape
@@ -84,7 +94,6 @@ class Closure:
         return len(self.jaxpr.constvars)
 
     def linear_map(self, *arrays: jax.Array) -> LinearMap:
-        """One matrix."""
         pairs = zip(arrays, self.jaxpr.constvars, strict=True)
         captured = [array.reshape(variable.aval.shape) for array, variable in pairs]
 
@@ -105,20 +114,8 @@ class Closure:
 
         return LinearMap(forward, backward)
 
-    def product(self, indices: Any, x: jax.Array, *arrays: Any, transpose: bool) -> jax.Array:
-        return _mapped_product(self, x, arrays, transpose)
-
 
 Operator = FixedPattern | TracedPattern | Closure
-
-
-def _mapped_product(
-    operator: TracedPattern | Closure, x: jax.Array, arrays: Any, transpose: bool
-) -> jax.Array:
-    def one(x: jax.Array, *arrays: jax.Array) -> jax.Array:
-        return operator.linear_map(*arrays).transposed(transpose)(x)
-
-    return over_batch(one, x, *arrays)
 
 
 @jax.tree_util.register_dataclass
@@ -212,9 +209,8 @@ class AsFunction:
         # Inside `shard_map`, its argument will also vary wherever what it closes over does.
         if vary_like(b, *traced.consts) is not b:
             traced = trace(b, *traced.consts)
-        return Closure(self.shape, traced.jaxpr, jax.sharding.get_abstract_mesh().explicit_axes), [
-            jnp.ravel(each) for each in traced.consts
-        ]
+        axes = jax.sharding.get_abstract_mesh().explicit_axes
+        return Closure(self.shape, traced.jaxpr, axes), [jnp.ravel(each) for each in traced.consts]
 
     def damped(self, damp: jax.Array) -> "AsFunction":
         if damp.ndim:

@@ -11,6 +11,8 @@ import jax
 import numpy as np
 import numpy.typing as npt
 
+from jax_sla._arguments import check_integers, on_host
+
 Table = npt.NDArray[np.int32]
 
 _MAX_SIZE = 2**31 - 1
@@ -152,14 +154,12 @@ NO_TABLE = as_table(np.zeros(0, np.int32))
 def concrete(name: str, indices: Any) -> npt.NDArray[Any]:
     """`indices` on the host, or an error that says how to make them available there."""
     try:
-        return np.asarray(indices)
+        return on_host(name, indices)
     except jax.errors.TracerArrayConversionError:
         raise TypeError(
             f"{name} is traced, but a pattern needs concrete indices. Make the Pattern, or call "
             "as_sparse, outside jit and vmap, and pass only the values or the SparseMatrix in."
         ) from None
-    except ValueError as problem:
-        raise ValueError(f"{name} must be a rectangular array: {problem}") from None
 
 
 def checked_shape(shape: Any) -> tuple[int, int]:
@@ -200,10 +200,7 @@ def checked_indices(name: str, given: Any, size: int) -> npt.NDArray[Any]:
         raise ValueError(f"{name} must have one axis, not shape {indices.shape}; use ravel()")
     if len(indices) > _MAX_SIZE:
         raise ValueError(f"{name} has {len(indices)} entries; the most is {_MAX_SIZE}")
-    # Python integers past 64 bits arrive as objects.
-    is_huge = indices.dtype == object and all(isinstance(index, int) for index in indices)
-    if len(indices) and indices.dtype.kind not in "iu" and not is_huge:
-        raise TypeError(f"{name} must hold integers, not {indices.dtype}; use astype(int)")
+    check_integers(name, indices)
     outside = np.flatnonzero((indices < 0) | (indices >= size))
     if len(outside):
         raise ValueError(

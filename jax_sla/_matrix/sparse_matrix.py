@@ -88,10 +88,8 @@ class SparseMatrix:
         x = as_numbers("x", x)
         layout = VectorLayout.of("x", x, self.batch_shape, self.shape[1])
         dtype = floating_dtype(values=self.values, x=x)
-        vectors, values = (
-            layout.swap(as_dtype(x, dtype)),
-            layout.share(as_dtype(self.values, dtype)),
-        )
+        vectors = layout.swap(as_dtype(x, dtype))
+        values = layout.share(as_dtype(self.values, dtype))
         precise = duplicates.needs_precise_products(self.pattern)
         y = matvec(self.pattern._indices, vectors, values, length=self.shape[0], precise=precise)
         return layout.swap(y)
@@ -145,9 +143,8 @@ class SparseMatrix:
         """The dense matrices, `[..., m, n]`."""
         check_values(self)
         row, col, values = duplicates.merged(self.pattern, self.values)
-        require_memory(
-            f"a dense matrix of shape {self.shape}", math.prod(self.shape) * values.itemsize
-        )
+        size = math.prod(self.shape) * values.itemsize
+        require_memory(f"a dense matrix of shape {self.shape}", size)
 
         def scatter(values: jax.Array) -> jax.Array:
             return jnp.zeros(self.shape, values.dtype).at[row, col].add(values)
@@ -179,13 +176,15 @@ class SparseMatrix:
         with jax.ensure_compile_time_eval():  # so that they stay concrete inside jit
             shared = jnp.asarray(indices.reshape((1,) * len(self.batch_shape) + indices.shape))
         # A BCOO would add up duplicates in their own dtype.
-        (values,) = (
-            _inexact(self.values) if duplicates.has_duplicates(self.pattern) else [self.values]
-        )
+        is_summed = duplicates.has_duplicates(self.pattern)
+        values = _inexact(self.values)[0] if is_summed else self.values
         return BCOO((values, shared), shape=(*self.batch_shape, *self.shape))
 
     def __repr__(self) -> str:
-        return f"SparseMatrix({self.pattern}, values={_describe_leaf(self.values)})"
+        leaf = self.values  # JAX may have put a placeholder there
+        is_array = hasattr(leaf, "dtype")
+        shown = f"{leaf.dtype}[{','.join(map(str, leaf.shape))}]" if is_array else repr(leaf)
+        return f"SparseMatrix({self.pattern}, values={shown})"
 
     def tree_flatten_with_keys(self) -> tuple[Any, Pattern]:
         return ((jax.tree_util.GetAttrKey("values"), self._values),), self._pattern
@@ -218,13 +217,6 @@ def _inexact(*operands: Any) -> list[Any]:
     dtype = inexact_dtype(*operands)
     is_exact = [not jnp.issubdtype(jnp.result_type(each), jnp.inexact) for each in operands]
     return [as_dtype(x, dtype) if exact else x for x, exact in zip(operands, is_exact, strict=True)]
-
-
-def _describe_leaf(leaf: Any) -> str:
-    """Like `float64[8,460]` for an array."""
-    if not hasattr(leaf, "dtype"):
-        return repr(leaf)
-    return f"{leaf.dtype}[{','.join(map(str, leaf.shape))}]"
 
 
 def _checked_scalar(scalar: Any) -> Any:

@@ -86,10 +86,8 @@ def _partitioned(function: Function, batch: tuple[int, ...]) -> Function:
             x if math.prod(x.shape[:-1]) == 1 else jnp.broadcast_to(x, (*batch, x.shape[-1]))
             for x in arrays
         )
-        probe, blank = (
-            jnp.zeros((*batch, 1), np.uint8),
-            np.zeros((1,) * len(batch) + (32,), np.uint8),
-        )
+        probe = jnp.zeros((*batch, 1), np.uint8)
+        blank = np.zeros((1,) * len(batch) + (32,), np.uint8)
         program = jax.make_jaxpr(run)(probe, blank, *arrays)
         stamp = blank + np.frombuffer(hashlib.sha256(str(program).encode()).digest(), np.uint8)
         operands = probe, stamp, *arrays

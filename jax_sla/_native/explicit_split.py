@@ -52,9 +52,7 @@ def _names(entry: Any) -> tuple[Any, ...]:
 def _shard(aval: ShapedArray) -> ShapedArray:
     # JAX 0.10's `shard_shape` refuses a mesh with Manual axes.
     sharding = aval.sharding
-    parts = (
-        math.prod(sharding.mesh.shape[name] for name in _names(each)) for each in sharding.spec
-    )
+    parts = (math.prod(sharding.mesh.shape[x] for x in _names(each)) for each in sharding.spec)
     shape = tuple(size // count for size, count in zip(aval.shape, parts, strict=True))
     return aval.update(shape=shape, sharding=sharding.update(spec=PartitionSpec()))
 

@@ -46,9 +46,8 @@ def call_back_from_each_device(ctx: Any, status: Any, causes: str) -> Any:
         return [_check_on_host(status, causes)]
 
     types = ctx.avals_in, ctx.avals_out
-    return mlir.emit_python_callback(ctx, callback, None, [status], *types, has_side_effect=False)[
-        0
-    ]
+    call = mlir.emit_python_callback(ctx, callback, None, [status], *types, has_side_effect=False)
+    return call[0]
 
 
 def call_back_once(ctx: Any, status: Any, causes: str) -> Any:

@@ -26,14 +26,11 @@ def aggregate(
             return _by_pattern(matrix, vectors), None
         return _by_values(matrix, vectors, typical, strength)
     others = np.flatnonzero(~is_hub)
-    rest = (
-        None if each is None else sorted_rows(each[others][:, others]) for each in (matrix, typical)
-    )
-    found, of_rest = aggregate(next(rest), vectors, next(rest), strength)
-    aggregates, is_strong = (
-        found.max() + is_hub.cumsum(),
-        ~(is_hub[rows_of(matrix)] | is_hub[matrix.indices]),
-    )
+    rest = sorted_rows(matrix[others][:, others])
+    typical = None if typical is None else sorted_rows(typical[others][:, others])
+    found, of_rest = aggregate(rest, vectors, typical, strength)
+    aggregates = found.max() + is_hub.cumsum()
+    is_strong = ~(is_hub[rows_of(matrix)] | is_hub[matrix.indices])
     aggregates[others] = found
     is_strong[is_strong.copy()] = True if of_rest is None else of_rest
     return aggregates, is_strong

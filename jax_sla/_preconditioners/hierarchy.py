@@ -14,12 +14,7 @@ from jax_sla._matrix.pattern import NO_TABLE, Pattern, Table, as_table
 from jax_sla._native.extension import TooLargeError
 from jax_sla._preconditioners.aggregation import aggregate
 from jax_sla._preconditioners.options import AMG
-from jax_sla._preconditioners.structures import (
-    numbered_transpose,
-    ones,
-    rows_of,
-    sorted_rows,
-)
+from jax_sla._preconditioners.structures import numbered_transpose, ones, rows_of, sorted_rows
 
 COARSEST_BLOCK = 64  # as in `multigrid_plan.h`
 _LAYOUT_TAG = 0x534C4D01
@@ -71,10 +66,9 @@ class Hierarchy:
         """For the kernels: `rows`, followed by each `Coarsening`."""
         parts: list[Any] = [self.rows]
         for step in self.steps:
-            parts += [
-                [_LAYOUT_TAG],
-                *(each for table in step.tables() for each in ([len(table)], table)),
-            ]
+            parts.append([_LAYOUT_TAG])
+            for table in step.tables():
+                parts += [len(table)], table
         return as_table(*parts)
 
 
@@ -95,11 +89,10 @@ def _kept_for(pattern: Pattern) -> dict[AMG, Hierarchy]:
 
 def _analyse(pattern: Pattern, options: AMG) -> Hierarchy:
     n, (values, vectors) = pattern.shape[0], _checked(pattern, options)
-    given = csr_array((np.ones(pattern.nnz, bool), (pattern.row, pattern.col)), pattern.shape)
+    positions = pattern.row, pattern.col
+    given = csr_array((np.ones(pattern.nnz, bool), positions), pattern.shape)
     finest = matrix = sorted_rows(given + given.T + scipy.sparse.eye_array(n, dtype=bool))
-    typical = (
-        None if values is None else csr_array((values, (pattern.row, pattern.col)), pattern.shape)
-    )
+    typical = None if values is None else csr_array((values, positions), pattern.shape)
     steps = []
     while matrix.shape[0] > COARSEST_BLOCK:
         aggregates, is_strong = aggregate(matrix, vectors.shape[1], typical, options._strength)
@@ -148,9 +141,8 @@ def _filter(
     """
     n, row, col = len(aggregates), rows_of(matrix), matrix.indices
     weak = np.flatnonzero(~is_strong & (aggregates[row] != aggregates[col]))
-    pairs, pair = np.unique(
-        aggregates[row[weak]].astype(np.int64) * n + col[weak], return_inverse=True
-    )
+    keys = aggregates[row[weak]].astype(np.int64) * n + col[weak]
+    pairs, pair = np.unique(keys, return_inverse=True)
     spreads_to = col.copy()
     spreads_to[weak] = n + pair
     return spreads_to, pairs % n, pairs // n
@@ -198,9 +190,8 @@ def _coarsening(matrix: csr_array, tentative: csr_array, spreads_to: np.ndarray)
 
     prolongation = product(_spreading(matrix, matrix.data, spreads_to, tentative), tentative)
     restriction, smoothed = numbered_transpose(prolongation), product(matrix, prolongation)
-    return Coarsening(
-        tentative, spreads_to, prolongation, restriction, smoothed, product(restriction, smoothed)
-    )
+    coarse = product(restriction, smoothed)
+    return Coarsening(tentative, spreads_to, prolongation, restriction, smoothed, coarse)
 
 
 def _typical_coarse(typical: csr_array, matrix: csr_array, step: Coarsening) -> csr_array:

@@ -37,9 +37,8 @@ def set_up(hierarchy: Hierarchy, matrix: Entries) -> jax.Array:
     copy's diagonal is raised above rounding, which would otherwise pick the sign of a null mode.
     """
     raised = 1 + float(np.finfo(matrix.values.dtype).eps) ** 0.75
-    matrix = matrix.with_values(
-        jnp.where(matrix.row == matrix.col, raised * matrix.values, matrix.values)
-    )
+    values = jnp.where(matrix.row == matrix.col, raised * matrix.values, matrix.values)
+    matrix = matrix.with_values(values)
     state, pattern = [matrix.values], hierarchy.finest
     for step in hierarchy.steps:
         weights = _weights(matrix)
@@ -104,7 +103,7 @@ def _weights(matrix: Entries) -> jax.Array:
     bits = (mixed ^ mixed >> 15) * np.uint32(0x2C1B3C6D) >> 8
     start = jnp.zeros_like(inverse) + (bits.astype(inverse.real.dtype) / 2**24 - 0.5)
     _, radius = scan(power_step, (start, jnp.linalg.norm(start)), jnp.arange(_POWER_STEPS))
-    bound = jax.ops.segment_sum(magnitude(matrix.values * take(inverse, matrix.row)), matrix.row, n)
+    bound = matrix.row_sums(magnitude(matrix.values * take(inverse, matrix.row)))
     return inverse / jnp.maximum(bound / _SAFE_UP_TO, jnp.where(radius > 1, radius, 1))
 
 
@@ -119,9 +118,8 @@ def _product(
     Step s takes entry s of every row on the left, so no two of its terms meet in one entry.
     """
     (a, a_values), (b, b_values) = left, right
-    if (size := result.shape[0] * int(np.diff(result.indptr).max())) > max(
-        _MOST_PADDED, 16 * result.nnz
-    ):
+    size = result.shape[0] * int(np.diff(result.indptr).max())
+    if size > max(_MOST_PADDED, 16 * result.nnz):
         raise TooLargeError(
             f"AMG in plain JAX pads rows to the longest, which here needs {size:.3g} entries; use "
             "the CPU's fused kernel, 'ilu0' or a direct method"
@@ -137,9 +135,8 @@ def _product(
     def picked(array: jax.Array, entries: jax.Array, outside: int = 0) -> jax.Array:
         return array.at[entries].get(mode="fill", fill_value=outside)
 
-    wanted = picked(
-        constant(result.indices), padded(start[:-1], start[1:], result), result.shape[1]
-    )
+    places = padded(start[:-1], start[1:], result)
+    wanted = picked(constant(result.indices), places, result.shape[1])
 
     def add(total: jax.Array, slot: jax.Array) -> jax.Array:
         k = jnp.where(a_start[:-1] + slot < a_start[1:], a_start[:-1] + slot, a.nnz)

@@ -43,23 +43,17 @@ class AMG:
         self, values: Any = None, *, near_null_space: Any = None, strength: float | None = None
     ) -> None:
         self._values = None if values is None else _frozen("values", values, 1)
-        self._vectors = (
-            None if near_null_space is None else _frozen("near_null_space", near_null_space, 2)
-        )
+        vectors = near_null_space
+        self._vectors = None if vectors is None else _frozen("near_null_space", vectors, 2)
         if values is None and strength is not None:
             raise ValueError("strength needs values to judge by; pass AMG(A.values, strength=...)")
         self._strength = 0.1 if strength is None else as_size("strength", strength)
         if self._strength > 1:
             raise ValueError(f"strength is {strength}, but must be from 0 to 1")
-        if self._vectors is not None and (
-            self._vectors.dtype.kind == "c" or not self._vectors.shape[1]
-        ):
+        vectors = self._vectors
+        if vectors is not None and (vectors.dtype.kind == "c" or not vectors.shape[1]):
             raise ValueError("near_null_space must hold one or more real columns")
-        arrays = self._values, self._vectors
-        digests = (
-            None if a is None else (a.shape, hashlib.sha256(a.data).digest()) for a in arrays
-        )
-        self._key = *digests, self._strength
+        self._key = _digest(self._values), _digest(vectors), self._strength
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, AMG) and self._key == other._key
@@ -70,9 +64,13 @@ class AMG:
     def __repr__(self) -> str:
         arrays = {"values": self._values, "near_null_space": self._vectors}
         shown = [f"{name}=<{list(a.shape)}>" for name, a in arrays.items() if a is not None]
-        return (
-            f"AMG({', '.join(shown + [f'strength={self._strength}'] * (self._values is not None))})"
-        )
+        if self._values is not None:
+            shown.append(f"strength={self._strength}")
+        return f"AMG({', '.join(shown)})"
+
+
+def _digest(array: np.ndarray | None) -> Any:
+    return None if array is None else (array.shape, hashlib.sha256(array.data).digest())
 
 
 def _frozen(name: str, given: Any, rank: int) -> np.ndarray:
@@ -83,14 +81,11 @@ def _frozen(name: str, given: Any, rank: int) -> np.ndarray:
             f"{name} is traced, but AMG needs it concrete; make the AMG outside jit"
         ) from None
     if array.dtype.kind not in "iufc":
-        raise TypeError(
-            f"{name} must be a dense array of numbers, not {type(given).__name__}"
-            + "; pass A.values" * (rank == 1)
-        )
+        found = type(given).__name__ + ("; pass A.values" if rank == 1 else "")
+        raise TypeError(f"{name} must be a dense array of numbers, not {found}")
     if array.ndim != rank:
-        raise ValueError(
-            f"{name} has shape {array.shape}, but must be {'[nnz]' if rank == 1 else '[n, k]'}"
-        )
+        wanted = "[nnz]" if rank == 1 else "[n, k]"
+        raise ValueError(f"{name} has shape {array.shape}, but must be {wanted}")
     if not np.isfinite(array).all():
         raise ValueError(f"{name} holds NaN or infinity, but must be finite")
     copy = np.array(array, np.result_type(array.dtype, np.float64), order="C")

@@ -8,7 +8,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.custom_derivatives import zero_from_primal
 from jax.interpreters import ad, mlir
 
 from jax_sla._native.primitive import BatchedPrimitive
@@ -26,18 +25,13 @@ def nan_if_failed(tangent: jax.Array, status: jax.Array) -> jax.Array:
     return _nan_if_failed_p(tangent, status)[0]
 
 
-def no_tangent(tree: Any) -> Any:
-    return jax.tree.map(lambda leaf: zero_from_primal(leaf, symbolic_zeros=True), tree)
-
-
 def _nan_if_failed(tangent: jax.Array, status: jax.Array) -> list[jax.Array]:
     return [jnp.where((status > LAST_OK) & (tangent != 0), tangent * jnp.nan, tangent)]
 
 
 def _nan_if_failed_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
-    return _nan_if_failed_p(*primals), _nan_if_failed_p(
-        ad.instantiate_zeros(tangents[0]), primals[1]
-    )
+    tangent = ad.instantiate_zeros(tangents[0])
+    return _nan_if_failed_p(*primals), _nan_if_failed_p(tangent, primals[1])
 
 
 def _nan_if_failed_transpose(cotangents: Any, tangent: Any, status: Any) -> list[Any]:

@@ -17,7 +17,8 @@ place of `pivoted` it then returns whether the rank may be lacking. It also has 
 """
 
 import dataclasses
-from collections.abc import Hashable, Sequence
+import functools
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol, cast
 
 import jax
@@ -111,6 +112,15 @@ def implicit_solve(
     return x, SolveInfo(*(jnp.squeeze(field, -1) for field in info))
 
 
+def jvp_along(function: Callable[..., Any], arguments: Any, tangents: dict[int, Any]) -> Any:
+    """`jax.jvp`, in only those arguments whose positions are the keys of `tangents`."""
+
+    def of_moving(moved: dict[int, Any]) -> Any:
+        return function(*(moved.get(k, each) for k, each in enumerate(arguments)))
+
+    return jax.jvp(of_moving, [{k: arguments[k] for k in tangents}], [tangents])
+
+
 def _reports_rank(solver: Solver) -> bool:
     return getattr(solver, "reports_rank", False)
 
@@ -170,13 +180,12 @@ class _Linearisation:
         return self.solver.operator.product(self.indices, x, *arrays, transpose=self.transpose)
 
     def residual(self, b: jax.Array, x: jax.Array) -> jax.Array:
-        rough, solver = b - self.without_nan().times(x), cast(Any, self.solver)
-        if not _reports_rank(solver):
+        rough = b - self.without_nan().times(x)
+        if not _reports_rank(self.solver):
             return rough
         operands = jax.lax.stop_gradient((rough, b, x, *self.arrays))
-        refined = solver.refined_residual(
-            self.indices, self.plan, *operands, transpose=self.transpose
-        )
+        refine = cast(Any, self.solver).refined_residual
+        refined = refine(self.indices, self.plan, *operands, transpose=self.transpose)
         return refined + (rough - operands[0])  # with the derivative of the rough one
 
     def refined(self, rhs: jax.Array, db: Any, *solution: Any) -> jax.Array:
@@ -198,14 +207,9 @@ class _Linearisation:
 
     def change_times(self, x: jax.Array) -> jax.Array:
         """`dA x`"""
-        moving = [k for k, tangent in enumerate(self.tangents) if type(tangent) is not ad.Zero]
-
-        def product(*moved: Any) -> jax.Array:
-            replaced = dict(zip(moving, moved, strict=True))
-            return self.times(x, *map(replaced.get, range(len(self.tangents)), self.arrays))
-
-        primals, tangents = ([each[k] for k in moving] for each in (self.arrays, self.tangents))
-        change = jax.jvp(product, primals, tangents)[1]
+        moving = {k: each for k, each in enumerate(self.tangents) if type(each) is not ad.Zero}
+        arrays = self.arrays[: len(self.tangents)]
+        change = jvp_along(functools.partial(self.times, x), arrays, moving)[1]
         return change if self.masked is None else jnp.where(self.masked, 0, change)
 
 

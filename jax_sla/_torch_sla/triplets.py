@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sla._arguments import is_traced
+from jax_sla._arguments import check_integers, is_traced
 from jax_sla._arguments.narrowing import Scales, row_scales, sparse_scales
 from jax_sla._matrix.convert import as_sparse
 from jax_sla._matrix.operators import OnPattern, OnTracedIndices, Shape
@@ -59,8 +59,7 @@ def _narrowed(name: str, given: Any, size: int) -> Any:
     indices = jnp.asarray(given)
     if indices.ndim != 1:
         raise ValueError(f"{name} must have one axis, not shape {indices.shape}; use jax.vmap")
-    if indices.size and indices.dtype.kind not in "iu":
-        raise TypeError(f"{name} must hold integers, not {indices.dtype}; use astype(int)")
+    check_integers(name, indices)
     wide = indices if indices.dtype.itemsize >= 4 else indices.astype(np.int32)
     return jnp.where((wide >= 0) & (wide < size), wide.astype(np.int32), -1)
 

@@ -14,6 +14,7 @@ from jax_sla._dense.differentiable.tangents import nan_if_failed, stand_in, whol
 from jax_sla._dense.differentiable.triangular import solve_triangular, triangle
 from jax_sla._solving.checked import run_checked
 from jax_sla._solving.failure import OnFailure, Policy
+from jax_sla._solving.implicit import jvp_along
 from jax_sla._solving.rank_rule import VectorLayout
 from jax_sla._status import SolveInfo
 
@@ -74,14 +75,12 @@ def _cho_solve(c: jax.Array, b: jax.Array, lower: bool, columns: bool | None) ->
 @routines.potrs.derivative
 def _cho_solve_derivative(operands: Any, tangents: Any, *, lower: bool) -> Any:
     """Differentiates the two triangular solves that the routine fuses."""
-    moving = [k for k in (0, 1) if tangents[k] is not None]
 
-    def in_two_steps(*moved: jax.Array) -> list[jax.Array]:
-        replaced = dict(zip(moving, moved, strict=True))
-        x, c = (replaced.get(k, operands[k]) for k in (0, 1))
+    def in_two_steps(x: jax.Array, c: jax.Array) -> list[jax.Array]:
         for adjoint in (not lower, lower):
             factor = c.conj() if adjoint else c
             x = solve_triangular(factor, x, lower=lower, transpose=adjoint, policy=Policy.NAN)
         return [x]
 
-    return jax.jvp(in_two_steps, [operands[k] for k in moving], [tangents[k] for k in moving])
+    moving = {k: each for k, each in enumerate(tangents) if each is not None}
+    return jvp_along(in_two_steps, operands, moving)

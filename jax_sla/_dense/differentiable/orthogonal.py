@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jax_sla._arguments import as_choice
 from jax_sla._checks.products import product
 from jax_sla._checks.statuses import first_status
 from jax_sla._dense import routines
-from jax_sla._dense.arguments import as_matrices
+from jax_sla._dense.arguments import as_matrices, width_of_q
 from jax_sla._dense.differentiable.tangents import nan_if_failed, stand_in, whole
 from jax_sla._dense.differentiable.triangular import solve_triangular, triangle
 from jax_sla._dense.portable.members import reverse
+from jax_sla._dense.routine import Routine
 from jax_sla._status import Status
 
 Mode = Literal["reduced", "complete"]
@@ -29,7 +29,7 @@ def qr(a: ArrayLike, *, mode: Mode = "reduced") -> Pair:
     the further columns of `q`.
     """
     a = as_matrices("a", a)
-    return _qr(a, a.shape[-2] if _is_complete(mode) else min(a.shape[-2:]))
+    return _factor(routines.qr, a, width_of_q(mode, a.shape[-2], a))
 
 
 def rq(a: ArrayLike, *, mode: Mode = "reduced") -> Pair:
@@ -40,23 +40,13 @@ def rq(a: ArrayLike, *, mode: Mode = "reduced") -> Pair:
     further rows of `q`, which come first.
     """
     a = as_matrices("a", a)
-    return _rq(a, a.shape[-1] if _is_complete(mode) else min(a.shape[-2:]))
+    return _factor(routines.rq, a, width_of_q(mode, a.shape[-1], a))
 
 
-def _is_complete(mode: Any) -> bool:
-    return as_choice("mode", mode, "reduced", "complete") == "complete"
-
-
-@functools.partial(jax.jit, static_argnums=1)
-def _qr(a: jax.Array, width: int) -> Pair:
-    q, r = routines.qr(whole(a=a), width=width)
-    return q, r
-
-
-@functools.partial(jax.jit, static_argnums=1)
-def _rq(a: jax.Array, width: int) -> Pair:
-    r, q = routines.rq(whole(a=a), width=width)
-    return r, q
+@functools.partial(jax.jit, static_argnums=(0, 2))
+def _factor(routine: Routine, a: jax.Array, width: int) -> Pair:
+    left, right = routine(whole(a=a), width=width)
+    return left, right
 
 
 @routines.qr.derivative

@@ -6,7 +6,7 @@
 import jax
 
 from jax_sla._dense.arguments import promote
-from jax_sla._native.batches import flatten, unflatten
+from jax_sla._native.batches import flatten, gathered, unflatten
 from jax_sla._solving import failed_derivatives as vectors
 from jax_sla._status import LAST_OK
 
@@ -14,7 +14,7 @@ from jax_sla._status import LAST_OK
 def whole(**matrices: jax.Array) -> jax.Array:
     """The named matrices in a floating dtype, each on one device of an Explicit mesh."""
     (a,) = promote(**matrices)
-    return unflatten(flatten(a, 2), a.shape[-2:])
+    return gathered(a, 2)
 
 
 def stand_in(matrices: jax.Array, status: jax.Array) -> jax.Array:

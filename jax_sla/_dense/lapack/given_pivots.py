@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jax_sla._arguments import as_numbers, is_traced
+from jax_sla._arguments import as_numbers, check_integers, is_traced, on_host
 from jax_sla._dense.pivots import bad_indefinite_pivots, bad_lu_pivots
 
 
@@ -22,17 +22,14 @@ class Convention:
     def checked(self, value: Any, factor_shape: tuple[int, ...]) -> Any:
         """`value` as integers `[..., n]`. Those that can be read now must be valid."""
         is_readable = not is_traced(value) and getattr(value, "is_fully_addressable", True)
-        pivots: Any = _on_host(value) if is_readable else as_numbers("pivots", value)
+        pivots: Any = on_host("pivots", value) if is_readable else as_numbers("pivots", value)
         n = factor_shape[-1]
         if pivots.shape[-1:] != (n,):
             raise ValueError(
                 f"pivots has shape {pivots.shape}, but beside a factor of shape {factor_shape} it "
                 f"must be [..., {n}]; pass what {self.source} returned"
             )
-        # Python integers past 64 bits arrive as objects.
-        is_huge = pivots.dtype == object and all(isinstance(each, int) for each in pivots.flat)
-        if pivots.size and pivots.dtype.kind not in "iu" and not is_huge:
-            raise TypeError(f"pivots must hold integers, not {pivots.dtype}; use astype(int)")
+        check_integers("pivots", pivots)
         if not is_readable:
             return pivots
         if (is_bad := self.find_bad(pivots)).any():
@@ -42,13 +39,6 @@ class Convention:
                 f"; pass what {self.source} returned"
             )
         return value if isinstance(value, jax.Array) else pivots.astype(np.int32)
-
-
-def _on_host(value: Any) -> np.ndarray:
-    try:
-        return np.asarray(value)
-    except ValueError as problem:
-        raise ValueError(f"pivots must be a rectangular array: {problem}") from None
 
 
 LU = Convention("getrf", bad_lu_pivots, "pivots run from 0 to {last}, unlike LAPACK's")

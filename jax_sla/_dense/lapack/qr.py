@@ -8,7 +8,7 @@ from jax.typing import ArrayLike
 
 from jax_sla._arguments import as_choice, as_numbers
 from jax_sla._dense import routines
-from jax_sla._dense.arguments import as_matrices
+from jax_sla._dense.arguments import as_matrices, width_of_q
 from jax_sla._dense.lapack.call import Caller, transposition
 
 _geqrf = Caller(routines.geqrf, "sla.dense.qr")
@@ -46,8 +46,7 @@ def orgqr(qr: ArrayLike, tau: ArrayLike, *, mode: str = "reduced") -> jax.Array:
     A shorter `tau` gives the product of only so many reflectors. `ungqr` is the same function.
     """
     qr = as_matrices("qr", qr)
-    is_complete = as_choice("mode", mode, "reduced", "complete") == "complete"
-    width = qr.shape[-2] if is_complete else min(qr.shape[-2:])
+    width = width_of_q(mode, qr.shape[-2], qr)
     return _orgqr({"qr": qr, "tau": _as_tau(tau, "qr", qr, may_be_short=True)}, width=width)[0]
 
 
@@ -59,8 +58,7 @@ def ormqr(
     `trans="T"` or `"C"` uses `Q^T` or `Q^H`. `c` always holds matrices. `unmqr` is the same
     function.
     """
-    qr = as_matrices("qr", qr)
-    return _multiply(_ormqr, "qr", qr, qr.shape[-2], tau, c, side, trans)
+    return _multiply("qr", qr, tau, c, side, trans)
 
 
 def ormrq(
@@ -71,8 +69,7 @@ def ormrq(
     `trans="T"` or `"C"` uses `Q^T` or `Q^H`. `c` always holds matrices. `unmrq` is the same
     function.
     """
-    rq = as_matrices("rq", rq)
-    return _multiply(_ormrq, "rq", rq, rq.shape[-1], tau, c, side, trans)
+    return _multiply("rq", rq, tau, c, side, trans)
 
 
 ungqr, unmqr, unmrq = orgqr, ormqr, ormrq
@@ -88,16 +85,9 @@ def _as_tau(value: Any, name: str, factor: jax.Array, may_be_short: bool = False
     return tau
 
 
-def _multiply(
-    caller: Caller,
-    name: str,
-    factor: jax.Array,
-    order: int,
-    tau: Any,
-    c: Any,
-    side: Any,
-    trans: Any,
-) -> jax.Array:
+def _multiply(name: str, factor: Any, tau: Any, c: Any, side: Any, trans: Any) -> jax.Array:
+    factor = as_matrices(name, factor)
+    caller, order = (_ormqr, factor.shape[-2]) if name == "qr" else (_ormrq, factor.shape[-1])
     c, left = as_matrices("c", c), as_choice("side", side, "L", "R") == "L"
     if c.shape[-2 if left else -1] != order:
         raise ValueError(
