@@ -20,7 +20,7 @@ def as_numbers(name: str, value: Any, wanted: str = _NUMBERS, scales: Scales = n
 
 
 def _on_device(array: np.ndarray) -> jax.Array:
-    """`jnp.asarray` is quicker, but compiles a program for each new shape, and keeps it."""
+    """Large arrays avoid `jnp.asarray`, which is quicker but keeps a program for each new shape."""
     if array.size < 64 or not jax.sharding.get_abstract_mesh().empty:
         return jnp.asarray(array)
     return jax.device_put(array.astype(jax.dtypes.canonicalize_dtype(array.dtype)))
@@ -86,7 +86,7 @@ def as_dtype(array: jax.Array, dtype: np.dtype) -> jax.Array:
 
 
 def as_system_dtype(name: str, array: jax.Array, dtype: np.dtype) -> jax.Array:
-    """`array`, which has no say in the dtype of a solve, in that dtype."""
+    """Converts an array such as `x0`, which takes no part in promotion, to the solve's dtype."""
     if array.dtype.kind == "c" and dtype.kind != "c":
         raise TypeError(
             f"{name} is {array.dtype}, but A and b are {dtype}; make it real, or b complex"

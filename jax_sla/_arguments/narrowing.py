@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 Array = TypeVar("Array")
-# From the magnitudes of an array's entries to the size that each entry is measured against.
+# Takes the magnitudes of an array's entries, and gives the size that each is measured against.
 Scales = Callable[[np.ndarray], Any]
 
 _narrowed: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -54,12 +54,12 @@ def check_range(name: str, array: np.ndarray, scales: Scales) -> None:
 
 
 def row_scales(sizes: np.ndarray) -> Any:
-    """For a batch of values whose positions are not known."""
+    """The `Scales` for a batch of values whose positions are not known: each member's largest."""
     return np.atleast_1d(sizes).max(-1, keepdims=True)
 
 
 def dense_scales(sizes: np.ndarray) -> Any:
-    """For matrices `[..., m, n]`."""
+    """The `Scales` for matrices `[..., m, n]`, from the largest entry of each row and column."""
     if sizes.ndim < 2:
         return sizes.max()
     rows, columns = (sizes.max(axis, keepdims=True) for axis in (-1, -2))
@@ -67,7 +67,7 @@ def dense_scales(sizes: np.ndarray) -> Any:
 
 
 def sparse_scales(row: np.ndarray, col: np.ndarray, shape: tuple[int, ...]) -> Scales:
-    """For values `[..., nnz]` at these positions."""
+    """The same as `dense_scales`, for values `[..., nnz]` at these positions."""
 
     def peaks(sizes: np.ndarray, index: np.ndarray) -> np.ndarray:
         lines, line = np.unique(index, return_inverse=True)
@@ -84,7 +84,7 @@ def sparse_scales(row: np.ndarray, col: np.ndarray, shape: tuple[int, ...]) -> S
 
 
 def _decisive(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """A tall matrix can spare a tiny row, and a wide one a tiny column."""
+    """Picks the scale that matters: a tall matrix can lose a tiny row, a wide one a tiny column."""
     if shape[0] == shape[1]:
         return np.minimum(rows, columns)
     return columns if shape[0] > shape[1] else rows

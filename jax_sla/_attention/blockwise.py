@@ -21,11 +21,11 @@ class Loop(NamedTuple):
     size: int  # of a tile, and of a block
     together: int  # tiles in one step
     skips_masks: bool  # only for one tile at a time, of the size that the table was made for
-    widens: bool = True  # half precision, which a CPU lacks
+    widens: bool = True  # whether to widen half precision, in which a CPU cannot compute
 
 
 def choose_loops(problem: Problem, platform: str | None) -> tuple[Loop, Loop]:
-    """For full tiles and for short ones. A step fills a CPU's cache, or keeps a GPU busy."""
+    """The loops for full and for short tiles. A step fills a CPU's cache, or keeps a GPU busy."""
     full, short, scores = (128, 32, 2**17) if platform == "cpu" else (512, 64, 2**25)
 
     def loop(size: int) -> Loop:
@@ -130,7 +130,7 @@ class _AllHeads(Workspace):
     def place(
         self, arrays: Stored, field: Field, row: jax.Array, rows: jax.Array, values: jax.Array
     ) -> tuple[Any, jax.Array]:
-        """An `.at` for so many rows, and their values. The other rows lie beyond the buffer."""
+        """An `.at` for the first `rows` rows, and values for it. Later rows go out of bounds."""
         offsets = jnp.arange(size := self.size(field.side), dtype=np.int32)
         beyond = max(self.problem.rows(field.side), 1)
         index = self._index(field, jnp.where(offsets < rows[:, 0], row[:, 0] + offsets, beyond))
@@ -138,6 +138,6 @@ class _AllHeads(Workspace):
         return arrays[field.array].at[index], jnp.swapaxes(values, 1, 2)
 
     def _index(self, field: Field, rows: jax.Array) -> tuple[Any, ...]:
-        """It picks `[tiles, rows, heads, ...]` in every layout, since indexed axes come first."""
+        """An index that gives `[tiles, rows, heads, ...]` in any layout: indexed axes go first."""
         buffers = jnp.broadcast_to(self.tile.buffer[:, 0], rows.shape)
         return field.index(buffers, rows, slice(None), slice(self.problem.head_dim))

@@ -12,7 +12,7 @@ _LEAST_UNIT = 1e-30
 
 @dataclasses.dataclass(frozen=True)
 class Logits:
-    """A logit is `unit * score`. The unit costs nothing: it joins the exponential's own factor."""
+    """A logit is `unit * score`. The unit is folded into the exponential, so it costs nothing."""
 
     scale: float
     softcap: float | None

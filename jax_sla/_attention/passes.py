@@ -7,10 +7,10 @@ With weights `p = softmax(logits)` and `out = p v`, the cotangents are
 The backward passes recompute `p` from the log-sum-exp. That is kept in two parts, the `peak` score
 and the base-2 `excess` over it, since their sum would round the excess away under large logits.
 
-Where tiles run side by side, queries and keys have a backward pass each, so that nothing is added
+Where tiles run in parallel, queries and keys have a backward pass each, so that nothing is added
 atomically and results repeat exactly. Where they run in turn, one pass does both. That is less
-work, and it forms its scores by the very products of the forward pass: XLA rounds products of
-different shapes differently, which large logits would magnify.
+work, and it computes its scores by the same products as the forward pass. This matters because XLA
+rounds products of different shapes differently, which large logits would magnify.
 """
 
 import dataclasses

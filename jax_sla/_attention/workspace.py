@@ -47,7 +47,7 @@ class Workspace(abc.ABC):
     def add(
         self, sums: Stored, field: Field, row: jax.Array, rows: jax.Array, terms: jax.Array
     ) -> Stored:
-        """Only where tiles run one after another."""
+        """Adds terms to the partners' rows of a sum. It needs tiles that run one after another."""
         raise NotImplementedError
 
     @property
@@ -121,5 +121,5 @@ class Workspace(abc.ABC):
 
 
 def _most(blocks: jax.Array) -> jax.Array:
-    """A tile that has run out of blocks sees nothing in further ones, and so does not change."""
+    """The most blocks of any tile. One with fewer sees nothing in the rest, and does not change."""
     return blocks.max() if blocks.ndim else blocks

@@ -1,4 +1,4 @@
-"""How far the equations must move for a solution to be exact."""
+"""The backward error of a solution: how much the equations must change to make it exact."""
 
 import jax
 import jax.numpy as jnp
@@ -13,10 +13,10 @@ from jax_sla._checks.tolerances import tolerances
 def excess_backward_error(
     matrix: ScaledMatrix, b: jax.Array, x: jax.Array, r: jax.Array
 ) -> jax.Array:
-    """Zero if `x` passes two tests, and otherwise the normwise size of what fails them.
+    """Zero if `x` passes both tests below, and otherwise the normwise size of what fails them.
 
-    - Normwise, both in the caller's scale and as if all rows had unit sums.
-    - Componentwise, so that a large unknown cannot hide an error in the small ones.
+    - The normwise error must be small, both in the caller's scale and with rows scaled to unit sum.
+    - So must the componentwise error, so that a large unknown cannot hide an error in small ones.
     """
     limits, allowed, sums = np.finfo(x.dtype), tolerances(x.dtype), matrix.row_sums
     b, x, r = abs(b), abs(x), abs(r)
@@ -30,7 +30,7 @@ def excess_backward_error(
 
 
 def _unscaled_error(matrix: ScaledMatrix, b: jax.Array, x: jax.Array, r: jax.Array) -> jax.Array:
-    """`|r| / (|A| |x| + |b|)` in the caller's scale, where only the logarithms are in range."""
+    """`|r| / (|A| |x| + |b|)` in the caller's scale. It uses logarithms to avoid overflow."""
 
     def log_peak(sizes: jax.Array, exponent: jax.Array) -> jax.Array:
         return (jnp.log2(sizes) + exponent.astype(sizes.dtype)).max(-1, initial=-jnp.inf)

@@ -63,9 +63,9 @@ def precise_sum(terms: Pair) -> Pair:
 def precise_segment_sums(terms: Pair, segments: jax.Array, count: int) -> Pair:
     """The sum of the pairs in each segment (Rump, Ogita and Oishi).
 
-    Adding a number that exceeds a segment's magnitudes, and taking it away again, rounds each term
-    to a grid on which their sum is exact. What the rounding lost goes into the next pass. One pass
-    is enough unless a segment is long.
+    The terms may come in any order. Adding a number larger than a segment's total magnitude, and
+    subtracting it again, rounds each term to a grid on which their sum is exact. What the rounding
+    lost is summed in the next pass. One pass is enough unless a segment is long.
     """
     high, low = terms
     eps = jnp.finfo(high.dtype).eps
@@ -108,7 +108,7 @@ def sums_of_runs(keys: jax.Array, values: jax.Array) -> jax.Array:
 
 
 def _rounded(x: jax.Array) -> jax.Array:
-    """`x` itself, behind a selection, so that no compiler merges its operation with the next."""
+    """`x` itself. The `where` stops a compiler from fusing the operations on either side of it."""
     return jnp.where(x == 0, 0, x)
 
 

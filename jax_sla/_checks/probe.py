@@ -1,6 +1,7 @@
-"""Whether a factor can be trusted, judged by solving `A z = p` for a hostile `p`.
+"""Tests a factor by solving `A z = p`, for a right-hand side `p` chosen to make `z` large.
 
-`ffi/core/checks/probe.h` has the argument. Here a transposed solve picks the signs of `p`.
+The size of `z` estimates the condition number, and its residual exposes a singular matrix, as
+`ffi/core/checks/probe.h` explains. Here a solve with the transpose chooses the signs of `p`.
 """
 
 import functools
@@ -31,7 +32,7 @@ class Probe(NamedTuple):
 
     @property
     def singularity_score(self) -> jax.Array:
-        """The larger of eps times the condition and the worst relative miss. It is never NaN."""
+        """The larger of `eps * condition` and the largest `|r| / |p|` of a row. It is never NaN."""
         return jnp.maximum(self.condition * np.finfo(self.z.dtype).eps, peak(self.r / abs(self.p)))
 
     @property

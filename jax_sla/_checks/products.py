@@ -14,7 +14,7 @@ def product(*matrices: jax.Array) -> jax.Array:
 
 
 def times(a: jax.Array, x: jax.Array) -> jax.Array:
-    """`a x` for vectors. Those that share `a` make one matrix product, as does its cotangent."""
+    """`a x`. Vectors that share `a` are multiplied in one matrix product, in derivatives too."""
     return jnp.einsum("...ij,...j->...i", a, x, precision="highest")
 
 

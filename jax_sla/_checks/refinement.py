@@ -1,8 +1,8 @@
-"""The error estimate behind every SUCCESS, and refinement for the solutions that miss the target.
+"""Estimates the error of a solution, and refines it if that misses the target.
 
-A first solution stands if a bound from the condition number clears it. Otherwise it is refined as
-in LAPACK's xGESVXX: the residual and the solution are held in twice the working precision, so each
-correction is nearly the error itself. The last one is the estimate.
+The first solution is accepted if a bound from the condition number shows that it is accurate.
+Otherwise it is refined as in LAPACK's xGESVXX: the residual and the solution are held in twice the
+working precision, so each correction is nearly the error itself. The last one is the estimate.
 """
 
 from typing import NamedTuple, Protocol
@@ -18,7 +18,7 @@ from jax_sla._native.loops import select
 
 
 class System(Protocol):
-    """Scaled equations with a factorisation. Excesses are those of `excess_backward_error`."""
+    """Scaled equations with a factorisation. An *excess* is an `excess_backward_error`."""
 
     @property
     def scales(self) -> Pair:
@@ -28,7 +28,7 @@ class System(Protocol):
         """`x`, a bound on the error of its entries, and its excess."""
 
     def correction(self, b: jax.Array, x: Pair) -> tuple[jax.Array, jax.Array]:
-        """The solution for the precise residual of `x`, and the excess of `x`."""
+        """The `d` that solves `A d = b - A x`, for a precise residual, and the excess of `x`."""
 
     def relative_error(self, error: jax.Array, x: jax.Array) -> jax.Array:
         """One number for each solution, from the errors of its entries."""
@@ -37,7 +37,7 @@ class System(Protocol):
         """The relative error that no correction shows, since a precise residual is rounded too."""
 
     def image(self, x: jax.Array) -> jax.Array:
-        """What the reported residual subtracts from `b`."""
+        """`A x`, as it is subtracted from `b` for the residual that is reported."""
 
 
 class Attempt(NamedTuple):
@@ -51,7 +51,7 @@ class Attempt(NamedTuple):
 
     @property
     def is_settled(self) -> jax.Array:
-        """Whether another factorisation would have nothing to add."""
+        """Whether the solution is accurate, so that no other factorisation need be tried."""
         return _is_settled(self.excess, self.error)
 
     def or_better(self, other: "Attempt") -> "Attempt":
@@ -62,7 +62,7 @@ class Attempt(NamedTuple):
 
 
 def relative_error(error: jax.Array, x: jax.Array, columns: jax.Array) -> jax.Array:
-    """In the largest magnitude: the worse of that in the scaled units and in the caller's."""
+    """`max |error| / max |x|`, in the scaled units or in the caller's, whichever is larger."""
 
     def ratio(error: jax.Array, x: jax.Array) -> jax.Array:
         return jnp.where((error == 0).all(-1), 0, peak(error) / peak(x))
@@ -74,7 +74,7 @@ def relative_error(error: jax.Array, x: jax.Array, columns: jax.Array) -> jax.Ar
 def attempt(system: System, b: jax.Array, is_trusted: jax.Array) -> Attempt:
     """Solves for the caller's `b`."""
     limits, (rows, columns) = np.finfo(b.dtype), system.scales
-    # This leaves a factor of 1 / eps^2 for x to grow into, and the rest for small unknowns.
+    # b is scaled as high as leaves x room to grow by 1 / eps^2, so small unknowns do not underflow.
     size = limits.maxexp - 2 * (limits.nmant + 1)
     shift = normaliser(exponents(b) + rows)[..., None] + size
     is_wanted = is_trusted & jnp.isfinite(b).all(-1)
@@ -137,7 +137,7 @@ def _refined(
 
 
 def _corrected(x: Pair, correction: jax.Array) -> Pair:
-    """Their sum, with zero for each negligible entry that the correction has mostly cancelled.
+    """`x + correction`, with zero for each negligible entry that the correction mostly cancels.
 
     Where the solution is exactly zero, noise would shrink for ever and fail the componentwise test.
     The next step brings back any entry that was not noise.

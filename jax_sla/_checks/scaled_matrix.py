@@ -29,7 +29,7 @@ class ScaledMatrix:
 
     @property
     def is_finite(self) -> jax.Array:
-        """Valid where the scales have brought the largest entries near 1."""
+        """Tested on the row sums, which cannot overflow once the largest entries are near 1."""
         return jnp.isfinite(self.row_sums).all(-1)
 
 
@@ -41,6 +41,6 @@ def equilibrated(a: jax.Array, first_columns: jax.Array | None = None) -> Scaled
 
 
 def with_unit_columns(a: jax.Array) -> ScaledMatrix:
-    """Leaves the rows alone: in a least-squares problem they are weights."""
+    """Scales only the columns, since scaling the rows would change a least-squares solution."""
     sizes = exponents(a)
     return ScaledMatrix.of(a, jnp.zeros_like(sizes, shape=a.shape[:-1]), normaliser(sizes, -2))

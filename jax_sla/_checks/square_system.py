@@ -1,4 +1,4 @@
-"""`A x = b`, in the form that refinement takes."""
+"""A square system `A x = b`, with the operations that refinement needs."""
 
 import dataclasses
 
@@ -44,7 +44,7 @@ class SquareSystem:
         return relative_error(error, x, self.matrix.columns)
 
     def hidden_error(self, x: jax.Array) -> float:
-        """That is about `eps**2` times the condition, and so below the rounding of `x`."""
+        """It is about `eps**2` times the condition number, which the rounding of `x` exceeds."""
         return 0
 
     def image(self, x: jax.Array) -> jax.Array:

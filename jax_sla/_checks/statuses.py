@@ -1,4 +1,4 @@
-"""From what the checks have found to a status."""
+"""Turns the results of the checks into a status."""
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ def first_status(*findings: tuple[jax.Array, Status]) -> jax.Array:
 
 
 def solution_status(found: Attempt, is_finite: jax.Array) -> jax.Array:
-    """`is_finite` covers the matrix and `b`."""
+    """The status of each solution. `is_finite` says whether its matrix and its `b` are finite."""
     allowed = tolerances(found.x.dtype)
     return first_status(
         (~is_finite, Status.NON_FINITE),

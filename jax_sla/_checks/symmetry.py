@@ -1,4 +1,4 @@
-"""Whether a matrix is symmetric, up to what arithmetic leaves."""
+"""Whether a matrix is symmetric, to within rounding errors."""
 
 import jax
 import jax.numpy as jnp

@@ -1,4 +1,4 @@
-"""From checked buffers and a user's descriptors to one call of the primitive."""
+"""Checks a user's starts and lengths against the buffers, and calls the primitive once."""
 
 import dataclasses
 import functools
@@ -37,7 +37,7 @@ class CopyInfo:
 
 
 def index_dtype(rows: int) -> Any:
-    """Its largest value lies beyond the buffers, so a value that saturates stays invalid."""
+    """A dtype whose largest value lies beyond the buffers, so a clipped index stays invalid."""
     if rows < INT32_MAX:
         return np.int32
     if jax.dtypes.canonicalize_dtype(np.int64) != np.int64:

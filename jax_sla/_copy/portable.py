@@ -90,7 +90,7 @@ class _Rows(NamedTuple):
 
 
 def as_rows(flat: jax.Array, width: int, widens: bool) -> jax.Array:
-    """`[members, rows, width]`. Widen what will be added up: a long sum needs the bits."""
+    """Reshapes to `[members, rows, width]`. `widens` gives float32 to what will be summed."""
     rows = flat.reshape(math.prod(flat.shape[:-1]), flat.shape[-1] // max(width, 1), width)
     return rows.astype(np.float32) if widens and flat.dtype.itemsize < 4 else rows
 
@@ -170,7 +170,7 @@ def _mark_rows(
 
 
 def uses_marks(plan: Plan, entries: Entries, cotangents: list[jax.Array]) -> jax.Array:
-    """For each member, whether a row that it would mark has a cotangent, which a mask would not."""
+    """For each member, whether a row that it would mark has a nonzero, so unmasked, cotangent."""
     found = [
         _is_marked(plan, entries, i, jnp.arange(x.shape[1], dtype=entries.lengths.dtype))
         & (x != 0).any(2)

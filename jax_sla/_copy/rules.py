@@ -30,7 +30,7 @@ class _Ranges(NamedTuple):
 
 
 def check_on_device(plan: Plan, entries: Entries) -> tuple[Entries, jax.Array]:
-    """The entries, without lengths in an invalid member, and each member's first invalid one."""
+    """The entries, with zero lengths in invalid members, and each member's first invalid entry."""
     check = functools.partial(_invalid, plan)
     for _ in entries.lengths.shape[:-1]:
         check = jax.vmap(check)

@@ -18,7 +18,7 @@ from jax_sla._solving.checked import run_checked
 from jax_sla._solving.failure import Policy
 from jax_sla._status import SolveInfo
 
-# These take pivots second. Under vmap they could no longer read them.
+# These take pivots as their second argument, which must be checked before vmap traces them.
 _PIVOTS: dict[Any, given_pivots.Convention] = {
     lu.getrs: given_pivots.LU,
     lu.getri: given_pivots.LU,
@@ -123,7 +123,7 @@ def _is_weak(array: Any) -> bool:
 
 
 def _is_on_host(arrays: Sequence[Any]) -> bool:
-    """Then NumPy can copy them, which saves compiling a program with an operand for each."""
+    """Whether NumPy can copy them, which saves compiling a program with an operand for each."""
     return (
         not is_traced(arrays)
         and jax.default_backend() == "cpu"

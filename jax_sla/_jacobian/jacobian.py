@@ -1,4 +1,4 @@
-"""`jacobian`."""
+"""The public function `jacobian`."""
 
 import functools
 from collections.abc import Callable

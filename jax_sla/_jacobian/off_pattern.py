@@ -1,7 +1,7 @@
-"""A term that is zero, or NaN in each derivative of a Jacobian that has an entry off the pattern.
+"""A term that is added to a Jacobian's values: zero, or NaN if an entry lies outside the pattern.
 
-A missing entry may be zero here and yet have a slope, which would be added to that of another. So
-each derivative of the term checks one more derivative of the Jacobian.
+Such an entry may be zero at this point and yet have a slope, which would be added to the slope of
+another entry. So each derivative of the term checks one more derivative of the Jacobian.
 """
 
 import functools
@@ -21,12 +21,12 @@ from jax_sla._native.batches import vary_like
 from jax_sla._native.warning import warn_when_run
 from jax_sla._solving.implicit import jvp_along
 
-# From `x` and what the function closes over to the product with its Jacobian there.
+# Takes `x` and what the function closes over, and gives the product with its Jacobian there.
 MapAt = Callable[..., VectorFunction]
 
 
 def explanation(dtype: np.dtype, subject: str = "the Jacobian") -> str:
-    """With `{}` for the row."""
+    """The message for a missing entry, with `{}` in place of the row."""
     or_else = ", or the function is not holomorphic" if dtype.kind == "c" else ""
     return (
         f"pattern lacks an entry in row {{}} of {subject}{or_else}; add every column that this "
@@ -67,7 +67,7 @@ def _jvp(
 
     seed = len(arguments)  # another at each order
     of_slopes = jax.vmap(along)(*(_directions(arguments[k], seed + k) for k in moving)).sum()
-    # Every part of every tangent has a share, so that all of a gradient is NaN.
+    # The result depends on every number in every tangent, so that all of a gradient becomes NaN.
     total = sum(
         (each.real + each.imag if jnp.iscomplexobj(each) else each).sum().astype(own.real.dtype)
         for each in moving.values()
@@ -83,7 +83,7 @@ def _slope(map_at: MapAt, moving: tuple[int, ...], *operands: Any) -> VectorFunc
 
 
 def _directions(point: jax.Array, seed: int) -> jax.Array:
-    """One of size 1, and a relative one, in which a tiny number's steep slope hides no other."""
+    """One direction of size 1, and one scaled by `point`, lest a steep slope near 0 hide others."""
     point = jax.lax.stop_gradient(point)
     absolute = vary_like(jnp.asarray(irregular(point.shape, point.dtype, seed)), point)
     size = jnp.where(jnp.isfinite(point) & (point != 0), abs(point), 1)

@@ -55,7 +55,7 @@ def _compare(products: Products, layout: Layout, dtype: np.dtype) -> tuple[jax.A
     limits = jnp.finfo(values.dtype)
     rounding = noise + limits.eps * size + limits.tiny
 
-    # A row that is not finite speaks for itself.
+    # A row that is not finite is not reported, since its values already show that.
     is_missed = (error / rounding > _MARGIN) & jnp.isfinite(error)
     off_pattern = abs(jnp.concatenate([products.colours, products.sparse]))
     stray = jnp.where(layout.is_off_pattern, off_pattern, 0).max(0)
@@ -80,7 +80,7 @@ def _seeds_off_rows(rows: jax.Array, layout: Layout, dtype: np.dtype) -> jax.Arr
 def _confirm(
     found: jax.Array, certain: jax.Array, suspects: jax.Array, floors: jax.Array
 ) -> jax.Array:
-    """The second step."""
+    """The second step: a row that was certain or is now confirmed, or -1."""
     by_suspect = found.reshape(len(suspects), len(_MULTIPLES), -1)
     own = by_suspect[np.arange(len(suspects)), :, suspects]
     noise = peak(own - own[:, :1] * _MULTIPLES.astype(own.dtype)[None], 1)

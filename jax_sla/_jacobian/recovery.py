@@ -15,13 +15,13 @@ from jax_sla._matrix.linear_map import VectorFunction
 from jax_sla._matrix.pattern import Pattern
 from jax_sla._native.batches import vary_like
 
-# One vector hides an entry if it is almost equal at two columns of a colour.
+# One dense seed misses an entry if it is almost equal at two columns of a colour, so we use three.
 _DENSE = 3
 _SPARSE = 2
-# One control understates a row's noise by the check's margin about once in as many tries. All must
-# do so for a false alarm.
+# One control understates a row's noise by the check's margin about once in 512 tries. A row is
+# wrongly reported only if all controls do.
 _CONTROLS = 3
-# No seed is larger than 1, so entries near overflow do not get there.
+# This keeps all seeds below 1, so that products with entries near overflow stay finite.
 _SHRINK = 1 / 16
 
 
@@ -49,7 +49,7 @@ class Layout(NamedTuple):
 
 @once_per_pattern
 def layout_of(pattern: Pattern) -> Layout:
-    """For a pattern that has rows and columns."""
+    """The layout for a pattern, which must have at least one row and one column."""
     (m, n), row, col = pattern.shape, pattern.row, pattern.col
     of_column, of_row, repeats = colouring(pattern)
     long = np.flatnonzero(of_row[row] >= 0).astype(np.int32)
@@ -76,7 +76,7 @@ def dense_seeds(length: int, dtype: np.dtype) -> np.ndarray:
 
 
 def mixtures(colours: jax.Array, dense: jax.Array) -> jax.Array:
-    """Combinations of seeds, or the same ones of their products."""
+    """Fixed linear combinations of the seeds, or the same combinations of their products."""
     weights = irregular((_CONTROLS, len(colours) + _DENSE), np.float32)
     weights[:, : len(colours)] *= _SHRINK
     basis = jnp.concatenate([colours, dense])
@@ -84,7 +84,7 @@ def mixtures(colours: jax.Array, dense: jax.Array) -> jax.Array:
 
 
 def coloured_products(linear: VectorFunction, like: jax.Array, pattern: Pattern) -> Products:
-    """Applies a map on vectors of the type of `like`."""
+    """Applies `linear`, which takes vectors such as `like`, to every seed for the pattern."""
     of_column, of_row, _ = colouring(pattern)
     colours, dense = _seeds(of_column, like.dtype), jnp.asarray(dense_seeds(len(like), like.dtype))
     is_in_seed = jnp.asarray(layout_of(pattern).is_in_sparse_seed)
@@ -104,7 +104,7 @@ def coloured_products(linear: VectorFunction, like: jax.Array, pattern: Pattern)
 
 @jax.jit
 def read_values(products: Products, layout: Layout) -> jax.Array:
-    """The value of each entry. The first at a position takes it all."""
+    """The value of each entry. Among duplicates, the first takes the whole value."""
     # The barrier keeps XLA from constant-folding work on large tables.
     layout = jax.lax.optimization_barrier(layout)
     row, col = jnp.split(layout.indices, 2)

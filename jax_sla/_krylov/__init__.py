@@ -1,1 +1,4 @@
-"""The Krylov methods: the choice of back end, and the plain JAX form of `ffi/core/krylov`."""
+"""The Krylov methods: their options, and their implementation in plain JAX.
+
+`ffi/core/krylov` has the same algorithms in C++. To read them, start with `driver.py`.
+"""

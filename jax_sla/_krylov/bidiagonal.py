@@ -13,7 +13,7 @@ from jax_sla._krylov.cycle import reciprocal_or_zero
 from jax_sla._krylov.reductions import norm
 from jax_sla._matrix.linear_map import LinearMap
 
-# From the basis and estimates of |B^H r| and |r|, the size that a cycle's goal applies to.
+# Takes the basis and estimates of |B^H r| and |r|, and gives the norm that must meet the goal.
 Measure = Callable[["Bidiagonal", jax.Array, jax.Array], jax.Array]
 
 

@@ -18,7 +18,7 @@ _FIRST_WINDOW = 256
 
 
 class StallDetector(NamedTuple):
-    """Watches the least residual over windows of steps, each as long as all before it together."""
+    """Tracks the smallest residual in windows of steps. Each window doubles the steps so far."""
 
     has_stalled: Any
     first_step: Any
@@ -27,9 +27,10 @@ class StallDetector(NamedTuple):
     previous_gain: Any
 
     def record(self, active: Any, steps: Any, estimate: Any, least_gain: float) -> "StallDetector":
-        """An iteration has stalled if two windows in turn gain too little, and no more than before.
+        """An iteration has stalled if two windows in a row gain little, and the gain is not rising.
 
-        One that converges at a steady rate, however slow, doubles its gain each time.
+        A window's gain is the share of the residual that it removes. At a steady rate of
+        convergence, however slow, that doubles from one window to the next.
         """
         count, least = steps - self.first_step, jnp.fmin(estimate, self.least)
         ends = active & (count >= _FIRST_WINDOW) & (count & (count - 1) == 0)
@@ -52,11 +53,11 @@ class Cycle(NamedTuple):
     estimate: Any  # the recurrence's own, after its last step
     reached_goal: Any
     stall: StallDetector
-    condition: Any  # a lower bound on that of A M in the Krylov space, if the recurrence finds one
+    condition: Any  # a lower bound on the condition number of A M, if the recurrence finds one
 
     @classmethod
     def start(cls, active: Any, steps: Any, max_steps: Any, goal: Any, size: Any) -> "Cycle":
-        """For a residual of this size."""
+        """A new cycle, for a residual whose norm is `size`."""
         # Unlike constants, these have the batch axes of a vmap, so JAX need not trace loops again.
         never, zero = active & ~active, jnp.where(active, 0, jnp.zeros_like(size))
         stall = StallDetector(never, steps, zero + jnp.inf, zero + jnp.inf, zero)
@@ -74,7 +75,7 @@ class Cycle(NamedTuple):
         return jnp.where(self.active, d + change, d)
 
     def record(self, estimate: jax.Array, least_gain: float | None = None) -> "Cycle":
-        """Counts a step that left a residual of about this size. With a gain, it may stall."""
+        """Counts a step that left about this residual norm. `least_gain` turns on stall tests."""
         steps, stall = self.steps + self.active, self.stall
         active = self.active & (estimate > self.goal) & (steps < self.max_steps)
         if least_gain is not None:
@@ -89,7 +90,7 @@ class Cycle(NamedTuple):
         )
 
 
-# From the residual and its norm, a lower goal for a member that has just reached its own, or NaN.
+# Takes a residual that has reached its goal, and its norm. Gives a lower goal, or NaN to stop.
 LowerGoal = Callable[[jax.Array, jax.Array], jax.Array]
 
 
@@ -102,7 +103,8 @@ def iterate(
 ) -> Any:
     """Repeats `step(cycle, d, *state)` until no member is active, and returns `d` and the cycle.
 
-    CG and MINRES lose much by a restart, so they pass `lower_goal`, with `r` first in the state.
+    CG and MINRES lose much by a restart, so they pass `lower_goal`, which lets the cycle continue
+    if its goal proves too loose. Their state must begin with the residual.
     """
 
     def confirmed_step(before: Cycle, *carried: Any) -> tuple[Any, ...]:
@@ -125,10 +127,10 @@ def iterate(
 
 
 def reciprocal_or_zero(value: jax.Array) -> jax.Array:
-    """So that a Krylov space that is exhausted goes on with zero vectors."""
+    """`1 / value`, or 0, so that an exhausted Krylov space gives zero vectors and not NaN."""
     return jnp.where(value == 0, 0, 1 / value)
 
 
 def ratio(top: jax.Array, bottom: Any) -> jax.Array:
-    """Zero over zero is zero."""
+    """`top / bottom`, where 0 / 0 counts as 0."""
     return jnp.where(top == 0, 0, top / bottom)

@@ -1,6 +1,7 @@
 """The loop around every recurrence, which is iterative refinement.
 
-It reads the true residual, judges it, solves for a correction and adds that.
+Each *round* computes the true residual and asks the stopping criterion what to do. It then runs the
+recurrence to solve for a correction, and adds that to the iterate if the criterion accepts it.
 """
 
 from typing import Any, NamedTuple
@@ -28,7 +29,7 @@ class Outcome(NamedTuple):
 
 
 def solve(problem: Problem, guess: jax.Array | None, is_finite: jax.Array) -> Outcome:
-    """`is_finite` covers the matrix and `b`."""
+    """Runs rounds until each system has a status. `is_finite` is true if `A` and `b` are finite."""
     system, options, has_guess = problem.system, problem.options, guess is not None
 
     def improve(progress: Progress, iterate: Iterate, steps: Any, _: Any, last: Any) -> Any:

@@ -1,6 +1,7 @@
-"""Chooses `R` and `C`, so that the norms of the iteration see every row and column of `R A C`.
+"""Chooses diagonal `R` and `C`, so that no row or column of `R A C` is too small to show in a norm.
 
-`ffi/core/krylov/equilibration.h` makes the same choices. Here a `bound` is the map `|A|`.
+`ffi/core/krylov/equilibration.h` makes the same choices. Here a `bound` is the map `v -> |A| v`,
+and a *line* is a row or a column.
 """
 
 from collections.abc import Callable
@@ -19,7 +20,7 @@ from jax_sla._matrix.linear_map import LinearMap
 from jax_sla._native.loops import any_member, select, while_loop
 
 _MOST_SWEEPS, _LARGEST_IMBALANCE = 100, 1.125
-# A function's sums are rough, and each costs several products.
+# A function's row sums are only estimates, and each costs several products, so it sweeps less.
 _MOST_ROUGH_SWEEPS, _LARGEST_ROUGH_IMBALANCE = 24, 1.25
 _LARGEST_ROW_SUM = 16
 
@@ -34,7 +35,7 @@ def are_apart(sizes: jax.Array) -> jax.Array:
 
 
 def overall_exponent(sizes: jax.Array) -> jax.Array:
-    """What takes the largest size near 1, or their middle if they are apart."""
+    """The exponent that takes the largest size near 1, or the middle size if they are far apart."""
     largest = normaliser(exponents(sizes))
     return jnp.where(are_apart(sizes), (largest - exponents(_least(sizes))) // 2, largest)
 
@@ -57,9 +58,10 @@ def equilibrate(matrix: Entries, options: Options, is_forced: bool) -> tuple[Sca
 
 
 def _keeps_symmetry(matrix: Entries, options: Options) -> Any:
-    """BiCGStab, too, converges sooner if a symmetric matrix stays so.
+    """Whether to scale rows and columns alike, as CG and MINRES require.
 
-    Either scaling is sound for it, so the sums of the rows and columns are enough to go by.
+    BiCGStab converges sooner if a symmetric matrix stays so. Either scaling is safe for it, so a
+    rough test will do: each row must have the same sum as its column.
     """
     if options.recurrence is not Recurrence.BICGSTAB:
         return options.needs_symmetry
@@ -108,9 +110,9 @@ def _as_scales(row: jax.Array, column: jax.Array) -> Scales:
 
 
 def _thoroughly(matrix: Entries, wanted: jax.Array, is_symmetric: Any) -> Pair:
-    """A unit diagonal is all that a definite or dominant matrix needs.
+    """Scales the diagonal to 1, which is all that a definite or diagonally dominant matrix needs.
 
-    In others, large entries remain, or rows without a diagonal.
+    If that leaves large entries, or rows without a diagonal entry, sweeps even out the sums.
     """
     bound = matrix.linear_maps(unroll=False)[1]
 

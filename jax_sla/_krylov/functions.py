@@ -25,7 +25,7 @@ _PROBES = 8
 
 
 def scaled_function(function: LinearMap, scales: Scales, like: jax.Array) -> LinearMap:
-    """`R f C`. A factor moves from `R` to `C`, so that the argument and result stay in range."""
+    """`R f C`. A common factor moves from `R` to `C`, to keep what `f` sees in range."""
     rows, columns = scales
     moved = (rows.max(initial=-(2**20)) + rows.min(initial=2**20)) // 4
     after = LinearMap.diagonal(power_of_two(rows - moved, like.dtype))
@@ -34,7 +34,7 @@ def scaled_function(function: LinearMap, scales: Scales, like: jax.Array) -> Lin
 
 
 def estimated_bound(function: LinearMap, shape: Shape, like: jax.Array) -> LinearMap:
-    """About `|A| v`: irregular signs keep the terms of a row from cancelling."""
+    """Estimates `|A| v` from products with irregular signs, under which terms seldom cancel."""
 
     def estimate(apply: VectorFunction, length: int, v: jax.Array) -> jax.Array:
         def add_probe(count: Any, total: jax.Array) -> tuple[Any, jax.Array]:
@@ -94,7 +94,7 @@ class FunctionSource:
 
     def equilibration(self) -> tuple[Scales, jax.Array]:
         (m, n), options = self.shape, self.options
-        # A root asks for a much wider spread, since scaling by estimates adds noise.
+        # Scaling by estimates adds noise, so the power makes it wait for a much wider spread.
         apart = [are_apart(each**0.625) for each in self.sizes]
         rows, columns = (jnp.where(s > 0, -exponents(s) - self.overall, 0) for s in self.sizes)
         if m != n:
@@ -123,7 +123,7 @@ def _has_own_columns(options: Options) -> bool:
 
 
 def acts_linearly(source: FunctionSource, system: System, x: jax.Array, b: jax.Array) -> jax.Array:
-    """Whether the function is additive at the caller's `x`, and perhaps has the right transpose.
+    """Whether the function is additive at the caller's `x`, and its transpose is right if used.
 
     The iteration can converge on one that is not, but the derivative would be wrong. The tests
     leave as much room as the tolerance does, since a function may hold a rough solve of its own.

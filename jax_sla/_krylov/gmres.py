@@ -28,7 +28,7 @@ class _Triangle(NamedTuple):
 
 
 def _orthogonalise(basis: jax.Array, triangle: _Triangle, j: Any, w: jax.Array) -> tuple[Any, ...]:
-    """What is left of `w`, its rotated coefficients, and the last of those."""
+    """Gives `w` orthogonal to the basis, its rotated Hessenberg column, and that column's pivot."""
 
     def subtract(k: Any, w: Any, column: Any, carried: Any) -> tuple[Any, ...]:
         coefficient = inner(basis[k + 1], w)

@@ -3,8 +3,8 @@
 It is held as `x + low`, in twice the working precision. Its residual can then fall far below what
 rounding `x` leaves, which is what shows the error of an ill-conditioned system.
 
-A function has no precise products. Instead, each small correction updates the residual that is at
-hand. That falls as far, but for a `b` that differs by the rounding of one product.
+A function has no precise products. Instead, each small correction `d` updates the residual, by
+`r -= A d`. That falls just as far, but belongs to a `b` that is off by the rounding of one product.
 """
 
 from typing import Any, NamedTuple
@@ -33,10 +33,10 @@ class Iterate(NamedTuple):
 
 
 class Misfit(NamedTuple):
-    """A residual as the tolerances see it. For least squares it is that of the normal equations."""
+    """A residual norm, as it is compared with the tolerances. Least squares uses `A^H r`."""
 
     relative: jax.Array  # the larger of that for the given rows and that for rows of equal size
-    absolute: jax.Array  # over `atol`
+    absolute: jax.Array  # the norm divided by `atol`
 
     def meets(self, rtol: float) -> jax.Array:
         return (self.relative <= rtol) | (self.absolute <= 1)
@@ -54,7 +54,7 @@ class Residuals(NamedTuple):
 
 
 class ResidualNorms(NamedTuple):
-    """All are for the scaled system, and for `x + low` unless they say otherwise."""
+    """What the stopping criterion sees of an iterate. Unless noted, it is the scaled `x + low`."""
 
     norm: jax.Array  # of the residual, or for least squares its `normal_measure`
     residual_norm: jax.Array
@@ -72,7 +72,7 @@ class ResidualNorms(NamedTuple):
 
 
 class Problem:
-    """`R A C x = b`, where `b` is the caller's times `R` and a power of two, and so near 1."""
+    """The scaled system `R A C x = b`. A further power of two brings its `b` near 1."""
 
     # The norms of A^H b and of its rounding, for least squares.
     normal_b_norm: Any = None
@@ -108,14 +108,14 @@ class Problem:
         return times_power(x, -self._outward)
 
     def without_constant(self, v: jax.Array, scales: jax.Array, is_wanted: Any) -> jax.Array:
-        """Removes from `v` its part along what a constant becomes by these scales."""
+        """Projects out of `v` the vector that is constant in the caller's units."""
         constant = power_of_two(scales.min() - scales, v.dtype)
         constant = jnp.where(jnp.isfinite(self._mantissas), constant, 0)
         product, square = sums(v * constant, (constant**2).astype(v.dtype))
         return jnp.where(is_wanted, v - ratio(product, square) * constant, v)
 
     def misfit(self, r: jax.Array) -> Misfit:
-        """For a square system."""
+        """The `Misfit` of a square system's residual."""
         return self._misfit(*norms(*self._weighted(r)))
 
     def reported_residual(self, rounded: jax.Array) -> jax.Array:
@@ -123,9 +123,9 @@ class Problem:
         return ratio(powers.norm(times_power(rounded, self._as_given)[:kept]), self._given_b_norm)
 
     def start(self, guess: jax.Array | None) -> Iterate:
-        """Correcting a guess that is far off would cost half the digits, so that is dropped.
+        """The first iterate. A guess that is far off is dropped, as it would cost half the digits.
 
-        So is any guess if rank is lacking, since it would keep its part in the null space.
+        If the matrix lacks rank, any guess is dropped, since its part in the null space would stay.
         """
         system, b = self.system, self.b
         x = zeros = jnp.zeros_like(b, shape=system.shape[1])
@@ -139,7 +139,7 @@ class Problem:
         return Iterate(x, zeros, (b, zeros if self.options.is_least_squares else None), np.False_)
 
     def corrected(self, iterate: Iterate, found: Residuals, d: jax.Array, moves: Any) -> Iterate:
-        """What is read is what the caller will get, so `x` underflows and overflows here."""
+        """Adds `d`. `x` underflows or overflows as the caller's will, so the residual shows it."""
         d = jnp.where(moves, d, 0)
         high, low = two_sum(iterate.x, iterate.low + d)
         x = self.inward(self.outward(high))
@@ -155,6 +155,7 @@ class Problem:
         return Iterate(x, low, (found.r - image, normal), is_updated)
 
     def measure(self, iterate: Iterate) -> tuple[Residuals, ResidualNorms]:
+        """The true residuals of the iterate and their norms, in twice the precision if need be."""
         system, (x, _, updated, is_updated) = self.system, iterate
         size = magnitude(self.b) + system.bound(magnitude(x))
         is_plain: Any = system.is_function
@@ -190,7 +191,7 @@ class Problem:
         return Misfit(relative, ratio(given, self._atol))
 
     def _weighted(self, r: jax.Array) -> Pair:
-        """For the rows as given, and for rows of equal size."""
+        """`|r|` for the rows as the caller gave them, and for rows scaled to equal size."""
         given, equal = (times_power(abs(r), each) for each in (self._as_given, self._as_equal))
         return given, equal / self._mantissas
 
@@ -201,7 +202,7 @@ class Problem:
         return x_peak, x_size, ratio(low_size, x_size) + self.eps * self.system.is_function, *rest
 
     def _precise_residuals(self, iterate: Iterate) -> tuple[Pair, jax.Array]:
-        """That of `x + low`, and that of `x` alone."""
+        """The residual of `x + low`, and that of `x` alone."""
         system = self.system
         assert system.precise is not None
         high, low = two_sum(*add((self.b, jnp.zeros_like(self.b)), system.precise[0](-iterate.x)))
@@ -212,7 +213,7 @@ class Problem:
         return abs(plain) + size * (self.eps / 4)
 
     def _is_clear(self, plain: jax.Array, size: jax.Array) -> jax.Array:
-        """Whether working precision tells enough for a caller's own tolerance."""
+        """Whether a residual in working precision clearly meets or misses a caller's tolerance."""
         most = self._weighted(self._with_room(plain, size))
         length, noise, *weighted = norms(plain, self.eps * size, *most)
         is_large = length > tolerances(size.dtype).clear_of_noise * noise
@@ -275,9 +276,9 @@ class Problem:
 
     @property
     def blur(self) -> jax.Array:
-        """The solution is zero if `b` is orthogonal to the range.
+        """The least size of `x` that errors are taken relative to, if the matrix lacks rank.
 
-        If rank is lacking, rounding blurs that, so errors are relative to at least this size.
+        The solution is zero if `b` is orthogonal to the range, but rounding then leaves some noise.
         """
         share = tolerances(self.b.dtype).target_error
         return jnp.where(self.system.facts.lacks_rank, share * self.b_norm, 0)

@@ -1,4 +1,4 @@
-"""From a matrix or a function to its `System`: scaled, preconditioned and probed."""
+"""Makes the `System` for a matrix or a function: it is scaled, preconditioned and probed."""
 
 import dataclasses
 from collections.abc import Callable
@@ -39,7 +39,7 @@ class EntrySource:
     overall: jax.Array
     options: Options
     transpose: bool
-    is_forced: bool  # to be scaled, which is what Jacobi's preconditioner does in least squares
+    is_forced: bool  # always scale, which is how Jacobi's preconditioner acts in least squares
 
     @property
     def is_finite(self) -> jax.Array:
@@ -102,7 +102,7 @@ Source = EntrySource | FunctionSource
 
 
 def _is_diffusive(matrix: Entries, signs: jax.Array) -> jax.Array:
-    """Other entries with the diagonal's sign are wrong for a Z-matrix, but meshes give a few."""
+    """Whether nearly all off-diagonal entries oppose the diagonal's sign, as in a Z-matrix."""
     values = matrix.values
     along = jnp.where(matrix.row == matrix.col, 0, values.real * take(signs, matrix.row))
     wrong, right = matrix.row_sums(jnp.maximum(along, 0)), matrix.row_sums(jnp.maximum(-along, 0))
@@ -148,9 +148,10 @@ def _load_least_squares(
     b: jax.Array,
     has_guess: bool,
 ) -> System:
-    """Scales and preconditioners change which solution has the least norm.
+    """Loads a least-squares problem and finds its rank.
 
-    So a problem that may lack rank is loaded again without them.
+    Scales and preconditioners change which solution has the least norm, so a problem that may lack
+    rank is loaded again without them.
     """
 
     def altered_if(is_altered: jax.Array) -> System:

@@ -1,7 +1,7 @@
 """MINRES (Paige and Saunders), for Hermitian A and positive definite M.
 
-Its own estimate is of the residual in M's norm, so the residual itself is updated too and judged
-in the 2-norm.
+Its own estimate is of the residual in the norm that M defines. The goal is in the 2-norm, so the
+residual vector is updated as well.
 """
 
 from typing import Any

@@ -27,16 +27,17 @@ def irregular(length: int, like: jax.Array, salt: Any = 0) -> jax.Array:
 
 
 def is_unsymmetric(system: System, like: jax.Array) -> jax.Array:
-    """With `v = A u`, a Hermitian `A` has `u^H A v = v^H v`. Any gap has terms of random sign."""
+    """Tests `u^H A v = v^H v` for `v = A u` and an irregular `u`. A Hermitian `A` satisfies it."""
     u = irregular(system.shape[0], like)
     v = system.matrix(u)
     square, eps = inner(v, v).real, np.finfo(like.dtype).eps
+    # Asymmetries add up with random signs, so the gap shows only 1 / sqrt(n) of their size.
     allowed = tolerances(like.dtype).asymmetry_tolerance / max(len(u), 1) ** 0.5 + 8 * eps
     return magnitude(inner(u, system.matrix(v)) - square) > float(allowed) * square
 
 
 def annuls_constants(system: System, like: jax.Array) -> jax.Array:
-    """Whether each row leaves only rounding of a constant `x`, and that rounding has no bias."""
+    """Whether `A` maps a constant vector to zero, apart from rounding errors that have no bias."""
     columns, eps = system.scales.columns, np.finfo(like.dtype).eps
     ones = vary_like(jnp.ones(len(columns), eps.dtype), like)
     constant = times_power(ones, columns.min(initial=2**20) - columns)
@@ -70,10 +71,10 @@ class _Search(NamedTuple):
 def find_rank(
     system: System, is_counted: jax.Array, wanted: jax.Array, max_steps: int, like: jax.Array
 ) -> Facts:
-    """Runs LSQR towards a probe on the shorter side, which it can meet only if the rank is full.
+    """Runs LSQR on `A z = p`, or on its adjoint if `A` is tall, for an irregular probe `p`.
 
-    By then it has found every singular value, so its triangular factor gives the norm of the
-    pseudo-inverse. Lines that are not counted are left out of the probe.
+    That has a solution only if the rank is full. By then LSQR has met every singular value, so its
+    triangular factor gives the norm of the pseudo-inverse. `p` is zero where not `is_counted`.
     """
     (m, n), allowed = system.shape, tolerances(like.dtype)
     matrix = system.preconditioned()[1]
@@ -109,8 +110,8 @@ def find_rank(
     found = while_loop(lambda found, *_: any_member(found.is_open), step, start)[0]
 
     inverse = jnp.sqrt(found.inverse_square)
-    # A null vector in the 2-norm may be none for some light line of the longer side. Heavy lines
-    # then hide singular values. A true one is off by at most `blur`.
+    # The residual may be a null vector in the 2-norm only because large rows or columns drown a
+    # small one, and with it a singular value. A true null vector misses each by at most `blur`.
     blur = 16 * allowed.rank_tolerance * found.matrix_norm * inverse * found.residual_norm
     sizes = system.bound.transposed(not is_tall)(is_counted.astype(zero.dtype))
     hides = found.is_orthogonal & (magnitude(wide.adjoint()(found.residual)) > blur * sizes).any()

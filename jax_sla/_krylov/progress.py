@@ -1,4 +1,4 @@
-"""What the stopping criterion plans for a round, learns from it, and keeps."""
+"""The stopping criterion's records: its plan for a round, the round's result, and its state."""
 
 import dataclasses
 from typing import Any, NamedTuple
@@ -37,11 +37,11 @@ class Correction(NamedTuple):
     has_run_off: Any  # it has grown as it could only along a null vector
     is_along_x: Any
     noise: Any  # what rounding it could add to the residual, over the first residual
-    gain: Any  # its ratio to that residual
-    inverse_gain: Any  # and to its own product with A
+    gain: Any  # its size over that of the first residual
+    inverse_gain: Any  # its size over that of its product with A
     condition: Any  # as the recurrence saw it, or zero
     left: Any  # the share of the residual that remains
-    peak: Any  # like `x_peak` and `x_size`
+    peak: Any  # this and `size` measure it as `x_peak` and `x_size` measure x
     size: Any
     inverse_norm: Any  # the bound that a probe has proved, or infinity
 
@@ -56,7 +56,7 @@ class Estimate(NamedTuple):
     error: jax.Array
     reducible: jax.Array  # the part that further rounds can remove
     is_done: jax.Array
-    reduction: jax.Array
+    reduction: jax.Array  # the factor by which the next round should shrink the residual
 
 
 @jax.tree_util.register_dataclass
@@ -70,15 +70,15 @@ class Progress:
     inverse_norm: Any
     gain: Any  # the largest ratio of a correction to its residual
     gain_in_range: Any  # the same without corrections along a null vector
-    guess_noise: Any
-    setbacks: Any
-    retries: Any
+    guess_noise: Any  # the rounding noise in the residual of the first guess
+    setbacks: Any  # rounds that did not halve the residual
+    retries: Any  # failed rounds that were tried again with a nearer goal
     must_move: Any  # a first guess that no round has improved yet
-    is_checking: Any
+    is_checking: Any  # the residual is small enough, and the error is now being estimated
     has_probed: Any
     least_noise: Any  # since the checks began
-    has_fitted: Any  # these two say whether b is in the range
-    has_lagged: Any
+    has_fitted: Any  # each row has fitted to rounding, so b seems to be in the range
+    has_lagged: Any  # some rows stayed far behind the norm, which points to a weak mode
     has_searched_range: Any
     is_just_floating: Any  # as far as is known, the constant is the only null vector
     null_rounds: Any

@@ -1,4 +1,7 @@
-"""Reductions of vectors. XLA compiles three kernels for each, so several are made at once."""
+"""Reductions of scaled vectors, which need none of the guards against overflow in `powers.py`.
+
+XLA compiles three kernels for each reduction, so most of these reduce several vectors at once.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +23,7 @@ def squares(vector: jax.Array) -> jax.Array:
 
 
 def sums(*vectors: jax.Array) -> list[jax.Array]:
-    """Of vectors with one length."""
+    """The sum of each vector. They must have the same length."""
     return list(jnp.stack(vectors).sum(-1))
 
 

@@ -20,7 +20,7 @@ from jax_sla._solving.failure import Policy
 
 
 def refined_residual(solver: Any, options: Options, *operands: Any, transpose: bool) -> jax.Array:
-    """A function has no precise products, and a caller's own tolerance asks for no more."""
+    """Refines `r`, unless the operator is a function or the caller has set a tolerance."""
     if isinstance(solver.operator, Closure) or not options.derivatives_check_error:
         return operands[2]
     return _refine_p(*operands, solver=solver, transpose=transpose)[0]

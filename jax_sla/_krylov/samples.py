@@ -1,10 +1,10 @@
-"""The error that the rounding of a function's products leaves in `x`, which no residual shows.
+"""Measures the error in `x` that comes from rounding in a function's products.
 
-A sample is a search that starts from a fresh residual, and so with new rounding errors. The
-distance that `x` then moves is about as large as that error.
+No residual shows that error. A *sample* is a search that starts from a newly computed residual, and
+so with new rounding errors. The distance that `x` then moves is about as large as the error.
 
-The first sample is only a trial, whose correction is not added. It can therefore hold enough
-made-up noise to bring out any weak mode.
+The first sample is only a trial, whose correction is not added. Enough noise can therefore be put
+into its right-hand side to bring out any weak mode.
 """
 
 from typing import Any, NamedTuple
@@ -24,18 +24,18 @@ class Samples(NamedTuple):
     moved: Any  # the relative change of x since the last one began
     worst: Any  # the largest such change
     has_just_run: Any
-    has_failed: Any  # to reach its goal, as on a singular matrix; none follows then
+    has_failed: Any  # one missed its goal, as on a singular matrix, so no more are taken
     found_null_vector: Any
 
     def right_hand_side(self, residuals: Residuals, x_peak: jax.Array) -> jax.Array:
-        """The trial's noise leans to one sign, as weak modes mostly do, and reaches every row."""
+        """The residual plus noise. Like a weak mode, a trial's has mostly one sign, in all rows."""
         r, size, is_trial = residuals.rounded, residuals.size, self.count == 0
         noise, lean = irregular(len(r), r, self.count), min(2.0, 16 / len(r) ** 0.5)
         noise = jnp.where(is_trial, (noise + lean) * jnp.maximum(size, x_peak), noise * size)
         return r + noise * (jnp.finfo(size.dtype).eps / 8)
 
     def after_round(self, is_sample: Any, failed: Any, is_null: Any, change: Any) -> "Samples":
-        # The trial exaggerates, and the next sample also holds the error from before.
+        # The first two do not count: the trial exaggerates, and the next includes earlier error.
         moved = jnp.where(self.count > 2, self.moved, 0)
         return Samples(
             self.count + is_sample,
@@ -55,7 +55,7 @@ class Samples(NamedTuple):
         return _MARGIN * jnp.maximum(self.moved, self.worst)
 
     def suffice(self, error: jax.Array) -> jax.Array:
-        """One may be small by chance, so it takes more of them as the error nears its limit."""
+        """Whether to stop. A sample may be small by chance, so a larger error needs more."""
         allowed = tolerances(error.dtype)
         limit = jnp.where(self.count > 1, allowed.worst_error / 16, allowed.target_error)
         return (error <= limit) | (self.count >= _MOST_SAMPLES)

@@ -1,7 +1,11 @@
-"""The error of a square system that has no bound on its inverse, from rounds below rounding level.
+"""Estimates the error of a square system when no bound on its inverse is known.
 
-`ffi/core/krylov/stopping_criterion.h` does the same for a matrix, and gives the reasons. Only this
-side knows functions, whose searches are `Samples`.
+A small residual can hide a large error along a *weak mode*, a vector that `A` nearly maps to zero.
+A *search* is a round that takes the residual far below the *floor*, the level of rounding errors,
+so that any such error shows in its correction. A singular system cannot go below the floor. It
+counts as solved if `b` is in the range, to rounding, and a null vector is known.
+
+`ffi/core/krylov/stopping_criterion.h` does the same for a matrix. Only this side takes functions.
 """
 
 from typing import Any
@@ -17,7 +21,7 @@ from jax_sla._krylov.samples import Samples
 
 
 class Search:
-    """What matrices and functions share. It judges one norms, and updates the progress."""
+    """What matrices and functions share. It looks at one iterate, and updates the progress."""
 
     def __init__(self, problem: Problem, state: Progress, norms: ResidualNorms) -> None:
         self._problem, self._state, self._norms = problem, state, norms
@@ -29,11 +33,11 @@ class Search:
         noise = jnp.where(self._facts.is_floating, problem.options.parts**0.5 * noise, noise)
         level = 4 * noise / self._root_order + 8 * self._eps * problem.b_norm
         self.floor = jnp.minimum(level, self._allowed.target_error * problem.b_norm)
-        # A search ends at this one.
+        # A search ends when the residual has fallen to this depth.
         self._depth = self.floor * self._allowed.search_depth * ratio(norms.x_size, norms.x_peak)
 
     def reach(self) -> jax.Array:
-        """The residual from which on rounds are searches."""
+        """The residual norm below which a round counts as a search."""
         return self.floor
 
     def _change(self, found: Correction) -> jax.Array:
@@ -51,13 +55,16 @@ class Search:
         return (self._norms.norm <= self.reach()) & is_close
 
     def _to_nearest_solution(self, hidden: jax.Array) -> jax.Array:
-        """Few corrections may have been seen, so the gain is at least that on a square mesh."""
+        """The error of a singular system: its residual times the largest gain that was seen.
+
+        Few corrections may have been seen, so the gain counts as at least that on a square mesh.
+        """
         margin = jnp.where(self._state.is_just_floating, 1, self._allowed.range_margin)
         gain = jnp.maximum(margin * self._state.gain_in_range, self._root_order)
         return ratio(gain * self._norms.peak + hidden, self._norms.x_size)
 
     def _estimate(self, error: Any, is_done: Any, deeper: Any, at_most: float) -> Estimate:
-        """`at_most` limits the reduction that is planned on the way to the reach."""
+        """Below the reach, the planned reduction is `deeper`. Above it, `at_most` limits it."""
         norms, allowed, needed = self._norms, self._allowed, self.reach() / self._norms.norm
         to_reach = jnp.where(
             self._state.retries > 0, 0.9 * needed, jnp.minimum(needed / 2, at_most)
@@ -68,10 +75,10 @@ class Search:
 
 
 class MatrixSearch(Search):
-    """The residuals are precise. A search that fails is followed by one for a null vector."""
+    """For a matrix, whose residuals are precise. If a search fails, a null vector is sought."""
 
     def check_range(self, is_stuck: jax.Array) -> None:
-        """Notes whether `b` is in the range, which must show before `x` has grown."""
+        """Notes whether `b` is in the range. It must show before `x` grows along a null vector."""
         state, norms, facts = self._state, self._norms, self._facts
         noise = jnp.where(state.is_checking, norms.noise, jnp.inf)
         state.least_noise = jnp.minimum(noise, state.least_noise)
@@ -125,7 +132,7 @@ class MatrixSearch(Search):
         return self._search_range(found, is_in_range, is_stuck, deepest)
 
     def note(self, round: Round, found: Correction) -> None:
-        """Takes in a round whose correction has been judged, but is not yet the last one."""
+        """Records a round, once `was_added` is set and before `found` replaces `state.last`."""
         state, last = self._state, self._state.last
         state.has_sought_null = round.seeks_null
         state.null_rounds += round.seeks_null
@@ -141,7 +148,7 @@ class MatrixSearch(Search):
         state.has_lagged |= is_weak & ~state.has_fitted
 
     def _is_singular(self) -> jax.Array:
-        """If `x` has itself grown along the null vector, a misfit in `b` has driven it there."""
+        """Whether a null vector is known, and no misfit in `b` has driven `x` along it."""
         state, noise = self._state, self._norms.noise
         is_moderate = ~state.null_is_along_x & (64 * noise < self._problem.b_norm)
         is_moderate |= noise <= 2 * state.guess_noise
@@ -159,7 +166,7 @@ class MatrixSearch(Search):
         return self._facts.is_conservative & self._state.is_just_floating & is_connected
 
     def _search_range(self, found: Estimate, is_in_range: Any, is_stuck: Any, by: Any) -> Estimate:
-        """Where rounds remove the only null vector, they seek weak modes below the floor."""
+        """If the constant is the only null vector, rounds remove it and search below the floor."""
         state, applies = self._state, self._searches_range() & is_in_range
         has_result = applies & state.was_range_search & state.was_added
         change = jnp.where(has_result, self._change(state.last), 0)
@@ -175,14 +182,14 @@ class MatrixSearch(Search):
 
 
 class FunctionSearch(Search):
-    """The residuals have the rounding of the function's products, which samples measure."""
+    """For a function, whose residuals have rounding errors. `Samples` measure their effect."""
 
     def reach(self) -> jax.Array:
         """With no null vector in hand, `A` may only be ill-conditioned, so less is allowed."""
         return jnp.where(self._is_singular(), self.floor, self.floor / 8)
 
     def estimate(self, is_stuck: jax.Array) -> tuple[Estimate, jax.Array, jax.Array]:
-        """Also says whether the next search is to be a sample, and gives that one's goal."""
+        """The estimate, whether the next search is to be a sample, and the goal of that sample."""
         state, norms, allowed, samples = self._state, self._norms, self._allowed, self._samples
         depth = jnp.fmin(self._depth, allowed.target_error / 4 * norms.x_size / state.gain)
         fits = norms.worst_row <= allowed.componentwise_tolerance
@@ -220,7 +227,7 @@ class FunctionSearch(Search):
         return self._state.samples
 
     def _is_singular(self) -> jax.Array:
-        """If `x` has itself grown along the null vector, a misfit in `b` has driven it there."""
+        """Whether a null vector is known, and no misfit in `b` has driven `x` along it."""
         state, last, samples = self._state, self._state.last, self._samples
         has_run_off = state.has_tried & last.has_run_off
         has_run_off |= samples.has_just_run & samples.found_null_vector

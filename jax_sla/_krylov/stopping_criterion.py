@@ -1,5 +1,7 @@
 """Decides, from true residuals alone, what each system does next and when it stops.
 
+A caller's own tolerance needs only a small residual. The default one also needs a small error,
+which is shown by a bound on the inverse if there is one, and otherwise as in `searches.py`.
 `ffi/core/krylov/stopping_criterion.h` makes the same decisions, and gives the reasons.
 """
 
@@ -20,7 +22,7 @@ from jax_sla._status import Status
 
 
 class StoppingCriterion:
-    """Judges one norms. It updates its own copy of the progress."""
+    """Makes the decisions of one round. It updates its own copy of the progress."""
 
     def __init__(self, problem: Problem, progress: Progress, norms: ResidualNorms) -> None:
         self.progress = dataclasses.replace(progress)
@@ -34,7 +36,7 @@ class StoppingCriterion:
         self._search = kind(problem, self.progress, norms)
 
     def review(self, steps: jax.Array, has_guess: bool) -> Round:
-        """Judges the iterate, and plans the next round."""
+        """Gives a status to each system that is done or stuck, and plans the next round."""
         state, norms = self.progress, self._norms
         # A solution that overflows is NON_FINITE; a recurrence that diverges has broken down.
         state.settle(state.last.reached_goal & ~jnp.isfinite(norms.norm), Status.NON_FINITE)
@@ -101,9 +103,10 @@ class StoppingCriterion:
         return self._norms.normal_norm <= factor * self._norms.noise
 
     def _towards_tolerance(self) -> jax.Array:
-        """The first round aims a little below the tolerance, since it sees only one of its norms.
+        """The factor by which the next round should shrink the residual.
 
-        A later one follows a false alarm, and is cautious.
+        The first round sees only one of the norms that the tolerance tests, so it aims a little
+        lower. A later one follows a round that stopped too soon, so it leaves a wider margin.
         """
         state, needed = self.progress, self._norms.misfit.needed(self._options.rtol)
         first = jnp.maximum(0.95 * needed - 16 * self._eps, needed / 2)
@@ -111,6 +114,7 @@ class StoppingCriterion:
         return jnp.where(is_later, jnp.minimum(needed / 2, 0.25), first)
 
     def _has_no_way_on(self, steps: jax.Array) -> jax.Array:
+        """Whether further rounds would be in vain."""
         state, norms = self.progress, self._norms
         has_gained = (2 * norms.norm <= state.previous_norm) & (state.previous_norm > 0)
         has_gained |= 2 * norms.misfit.relative < state.previous_misfit
@@ -127,7 +131,7 @@ class StoppingCriterion:
         return (state.has_tried & has_failed) | (steps >= state.max_steps)
 
     def _is_orthogonal_to_range(self) -> jax.Array:
-        """If least squares may lack rank, further rounds could then only pick up the null space."""
+        """Whether `A^H r` is noise. Without full rank, more rounds would only add null vectors."""
         norms, facts = self._norms, self._facts
         level = 2 * self._allowed.rank_tolerance * facts.norm * norms.residual_norm
         level = jnp.where(facts.lacks_rank, level, norms.noise)
@@ -214,7 +218,7 @@ class StoppingCriterion:
         )
         goal = jnp.where(is_sample, sample_goal, reduction * norms.norm)
 
-        # These fail on a singular matrix, so they get about the steps that a regular one needs.
+        # Probes and searches fail on a singular matrix, so they get only what a regular one needs.
         patience = 100 + int(8 * self._root_order) + 2 * jnp.minimum(steps, 2**28)
         limit = jnp.minimum(patience, state.max_steps - steps) + steps
         max_steps = jnp.where(is_probe | may_search, limit, state.max_steps)

@@ -30,7 +30,7 @@ class Facts(NamedTuple):
     # A bound on the inverse of R A C in the largest magnitude, or for least squares in the 2-norm.
     inverse_norm: Any = INFINITY
     norm: Any = np.float32(0)  # an estimate of the 2-norm, for least squares
-    steps: Any = np.int32(0)  # that it took to learn this
+    steps: Any = np.int32(0)  # the iterations that it took to learn all this
 
     is_diffusive: Any = np.False_  # a Z-matrix, or nearly one
     is_floating: Any = np.False_  # each row adds up to zero, as where no boundary is held
@@ -40,19 +40,19 @@ class Facts(NamedTuple):
     # For least squares. Neither holds if the rank was not sought.
     has_full_rank: Any = np.False_
     lacks_rank: Any = np.False_
-    has_empty_lines: Any = np.False_  # which those two leave out
+    has_empty_lines: Any = np.False_  # empty rows or columns, which those two ignore
 
 
 @dataclasses.dataclass(frozen=True)
 class System:
     matrix: LinearMap
-    bound: LinearMap  # its magnitudes, which for a function are estimates
+    bound: LinearMap  # products with |A|, which for a function are estimates
     # Products with the matrix and its transpose in twice the precision. A function has none.
     precise: tuple[PreciseProduct, PreciseProduct] | None
     preconditioner: LinearMap | None
     scales: Scales
     facts: Facts = dataclasses.field(default_factory=Facts)
-    diagonal_signs: Any = 1  # for a probe
+    diagonal_signs: Any = 1  # the right-hand side of a probe
     preconditions_left: bool = False  # in least squares; the other methods settle that themselves
 
     @property
@@ -67,7 +67,7 @@ class System:
         return r if self.preconditioner is None else self.preconditioner(r)
 
     def preconditioned(self) -> tuple[LinearMap, LinearMap, LinearMap]:
-        """For least squares: the map on the left, the product of all three, that on the right."""
+        """For least squares: `M, M A, I` or `I, A M, M`, by the side that `M` acts on."""
         given = self.preconditioner or IDENTITY
         left, right = (given, IDENTITY) if self.preconditions_left else (IDENTITY, given)
         return left, left @ self.matrix @ right, right

@@ -9,8 +9,8 @@ from jax_sla._matrix.analysis import kept_with_pattern, require_memory
 from jax_sla._matrix.pattern import Pattern, Table, as_table
 from jax_sla._matrix.products import matvec
 
-# A product adds up to so many duplicates plainly, as it does the other terms of a row. The elements
-# around a node of a mesh are fewer.
+# A product sums up to this many duplicates in working precision, like the other terms of a row.
+# Finite-element assembly gives fewer: one for each element around a node.
 _FEW = 64
 
 

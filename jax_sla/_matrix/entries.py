@@ -1,4 +1,4 @@
-"""One matrix in plain JAX, as a list of entries."""
+"""One matrix as a list of entries, which is what the algorithms in plain JAX work on."""
 
 import dataclasses
 import functools
@@ -65,7 +65,7 @@ class PaddedRows:
         return cls(entry.astype(np.int32), column, np.flatnonzero(~fits))
 
     def slots_of(self, array: jax.Array) -> jax.Array:
-        """From an item for each entry to `[width, rows]`, with zeros as padding."""
+        """Lays out an array with an item for each entry as `[width, rows]`, padded with zeros."""
         return take(jnp.append(array, jnp.zeros(1, array.dtype)), constant(self.entry))
 
     def rest_of(self, array: jax.Array) -> jax.Array:
@@ -116,14 +116,14 @@ def merged_pattern(pattern: Pattern, symmetric: bool) -> MergedPattern:
 
 @dataclasses.dataclass(frozen=True)
 class Entries:
-    """Duplicates are summed. With traced indices, zeros at (0, 0) fill the places left over."""
+    """A matrix with its duplicates summed. With traced indices, spare entries are 0 at (0, 0)."""
 
     row: jax.Array
     col: jax.Array
     values: jax.Array
     shape: Shape
     merged: MergedPattern | None = None
-    lost: jax.Array | None = None  # by rounding those sums
+    lost: jax.Array | None = None  # what rounding lost from the sums of duplicates
     is_transposed: bool = False  # relative to `merged`
 
     @classmethod
@@ -138,7 +138,7 @@ class Entries:
 
     @classmethod
     def traced(cls, row: jax.Array, col: jax.Array, values: jax.Array, shape: Shape) -> "Entries":
-        """Sorting brings duplicates together. A negative index makes no entry."""
+        """For traced indices, which are sorted to find duplicates. A negative one is ignored."""
         values = jnp.where((row < 0) | (col < 0), 0, values)
         row, col = (vary_like(jnp.maximum(each, 0), values) for each in (row, col))
         order = jnp.arange(len(row), dtype=row.dtype)
@@ -163,7 +163,7 @@ class Entries:
 
     @property
     def _padded(self) -> PaddedRows | None:
-        """Where the pattern is known. XLA gathers several times faster than it scatters."""
+        """The padded rows, if the pattern is known. XLA gathers far faster than it scatters."""
         if self.merged is None or 0 in self.shape:
             return None
         return self.merged.padded[self.is_transposed]
@@ -185,7 +185,7 @@ class Entries:
         return two_sum(*add(total, rest))
 
     def linear_maps(self, unroll: bool = True) -> tuple[LinearMap, LinearMap]:
-        """The matrix, and its magnitudes. Unrolled products are faster, but slower to compile."""
+        """Products with `A` and with `|A|`. Unrolled ones run faster, but compile more slowly."""
         if self._padded is None:
             with_values = functools.partial(scattering, self.row, self.col, shape=self.shape)
             return with_values(self.values), with_values(magnitude(self.values))

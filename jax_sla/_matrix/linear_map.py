@@ -1,4 +1,4 @@
-"""Linear maps on one vector, and the way from one system to a batch."""
+"""Linear maps on one vector, and `over_batch`, which runs code for one system on a batch."""
 
 import functools
 from collections.abc import Callable
@@ -11,7 +11,7 @@ VectorFunction = Callable[[jax.Array], jax.Array]
 
 
 class LinearMap(NamedTuple):
-    """A map and its plain transpose."""
+    """A linear function and its transpose, which is not conjugated."""
 
     forward: VectorFunction
     backward: VectorFunction
@@ -26,13 +26,10 @@ class LinearMap(NamedTuple):
     def transposed(self, transpose: bool = True) -> "LinearMap":
         return LinearMap(self.backward, self.forward) if transpose else self
 
-    def conjugated(self) -> "LinearMap":
-        return LinearMap(
-            lambda v: self.forward(v.conj()).conj(), lambda v: self.backward(v.conj()).conj()
-        )
-
     def adjoint(self) -> "LinearMap":
-        return self.transposed().conjugated()
+        return LinearMap(
+            lambda v: self.backward(v.conj()).conj(), lambda v: self.forward(v.conj()).conj()
+        )
 
     def __matmul__(self, first: "LinearMap") -> "LinearMap":
         return LinearMap(lambda v: self(first(v)), lambda v: first.backward(self.backward(v)))

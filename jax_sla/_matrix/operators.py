@@ -121,7 +121,7 @@ Operator = FixedPattern | TracedPattern | Closure
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class OnPattern:
-    """Values `[..., nnz]` on a concrete pattern."""
+    """A batch of matrices, given as values `[..., nnz]` on a concrete pattern."""
 
     values: jax.Array
     pattern: Pattern = dataclasses.field(metadata={"static": True})
@@ -185,7 +185,7 @@ class AsFunction:
 
     @classmethod
     def of(cls, name: str, function: Any, shape: Shape, b: jax.Array) -> "AsFunction":
-        """Checks what `function` makes of a vector of the type of `b`."""
+        """Wraps `function`, once its result for a vector like `b` is seen to have this shape."""
         try:
             result = jax.eval_shape(lambda x: function(x), _example(shape[1], b))
         except jax.errors.TracerArrayConversionError as problem:
@@ -244,7 +244,7 @@ def _with_damping(values: jax.Array, damp: jax.Array, count: int) -> jax.Array:
 
 
 def _joined(first: Any, second: Any) -> jax.Array:
-    """Along the last axis. Unlike a concatenation, a sum broadcasts shapes and shardings."""
+    """Concatenates along the last axis, by a padded sum, which broadcasts shapes and shardings."""
     rank = max(first.ndim, second.ndim)
 
     def padded(array: Any, before: int, after: int) -> jax.Array:

@@ -71,8 +71,8 @@ class Pattern:
         """The transposed pattern, with its entries in the same order."""
         return Pattern(self.col, self.row, (self.shape[1], self.shape[0]))
 
-    # JAX's caches keep the parameters of thousands of calls. These stand-ins go there, so that the
-    # analyses and programs that belong to a pattern are freed with it.
+    # JAX's caches keep the parameters of thousands of calls. They are given the stand-ins below, so
+    # that a pattern can still be freed, along with its analyses and compiled programs.
 
     @property
     def _owner(self) -> "Pattern":
@@ -94,7 +94,7 @@ class Pattern:
 
 
 class DetachedPattern(Pattern):
-    """Stands for a pattern in a trace. It keeps only the indices, to rebuild that from."""
+    """Stands for a pattern in a trace. It keeps the indices, so it can rebuild the pattern."""
 
     _reference: weakref.ref[Pattern]
 
@@ -147,7 +147,7 @@ def as_table(*parts: npt.NDArray[Any]) -> Table:
     return memory[start : start + size]
 
 
-# For a solve that has no such table.
+# The operand for a solve that has no indices, or no plan.
 NO_TABLE = as_table(np.zeros(0, np.int32))
 
 

@@ -35,7 +35,7 @@ def per_device_rule(function: Function) -> Rule:
             [ShapedArray(aval.shape, aval.dtype) for aval in avals]
             for avals in (ctx.avals_in, ctx.avals_out)
         )
-        # A lowering is not told its devices. JAX only describes tilings with them, so any serve.
+        # A lowering is not told its devices. JAX needs them only to describe tilings, so any do.
         context = ctx.module_context.axis_context
         is_mapped = isinstance(context, mlir.SPMDAxisContext)
         count = context.mesh.size if is_mapped else context.num_devices
@@ -63,10 +63,11 @@ def _xla_may_split(ctx: Any) -> bool:
 
 
 def _partitioned(function: Function, batch: tuple[int, ...]) -> Function:
-    """XLA may shard a last axis too, so two further operands show it the shardings that we take.
+    """Wraps `function` in `custom_partitioning`, with two more operands that show XLA's choices.
 
-    The `probe` has only batch axes. The `stamp` is whole on every device, and tells programs apart
-    in the compilation cache, which cannot see the function behind a callback.
+    XLA may shard an array's last axis too, so the batch's sharding is read from `probe`, which has
+    only batch axes. `stamp` is replicated. It holds a hash of the function, which the compilation
+    cache could not otherwise see behind the callback.
     """
     has_x64 = jax.config.jax_enable_x64
 

@@ -1,4 +1,4 @@
-"""Brings arrays into the form `[*batch, length]`, with one sharding and one set of varying axes."""
+"""Gives arrays the shape `[*batch, length]`, with one sharding and one set of varying mesh axes."""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 
 def gathered(array: jax.Array, rank: int) -> jax.Array:
-    """With its last `rank` axes whole, if an Explicit mesh shards them."""
+    """The array with its last `rank` axes replicated, if an Explicit mesh shards them."""
     batch, sharding = array.ndim - rank, jax.typeof(array).sharding
     if not any(tuple(sharding.spec)[batch:]):
         return array
@@ -38,9 +38,9 @@ def sum_shared_axes(cotangent: jax.Array, matrix: ShapedArray) -> jax.Array:
 def align(operands: Sequence[Any], vectors: int, joint_matrices: bool = True) -> list[Any]:
     """Gives the operands one batch shape, one sharding and one set of varying mesh axes.
 
-    Those after the first `vectors` keep the axes of size 1 that they all have. Without
-    `joint_matrices` each keeps its own, and its own varying axes. Each step is an ordinary JAX
-    operation, whose transpose sums what it has spread.
+    The operands after the first `vectors` are matrices, and are not broadcast along a batch axis
+    where all of them have size 1. Without `joint_matrices`, each keeps its own batch shape and
+    varying axes. Each step is an ordinary JAX operation, so its transpose sums what it has spread.
     """
     shapes = [operand.shape[:-1] for operand in operands]
     batch = jnp.broadcast_shapes(*shapes)

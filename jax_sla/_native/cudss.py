@@ -24,7 +24,7 @@ def _load() -> str | None:
 
 
 def attach(extension: Any) -> str | None:
-    """Gives the extension the wheel's library, or else the system's."""
+    """Hands cuDSS to the extension, from the wheel or else the system, or says why it cannot."""
     from_wheels = [path for name in _LIBRARIES if (path := wheel_library(NVIDIA, name))]
     reason = "it is not installed"
     for library in from_wheels or _LIBRARIES:

@@ -25,7 +25,7 @@ _newest: collections.deque[Program] = collections.deque(maxlen=32)
 def run_eagerly(
     primitive: Primitive, tables: Sequence[Any], rest: Sequence[Any], params: dict[str, Any]
 ) -> list[jax.Array]:
-    """The program's owners are the patterns among the parameters, or else the tables."""
+    """Runs the primitive. Its program lives as long as the patterns in `params`, or the tables."""
     patterns: list[Any] = []
 
     def borrowed(pattern: Any) -> Any:

@@ -46,7 +46,7 @@ def target_name(platform: str, handler: str) -> str:
 
 
 def register(platform: str, handlers: Mapping[str, Any], xla_platform: str) -> None:
-    """JAX keeps the handlers until that platform starts."""
+    """Registers the handlers with JAX, which holds them until that platform starts."""
     for name, handler in handlers.items():
         jax.ffi.register_ffi_target(target_name(platform, name), handler, platform=xla_platform)
 
@@ -82,7 +82,7 @@ def wheel_library(vendor: Vendor, name: str) -> str | None:
 
 
 def open_wheels(vendor: Vendor, *libraries: str) -> None:
-    """A process holds one library of each name. JAX prefers the wheels', so we must as well."""
+    """Loads these libraries from the wheels, as JAX does. A process holds only one of each name."""
     for library in libraries:
         if path := wheel_library(vendor, library):
             ctypes.CDLL(path)

@@ -13,8 +13,8 @@ from jax_sla._native.batches import vary_like
 def any_member(flag: jax.Array) -> jax.Array:
     """Whether the flag is set for any member of the batch.
 
-    A loop on this has one trip count for all members. Its counter then stays a scalar, and vmap
-    does not guard every carried array with a select; the body masks what it must.
+    A loop with this condition has one trip count for all members. Its counter then stays a scalar,
+    and vmap adds no select for each carried array. The body must itself mask the finished members.
     """
     return flag
 
@@ -43,5 +43,5 @@ def while_loop(condition: Callable[..., Any], body: Callable[..., Any], start: A
 
 
 def scan(body: Callable[..., Any], start: Any, steps: Any, reverse: bool = False) -> Any:
-    """`lax.scan` for its carry alone."""
+    """`lax.scan` for a body that returns only its carry."""
     return jax.lax.scan(lambda *both: (body(*both), None), start, steps, reverse=reverse)[0]

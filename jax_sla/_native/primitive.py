@@ -29,11 +29,11 @@ ResultTypes = Callable[..., Sequence[tuple[int, Any]]]
 
 
 class BatchedPrimitive(Primitive):
-    """Call it, rather than `bind`, so that batch axes broadcast.
+    """A primitive on batches. Call it directly, not by `bind`, so that batch axes broadcast.
 
-    A kernel needs its matrices in one batch shape. A primitive that is not `native` leaves each
-    its own, so that a large shared operand is not copied for the sake of a small batched one.
-    With `vectors=None` there are no matrices, however many operands there are.
+    `tables` and `vectors` count the operands in those groups; `vectors=None` means all the rest.
+    A `native` kernel needs its matrices in one batch shape. Otherwise each matrix keeps its own, so
+    that a large shared operand is not copied for the sake of a small batched one.
     """
 
     multiple_results = True
@@ -87,7 +87,7 @@ class BatchedPrimitive(Primitive):
 
 
 def _one_copy(table: Any) -> Any:
-    """No caller can map over a table, but a vmap of `lax.cond` broadcasts all its operands."""
+    """Removes a table's batch axis. It has one only because a vmapped `lax.cond` broadcasts it."""
     if table.ndim == 1:
         return table
     sharding = jax.typeof(table).sharding

@@ -19,9 +19,9 @@ from jax_sla._status import SolveError
 
 
 def check_when_run(status: jax.Array, causes: str) -> jax.Array:
-    """True, if the program goes on.
+    """Fails the program if any status is a failure, and otherwise returns True.
 
-    Line 0 of `causes` names what has a status. Line `s` explains status `s`, or is empty.
+    Line 0 of `causes` is a noun such as "system". Line `s` explains status `s`, or is empty if ok.
     """
     return check_p.bind(status, causes=causes)
 

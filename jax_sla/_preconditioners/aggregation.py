@@ -14,10 +14,10 @@ _LEAST_HUB, _HUB_OVER_MEAN = 100, 20  # entries in a row
 def aggregate(
     matrix: csr_array, vectors: int, typical: csr_array | None, strength: float
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """Each unknown's aggregate, or -1; and which entries are strong in their rows, unless all are.
+    """Gives each unknown's aggregate, or -1, and a flag for each strong entry, or None if all are.
 
-    A hub, such as a constraint on the mean, would draw the whole mesh into one aggregate. So it is
-    an aggregate of its own, and its couplings count as weak.
+    A hub is a very long row, such as a constraint on the mean. It would draw the whole mesh into
+    one aggregate, so it gets an aggregate of its own, and its couplings count as weak.
     """
     lengths = np.diff(matrix.indptr)
     is_hub = lengths > max(_LEAST_HUB, _HUB_OVER_MEAN * lengths.mean())

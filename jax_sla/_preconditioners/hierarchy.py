@@ -24,9 +24,10 @@ _MOST_GROWTH = 200  # of the terms in a product, over the entries and rows of A
 
 @dataclasses.dataclass(frozen=True)
 class Coarsening:
-    """The kernels' `Coarsening`. Only `tentative` and `restriction` have values that mean anything.
+    """The patterns that lead from one level to the next, as in the kernels' `Coarsening`.
 
-    Those of `restriction` count the entries of `prolongation` from 1.
+    `tentative` is T, `prolongation` P, `restriction` P^T, `product` A P, and `coarse` P^T A P. Only
+    T has true values. Those of P^T number the entries of P from 1.
     """
 
     tentative: csr_array
@@ -63,7 +64,7 @@ class Hierarchy:
 
     @functools.cached_property
     def plan(self) -> Table:
-        """For the kernels: `rows`, followed by each `Coarsening`."""
+        """The table that the kernels read: `rows`, followed by each `Coarsening`."""
         parts: list[Any] = [self.rows]
         for step in self.steps:
             parts.append([_LAYOUT_TAG])
@@ -195,7 +196,7 @@ def _coarsening(matrix: csr_array, tentative: csr_array, spreads_to: np.ndarray)
 
 
 def _typical_coarse(typical: csr_array, matrix: csr_array, step: Coarsening) -> csr_array:
-    """As in a set-up, with a rough bound for the spectral radius. It only has to rank couplings."""
+    """`P^T A P` for the typical values. It only ranks couplings, so a rough smoother will do."""
     values = typical[rows_of(matrix), matrix.indices]
     filtered = _spreading(matrix, values, step.spreads_to, step.tentative)
     diagonal = typical.diagonal()

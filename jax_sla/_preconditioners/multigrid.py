@@ -31,10 +31,10 @@ _WEIGHTS, _SAFE_UP_TO = (1.025, 2.67), 1.3
 
 
 def set_up(hierarchy: Hierarchy, matrix: Entries) -> jax.Array:
-    """A; for each level W, P, P^T and the next matrix; then the inverse of the last.
+    """The state: A, then W, P, P^T and the coarse matrix for each level, then the last's inverse.
 
-    With its own copy of A, the cycle stays positive definite when it serves another matrix. The
-    copy's diagonal is raised above rounding, which would otherwise pick the sign of a null mode.
+    With its own copy of A, the cycle stays positive definite when it serves another matrix. That
+    copy's diagonal is raised a little, or rounding would decide the sign of a zero eigenvalue.
     """
     raised = 1 + float(np.finfo(matrix.values.dtype).eps) ** 0.75
     values = jnp.where(matrix.row == matrix.col, raised * matrix.values, matrix.values)
@@ -98,7 +98,7 @@ def _weights(matrix: Entries) -> jax.Array:
         v = a(carry[0]) * inverse / carry[1]
         return v, jnp.linalg.norm(v)
 
-    # The kernels' `irregular`, so that both forms make the same numbers.
+    # The kernels' `irregular`, so that both implementations start from the same numbers.
     mixed = jnp.arange(1, n + 1, dtype=np.uint32) * np.uint32(0x9E3779B9)
     bits = (mixed ^ mixed >> 15) * np.uint32(0x2C1B3C6D) >> 8
     start = jnp.zeros_like(inverse) + (bits.astype(inverse.real.dtype) / 2**24 - 0.5)

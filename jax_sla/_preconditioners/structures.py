@@ -17,11 +17,11 @@ def sorted_rows(matrix: Any) -> csr_array:
 
 
 def ones(matrix: csr_array) -> csr_array:
-    """Products of these have no entry that cancels."""
+    """The pattern with True as its values, so that no entry of a product can cancel."""
     return csr_array((np.ones(matrix.nnz, bool), matrix.indices, matrix.indptr), matrix.shape)
 
 
 def numbered_transpose(matrix: csr_array) -> csr_array:
-    """Its values count the entries of `matrix` from 1."""
+    """The transposed pattern. Each value is that entry's position in `matrix`, counting from 1."""
     numbers = np.arange(1, matrix.nnz + 1, dtype=np.int32)
     return sorted_rows(csr_array((numbers, matrix.indices, matrix.indptr), matrix.shape).T)

@@ -32,7 +32,7 @@ def as_integers(name: str, value: Any, stays_sharded: bool = False) -> Any:
 
 
 def saturated(array: Any, dtype: Any) -> Any:
-    """A copy in `dtype`. What does not fit becomes the nearest limit, so stays invalid."""
+    """A copy in `dtype`. A value that does not fit is clipped, so it cannot wrap to a valid one."""
     least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
     if array.dtype == object:
         return array.clip(least, most).astype(dtype)
@@ -66,7 +66,7 @@ def as_member_lengths(
 
 
 def refuse_longer(name: str, lengths: Any, most: int, limit: str) -> None:
-    """Traced lengths are left to the device."""
+    """Raises if a concrete length exceeds `most`. Traced lengths are checked on the device."""
     if not is_traced(lengths):
         refuse_first(lengths > most, lambda i: f"{name}[{i}] is {lengths[i]}, over {limit}")
 

@@ -22,9 +22,9 @@ def run_checked(
     on_failure: OnFailure,
     return_info: bool,
 ) -> Any:
-    """Calls `function(*arguments, policy)`, with a policy that only says what to fill in.
+    """Calls `function(*arguments, policy)`, and then warns or raises for the systems that failed.
 
-    The first argument, if there is one, is the matrix.
+    The function only fills in their results. The first argument, if there is one, is the matrix.
     """
     policy = Policy.of(on_failure, as_flag("return_info", return_info))
     results = function(*arguments, policy.quiet)
@@ -69,7 +69,7 @@ def _report_mapped(operands: Sequence[Any], axes: Sequence[int], **options: Any)
     return _report_p.bind(jnp.moveaxis(operands[0], axes[0], 0), **options), None
 
 
-# Statuses -> True. As a primitive, it sees those of a whole vmap or grad that runs outside jit.
+# Reports failures and returns True. As a primitive, it sees all statuses of an eager vmap or grad.
 _report_p = Primitive("jax_sla_report")
 _report_p.def_impl(_report_eagerly)
 _report_p.def_abstract_eval(lambda status, **_: ShapedArray((), np.bool_))

@@ -1,7 +1,7 @@
 """Derivatives through a failed solve: NaN, unless the tangent or cotangent is zero.
 
-That is what lets a caller mask a failed system. Its x is NaN, and zero times NaN is NaN, so the
-derivative rule works on a finite stand-in and spoils the result instead.
+That lets a caller mask a failed system. Its x is NaN, and zero times NaN would still be NaN. So the
+derivative rule works on a finite stand-in for x, and then puts NaN wherever the result is not zero.
 """
 
 from typing import Any
@@ -21,7 +21,7 @@ def stand_in(vector: jax.Array, failed: jax.Array) -> jax.Array:
 
 
 def nan_if_failed(tangent: jax.Array, status: jax.Array) -> jax.Array:
-    """NaN where the system has failed and the tangent is not zero: linear, and self-adjoint."""
+    """NaN where the system has failed and the tangent is not zero. It is its own transpose."""
     return _nan_if_failed_p(tangent, status)[0]
 
 

@@ -3,8 +3,8 @@
 Its terms often cancel, as when `dA` is a Laplacian and `x` is nearly constant. The error in `x` can
 then outweigh what is left. So one more solve finds that error, and the product takes it in.
 
-This only mends rounding. The plain expression is still what gets differentiated and transposed, so
-reverse mode never runs that solve.
+This only reduces rounding errors. The plain expression is still what JAX differentiates and
+transposes, so reverse mode never runs that solve.
 """
 
 from collections.abc import Sequence

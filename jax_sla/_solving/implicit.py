@@ -13,7 +13,7 @@ constant rank its derivative has two more terms (Golub and Pereyra):
 At full rank, `r` is zero unless `A` is tall, and the terms in `w` cancel unless it is wide.
 A solver that also takes matrices of lower rank has an attribute `reports_rank` that is true. In the
 place of `pivoted` it then returns whether the rank may be lacking. It also has a method
-`refined_residual`, which mends the rounding in `r`.
+`refined_residual`, which computes `r` more accurately.
 """
 
 import dataclasses
@@ -43,7 +43,7 @@ class Operator(Protocol):
 
     @property
     def shape(self) -> tuple[int, int]:
-        """Before any transposition."""
+        """The numbers of rows and columns, before any transposition."""
 
     @property
     def array_count(self) -> int:
@@ -58,7 +58,7 @@ class Solver(Hashable, Protocol):
 
     @property
     def operator(self) -> Operator:
-        """What the first of the arrays below mean."""
+        """The matrix. Its arrays come first among those that the methods below take."""
 
     def prepare(self, plan: Any, *arrays: jax.Array) -> Sequence[jax.Array]:
         """The state that solves with one matrix share: arrays `[..., length]`, perhaps none."""
@@ -72,7 +72,7 @@ class Solver(Hashable, Protocol):
         transpose: bool,
         policy: Policy,
     ) -> Sequence[jax.Array]:
-        """The arrays of `solution_types`. If no state follows the operator's, it makes its own."""
+        """Solves, and returns `solution_types`. If `arrays` hold no state, it prepares its own."""
 
 
 def solution_types(b: Any, *_: Any, solver: Solver, transpose: bool, **__: Any) -> list[Any]:
@@ -82,14 +82,14 @@ def solution_types(b: Any, *_: Any, solver: Solver, transpose: bool, **__: Any) 
 
 
 def solve_attributes(solver: Solver, transpose: bool, policy: Policy) -> dict[str, Any]:
-    """What every native solve is told."""
+    """The attributes that every native solve takes."""
     rows, columns = map(np.int64, solver.operator.shape)
     fill = np.int64(policy.fill)
     return {"rows": rows, "columns": columns, "transpose": transpose, "failure_fill": fill}
 
 
 def prepare(solver: Solver, plan: Any, *arrays: jax.Array) -> tuple[jax.Array, ...]:
-    """The solver's state. It has no derivative: that of each solve goes straight to the matrix."""
+    """The solver's state. It needs no derivative, since each solve differentiates the matrix."""
     return tuple(solver.prepare(plan, *jax.lax.stop_gradient(arrays)))
 
 
@@ -196,7 +196,7 @@ class _Linearisation:
         )
 
     def without_nan(self) -> "_Linearisation":
-        """For products, in which a failed matrix must leave a masked cotangent zero."""
+        """With 0 for entries that are not finite, so that a masked cotangent times A stays 0."""
         arrays = [
             jnp.where(jnp.isfinite(array), array, 0)
             if jnp.issubdtype(array.dtype, jnp.inexact)
@@ -216,13 +216,13 @@ class _Linearisation:
 def _solution_tangent(
     matrix: _Linearisation, b: jax.Array, db: Any, results: Sequence[jax.Array]
 ) -> jax.Array:
-    """`dx` where A moves. `results` are those of the solve for `b`."""
+    """`dx`, when `dA` is not zero. `results` are those of the solve for `b`."""
     x, status, *_, error = results
     failed = status > LAST_OK
     may_lack_rank: Any = results[4] if _reports_rank(matrix.solver) else None
 
     def term(vectors: jax.Array, is_always_needed: bool) -> jax.Array:
-        """A solve of zero costs little and cannot fail, so that is what full rank gets."""
+        """Zeroes a term that vanishes at full rank. A solve for zero is cheap and cannot fail."""
         return vectors if is_always_needed else jnp.where(may_lack_rank & ~failed, vectors, 0)
 
     x, is_tall, is_wide = stand_in(x, failed), b.shape[-1] > x.shape[-1], b.shape[-1] < x.shape[-1]
@@ -245,7 +245,7 @@ def _solution_tangent(
 
 
 def _size_and_inverse(vectors: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Constants of the vectors' dtype, both well inside its range."""
+    """The largest magnitude of each vector and its reciprocal, clipped so that both are finite."""
     least = 4 * np.finfo(vectors.dtype).tiny
     peak = abs(jax.lax.stop_gradient(vectors)).max(-1, keepdims=True, initial=0)
     size = jnp.where(peak == 0, 1, jnp.clip(peak, least, 1 / least))

@@ -1,9 +1,9 @@
 """Solves a list of systems with different patterns in a few calls.
 
-Systems whose sizes lie within a factor of two make a bucket, and a bucket is one batch. If its
-patterns differ, they are padded to one size and passed as traced indices, with equal ones side by
-side so that they share an analysis and SIMD lanes. Arrays on the host are packed by NumPy, since
-each new shape would otherwise compile a program to copy it.
+Systems whose sizes lie within a factor of two form a *bucket*, which is solved as one batch. If its
+patterns differ, they are padded to one size and passed as traced indices. Equal patterns go side by
+side, so that they share an analysis and SIMD lanes. Arrays on the host are packed by NumPy, since
+JAX would compile a program to copy each new shape.
 """
 
 import collections
@@ -74,7 +74,7 @@ class _Member:
 
     @property
     def needs_own_pattern(self) -> bool:
-        """Away from the CPU a direct method has only its dense form for traced indices."""
+        """Whether padding is ruled out. Off the CPU, it would force a dense factorisation."""
         if isinstance(self.method, Krylov) or self.indices.pattern is None:
             return False
         is_large = jax.default_backend() != "cpu" and self.indices.shape[0] > _LARGEST_PADDED
@@ -82,7 +82,10 @@ class _Member:
 
     @property
     def bucket(self) -> Any:
-        """Padding keeps a matrix tall, square or wide. A factor, a function or AMG allows none."""
+        """The key of its bucket. Padding must keep a matrix tall, square or wide.
+
+        A preconditioner that is a factor, a function or AMG fits one size, so it allows no padding.
+        """
         if self.has_own_preconditioner or self.needs_own_pattern:
             return self.dtype, self.indices.shape, self.indices.pattern, len(self.values)
         m, n = self.indices.shape
@@ -153,7 +156,7 @@ _solve_batches_compiled = jax.jit(_solve_batches, static_argnums=2)
 
 @kept_with_pattern
 def _compiled_for(_: Pattern) -> Callable[..., tuple[Any, SolveInfo]]:
-    """A function of its own, so that its programs are freed with the pattern."""
+    """A jitted function for this pattern alone, so that its programs are freed along with it."""
     return jax.jit(functools.partial(_solve_batches), static_argnums=2)
 
 
@@ -170,7 +173,7 @@ def _batch_of(members: Sequence[_Member]) -> tuple[Coefficients, Method, jax.Arr
 
 
 def _padded(members: Sequence[_Member]) -> OnTracedIndices:
-    """Krylov methods never see zero rows and columns. Direct ones get the identity there."""
+    """Pads to one shape, with zeros for a Krylov method and with the identity for a direct one."""
     rows, columns = np.array([member.indices.shape for member in members]).T
     counts = np.array([len(member.values) for member in members])
     shape, dtype = (int(rows.max()), int(columns.max())), members[0].dtype

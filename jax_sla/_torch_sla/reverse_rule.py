@@ -1,8 +1,8 @@
 """The `custom_vjp` of the batch functions.
 
-Its backward pass is the transpose of the rule in `implicit.py`, so there is one derivation: the
-transposed solve on the saved factor or set-up. It wraps the solve's flat operands, and so also
-covers whatever a preconditioner closes over.
+Its backward pass is the transpose of the rule in `_solving/implicit.py`: a transposed solve that
+reuses the forward factor or set-up. It wraps the solve's flat operands, and so also covers any
+arrays that a preconditioner closes over.
 """
 
 import functools
@@ -21,7 +21,7 @@ def solve_with_custom_vjp(
     inner = functools.partial(implicit_solve, solver, indices, plan, **options)
 
     def forward(*operands: Any) -> Any:
-        # On the inner solve, which has a forward mode: `jax.hessian` differentiates this function.
+        # `jax.hessian` differentiates this function, so it calls the solve that has a forward mode.
         x, pull_back, info = jax.vjp(inner, *operands, has_aux=True)
         return (x, info), pull_back
 

@@ -65,7 +65,7 @@ def _rq_derivative(operands: Any, tangents: Any, *, width: int) -> tuple[Pair, P
 
 @routines.tall_condition.derivative
 def _constant_condition(operands: Any, tangents: Any) -> Any:
-    """It only decides a status."""
+    """The condition number only decides a status, so it has no tangent."""
     return routines.tall_condition(*operands), []
 
 

@@ -41,7 +41,7 @@ def solve_triangular(
 
 @dataclasses.dataclass(frozen=True)
 class _Triangle:
-    """A `Solver` and its operator. All columns form one vector, which spares transposing them."""
+    """A `Solver` and its operator. It takes all columns as one vector, to spare a transpose."""
 
     rows: int
     columns: int

@@ -1,4 +1,4 @@
-"""From a user's arrays to one compiled call of a routine."""
+"""Checks and promotes a user's arrays, and makes one compiled call of a routine."""
 
 import dataclasses
 import functools
@@ -72,7 +72,7 @@ _compiled = jax.jit(lambda *arguments: _run(*arguments), static_argnums=(0, 1, 2
 
 
 def _joint_batch(arrays: dict[str, jax.Array]) -> tuple[int, ...]:
-    """Of all but `b`."""
+    """The broadcast batch shape of all arrays but `b`."""
     batches = {
         name: array.shape[: -1 if name in ("pivots", "tau") else -2]
         for name, array in arrays.items()

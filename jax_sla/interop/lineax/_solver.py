@@ -22,8 +22,8 @@ from jax_sla._sparse.solve import Factor, factor
 from jax_sla._status import Status
 from jax_sla.interop.lineax._operator import SparseOperator
 
-# Every other failure is `singular`, which in lineax also covers a property that does not hold, such
-# as the pattern. Its text for `breakdown` is about GMRES.
+# Every other failure becomes `singular`, which lineax also uses when a declared property, such as
+# the pattern, does not hold. Its `breakdown` would not do, since that message is about GMRES.
 _RESULTS = {
     Status.ILL_CONDITIONED: lx.RESULTS.conlim,
     Status.MAX_ITERATIONS: lx.RESULTS.max_steps_reached,
