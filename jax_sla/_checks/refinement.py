@@ -86,9 +86,8 @@ def attempt(system: System, b: jax.Array, is_trusted: jax.Array) -> Attempt:
     unit = normaliser(exponents(b))[..., None]
     b = times_power(b, unit)
     residual = norm(b - times_power(image, unit - rows - shift)) / jnp.maximum(norm(b), 0.5)
-    excess, error = (
-        jnp.where(is_trusted, jnp.fmin(each, limits.max), jnp.inf) for each in (excess, error)
-    )
+    excess = jnp.where(is_trusted, jnp.fmin(excess, limits.max), jnp.inf)
+    error = jnp.where(is_trusted, jnp.fmin(error, limits.max), jnp.inf)
     return Attempt(x, excess, error, steps, residual)
 
 

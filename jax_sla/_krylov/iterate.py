@@ -286,7 +286,6 @@ class Problem:
     def _rounding_of_products(self, r: jax.Array, size: jax.Array) -> jax.Array:
         """The error in `x` from a function's rounding of `A x` and `A^H r`, of random signs."""
         inverse = self.system.facts.inverse_norm
-        first, second = (
-            norm(terms) / len(terms) ** 0.5 for terms in (size, self.system.bound.backward(abs(r)))
-        )
+        of_adjoint = self.system.bound.backward(abs(r))
+        first, second = (norm(terms) / len(terms) ** 0.5 for terms in (size, of_adjoint))
         return self.eps / 2 * inverse * (first + inverse * second)

@@ -26,10 +26,13 @@ class LinearMap(NamedTuple):
     def transposed(self, transpose: bool = True) -> "LinearMap":
         return LinearMap(self.backward, self.forward) if transpose else self
 
-    def adjoint(self) -> "LinearMap":
+    def conjugated(self) -> "LinearMap":
         return LinearMap(
-            lambda v: self.backward(v.conj()).conj(), lambda v: self.forward(v.conj()).conj()
+            lambda v: self.forward(v.conj()).conj(), lambda v: self.backward(v.conj()).conj()
         )
+
+    def adjoint(self) -> "LinearMap":
+        return self.transposed().conjugated()
 
     def __matmul__(self, first: "LinearMap") -> "LinearMap":
         return LinearMap(lambda v: self(first(v)), lambda v: first.backward(self.backward(v)))

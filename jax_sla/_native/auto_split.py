@@ -31,10 +31,8 @@ def per_device_rule(function: Function) -> Rule:
     def lower(ctx: Any, *operands: Any) -> Any:
         if not _xla_may_split(ctx):
             return whole_jax_rule(function)(ctx, *operands)
-        inputs, outputs = (
-            [ShapedArray(aval.shape, aval.dtype) for aval in avals]
-            for avals in (ctx.avals_in, ctx.avals_out)
-        )
+        inputs = [ShapedArray(aval.shape, aval.dtype) for aval in ctx.avals_in]
+        outputs = [ShapedArray(aval.shape, aval.dtype) for aval in ctx.avals_out]
         # A lowering is not told its devices. JAX needs them only to describe tilings, so any do.
         context = ctx.module_context.axis_context
         is_mapped = isinstance(context, mlir.SPMDAxisContext)

@@ -97,9 +97,8 @@ def _analyse(pattern: Pattern, options: AMG) -> Hierarchy:
     steps = []
     while matrix.shape[0] > COARSEST_BLOCK:
         aggregates, is_strong = aggregate(matrix, vectors.shape[1], typical, options._strength)
-        spreads_to, guests, hosts = (
-            3 * [NO_TABLE] if is_strong is None else _filter(matrix, is_strong, aggregates)
-        )
+        filtered = 3 * [NO_TABLE] if is_strong is None else _filter(matrix, is_strong, aggregates)
+        spreads_to, guests, hosts = filtered
         tentative, vectors = _tentative(aggregates, vectors, guests, hosts)
         if not 0 < tentative.shape[1] < 0.8 * matrix.shape[0]:
             break

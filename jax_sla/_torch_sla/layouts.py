@@ -201,9 +201,7 @@ def _stack(vectors: Sequence[Any], length: int, dtype: np.dtype, padding: Any = 
 
 def _is_beyond_numpy(*arrays: Any) -> bool:
     """Whether any is traced, or on a device whose memory is not the host's."""
-    devices = (
-        device for each in arrays if isinstance(each, jax.Array) for device in each.devices()
-    )
+    devices = (device for x in arrays if isinstance(x, jax.Array) for device in x.devices())
     return is_traced(arrays) or any(device.platform != "cpu" for device in devices)
 
 
