@@ -17,6 +17,10 @@
 #define JAX_SLA_TARGET generic
 #endif
 
+// Applies a macro to each dtype, to instantiate templates.
+#define JAX_SLA_FOR_EACH_DTYPE(each) \
+  each(float) each(double) each(Complex<float>) each(Complex<double>)
+
 namespace jax_sla {
 
 // Laid out like std::complex when X is one number; real and imaginary vectors otherwise.
@@ -216,6 +220,12 @@ JAX_SLA_INLINE X normaliser(X x) {
   return invert_power(floor_power(x));
 }
 
+// The scale for both a row and its column that takes a diagonal entry of this size into [1, 4).
+template <class X>
+JAX_SLA_INLINE X symmetric_scale(X size) {
+  return invert_power(root_power(floor_power(size)));
+}
+
 // A power of two that may lie outside the range of the dtype, as two factors that lie inside.
 // Both pull the same way, so a product overflows or underflows only if its result does.
 template <class X>
@@ -317,6 +327,31 @@ JAX_SLA_INLINE P from_real(Real<P> x) {
 template <class P>
 JAX_SLA_INLINE Mask<P> is_zero(P value) {
   return magnitude(value) + taint(value) == 0;
+}
+
+// |re| + |im|, the size by which LAPACK picks pivots.
+template <class P>
+JAX_SLA_INLINE Real<P> one_norm(P value) {
+  if constexpr (kIsComplex<P>) return magnitude(value.re) + magnitude(value.im);
+  return magnitude(real_part(value));
+}
+
+// The rest are for single numbers only.
+
+template <class T>
+JAX_SLA_INLINE Real<T> modulus(T value) {
+  if constexpr (kIsComplex<T>) return std::hypot(value.re, value.im);
+  return magnitude(value);
+}
+template <class X>
+JAX_SLA_INLINE Complex<X> operator/(Complex<X> a, X b) {
+  return {a.re / b, a.im / b};
+}
+// Both are scaled first, so that |b|^2 neither overflows nor underflows.
+template <class X>
+JAX_SLA_INLINE Complex<X> operator/(Complex<X> a, Complex<X> b) {
+  const X scale = magnitude(b);
+  return a / scale * conjugate(b / scale) / squared_modulus(b / scale);
 }
 
 }  // namespace JAX_SLA_TARGET

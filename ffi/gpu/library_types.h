@@ -3,7 +3,7 @@
 
 #include <type_traits>
 
-#include "gpu/number.h"
+#include "core/number.h"
 
 namespace jax_sla::gpu {
 

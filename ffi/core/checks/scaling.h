@@ -49,11 +49,6 @@ struct PivotExtremes {
   }
 };
 
-template <class X>
-JAX_SLA_INLINE X symmetric_scale(X size) {
-  return invert_power(root_power(floor_power(size)));
-}
-
 // Symmetric scales are square roots, so their product is in range. Others are applied larger
 // first, which cannot overflow since the result is near 1 and the smaller is a normal number.
 template <bool kGeneral, class P, class X>

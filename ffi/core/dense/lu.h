@@ -10,23 +10,13 @@ inline namespace JAX_SLA_TARGET {
 
 inline constexpr int kPanelWidth = 4;
 
-// LAPACK's measure, so that both choose the same pivots.
-template <class P>
-JAX_SLA_INLINE Real<P> pivot_size(P value) {
-  if constexpr (kIsComplex<P>) {
-    return magnitude(value.re) + magnitude(value.im);
-  } else {
-    return magnitude(value);
-  }
-}
-
 // The first of the largest entries of column k, from the diagonal down.
 template <class P>
 JAX_SLA_INLINE Real<P> choose_pivot(const View<P>& a, int64_t k) {
   using X = Real<P>;
-  X largest = pivot_size(a(k, k)), row = splat<X>(k), chosen = row;
+  X largest = one_norm(a(k, k)), row = splat<X>(k), chosen = row;
   for (int64_t i = k + 1; i < a.rows; ++i) {
-    const X size = pivot_size(a(i, k));
+    const X size = one_norm(a(i, k));
     row += 1;
     chosen = select(size > largest, row, chosen);
     largest = larger(size, largest);

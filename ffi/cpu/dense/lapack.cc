@@ -197,9 +197,6 @@ void factor_symmetric(const View<T>& a, bool hermitian, int32_t* pivots, std::sp
   template void apply_q(const View<T>&, const T*, bool, const View<T>&, std::span<T>);  \
   template int factor_indefinite(const View<T>&, Triangle, int32_t*, std::span<T>);     \
   template void solve_indefinite(const View<T>&, Triangle, const int32_t*, const View<T>&);
-JAX_SLA_INSTANTIATE(float)
-JAX_SLA_INSTANTIATE(double)
-JAX_SLA_INSTANTIATE(Complex<float>)
-JAX_SLA_INSTANTIATE(Complex<double>)
+JAX_SLA_FOR_EACH_DTYPE(JAX_SLA_INSTANTIATE)
 
 }  // namespace jax_sla

@@ -64,7 +64,7 @@ template <class T>
 void Library<T>::trsm(Device& device, Triangle triangle, Operation operation, Piece<const T> a,
                       Piece<T> b) {
   const int n = a.rows;
-  const T one{1};
+  const T one = from_real<T>(1);
   const auto diagonal = triangle.unit_diagonal ? rocblas_diagonal_unit : rocblas_diagonal_non_unit;
   JAX_SLA_BATCHED(rocblas, trsm, rocblas_side_left, fill_mode(triangle.lower),
                   code_for<T>(operation), diagonal, n, b.columns, native(&one), native(a.data), n,
@@ -98,6 +98,7 @@ void Library<T>::ormqr(Device& device, bool adjoint, int reflector_count, T* ref
                       native(c.data), c.rows);
 }
 
-JAX_SLA_FOR_EACH_DTYPE(Library);
+#define JAX_SLA_INSTANTIATE(T) template struct Library<T>;
+JAX_SLA_FOR_EACH_DTYPE(JAX_SLA_INSTANTIATE)
 
 }  // namespace jax_sla::gpu

@@ -6,8 +6,8 @@ namespace jax_sla::gpu {
 namespace {
 
 template <class T>
-JAX_SLA_ON_DEVICE void store(Report<T> report, const Team<T>& team, int64_t system, int steps,
-                             RealOf<T> residual, RealOf<T> error) {
+__device__ void store(Report<T> report, const Team<T>& team, int64_t system, int steps,
+                      Real<T> residual, Real<T> error) {
   if (team.is_spare || team.lane != 0) return;
   report.steps[system] = steps;
   report.residual[system] = residual;
@@ -16,7 +16,7 @@ JAX_SLA_ON_DEVICE void store(Report<T> report, const Team<T>& team, int64_t syst
 
 template <class T>
 struct Solve {
-  using R = RealOf<T>;
+  using R = Real<T>;
   static constexpr int kMostSteps = 3;
 
   Piece<const T> matrices;
@@ -64,7 +64,7 @@ struct Solve {
 
 template <class T>
 struct Invert {
-  using R = RealOf<T>;
+  using R = Real<T>;
 
   Piece<const T> matrices;
   Piece<T> inverses;
@@ -83,8 +83,8 @@ struct Invert {
     R scaled_peak = 0, peak = 0;
     for (int i = 0; i < a.n; ++i) {
       const T entry = inverse.in_column(i) * (scales[i] * a.row_scale);
-      scaled_peak = larger(scaled_peak, modulus(inverse.in_column(i)));
-      peak = larger(peak, modulus(entry));
+      scaled_peak = larger(modulus(inverse.in_column(i)), scaled_peak);
+      peak = larger(modulus(entry), peak);
       if (!team.is_spare) inverses[team.member][i * a.n + a.lane] = entry;
     }
     // An error as large as any other may fall on the entry that has the largest scales.
@@ -97,7 +97,7 @@ struct Invert {
 
 template <class T>
 struct Cholesky {
-  using R = RealOf<T>;
+  using R = Real<T>;
 
   bool lower;
   Piece<const T> matrices;
@@ -108,7 +108,7 @@ struct Cholesky {
     SmallMatrix<T> a(team, matrices[team.member]);
     a.scale_symmetrically();
     const bool is_hermitian = a.keep_hermitian_part();
-    const T p{a.irregular() / 2}, image = a.times(p);
+    const T p = from_real<T>(a.irregular() / 2), image = a.times(p);
     const SmallCholesky<T> factor(a);
     const R miss = modulus(image - factor.times(p)) / a.row_sum(), error = team.peak(miss);
     const T* own = a.row(a.lane);
@@ -120,7 +120,7 @@ struct Cholesky {
     if (team.is_spare) return;
     for (int i = 0; i < a.n; ++i) {
       factors[team.member][i * a.n + a.lane] =
-          lower ? a.row(i)[a.lane] * scales[i] : conjugated(own[i]) * scales[a.lane];
+          lower ? a.row(i)[a.lane] * scales[i] : conjugate(own[i]) * scales[a.lane];
     }
   }
 };
@@ -148,6 +148,7 @@ void Fused<T>::cholesky(Device& device, bool lower, Piece<const T> a, Piece<T> c
   for_each_matrix(device, a, Cholesky<T>{lower, a, c, report});
 }
 
-JAX_SLA_FOR_EACH_DTYPE(Fused);
+#define JAX_SLA_INSTANTIATE(T) template struct Fused<T>;
+JAX_SLA_FOR_EACH_DTYPE(JAX_SLA_INSTANTIATE)
 
 }  // namespace jax_sla::gpu

@@ -6,7 +6,6 @@
 
 #include "gpu/dense/matrices.h"
 #include "gpu/device.h"
-#include "gpu/number.h"
 
 namespace jax_sla::gpu {
 
@@ -16,8 +15,8 @@ inline constexpr int kDeclined = -1;
 template <class T>
 struct Report {
   int* steps;  // of refinement, or kDeclined
-  RealOf<T>* residual;
-  RealOf<T>* error;
+  Real<T>* residual;
+  Real<T>* error;
 };
 
 // Each only queues its work.

@@ -1,7 +1,8 @@
 // No thread here waits for another: each owns a column or a member, and launches order the steps.
+#include <utility>
+
 #include "gpu/dense/kernels.h"
 #include "gpu/launch.h"
-#include "gpu/number.h"
 
 namespace jax_sla::gpu {
 namespace {
@@ -43,16 +44,9 @@ struct SetToIdentity {
 
   __device__ void operator()(int64_t i) const {
     const int size = a.rows * a.columns, entry = static_cast<int>(i % size);
-    a[i / size][entry] = entry % a.rows == entry / a.rows ? T{1} : T{0};
+    a[i / size][entry] = from_real<T>(entry % a.rows == entry / a.rows);
   }
 };
-
-template <class T>
-JAX_SLA_ON_DEVICE void exchange(T& x, T& y) {
-  const T kept = x;
-  x = y;
-  y = kept;
-}
 
 // For each member: picks the pivot of column `step`, and turns that column into multipliers.
 template <class T>
@@ -75,7 +69,7 @@ struct ChoosePivot {
       if (info[member] == 0) info[member] = step + 1;
       return;
     }
-    exchange(column[step], column[best]);
+    std::swap(column[step], column[best]);
     const T pivot = column[step];
     for (int row = step + 1; row < a.rows; ++row) column[row] = column[row] / pivot;
   }
@@ -94,7 +88,7 @@ struct Eliminate {
     if (index == step) return;
     T* __restrict__ column = a[member] + index * a.rows;
     const T* __restrict__ multipliers = a[member] + step * a.rows;
-    exchange(column[step], column[pivots[member * a.diagonal() + step] - 1]);
+    std::swap(column[step], column[pivots[member * a.diagonal() + step] - 1]);
     if (index < step) return;
     const T top = column[step];
     for (int row = step + 1; row < a.rows; ++row) {
@@ -123,14 +117,14 @@ struct ApplyReflectors {
     const bool from_identity = product == Product::kColumnsOfQ;
     const bool adjoint = product == Product::kAdjointTimes;
     T* column = c[member] + index * c.rows;
-    T* x = interleaved + i / kGroup * kGroup * c.rows + i % kGroup;
+    T* x = aligned(interleaved + i / kGroup * kGroup * c.rows + i % kGroup);
 
     for (int row = 0; row < c.rows; ++row) {
-      x[row * kGroup] = !from_identity ? column[row] : row == index ? T{1} : T{0};
+      x[row * kGroup] = from_identity ? from_real<T>(row == index) : column[row];
     }
     for (int step = 0; step < v.columns; ++step) {
       const int k = adjoint ? step : v.columns - 1 - step;
-      const T weight = adjoint ? conjugated(tau[member][k]) : tau[member][k];
+      const T weight = adjoint ? conjugate(tau[member][k]) : tau[member][k];
       const bool changes_nothing = one_norm(weight) == 0 || (from_identity && k > index);
       if (!changes_nothing) reflect(v[member] + k * v.rows, k, weight, x);
     }
@@ -142,7 +136,7 @@ struct ApplyReflectors {
                           T* __restrict__ x) const {
     T sum = x[k * kGroup];
     for (int row = k + 1; row < c.rows; ++row) {
-      sum = sum + conjugated(reflector[row]) * x[row * kGroup];
+      sum = sum + conjugate(reflector[row]) * x[row * kGroup];
     }
     sum = weight * sum;
     x[k * kGroup] = x[k * kGroup] - sum;
@@ -202,6 +196,7 @@ void Kernels<T>::ormqr(Device& device, bool adjoint, Piece<const T> v, Piece<con
   apply_reflectors(device, adjoint ? Product::kAdjointTimes : Product::kQTimes, v, tau, c);
 }
 
-JAX_SLA_FOR_EACH_DTYPE(Kernels);
+#define JAX_SLA_INSTANTIATE(T) template struct Kernels<T>;
+JAX_SLA_FOR_EACH_DTYPE(JAX_SLA_INSTANTIATE)
 
 }  // namespace jax_sla::gpu

@@ -127,7 +127,7 @@ template <class T>
 void Library<T>::trsm(Device& device, Triangle triangle, Operation operation, Piece<const T> a,
                       Piece<T> b) {
   const int n = a.rows;
-  const T one{1};
+  const T one = from_real<T>(1);
   const auto fill = fill_mode(triangle.lower);
   const auto diagonal = triangle.unit_diagonal ? CUBLAS_DIAG_UNIT : CUBLAS_DIAG_NON_UNIT;
   const Borrowed<Cublas> handle(device.stream());
@@ -193,6 +193,7 @@ void Library<T>::ormqr(Device& device, bool adjoint, int reflector_count, T* ref
                       unread_info(device));
 }
 
-JAX_SLA_FOR_EACH_DTYPE(Library);
+#define JAX_SLA_INSTANTIATE(T) template struct Library<T>;
+JAX_SLA_FOR_EACH_DTYPE(JAX_SLA_INSTANTIATE)
 
 }  // namespace jax_sla::gpu

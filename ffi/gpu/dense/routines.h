@@ -178,7 +178,7 @@ void ormqr(Device& device, bool adjoint, Matrices<const T> v, Matrices<const T> 
 // `kernel` is one of `Fused`, and gets pieces of `a`, `result` and `report`.
 template <class T, class Kernel>
 void run_fused(Device& device, const Kernel& kernel, Matrices<const T> a, Matrices<int> steps,
-               Matrices<RealOf<T>> residual, Matrices<RealOf<T>> error, Matrices<T> result) {
+               Matrices<Real<T>> residual, Matrices<Real<T>> error, Matrices<T> result) {
   if (a.rows == 0) throw std::invalid_argument("the matrix is empty");
   const auto visit = [&](Range members) {
     kernel(device, piece_of(a, members), piece_of(result, members),

@@ -12,31 +12,31 @@ namespace jax_sla::gpu {
 template <class T>
 class SmallInverse {
  public:
-  using R = RealOf<T>;
+  using R = Real<T>;
 
   __device__ explicit SmallInverse(const SmallMatrix<T>& a)
       : a_(a), pivots_(reinterpret_cast<int*>(a.spare_vector())) {
     T* own = a.row(a.lane);
-    T own_pivot{0};
+    T own_pivot{};
     bool was_pivot = false;
     for (int k = 0; k < a.n; ++k) {
-      const T* candidates = a.team.share(was_pivot ? T{0} : own[k]);
+      const T* candidates = a.team.share(was_pivot ? T{} : own[k]);
       const int best = position_of_largest(candidates);
       if (a.lane == k) pivots_[k] = best;
       if (a.lane == best) {
         was_pivot = true;
         own_step_ = k;
         own_pivot = candidates[best];
-        own[k] = T{1};
+        own[k] = from_real<T>(1);
       } else {
         const T multiple = own[k] / candidates[best];
         subtract(multiple, a.row(best), own, 0, k);
         subtract(multiple, a.row(best), own, k + 1, a.n);
-        own[k] = T{0} - multiple;
+        own[k] = T{} - multiple;
       }
     }
     a.team.wait();
-    const T reciprocal = T{1} / own_pivot;
+    const T reciprocal = from_real<T>(1) / own_pivot;
     for (int k = 0; k < a.n; ++k) own[k] = own[k] * reciprocal;
     a.team.wait();
   }
@@ -46,15 +46,15 @@ class SmallInverse {
 
   __device__ T solve(T b) const {
     const T *all = a_.team.share(b), *row = a_.row(pivots_[a_.lane]);
-    T x{0};
+    T x{};
     for (int k = 0; k < a_.n; ++k) x = x + row[k] * all[pivots_[k]];
     return x;
   }
 
   __device__ T solve_adjoint(T b) const {
     const T* all = a_.team.share(b);
-    T x{0};
-    for (int i = 0; i < a_.n; ++i) x = x + conjugated(in_column(i)) * all[i];
+    T x{};
+    for (int i = 0; i < a_.n; ++i) x = x + conjugate(in_column(i)) * all[i];
     return x;
   }
 
@@ -94,17 +94,17 @@ class SmallInverse {
 template <class T>
 class SmallCholesky {
  public:
-  using R = RealOf<T>;
+  using R = Real<T>;
 
   __device__ explicit SmallCholesky(const SmallMatrix<T>& a) : a_(a) {
     T* own = a.row(a.lane);
     for (int k = 0; k < a.n; ++k) {
       T entry = own[k];
       if (a.lane >= k) {
-        for (int j = 0; j < k; ++j) entry = entry - own[j] * conjugated(a.row(k)[j]);
+        for (int j = 0; j < k; ++j) entry = entry - own[j] * conjugate(a.row(k)[j]);
       }
       const R root = std::sqrt(a.team.share(real_part(entry))[k]);
-      own[k] = a.lane > k ? entry / root : T{a.lane == k ? root : R{0}};
+      own[k] = a.lane > k ? entry / root : from_real<T>(a.lane == k ? root : 0);
       a.team.wait();
     }
   }
@@ -112,8 +112,8 @@ class SmallCholesky {
   // L L^H x
   __device__ T times(T x) const {
     const T* all = a_.team.share(x);
-    T y{0}, image{0};
-    for (int i = a_.lane; i < a_.n; ++i) y = y + conjugated(a_.row(i)[a_.lane]) * all[i];
+    T y{}, image{};
+    for (int i = a_.lane; i < a_.n; ++i) y = y + conjugate(a_.row(i)[a_.lane]) * all[i];
     all = a_.team.share(y);
     for (int j = 0; j <= a_.lane; ++j) image = image + a_.row(a_.lane)[j] * all[j];
     return image;

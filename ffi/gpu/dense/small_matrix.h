@@ -8,7 +8,6 @@
 
 #include "core/checks/tolerances.h"
 #include "core/irregular.h"
-#include "gpu/number.h"
 #include "gpu/team.h"
 
 namespace jax_sla::gpu {
@@ -21,18 +20,13 @@ inline constexpr R kEpsilon = std::numeric_limits<R>::epsilon();
 template <class R>
 inline constexpr R kModerate = static_cast<R>(sizeof(R) == 4 ? 0x1p32 : 0x1p256);
 
-template <class R>
-JAX_SLA_ON_DEVICE bool is_moderate(R size) {
-  return size >= 1 / kModerate<R> && size <= kModerate<R>;
-}
-
 // The numbers that a team needs: the matrix, and one vector for its factor.
 inline int64_t small_matrix_memory(int64_t n) { return n * (n | 1) + n; }
 
 template <class T>
 class SmallMatrix {
  public:
-  using R = RealOf<T>;
+  using R = Real<T>;
 
   Team<T>& team;
   const int n, lane;
@@ -51,19 +45,18 @@ class SmallMatrix {
   // Takes the largest entry of each row, and then of each column, into [1, 2).
   __device__ void equilibrate() {
     R peak = 0;
-    for (int j = 0; j < n; ++j) peak = larger(peak, one_norm(row(lane)[j]));
-    row_scale = std::ldexp(R{1}, -exponent_of(peak));
+    for (int j = 0; j < n; ++j) peak = larger(one_norm(row(lane)[j]), peak);
+    row_scale = normaliser(if_moderate(peak));
     const R* row_scales = team.share(row_scale);
     peak = 0;
-    for (int i = 0; i < n; ++i) peak = larger(peak, one_norm(row(i)[lane]) * row_scales[i]);
-    column_scale = std::ldexp(R{1}, -exponent_of(peak));
+    for (int i = 0; i < n; ++i) peak = larger(one_norm(row(i)[lane]) * row_scales[i], peak);
+    column_scale = normaliser(if_moderate(peak));
     apply_scales();
   }
 
   // Takes the diagonal into [1, 4).
   __device__ void scale_symmetrically() {
-    const int exponent = exponent_of(real_part(row(lane)[lane]));
-    row_scale = column_scale = std::ldexp(R{1}, -(exponent >> 1));
+    row_scale = column_scale = symmetric_scale(if_moderate(real_part(row(lane)[lane])));
     apply_scales();
   }
 
@@ -71,10 +64,10 @@ class SmallMatrix {
   __device__ bool keep_hermitian_part() const {
     bool is_close = true;
     for (int j = 0; j <= lane; ++j) {
-      const T own = row(lane)[j], mirrored = conjugated(row(j)[lane]);
+      const T own = row(lane)[j], mirrored = conjugate(row(j)[lane]);
       is_close = is_close && modulus(own - mirrored) <= kHermitianPartTolerance<R>;
       row(lane)[j] = (own + mirrored) * R{0.5};
-      row(j)[lane] = conjugated(row(lane)[j]);
+      row(j)[lane] = conjugate(row(lane)[j]);
     }
     team.wait();
     return is_close;
@@ -83,7 +76,7 @@ class SmallMatrix {
   // A x, before a factor has overwritten A.
   __device__ T times(T x) const {
     const T* all = team.share(x);
-    T image{0};
+    T image{};
     for (int j = 0; j < n; ++j) image = image + row(lane)[j] * all[j];
     return image;
   }
@@ -91,7 +84,7 @@ class SmallMatrix {
   // b - A x, from the caller's copy of A.
   __device__ T residual(T b, T x) const {
     const T* unscaled = team.share(x * column_scale);
-    T image{0};
+    T image{};
     for (int j = 0; j < n; ++j) image = image + given_[j] * unscaled[j];
     return b - image * row_scale;
   }
@@ -118,14 +111,14 @@ class SmallMatrix {
   __device__ R relative_error(R error, R x) const {
     const R largest = team.peak(error), scaled = largest / team.peak(x);
     const R as_given = team.peak(error * column_scale) / team.peak(x * column_scale);
-    return largest == 0 ? 0 : larger(scaled, as_given);
+    return largest == 0 ? 0 : larger(as_given, scaled);
   }
 
   // |r| / |b| in the 2-norm, or 0 if b is.
   __device__ R relative(R r, R b) const {
     const R peak = team.peak(b), unit = peak > 0 ? peak : R{1};
     const R miss = team.sum(r / unit * (r / unit)), size = team.sum(b / unit * (b / unit));
-    return std::sqrt(miss / larger(size, R{1}));
+    return std::sqrt(miss / larger(R{1}, size));
   }
 
   struct Probe {
@@ -137,13 +130,13 @@ class SmallMatrix {
   // As in `probe.py`, with the margin by which one round clears a matrix. NaN never does.
   template <class Factor>
   __device__ Probe probe(const Factor& factor) const {
-    const T null = factor.solve_adjoint(T{irregular()});
+    const T null = factor.solve_adjoint(from_real<T>(irregular()));
     const R size = modulus(null);
-    const T p = size == 0 ? T{sum_} : null / size * sum_;
+    const T p = size == 0 ? from_real<T>(sum_) : null / size * sum_;
     const T z = factor.solve(p);
     const R r = modulus(residual(p, z)), growth = modulus(z) * kEpsilon<R>;
     const bool is_clear = is_in_range_ && growth < kClearBelow<R> && r / sum_ < kClearBelow<R>;
-    return {sum_, r, team.peak(larger(growth, r / sum_)), team.all(is_clear)};
+    return {sum_, r, team.peak(larger(r / sum_, growth)), team.all(is_clear)};
   }
 
   // These three are about this thread's own row, and do not wait.
@@ -158,9 +151,10 @@ class SmallMatrix {
   }
 
  private:
-  __device__ int exponent_of(R size) {
-    is_in_range_ = is_in_range_ && is_moderate(size);
-    return is_in_range_ ? std::ilogb(size) : 0;
+  // Returns `size`, or 1 once any size has been out of range.
+  __device__ R if_moderate(R size) {
+    is_in_range_ = is_in_range_ && size >= 1 / kModerate<R> && size <= kModerate<R>;
+    return is_in_range_ ? size : 1;
   }
 
   __device__ void apply_scales() {

@@ -7,7 +7,6 @@
 #include "calls/buffers.h"
 #include "gpu/device.h"
 #include "gpu/handlers/handlers.h"
-#include "gpu/number.h"
 
 namespace jax_sla::gpu {
 
@@ -59,11 +58,7 @@ ffi::Error run(Stream stream, ffi::ScratchAllocator scratch, ffi::RemainingArgs 
   };
   return guarded([&] {
     Call call{Device(stream, allocate), operands, results, attributes};
-    const DType dtype = dtype_of(call.operand(0));
-    if (dtype == DType::kFloat32) Body{}.template operator()<float>(call);
-    if (dtype == DType::kFloat64) Body{}.template operator()<double>(call);
-    if (dtype == DType::kComplex64) Body{}.template operator()<Complex<float>>(call);
-    if (dtype == DType::kComplex128) Body{}.template operator()<Complex<double>>(call);
+    with_dtype(dtype_of(call.operand(0)), [&]<class T>() { Body{}.template operator()<T>(call); });
   });
 }
 

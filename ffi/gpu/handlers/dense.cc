@@ -154,8 +154,8 @@ constexpr auto kOrmqr = []<class T>(Call& call) {
 template <class T, class Kernel>
 void fuse(Call& call, const Buffers& given, const Kernel& kernel, Matrices<const T> a,
           Matrices<T> result) {
-  run_fused(call.device, kernel, a, given.result<int>(1, 1), given.result<RealOf<T>>(2, 1),
-            given.result<RealOf<T>>(3, 1), result);
+  run_fused(call.device, kernel, a, given.result<int>(1, 1), given.result<Real<T>>(2, 1),
+            given.result<Real<T>>(3, 1), result);
 }
 
 // b, a -> x

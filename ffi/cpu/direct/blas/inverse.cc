@@ -56,9 +56,6 @@ void gradient_in_blocks(const Plan& plan, Structure structure, const PanelTree& 
 
 #define JAX_SLA_INSTANTIATE(T) \
   template void gradient_in_blocks(const Plan&, Structure, const PanelTree&, const T*, T*);
-JAX_SLA_INSTANTIATE(float)
-JAX_SLA_INSTANTIATE(double)
-JAX_SLA_INSTANTIATE(Complex<float>)
-JAX_SLA_INSTANTIATE(Complex<double>)
+JAX_SLA_FOR_EACH_DTYPE(JAX_SLA_INSTANTIATE)
 
 }  // namespace jax_sla

@@ -77,9 +77,6 @@ void finish_in_blocks(const Plan& plan, Structure structure, const PanelTree& tr
                                 const View<T>&, bool, const Adjust&);                \
   template void finish_in_blocks(const Plan&, Structure, const PanelTree&, const T*, \
                                  const View<T>&, bool);
-JAX_SLA_INSTANTIATE(float)
-JAX_SLA_INSTANTIATE(double)
-JAX_SLA_INSTANTIATE(Complex<float>)
-JAX_SLA_INSTANTIATE(Complex<double>)
+JAX_SLA_FOR_EACH_DTYPE(JAX_SLA_INSTANTIATE)
 
 }  // namespace jax_sla

@@ -155,9 +155,7 @@ View<T> Square<T>::mirrored(const View<T>& rows, T* room) const {
   return copy;
 }
 
-template class Square<float>;
-template class Square<double>;
-template class Square<Complex<float>>;
-template class Square<Complex<double>>;
+#define JAX_SLA_INSTANTIATE(T) template class Square<T>;
+JAX_SLA_FOR_EACH_DTYPE(JAX_SLA_INSTANTIATE)
 
 }  // namespace jax_sla
