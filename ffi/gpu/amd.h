@@ -5,7 +5,6 @@
 #include <rocsolver/rocsolver.h>
 
 #include "gpu/device.h"
-#include "gpu/handle_pool.h"
 #include "gpu/library_types.h"
 
 namespace jax_sla::gpu {
@@ -16,23 +15,13 @@ inline void check(const char* call, rocblas_status status) {
   }
 }
 
-struct Rocblas {
-  using Handle = rocblas_handle;
-  static Handle create() {
-    Handle handle;
-    check("rocblas_create_handle", rocblas_create_handle(&handle));
-    return handle;
-  }
-  static void attach(Handle handle, Stream stream) {
-    check("rocblas_set_stream", rocblas_set_stream(handle, stream));
-  }
-};
+JAX_SLA_DEFINE_HANDLE(RocblasHandle, rocblas_handle, rocblas_create_handle, rocblas_set_stream);
 
 // Calls a routine twice: to learn how much workspace it wants, and then with that much scratch.
 template <class Routine, class... Arguments>
 void call_with_workspace(Device& device, const char* name, Routine routine,
                          Arguments... arguments) {
-  const Borrowed<Rocblas> handle(device.stream());
+  const RocblasHandle handle(device.stream());
   size_t bytes = 0;
   check("starting a workspace query", rocblas_start_device_memory_size_query(handle));
   const rocblas_status asked = routine(handle, arguments...);

@@ -1,9 +1,25 @@
-// From our dtypes to the routines and the types of a vendor's library.
+// What calls of both vendors' libraries share: handles, and the routines and types for a dtype.
 #pragma once
 
 #include <type_traits>
 
 #include "core/number.h"
+#include "gpu/loan.h"
+
+// Defines a class that borrows a library's handle, because creating one takes milliseconds. A
+// handle stays with one stream, since work that is still queued may use memory that it owns.
+#define JAX_SLA_DEFINE_HANDLE(Name, Handle, create, set_stream)               \
+  class Name {                                                                \
+   public:                                                                    \
+    explicit Name(Stream stream) : loan_(stream) {                            \
+      if (Handle made; !*loan_) check(#create, create(&made)), *loan_ = made; \
+      check(#set_stream, set_stream(*loan_, stream));                         \
+    }                                                                         \
+    operator Handle() const { return *loan_; }                                \
+                                                                              \
+   private:                                                                   \
+    Loan<Stream, Handle, SIZE_MAX, true> loan_;                               \
+  }
 
 namespace jax_sla::gpu {
 

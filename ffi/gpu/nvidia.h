@@ -4,7 +4,6 @@
 #include <cublas_v2.h>
 #include <cusolverDn.h>
 
-#include "gpu/handle_pool.h"
 #include "gpu/library_types.h"
 
 namespace jax_sla::gpu {
@@ -32,29 +31,8 @@ inline void check(const char* call, cusolverStatus_t status) {
   if (status != CUSOLVER_STATUS_SUCCESS) throw VendorError(call, name_of(status), status);
 }
 
-struct Cublas {
-  using Handle = cublasHandle_t;
-  static Handle create() {
-    Handle handle;
-    check("cublasCreate", cublasCreate(&handle));
-    return handle;
-  }
-  static void attach(Handle handle, Stream stream) {
-    check("cublasSetStream", cublasSetStream(handle, stream));
-  }
-};
-
-struct CusolverDn {
-  using Handle = cusolverDnHandle_t;
-  static Handle create() {
-    Handle handle;
-    check("cusolverDnCreate", cusolverDnCreate(&handle));
-    return handle;
-  }
-  static void attach(Handle handle, Stream stream) {
-    check("cusolverDnSetStream", cusolverDnSetStream(handle, stream));
-  }
-};
+JAX_SLA_DEFINE_HANDLE(CublasHandle, cublasHandle_t, cublasCreate, cublasSetStream);
+JAX_SLA_DEFINE_HANDLE(CusolverHandle, cusolverDnHandle_t, cusolverDnCreate, cusolverDnSetStream);
 
 template <class T>
 auto* native(T* values) {

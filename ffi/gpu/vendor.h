@@ -11,7 +11,9 @@
 #error "Define JAX_SLA_CUDA or JAX_SLA_ROCM."
 #endif
 
+#include <climits>
 #include <cstddef>
+#include <cstdint>
 #include <stdexcept>
 #include <string>
 
@@ -36,6 +38,16 @@ inline void check(const char* call, JAX_SLA_RUNTIME(Error_t) status) {
   if (status != JAX_SLA_RUNTIME(Success)) {
     throw VendorError(call, JAX_SLA_RUNTIME(GetErrorName)(status), status);
   }
+}
+
+// A size as the 32-bit integer that the vendors' libraries take.
+inline int narrow(int64_t size, const char* what) {
+  if (size < 0 || size > INT_MAX) {
+    throw std::invalid_argument(std::string(what) + " is " + std::to_string(size) +
+                                ", and the GPU's libraries take at most " +
+                                std::to_string(INT_MAX));
+  }
+  return static_cast<int>(size);
 }
 
 inline int current_device() {

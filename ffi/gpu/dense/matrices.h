@@ -3,7 +3,6 @@
 #include <cstdint>
 
 #include "core/number.h"
-#include "gpu/narrow.h"
 #include "gpu/vendor.h"
 
 namespace jax_sla::gpu {

@@ -49,7 +49,7 @@ template <class T>
 void Library<T>::getrf(Device& device, Piece<T> a, int* pivots, int* info) {
   const int m = a.rows, n = a.columns;
   if (one_by_one(a, kLuCrossover)) {
-    const Borrowed<CusolverDn> handle(device.stream());
+    const CusolverHandle handle(device.stream());
     int size = 0;
     JAX_SLA_CALL(cusolverDn, getrf_bufferSize, handle, m, n, native(a.data), m, &size);
     T* work = device.scratch<T>(narrow(size, "the workspace"));
@@ -58,7 +58,7 @@ void Library<T>::getrf(Device& device, Piece<T> a, int* pivots, int* info) {
                    pivots + i * a.diagonal(), info + i);
     }
   } else if (m == n) {
-    const Borrowed<Cublas> handle(device.stream());
+    const CublasHandle handle(device.stream());
     JAX_SLA_CALL(cublas, getrfBatched, handle, n, pointers(device, a), n, pivots, info, a.count);
   } else {
     Kernels<T>::getrf(device, a, pivots, info);
@@ -70,14 +70,14 @@ void Library<T>::getrs(Device& device, Operation operation, Piece<const T> lu, i
                        Piece<T> b) {
   const int n = lu.rows;
   if (one_by_one(lu, kLuCrossover)) {
-    const Borrowed<CusolverDn> handle(device.stream());
+    const CusolverHandle handle(device.stream());
     int* info = unread_info(device);
     for (int64_t i = 0; i < b.count; ++i) {
       JAX_SLA_CALL(cusolverDn, getrs, handle, code_for<T>(operation), n, b.columns, native(lu[i]),
                    n, pivots + i * n, native(b[i]), n, info);
     }
   } else {
-    const Borrowed<Cublas> handle(device.stream());
+    const CublasHandle handle(device.stream());
     int host_info = 0;
     JAX_SLA_CALL(cublas, getrsBatched, handle, code_for<T>(operation), n, b.columns,
                  pointers(device, lu), n, pivots, pointers(device, b), n, &host_info, b.count);
@@ -91,7 +91,7 @@ void Library<T>::getri(Device& device, Piece<const T> lu, int* pivots, Piece<T> 
     Kernels<T>::set_to_identity(device, inverse);
     getrs(device, Operation::kNone, lu, pivots, inverse);
   } else {
-    const Borrowed<Cublas> handle(device.stream());
+    const CublasHandle handle(device.stream());
     JAX_SLA_CALL(cublas, getriBatched, handle, n, pointers(device, lu), n, pivots,
                  pointers(device, inverse), n, device.scratch<int>(lu.count), lu.count);
   }
@@ -100,7 +100,7 @@ void Library<T>::getri(Device& device, Piece<const T> lu, int* pivots, Piece<T> 
 template <class T>
 void Library<T>::potrf(Device& device, Piece<T> a, int* info) {
   const int n = a.rows;
-  const Borrowed<CusolverDn> handle(device.stream());
+  const CusolverHandle handle(device.stream());
   if (one_by_one(a, kCholeskyCrossover)) {
     int size = 0;
     JAX_SLA_CALL(cusolverDn, potrf_bufferSize, handle, fill_mode(true), n, native(a.data), n,
@@ -130,7 +130,7 @@ void Library<T>::trsm(Device& device, Triangle triangle, Operation operation, Pi
   const T one = from_real<T>(1);
   const auto fill = fill_mode(triangle.lower);
   const auto diagonal = triangle.unit_diagonal ? CUBLAS_DIAG_UNIT : CUBLAS_DIAG_NON_UNIT;
-  const Borrowed<Cublas> handle(device.stream());
+  const CublasHandle handle(device.stream());
   if (one_by_one(a, kLuCrossover)) {
     for (int64_t i = 0; i < b.count; ++i) {
       JAX_SLA_CALL(cublas, trsm, handle, CUBLAS_SIDE_LEFT, fill, code_for<T>(operation), diagonal,
@@ -148,7 +148,7 @@ void Library<T>::geqrf(Device& device, Piece<T> a, T* tau) {
   const int m = a.rows, n = a.columns;
   const Piece<T> taus{tau, a.count, a.diagonal(), 1, a.diagonal()};
   if (one_by_one(a, kQrCrossover)) {
-    const Borrowed<CusolverDn> handle(device.stream());
+    const CusolverHandle handle(device.stream());
     int size = 0;
     JAX_SLA_CALL(cusolverDn, geqrf_bufferSize, handle, m, n, native(a.data), m, &size);
     T* work = device.scratch<T>(narrow(size, "the workspace"));
@@ -158,7 +158,7 @@ void Library<T>::geqrf(Device& device, Piece<T> a, T* tau) {
                    size, info);
     }
   } else {
-    const Borrowed<Cublas> handle(device.stream());
+    const CublasHandle handle(device.stream());
     int host_info = 0;
     JAX_SLA_CALL(cublas, geqrfBatched, handle, m, n, pointers(device, a), m, pointers(device, taus),
                  &host_info, a.count);
@@ -168,7 +168,7 @@ void Library<T>::geqrf(Device& device, Piece<T> a, T* tau) {
 template <class T>
 void Library<T>::orgqr(Device& device, int reflector_count, T* tau, Piece<T> q) {
   const int m = q.rows, n = q.columns, k = reflector_count;
-  const Borrowed<CusolverDn> handle(device.stream());
+  const CusolverHandle handle(device.stream());
   int size = 0;
   JAX_SLA_CALL_EITHER(cusolverDn, orgqr_bufferSize, ungqr_bufferSize, handle, m, n, k,
                       native(q.data), m, native(tau), &size);
@@ -182,7 +182,7 @@ void Library<T>::ormqr(Device& device, bool adjoint, int reflector_count, T* ref
                        Piece<T> c) {
   const int m = c.rows, n = c.columns, k = reflector_count;
   const auto operation = code_for<T>(adjoint ? Operation::kAdjoint : Operation::kNone);
-  const Borrowed<CusolverDn> handle(device.stream());
+  const CusolverHandle handle(device.stream());
   int size = 0;
   JAX_SLA_CALL_EITHER(cusolverDn, ormqr_bufferSize, unmqr_bufferSize, handle, CUBLAS_SIDE_LEFT,
                       operation, m, n, k, native(reflectors), m, native(tau), native(c.data), m,

@@ -1,8 +1,6 @@
 // rocSOLVER's refactorisation, on our pivots and our pattern of the factors. It takes one real
 // matrix at a time.
 #include "gpu/amd.h"
-#include "gpu/narrow.h"
-#include "gpu/sparse/analysis_cache.h"
 #include "gpu/sparse/library.h"
 
 #define JAX_SLA_CSRRF(name, ...)                                                              \
@@ -73,7 +71,7 @@ class CsrrfFactor : public LibraryFactor {
   void analyse() {
     rocsolver_rfinfo info;
     check("rocsolver_create_rfinfo",
-          rocsolver_create_rfinfo(&info, Borrowed<Rocblas>(device_.stream())));
+          rocsolver_create_rfinfo(&info, RocblasHandle(device_.stream())));
     info_->reset(info);
     if (is_cholesky()) {
       check("rocsolver_set_rfinfo_mode",

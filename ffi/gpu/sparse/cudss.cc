@@ -1,8 +1,6 @@
 // cuDSS, on a uniform batch: one pattern, and the values and vectors of the members in turn.
 #include "gpu/sparse/cudss.h"
 
-#include "gpu/narrow.h"
-#include "gpu/sparse/analysis_cache.h"
 #include "gpu/sparse/cudss_api.h"
 #include "gpu/sparse/library.h"
 

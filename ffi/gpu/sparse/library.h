@@ -5,12 +5,29 @@
 
 #include "core/thread_block/stages.h"
 #include "gpu/device.h"
+#include "gpu/loan.h"
 
 namespace jax_sla::gpu {
 
 struct LibraryOutOfMemory : VendorError {
   using VendorError::VendorError;
 };
+
+// All that a library's analysis depends on. It also stays with one stream, since work that is still
+// queued may use its memory.
+struct AnalysisKey {
+  Stream stream;
+  uint64_t pattern;
+  DType dtype;
+  Structure structure;
+  int64_t members, columns;
+  const void* tables = nullptr;  // if the library remembers where they are
+
+  bool operator==(const AnalysisKey&) const = default;
+};
+
+template <class Analysis>
+using CachedAnalysis = Loan<AnalysisKey, Analysis, /*kMostKept=*/4, /*kSurvivesFailure=*/false>;
 
 // Frees the analyses that this device has kept, and the factors in them.
 void forget_analyses();
