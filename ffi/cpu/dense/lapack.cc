@@ -167,9 +167,10 @@ void apply_q(const View<T>& a, const T* tau, bool adjoint, const View<T>& c, std
 }
 
 template <Number T>
-int factor_indefinite(const View<T>& a, Triangle triangle, int32_t* pivots, std::span<T> scratch) {
-  const int info = call_with_info<T>(hetrf, letter(triangle), a.rows, a.data, leading(a), pivots,
-                                     scratch.data(), length(scratch));
+int factor_indefinite(const View<T>& a, Triangle triangle, int32_t* pivots, std::span<T> scratch,
+                      bool hermitian) {
+  const int info = call_with_info<T>(hermitian ? hetrf : sytrf, letter(triangle), a.rows, a.data,
+                                     leading(a), pivots, scratch.data(), length(scratch));
   return counting_nan(info, a, triangle);
 }
 
@@ -180,22 +181,15 @@ void solve_indefinite(const View<T>& a, Triangle triangle, const int32_t* pivots
                     leading(b));
 }
 
-template <Number T>
-void factor_symmetric(const View<T>& a, bool hermitian, int32_t* pivots, std::span<T> scratch) {
-  call_with_info<T>(hermitian ? hetrf : sytrf, 'L', a.rows, a.data, leading(a), pivots,
-                    scratch.data(), length(scratch));
-}
-
-#define JAX_SLA_INSTANTIATE(T)                                                          \
-  template void multiply_by_blas(const View<T>&, const View<T>&, const View<T>&, bool); \
-  template void factor_symmetric(const View<T>&, bool, int32_t*, std::span<T>);         \
-  template void factor_lu(const View<T>&, int32_t*);                                    \
-  template int factor_cholesky(const View<T>&, T*);                                     \
-  template void solve_triangular(const View<T>&, Triangle, Diagonal, const View<T>&);   \
-  template void factor_qr(const View<T>&, T*, std::span<T>);                            \
-  template void form_q(const View<T>&, const T*, int64_t, std::span<T>);                \
-  template void apply_q(const View<T>&, const T*, bool, const View<T>&, std::span<T>);  \
-  template int factor_indefinite(const View<T>&, Triangle, int32_t*, std::span<T>);     \
+#define JAX_SLA_INSTANTIATE(T)                                                            \
+  template void multiply_by_blas(const View<T>&, const View<T>&, const View<T>&, bool);   \
+  template void factor_lu(const View<T>&, int32_t*);                                      \
+  template int factor_cholesky(const View<T>&, T*);                                       \
+  template void solve_triangular(const View<T>&, Triangle, Diagonal, const View<T>&);     \
+  template void factor_qr(const View<T>&, T*, std::span<T>);                              \
+  template void form_q(const View<T>&, const T*, int64_t, std::span<T>);                  \
+  template void apply_q(const View<T>&, const T*, bool, const View<T>&, std::span<T>);    \
+  template int factor_indefinite(const View<T>&, Triangle, int32_t*, std::span<T>, bool); \
   template void solve_indefinite(const View<T>&, Triangle, const int32_t*, const View<T>&);
 JAX_SLA_FOR_EACH_DTYPE(JAX_SLA_INSTANTIATE)
 

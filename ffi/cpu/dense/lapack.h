@@ -35,14 +35,11 @@ void form_q(const View<T>& a, const T* tau, int64_t count, std::span<T> scratch)
 template <Number T>
 void apply_q(const View<T>& a, const T* tau, bool adjoint, const View<T>& c, std::span<T> scratch);
 
-// As hetrf and hetrs, with their pivots.
+// As hetrf and hetrs, with their pivots. Unless it is `hermitian`, the factor is that of sytrf.
 template <Number T>
-int factor_indefinite(const View<T>& a, Triangle triangle, int32_t* pivots, std::span<T> scratch);
+int factor_indefinite(const View<T>& a, Triangle triangle, int32_t* pivots, std::span<T> scratch,
+                      bool hermitian = true);
 template <Number T>
 void solve_indefinite(const View<T>& a, Triangle triangle, const int32_t* pivots, const View<T>& b);
-
-// As hetrf or sytrf on the lower triangle.
-template <Number T>
-void factor_symmetric(const View<T>& a, bool hermitian, int32_t* pivots, std::span<T> scratch);
 
 }  // namespace jax_sla

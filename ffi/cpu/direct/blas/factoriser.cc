@@ -1,9 +1,9 @@
+// Left-looking supernodal factorisation of one large matrix.
+//
 // A panel is made in strips of rows. A strip takes all of its updates while it is in the cache, and
 // the strips of a panel at the top of the tree go to different threads.
-#include "cpu/direct/blas/factoriser.h"
-
+#include "cpu/direct/blas/factor.h"
 #include "cpu/direct/blas/products.h"
-#include "cpu/direct/blas/square.h"
 #include "cpu/memory.h"
 
 namespace jax_sla {
@@ -39,15 +39,18 @@ class Strips {
 };
 
 template <class T>
-class BlockedFactoriser {
+class BlockedLeftLooking {
   using Panel = BlockedPanel<T>;
 
  public:
-  BlockedFactoriser(const Plan& plan, Structure structure, const PanelTree& tree, const T* slots,
-                    T* factor)
-      : plan_(plan), structure_(structure), tree_(tree), slots_(slots), factor_(factor) {
-    for (int worker = 0; worker < tree.workers(); ++worker) {
-      workers_.push_back({arena_.take<int32_t>(plan.size()),
+  BlockedLeftLooking(const BlockedFactor<T>& factor, const T* slots)
+      : factor_(factor),
+        plan_(factor.plan),
+        structure_(factor.structure),
+        tree_(factor.tree),
+        slots_(slots) {
+    for (int worker = 0; worker < tree_.workers(); ++worker) {
+      workers_.push_back({arena_.take<int32_t>(plan_.size()),
                           arena_.take<T>(kLargestStrip * kMaxBlockedWidth),
                           arena_.take<T>(kMaxBlockedWidth * kMaxBlockedWidth),
                           {}});
@@ -70,10 +73,9 @@ class BlockedFactoriser {
   };
 
   bool is_general() const { return structure_ == Structure::kGeneral; }
-  Panel panel_at(int64_t index) const { return {plan_, structure_, factor_, index}; }
 
   void make(int owner, int32_t index, bool is_top) {
-    const Panel panel = panel_at(index);
+    const Panel panel = factor_.panel(index);
     int32_t* row_in_panel = workers_[owner].row_in_panel;
     for (int32_t j = 0; j < panel.width; ++j) row_in_panel[panel.first_column + j] = j;
     for (int32_t i = 0; i < panel.height; ++i) row_in_panel[panel.rows[i]] = panel.width + i;
@@ -124,7 +126,7 @@ class BlockedFactoriser {
 
   void update(const Worker& worker, Update update, const Panel& target, const int32_t* row_in_panel,
               Strip strip) const {
-    const Panel source = panel_at(update.source);
+    const Panel source = factor_.panel(update.source);
     const int32_t *top = plan_.rows.data() + update.first_row,
                   *bottom = source.rows + source.height;
     const auto first_from = [&](int64_t row) {
@@ -184,11 +186,11 @@ class BlockedFactoriser {
       square.forward(panel.below(true, strip.first, rows.columns).transposed(), false);
   }
 
+  const BlockedFactor<T>& factor_;
   const Plan& plan_;
   Structure structure_;
   const PanelTree& tree_;
   const T* slots_;
-  T* factor_;
   Arena arena_;
   std::vector<Worker> workers_;
 };
@@ -196,15 +198,13 @@ class BlockedFactoriser {
 }  // namespace
 
 template <class T>
-std::pair<double, double> factor_in_blocks(const Plan& plan, Structure structure,
-                                           const PanelTree& tree, const T* slots, T* factor) {
-  const auto [least, smallest] = BlockedFactoriser<T>(plan, structure, tree, slots, factor).run();
+std::pair<double, double> BlockedFactor<T>::factorise(const T* slots) const {
+  const auto [least, smallest] = BlockedLeftLooking<T>(*this, slots).run();
   return {least, smallest};
 }
 
-#define JAX_SLA_INSTANTIATE(T)                                                                  \
-  template std::pair<double, double> factor_in_blocks(const Plan&, Structure, const PanelTree&, \
-                                                      const T*, T*);
+#define JAX_SLA_INSTANTIATE(T) \
+  template std::pair<double, double> BlockedFactor<T>::factorise(const T*) const;
 JAX_SLA_FOR_EACH_DTYPE(JAX_SLA_INSTANTIATE)
 
 }  // namespace jax_sla

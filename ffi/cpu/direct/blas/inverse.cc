@@ -1,8 +1,6 @@
-#include "cpu/direct/blas/inverse.h"
-
 #include "core/direct/selected_inverse.h"
+#include "cpu/direct/blas/factor.h"
 #include "cpu/direct/blas/products.h"
-#include "cpu/direct/blas/square.h"
 #include "cpu/memory.h"
 
 namespace jax_sla {
@@ -10,9 +8,7 @@ namespace {
 
 template <class T>
 struct BlockedPanels {
-  const Plan& plan;
-  Structure structure;
-  T* factor;
+  const BlockedFactor<T>& factor;
 
   static int64_t row_offset(int64_t row, int64_t width) { return row * width; }
   static void subtract(const View<T>& c, const View<T>& a, const View<T>& b) {
@@ -21,31 +17,29 @@ struct BlockedPanels {
 
   // The factor's rows have had half of the square's solve.
   void reduce_rows(int64_t index, int side, int64_t first, const View<T>& rows) const {
-    const BlockedPanel<T> panel(plan, structure, factor, index);
+    const BlockedPanel<T> panel = factor.panel(index);
     std::copy_n(panel.below(side, first, rows.rows).data, rows.rows * panel.width, rows.data);
-    Square<T>(panel, structure).backward(rows.transposed(), side == 0);
+    Square<T>(panel, factor.structure).backward(rows.transposed(), side == 0);
   }
 
   void invert_square(int64_t index, const View<T>& inverse) const {
-    const Square<T> square(BlockedPanel<T>(plan, structure, factor, index), structure);
+    const Square<T> square(factor.panel(index), factor.structure);
     set_identity(inverse, 0);
     square.forward(inverse, false);
     square.divide(inverse);
-    conjugate_if(is_self_adjoint(structure), inverse);
+    conjugate_if(is_self_adjoint(factor.structure), inverse);
     square.backward(inverse, false);
-    conjugate_if(is_self_adjoint(structure), inverse);
+    conjugate_if(is_self_adjoint(factor.structure), inverse);
   }
 };
 
 }  // namespace
 
 template <class T>
-void gradient_in_blocks(const Plan& plan, Structure structure, const PanelTree& tree,
-                        const T* factor, T* slots) {
+void BlockedFactor<T>::find_gradient(T* slots) const {
   Arena arena;
-  const BlockedPanels<T> panels{plan, structure, const_cast<T*>(factor)};
-  SelectedInverse inverse(plan, structure, panels, arena.take<T>(factor_size(plan, structure)),
-                          tree.workers());
+  SelectedInverse inverse(plan, structure, BlockedPanels<T>{*this},
+                          arena.take<T>(factor_size(plan, structure)), tree.workers());
   tree.from_the_root([&](int owner, int32_t index, bool is_top) {
     inverse.invert(owner, index, [&](int64_t count, const auto& task) {
       tree.share(owner, is_top, count, task);
@@ -54,8 +48,7 @@ void gradient_in_blocks(const Plan& plan, Structure structure, const PanelTree& 
   inverse.read_gradient(slots);
 }
 
-#define JAX_SLA_INSTANTIATE(T) \
-  template void gradient_in_blocks(const Plan&, Structure, const PanelTree&, const T*, T*);
+#define JAX_SLA_INSTANTIATE(T) template void BlockedFactor<T>::find_gradient(T*) const;
 JAX_SLA_FOR_EACH_DTYPE(JAX_SLA_INSTANTIATE)
 
 }  // namespace jax_sla

@@ -1,11 +1,7 @@
-// The scheme of a `CheckedFactor` for one large sparse matrix: the wide panels of
-// `cpu/direct/blas`.
+// The scheme of a `CheckedFactor` for one large sparse matrix, on a `BlockedFactor`.
 #pragma once
 
-#include "cpu/direct/blas/factoriser.h"
-#include "cpu/direct/blas/inverse.h"
-#include "cpu/direct/blas/solves.h"
-#include "cpu/direct/blas/square.h"
+#include "cpu/direct/blas/factor.h"
 #include "cpu/direct/sparse_scheme.h"
 
 namespace jax_sla {
@@ -13,6 +9,8 @@ inline namespace JAX_SLA_TARGET {
 
 template <class T>
 class BlockedScheme : public SparseScheme<T> {
+  using SparseScheme<T>::plan_, SparseScheme<T>::structure_;
+
  public:
   static constexpr bool kIsLastResort = false;
 
@@ -24,14 +22,15 @@ class BlockedScheme : public SparseScheme<T> {
 
   // The probe and x are solved for together, in one pass over the factor.
   PivotExtremes<Real<T>> factorise(const Probe<T> probe, T* x) {
-    const auto [least, smallest] = factor_in_blocks(this->plan_, this->structure_, tree_,
-                                                    this->matrix().diagonal(), this->storage());
-    const int64_t n = this->plan_.size();
+    this->storage();  // allocates the factor on first use
+    const auto [least, smallest] = blocked().factorise(this->matrix().diagonal());
+    const int64_t n = plan_.size();
     Arena arena;
     const View<T> both =
         x ? View<T>{arena.take<T>(2 * n), n, 2, 2, 1} : View<T>{probe.z, n, 1, 1, 1};
     for (int64_t i = 0; x && i < n; ++i) both(i, 0) = T{}, both(i, 1) = x[i];
-    run(both, false, [&, weight = this->matrix().rows().weight](int64_t first, int64_t end) {
+    const Real<T>* weight = this->matrix().rows().weight;
+    blocked().solve(both, false, [&](int64_t first, int64_t end) {
       for (int64_t i = first; i < end; ++i) both(i, 0) = probe.push_further(i, both(i, 0), weight);
     });
     for (int64_t i = 0; x && i < n; ++i) probe.z[i] = both(i, 0), x[i] = both(i, 1);
@@ -41,18 +40,18 @@ class BlockedScheme : public SparseScheme<T> {
   // V is T, or holds several right-hand sides.
   template <class V>
   void solve(V* x, bool transpose) const {
-    const int64_t n = this->plan_.size();
+    const int64_t n = plan_.size();
     regroup<true>(x, n);
-    run({reinterpret_cast<T*>(x), n, kLanes<V>, kLanes<V>, 1}, transpose);
+    blocked().solve({reinterpret_cast<T*>(x), n, kLanes<V>, kLanes<V>, 1}, transpose);
     regroup<false>(x, n);
   }
 
   template <class Visit>
   void for_each_pivot(Visit& visit) const {
-    for (int64_t p = 0; p < this->plan_.panel_count(); ++p) {
-      const BlockedPanel<T> panel(this->plan_, this->structure_, this->factor_, p);
+    for (int64_t p = 0; p < plan_.panel_count(); ++p) {
+      const BlockedPanel<T> panel = blocked().panel(p);
       T pivots[kMaxBlockedWidth];
-      Square<T>(panel, this->structure_).read_pivots(pivots);
+      Square<T>(panel, structure_).read_pivots(pivots);
       for (int64_t j = 0; j < panel.width; ++j) visit(pivots[j]);
     }
   }
@@ -61,9 +60,9 @@ class BlockedScheme : public SparseScheme<T> {
   // divided by the pivots.
   Real<T> growth() const {
     Largest<Real<T>> found;
-    const bool is_general = this->structure_ == Structure::kGeneral;
-    for (int64_t p = 0; p < this->plan_.panel_count(); ++p) {
-      const BlockedPanel<T> panel(this->plan_, this->structure_, this->factor_, p);
+    const bool is_general = structure_ == Structure::kGeneral;
+    for (int64_t p = 0; p < plan_.panel_count(); ++p) {
+      const BlockedPanel<T> panel = blocked().panel(p);
       Largest<Real<T>> largest[2][kMaxBlockedWidth];
       for (int side = 0; side <= is_general; ++side) {
         const View<T> rows = panel.below(side, 0, panel.height);
@@ -72,7 +71,7 @@ class BlockedScheme : public SparseScheme<T> {
         }
       }
       for (int64_t j = 0; j < panel.width; ++j) {
-        const Real<T> pivot = Square<T>(panel, this->structure_).pivot_size(j);
+        const Real<T> pivot = Square<T>(panel, structure_).pivot_size(j);
         const Real<T> column = largest[0][j].value;
         found.add(column * (is_general ? largest[1][j].value : column * pivot));
       }
@@ -82,24 +81,19 @@ class BlockedScheme : public SparseScheme<T> {
 
   // Every backward sweep but that with LU's L^T divides by the pivots, which this undoes.
   void solve_unit_triangle(T* y, bool transpose) const {
-    for (int64_t p = 0; !transpose && p < this->plan_.panel_count(); ++p) {
-      const BlockedPanel<T> panel(this->plan_, this->structure_, this->factor_, p);
+    for (int64_t p = 0; !transpose && p < plan_.panel_count(); ++p) {
+      const BlockedPanel<T> panel = blocked().panel(p);
       T* own = y + panel.first_column;
       for (int64_t j = 0; j < panel.width; ++j)
-        own[j] = own[j] * Square<T>(panel, this->structure_).pivot_size(j);
+        own[j] = own[j] * Square<T>(panel, structure_).pivot_size(j);
     }
-    finish_in_blocks<T>(this->plan_, this->structure_, tree_, this->factor_,
-                        {y, this->plan_.size(), 1, 1, 1}, transpose);
+    blocked().finish_solve({y, plan_.size(), 1, 1, 1}, transpose);
   }
 
-  void find_gradient(T* slots, Arena&) const {
-    gradient_in_blocks<T>(this->plan_, this->structure_, tree_, this->factor_, slots);
-  }
+  void find_gradient(T* slots, Arena&) const { blocked().find_gradient(slots); }
 
  private:
-  void run(const View<T>& x, bool transpose, const Adjust& adjust = nullptr) const {
-    solve_in_blocks<T>(this->plan_, this->structure_, tree_, this->factor_, x, transpose, adjust);
-  }
+  BlockedFactor<T> blocked() const { return {plan_, structure_, tree_, this->factor_}; }
 
   // A complex pack has its real parts together, and BLAS wants each beside its imaginary part.
   template <bool kToPairs, class V>

@@ -1,8 +1,6 @@
 // Both sweeps gather: a panel changes only its own rows of x, so subtrees can run side by side.
-#include "cpu/direct/blas/solves.h"
-
+#include "cpu/direct/blas/factor.h"
 #include "cpu/direct/blas/products.h"
-#include "cpu/direct/blas/square.h"
 
 namespace jax_sla {
 
@@ -24,18 +22,14 @@ View<T> matrix_in(std::vector<T>& room, int64_t rows, int64_t columns) {
 // Where U is the conjugate of L^T, the vectors are conjugated around it.
 
 template <class T>
-void solve_in_blocks(const Plan& plan, Structure structure, const PanelTree& tree, const T* factor,
-                     const View<T>& x, bool transpose, const Adjust& adjust) {
-  const auto panel_at = [&](int64_t index) {
-    return BlockedPanel<T>(plan, structure, const_cast<T*>(factor), index);
-  };
+void BlockedFactor<T>::solve(const View<T>& x, bool transpose, const Adjust& adjust) const {
   std::vector<std::vector<T>> rooms(tree.workers());
   conjugate_if(is_self_adjoint(structure) && transpose, x);
   tree.from_the_leaves([&](int worker, int32_t index, bool) {
     for (int32_t u = plan.panels[index].first_update; u < plan.panels[index + 1].first_update;
          ++u) {
       const Update update = plan.updates[u];
-      const BlockedPanel<T> source = panel_at(update.source);
+      const BlockedPanel<T> source = panel(update.source);
       const int32_t* rows = plan.rows.data() + update.first_row;
       const View<T> product = matrix_in(rooms[worker], update.columns, x.columns);
       multiply(product, source.below(transpose, rows - source.rows, update.columns),
@@ -44,20 +38,19 @@ void solve_in_blocks(const Plan& plan, Structure structure, const PanelTree& tre
         for (int64_t j = 0; j < x.columns; ++j) x(rows[i], j) = x(rows[i], j) - product(i, j);
       }
     }
-    const BlockedPanel<T> panel = panel_at(index);
-    if (adjust) adjust(panel.first_column, panel.first_column + panel.width);
-    Square<T>(panel, structure).forward(own_rows(x, panel), transpose);
+    const BlockedPanel<T> own = panel(index);
+    if (adjust) adjust(own.first_column, own.first_column + own.width);
+    Square<T>(own, structure).forward(own_rows(x, own), transpose);
   });
-  finish_in_blocks(plan, structure, tree, factor, x, transpose);
+  finish_solve(x, transpose);
 }
 
 template <class T>
-void finish_in_blocks(const Plan& plan, Structure structure, const PanelTree& tree, const T* factor,
-                      const View<T>& x, bool transpose) {
+void BlockedFactor<T>::finish_solve(const View<T>& x, bool transpose) const {
   const bool conjugates = is_self_adjoint(structure);
   std::vector<std::vector<T>> rooms(tree.workers());
   tree.from_the_root([&](int worker, int32_t index, bool) {
-    const BlockedPanel<T> panel(plan, structure, const_cast<T*>(factor), index);
+    const BlockedPanel<T> panel = this->panel(index);
     const Square<T> square(panel, structure);
     const View<T> known = matrix_in(rooms[worker], panel.height, x.columns),
                   own = own_rows(x, panel);
@@ -72,11 +65,9 @@ void finish_in_blocks(const Plan& plan, Structure structure, const PanelTree& tr
   conjugate_if(conjugates && !transpose, x);
 }
 
-#define JAX_SLA_INSTANTIATE(T)                                                       \
-  template void solve_in_blocks(const Plan&, Structure, const PanelTree&, const T*,  \
-                                const View<T>&, bool, const Adjust&);                \
-  template void finish_in_blocks(const Plan&, Structure, const PanelTree&, const T*, \
-                                 const View<T>&, bool);
+#define JAX_SLA_INSTANTIATE(T)                                                      \
+  template void BlockedFactor<T>::solve(const View<T>&, bool, const Adjust&) const; \
+  template void BlockedFactor<T>::finish_solve(const View<T>&, bool) const;
 JAX_SLA_FOR_EACH_DTYPE(JAX_SLA_INSTANTIATE)
 
 }  // namespace jax_sla

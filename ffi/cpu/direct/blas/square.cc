@@ -44,7 +44,7 @@ template <class T>
 void Square<T>::factor_indefinitely(int32_t* pivots) const {
   const int64_t n = a_.rows;
   std::vector<T> scratch(64 * n);
-  factor_symmetric(a_, is_self_adjoint(structure_), pivots, std::span(scratch));
+  factor_indefinite(a_, Triangle::kLower, pivots, std::span(scratch), is_self_adjoint(structure_));
   for (int64_t k = 0; k + 1 < n; ++k) a_(k, k + 1) = T{};
   for (int64_t k = 0; k < n; ++k) {
     const int64_t first = k;
