@@ -24,7 +24,7 @@ struct CopyLeaf {
   char mark;  // the byte that fills the destinations of an invalid batch; if it can, it makes NaN
 };
 
-// Which rows an invalid batch marks. The values are shared with `_copy/plan.py`.
+// Which rows an invalid batch marks.
 enum class Marked : int64_t { kNothing, kDestinations, kAllOfB };
 
 struct CopyBounds {

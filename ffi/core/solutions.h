@@ -6,11 +6,11 @@
 
 namespace jax_sla {
 
-// What a failed system's x holds. The values are shared with `_solving/failure.py`.
+// What a failed system's x holds.
 enum class FailureFill : int32_t {
-  kNan = 0,
-  kLastIterate = 1,
-  kNanUnlessZero = 2,  // for derivatives: a zero right-hand side gives zero whatever A is
+  kNan,
+  kLastIterate,
+  kNanUnlessZero,  // for derivatives: a zero right-hand side gives zero whatever A is
 };
 
 // Buffers for each system of a batch; x has a row for each, and `residual` and `error` are real.

@@ -61,14 +61,7 @@ JAX_SLA_INLINE T tally(const Team& team, int64_t n, const Body& body) {
 // The largest magnitude in an array, or NaN if it holds anything that is not finite.
 template <class Team, class Array>
 JAX_SLA_ANYWHERE auto peak_of(const Team& team, int64_t n, Array values) {
-  return team
-      .sum(n,
-           [=](int64_t i) {
-             Peak<std::remove_cvref_t<decltype(values[i])>> peak;
-             peak.add(values[i]);
-             return peak;
-           })
-      .value();
+  return team.sum(n, [=](int64_t i) { return peak_at(values[i]); }).value();
 }
 
 template <class Team, class P>

@@ -48,5 +48,12 @@ class Peak {
   Real<P> largest_{}, taint_{};
 };
 
+template <class P>
+JAX_SLA_INLINE Peak<P> peak_at(P value) {
+  Peak<P> peak;
+  peak.add(value);
+  return peak;
+}
+
 }  // namespace JAX_SLA_TARGET
 }  // namespace jax_sla

@@ -29,26 +29,14 @@ class MatchedScaling {
  public:
   using X = Real<T>;
 
-  // `matrix` is loaded, not yet scaled, finite, and of Structure::kGeneral.
+  // `matrix` is loaded, not yet scaled, and of Structure::kGeneral.
   explicit MatchedScaling(Matrix& matrix)
-      : matrix_(matrix), n_(static_cast<int32_t>(matrix.size())) {
-    std::vector<double> row_sum(n_), column_sum(n_);
-    X largest = 0;
-    matrix.for_each_entry([&](int64_t, int64_t, T a) {
-      unscaled_.push_back(a);
-      largest = larger(largest, magnitude(a));
-    });
-    matrix.for_each_entry([&](int64_t i, int64_t j, T a) {
-      row_sum[i] += magnitude(a) / largest;
-      column_sum[j] += magnitude(a) / largest;
-    });
-    norm_exponent_[0] = exponent_of(std::ranges::max(row_sum)) + exponent_of(largest);
-    norm_exponent_[1] = exponent_of(std::ranges::max(column_sum)) + exponent_of(largest);
-  }
+      : matrix_(matrix), n_(static_cast<int32_t>(matrix.size())) {}
 
   // Finds the diagonal of largest product, and scales it to about 1 with nothing much larger
   // beside it (Olschowka and Neumaier). Returns false if every diagonal holds a zero.
   bool match_and_scale() {
+    if (!find_norms()) return false;
     std::vector<T> values;
     const Lists columns = nonzero_columns(matrix_, false, values);
     std::vector<double> cost(values.size()), row_cost(n_, kInfinity);
@@ -85,6 +73,23 @@ class MatchedScaling {
   }
 
  private:
+  // Keeps the unscaled entries, and finds their norms. Returns false if all are zero, or if any is
+  // not finite, which gets here only by way of a damaged stored factor.
+  bool find_norms() {
+    Peak<T> peak;
+    matrix_.for_each_entry([&](int64_t, int64_t, T a) { unscaled_.push_back(a), peak.add(a); });
+    const X largest = peak.value();
+    if (!(largest > 0)) return false;
+    std::vector<double> row_sum(n_), column_sum(n_);
+    matrix_.for_each_entry([&](int64_t i, int64_t j, T a) {
+      row_sum[i] += magnitude(a) / largest;
+      column_sum[j] += magnitude(a) / largest;
+    });
+    norm_exponent_[0] = exponent_of(std::ranges::max(row_sum)) + exponent_of(largest);
+    norm_exponent_[1] = exponent_of(std::ranges::max(column_sum)) + exponent_of(largest);
+    return true;
+  }
+
   void apply_exponents() {
     set_scales(matrix_, row_exponent_.data(), column_exponent_.data());
     const T* a = unscaled_.data();

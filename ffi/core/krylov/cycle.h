@@ -111,5 +111,11 @@ JAX_SLA_INLINE X reciprocal_or_zero(X x) {
   return select(x == 0, X{}, reciprocal(x));
 }
 
+// top / bottom, where 0 / 0 is 0.
+template <class X>
+JAX_SLA_INLINE X ratio(X top, X bottom) {
+  return select(top == 0, X{}, top / bottom);
+}
+
 }  // namespace JAX_SLA_TARGET
 }  // namespace jax_sla

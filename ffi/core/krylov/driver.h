@@ -234,8 +234,7 @@ class Driver {
                              Cycle<X>& cycle) const {
     const auto [square, peak] =
         team.sum(m_, [=, work = work_, d = d_, matrix = system_.matrix](int64_t i) {
-          Peak<P> each;
-          each.add(work[i] = target(i) - matrix.row_times(i, d));
+          const Peak<P> each = peak_at(work[i] = target(i) - matrix.row_times(i, d));
           return Both{squared_modulus(work[i]), each};
         });
     const X norm = square_root(square);
@@ -265,8 +264,7 @@ class Driver {
     const X unit = normaliser(peak.value());
     const auto [squares, bound] =
         team.sum(m_, [=, work = work_, d = d_, matrix = system_.matrix](int64_t i) {
-          Peak<X> size;
-          size.add(matrix.row_bound(i, d));
+          const Peak<X> size = peak_at(matrix.row_bound(i, d));
           return Both{Both{squared_modulus((target(i) - work[i]) * unit),
                            squared_modulus(size.value() * unit)},
                       size};

@@ -82,7 +82,7 @@ class Iterate {
     const auto [root, peak] = team.sum(m_, [=, b = b](int64_t i) {
       const X size = magnitude(b[i]),
               each = root_power(floor_power(size)) * root_power(scales.row[i]);
-      return Both{peak_at(select(size > 0, each, X{})), peak_at(b[i])};
+      return Both{real_peak(select(size > 0, each, X{})), real_peak(b[i])};
     });
     units_ = {floor_power(root.value()), root_power(normaliser(peak.value())), splat<X>(1)};
     const auto [square, equal_peak] =
@@ -90,7 +90,7 @@ class Iterate {
           const P scaled = WidePower<X>(invert_power(units_.root), scales.row[i]).times(b[i]);
           rounded[i] = r[i] = b[i] = scaled;
           return Both{squared_modulus(scaled),
-                      peak_at(is_square ? scaled * scales.weight[i] : scaled)};
+                      real_peak(is_square ? scaled * scales.weight[i] : scaled)};
         });
     b_norm = square_root(square);
     units_.equal = normaliser(equal_peak.value());
@@ -194,13 +194,9 @@ class Iterate {
   };
 
   template <class V>
-  JAX_SLA_INLINE static Peak<X> peak_at(V value) {
-    Peak<X> peak;
-    peak.add(magnitude(value) + taint(value));
-    return peak;
+  JAX_SLA_INLINE static Peak<X> real_peak(V value) {
+    return peak_at(magnitude(value) + taint(value));
   }
-
-  JAX_SLA_INLINE static X ratio(X top, X bottom) { return select(top == 0, X{}, top / bottom); }
 
   JAX_SLA_ANYWHERE Misfit<X> misfit_of(X given, X equal) const {
     return {larger(ratio(equal, equal_norm_), ratio(given, reference_norm_)), ratio(given, atol_)};
@@ -256,7 +252,7 @@ class Iterate {
     const auto [scaled, given] =
         team.sum(n_, [=, *this, column = system_.scales.column](int64_t j) {
           const X share = column[j] * unit;
-          return Both{peak_at(x[j]), Both{peak_at(x[j] * share), peak_at(low_[j] * share)}};
+          return Both{real_peak(x[j]), Both{real_peak(x[j] * share), real_peak(low_[j] * share)}};
         });
     reading.x_peak = scaled.value(), reading.x_size = given.first.value();
     reading.lost = ratio(given.second.value(), reading.x_size);
@@ -272,7 +268,7 @@ class Iterate {
       // The noise of a large row would otherwise keep the iteration from the small ones.
       const P kept = select(magnitude(found) <= size_[i] * (4 * kEpsilon * kEpsilon), P{}, found);
       r[i] = select(wanted, kept, r[i]);
-      return Both{Both{peak_at(kept), peak_at(size_[i])}, size_[i] * size_[i]};
+      return Both{Both{real_peak(kept), real_peak(size_[i])}, size_[i] * size_[i]};
     });
     reading.peak = peaks.first.value(), reading.noise = kEpsilon * square_root(size_square);
 
@@ -281,7 +277,7 @@ class Iterate {
         kNegligibleRow<P> * peaks.second.value() * ratio(reading.x_size, reading.x_peak);
     const auto [square, worst_row] = team.sum(m_, [=, r = r, size = size_](int64_t i) {
       const X misfit = ratio(larger(magnitude(r[i]) - negligible, X{}), size[i]);
-      return Both{squared_modulus(r[i] * unit), peak_at(misfit)};
+      return Both{squared_modulus(r[i] * unit), real_peak(misfit)};
     });
     const auto weighted = team.sum(m_, [=, *this](int64_t i) {
       return Both{units_.squares(scales, i, r[i]), units_.squares(scales, i, rounded[i])};

@@ -6,15 +6,7 @@
 
 namespace jax_sla {
 
-// The values are shared with `_krylov/options.py`.
-enum class Recurrence : int32_t {
-  kCg = 0,
-  kBicgstab = 1,
-  kGmres = 2,
-  kMinres = 3,
-  kLsqr = 4,
-  kLsmr = 5,
-};
+enum class Recurrence : int32_t { kCg, kBicgstab, kGmres, kMinres, kLsqr, kLsmr };
 
 struct KrylovOptions {
   Recurrence recurrence = Recurrence::kCg;

@@ -145,8 +145,6 @@ class StoppingCriterion {
   }
 
  private:
-  JAX_SLA_INLINE static X ratio(X top, X bottom) { return select(top == 0, X{}, top / bottom); }
-
   // The first round aims a little below the tolerance, since it sees only one of its norms. A later
   // one follows a false alarm, and is cautious.
   JAX_SLA_ANYWHERE X towards_tolerance(const Reading<X>& reading) const {

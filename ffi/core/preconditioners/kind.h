@@ -5,16 +5,15 @@
 
 namespace jax_sla {
 
-// The values are shared with `_preconditioners/choice.py`.
 enum class PreconditionerKind : int32_t {
-  kIdentity = 0,
-  kJacobi = 1,
-  kAbsoluteJacobi = 2,
-  kBlockJacobi = 3,
-  kIncompleteLu = 4,
-  kIncompleteCholesky = 5,
-  kUnitNorms = 6,  // least squares scales the matrix itself, however even its lines are
-  kMultigrid = 7,
+  kIdentity,
+  kJacobi,
+  kAbsoluteJacobi,
+  kBlockJacobi,
+  kIncompleteLu,
+  kIncompleteCholesky,
+  kUnitNorms,  // least squares scales the matrix itself, however even its lines are
+  kMultigrid,
 };
 
 struct PreconditionerChoice {

@@ -68,21 +68,15 @@ class ThreadBlockScaling {
   }
 
   JAX_SLA_ANYWHERE void find_norm() {
-    norm_exponent_ =
-        team_
-            .sum(n_,
-                 [&](int64_t i) {
-                   Largest<double> largest;
-                   double sum = 0;
-                   const auto size = [&](int32_t k) {
-                     return magnitude(matrix_.entry(k, job_.transpose));
-                   };
-                   matrix_.in_row(i, [&](int32_t k, int32_t) { largest.add(size(k)); });
-                   matrix_.in_row(i, [&](int32_t k, int32_t) { sum += size(k) / largest.value; });
-                   return largest.value > 0 ? Highest{std::log2(sum) + std::log2(largest.value)}
-                                            : Highest{};
-                 })
-            .value;
+    const auto size = [&](int32_t k) { return magnitude(matrix_.entry(k, job_.transpose)); };
+    const Highest norm = team_.sum(n_, [&](int64_t i) {
+      Largest<double> largest;
+      double sum = 0;
+      matrix_.in_row(i, [&](int32_t k, int32_t) { largest.add(size(k)); });
+      matrix_.in_row(i, [&](int32_t k, int32_t) { sum += size(k) / largest.value; });
+      return largest.value > 0 ? Highest{std::log2(sum) + std::log2(largest.value)} : Highest{};
+    });
+    norm_exponent_ = norm.value;
   }
 
   JAX_SLA_ANYWHERE void apply_exponents() const {

@@ -6,6 +6,7 @@
 #include <numbers>
 #include <vector>
 
+#include "core/analysis/lists.h"
 #include "core/analysis/plan.h"
 #include "core/checks/extra_precision.h"
 #include "core/interrupt.h"
@@ -49,7 +50,9 @@ class PreciseDeterminant {
 
   // The sign is that for the plan's order.
   std::pair<T, double> sign_and_log_size() const {
-    T sign = from_real<T>(is_order_odd() ? -1 : 1);
+    Indices pivot_rows;
+    for (const Step& step : steps_) pivot_rows.push_back(step.pivot_row);
+    T sign = from_real<T>(is_odd(pivot_rows) ? -1 : 1);
     double mantissa = 1, exponent = 0;
     for (int32_t k = 0; k < plan_.size(); ++k) {
       const T pivot = rows_[steps_[k].pivot_row].next().value.high;
@@ -203,19 +206,6 @@ class PreciseDeterminant {
     row.entries.resize(row.done);
     row.entries.insert(row.entries.end(), merged_.begin(), merged_.end());
     return !merged_.empty();
-  }
-
-  // Of the pivots' rows. A cycle of length m takes m - 1 exchanges.
-  bool is_order_odd() const {
-    std::vector<bool> is_seen(plan_.size());
-    bool is_odd = false;
-    for (int32_t first = 0; first < plan_.size(); ++first) {
-      if (is_seen[first]) continue;
-      for (int32_t k = steps_[first].pivot_row; k != first; k = steps_[k].pivot_row) {
-        is_seen[k] = true, is_odd = !is_odd;
-      }
-    }
-    return is_odd;
   }
 
   const Plan& plan_;

@@ -11,14 +11,6 @@
 namespace jax_sla {
 namespace {
 
-// NaN gets here only by way of a damaged stored factor.
-template <class T>
-bool has_an_entry(const auto& matrix) {
-  Peak<T> largest;
-  matrix.for_each_entry([&](int64_t, int64_t, T entry) { largest.add(entry); });
-  return largest.value() > 0;
-}
-
 template <class T, class Factor>
 class PivotingSolver {
  public:
@@ -39,7 +31,6 @@ class PivotingSolver {
       job_.solutions.pivoted[system] = true;
       job_.solutions.status[system] = Status::kHasNoFactor;
     }
-    if (!has_an_entry<T>(matrix_)) return;
     MatchedScaling<T, Matrix> scaling(matrix_);
     if (!scaling.match_and_scale()) return;
     Factor factor(matrix_, scaling.matched_row(), memory);
@@ -73,7 +64,6 @@ Status pivoted_determinant(const DirectJob& job, int64_t member, double memory) 
   Arena arena;
   ScaledMatrix<T> matrix(job.plan, Structure::kGeneral, arena);
   load_matrices(job.values, &member, matrix);
-  if (!has_an_entry<T>(matrix)) return Status::kSingular;
   MatchedScaling<T, ScaledMatrix<T>> scaling(matrix);
   if (!scaling.match_and_scale()) return Status::kSingular;
   PivotedFactor<T> factor(matrix, scaling.matched_row(), memory,
