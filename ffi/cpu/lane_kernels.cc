@@ -1,12 +1,12 @@
 // Compiled once for each instruction set, with JAX_SLA_TARGET naming its namespace.
-#include "cpu/dense/kernels.h"
+#include "cpu/lane_kernels.h"
+
 #include "cpu/direct/blas/scheme.h"
 #include "cpu/direct/blas/vector_kernels.h"
 #include "cpu/direct/group_solver.h"
 #include "cpu/direct/lanes/scheme.h"
 #include "cpu/instruction_sets.h"
-#include "cpu/krylov/kernels.h"
-#include "cpu/target.h"
+#include "cpu/sweep.h"
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {

@@ -2,11 +2,29 @@
 // numbers are taken a vector at a time.
 #pragma once
 
+#include "core/number.h"
 #include "cpu/interleave.h"
-#include "cpu/target.h"
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
+
+// The instruction set that this file is being compiled for.
+#if defined(__AVX512F__)
+constexpr int kVectorBytes = 64;
+constexpr char kTargetName[] = "avx512";
+#elif defined(__AVX2__)
+constexpr int kVectorBytes = 32;
+constexpr char kTargetName[] = "avx2";
+#elif defined(__x86_64__)
+constexpr int kVectorBytes = 16;
+constexpr char kTargetName[] = "sse2";
+#elif defined(__aarch64__)
+constexpr int kVectorBytes = 16;
+constexpr char kTargetName[] = "neon";
+#else
+constexpr int kVectorBytes = 16;
+constexpr char kTargetName[] = "portable";
+#endif
 
 // What one step covers.
 template <class P>

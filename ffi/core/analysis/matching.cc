@@ -2,8 +2,6 @@
 
 #include <memory>
 
-#include "core/analysis/matcher.h"
-
 namespace jax_sla {
 namespace {
 

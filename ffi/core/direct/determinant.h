@@ -5,7 +5,7 @@
 
 #include "core/checks/probe.h"
 #include "core/checks/residual_check.h"
-#include "core/direct/residual.h"
+#include "core/direct/scaled_matrix.h"
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {

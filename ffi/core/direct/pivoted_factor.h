@@ -5,7 +5,7 @@
 #include "core/analysis/minimum_degree.h"
 #include "core/direct/matched_scaling.h"
 #include "core/direct/pivoted_lu.h"
-#include "core/direct/residual.h"
+#include "core/direct/scaled_matrix.h"
 #include "core/too_large.h"
 
 namespace jax_sla {

@@ -1,7 +1,7 @@
 // `MatchedScaling` for a block of threads. The search for the matching takes just one of them.
 #pragma once
 
-#include "core/analysis/matcher.h"
+#include "core/analysis/matching.h"
 #include "core/direct/last_resort.h"
 #include "core/thread_block/matrix.h"
 

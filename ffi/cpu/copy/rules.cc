@@ -5,7 +5,7 @@
 #include <numeric>
 #include <span>
 
-#include "cpu/copy/scratch.h"
+#include "cpu/memory.h"
 
 namespace jax_sla {
 namespace {

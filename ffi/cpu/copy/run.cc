@@ -5,7 +5,7 @@
 
 #include "cpu/copy/bytes.h"
 #include "cpu/copy/rules.h"
-#include "cpu/copy/scratch.h"
+#include "cpu/memory.h"
 
 namespace jax_sla {
 namespace {

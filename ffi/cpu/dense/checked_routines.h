@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "core/checks/residual_check.h"
-#include "core/dense/inverse.h"
+#include "core/dense/triangular.h"
 #include "cpu/dense/dense_scheme.h"
 #include "cpu/dense/group.h"
 #include "cpu/direct/checked_factor.h"

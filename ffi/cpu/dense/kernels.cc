@@ -1,6 +1,4 @@
 // Compiled once for each instruction set, with JAX_SLA_TARGET naming its namespace.
-#include "cpu/dense/kernels.h"
-
 #include "core/analysis/analyse.h"
 #include "cpu/dense/checked_routines.h"
 #include "cpu/dense/cholesky_routines.h"
@@ -9,6 +7,7 @@
 #include "cpu/dense/qr_routines.h"
 #include "cpu/dense/tiny_routines.h"
 #include "cpu/direct/group_solver.h"
+#include "cpu/lane_kernels.h"
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {

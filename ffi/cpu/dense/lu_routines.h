@@ -1,7 +1,7 @@
 #pragma once
 
-#include "core/dense/inverse.h"
 #include "core/dense/lu.h"
+#include "core/dense/triangular.h"
 #include "cpu/dense/group.h"
 
 namespace jax_sla {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/checks/probe.h"
-#include "core/direct/residual.h"
+#include "core/direct/scaled_matrix.h"
 #include "cpu/interleave.h"
 #include "cpu/memory.h"
 

@@ -1,10 +1,9 @@
 // Compiled once for each instruction set, with JAX_SLA_TARGET naming its namespace.
-#include "cpu/krylov/kernels.h"
-
 #include <memory>
 
 #include "cpu/krylov/workers.h"
-#include "cpu/target.h"
+#include "cpu/lane_kernels.h"
+#include "cpu/sweep.h"
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
@@ -26,10 +25,9 @@ void run_workers(const KrylovJob& job, const KrylovSchedule& schedule, const Thr
 void run_krylov_groups(const KrylovJob& job, const KrylovSchedule& schedule,
                        const Threads& threads) {
   with_dtype(job.dtype, [&]<class T>() {
-    using Lanes = Pack<T, kVectorBytes / sizeof(Float<T>)>;
     if constexpr (!kIsComplex<T>) {
       if (schedule.lanes_hold == KrylovLanes::kRows) {
-        return run_workers<SliceWorker<Lanes>>(job, schedule, threads);
+        return run_workers<SliceWorker<Wide<T>>>(job, schedule, threads);
       }
     }
     // A single lane gains nothing from AVX-512, so it is left to the narrower sets.
@@ -38,7 +36,7 @@ void run_krylov_groups(const KrylovJob& job, const KrylovSchedule& schedule,
         return run_workers<GroupWorker<T>>(job, schedule, threads);
       }
     }
-    run_workers<GroupWorker<Lanes>>(job, schedule, threads);
+    run_workers<GroupWorker<Wide<T>>>(job, schedule, threads);
   });
 }
 

@@ -1,7 +1,7 @@
 // The scheme of a `CheckedFactor` for sparse matrices: the plan's panels and static pivots.
 #pragma once
 
-#include "core/direct/factoriser.h"
+#include "core/direct/left_looking_ldu.h"
 #include "core/direct/selected_inverse.h"
 #include "core/direct/supernodal_panels.h"
 #include "cpu/direct/sparse_scheme.h"
@@ -32,8 +32,8 @@ class SupernodalScheme : public SparseScheme<M> {
     };
     const auto pivots =
         structure_ == Structure::kGeneral
-            ? Factoriser<M, true>(matrix_, structure_, factor_, row_offset_).run(finished)
-            : Factoriser<M, false>(matrix_, structure_, factor_, row_offset_).run(finished);
+            ? LeftLookingLdu<M, true>(matrix_, structure_, factor_, row_offset_).run(finished)
+            : LeftLookingLdu<M, false>(matrix_, structure_, factor_, row_offset_).run(finished);
     factor().finish_solve(probe.z, false, x);
     return pivots;
   }

@@ -1,10 +1,17 @@
 #pragma once
 
+#include "cpu/dense/job.h"
+#include "cpu/direct/job.h"
 #include "cpu/krylov/job.h"
 #include "cpu/threads.h"
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
+
+void run_dense_groups(const DenseJob& job, const DenseSchedule& schedule, const Threads& threads);
+
+// The fast path of a direct solve whose plan is dense.
+void run_dense_solves(const DirectJob& job, const DirectSchedule& schedule, const Threads& threads);
 
 // Leaves each system's last iterate and status, or each matrix's preconditioner.
 void run_krylov_groups(const KrylovJob& job, const KrylovSchedule& schedule,
