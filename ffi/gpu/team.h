@@ -32,7 +32,7 @@ class Team {
   __device__ void wait() const { __syncthreads(); }
 
   // Whether this holds for any thread of the block, which lets them all leave a loop together.
-  __device__ bool any_in_block(bool holds) const { return __syncthreads_or(holds) != 0; }
+  __device__ bool any_in_thread_block(bool holds) const { return __syncthreads_or(holds) != 0; }
 
   // The value of each lane, valid until the next exchange. Two slots take turns, so one wait does.
   template <class V>

@@ -54,7 +54,7 @@ struct SharedMemory {
   }
 };
 
-void solve_as_a_block(KrylovBatch<double>& batch, const KrylovJob& job) {
+void solve_as_a_thread_block(KrylovBatch<double>& batch, const KrylovJob& job) {
   const RowPlan& plan = job.plan;
   std::vector<double> values(plan.entry_count()), shared(1 << 14);
   for (int64_t k = 0; k < plan.value_count(); ++k) values[plan.slots[k]] += batch.values[k];
@@ -96,7 +96,7 @@ TEST_CASE("a team of real threads solves as one does") {
        {std::pair(kCg, kJacobi), std::pair(kBicgstab, kBlockJacobi),
         std::pair(kGmres, kIncompleteLu), std::pair(kMinres, kAbsoluteJacobi),
         std::pair(kLsqr, kIdentity), std::pair(kLsmr, kIdentity)}) {
-    solve_as_a_block(batch, batch.job(recurrence, kind));
+    solve_as_a_thread_block(batch, batch.job(recurrence, kind));
     CHECK(batch.is_solved());
   }
 }

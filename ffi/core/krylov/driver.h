@@ -54,22 +54,22 @@ class Driver {
     criterion.settle(tainted != 0, Status::kNonFinite);
 
     Bits<X> steps{};
-    Reading<X> reading = iterate.at_zero();
+    ResidualNorms<X> norms = iterate.at_zero();
     bool has_moved = has_guess || options_.is_least_squares();
     for (bool is_guess = has_guess;;) {
       if (has_moved) {
-        reading =
-            iterate.read(team, [&](const Reading<X>& plain) { return criterion.is_clear(plain); });
+        norms = iterate.measure(
+            team, [&](const ResidualNorms<X>& plain) { return criterion.is_clear(plain); });
       }
       if (is_guess) {
         is_guess = false;
-        if (drop_poor_guess(team, reading)) continue;
+        if (drop_poor_guess(team, norms)) continue;
       }
-      const Round<X> round = criterion.review(reading, steps);
+      const Round<X> round = criterion.review(norms, steps);
       if (!any_lane(round.active)) break;
 
-      const X unit = normaliser(reading.residual_norm);
-      const Correction<X> found = correct(team, recurrence, round, reading, unit, steps);
+      const X unit = normaliser(norms.residual_norm);
+      const Correction<X> found = correct(team, recurrence, round, norms, unit, steps);
       const Mask<X> moves = criterion.accept(round, found);
       if ((has_moved = any_lane(moves))) iterate.add(team, moves, d_, invert_power(unit));
     }
@@ -82,9 +82,8 @@ class Driver {
   // Correcting a guess that is far off would cost half the digits. If rank is lacking, a guess
   // would keep its part in the null space.
   template <class Team>
-  JAX_SLA_ANYWHERE bool drop_poor_guess(const Team& team, const Reading<X>& reading) const {
-    const Mask<X> is_near =
-        (reading.residual_norm + reading.noise) * kRootEpsilon<P> <= iterate.b_norm;
+  JAX_SLA_ANYWHERE bool drop_poor_guess(const Team& team, const ResidualNorms<X>& norms) const {
+    const Mask<X> is_near = (norms.residual_norm + norms.noise) * kRootEpsilon<P> <= iterate.b_norm;
     const MatrixFacts<X>& facts = system_.facts;
     const Mask<X> is_poor = !is_near || facts.lacks_rank || facts.has_empty_lines;
     if (any_lane(is_poor)) iterate.clear(team, is_poor);
@@ -108,8 +107,8 @@ class Driver {
   // Solves A d = r times `unit` in working precision, by as many cycles as that takes.
   template <class Team>
   JAX_SLA_OUTLINED Correction<X> correct(const Team& team, const AnyRecurrence<P>& recurrence,
-                                         const Round<X>& round, const Reading<X>& reading, X unit,
-                                         Bits<X>& steps) const {
+                                         const Round<X>& round, const ResidualNorms<X>& norms,
+                                         X unit, Bits<X>& steps) const {
     const MatrixFacts<X>& facts = system_.facts;
     const Scales<X>& scales = system_.scales;
     // No correction can remove a constant from such a residual, and trying to would diverge.
@@ -129,7 +128,7 @@ class Driver {
     if (any_lane(round.seeks_null)) start_from_last(team, round.seeks_null, cycle);
     if (options_.is_least_squares()) {
       team.for_each(n_, [=, normal = iterate.normal](int64_t j) { normal[j] = normal[j] * unit; });
-      cycle.goal = round.reduction * (reading.norm * unit);
+      cycle.goal = round.reduction * (norms.norm * unit);
       cycle.measure = {iterate.b_norm * unit, iterate.normal_b_norm * unit};
       cycle.rank_tolerance = select(facts.has_full_rank, X{}, splat<X>(kRankTolerance<X>));
     }
@@ -170,7 +169,7 @@ class Driver {
     }
     examine(team, target, first_norm, left_peak, found);
     if (any_lane(round.active && found.is_null)) {
-      found.sine = sine_with_x(team, reading.x_peak, found.peak);
+      found.sine = sine_with_x(team, norms.x_peak, found.peak);
     }
     found.peak *= invert_power(unit), found.size *= invert_power(unit);
     return found;

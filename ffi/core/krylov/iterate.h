@@ -24,7 +24,7 @@ struct Misfit {
 
 // All are for the scaled system, and for x + low unless they say otherwise.
 template <class X>
-struct Reading {
+struct ResidualNorms {
   X norm;                        // of the residual, or for least squares its `NormalMeasure`
   X residual_norm, normal_norm;  // |r| and, for least squares, |A^H r|
   X peak;                        // the largest magnitude in r
@@ -38,11 +38,11 @@ struct Reading {
   X worst_row;  // the componentwise backward error
   Mask<X> is_precise;
 
-  JAX_SLA_ANYWHERE static Reading plain(X norm, X noise, Misfit<X> misfit) {
-    Reading reading{};
-    reading.norm = reading.residual_norm = reading.peak = norm;
-    reading.noise = noise, reading.misfit = reading.rounded = misfit;
-    return reading;
+  JAX_SLA_ANYWHERE static ResidualNorms plain(X norm, X noise, Misfit<X> misfit) {
+    ResidualNorms norms{};
+    norms.norm = norms.residual_norm = norms.peak = norm;
+    norms.noise = noise, norms.misfit = norms.rounded = misfit;
+    return norms;
   }
 };
 
@@ -59,7 +59,7 @@ class Iterate {
   P* normal;   // A^H r, for least squares
   X b_norm{}, normal_b_norm{}, first_noise{};
 
-  // `spare` is only used while reading.
+  // `spare` is only used by `measure`.
   template <class Memory>
   JAX_SLA_ANYWHERE Iterate(const System& system, const KrylovOptions& options, P* spare,
                            Memory& memory)
@@ -103,10 +103,10 @@ class Iterate {
     return taint(peak.value()) + guess_taint;
   }
 
-  // The reading for x = 0 on a square matrix, which takes no product.
-  JAX_SLA_ANYWHERE Reading<X> at_zero() const {
+  // The norms for x = 0 on a square matrix, which takes no product.
+  JAX_SLA_ANYWHERE ResidualNorms<X> at_zero() const {
     const Misfit<X> misfit = misfit_of(given_norm_, equal_norm_);
-    return Reading<X>::plain(b_norm, kEpsilon * b_norm, misfit);
+    return ResidualNorms<X>::plain(b_norm, kEpsilon * b_norm, misfit);
   }
 
   template <class Team>
@@ -114,8 +114,8 @@ class Iterate {
     team.for_each(n_, [=, x = x](int64_t j) { x[j] = select(lanes, P{}, x[j]); });
   }
 
-  // Adds d times `factor`. What is read is what the caller will get, so x underflows and overflows
-  // here.
+  // Adds d times `factor`. What is measured is what the caller will get, so x underflows and
+  // overflows here.
   template <class Team>
   JAX_SLA_OUTLINED void add(const Team& team, Mask<X> lanes, const P* d, X factor) const {
     team.for_each(n_, [=, *this, column = system_.scales.column](int64_t j) {
@@ -127,25 +127,26 @@ class Iterate {
     });
   }
 
-  // Updates the residuals. `suffices(reading)` says in which lanes working precision will do.
+  // Updates the residuals. `suffices(norms)` says in which lanes working precision will do.
   template <class Team, class Suffices>
-  JAX_SLA_ANYWHERE Reading<X> read(const Team& team, const Suffices& suffices) const {
-    Reading<X> reading{};
+  JAX_SLA_ANYWHERE ResidualNorms<X> measure(const Team& team, const Suffices& suffices) const {
+    ResidualNorms<X> norms{};
     Mask<X> wanted = X{} == 0;
     if (!options_.is_least_squares() && !options_.checks_error) {
-      reading = read_plainly(team);
-      wanted = !suffices(reading);
-      if (!any_lane(wanted)) return reading;
+      norms = measure_plainly(team);
+      wanted = !suffices(norms);
+      if (!any_lane(wanted)) return norms;
     }
-    Reading<X> precise =
-        options_.is_least_squares() ? read_normal_equations(team) : read_precisely(team, wanted);
+    ResidualNorms<X> precise = options_.is_least_squares() ? measure_normal_equations(team)
+                                                           : measure_precisely(team, wanted);
     precise.is_precise = wanted;
-    for (const auto size : {&Reading<X>::norm, &Reading<X>::residual_norm, &Reading<X>::noise}) {
-      precise.*size = select(wanted, precise.*size, reading.*size);
+    for (const auto size :
+         {&ResidualNorms<X>::norm, &ResidualNorms<X>::residual_norm, &ResidualNorms<X>::noise}) {
+      precise.*size = select(wanted, precise.*size, norms.*size);
     }
-    for (const auto each : {&Reading<X>::misfit, &Reading<X>::rounded}) {
-      precise.*each = {select(wanted, (precise.*each).relative, reading.misfit.relative),
-                       select(wanted, (precise.*each).absolute, reading.misfit.absolute)};
+    for (const auto each : {&ResidualNorms<X>::misfit, &ResidualNorms<X>::rounded}) {
+      precise.*each = {select(wanted, (precise.*each).relative, norms.misfit.relative),
+                       select(wanted, (precise.*each).absolute, norms.misfit.absolute)};
     }
     return precise;
   }
@@ -221,7 +222,7 @@ class Iterate {
 
   // The misfit leaves room for the rounding of the residual itself.
   template <class Team>
-  JAX_SLA_OUTLINED Reading<X> read_plainly(const Team& team) const {
+  JAX_SLA_OUTLINED ResidualNorms<X> measure_plainly(const Team& team) const {
     const auto [scaled, weighted] =
         team.sum(m_, [*this, matrix = system_.matrix, scales = system_.scales](int64_t i) {
           const X size = magnitude(b[i]) + matrix.row_bound(i, x);
@@ -232,7 +233,7 @@ class Iterate {
         });
     const X norm = square_root(scaled.first);
     const Misfit<X> misfit = misfit_of(weighted);
-    return Reading<X>::plain(norm, kEpsilon * square_root(scaled.second), misfit);
+    return ResidualNorms<X>::plain(norm, kEpsilon * square_root(scaled.second), misfit);
   }
 
   // Sets `size_` to |b| + |A| |x|, and returns the residual of x + low.
@@ -247,21 +248,21 @@ class Iterate {
   }
 
   template <class Team>
-  JAX_SLA_ANYWHERE void measure_x(const Team& team, Reading<X>& reading) const {
+  JAX_SLA_ANYWHERE void measure_x(const Team& team, ResidualNorms<X>& norms) const {
     const X unit = invert_power(system_.facts.largest_column_scale);
     const auto [scaled, given] =
         team.sum(n_, [=, *this, column = system_.scales.column](int64_t j) {
           const X share = column[j] * unit;
           return Both{real_peak(x[j]), Both{real_peak(x[j] * share), real_peak(low_[j] * share)}};
         });
-    reading.x_peak = scaled.value(), reading.x_size = given.first.value();
-    reading.lost = ratio(given.second.value(), reading.x_size);
+    norms.x_peak = scaled.value(), norms.x_size = given.first.value();
+    norms.lost = ratio(given.second.value(), norms.x_size);
   }
 
   template <class Team>
-  JAX_SLA_OUTLINED Reading<X> read_precisely(const Team& team, Mask<X> wanted) const {
-    Reading<X> reading{};
-    measure_x(team, reading);
+  JAX_SLA_OUTLINED ResidualNorms<X> measure_precisely(const Team& team, Mask<X> wanted) const {
+    ResidualNorms<X> norms{};
+    measure_x(team, norms);
     const Scales<X> scales = system_.scales;
     const auto [peaks, size_square] = team.sum(m_, [=, *this, matrix = system_.matrix](int64_t i) {
       const P found = find_residual(matrix, i, wanted).high;
@@ -270,11 +271,11 @@ class Iterate {
       r[i] = select(wanted, kept, r[i]);
       return Both{Both{real_peak(kept), real_peak(size_[i])}, size_[i] * size_[i]};
     });
-    reading.peak = peaks.first.value(), reading.noise = kEpsilon * square_root(size_square);
+    norms.peak = peaks.first.value(), norms.noise = kEpsilon * square_root(size_square);
 
-    const X unit = normaliser(reading.peak);
+    const X unit = normaliser(norms.peak);
     const X negligible =
-        kNegligibleRow<P> * peaks.second.value() * ratio(reading.x_size, reading.x_peak);
+        kNegligibleRow<P> * peaks.second.value() * ratio(norms.x_size, norms.x_peak);
     const auto [square, worst_row] = team.sum(m_, [=, r = r, size = size_](int64_t i) {
       const X misfit = ratio(larger(magnitude(r[i]) - negligible, X{}), size[i]);
       return Both{squared_modulus(r[i] * unit), real_peak(misfit)};
@@ -282,10 +283,10 @@ class Iterate {
     const auto weighted = team.sum(m_, [=, *this](int64_t i) {
       return Both{units_.squares(scales, i, r[i]), units_.squares(scales, i, rounded[i])};
     });
-    reading.norm = reading.residual_norm = square_root(square) * invert_power(unit);
-    reading.worst_row = worst_row.value();
-    reading.misfit = misfit_of(weighted.first), reading.rounded = misfit_of(weighted.second);
-    return reading;
+    norms.norm = norms.residual_norm = square_root(square) * invert_power(unit);
+    norms.worst_row = worst_row.value();
+    norms.misfit = misfit_of(weighted.first), norms.rounded = misfit_of(weighted.second);
+    return norms;
   }
 
   // Least squares.
@@ -330,10 +331,10 @@ class Iterate {
 
   template <class Team>
   JAX_SLA_OUTLINED void set_normal_references(const Team& team) {
-    const NormalNorms norms = normal_norms(team, b, [b = b, adjoint = system_.adjoint](int64_t j) {
+    const NormalNorms found = normal_norms(team, b, [b = b, adjoint = system_.adjoint](int64_t j) {
       return adjoint.row_residual(j, b, P{}).value();
     });
-    equal_norm_ = normal_b_norm = norms.normal, reference_norm_ = norms.given;
+    equal_norm_ = normal_b_norm = found.normal, reference_norm_ = found.given;
     first_noise =
         kEpsilon * square_root(team.sum(n_, [b = b, adjoint = system_.adjoint](int64_t j) {
           return squared_modulus(adjoint.row_bound(j, b));
@@ -347,30 +348,29 @@ class Iterate {
   }
 
   template <class Team>
-  JAX_SLA_OUTLINED Reading<X> read_normal_equations(const Team& team) const {
-    Reading<X> reading{};
-    measure_x(team, reading);
+  JAX_SLA_OUTLINED ResidualNorms<X> measure_normal_equations(const Team& team) const {
+    ResidualNorms<X> norms{};
+    measure_x(team, norms);
     const auto matrix = system_.matrix, adjoint = system_.adjoint;
     team.for_each(m_, [=, *this](int64_t i) {
       const PreciseSum<P> rest = find_residual(matrix, i, X{} == 0);
       r[i] = rest.high, spare_[i] = rest.low;
     });
-    const NormalNorms norms = normal_norms(team, r, [=, *this](int64_t j) {
+    const NormalNorms found = normal_norms(team, r, [=, *this](int64_t j) {
       return normal[j] = adjoint.row_times(j, spare_) - adjoint.row_residual(j, r, P{}).value();
     });
     team.for_each(m_, [=, *this](int64_t i) { spare_[i] = matrix.row_times(i, low_); });
     const NormalNorms of_rounded = normal_norms(
         team, rounded, [=, *this](int64_t j) { return normal[j] + adjoint.row_times(j, spare_); });
-    reading.noise = kEpsilon * square_root(team.sum(n_, [=, size = size_](int64_t j) {
-                      return squared_modulus(adjoint.row_bound(j, size));
-                    }));
+    norms.noise = kEpsilon * square_root(team.sum(n_, [=, size = size_](int64_t j) {
+                    return squared_modulus(adjoint.row_bound(j, size));
+                  }));
 
-    const NormalMeasure<X> measure{b_norm, normal_b_norm};
-    reading.residual_norm = norms.residual, reading.normal_norm = norms.normal;
-    reading.norm = measure(norms.normal, norms.residual);
-    reading.misfit = misfit_of(norms.given, reading.norm);
-    reading.rounded = misfit_of(of_rounded.given, larger(reading.norm, of_rounded.normal));
-    return reading;
+    norms.residual_norm = found.residual, norms.normal_norm = found.normal;
+    norms.norm = NormalMeasure<X>{b_norm, normal_b_norm}(found.normal, found.residual);
+    norms.misfit = misfit_of(found.given, norms.norm);
+    norms.rounded = misfit_of(of_rounded.given, larger(norms.norm, of_rounded.normal));
+    return norms;
   }
 
   const System& system_;

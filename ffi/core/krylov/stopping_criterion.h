@@ -82,22 +82,22 @@ class StoppingCriterion {
   }
 
   // Whether a residual in working precision tells enough.
-  JAX_SLA_ANYWHERE Mask<X> is_clear(const Reading<X>& reading) const {
-    return meets_tolerance(reading.rounded) || (reading.norm > F(kClearOfNoise) * reading.noise);
+  JAX_SLA_ANYWHERE Mask<X> is_clear(const ResidualNorms<X>& norms) const {
+    return meets_tolerance(norms.rounded) || (norms.norm > F(kClearOfNoise) * norms.noise);
   }
 
   // Judges the iterate, and plans the next round.
-  JAX_SLA_ANYWHERE Round<X> review(const Reading<X>& reading, Bits<X> steps) {
+  JAX_SLA_ANYWHERE Round<X> review(const ResidualNorms<X>& norms, Bits<X> steps) {
     // A solution that overflows is NON_FINITE; a recurrence that diverges has broken down.
-    settle(last_.reached_goal && (taint(reading.norm) != 0), Status::kNonFinite);
-    settle(taint(reading.norm + reading.noise) != 0, Status::kBreakdown);
+    settle(last_.reached_goal && (taint(norms.norm) != 0), Status::kNonFinite);
+    settle(taint(norms.norm + norms.noise) != 0, Status::kBreakdown);
 
-    Round<X> round{{}, {}, {}, reading.is_precise, towards_tolerance(reading), max_steps_};
-    const Mask<X> is_stuck = has_no_way_on(reading, steps);
+    Round<X> round{{}, {}, {}, norms.is_precise, towards_tolerance(norms), max_steps_};
+    const Mask<X> is_stuck = has_no_way_on(norms, steps);
     if (options_.checks_error) {
-      review_error(reading, steps, is_stuck, round);
+      review_error(norms, steps, is_stuck, round);
     } else {
-      review_residual(reading, is_stuck);
+      review_residual(norms, is_stuck);
     }
     const Mask<X> gives_up = is_stuck && !(round.is_probe || round.seeks_null || has_new_start_);
     settle(gives_up && (steps >= max_steps_), Status::kMaxIterations);
@@ -108,7 +108,7 @@ class StoppingCriterion {
     round.seeks_null = round.seeks_null && round.active;
     round.aims_at_tolerance = round.aims_at_tolerance || X{} < F(!options_.checks_error);
     round.reduction = larger(round.reduction, splat<X>(kEpsilon));
-    previous_ = reading;
+    previous_ = norms;
     return round;
   }
 
@@ -147,18 +147,18 @@ class StoppingCriterion {
  private:
   // The first round aims a little below the tolerance, since it sees only one of its norms. A later
   // one follows a false alarm, and is cautious.
-  JAX_SLA_ANYWHERE X towards_tolerance(const Reading<X>& reading) const {
-    const X needed = reading.misfit.needed(options_.rtol);
+  JAX_SLA_ANYWHERE X towards_tolerance(const ResidualNorms<X>& norms) const {
+    const X needed = norms.misfit.needed(options_.rtol);
     const X first = needed * F(0.95) - 16 * kEpsilon;
     return select(has_tried_ || is_checking_ || (needed >= 1), smaller(needed / 2, splat<X>(0.25)),
                   larger(first, needed / 2));
   }
 
   // Whether further rounds would be in vain.
-  JAX_SLA_ANYWHERE Mask<X> has_no_way_on(const Reading<X>& reading, Bits<X> steps) {
+  JAX_SLA_ANYWHERE Mask<X> has_no_way_on(const ResidualNorms<X>& norms, Bits<X> steps) {
     // A residual that stays zero is no gain, or rounds without a step could go on forever.
-    const Mask<X> has_gained = ((2 * reading.norm <= previous_.norm) && (previous_.norm > 0)) ||
-                               (2 * reading.misfit.relative < previous_.misfit.relative);
+    const Mask<X> has_gained = ((2 * norms.norm <= previous_.norm) && (previous_.norm > 0)) ||
+                               (2 * norms.misfit.relative < previous_.misfit.relative);
     setbacks_ = select(has_tried_ && !has_gained, setbacks_ + 1, setbacks_);
     // On a regular matrix, a recurrence that has lost its way may do better from a new start.
     const Mask<X> may_recover = facts_.is_diffusive && !facts_.is_floating &&
@@ -167,60 +167,59 @@ class StoppingCriterion {
     const Mask<X> is_in_vain =
         !has_gained && (!(last_.reached_goal || may_recover) || (setbacks_ > 2));
     return (has_tried_ && (!was_added_ || last_.was_cut_short || is_in_vain)) ||
-           (steps >= max_steps_) || (has_tried_ && is_orthogonal_to_range(reading));
+           (steps >= max_steps_) || (has_tried_ && is_orthogonal_to_range(norms));
   }
 
   // If least squares may lack rank, further rounds could then only pick up the null space.
-  JAX_SLA_ANYWHERE Mask<X> is_orthogonal_to_range(const Reading<X>& reading) const {
+  JAX_SLA_ANYWHERE Mask<X> is_orthogonal_to_range(const ResidualNorms<X>& norms) const {
     if (!options_.is_least_squares()) return Mask<X>{};
-    const X level = 2 * kRankTolerance<X> * facts_.norm * reading.residual_norm;
+    const X level = 2 * kRankTolerance<X> * facts_.norm * norms.residual_norm;
     return !facts_.has_full_rank &&
-           (reading.normal_norm <= select(facts_.lacks_rank, level, reading.noise));
+           (norms.normal_norm <= select(facts_.lacks_rank, level, norms.noise));
   }
 
   // Whether rounding x is all that keeps it from the tolerance.
-  JAX_SLA_ANYWHERE static Mask<X> is_rounding(const Reading<X>& reading) {
-    return reading.is_precise && (4 * reading.misfit.relative < reading.rounded.relative);
+  JAX_SLA_ANYWHERE static Mask<X> is_rounding(const ResidualNorms<X>& norms) {
+    return norms.is_precise && (4 * norms.misfit.relative < norms.rounded.relative);
   }
 
-  JAX_SLA_ANYWHERE Mask<X> is_near_noise(const Reading<X>& reading, F factor) const {
-    return (options_.is_least_squares() ? reading.normal_norm : reading.norm) <=
-           factor * reading.noise;
+  JAX_SLA_ANYWHERE Mask<X> is_near_noise(const ResidualNorms<X>& norms, F factor) const {
+    return (options_.is_least_squares() ? norms.normal_norm : norms.norm) <= factor * norms.noise;
   }
 
-  JAX_SLA_ANYWHERE void review_residual(const Reading<X>& reading, Mask<X> is_stuck) {
-    settle(meets_tolerance(reading.rounded), Status::kSuccess);
+  JAX_SLA_ANYWHERE void review_residual(const ResidualNorms<X>& norms, Mask<X> is_stuck) {
+    settle(meets_tolerance(norms.rounded), Status::kSuccess);
     const Mask<X> is_close =
-        meets_tolerance(reading.misfit) || (reading.misfit.relative <= kDefaultResidual<X>);
-    const Mask<X> is_at_noise = is_stuck && is_near_noise(reading, 1);
+        meets_tolerance(norms.misfit) || (norms.misfit.relative <= kDefaultResidual<X>);
+    const Mask<X> is_at_noise = is_stuck && is_near_noise(norms, 1);
     // If b is orthogonal to the range, A^H b is itself noise.
-    const Mask<X> is_orthogonal = is_at_noise && (reading.noise <= 4 * first_noise_);
-    const Mask<X> at_limit = (is_rounding(reading) && is_close) ||
-                             (is_at_noise && (reading.misfit.relative <= kTargetError<X>));
-    settle(is_orthogonal || (at_limit && (reading.rounded.relative <= F(kWorstResidual))),
+    const Mask<X> is_orthogonal = is_at_noise && (norms.noise <= 4 * first_noise_);
+    const Mask<X> at_limit = (is_rounding(norms) && is_close) ||
+                             (is_at_noise && (norms.misfit.relative <= kTargetError<X>));
+    settle(is_orthogonal || (at_limit && (norms.rounded.relative <= F(kWorstResidual))),
            Status::kPrecisionLimit);
     settle(at_limit, Status::kIllConditioned);
   }
 
-  JAX_SLA_ANYWHERE void review_error(const Reading<X>& reading, Bits<X> steps, Mask<X> is_stuck,
+  JAX_SLA_ANYWHERE void review_error(const ResidualNorms<X>& norms, Bits<X> steps, Mask<X> is_stuck,
                                      Round<X>& round) {
-    guess_noise_ = select(must_move_, reading.noise, guess_noise_);
-    const Mask<X> has_residual = meets_tolerance(reading.rounded) || is_rounding(reading);
-    has_new_start_ = !is_checking_ && (has_residual || is_near_noise(reading, 16));
+    guess_noise_ = select(must_move_, norms.noise, guess_noise_);
+    const Mask<X> has_residual = meets_tolerance(norms.rounded) || is_rounding(norms);
+    has_new_start_ = !is_checking_ && (has_residual || is_near_noise(norms, 16));
     is_checking_ = is_checking_ || has_new_start_;
     max_steps_ = select(has_new_start_, steps + options_.checking_steps(), max_steps_);
     setbacks_ = select(has_new_start_, X{}, setbacks_);
     is_stuck = is_stuck && is_checking_ && !has_new_start_;
-    check_range(reading, is_stuck);
+    check_range(norms, is_stuck);
     const Mask<X> has_bound = inverse_norm_ < kInfinity;
     // A round that fails is tried again with a nearer goal. CG and its kin turn back well above the
     // least residual of a singular system, and BiCGStab may diverge on the way to any goal.
     const Mask<X> backs_off = is_stuck && (steps < max_steps_) && (retries_ < 3) &&
-                              select(has_bound, !was_added_, reading.norm > floor_of(reading));
+                              select(has_bound, !was_added_, norms.norm > floor_of(norms));
     retries_ = select(backs_off, retries_ + 1, retries_);
     setbacks_ = select(backs_off, X{}, setbacks_);
     is_stuck = is_stuck && !backs_off;
-    const Mask<X> is_at_floor = is_checking_ && !has_bound && (reading.norm <= floor_of(reading));
+    const Mask<X> is_at_floor = is_checking_ && !has_bound && (norms.norm <= floor_of(norms));
     is_just_floating_ =
         is_just_floating_ && !(searches_range() && was_search_ && is_stuck && !came_near_goal_);
     // However the floor was reached, the search below it gets its turn.
@@ -237,19 +236,18 @@ class StoppingCriterion {
     round.reduction = select(must_move_, smaller(round.reduction, splat<X>(kWarmStartGain)),
                              select(has_residual, splat<X>(0.25), round.reduction));
 
-    const Estimate bounded = by_bound(reading, has_residual, round.reduction);
-    Estimate searched = by_search(reading, is_stuck);
-    search_range(reading, is_stuck, searched);
-    const Mask<X> is_exact = (reading.norm == 0) && (reading.x_peak * kEpsilon <= b_norm_);
-    const X if_exact = ratio(gain_ * (4 * kEpsilon * reading.noise), reading.x_size);
+    const Estimate bounded = by_bound(norms, has_residual, round.reduction);
+    Estimate searched = by_search(norms, is_stuck);
+    search_range(norms, is_stuck, searched);
+    const Mask<X> is_exact = (norms.norm == 0) && (norms.x_peak * kEpsilon <= b_norm_);
+    const X if_exact = ratio(gain_ * (4 * kEpsilon * norms.noise), norms.x_size);
     const Mask<X> is_done = is_exact || select(has_bound, bounded.is_done, searched.is_done);
     const X found =
-        select(is_exact, reading.lost + if_exact, select(has_bound, bounded.error, searched.error));
+        select(is_exact, norms.lost + if_exact, select(has_bound, bounded.error, searched.error));
     error = select(is_running() && is_checking_, found, error);
 
     const Mask<X> ends = is_checking_ && (is_done || is_stuck);
-    settle(ends && meets_tolerance(reading.rounded) && (error <= kTargetError<X>),
-           Status::kSuccess);
+    settle(ends && meets_tolerance(norms.rounded) && (error <= kTargetError<X>), Status::kSuccess);
     settle(ends && (error <= kWorstError<X>), Status::kPrecisionLimit);
     settle(ends && (steps < max_steps_), Status::kIllConditioned);
     // The search for the rank has run out of steps.
@@ -265,7 +263,7 @@ class StoppingCriterion {
                              select(is_at_floor, X{}, nearest));
     // Before the checks, a matrix that may be singular is not asked for more than it could give.
     const X least =
-        select(has_bound, X{}, smaller(floor_of(reading) / 2 / reading.norm, splat<X>(0.25)));
+        select(has_bound, X{}, smaller(floor_of(norms) / 2 / norms.norm, splat<X>(0.25)));
     round.aims_at_tolerance = !is_checking_ && (round.reduction > least);
     round.reduction = select(is_checking_, planned, larger(round.reduction, least));
     round.reduction = select(round.is_probe, splat<X>(0.125), round.reduction);
@@ -288,23 +286,22 @@ class StoppingCriterion {
     Mask<X> is_in_range{};
   };
 
-  JAX_SLA_ANYWHERE Estimate by_bound(const Reading<X>& reading, Mask<X> has_residual,
+  JAX_SLA_ANYWHERE Estimate by_bound(const ResidualNorms<X>& norms, Mask<X> has_residual,
                                      X reduction) const {
-    X bound = inverse_norm_ * reading.peak, size = reading.x_size, lasting = reading.lost;
+    X bound = inverse_norm_ * norms.peak, size = norms.x_size, lasting = norms.lost;
     if (options_.is_least_squares()) {
-      bound = inverse_norm_ * smaller(reading.residual_norm, inverse_norm_ * reading.normal_norm);
+      bound = inverse_norm_ * smaller(norms.residual_norm, inverse_norm_ * norms.normal_norm);
       // The solution is zero if b is orthogonal to the range, which rounding blurs if rank is
       // lacking.
       size += b_norm_ * select(facts_.lacks_rank, splat<X>(kTargetError<X>), X{});
       // Rounding leaves a part in the null space, which no residual shows.
-      const X from_residual = inverse_norm_ * reading.residual_norm / square_root(facts_.order);
+      const X from_residual = inverse_norm_ * norms.residual_norm / square_root(facts_.order);
       const X growth = facts_.norm * larger(ratio(from_residual, size), splat<X>(4));
       lasting +=
           select(has_null_space_,
                  kEpsilon * inverse_norm_ * select(facts_.lacks_rank, growth, splat<X>(2)), X{});
       // The solution of least norm is no larger than this.
-      const Mask<X> is_too_long =
-          facts_.lacks_rank && (reading.x_peak > 4 * inverse_norm_ * b_norm_);
+      const Mask<X> is_too_long = facts_.lacks_rank && (norms.x_peak > 4 * inverse_norm_ * b_norm_);
       lasting = select(is_too_long, splat<X>(kInfinity), lasting);
     }
     const X reducible = ratio(bound, size),
@@ -316,82 +313,82 @@ class StoppingCriterion {
   // A singular system whose b is in the range, to rounding, can reach this residual. It is the part
   // of the noise in A x that lies along a few null vectors for each floating part, and the rounding
   // of b.
-  JAX_SLA_ANYWHERE X floor_of(const Reading<X>& reading) const {
+  JAX_SLA_ANYWHERE X floor_of(const ResidualNorms<X>& norms) const {
     const X parts = select(facts_.is_floating, splat<X>(F(options_.parts)), splat<X>(1));
-    const X level = 4 * reading.noise / square_root(facts_.order / parts) + 8 * kEpsilon * b_norm_;
+    const X level = 4 * norms.noise / square_root(facts_.order / parts) + 8 * kEpsilon * b_norm_;
     return smaller(level, kTargetError<X> * b_norm_);
   }
 
   // The residual at which a search ends.
-  JAX_SLA_ANYWHERE X depth_of(const Reading<X>& reading) const {
-    return floor_of(reading) * kSearchDepth<X> * ratio(reading.x_size, reading.x_peak);
+  JAX_SLA_ANYWHERE X depth_of(const ResidualNorms<X>& norms) const {
+    return floor_of(norms) * kSearchDepth<X> * ratio(norms.x_size, norms.x_peak);
   }
 
   // The relative size of the last correction, in the scaled units or the given ones.
-  JAX_SLA_ANYWHERE X last_change(const Reading<X>& reading) const {
-    return larger(ratio(last_.peak, reading.x_peak), ratio(last_.size, reading.x_size));
+  JAX_SLA_ANYWHERE X last_change(const ResidualNorms<X>& norms) const {
+    return larger(ratio(last_.peak, norms.x_peak), ratio(last_.size, norms.x_size));
   }
 
   // If x has itself grown along the null vector, a misfit in b has driven it there.
-  JAX_SLA_ANYWHERE Mask<X> is_singular(const Reading<X>& reading) const {
-    return is_just_floating_ || ((8 * sine_ > 1) && (64 * reading.noise < b_norm_)) ||
-           ((sine_ >= 0) && (reading.noise <= 2 * guess_noise_));
+  JAX_SLA_ANYWHERE Mask<X> is_singular(const ResidualNorms<X>& norms) const {
+    return is_just_floating_ || ((8 * sine_ > 1) && (64 * norms.noise < b_norm_)) ||
+           ((sine_ >= 0) && (norms.noise <= 2 * guess_noise_));
   }
 
   // Scaling can make the rows of a weak mode look small, so each row must then fit closely.
-  JAX_SLA_ANYWHERE Mask<X> fits_each_row(const Reading<X>& reading, F if_scaled) const {
-    return reading.worst_row <= select(facts_.spread > 1, splat<X>(if_scaled * kEpsilon),
-                                       splat<X>(kComponentwiseTolerance<X>));
+  JAX_SLA_ANYWHERE Mask<X> fits_each_row(const ResidualNorms<X>& norms, F if_scaled) const {
+    return norms.worst_row <= select(facts_.spread > 1, splat<X>(if_scaled * kEpsilon),
+                                     splat<X>(kComponentwiseTolerance<X>));
   }
 
   // Notes whether b is in the range. That must show before x has grown along a null vector, which
   // would absorb a misfit. Rows that lag far behind the norm hold a weak mode, not a null vector.
-  JAX_SLA_ANYWHERE void check_range(const Reading<X>& reading, Mask<X> is_stuck) {
-    least_noise_ = select(is_checking_, smaller(reading.noise, least_noise_), least_noise_);
-    const X floor = floor_of(reading);
+  JAX_SLA_ANYWHERE void check_range(const ResidualNorms<X>& norms, Mask<X> is_stuck) {
+    least_noise_ = select(is_checking_, smaller(norms.noise, least_noise_), least_noise_);
+    const X floor = floor_of(norms);
     // Only a constant is left of the residual then, which is large beside a row with x near 0.
     const Mask<X> is_constant = facts_.is_conservative && is_stuck && last_.reached_goal;
-    const Mask<X> fits = (reading.norm <= floor) && (fits_each_row(reading, 16) || is_constant);
-    has_fitted_ = has_fitted_ || (is_checking_ && fits && (4 * reading.noise <= 5 * least_noise_));
+    const Mask<X> fits = (norms.norm <= floor) && (fits_each_row(norms, 16) || is_constant);
+    has_fitted_ = has_fitted_ || (is_checking_ && fits && (4 * norms.noise <= 5 * least_noise_));
     has_lagged_ =
-        has_lagged_ || (is_checking_ && !facts_.is_floating && (256 * reading.norm < floor) &&
-                        (reading.worst_row > kComponentwiseTolerance<X>));
+        has_lagged_ || (is_checking_ && !facts_.is_floating && (256 * norms.norm < floor) &&
+                        (norms.worst_row > kComponentwiseTolerance<X>));
   }
 
-  JAX_SLA_ANYWHERE Estimate by_search(const Reading<X>& reading, Mask<X> is_stuck) const {
-    const X floor = floor_of(reading);
-    const X depth = depth_of(reading);
+  JAX_SLA_ANYWHERE Estimate by_search(const ResidualNorms<X>& norms, Mask<X> is_stuck) const {
+    const X floor = floor_of(norms);
+    const X depth = depth_of(norms);
     const Mask<X> has_searched = was_search_ && was_added_ && last_.reached_goal;
-    const Mask<X> fits = fits_each_row(reading, 2);
-    const Mask<X> is_deep = has_searched && (reading.norm <= 4 * depth) && fits;
+    const Mask<X> fits = fits_each_row(norms, 2);
+    const Mask<X> is_deep = has_searched && (norms.norm <= 4 * depth) && fits;
     const Mask<X> is_at_floor =
-        (reading.norm <= floor) && (reading.misfit.relative <= 4 * kTargetError<X>);
+        (norms.norm <= floor) && (norms.misfit.relative <= 4 * kTargetError<X>);
     const Mask<X> is_in_range =
-        is_at_floor && has_fitted_ && !has_lagged_ && is_singular(reading) && !is_deep;
+        is_at_floor && has_fitted_ && !has_lagged_ && is_singular(norms) && !is_deep;
     // A search that has stalled on a regular matrix still counts if it got well below the floor.
     const Mask<X> is_regular =
-        is_deep || (is_at_floor && fits && is_stuck && (8 * reading.norm <= floor));
+        is_deep || (is_at_floor && fits && is_stuck && (8 * norms.norm <= floor));
 
     // Near a singular matrix, a part of x that is far too small may still be wholly wrong.
-    const X unseen = larger(ratio(reading.norm + 4 * kEpsilon * reading.noise, reading.x_size),
-                            select(4 * kEpsilon * gain_ > 1, reading.worst_row, X{}));
+    const X unseen = larger(ratio(norms.norm + 4 * kEpsilon * norms.noise, norms.x_size),
+                            select(4 * kEpsilon * gain_ > 1, norms.worst_row, X{}));
     const X regular_gain = select(is_deep, gain_, F(kStallMargin) * gain_);
-    const X if_regular = larger(regular_gain * unseen, last_change(reading));
+    const X if_regular = larger(regular_gain * unseen, last_change(norms));
     // Few corrections may have been seen, so the gain counts as at least that on a square mesh.
     const X margin = select(is_just_floating_, splat<X>(1), splat<X>(kRangeMargin<X>));
     const X gain = larger(margin * gain_in_range_, square_root(facts_.order));
-    const X error = select(is_in_range, ratio(gain * reading.peak + unresolved_, reading.x_size),
+    const X error = select(is_in_range, ratio(gain * norms.peak + unresolved_, norms.x_size),
                            select(is_regular, if_regular, splat<X>(kInfinity)));
     // A singular system can only gain a little, which may be what its last rows need.
     const X deeper = select(is_just_floating_ || ((sine_ >= 0) && !has_fitted_), splat<X>(0.125),
-                            smaller(depth / reading.norm, splat<X>(0.01)));
-    const X to_floor = select(retries_ > 0, F(0.9) * floor / reading.norm,
-                              smaller(floor / 2 / reading.norm, splat<X>(0.25)));
+                            smaller(depth / norms.norm, splat<X>(0.01)));
+    const X to_floor = select(retries_ > 0, F(0.9) * floor / norms.norm,
+                              smaller(floor / 2 / norms.norm, splat<X>(0.25)));
     // The gain is known only from below, so the report keeps a margin where there is room.
     const X reported =
         larger(error, smaller(F(kGainMargin) * error, splat<X>(kTargetError<X> / 2)));
-    return {reading.lost + reported, error, (is_deep && (error <= kTargetError<X>)) || is_in_range,
-            select(reading.norm > floor, to_floor, deeper), is_in_range};
+    return {norms.lost + reported, error, (is_deep && (error <= kTargetError<X>)) || is_in_range,
+            select(norms.norm > floor, to_floor, deeper), is_in_range};
   }
 
   // A weak mode, such as that of a poorly conducting wall, may hide below the floor. Where rounds
@@ -401,15 +398,16 @@ class StoppingCriterion {
     return facts_.is_conservative && is_just_floating_ && (X{} < F(options_.parts == 1));
   }
 
-  JAX_SLA_ANYWHERE void search_range(const Reading<X>& reading, Mask<X> is_stuck, Estimate& found) {
+  JAX_SLA_ANYWHERE void search_range(const ResidualNorms<X>& norms, Mask<X> is_stuck,
+                                     Estimate& found) {
     const Mask<X> applies = searches_range() && found.is_in_range;
-    const X change = select(applies && was_range_search_ && was_added_, last_change(reading), X{});
-    found.error = larger(found.error, reading.lost + change);
+    const X change = select(applies && was_range_search_ && was_added_, last_change(norms), X{});
+    found.error = larger(found.error, norms.lost + change);
     const Mask<X> is_clear = was_range_search_ && came_near_goal_ && (change <= kTargetError<X>);
     was_range_search_ = applies && !is_stuck && !is_clear;
     has_searched_range_ = has_searched_range_ || was_range_search_;
     found.is_done = found.is_done && !was_range_search_;
-    const X deeper = smaller(depth_of(reading) / reading.norm, splat<X>(0.01));
+    const X deeper = smaller(depth_of(norms) / norms.norm, splat<X>(0.01));
     found.reduction = select(was_range_search_, deeper, found.reduction);
   }
 
@@ -430,7 +428,7 @@ class StoppingCriterion {
   X null_rounds_{};
   X retries_{};
   X setbacks_{};
-  Reading<X> previous_{};
+  ResidualNorms<X> previous_{};
   Correction<X> last_{};
   Mask<X> is_checking_{}, has_new_start_{}, has_probed_{}, has_fitted_{}, has_lagged_{};
   Mask<X> has_searched_range_{};

@@ -52,8 +52,8 @@ Indices positions_of(std::span<const int32_t> indices, TableView<int32_t> positi
 FlatThreadBlockPlan krylov_block_plan(const RowPlan& rows) { return flatten(Builder(rows).plan); }
 
 FlatThreadBlockPlan direct_block_plan(const Plan& analysis, std::span<const int32_t> row,
-                                      std::span<const int32_t> column, FactorTables factorer) {
-  if (analysis.is_dense() || (analysis.is_blocked() && factorer == FactorTables::kLevels)) {
+                                      std::span<const int32_t> column, FactorTables tables) {
+  if (analysis.is_dense() || (analysis.is_blocked() && tables == FactorTables::kLevels)) {
     throw std::invalid_argument("the plan is for other kernels");
   }
   const auto n = static_cast<int32_t>(analysis.size());
@@ -66,15 +66,15 @@ FlatThreadBlockPlan direct_block_plan(const Plan& analysis, std::span<const int3
   plan.row_position = analysis.row_position, plan.column_position = analysis.column_position;
   plan.band_position = band.position, plan.bandwidth = band.width, plan.border = band.border;
 
-  if (factorer == FactorTables::kOwnAnalysis) return flatten(plan);
-  if (factorer == FactorTables::kLevels) {
+  if (tables == FactorTables::kOwnAnalysis) return flatten(plan);
+  if (tables == FactorTables::kLevels) {
     const LevelTables made = schedule_levels(analysis, plan.plain);
     plan.levels = made.levels, plan.steps = made.steps, plan.entries = made.entries;
     plan.lines = made.lines, plan.feeds = made.feeds, plan.pivots = made.pivots;
     plan.panel_rows = analysis.rows;
     return flatten(plan);
   }
-  const Lists filled = filled_pattern(analysis, factorer == FactorTables::kFilledPattern);
+  const Lists filled = filled_pattern(analysis, tables == FactorTables::kFilledPattern);
   const Indices start(filled.start.begin(), filled.start.end()), identity = identity_order(n);
   plan.filled = {start, filled.items, {}}, plan.identity = identity;
   return flatten(plan);

@@ -76,14 +76,14 @@ class LevelFactor {
     return {values_, upper && is_general_ ? plan_.triangle_size() : 0, upper && conjugated_};
   }
 
-  JAX_SLA_INLINE static int32_t diagonal(int32_t block, int32_t k) {
-    return block + k * (k + 3) / 2;
+  JAX_SLA_INLINE static int32_t diagonal(int32_t panel_start, int32_t k) {
+    return panel_start + k * (k + 3) / 2;
   }
 
   // Where a row below the diagonal block of a feed's panel starts.
   JAX_SLA_INLINE static int32_t below(Feed feed, int32_t row) {
     const int32_t width = feed.width;
-    return feed.block + width * (width + 1) / 2 + row * width;
+    return feed.panel_start + width * (width + 1) / 2 + row * width;
   }
 
   // Entry (i, j) of L and of U^T, on its way.
@@ -93,10 +93,10 @@ class LevelFactor {
     T lower, upper;
 
     // Subtracts l_ik u_kj / d_k over the first columns of a panel, given rows i and j of it.
-    JAX_SLA_INLINE void subtract(int32_t block, int32_t i, int32_t j, int32_t depth) {
+    JAX_SLA_INLINE void subtract(int32_t panel_start, int32_t i, int32_t j, int32_t depth) {
       const Triangle l = factor.triangle(false), u = factor.triangle(true);
-      for (int32_t k = 0; k < depth; ++k, block += k + 1) {
-        const T inverse = l[block];
+      for (int32_t k = 0; k < depth; ++k, panel_start += k + 1) {
+        const T inverse = l[panel_start];
         lower = minus_product(lower, l[i + k], u[j + k] * inverse);
         if constexpr (kGeneral) upper = minus_product(upper, u[i + k], l[j + k] * inverse);
       }
@@ -123,7 +123,7 @@ class LevelFactor {
           if (line.row < c) return;
           const int32_t at = line.first_value + c;
           Pair<kGeneral> pair{*this, triangle(false)[at], kGeneral ? triangle(true)[at] : T{}};
-          pair.subtract(line.block, line.first_value, diagonal(line.block, c) - c, c);
+          pair.subtract(line.panel_start, line.first_value, diagonal(line.panel_start, c) - c, c);
           pair.store(at, line.row == c, pivots);
         });
       }
@@ -144,7 +144,7 @@ class LevelFactor {
     for_each_feed(entry.line, [&](Feed feed) {
       if (!(feed.columns & bit)) return;
       const int32_t other = feed.top + count_bits(feed.columns & (bit - 1));
-      pair.subtract(feed.block, below(feed, feed.own), below(feed, other), feed.width);
+      pair.subtract(feed.panel_start, below(feed, feed.own), below(feed, other), feed.width);
     });
     pair.store(line.first_value + entry.column, line.row == 0, pivots);
   }
@@ -228,12 +228,13 @@ class LevelFactor {
             T sum{};
             if (c == width) {
               const int32_t* rows = plan_.panel_rows.data() + pivot.first_row;
-              int32_t at = diagonal(line.block, pivot.width - 1) + 1 + line.row;
+              int32_t at = diagonal(line.panel_start, pivot.width - 1) + 1 + line.row;
               for (int32_t i = 0; i < pivot.height; ++i, at += pivot.width) {
                 sum = plus_product(sum, x[rows[i]], u[at]);
               }
             } else {
-              sum = x[pivot.column - line.row + c] * u[diagonal(line.block, c) - c + line.row];
+              sum =
+                  x[pivot.column - line.row + c] * u[diagonal(line.panel_start, c) - c + line.row];
             }
             x[pivot.column] = minus_product(x[pivot.column], sum, u[line.first_value + line.row]);
           });

@@ -30,7 +30,7 @@ struct FactorEntry {
 
 // A row of a panel.
 struct Line {
-  int32_t block;  // where the panel's values start
+  int32_t panel_start;  // where the panel's values start
   int32_t first_value;
   int32_t row;  // within the panel
   int32_t first_feed;
@@ -38,7 +38,7 @@ struct Line {
 
 // A row of an earlier panel that updates a line.
 struct Feed {
-  int32_t block;
+  int32_t panel_start;
   uint32_t first_column : 26, width : 6;
   uint32_t columns;  // a bit for each column of the line's panel that it reaches
   uint16_t own;      // its number among the rows below the earlier panel's diagonal block

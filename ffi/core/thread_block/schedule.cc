@@ -41,7 +41,7 @@ int64_t workspace_for(const ThreadBlockJob& job) {
 }
 
 // A block with at least so many threads, if the device allows.
-ThreadBlockSchedule block_of(int64_t threads, DeviceLimits device, int lane_bits = 0) {
+ThreadBlockSchedule with_threads(int64_t threads, DeviceLimits device, int lane_bits = 0) {
   const int most = std::min(device.threads, kMostBlockThreads) / device.warp;
   const int warps = static_cast<int>(std::clamp<int64_t>(pieces(threads, device.warp), 1, most));
   return {lane_bits, warps * device.warp, 0, int64_t{kLargestSum} * warps << lane_bits};
@@ -99,17 +99,17 @@ ThreadBlockSchedule krylov_schedule(const ThreadBlockJob& job, DeviceLimits devi
                                     int64_t workspace) {
   const int64_t systems = job.layout.systems();
   const int64_t rows = std::max(job.plan.plain.size(), job.plan.transposed.size());
-  const ThreadBlockSchedule block =
-      block_of(systems >= 2 * device.processors ? rows / 4 : rows, device);
+  const ThreadBlockSchedule shape =
+      with_threads(systems >= 2 * device.processors ? rows / 4 : rows, device);
   // Two blocks share a processor if each still has its hot arrays near.
   const int64_t half = device.shared_bytes / 2;
   const int64_t hot =
       with_dtype(job.dtype, [&]<class T>() { return KrylovWorker<T, Alone>::hot_bytes(job); });
   const bool shares =
       systems > device.processors && !job.options.is_least_squares() &&
-      hot + kReservedBytes + block.sum_bytes + ThreadBlockMemory::kAlignment <= half;
+      hot + kReservedBytes + shape.sum_bytes + ThreadBlockMemory::kAlignment <= half;
   const int64_t shared_bytes = shares && workspace > 0 ? half : device.shared_bytes;
-  return required(fitted<KrylovWorker>(block, job, device, shared_bytes, systems, workspace));
+  return required(fitted<KrylovWorker>(shape, job, device, shared_bytes, systems, workspace));
 }
 
 // The time goes in waiting at hundreds of barriers, and in loading indices. Lanes share both, so
@@ -125,13 +125,13 @@ ThreadBlockSchedule direct_schedule(const ThreadBlockJob& job, DeviceLimits devi
     const int64_t groups = pieces(systems, 1 << bits),
                   side_by_side = groups > device.processors ? 2 : 1;
     const int64_t threads = pieces(job.plan.triangle_size(), 32) << bits;
-    const ThreadBlockSchedule block =
-        block_of(std::min(threads, kMostBlockThreads / side_by_side), device, bits);
+    const ThreadBlockSchedule shape =
+        with_threads(std::min(threads, kMostBlockThreads / side_by_side), device, bits);
     const int64_t share = device.shared_bytes / side_by_side;
-    const int64_t others = kReservedBytes + block.sum_bytes + 2 * ThreadBlockMemory::kAlignment;
+    const int64_t others = kReservedBytes + shape.sum_bytes + 2 * ThreadBlockMemory::kAlignment;
     const int64_t shared_bytes = (hot << bits) + others <= share ? share : share / 4 + others;
     const ThreadBlockSchedule schedule =
-        fitted<DirectWorker>(block, job, device, shared_bytes, groups, workspace);
+        fitted<DirectWorker>(shape, job, device, shared_bytes, groups, workspace);
     if (bits == 0 || schedule.blocks >= std::min<int64_t>(groups, device.processors)) {
       return required(schedule);
     }
@@ -143,7 +143,7 @@ ThreadBlockSchedule pivoting_schedule(const ThreadBlockJob& job, DeviceLimits de
   const int64_t members = job.layout.members, width = job.plan.bandwidth + job.plan.border;
   if (pivoting_workspace(job) > 0) {
     const ThreadBlockSchedule schedule = fitted<PivotingWorker>(
-        block_of(width * width / 2, device), job, device, kSharedOnEveryDevice,
+        with_threads(width * width / 2, device), job, device, kSharedOnEveryDevice,
         std::min<int64_t>(members, 2 * device.processors), workspace);
     if (schedule.blocks > 0) return schedule;
   }
@@ -151,7 +151,7 @@ ThreadBlockSchedule pivoting_schedule(const ThreadBlockJob& job, DeviceLimits de
 }
 
 ThreadBlockSchedule plain_schedule(const ThreadBlockJob& job, DeviceLimits device, int64_t tasks) {
-  ThreadBlockSchedule schedule = block_of(job.plan.size(), device);
+  ThreadBlockSchedule schedule = with_threads(job.plan.size(), device);
   schedule.blocks = std::min<int64_t>(tasks, 16 * device.processors);
   return schedule;
 }

@@ -35,7 +35,7 @@ class StagedSystem {
     if (job_.stage == Stage::kHandOver) hand_over(member);
     if (job_.stage == Stage::kTakeSigns) probe_.take_signs(matrix_);
     if (job_.stage == Stage::kRepeatSigns) copy_each(team_, n_, probe_.p, probe_.z);
-    if (job_.stage == Stage::kJudge) judge();
+    if (job_.stage == Stage::kMeasureProbe) measure_probe();
   }
 
  private:
@@ -66,7 +66,7 @@ class StagedSystem {
   }
 
   // No library has a status for each member, so why a factor is bad is for the last resort to say.
-  JAX_SLA_ANYWHERE void judge() const {
+  JAX_SLA_ANYWHERE void measure_probe() const {
     const ProbeSizes<X> found = probe_.measure(matrix_);
     team_.single([&] {
       X status = verdict_->status;

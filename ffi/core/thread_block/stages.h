@@ -13,7 +13,7 @@ enum class Stage {
   kHandOver,
   kTakeSigns,
   kRepeatSigns,
-  kJudge,
+  kMeasureProbe,
   // For each system.
   kBegin,
   kCheck,

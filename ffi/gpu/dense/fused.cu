@@ -46,7 +46,7 @@ struct Solve {
         terms = a.terms(size, modulus(x));
         is_stable = a.is_backward_stable(size, modulus(x), modulus(r), terms);
         const bool goes_on = is_wanted && !is_stable && steps < kMostSteps;
-        if (!team.any_in_block(goes_on)) break;
+        if (!team.any_in_thread_block(goes_on)) break;
         const T correction = inverse.solve(r);
         if (goes_on) x = x + correction;
         steps += goes_on;

@@ -1,12 +1,12 @@
 #include "core/thread_block/direct_worker.h"
-#include "gpu/sparse/block_team.h"
 #include "gpu/sparse/kernels.h"
+#include "gpu/sparse/thread_block_team.h"
 
 namespace jax_sla::gpu {
 
 void launch_direct(Stream stream, const ThreadBlockJob& job, ThreadBlockSchedule schedule,
                    char* workspace) {
-  launch_blocks<DirectWorker>(stream, job, schedule, workspace);
+  launch_workers<DirectWorker>(stream, job, schedule, workspace);
 }
 
 }  // namespace jax_sla::gpu

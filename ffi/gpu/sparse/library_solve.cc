@@ -30,7 +30,7 @@ class LibrarySolve {
     run(Stage::kTakeSigns);
     if (job_.transpose) solve_systems(), run(Stage::kRepeatSigns);
     solve(false);
-    run(Stage::kJudge);
+    run(Stage::kMeasureProbe);
     if (!job_.transpose) solve_systems();
     run(Stage::kFinish);
   }

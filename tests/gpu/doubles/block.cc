@@ -133,7 +133,7 @@ uint32_t exchange(uint32_t word, int bits) {
 void run_block(size_t shared_bytes, const Body& kernel) {
   const std::lock_guard lock(one_at_a_time);
   char* const guard = jax_sla::gpu::shared_memory + shared_bytes;
-  spoil(jax_sla::gpu::shared_memory, shared_bytes + kSharedGuardBytes);
+  fill_with_nan(jax_sla::gpu::shared_memory, shared_bytes + kSharedGuardBytes);
   for (unsigned thread = 0; thread < blockDim.x; ++thread) slots[thread].turn = 0;
   body = &kernel;
   std::fenv_t of_xla;  // which flushes subnormal numbers, as a GPU does not

@@ -70,7 +70,7 @@ void add_buffers(const XLA_FFI_CallFrame& frame) {
     const auto& buffer = *static_cast<XLA_FFI_Buffer*>(frame.rets.rets[k]);
     char* data = static_cast<char*>(buffer.data);
     if (bytes_of(buffer) == 0) continue;
-    if (!is_on_device(data, 1, Access::kRead)) spoil(data, bytes_of(buffer));
+    if (!is_on_device(data, 1, Access::kRead)) fill_with_nan(data, bytes_of(buffer));
     session->regions.push_back({data, bytes_of(buffer), Access::kWrite});
   }
 }
@@ -79,7 +79,7 @@ XLA_FFI_Error* allocate(XLA_FFI_DeviceMemory_Allocate_Args* args) {
   if (is_sabotaged("scratch " + std::to_string(args->size))) return error("out of memory");
   const size_t bytes = args->size + 2 * kGuardBytes;
   char* block = session->blocks.emplace_back(new char[bytes]).get();
-  spoil(block, bytes);
+  fill_with_nan(block, bytes);
   args->data = block + kGuardBytes;
   session->regions.push_back({block + kGuardBytes, args->size, Access::kScratch});
   ++session->unfreed;

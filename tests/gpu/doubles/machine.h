@@ -45,7 +45,7 @@ bool expect_on_device(const T* data, int64_t count, Access access, const std::st
 
 // Fills with NaN, or with -1.
 template <class T>
-void spoil(T* data, int64_t count) {
+void fill_with_nan(T* data, int64_t count) {
   std::memset(static_cast<void*>(data), 0xff, count * sizeof(T));
 }
 

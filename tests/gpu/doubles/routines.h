@@ -146,7 +146,7 @@ Work potrf(char triangle, int n, Batch<T> a, int* info, int count) {
     }
     for (int j = 0; j < n; ++j) {
       T* column = c + j * a.leading;
-      triangle == 'L' ? spoil(column, j) : spoil(column + j + 1, n - j - 1);
+      triangle == 'L' ? fill_with_nan(column, j) : fill_with_nan(column + j + 1, n - j - 1);
     }
   });
 }
@@ -186,7 +186,7 @@ Work factor_by_reflectors(const char* name, int m, int n, Batch<T> a, Batch<T> t
     }
     int info;
     lapack<T>(name, m, n, stored, a.leading, tau, std::vector<T>(m + n).data(), m + n, &info);
-    if (peak > 0 && !std::isnormal(peak * peak)) spoil(tau, std::min(m, n));
+    if (peak > 0 && !std::isnormal(peak * peak)) fill_with_nan(tau, std::min(m, n));
   });
 }
 
@@ -227,7 +227,7 @@ Work using_workspace(T* workspace, int64_t given, int64_t needed, Work work) {
   expect(given >= needed, "the workspace is smaller than was asked for");
   expect_on_device(workspace, given, Access::kScratch, "the workspace");
   return [=] {
-    spoil(workspace, given);
+    fill_with_nan(workspace, given);
     work();
   };
 }

@@ -68,7 +68,7 @@ void factor_rows(SparseRows<T>& matrix, bool definite) {
       entry->second /= next->second;
       while (++next != above.end()) matrix[i][next->first] -= entry->second * next->second;
     }
-    if (definite && !(std::real(pivot) > 0)) spoil(&pivot, 1);
+    if (definite && !(std::real(pivot) > 0)) fill_with_nan(&pivot, 1);
   }
 }
 

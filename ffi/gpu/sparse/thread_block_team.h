@@ -75,9 +75,9 @@ class ThreadBlockTeam {
 };
 
 template <class Worker, class Job>
-__global__ __launch_bounds__(kMostBlockThreads, 1) void block_kernel(JAX_SLA_IN_PLACE Job job,
-                                                                     ThreadBlockSchedule schedule,
-                                                                     char* workspace) {
+__global__ __launch_bounds__(kMostBlockThreads, 1) void worker_kernel(JAX_SLA_IN_PLACE Job job,
+                                                                      ThreadBlockSchedule schedule,
+                                                                      char* workspace) {
   const ThreadBlockTeam team(schedule.lane_bits);
   const auto address = [](char* memory) { return reinterpret_cast<uintptr_t>(memory); };
   ThreadBlockMemory memory{
@@ -89,11 +89,11 @@ __global__ __launch_bounds__(kMostBlockThreads, 1) void block_kernel(JAX_SLA_IN_
 }
 
 template <template <class, class> class Worker, class Job>
-void launch_blocks(Stream stream, const Job& job, ThreadBlockSchedule schedule, char* workspace) {
+void launch_workers(Stream stream, const Job& job, ThreadBlockSchedule schedule, char* workspace) {
   const Grid grid{static_cast<unsigned>(schedule.blocks), static_cast<unsigned>(schedule.threads),
                   static_cast<size_t>(schedule.sum_bytes + schedule.near_bytes)};
   with_dtype(job.dtype, [&]<class T>() {
-    launch(stream, grid, block_kernel<Worker<T, ThreadBlockTeam>, Job>, job, schedule, workspace);
+    launch(stream, grid, worker_kernel<Worker<T, ThreadBlockTeam>, Job>, job, schedule, workspace);
   });
 }
 
