@@ -41,36 +41,38 @@ JAX_SLA_ANYWHERE void store_report(const Solutions& solutions, int64_t system, X
   static_cast<X*>(solutions.error)[system] = error;
 }
 
-template <class Team, class T>
-JAX_SLA_ANYWHERE bool is_all_zero(const Team& team, int64_t n, const T* values) {
-  return peak_of(team, n, values) == 0;
-}
-
 // Applies `fill` to a failed system whose x holds its last iterate.
 template <class Team, class T>
 JAX_SLA_ANYWHERE void fill_failed(const Team& team, FailureFill fill, const T* b, int64_t m, T* x,
                                   int64_t n) {
   if (fill == FailureFill::kLastIterate) return;
-  const bool spared = fill == FailureFill::kNanUnlessZero && is_all_zero(team, m, b);
+  const bool spared = fill == FailureFill::kNanUnlessZero && peak_of(team, m, b) == 0;
   team.for_each(n, [=](int64_t i) { x[i] = spared ? T{} : T{} * Limits<T>::quiet_NaN(); });
 }
 
-// The same for a direct method, where only some statuses come with an iterate.
+// Gives a system that got no solution an x of zero, with the residual and error that go with that.
+template <class Team, class T>
+JAX_SLA_ANYWHERE void report_no_solution(const Team& team, const Solutions& solutions,
+                                         int64_t system, Status status, bool is_b_zero, T* x,
+                                         int64_t n) {
+  set_to_zero(team, n, x);
+  team.single([&] {
+    static_cast<Real<T>*>(solutions.residual)[system] =
+        status == Status::kNonFinite ? Limits<T>::quiet_NaN() : Real<T>(!is_b_zero);
+    static_cast<Real<T>*>(solutions.error)[system] = Limits<T>::infinity();
+    if (status == Status::kHasNoFactor) solutions.status[system] = Status::kSingular;
+    if (status == Status::kNeedsPivoting) solutions.status[system] = Status::kBreakdown;
+  });
+}
+
+// Applies `fill` after a direct method, where only some statuses come with an iterate.
 template <class Team, class T>
 JAX_SLA_ANYWHERE void report_failure(const Team& team, const Solutions& solutions, FailureFill fill,
                                      int64_t system, Status status, const T* b, int64_t n) {
   T* x = static_cast<T*>(solutions.x) + system * n;
   if (status != Status::kSingular && status != Status::kBreakdown &&
       status != Status::kIllConditioned) {
-    set_to_zero(team, n, x);
-    const bool is_solution = is_all_zero(team, n, b);
-    team.single([&] {
-      static_cast<Real<T>*>(solutions.residual)[system] =
-          status == Status::kNonFinite ? Limits<T>::quiet_NaN() : Real<T>(!is_solution);
-      static_cast<Real<T>*>(solutions.error)[system] = Limits<T>::infinity();
-      if (status == Status::kHasNoFactor) solutions.status[system] = Status::kSingular;
-      if (status == Status::kNeedsPivoting) solutions.status[system] = Status::kBreakdown;
-    });
+    report_no_solution(team, solutions, system, status, peak_of(team, n, b) == 0, x, n);
   }
   fill_failed(team, fill, b, n, x, n);
 }

@@ -47,19 +47,16 @@ void invert_row_by_row(const DenseJob& job, int64_t member, const Threads& threa
 
 template <class T>
 void settle(const DenseJob& job, int64_t member, const Threads& threads, double memory) {
-  Status& status = job.report.status[member];
-  T* result = static_cast<T*>(job.result) + member * job.rows * job.rows;
+  const Status& status = job.report.status[member];
+  const int64_t size = job.rows * job.rows;
+  T* result = static_cast<T*>(job.result) + member * size;
   if (status == Status::kNeedsPivoting) {
     invert_row_by_row<T>(job, member, threads, memory);
   } else {
-    std::fill_n(result, job.rows * job.rows, T{});
-    static_cast<Real<T>*>(job.report.residual)[member] =
-        status == Status::kNonFinite ? Limits<T>::quiet_NaN() : 1;
-    static_cast<Real<T>*>(job.report.error)[member] = Limits<T>::infinity();
+    report_no_solution(Alone{}, job.report, member, status, false, result, size);
   }
-  if (status != Status::kSuccess && job.failure_fill != FailureFill::kLastIterate) {
-    std::fill_n(result, job.rows * job.rows, T{} * Limits<T>::quiet_NaN());
-  }
+  const T b = from_real<T>(1);  // stands for the right-hand side, which is never zero here
+  if (status != Status::kSuccess) fill_failed(Alone{}, job.failure_fill, &b, 1, result, size);
 }
 
 void settle_failures(const DenseJob& job, const Threads& threads, double memory) {
