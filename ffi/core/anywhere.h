@@ -1,7 +1,7 @@
-// Marks for the functions that a GPU runs too. Those that are constexpr need none.
+// Annotations for the functions that a GPU runs too. Those that are constexpr need none.
 //
-// There every call is inlined: an object whose address a call takes would live in each thread's
-// stack, and a block's stacks together are far larger than the cache.
+// On a GPU every call is inlined. Otherwise an object whose address a call takes would live in each
+// thread's stack, and the stacks of a thread block together are far larger than the cache.
 #pragma once
 
 #if defined(__CUDACC__) || defined(__HIP__)

@@ -1,3 +1,5 @@
+// How a batch of vectors lines up with a batch of matrices. Each matrix is a "member". The vectors
+// along a shared axis all use one matrix, and are its "columns". Each pair of these is one system.
 #pragma once
 
 #include <cstdint>
@@ -7,8 +9,6 @@
 
 namespace jax_sla {
 
-// How a batch of vectors lines up with a batch of matrices. Along a shared axis all vectors use
-// one matrix: they are its "columns". Each (member, column) is one system.
 class BatchLayout {
  public:
   using Shape = std::span<const int64_t>;

@@ -36,7 +36,7 @@ struct RowRange {
   int64_t start, stop;
 };
 
-// The part of any range, however wild, that lies in a buffer of so many rows.
+// The part of a range that lies inside a buffer of so many rows. No input makes it overflow.
 constexpr RowRange clipped(int64_t start, int64_t length, int64_t rows) {
   if (start < 0 && length > 0) length += start, start = 0;
   if (length <= 0 || start >= rows) return {0, 0};

@@ -30,7 +30,7 @@ class Interruptible {
   Interruptible& operator=(const Interruptible&) = delete;
   ~Interruptible() { start_ = outer_, --running_; }
 
-  // That of this thread's work.
+  // When this thread's work began.
   static Time start() { return start_; }
 
   // A signal handler may call this. A quick repeat does not prolong the grace.

@@ -1,3 +1,5 @@
+// A fixed pseudo-random sequence in [0, 1), for probes. A regular one could be cancelled exactly by
+// a matrix with small integer entries.
 #pragma once
 
 #include "core/number.h"
@@ -5,8 +7,6 @@
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
 
-// A fixed sequence in [0, 1) with no pattern that a matrix is likely to share. Without it, small
-// integer entries can cancel a probe exactly.
 template <class P>
 JAX_SLA_INLINE Float<P> irregular(int64_t i) {
   const uint32_t mixed = static_cast<uint32_t>(i + 1) * 0x9e3779b9u;

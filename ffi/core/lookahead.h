@@ -9,7 +9,7 @@
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
 
-// Only hints: no address is ever read, so stale or wild ones do no harm.
+// It only gives prefetch hints and never reads an address, so an invalid one does no harm.
 class Lookahead {
  public:
   static Lookahead& of_this_thread() {

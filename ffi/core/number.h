@@ -172,7 +172,7 @@ JAX_SLA_INLINE X square_root(X x) {
     return x;
   }
 }
-// 0 where x is finite, NaN elsewhere.
+// 0 where x is finite, and NaN elsewhere. A sum of taints shows whether all its terms were finite.
 template <class X>
 JAX_SLA_INLINE X taint(X x) {
   return x * Float<X>{0};
@@ -226,13 +226,13 @@ JAX_SLA_INLINE X symmetric_scale(X size) {
   return invert_power(root_power(floor_power(size)));
 }
 
-// A power of two that may lie outside the range of the dtype, as two factors that lie inside.
-// Both pull the same way, so a product overflows or underflows only if its result does.
+// A power of two that may lie outside the range of the dtype, held as two factors that lie inside.
+// Both are on the same side of 1, so a product overflows or underflows only if its result does.
 template <class X>
 struct WidePower {
   X first, second;
 
-  // root^2 power
+  // The value is root * root * power.
   template <class Y>
   JAX_SLA_INLINE WidePower(X root, Y power) {
     const Y half = root_power(power);
@@ -279,7 +279,7 @@ template <class X>
 JAX_SLA_INLINE X real_inner(Complex<X> a, Complex<X> b) {
   return a.re * b.re + a.im * b.im;
 }
-// The larger part: within sqrt(2) of the modulus, and safe from overflow.
+// The larger of the two parts. It is within sqrt(2) of the modulus, and cannot overflow.
 template <class X>
 JAX_SLA_INLINE X magnitude(Complex<X> z) {
   return larger(magnitude(z.re), magnitude(z.im));

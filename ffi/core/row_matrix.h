@@ -1,4 +1,4 @@
-// Values on compressed rows.
+// A sparse matrix in compressed rows, and the products of one row with a vector.
 #pragma once
 
 #include "core/across_lanes.h"
@@ -9,9 +9,9 @@
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
 
-// Applies total = add_term(k, total) for each k below `count`. Rows are short, so a loop's own
-// steps would cost as much as its terms: one jump enters a written-out sum instead. On a GPU that
-// would keep threads with rows of different lengths apart.
+// Applies total = add_term(k, total) for each k below `count`. Rows are short, so the overhead of a
+// loop would cost as much as its terms, and one jump into an unrolled sum is quicker. A GPU keeps
+// the loop, since the jump would make threads with rows of different lengths diverge.
 template <class P, class AddTerm>
 JAX_SLA_INLINE P sum_of_terms(int64_t count, const AddTerm& add_term) {
   P total{};

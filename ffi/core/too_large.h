@@ -1,3 +1,4 @@
+// The exception for work that is refused before its memory is allocated.
 #pragma once
 
 #include <cstdio>
@@ -6,7 +7,6 @@
 
 namespace jax_sla {
 
-// Work that is refused before its memory is allocated.
 class TooLarge : public std::runtime_error {
  public:
   TooLarge(const char* what, double amount, double limit, const char* unit,

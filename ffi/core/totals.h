@@ -1,4 +1,4 @@
-// What a pass over an array gathers. Each has a `+` and a zero, so a team can sum it.
+// The totals that a pass over an array gathers. Each has a `+` and a zero, so a team can sum it.
 #pragma once
 
 #include "core/number.h"

@@ -1,3 +1,4 @@
+// Turns the statuses of a batch into a sentence for the user.
 #include "cpu/failure_report.h"
 
 #include <algorithm>

@@ -1,3 +1,4 @@
+// Finds the instruction sets that this processor supports.
 #include "cpu/instruction_sets.h"
 
 #include <cstdlib>

@@ -1,3 +1,4 @@
+// The kernels of each instruction set, among which a schedule chooses at run time.
 #pragma once
 
 #include <span>

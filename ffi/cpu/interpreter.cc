@@ -1,3 +1,4 @@
+// Wraps Python's handler of SIGINT, and queues warnings for its main thread.
 #include "cpu/interpreter.h"
 
 #include <signal.h>

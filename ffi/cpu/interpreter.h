@@ -1,4 +1,4 @@
-// What running native code needs from Python: word of Ctrl-C, and a way to warn.
+// What running native code needs from Python: to learn of Ctrl-C, and to issue warnings.
 #pragma once
 
 #include <string>

@@ -1,4 +1,4 @@
-// Compiled once for each instruction set, with JAX_SLA_TARGET naming its namespace.
+// The direct kernels, and the table of all kernels. It is compiled once for each instruction set.
 #include "cpu/lane_kernels.h"
 
 #include "cpu/direct/blas/scheme.h"

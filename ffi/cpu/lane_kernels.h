@@ -1,3 +1,4 @@
+// The entry points of the dense and Krylov kernels, which exist once for each instruction set.
 #pragma once
 
 #include "cpu/dense/job.h"

@@ -1,3 +1,4 @@
+// The pool of mapped pages behind every `Arena`.
 #include "cpu/memory.h"
 
 #include <sys/mman.h>

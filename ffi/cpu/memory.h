@@ -1,3 +1,4 @@
+// The workspace of the CPU's kernels.
 #pragma once
 
 #include <cstddef>
@@ -43,7 +44,7 @@ class Arena {
   Block unused_{};
 };
 
-// An arena that begins on the stack. A small batch takes about as long as the pool's lock.
+// An arena that begins on the stack, since a small batch takes no longer than locking the pool.
 class Scratch {
  public:
   template <class T>

@@ -1,3 +1,4 @@
+// Reads the limits on memory from the system, the cgroups and `getrlimit`.
 #include "cpu/memory_limit.h"
 
 #include <sys/resource.h>

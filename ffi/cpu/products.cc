@@ -1,3 +1,4 @@
+// Products with a sparse matrix in coordinate format, one system to a task.
 #include "cpu/products.h"
 
 #include <algorithm>

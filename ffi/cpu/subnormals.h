@@ -1,3 +1,4 @@
+// Sets how this thread treats subnormal numbers, until the end of a scope.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +9,6 @@
 
 namespace jax_sla {
 
-// Sets how this thread treats subnormal numbers, until the end of the scope.
 class Subnormals {
  public:
   enum Mode { kKept, kFlushed };

@@ -1,5 +1,5 @@
-// Loops along an array that use full vectors either way: a pack of lanes is one step, and plain
-// numbers are taken a vector at a time.
+// Loops along an array with full SIMD vectors. An array of packs takes one pack in each step, and
+// an array of plain numbers takes as many as fill a vector.
 #pragma once
 
 #include "core/number.h"
@@ -112,7 +112,7 @@ JAX_SLA_INLINE void sweep(int64_t begin, int64_t end, const Visit& visit) {
   }
 }
 
-// What the steps have gathered, down to one P.
+// Adds up the parts of a step, which leaves one P.
 template <class P>
 JAX_SLA_INLINE P total(Wide<P> sums) {
   if constexpr (kLanes<P> > 1) {

@@ -1,3 +1,4 @@
+// Hands out the tasks of a parallel loop through an atomic counter.
 #include "cpu/threads.h"
 
 #include <algorithm>

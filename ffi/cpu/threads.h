@@ -1,3 +1,4 @@
+// Parallel loops on a borrowed thread pool.
 #pragma once
 
 #include <cstdint>
@@ -5,7 +6,6 @@
 
 namespace jax_sla {
 
-// Parallel loops on a borrowed thread pool.
 class Threads {
  public:
   using Schedule = std::function<void(std::function<void()>)>;

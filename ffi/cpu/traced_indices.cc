@@ -1,3 +1,4 @@
+// Splits a batch into runs of members with equal indices, and checks each run's indices.
 #include "cpu/traced_indices.h"
 
 #include "core/analysis/lists.h"

@@ -1,3 +1,4 @@
+// What one call may use of a GPU: a stream, and scratch memory that its allocator frees afterwards.
 #pragma once
 
 #include <algorithm>
@@ -9,7 +10,6 @@
 
 namespace jax_sla::gpu {
 
-// What one call may use of a GPU: a stream, and scratch memory that its allocator frees afterwards.
 class Device {
  public:
   using Allocator = std::function<void*(size_t bytes)>;

@@ -19,7 +19,7 @@ namespace jax_sla::gpu {
 
 extern __shared__ __attribute__((aligned(16))) char shared_memory[];
 
-// What every device gives a block unasked.
+// The shared memory that every device gives a thread block without being asked.
 inline constexpr int64_t kMostSharedBytes = 48 * 1024;
 
 // NVIDIA's compiler does not take its own `warpSize` for a constant.

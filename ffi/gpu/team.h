@@ -9,14 +9,14 @@
 
 namespace jax_sla::gpu {
 
-// One thread's view of its team. A block holds several teams, and waiting involves them all: so
-// every thread must make the same calls that wait, whatever its data. They exchange values that
-// are no larger than a T.
+// One thread's view of its team. A thread block holds several teams, and a barrier involves them
+// all. So every thread must make the same calls that wait, whatever its data. The values that they
+// exchange are no larger than a T.
 template <class T>
 class Team {
  public:
   const int size, lane;
-  const bool is_spare;  // fills the last block: it repeats the last member, and must store nothing
+  const bool is_spare;  // pads the grid: it repeats the last member, and must store nothing
   const int64_t member;
 
   __device__ Team(int64_t members, int threads, int numbers)
@@ -31,10 +31,10 @@ class Team {
 
   __device__ void wait() const { __syncthreads(); }
 
-  // Whether this holds for any thread of the block, which lets them all leave a loop together.
+  // Whether this holds anywhere in the thread block, so that all can leave a loop together.
   __device__ bool any_in_thread_block(bool holds) const { return __syncthreads_or(holds) != 0; }
 
-  // The value of each lane, valid until the next exchange. Two slots take turns, so one wait does.
+  // Returns each lane's value, valid until the next call. Two slots take turns, to save a barrier.
   template <class V>
   __device__ const V* share(V value) {
     static_assert(sizeof(V) <= sizeof(T));
@@ -45,7 +45,7 @@ class Team {
     return values;
   }
 
-  // Of sizes. It ignores NaN.
+  // The largest of the lanes' sizes. It ignores NaN.
   template <class R>
   __device__ R peak(R value) {
     const R* values = share(value);

@@ -1,3 +1,4 @@
+// A batch of random systems for the Krylov tests.
 #pragma once
 
 #include <memory>

@@ -1,10 +1,10 @@
+// Without Python there is no SciPy, so these tests use the system's LAPACK. A cross build has none.
 #pragma once
 
 #include <dlfcn.h>
 
 #include "cpu/dense/lapack.h"
 
-// Without Python there is no SciPy, so these tests use the system's LAPACK. A cross build has none.
 inline bool has_lapack() {
   static void* const library = [] {
     void* opened = dlopen("liblapack.so.3", RTLD_NOW);

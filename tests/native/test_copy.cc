@@ -1,3 +1,4 @@
+// The CPU's range copies, on buffers of exact size.
 #include <doctest/doctest.h>
 
 #include <algorithm>

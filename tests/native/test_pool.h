@@ -1,3 +1,4 @@
+// Stands in for XLA's pool, with a new thread for each task.
 #pragma once
 
 #include <mutex>
@@ -6,7 +7,6 @@
 
 #include "cpu/threads.h"
 
-// Stands in for XLA's pool, with a new thread for each task.
 class TestPool {
  public:
   jax_sla::Threads threads(int count) {

@@ -1,3 +1,4 @@
+// Parallel loops, their exceptions and their interrupts.
 #include <doctest/doctest.h>
 
 #include <algorithm>

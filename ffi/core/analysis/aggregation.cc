@@ -1,3 +1,4 @@
+// Forms aggregates in two passes: first around free nodes, and then from the nodes left over.
 #include "core/analysis/aggregation.h"
 
 namespace jax_sla {

@@ -1,3 +1,4 @@
+// Merges each supernode with its children, as long as few zeros have to be stored.
 #include "core/analysis/amalgamation.h"
 
 #include <utility>
@@ -31,7 +32,7 @@ Indices amalgamate(PivotOrder& pivots) {
   const EliminationTree& tree = pivots.tree;
   const auto n = static_cast<int32_t>(tree.order.size());
 
-  // A supernode goes by its last column, its head. Each column starts out joined to the next one.
+  // A supernode is named by its last column, its head. Its columns are joined each to the next.
   Indices joined_to = identity_order(n), first_child(n, kNone), sibling(n), children;
   std::vector<Group> groups(n);
   for (int32_t first = 0, head = 0; first < n; first = ++head) {

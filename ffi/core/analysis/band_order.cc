@@ -1,3 +1,4 @@
+// The Cuthill-McKee order, by breadth-first searches from the rim of each component.
 #include "core/analysis/band_order.h"
 
 #include <cmath>

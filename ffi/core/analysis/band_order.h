@@ -1,3 +1,4 @@
+// Orders a pattern into a band, in which a GPU can pivot with a known amount of fill.
 #pragma once
 
 #include "core/analysis/lists.h"
@@ -11,8 +12,8 @@ struct Band {
   int32_t border = 0;  // the last rows and columns, which do not count towards that
 };
 
-// The numbers in an LU factor with pivoting: L stays within the width, and U within twice that. A
-// band that covers most of its block is stored as the whole of it.
+// The size of an LU factor with pivoting: L stays within the width, and U within twice that. If the
+// band would cover most of the matrix inside the border, all of that is stored.
 constexpr int64_t band_size(int64_t n, int64_t width, int64_t border) {
   const int64_t inner = n - border;
   return inner * std::min(3 * width + 1, inner) + border * (inner + n);

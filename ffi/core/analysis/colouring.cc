@@ -1,3 +1,4 @@
+// Greedy colouring. Each pass hands out 64 colours, so that those a member has met fit in one word.
 #include "core/analysis/colouring.h"
 
 #include <bit>
@@ -7,7 +8,6 @@
 
 namespace jax_sla {
 
-// A pass hands out 64 colours, so that those which a member has met fit in one word.
 Indices colour_sets(std::span<const int32_t> start, std::span<const int32_t> members,
                     int32_t member_count) {
   constexpr int kPerPass = 64;

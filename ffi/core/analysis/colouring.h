@@ -1,3 +1,4 @@
+// Colours the columns of a Jacobian, so that one product can find all those of a colour.
 #pragma once
 
 #include "core/analysis/lists.h"

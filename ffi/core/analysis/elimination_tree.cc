@@ -1,3 +1,4 @@
+// Finds the parents, a postorder and the column counts, without forming the factor's pattern.
 #include "core/analysis/elimination_tree.h"
 
 #include <utility>

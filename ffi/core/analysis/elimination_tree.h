@@ -1,3 +1,4 @@
+// The elimination tree of a symmetric pattern, which gives the size and cost of its factor.
 #pragma once
 
 #include "core/analysis/lists.h"

@@ -1,3 +1,4 @@
+// Runs a `Matcher` on the host's heap.
 #include "core/analysis/matching.h"
 
 #include <memory>
@@ -5,7 +6,7 @@
 namespace jax_sla {
 namespace {
 
-// Not cleared, so the queue's pages cost nothing until it grows into them.
+// Its memory is not cleared, so the queue's pages cost nothing until it grows into them.
 struct Heap {
   std::vector<std::unique_ptr<std::byte[]>> blocks;
 

@@ -1,7 +1,7 @@
-// The assignment problem by shortest augmenting paths: Dijkstra's search on the reduced costs
+// The cheapest matching of rows to columns, by shortest augmenting paths. Dijkstra's search runs on
 // cost(i, j) - row_price[i] - column_price[j], which the prices keep from going negative.
 //
-// It allocates nothing, so a GPU thread can run it too. An infinite cost makes no entry.
+// `Matcher` allocates nothing, so a GPU thread can run it too. An infinite cost means no entry.
 #pragma once
 
 #include <algorithm>

@@ -231,9 +231,10 @@ class QuotientGraph {
     clique.members = std::move(front);
   }
 
-  // `joined` neighbours already form a clique. The root keeps the range of scores small. The
-  // factor resolves ties, and lets nodes that still have their first score, a plain degree, go
-  // early: the mesh is thinned evenly before cliques grow, which saves a third of the work in 2D.
+  // `joined` of the node's neighbours are already a clique, and so cause no fill. The square root
+  // keeps the range of scores small. The factor of 16 resolves ties, and lets nodes that still have
+  // their first score, a plain degree, go early. The mesh is then thinned evenly before cliques
+  // grow, which saves a third of the work in 2D.
   int32_t score(const Node& node, double joined) const {
     if (score_ == PivotScore::kDegree) return node.degree;
     const double degree = node.degree;

@@ -1,3 +1,4 @@
+// Greedy orderings that keep the fill of a sparse factor low.
 #pragma once
 
 #include "core/analysis/lists.h"

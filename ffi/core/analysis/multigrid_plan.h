@@ -12,8 +12,8 @@ struct Coarsening {
 
   Rows tentative;
   TableView<float> tentative_values;
-  // For each entry of A, the row of T that it multiplies: that of its column, or a further one if
-  // it is too weak to spread P. Empty if none is.
+  // For each entry of A, the row of T that it multiplies when P is smoothed. That is the row of its
+  // column, unless the entry is too weak to widen P. The table is empty if no entry is weak.
   TableView<int32_t> spreads_to;
   Rows prolongation, restriction, product, coarse;  // P, P^T, A P and P^T A P
   TableView<int32_t> restriction_source, coarse_mirror;

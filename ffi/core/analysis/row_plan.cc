@@ -1,3 +1,4 @@
+// Compresses a pattern and its transpose by rows.
 #include "core/analysis/row_plan.h"
 
 #include <limits>

@@ -15,8 +15,8 @@
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
 
-// `factor` has `solve_unit_triangle`, and y is room for n numbers. Rounding errors have random
-// signs, so these vectors do too. There are several, since terms may cancel in one.
+// Estimates the amplification by solves with `factor.solve_unit_triangle`, in the n numbers of y.
+// The vectors have random signs, as rounding errors do. There are several, since terms may cancel.
 template <class P, class Factor>
 Real<P> amplification(const Factor& factor, int64_t n, bool is_symmetric, P* y) {
   Real<P> largest[2] = {};

@@ -1,4 +1,4 @@
-// Whether a factor can be trusted, judged by solving A z = p for a hostile p.
+// Tests whether a factor can be trusted, by solving A z = p for a worst-case p, the probe.
 //
 // Each p_i is as large as the sum of row i, with signs chosen to make z large. Then |z| estimates
 // the condition number from below, and the residual p - A z shows how far the factor is from
@@ -36,7 +36,8 @@ struct Probe {
         z(memory.template take<P>(n)),
         residual(memory.template take<P>(n)) {}
 
-  // For the forward solve from z = 0: picks p_i to add to what is already there, as LINPACK does.
+  // Called in the forward solve from z = 0. It picks the sign of p_i to enlarge `value`, as
+  // LINPACK's condition estimator does.
   template <class Weights>
   JAX_SLA_INLINE P push_further(int64_t i, P value, Weights weight) const {
     p[i] = signed_like(value, invert_power(weight[i]) * (1 - irregular<P>(i) / 2));
@@ -65,7 +66,7 @@ struct Probe {
     return measure(matrix);
   }
 
-  // The steps of that around its two solves.
+  // `aim` and `take_signs` are the steps of `sharpen` before each of its two solves.
 
   template <class Matrix>
   JAX_SLA_ANYWHERE void aim(const Matrix& matrix) const {
@@ -82,9 +83,9 @@ struct Probe {
     });
   }
 
-  // Probes with the last residual, whose size was `miss`. Where a pivot is far too large, the
-  // factor leaves one direction alone, and the signs of p may have all but missed it. The residual
-  // then points that way, and does not shrink.
+  // Probes again with the last residual, whose size was `miss`. A pivot that is far too large makes
+  // the factor ignore one direction, which the signs of p may have nearly missed. The residual then
+  // points in that direction, and another solve does not shrink it.
   template <class Matrix, class Factor>
   JAX_SLA_ANYWHERE ProbeSizes<X> repeat_on_residual(const Matrix& matrix, const Factor& factor,
                                                     X miss) const {

@@ -4,10 +4,10 @@
 // Usually the first residual and the condition estimate show both. Otherwise the corrections
 // measure the error: each is nearly the error of the x that it corrects.
 //
-// Corrections cannot see an error that is below the rounding of the precise residual. That matters
-// where an entry of x is tiny when scaled and large in the caller's units, so there a last step
-// solves for noise of that size, and measures what comes of it. Nor do they see their own error.
-// They never fall below the rounding of x, and so that error stays eps times the first solve's.
+// Corrections miss two errors. One lies below the rounding of the precise residual, and matters
+// where an entry of x is tiny when scaled but large in the caller's units. There a last step solves
+// for noise of that size, and measures the result. The other is the corrections' own error. They
+// never fall below the rounding of x, so it stays at eps times the error of the first solve.
 #pragma once
 
 #include "core/checks/residual_check.h"
@@ -30,8 +30,9 @@ struct InBothUnits {
   }
 };
 
-// A lane that is done is left alone, so neighbours cannot change it. Between the steps, r holds the
-// right-hand side of the next solve. After the last, it holds the residual of x.
+// The state of refinement in each lane. A lane that is done is left alone, so its result does not
+// depend on its neighbours. Between steps, r holds the right-hand side of the next solve. After the
+// last, it holds the residual of x.
 template <class V, bool kIsLastResort>
 struct Refinement {
   using X = Real<V>;
@@ -71,7 +72,7 @@ struct Refinement {
     const ResidualErrors<X> found = check(v);
     excess = found.excess, error = found.forward, steps = X{};
     first_error = X{}, last_correction = {}, measures_noise = Mask<V>{};
-    // Pivots that were chosen by size leave a mark of the scaling, which one step removes (Skeel).
+    // With pivoting, the error depends on the row scaling until one step has been taken (Skeel).
     active = wanted & (excess >= 0) & (kIsLastResort ? wanted : !is_done());
     // The plain residual serves where a backward error of eps would meet the target.
     starts_plainly = error * Limits<V>::epsilon() <= found.backward * kTargetError<V>;
@@ -109,7 +110,7 @@ struct Refinement {
     const Mask<V> is_short = (excess > 0) & halves, is_far = (error > kTargetError<V>)&contracts;
     const Mask<V> goes_on =
         corrects & (is_short | is_far) & (excess < 1) & (steps < kMaxRefinements);
-    // The noise is eps times the error that the condition allows, which is itself at most 1.
+    // The noise can add eps times the error that the condition allows, and that error is at most 1.
     const X most_noise =
         smaller(found.forward, solution.size[0].value * to_given) * kEpsilon + unseen;
     measures_noise = corrects & !goes_on & is_stable() & (most_noise > error + 8 * kEpsilon);
@@ -123,13 +124,13 @@ struct Refinement {
 
  private:
   // Where x should be exactly zero, refinement shrinks its noise for ever, and the componentwise
-  // test never passes. So this step tries zero; the next brings back any entry that was not noise.
+  // test never passes. So this step sets tiny entries to zero, and the next restores any real ones.
   static constexpr int kDroppingStep = 2;
 
   JAX_SLA_INLINE Mask<V> is_stable() const { return excess <= kNormwiseTolerance<V>; }
   JAX_SLA_INLINE Mask<V> is_done() const { return (excess == 0) & (error <= kTargetError<V>); }
 
-  // By the precise one, in the lanes that do not start plainly.
+  // Replaces the plain residual by the precise one, in the lanes that do not start plainly.
   template <class Matrix, class Vectors>
   JAX_SLA_OUTLINED void replace_residual(const Matrix& matrix, bool transpose,
                                          const Vectors& v) const {

@@ -21,8 +21,8 @@ struct SolveVectors {
         size(memory.template take<Real<V>>(n)) {}
 };
 
-// The excess is zero for a solution that passes two tests, and otherwise the normwise size of what
-// fails them.
+// `excess` is the backward error beyond what is allowed. It is zero for a solution that passes both
+// of these tests, and otherwise the normwise size of the residuals that fail them.
 //
 // - Normwise: |r_i| / (|A_i| |x| + |b|) is a few eps, as if all rows had unit sums.
 // - Componentwise: |r_i| / (|A| |x| + |b|)_i is small. No scaling changes this one, so a large
@@ -34,9 +34,10 @@ struct ResidualErrors {
   X forward;   // relative, in the scaled units or the caller's, whichever is worse
 };
 
-// An error may fall on any entry, also on that whose scale is largest. So if the result's largest
-// entry is `given` in the caller's units, and would be `at_worst` with that scale, its relative
-// error grows by about their ratio. Scales are rounded to powers of two, which `slack` allows for.
+// How much a relative error can grow when a result is unscaled. The error may fall on the entry
+// with the largest scale. If the result's largest entry is `given` in the caller's units, and would
+// be `at_worst` with that scale, the growth is their ratio. `slack` allows for the rounding of the
+// scales to powers of two.
 template <class X>
 JAX_SLA_INLINE X magnification_by_units(X at_worst, X given, Float<X> slack) {
   return larger(splat<X>(1), at_worst / (given * slack + Limits<X>::min()));

@@ -1,4 +1,4 @@
-// From the caller's right-hand side to that of the scaled matrix, and from its solution back.
+// Scales the caller's right-hand side to suit the scaled matrix, and unscales the solution.
 #pragma once
 
 #include "core/checks/refinement.h"
@@ -27,8 +27,8 @@ class VectorScale {
     const auto scale = matrix.rows(transpose).scale;
     const auto b = v.b, x = v.x;
 
-    // The scaled b is brought to a fixed size too. Its own may lie outside the range of the dtype,
-    // but the square root of that cannot.
+    // The scaled b is then brought to a fixed size. Its size before that may lie outside the range
+    // of the dtype, so the code works with the square root, which cannot.
     const auto [root, largest] =
         tally<Both<Largest<X>, Peak<V>>>(matrix.team(), n, [&](auto& total, int64_t i) {
           const X size = magnitude(b[i]);
@@ -50,7 +50,7 @@ class VectorScale {
 
   JAX_SLA_INLINE Mask<V> is_finite() const { return finite_; }
 
-  // Hands out the solution in v.x. A lane reports its verdict on the factor if that is a failure.
+  // Unscales and stores the solution in v.x. A lane whose factor failed reports `of_factor`.
   //
   // `store(unscaled)` keeps each x_j = unscaled(losses, j), and returns the sum of those losses.
   template <class Matrix, class Vectors, class Refined, class Store>

@@ -1,5 +1,5 @@
-// What sparse and dense factorisations have in common. The checks of a direct solve take any
-// scaled matrix with `team`, `size`, `rows`, `columns`, `find_residual` and
+// The parts of scaling that sparse and dense factorisations share. The checks of a direct solve
+// take any scaled matrix that has `team`, `size`, `rows`, `columns`, `find_residual` and
 // `find_residual_precisely`.
 #pragma once
 
@@ -9,7 +9,7 @@
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
 
-// The usual `Array`. A GPU's have a stride.
+// The `Array` of a CPU. A GPU uses `Strided` instead.
 template <class T>
 using Pointer = T*;
 
@@ -37,9 +37,9 @@ struct PivotExtremes {
     return {smaller(least, other.least), smaller(smallest, other.smallest)};
   }
 
-  // Notes a pivot, and returns the one to use. One that is zero to working precision becomes
-  // sqrt(eps). That factors a nearby matrix, which refinement usually turns into a solution for
-  // this one; the probe tells.
+  // Records a pivot, and returns the one to use. One that is zero to working precision becomes
+  // sqrt(eps). That factors a nearby matrix, from which refinement usually still reaches the
+  // solution. The probe shows whether it will.
   template <class P>
   JAX_SLA_INLINE P admit(P pivot, bool is_real) {
     if (is_real) pivot = from_real<P>(real_part(pivot));
@@ -49,8 +49,8 @@ struct PivotExtremes {
   }
 };
 
-// Symmetric scales are square roots, so their product is in range. Others are applied larger
-// first, which cannot overflow since the result is near 1 and the smaller is a normal number.
+// Symmetric scales are square roots, so their product is in range. Of two others the larger is
+// applied first. That cannot overflow, since the result is near 1 and the smaller scale is normal.
 template <bool kGeneral, class P, class X>
 JAX_SLA_INLINE P scaled_entry(P entry, X by_row, X by_column) {
   if constexpr (kGeneral) {
@@ -65,7 +65,7 @@ JAX_SLA_INLINE P scaled_entry(const Matrix& matrix, int64_t row, int64_t column,
   return scaled_entry<true>(entry, matrix.rows().scale[row], matrix.columns().scale[column]);
 }
 
-// For a forward solve that is not a probe.
+// The `adjust` of a forward solve that is not a probe.
 inline constexpr auto kUnadjusted = [](int64_t, auto value) { return value; };
 
 }  // namespace JAX_SLA_TARGET

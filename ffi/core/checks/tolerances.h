@@ -21,14 +21,14 @@ inline constexpr Float<P> kTargetError = by_precision<P>(1e-4, 1e-7);
 template <class P>
 inline constexpr Float<P> kWorstError = by_precision<P>(1e-2, 1e-4);
 
-// The backward errors of x. The second is loose enough that a stable factor meets it unrefined.
+// The backward errors allowed in x. A stable factor meets the componentwise one without refinement.
 template <class P>
 inline constexpr Float<P> kNormwiseTolerance = 4 * Limits<P>::epsilon();
 template <class P>
 inline constexpr Float<P> kComponentwiseTolerance = 1024 * Limits<P>::epsilon();
 
-// Enough steps to reach the target by halving. They stop early once a correction is this share of
-// the one before.
+// Refinement gets enough steps to reach the target by halving the error. It stops early once a
+// correction is `kStalledFrom` times the one before, or more.
 inline constexpr int kMaxRefinements = 30;
 template <class P>
 inline constexpr Float<P> kStalledFrom = 0.9;
@@ -37,19 +37,19 @@ inline constexpr Float<P> kStalledFrom = 0.9;
 // is singular to working precision.
 template <class P>
 inline constexpr Float<P> kSingularFrom = 0.5;
-// One round of the probe may pick poor signs, so it clears a matrix only by a margin.
+// One round of the probe may pick poor signs, so its score must be lower by a margin.
 template <class P>
 inline constexpr Float<P> kClearBelow = kSingularFrom<P> / 8;
-// Signs that are picked during the forward solve may be poorer still.
+// Signs that are picked during the forward solve may be poorer still, and need a wider margin.
 template <class P>
 inline constexpr Float<P> kClearAtOnceBelow = kRootEpsilon<P>;
-// Their estimate of the condition is low, but rounding errors are not hostile either. In double
-// precision a margin on top costs no refinement.
+// Those signs underestimate the condition number, but rounding errors are not the worst case
+// either. In double precision the estimate is raised by a margin, which costs no refinement there.
 template <class P>
 inline constexpr Float<P> kConditionMargin = by_precision<P>(1, 4);
 
-// |a_ij - conj(a_ji)| in a matrix whose diagonal, or row maximum, is scaled into [1, 4). Arithmetic
-// with cancellation leaves far more than eps, and a mistake in a model far more than this.
+// The largest |a_ij - conj(a_ji)| allowed once the diagonal, or row maximum, is scaled into [1, 4).
+// Cancellation can leave far more than eps, and a mistake in a model leaves far more than this.
 template <class P>
 inline constexpr Float<P> kAsymmetryTolerance = kRootEpsilon<P>;
 // The same for a dense Cholesky factor, which is that of the Hermitian part. Recursions, such as a
@@ -63,7 +63,7 @@ inline constexpr Float<P> kFactorTolerance = 256 * Limits<P>::epsilon();
 
 // The factor by which small pivots may magnify rounding in a determinant or its gradient.
 inline constexpr int kMostGrowth = 256;
-// The same where the determinant misses the target. Pivoting would not do much better than this.
+// The growth allowed if the determinant misses the target. Pivoting would not do much better.
 inline constexpr int kHarmlessGrowth = 16;
 
 // The Krylov methods.
@@ -75,7 +75,7 @@ inline constexpr Float<P> kDefaultResidual = by_precision<P>(1e-5, 1e-10);
 inline constexpr double kWorstResidual = 0.1;
 // A residual that is this many times its own rounding errors needs no extra precision.
 inline constexpr double kClearOfNoise = 1024;
-// A bound on the inverse above this is worth a solve that may prove a closer one.
+// If the bound on the inverse is above this, one more solve tries to prove a tighter one.
 inline constexpr double kLooseBound = 1024;
 // The factor by which the residual of a first guess must fall. Otherwise small changes between the
 // steps of a simulation would all be dropped.
@@ -90,9 +90,9 @@ inline constexpr double kWrongSignShare = 1.0 / 16;
 // near this size or below it, for any condition number up to 1 / eps.
 template <class P>
 inline constexpr Float<P> kSearchDepth = kWorstError<P> / 10;
-// The inverse's norm is known only from below, by the corrections. A reported error keeps the first
-// margin as far as the target leaves room. A singular matrix always keeps the second, since more
-// small singular values may lie next to those that count as zero.
+// The corrections bound the norm of the inverse only from below. So a reported error is raised by
+// `kGainMargin`, as far as the target leaves room. That of a singular matrix is always raised by
+// `kRangeMargin`, since more small singular values may lie next to those that count as zero.
 inline constexpr double kGainMargin = 256;
 template <class P>
 inline constexpr Float<P> kRangeMargin = by_precision<P>(4, 1024);

@@ -42,8 +42,8 @@ JAX_SLA_INLINE Real<P> finish_cholesky_strip(const View<P> a, int64_t first, Rea
   return info;
 }
 
-// A = L L^H on the lower triangle, and its `info`. Entries just above the diagonal are spoilt.
-// `scratch` holds kTileColumns rows.
+// Factors the lower triangle as L L^H, and returns `info`. Entries just above the diagonal are
+// overwritten. `scratch` holds kTileColumns rows.
 template <Lanes P>
 [[gnu::noinline]] Real<P> factor_cholesky(const View<P>& a, P* scratch) {
   Real<P> info{};

@@ -1,8 +1,8 @@
 // Householder QR in each lane, with LAPACK's reflectors H_k = I - tau_k v_k v_k^H.
 //
-// A strip of columns stays in the first cache and takes all its reflectors in turn. Each pass
-// applies one and forms the products with the next, which is as much arithmetic for each store as
-// a processor can use. Block reflectors would only add work.
+// A strip of columns stays in the L1 cache and takes all its reflectors in turn. Each pass applies
+// one reflector and computes the products with the next. That is as much arithmetic for each store
+// as a processor can use, so block reflectors would only add work.
 #pragma once
 
 #include <span>
@@ -77,7 +77,7 @@ template <int kColumns, class P>
   }
 }
 
-// As many columns as fit in the first cache beside two reflectors.
+// As many columns as fit in the L1 cache beside two reflectors.
 template <class P>
 int64_t strip_width(int64_t rows) {
   return rows * sizeof(P) <= 6 << 10 ? kTileColumns<P> : 2;

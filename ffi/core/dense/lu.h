@@ -55,7 +55,7 @@ JAX_SLA_INLINE void factor_panel(const View<P> a, Pivot<P>* pivots, int64_t firs
   }
 }
 
-// The steps from `first` to `middle`, on the columns from `middle` to `end`.
+// Applies the elimination steps from `first` to `middle` to the columns from `middle` to `end`.
 template <class P>
 JAX_SLA_INLINE void catch_up(const View<P>& a, const Pivot<P>* pivots, int64_t first,
                              int64_t middle, int64_t end) {

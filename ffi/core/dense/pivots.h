@@ -1,4 +1,4 @@
-// Row exchanges, of which each lane has its own.
+// The row exchanges of partial pivoting, which differ from lane to lane.
 #pragma once
 
 #include <utility>
@@ -19,7 +19,7 @@ enum class Direction { kForward, kBackward };
 // With this few rows it is quicker to blend row k with every other than to move single lanes.
 inline constexpr int64_t kMostRowsToBlend = 8;
 
-// The exchange of step k on the first kColumns columns, whose other row is `lowest` or later.
+// Makes the exchange of step k on the first kColumns columns. `other` is row `lowest` or later.
 template <int kColumns, class P>
 JAX_SLA_INLINE void blend_rows(const View<P>& a, int64_t k, int64_t lowest, Real<P> other) {
   P leaving[kColumns], arriving[kColumns];
@@ -34,7 +34,7 @@ JAX_SLA_INLINE void blend_rows(const View<P>& a, int64_t k, int64_t lowest, Real
   for (int c = 0; c < kColumns; ++c) a(k, c) = arriving[c];
 }
 
-// The same lane by lane, as integers, which many processors store twice as fast.
+// Does the same one lane at a time. It moves integers, which many processors store twice as fast.
 template <int kColumns, class P>
 JAX_SLA_INLINE void move_lanes(const View<P>& a, int64_t k, const Pivot<P>& other) {
   typedef Word<P> Part __attribute__((may_alias));
@@ -54,8 +54,8 @@ JAX_SLA_INLINE void move_lanes(const View<P>& a, int64_t k, const Pivot<P>& othe
   }
 }
 
-// Makes the exchanges of steps `first` to `end` in columns of stride 1, a few at a time so that
-// they stay in cache. They reach no row above `first`. One lane of pivots moves whole packs.
+// Makes the exchanges of steps `first` to `end`, which reach no row above `first`. The columns have
+// stride 1, and go a few at a time to stay in cache. Scalar pivots exchange the rows of all lanes.
 template <class P, class Index>
 [[gnu::noinline, gnu::flatten]] void exchange_rows(const View<P> a, const Index* pivots,
                                                    int64_t first, int64_t end,

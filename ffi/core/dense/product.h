@@ -23,7 +23,7 @@ struct Tile {
     }
   }
 
-  // The top left corner of from - a b.
+  // Holds the top left corner of `from` - a b.
   JAX_SLA_INLINE Tile(const View<P>& from, View<P> a, View<P> b, int64_t depth) {
     each([&](int r, int c) { entry[r][c] = from(r, c); });
     for (; depth > 0; --depth, a.data += a.across, b.data += b.down) {
@@ -37,7 +37,7 @@ struct Tile {
 };
 
 // Calls visit(i, j, constant height, constant width), down one band of columns after another. A
-// band of the right operand stays in the second cache, and the left one streams by once for each.
+// band of the right operand stays in the L2 cache, and the left one is read once for each band.
 template <class P, class Visit>
 JAX_SLA_INLINE void for_each_tile(const View<P>& a, const Visit& visit) {
   Lookahead& lookahead = Lookahead::of_this_thread();

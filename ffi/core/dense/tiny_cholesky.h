@@ -1,4 +1,4 @@
-// Cholesky for a small constant order, unrolled. Like `TinySystem`, it vouches for easy lanes only.
+// Cholesky for a small constant order, unrolled. Like `TinySystem`, it finishes only easy lanes.
 #pragma once
 
 #include "core/checks/probe.h"

@@ -1,6 +1,6 @@
 // A real system of a small constant order, solved and checked in registers. At such orders the
-// general path spends nearly all its time on loops and on its guards against extreme input, so
-// this one has no guards: it vouches for the easy lanes only.
+// general path spends nearly all its time on loops and on its guards against extreme input. This
+// one has no guards, and so accepts only the lanes that turn out to be easy.
 #pragma once
 
 #include "core/across_lanes.h"
@@ -108,7 +108,7 @@ struct TinySystem {
     });
   }
 
-  // At least the norm of U^-1. With multipliers of at most 1, that of L^-1 is at most 8.
+  // An upper bound on the norm of U^-1. With multipliers of at most 1, that of L^-1 is at most 8.
   JAX_SLA_INLINE X inverse_bound() const {
     X y[kOrder], sum{};
     each([&](int i) { y[i] = splat<X>(1); });
@@ -120,7 +120,7 @@ struct TinySystem {
     return sum;
   }
 
-  // Beside terms of moderate size, whatever has underflowed is far below eps. NaN fails.
+  // Tests the backward error. Beside terms of moderate size, any underflow is far below eps.
   JAX_SLA_INLINE Mask<X> check() {
     constexpr Float<X> kModerate = sizeof(Float<X>) == 4 ? 0x1p40 : 0x1p400;
     Mask<X> passes = X{} == 0;

@@ -1,3 +1,4 @@
+// Triangular solves in each lane, and the inverse of a matrix from its two triangular factors.
 #pragma once
 
 #include "core/dense/product.h"
@@ -66,8 +67,8 @@ void invert_strip(const View<P>& triangles, Triangle unit, int64_t first, const 
   solve_triangular(triangles, Triangle::kUpper, diagonal(Triangle::kUpper), x);
 }
 
-// A strip of lanes should stay in the first cache while the triangles fit the second. BLAS packs
-// the triangle anew for each strip.
+// The columns that one call of `invert_strip` takes. In lanes they should stay in the L1 cache
+// while the triangles fit L2. BLAS wants many, since it packs the triangle again for each strip.
 template <class P>
 int64_t inverse_strip(int64_t n) {
   if (Number<P>) return 128;

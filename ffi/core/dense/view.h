@@ -1,3 +1,5 @@
+// A strided view of a matrix of packs. A pack of lanes fills much of a cache line, so any stride is
+// about as fast as 1, and one kernel serves every transposition and reversal.
 #pragma once
 
 #include <algorithm>
@@ -6,8 +8,6 @@
 
 namespace jax_sla {
 
-// A matrix of packs in someone else's memory. A pack of lanes fills much of a cache line, so any
-// stride is about as good as 1, and one kernel serves every transposition and reversal.
 template <class P>
 struct View {
   P* data;
@@ -37,7 +37,7 @@ struct View {
   JAX_SLA_INLINE int64_t order() const { return std::min(rows, columns); }
 };
 
-// One matrix is left to LAPACK, and a matrix in each lane to the kernels of this folder.
+// A single matrix goes to LAPACK, and a pack of them to the kernels of this folder.
 template <class T>
 concept Number = std::is_floating_point_v<T> || std::is_same_v<T, Complex<float>> ||
                  std::is_same_v<T, Complex<double>>;

@@ -1,4 +1,4 @@
-// The determinant of a matrix from a factor of its scaled form.
+// The determinant of a matrix, and its error, from a factor of the scaled matrix.
 #pragma once
 
 #include <numbers>
@@ -10,7 +10,7 @@
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
 
-// A product that cannot leave the range of its dtype.
+// The product of the pivots, held as a mantissa and an exponent so that it cannot overflow.
 template <class P>
 class Determinant {
   using X = Real<P>;
@@ -99,7 +99,7 @@ struct GradientSizes {
   X magnification;  // of its relative error, in the caller's units
 };
 
-// From the gradient in the scaled matrix's slots to that in the matrix's own.
+// Turns the gradient for the scaled matrix into that for the caller's, in place.
 template <class P>
 GradientSizes<Real<P>> unscale_gradient(const ScaledMatrix<P>& matrix, P* gradient) {
   using X = Real<P>;

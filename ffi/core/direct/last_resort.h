@@ -1,5 +1,5 @@
-// What the factorisations of last resort share: the order of their attempts, and scales that are
-// worked out as logarithms, since they can span more than the range of the dtype.
+// What the pivoting factorisations share, which take over when static pivots fail: the order of
+// their attempts, and their scales. These are logarithms, as they can exceed the dtype's range.
 #pragma once
 
 #include "core/checks/probe.h"
@@ -15,8 +15,8 @@ JAX_SLA_ANYWHERE double exponent_of(T value) {
   return std::log2(static_cast<double>(magnitude(value)));
 }
 
-// What a column's exponent gains from a probe's solution. Scaling by that, and then the rows, is a
-// step towards the scaling of least condition (Bauer): it helps only if scaling was the trouble.
+// The amount to add to a column's exponent, given that entry of a probe's solution. Scaling the
+// columns so, and then the rows, moves towards the scaling of least condition number (Bauer).
 template <class T>
 JAX_SLA_ANYWHERE double rebalancing_exponent(T z) {
   return exponent_of(smaller(larger(magnitude(z), Real<T>{1}), Limits<T>::max()));
@@ -29,7 +29,8 @@ struct Highest {
   JAX_SLA_INLINE Highest operator+(Highest other) const { return {larger(value, other.value)}; }
 };
 
-// Only sums of a row's and a column's exponent matter, so this shifts them to where both fit.
+// Sets the scales from their exponents. Only the sum of a row's and a column's matters, so they are
+// shifted in opposite directions until both fit the dtype.
 template <class Matrix>
 JAX_SLA_ANYWHERE void set_scales(const Matrix& matrix, const double* by_row,
                                  const double* by_column) {
@@ -49,9 +50,9 @@ JAX_SLA_ANYWHERE void set_scales(const Matrix& matrix, const double* by_row,
   });
 }
 
-// `ResidualCheck`, and |r| / (|A| |x|) in the caller's own scale. The equilibration of the fast
-// path makes that no larger than the normwise error; the scales of a matching do not. Refinement
-// always runs here, so the forward error is left to its corrections.
+// A `ResidualCheck` that also tests |r| / (|A| |x|) in the caller's units. The fast path's scales
+// keep that below the normwise error, but those of a matching do not. Refinement always runs here,
+// so its corrections measure the forward error.
 template <class Matrix>
 struct UnscaledCheck {
   const Matrix& matrix;
@@ -73,9 +74,10 @@ struct UnscaledCheck {
   }
 };
 
-// The first nearly always does. Rebalancing tells bad scaling from singularity.
+// One way to factor. The plain one nearly always succeeds. Rebalancing the scales tells a badly
+// scaled matrix from a singular one.
 struct Attempt {
-  bool escapes_growth;  // which defeats pivoting by columns
+  bool escapes_growth;  // avoids the growth that pivoting by columns can suffer
   bool rebalanced;
 };
 

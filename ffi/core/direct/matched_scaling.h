@@ -1,4 +1,4 @@
-// Scales one matrix by its own values, for the factor of last resort.
+// Scales one matrix by a weighted matching of its entries, before it is factored with pivoting.
 #pragma once
 
 #include "core/analysis/matching.h"

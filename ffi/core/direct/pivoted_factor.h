@@ -11,7 +11,8 @@
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
 
-// Only a solve can refine growth away. A gradient needs room for the stored zeros too.
+// A solve can refine pivot growth away, so it may pivot less strictly. A gradient needs the stored
+// zeros to be in the factor's pattern too.
 enum class Purpose { kSolve, kDeterminant, kGradient };
 
 template <class T>
@@ -29,7 +30,7 @@ class PivotedFactor {
     expected_entries_ = 2.0 * elimination_tree(graph, order_).entries();
   }
 
-  // Searches for pivots along columns. Searching along rows is what `escapes_growth`. A solve's
+  // Searches for pivots along columns, or along rows if the attempt `escapes_growth`. A solve's
   // first attempt has a low threshold, which keeps fill low.
   //
   // The symmetric order is best while pivots stay on the matching, and can fill in completely once

@@ -1,5 +1,5 @@
-// A matrix in the plan's order, equilibrated by powers of two. Factors, residuals and condition
-// estimates all work on this form, which makes them blind to the scale of the input.
+// A sparse matrix in the plan's order, equilibrated by powers of two, and its residuals. Factors
+// and condition estimates work on it too, so they do not depend on the scale of the input.
 #pragma once
 
 #include "core/checks/extra_precision.h"
@@ -46,7 +46,7 @@ class ScaledMatrix {
     }
   }
 
-  // What rounding the sums of duplicates took from each entry, unscaled; null if there are none.
+  // The rounding error of each entry's sum of duplicates, unscaled. It is null if there are none.
   const P* lost() const { return lost_; }
 
   // Calls visit(row, column, entry).

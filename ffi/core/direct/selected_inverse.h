@@ -153,7 +153,8 @@ class SelectedInverse {
     }
   }
 
-  // result = -Z22 x, or for side 1 with its transpose. So few columns would not repay a gather.
+  // Sets result = -Z22 x, or for side 1 uses its transpose. With so few columns, gathering Z22
+  // first would cost more than it saves.
   template <int kWidth>
   [[gnu::noinline]] void multiply_in_place(const PanelShape& panel, const Worker& own, int side,
                                            const P* __restrict x, P* __restrict result) const {

@@ -103,7 +103,7 @@ class SupernodalFactor {
   }
 
  private:
-  // When U^T is the conjugate of the stored L, conjugate the vector around it, not the factor.
+  // When U^T is the conjugate of the stored L, the vector is conjugated before and after instead.
   template <class V>
   void conjugate_if(bool needed, V* x) const {
     if (!conjugated_ || !needed) return;

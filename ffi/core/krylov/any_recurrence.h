@@ -28,7 +28,7 @@ class AnyRecurrence {
     if (chosen_ == Recurrence::kBicgstab) bicgstab_ = {n, memory};
   }
 
-  // Lets BiCGStab stand in for CG or MINRES. It is seldom needed, so its memory may lie far away.
+  // Lets BiCGStab stand in for CG or MINRES. That is rare, so its arrays may be in slow memory.
   template <class Memory>
   JAX_SLA_ANYWHERE void take_stand_in(const KrylovOptions& options, int64_t n, Memory& memory) {
     if (!options.checks_symmetry) return;
@@ -44,7 +44,8 @@ class AnyRecurrence {
     if (chosen_ == Recurrence::kLsqr) return lsqr_.run(team, system, r, normal, d, cycle);
     if (chosen_ == Recurrence::kLsmr) return lsmr_.run(team, system, r, normal, d, cycle);
     if (chosen_ != Recurrence::kBicgstab) {
-      // Identity rows make a matrix unsymmetric, and CG then solves with it only for some b.
+      // Identity rows, as for boundary values, make a matrix unsymmetric. CG then works only for
+      // some b, so BiCGStab takes those lanes.
       const Mask<P> unsuited = cycle.active & system.facts.is_unsymmetric;
       if (any_lane(unsuited)) copy_each(team, system.matrix.rows, r, copy_);
       cycle.stop_unless(!unsuited);

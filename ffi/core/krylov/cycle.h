@@ -11,9 +11,9 @@
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
 
-// What least squares is judged by: g = |A^H r|. But a small g allows errors of the condition number
-// squared, so r must shrink as much as g, unless g / |r| does, as it will if A x = b has no
-// solution.
+// The size of a least-squares residual. It is g = |A^H r|, but a small g alone allows errors of the
+// condition number squared. So |r| must shrink as much as g does, unless g / |r| shrinks, as it
+// will if A x = b has no solution.
 template <class X>
 struct NormalMeasure {
   X b_norm, normal_b_norm;
@@ -24,7 +24,7 @@ struct NormalMeasure {
   }
 };
 
-// Watches the least residual over windows of steps, each as long as all before it together.
+// Tracks the least residual over windows of steps, each as long as all earlier ones together.
 template <class X>
 class StallDetector {
  public:
@@ -95,7 +95,7 @@ struct Cycle {
 };
 
 // CG and MINRES lose much by a restart. So after each step they call `confirm(r)`, which may lower
-// a goal that proves too high, and let the cycle go on. This one never does.
+// a goal that proves too high and let the cycle go on. This default never changes the goal.
 struct TakeAsGiven {
   JAX_SLA_INLINE void operator()(const void*) const {}
 };

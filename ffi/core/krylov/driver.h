@@ -1,6 +1,6 @@
-// The loop around every recurrence, which is iterative refinement: read the true residual, judge
-// it, solve for a correction, add that. Restarts and recovery from a breakdown happen within a
-// round.
+// The loop around every recurrence, which is iterative refinement. Each round measures the true
+// residual, asks the stopping criterion, solves for a correction and adds it. Restarts, and
+// recovery from a breakdown, are further cycles within a round.
 #pragma once
 
 #include "core/krylov/any_recurrence.h"
@@ -79,8 +79,8 @@ class Driver {
   }
 
  private:
-  // Correcting a guess that is far off would cost half the digits. If rank is lacking, a guess
-  // would keep its part in the null space.
+  // Replaces a poor first guess by zero. Correcting one that is far off would cost half the digits,
+  // and if the matrix lacks rank, a guess would keep its part in the null space.
   template <class Team>
   JAX_SLA_ANYWHERE bool drop_poor_guess(const Team& team, const ResidualNorms<X>& norms) const {
     const Mask<X> is_near = (norms.residual_norm + norms.noise) * kRootEpsilon<P> <= iterate.b_norm;
@@ -90,7 +90,7 @@ class Driver {
     return any_lane(is_poor);
   }
 
-  // The right-hand side of a round. A probe has the signs of the diagonal.
+  // The right-hand side of a round: the residual, or for a probe the signs of the diagonal.
   struct Target {
     Mask<X> is_probe;
     const X* weight;  // null if no lane is a probe
@@ -111,8 +111,9 @@ class Driver {
                                          X unit, Bits<X>& steps) const {
     const MatrixFacts<X>& facts = system_.facts;
     const Scales<X>& scales = system_.scales;
-    // No correction can remove a constant from such a residual, and trying to would diverge.
-    // If little else is left, the first pass leaves a new constant by its own rounding.
+    // No correction can remove a constant from the residual if the columns add up to zero, and
+    // trying to would diverge. A second pass removes the constant that the first one's rounding
+    // leaves.
     for (int pass = 0; pass < 2 && any_lane(facts.is_conservative); ++pass) {
       remove_constant(team, facts.is_conservative, iterate.r, scales.row, facts.least_row_scale);
     }
@@ -163,7 +164,7 @@ class Driver {
     found.condition = cycle.condition;
     found.left =
         select((first_norm == 0) && !round.seeks_null, X{}, cycle.residual_norm / first_norm);
-    // Left in, a constant could grow without bound.
+    // A constant is a null vector here. Left in the correction, it could grow without bound.
     if (any_lane(facts.is_floating)) {
       remove_constant(team, facts.is_floating, d_, scales.column, facts.least_column_scale);
     }
@@ -175,8 +176,8 @@ class Driver {
     return found;
   }
 
-  // Resumes the lanes that have reached their goal but not the tolerance, if working precision
-  // can take them there. Returns the lanes that are still open.
+  // Resumes the lanes that have reached their goal but not the tolerance, if working precision can
+  // take them there. Returns the lanes whose goal may still have to be lowered.
   template <class Team>
   JAX_SLA_OUTLINED Mask<X> lower_goal(const Team& team, Mask<X> is_open, const P* r, X unit,
                                       X first_norm, Cycle<X>& cycle) const {
@@ -189,7 +190,7 @@ class Driver {
     return is_open && !cycle.reached_goal;
   }
 
-  // Keeps the last correction in the lanes that seek a null vector, and takes them to its residual.
+  // Starts the lanes that seek a null vector on A d = 0, with the last correction as the first d.
   template <class Team>
   JAX_SLA_OUTLINED void start_from_last(const Team& team, Mask<X> lanes, Cycle<X>& cycle) const {
     const auto [square, size_square] =
@@ -201,7 +202,7 @@ class Driver {
     cycle.goal = select(lanes, kEpsilon / 2 * square_root(size_square), cycle.goal);
   }
 
-  // Removes from `v` its part along what a constant becomes by these scales.
+  // Projects the constant vector, in the units of these scales, out of `v`.
   template <class Team>
   JAX_SLA_OUTLINED void remove_constant(const Team& team, Mask<X> lanes, P* v, const X* scale,
                                         X least_scale) const {
@@ -242,8 +243,9 @@ class Driver {
         goes_on && target.is_probe && cycle.reached_goal && (peak.value() > Float<P>{0.75});
     cycle.goal = select(falls_short, norm / (2 * peak.value()), cycle.goal);
     cycle.reached_goal = (cycle.reached_goal && !falls_short) || (goes_on && (norm <= cycle.goal));
-    // Once the recurrence has lost touch with the true residual, it takes extra precision to go on.
-    // But a breakdown at a peak of the residual would leave nothing to go on from.
+    // If the recurrence's residual has drifted from the true one, only a new round in extra
+    // precision can go on. But a cycle that broke down above its first residual goes on here, or it
+    // gains nothing.
     const Mask<X> has_drifted = !(norm <= 2 * cycle.estimate) && (norm < first_norm);
     const Mask<X> has_moved = magnitude(norm - cycle.residual_norm) > 4 * kEpsilon * norm;
     cycle.active = goes_on && !cycle.reached_goal && !has_drifted && has_moved;

@@ -39,8 +39,8 @@ struct Equilibration {
     start(wanted, [=](int64_t i) { return peak[i]; });
   }
 
-  // Gives a square matrix a unit diagonal, which is all that a definite or dominant one needs. In
-  // others, large entries remain, or rows without a diagonal.
+  // Gives a square matrix a unit diagonal, which is all that a definite or dominant one needs.
+  // Other matrices are left with large rows, or rows without a diagonal, and get further sweeps.
   JAX_SLA_OUTLINED void thoroughly(Mask<X> wanted, const X* peak) const {
     start(wanted, [&](int64_t i) { return magnitude(matrix.safe_diagonal(i)); });
     if (any_lane(!is_symmetric)) balance(wanted && !is_symmetric && has_large_rows());
@@ -96,8 +96,8 @@ struct Equilibration {
   }
   JAX_SLA_INLINE static Largest<X> imbalance(X factor) { return {larger(factor, 1 / factor)}; }
 
-  // Makes each row's sum equal to its column's and keeps the diagonal (Osborne), so that Jacobi's
-  // preconditioner stays as good as it was. All rows move at once, and so by half a step.
+  // Makes each row's sum equal to its column's (Osborne). That keeps the diagonal, so Jacobi's
+  // preconditioner stays as good as it was. All rows move at once, so each takes only half a step.
   JAX_SLA_ANYWHERE void balance(Mask<X> wanted) const {
     for (int sweep = 0; sweep < kMostSweeps && any_lane(wanted); ++sweep) {
       const auto worst = team.sum(matrix.rows, [&](int64_t i) {

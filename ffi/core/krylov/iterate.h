@@ -10,7 +10,7 @@
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {
 
-// A residual as the tolerances see it. For least squares it is that of the normal equations.
+// A residual relative to each tolerance. For least squares it is that of the normal equations.
 template <class X>
 struct Misfit {
   X relative;  // the larger of that for the given rows and that for rows of equal size
@@ -22,7 +22,7 @@ struct Misfit {
   }
 };
 
-// All are for the scaled system, and for x + low unless they say otherwise.
+// The sizes of a true residual. All are for the scaled system, and for x + low unless they say so.
 template <class X>
 struct ResidualNorms {
   X norm;                        // of the residual, or for least squares its `NormalMeasure`
@@ -31,8 +31,9 @@ struct ResidualNorms {
   X noise;                    // about the most that rounding x can add to the last of those norms
   Misfit<X> misfit, rounded;  // the second is that of x alone
 
-  // The largest magnitude in x, and the same in the caller's units over the largest column scale.
-  // An error of e in each scaled unknown is at most e / x_size in both units.
+  // `x_peak` is the largest magnitude in x, and `x_size` that in the caller's units over the
+  // largest column scale. In both units, errors of e in the scaled x are relatively at most e /
+  // x_size.
   X x_peak, x_size;
   X lost;       // the size of `low` beside x, in the caller's units
   X worst_row;  // the componentwise backward error
@@ -114,8 +115,8 @@ class Iterate {
     team.for_each(n_, [=, x = x](int64_t j) { x[j] = select(lanes, P{}, x[j]); });
   }
 
-  // Adds d times `factor`. What is measured is what the caller will get, so x underflows and
-  // overflows here.
+  // Adds d times `factor`. The sum is taken to the caller's units and back, so that any underflow
+  // or overflow there shows in the next residual.
   template <class Team>
   JAX_SLA_OUTLINED void add(const Team& team, Mask<X> lanes, const P* d, X factor) const {
     team.for_each(n_, [=, *this, column = system_.scales.column](int64_t j) {
@@ -151,7 +152,7 @@ class Iterate {
     return precise;
   }
 
-  // Of a residual of a square system, which is given over `factor`.
+  // The misfit of `residual` times `factor`, for a square system.
   template <class Team>
   JAX_SLA_ANYWHERE Misfit<X> misfit(const Team& team, const P* residual, X factor) const {
     return misfit_of(team.sum(m_, [=, units = units_, scales = system_.scales](int64_t i) {
@@ -172,7 +173,8 @@ class Iterate {
   }
 
  private:
-  // The scaled b is R b / root^2. The other two bring it near 1 in the norms of the tolerances.
+  // The scaled b is R b / root^2. `given_root` and `equal` bring b near 1 in the two norms that the
+  // tolerances use: that of the rows as given, and that of rows scaled to equal size.
   struct Units {
     X root, given_root, equal;
 
@@ -185,7 +187,7 @@ class Iterate {
     JAX_SLA_INLINE P as_given(X row, P value) const {
       return WidePower<X>(root * given_root, invert_power(row)).times(value);
     }
-    // The terms of those norms.
+    // Row i's terms in the squares of those two norms.
     template <class V>
     JAX_SLA_INLINE Both<X, X> squares(const Scales<X>& scales, int64_t i, V value) const {
       const WidePower<X> to_given(root * given_root, invert_power(scales.row[i]));
@@ -266,7 +268,7 @@ class Iterate {
     const Scales<X> scales = system_.scales;
     const auto [peaks, size_square] = team.sum(m_, [=, *this, matrix = system_.matrix](int64_t i) {
       const P found = find_residual(matrix, i, wanted).high;
-      // The noise of a large row would otherwise keep the iteration from the small ones.
+      // A row at its noise level counts as solved, or large rows would hide the small ones.
       const P kept = select(magnitude(found) <= size_[i] * (4 * kEpsilon * kEpsilon), P{}, found);
       r[i] = select(wanted, kept, r[i]);
       return Both{Both{real_peak(kept), real_peak(size_[i])}, size_[i] * size_[i]};

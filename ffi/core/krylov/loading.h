@@ -1,4 +1,4 @@
-// From a matrix's values to its `System`: scaled, with what its entries alone tell about it.
+// Makes a `System` from a matrix's values: it scales them, and notes what the entries alone show.
 #pragma once
 
 #include "core/krylov/equilibration.h"
@@ -21,7 +21,7 @@ class ScaledSystem : public System<P> {
       : ScaledSystem({plan.rows(transpose), memory.template take<P>(plan.entry_count())}, plan,
                      options, transpose, memory) {}
 
-  // The arrays that no iteration on a square matrix reads, which may lie further away.
+  // Takes the arrays that no iteration on a square matrix reads, which may lie in slower memory.
   template <class Memory>
   JAX_SLA_ANYWHERE void take_the_rest(bool has_duplicates, Memory& memory) {
     // Lanes that hold rows read whole packs of these.
@@ -143,8 +143,8 @@ class ScaledSystem : public System<P> {
     facts.spread = rows.largest / rows.least * (columns.largest / columns.least);
   }
 
-  // BiCGStab, too, converges sooner if a symmetric matrix stays so. Either scaling is sound for
-  // it, so the first entry of each row is enough to go by.
+  // Returns the lanes to scale symmetrically. BiCGStab too converges sooner if a symmetric matrix
+  // stays so. A wrong guess does it no harm, so only the first entry of each row is compared.
   template <class Team>
   JAX_SLA_ANYWHERE Mask<X> keeps_symmetry(const Team& team) const {
     X mismatches = splat<X>(!options_.needs_symmetry());
@@ -203,8 +203,9 @@ class ScaledSystem : public System<P> {
   };
 
   // If each diagonal entry exceeds the rest of its row, the least margin bounds the inverse
-  // (Varah). A row's leak is the share of it that a constant x leaves uncancelled. Other entries
-  // with the diagonal's sign are wrong for a Z-matrix, but finite elements give a few.
+  // (Varah). A row's leak is its sum over its sum of magnitudes, and so is zero if A maps a
+  // constant to zero. Off-diagonal entries with the diagonal's sign are wrong for a Z-matrix, but
+  // finite elements give a few.
   template <class Team>
   JAX_SLA_ANYWHERE void inspect_rows(const Team& team) {
     constexpr Float<P> kEpsilon = Limits<P>::epsilon();

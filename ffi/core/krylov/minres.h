@@ -1,5 +1,5 @@
-// MINRES (Paige and Saunders), for Hermitian A and positive definite M. Its own estimate is of
-// the residual in M's norm, so the residual itself is updated too and judged in the 2-norm.
+// MINRES (Paige and Saunders), for Hermitian A and positive definite M. Its own estimate is of the
+// residual in M's norm, so the residual itself is updated too, and tested in the 2-norm.
 #pragma once
 
 #include <utility>

@@ -1,3 +1,4 @@
+// The options of a Krylov solve, as its kernels get them.
 #pragma once
 
 #include <algorithm>
@@ -19,7 +20,7 @@ struct KrylovOptions {
   bool checks_symmetry = false;  // for CG and MINRES
   int64_t parts = 1;             // that the pattern is known to fall into, apart from single nodes
 
-  // For the search for the rank, and again for all that follows the residual's tolerance.
+  // The steps allowed for finding the rank, and again for checking the error once `rtol` is met.
   constexpr uint32_t checking_steps() const {
     return 2 * static_cast<uint32_t>(std::clamp(max_iterations, 100, 1 << 28));
   }

@@ -42,8 +42,8 @@ JAX_SLA_OUTLINED Mask<P> has_zero_column_sums(const Team& team, const System& sy
   return magnitude(total) <= kAsymmetryTolerance<P> * square_root(square);
 }
 
-// Whether a null vector in the 2-norm is none for some light line of the longer
-// side. Heavy lines then hide singular values. A true one is off by at most `blur`.
+// Whether a vector that is null in the 2-norm is not null for some small row of `tall`. Large rows
+// are then hiding singular values. A true null vector is off by at most `blur` in each row.
 template <class Team, class Matrix, class P>
 JAX_SLA_ANYWHERE Mask<P> is_seen_by_a_line(const Team& team, const Matrix tall, const P* null,
                                            const Real<P>* ones, Real<P> blur) {

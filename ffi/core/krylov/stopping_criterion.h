@@ -86,7 +86,7 @@ class StoppingCriterion {
     return meets_tolerance(norms.rounded) || (norms.norm > F(kClearOfNoise) * norms.noise);
   }
 
-  // Judges the iterate, and plans the next round.
+  // Gives a status to the lanes that are finished, and plans the next round for the others.
   JAX_SLA_ANYWHERE Round<X> review(const ResidualNorms<X>& norms, Bits<X> steps) {
     // A solution that overflows is NON_FINITE; a recurrence that diverges has broken down.
     settle(last_.reached_goal && (taint(norms.norm) != 0), Status::kNonFinite);
@@ -120,7 +120,7 @@ class StoppingCriterion {
     has_tried_ = round.active && !round.is_probe && !round.seeks_null;
     has_sought_null_ = round.seeks_null;
     null_rounds_ = select(round.seeks_null, null_rounds_ + 1, null_rounds_);
-    // Until a null vector has been sought, a poor search must not spoil an x that may be final.
+    // Until a null vector has been sought, x may be final, so a poor search is not added to it.
     const Mask<X> does_harm = found.is_null || !(found.reached_goal || (found.left < 1)) ||
                               (was_search_ && (null_rounds_ == 0) && !(2 * found.left < 1));
     was_added_ = has_tried_ && !(round.is_examined && does_harm);
@@ -145,8 +145,8 @@ class StoppingCriterion {
   }
 
  private:
-  // The first round aims a little below the tolerance, since it sees only one of its norms. A later
-  // one follows a false alarm, and is cautious.
+  // The first round aims a little below the tolerance, since the recurrence sees only one of its
+  // norms. A later round follows one that stopped too early, and so aims lower.
   JAX_SLA_ANYWHERE X towards_tolerance(const ResidualNorms<X>& norms) const {
     const X needed = norms.misfit.needed(options_.rtol);
     const X first = needed * F(0.95) - 16 * kEpsilon;
@@ -222,7 +222,7 @@ class StoppingCriterion {
     const Mask<X> is_at_floor = is_checking_ && !has_bound && (norms.norm <= floor_of(norms));
     is_just_floating_ =
         is_just_floating_ && !(searches_range() && was_search_ && is_stuck && !came_near_goal_);
-    // However the floor was reached, the search below it gets its turn.
+    // A lane that has reached the floor gets one search below it, even if it is stuck.
     const Mask<X> owes_search = searches_range() && is_stuck && is_at_floor && has_fitted_ &&
                                 !has_searched_range_ && (steps < max_steps_);
     has_searched_range_ = has_searched_range_ || owes_search;
@@ -261,7 +261,7 @@ class StoppingCriterion {
     const X nearest = select(retries_ > 1, splat<X>(0.25), retries_ / 16);
     const X planned = larger(select(has_bound, bounded.reduction, searched.reduction),
                              select(is_at_floor, X{}, nearest));
-    // Before the checks, a matrix that may be singular is not asked for more than it could give.
+    // Before the checks begin, a matrix that may be singular is not taken far below its floor.
     const X least =
         select(has_bound, X{}, smaller(floor_of(norms) / 2 / norms.norm, splat<X>(0.25)));
     round.aims_at_tolerance = !is_checking_ && (round.reduction > least);
@@ -272,7 +272,8 @@ class StoppingCriterion {
     round.aims_at_tolerance = round.aims_at_tolerance && (round.reduction > deepest);
     round.reduction = larger(round.reduction, deepest);
 
-    // These fail on a singular matrix, so they get about the steps that a regular one would need.
+    // Probes and searches never converge on a singular matrix, so they get only about the steps
+    // that a regular one would need.
     const X patience = 100 + 8 * square_root(facts_.order) + 2 * convert<X>(steps);
     const Bits<X> limit = steps + convert<Bits<X>>(smaller(patience, splat<X>(1 << 29)));
     round.max_steps = select(round.is_probe || (is_checking_ && !has_bound),
@@ -310,9 +311,9 @@ class StoppingCriterion {
             smaller(reduction, wanted / 2 / reducible)};
   }
 
-  // A singular system whose b is in the range, to rounding, can reach this residual. It is the part
-  // of the noise in A x that lies along a few null vectors for each floating part, and the rounding
-  // of b.
+  // The floor is the residual that a singular system can reach if b is in its range, to rounding.
+  // It is the rounding of b, plus the part of the noise in A x that lies along the null vectors.
+  // There are taken to be a few of those for each floating part.
   JAX_SLA_ANYWHERE X floor_of(const ResidualNorms<X>& norms) const {
     const X parts = select(facts_.is_floating, splat<X>(F(options_.parts)), splat<X>(1));
     const X level = 4 * norms.noise / square_root(facts_.order / parts) + 8 * kEpsilon * b_norm_;
@@ -329,7 +330,8 @@ class StoppingCriterion {
     return larger(ratio(last_.peak, norms.x_peak), ratio(last_.size, norms.x_size));
   }
 
-  // If x has itself grown along the null vector, a misfit in b has driven it there.
+  // Whether the matrix counts as singular. If x has itself grown along the null vector, then b was
+  // not in the range, and the system has no solution.
   JAX_SLA_ANYWHERE Mask<X> is_singular(const ResidualNorms<X>& norms) const {
     return is_just_floating_ || ((8 * sine_ > 1) && (64 * norms.noise < b_norm_)) ||
            ((sine_ >= 0) && (norms.noise <= 2 * guess_noise_));
@@ -391,9 +393,10 @@ class StoppingCriterion {
             select(norms.norm > floor, to_floor, deeper), is_in_range};
   }
 
-  // A weak mode, such as that of a poorly conducting wall, may hide below the floor. Where rounds
-  // remove the constant they can go deeper, and do so until a correction is negligible. If that
-  // fails, there must be a further null vector, which is then sought as for any singular matrix.
+  // A mode with a tiny eigenvalue, such as that of a poorly conducting wall, may hide below the
+  // floor. Rounds that remove the constant can go deeper, and do so until a correction is
+  // negligible. If that fails, there must be a further null vector, which is then sought as for any
+  // singular matrix.
   JAX_SLA_ANYWHERE Mask<X> searches_range() const {
     return facts_.is_conservative && is_just_floating_ && (X{} < F(options_.parts == 1));
   }

@@ -1,5 +1,5 @@
 // ILU(0) and IC(0), both as (I + L) D (I + U) on the matrix's own entries, with 1 / D stored. The
-// transpose has the same form, so a transposed solve only reads the entries in another order.
+// transpose is such a product too, so a transposed solve only reads the entries in another order.
 #pragma once
 
 #include <algorithm>

@@ -1,3 +1,4 @@
+// The kinds of preconditioner, and how much state each one keeps.
 #pragma once
 
 #include "core/analysis/multigrid_plan.h"

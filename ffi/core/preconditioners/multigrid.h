@@ -28,7 +28,7 @@ class Multigrid {
       vectors += n + 2 * step.coarse.size(), n = step.coarse.size(), steps = step.next;
       longest = std::max(longest, std::ssize(step.product.column)), widest = std::max(widest, n);
     }
-    // Set-up and cycles take turns.
+    // The set-up and the cycles never run together, so they share this scratch.
     scratch_ = memory.template take<P>(std::max({vectors, longest, coarsest_state_size(n)}));
     places_ = memory.template take<int32_t>(kPieces * widest);
   }
@@ -98,8 +98,8 @@ class Multigrid {
           coarse(step.coarse, restriction.values + step.restriction.column.size()) {}
   };
 
-  // D^-1 over the spectral radius of D^-1 A, and less in rows where Gershgorin's bound is far
-  // larger.
+  // The smoother's weights: D^-1 over the spectral radius of D^-1 A, and less in the rows whose
+  // Gershgorin bound is far larger than that radius.
   template <class Team>
   void find_weights(const Team& team, const RowMatrix<P> a, P* weights) const {
     P *v = scratch_, *next = v + a.rows;

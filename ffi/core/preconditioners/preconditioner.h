@@ -20,8 +20,8 @@ struct Pointwise {
   }
 };
 
-// The iteration runs on R A C. The state is that of g A, for one number g, so that it also serves
-// the transpose, a later matrix with other scales, and multigrid's near null space.
+// The iteration runs on R A C, but the state is made for g A, where g is one number. It then also
+// serves the transpose and a later matrix with other scales, and keeps multigrid's near null space.
 template <class P>
 struct PreconditionerUnits {
   const Real<P>*row = nullptr, *column = nullptr;  // R and C, or null if R A C is g A

@@ -1,3 +1,4 @@
+// Adds the tables that a thread block needs to the analyses of the CPU.
 #include "core/thread_block/analyse.h"
 
 #include "core/thread_block/levels.h"

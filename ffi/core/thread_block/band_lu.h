@@ -1,8 +1,8 @@
 // LU with partial pivoting in a band. Whichever rows are exchanged, it fits an array whose size is
 // known beforehand.
 //
-// A row of the border would fill the band, so it may be a pivot only in the last columns, which the
-// band reaches across anyway. That is where a constraint on a singular block is needed.
+// A pivot from the border would fill the band, so it is allowed only in the last columns, which the
+// band spans anyway. That is also where a singular matrix needs the constraints in its border.
 #pragma once
 
 #include "core/direct/last_resort.h"
@@ -29,10 +29,10 @@ class BandLu {
         pivot_row_(memory.take<int32_t>(n_)),
         values_(memory.take<T>(matrix.plan().band_size())) {}
 
-  // Factoring the transpose, which searches along rows, is what `escapes_growth`.
+  // If the attempt `escapes_growth`, this factors the transpose, and so searches along rows.
   JAX_SLA_ANYWHERE bool factor(Attempt attempt) { return eliminate(attempt.escapes_growth, true); }
 
-  // Of a Hermitian matrix, however its rows and columns have been scaled.
+  // Tests a Hermitian matrix. Scaling its rows and columns does not change the answer.
   JAX_SLA_ANYWHERE bool is_positive_definite() { return eliminate(false, false); }
 
   // x <- A^-1 x, or A^-T x.
@@ -63,7 +63,7 @@ class BandLu {
     }
   };
 
-  // Those from `first` on, of which the band's end at `last`.
+  // The indices of the band from `first` to `last`, and then those of the border from `first` on.
   JAX_SLA_INLINE Run run(int64_t first, int64_t last) const {
     const int64_t in_band = larger<int64_t>(smaller(last + 1, inner_) - first, 0);
     const int64_t next = larger(first, inner_);

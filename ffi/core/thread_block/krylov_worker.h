@@ -1,4 +1,4 @@
-// A block runs one system's whole Krylov solve, and then goes on to another.
+// A thread block runs one system's whole Krylov solve, and then goes on to another.
 #pragma once
 
 #include "core/krylov/driver.h"
@@ -27,7 +27,7 @@ class KrylovWorker {
     recurrence_.take_stand_in(job.options, n_, memory);
   }
 
-  // The arrays that each step on a square matrix reads. The others are read once in a round.
+  // The bytes that each step on a square matrix reads. The other arrays are read once in a round.
   static int64_t hot_bytes(const ThreadBlockJob& job) {
     ThreadBlockMemory memory;
     const int64_t n = job.plan.rows(!job.transpose).size();

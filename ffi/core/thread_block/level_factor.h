@@ -1,8 +1,8 @@
-// The factor of `SupernodalFactor`, in its layout, made and used by a block of threads.
+// A factor with the layout of `SupernodalFactor`, made and used by a thread block.
 //
-// A level takes one pass in which each of its entries gathers what earlier levels subtract from it,
-// and then a pass for each further column of its panels. Only one thread ever writes an entry in a
-// pass, so the result does not depend on the number of threads.
+// Each level of the tree takes one pass in which its entries gather their updates from earlier
+// levels, and then a pass for each further column of its panels. Only one thread ever writes an
+// entry in a pass, so the result does not depend on the number of threads.
 #pragma once
 
 #include "core/checks/probe.h"
@@ -26,7 +26,7 @@ class LevelFactor {
   using Matrix = ThreadBlockMatrix<T, Team>;
   static constexpr bool kIsLastResort = false;
 
-  // A solve waits for each of its many passes, so it works on copies in the nearest memory.
+  // A solve waits at a barrier after each of its many passes, so it works on copies in near memory.
   JAX_SLA_ANYWHERE LevelFactor(Team team, const ThreadBlockJob& job, Interleaved& memory)
       : team_(team),
         plan_(job.plan),
@@ -86,7 +86,7 @@ class LevelFactor {
     return feed.panel_start + width * (width + 1) / 2 + row * width;
   }
 
-  // Entry (i, j) of L and of U^T, on its way.
+  // Entry (i, j) of L and of U^T, while its updates are being subtracted.
   template <bool kGeneral>
   struct Pair {
     const LevelFactor& factor;

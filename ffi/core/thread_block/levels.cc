@@ -1,3 +1,4 @@
+// Sorts the panels into levels, and lists the updates that each of their rows gathers.
 #include "core/thread_block/levels.h"
 
 #include "core/analysis/lists.h"
@@ -6,7 +7,7 @@
 namespace jax_sla {
 namespace {
 
-// What the bit fields hold.
+// The most records that the bit fields of the tables can index.
 constexpr int64_t kMostRecords = 1 << 26;
 
 void refuse_above_limit(int64_t records) {

@@ -1,10 +1,10 @@
+// The tables of a `ThreadBlockPlan` that schedule the factorisation and the solves, level by level.
 #pragma once
 
 #include "core/thread_block/plan.h"
 
 namespace jax_sla {
 
-// The tables of a `ThreadBlockPlan` that schedule the factorisation and the solves.
 struct LevelTables {
   std::vector<Level> levels;
   std::vector<LevelStep> steps;

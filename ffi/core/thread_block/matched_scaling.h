@@ -1,4 +1,4 @@
-// `MatchedScaling` for a block of threads. The search for the matching takes just one of them.
+// `MatchedScaling` for a thread block. Its loops gather by rows, and one thread finds the matching.
 #pragma once
 
 #include "core/analysis/matching.h"

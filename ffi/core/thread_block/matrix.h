@@ -1,4 +1,4 @@
-// `ScaledMatrix` for a block of threads: stored by rows, and with the same scales.
+// `ScaledMatrix` for a thread block: stored by rows, and with the same scales.
 #pragma once
 
 #include "core/checks/scaling.h"
@@ -38,7 +38,7 @@ class ThreadBlockMatrix {
     return values_[transpose ? plan_.mirror[k] : k];
   }
 
-  // What rounding the sum of its duplicates took from that entry, which is (i, j).
+  // The rounding error of the sum of duplicates in entry k, which is (i, j), after scaling.
   JAX_SLA_INLINE T lost(int32_t k, int64_t i, int64_t j, bool transpose) const {
     const T low = sum_of_duplicates(plan_, given_[0], transpose ? plan_.mirror[k] : k).low;
     return scaled_entry<true>(low, rows(transpose).scale[i], columns(transpose).scale[j]);

@@ -1,5 +1,5 @@
-// A block's arrays. Each goes to the near memory if there is still room, and else to the far one.
-// With no addresses, the host runs the same code to measure them.
+// Lays out a thread block's arrays. Each goes to the near (shared) memory if there is still room,
+// and else to the far (global) one. The host runs the same code without addresses to measure them.
 #pragma once
 
 #include <cstdint>

@@ -1,5 +1,5 @@
-// The last word on a direct solve. It is always launched, so that the host need not look at a
-// status: blocks that find no failure among their members end at once.
+// The last kernel of a direct solve. It is always launched, so that the host need not read a
+// status. Thread blocks that find no failure among their members end at once.
 //
 // A member that needs pivoting gets it, if the job has room for its band. What has failed after
 // that gets the job's `FailureFill`.
@@ -34,7 +34,7 @@ class PivotingWorker {
         const int64_t system = layout.system(member, column), n = matrix_.size();
         const Status status = status_of(system);
         if (!has_failed(status)) continue;
-        // With no better pivots to try, a solution that only missed the target stands.
+        // If pivoting is not possible, a solution that only missed the target error is accepted.
         const bool stands = !can_pivot_ && status == Status::kNeedsPivoting &&
                             team_.any(errors[system] <= kWorstError<T>);
         if (stands) {
@@ -68,7 +68,7 @@ class PivotingWorker {
     }) > 0;
   }
 
-  // By way of a barrier, after which any thread may change it.
+  // Reads the status through a barrier, after which any thread may change it.
   JAX_SLA_ANYWHERE Status status_of(int64_t system) const {
     return static_cast<Status>(
         team_.sum(1, [&](int64_t) { return static_cast<int>(job_.solutions.status[system]); }));

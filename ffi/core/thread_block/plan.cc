@@ -1,3 +1,4 @@
+// Packs a `ThreadBlockPlan` into a flat array, and views it again.
 #include "core/thread_block/plan.h"
 
 #include <utility>

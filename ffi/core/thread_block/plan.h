@@ -1,5 +1,5 @@
-// All that a block of GPU threads knows about a pattern. Every loop over these tables is a gather,
-// so no kernel needs an atomic update, and results repeat bit for bit.
+// All that a GPU's thread block knows about a pattern. Every loop over these tables is a gather, so
+// no kernel needs an atomic update, and results repeat bit for bit.
 #pragma once
 
 #include "core/analysis/band_order.h"
@@ -17,7 +17,8 @@ struct Level {
   int32_t first_entry, first_line, first_pivot, first_step;
 };
 
-// Step c of a level, from 1, is for column c of its panels. Only the first so many have one.
+// Step c of a level, from 1, finishes column c of its panels. It counts the lines and pivots of the
+// panels that are wide enough to have that column.
 struct LevelStep {
   int32_t lines, pivots;
 };

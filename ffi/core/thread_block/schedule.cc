@@ -1,3 +1,4 @@
+// Sizes the workspace and the launch of each sparse kernel, by running its constructor on the host.
 #include "core/thread_block/schedule.h"
 
 #include <bit>
@@ -14,13 +15,13 @@ namespace {
 
 constexpr int64_t kMiB = 1 << 20;
 constexpr int64_t kSharedOnEveryDevice = 44 * 1024;
-// The runtime keeps a little of each block's shared memory, and a vote needs some on AMD.
+// The runtime keeps a little of each thread block's shared memory, and on AMD a vote needs some.
 constexpr int64_t kReservedBytes = 1024;
 constexpr int64_t kMostBlocks = 1 << 22;  // HIP counts a grid's threads in 32 bits
 
 int64_t pieces(int64_t whole, int64_t piece) { return (whole + piece - 1) / piece; }
 
-// What a worker takes, given so much near memory.
+// The memory that a worker takes, given so much near memory.
 template <template <class, class> class Worker>
 ThreadBlockMemory footprint(const ThreadBlockJob& job, int64_t near_bytes = 0, int lane_bits = 0) {
   ThreadBlockMemory memory{{0, near_bytes}, {}, lane_bits};
@@ -40,15 +41,15 @@ int64_t workspace_for(const ThreadBlockJob& job) {
   return std::clamp<int64_t>(budget / each, 1, std::max<int64_t>(job.layout.systems(), 1)) * each;
 }
 
-// A block with at least so many threads, if the device allows.
+// A thread block with at least so many threads, if the device allows.
 ThreadBlockSchedule with_threads(int64_t threads, DeviceLimits device, int lane_bits = 0) {
   const int most = std::min(device.threads, kMostBlockThreads) / device.warp;
   const int warps = static_cast<int>(std::clamp<int64_t>(pieces(threads, device.warp), 1, most));
   return {lane_bits, warps * device.warp, 0, int64_t{kLargestSum} * warps << lane_bits};
 }
 
-// Sets the sizes of both memories, and as many blocks as have tasks and room. Those that need the
-// workspace are no more than can run at once: a processor has registers for one largest block.
+// Sets the sizes of both memories, and the number of thread blocks. If they need workspace, no more
+// are launched than can run at once, which is kMostBlockThreads threads on each processor.
 template <template <class, class> class Worker>
 ThreadBlockSchedule fitted(ThreadBlockSchedule schedule, const ThreadBlockJob& job,
                            DeviceLimits device, int64_t shared_bytes, int64_t tasks,
@@ -94,14 +95,14 @@ StagedBytes staged_bytes(const StagedJob& job) {
   return {of_member.far.used, of_system.far.used};
 }
 
-// With several rows for each thread the sums cost less, but a few systems need all the threads.
+// Sums cost less with several rows for each thread, but a small batch needs all the threads.
 ThreadBlockSchedule krylov_schedule(const ThreadBlockJob& job, DeviceLimits device,
                                     int64_t workspace) {
   const int64_t systems = job.layout.systems();
   const int64_t rows = std::max(job.plan.plain.size(), job.plan.transposed.size());
   const ThreadBlockSchedule shape =
       with_threads(systems >= 2 * device.processors ? rows / 4 : rows, device);
-  // Two blocks share a processor if each still has its hot arrays near.
+  // Two thread blocks share a processor if each one's hot arrays still fit in shared memory.
   const int64_t half = device.shared_bytes / 2;
   const int64_t hot =
       with_dtype(job.dtype, [&]<class T>() { return KrylovWorker<T, Alone>::hot_bytes(job); });
@@ -112,9 +113,9 @@ ThreadBlockSchedule krylov_schedule(const ThreadBlockJob& job, DeviceLimits devi
   return required(fitted<KrylovWorker>(shape, job, device, shared_bytes, systems, workspace));
 }
 
-// The time goes in waiting at hundreds of barriers, and in loading indices. Lanes share both, so
-// there are as many as leave two blocks for each processor. Their factors go to shared memory if
-// they fit. If not, most of that memory is better left to the cache.
+// Most of the time is spent at barriers and in loading indices. Lanes share both costs, so there
+// are as many lanes as still leave two thread blocks for each processor. Their factors go to shared
+// memory if they fit. If not, most of that memory is better left to the cache.
 ThreadBlockSchedule direct_schedule(const ThreadBlockJob& job, DeviceLimits device,
                                     int64_t workspace) {
   const int64_t systems = job.layout.systems();

@@ -11,20 +11,20 @@ inline constexpr int kLargestSum = 48;  // in bytes, of what a team adds up
 
 struct DeviceLimits {
   int processors, warp, threads;
-  int64_t shared_bytes;  // that a block may ask for
+  int64_t shared_bytes;  // that a thread block may ask for
 };
 
 struct ThreadBlockSchedule {
   int lane_bits = 0, threads = 0;
   int64_t blocks = 0;
   int64_t sum_bytes = 0, near_bytes = 0;  // of shared memory, in this order
-  int64_t far_bytes = 0;                  // of the workspace, for each block
+  int64_t far_bytes = 0;                  // of the workspace, for each thread block
 };
 
 // These need only the plan, the dtype, the method and the size of the batch. They throw TooLarge.
 int64_t krylov_workspace(const ThreadBlockJob& job);
 int64_t direct_workspace(const ThreadBlockJob& job);
-// Zero if the band is too large, and the job must go without pivoting.
+// Returns zero if the band is too large, in which case the job goes without pivoting.
 int64_t pivoting_workspace(const ThreadBlockJob& job);
 
 // What a staged job keeps for each member, and for each system.

@@ -46,7 +46,7 @@ class StagedSystem {
 
   JAX_SLA_ANYWHERE void load(int64_t matrix) const {
     const Findings<T> findings = matrix_.load_and_scale(job_.values, matrix);
-    // Until the probe is judged, the condition is not known.
+    // Until the probe has been measured, the condition is not known.
     const X unknown = Limits<T>::infinity();
     team_.single(
         [&] { *verdict_ = {first_status(job_.structure, findings, {}), unknown, unknown}; });
@@ -54,8 +54,7 @@ class StagedSystem {
     probe_.aim(matrix_);
   }
 
-  // The library gets the identity for a member that has failed already, so that it can spoil no
-  // other.
+  // A member that has failed already becomes the identity, so that it cannot affect the others.
   JAX_SLA_ANYWHERE void hand_over(int64_t member) const {
     T* values = static_cast<T*>(job_.matrices) + member * job_.plan.entry_count();
     team_.for_each(n_, [&](int64_t i) {
@@ -65,7 +64,7 @@ class StagedSystem {
     });
   }
 
-  // No library has a status for each member, so why a factor is bad is for the last resort to say.
+  // No library has a status for each member, so the pivoting kernel finds out why a factor is bad.
   JAX_SLA_ANYWHERE void measure_probe() const {
     const ProbeSizes<X> found = probe_.measure(matrix_);
     team_.single([&] {

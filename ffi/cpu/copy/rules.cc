@@ -1,3 +1,4 @@
+// Checks the bounds of each entry, and finds overlaps by sorting the ranges.
 #include "cpu/copy/rules.h"
 
 #include <algorithm>

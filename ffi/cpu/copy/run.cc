@@ -1,3 +1,4 @@
+// Shares out the bytes of a batch of copies evenly among the threads.
 #include "cpu/copy/run.h"
 
 #include <algorithm>
@@ -16,8 +17,8 @@ constexpr int64_t kStreamedTotal = 32 << 20, kStreamedRun = 1024;  // the least 
 // Ranges lie anywhere, so the processor cannot guess where the next ones start.
 constexpr int64_t kEntriesAhead = 8;
 
-// Lay one member's ranges of a leaf end to end; this moves the bytes from `first` up to `end`.
-// `before` counts, for each entry, the rows of that member's earlier ones.
+// Moves the bytes from `first` up to `end`, counted with one member's ranges laid end to end. For
+// each entry, `before` holds the number of rows in that member's earlier entries.
 template <class Index>
 void move_bytes(const CopyLeaf& leaf, const CopyEntries<Index>& entries, int64_t member,
                 const Index* before, int64_t first, int64_t end, bool streams) {

@@ -1,3 +1,4 @@
+// A batch of range copies on the CPU.
 #pragma once
 
 #include <span>

@@ -25,8 +25,8 @@ void report_probe(const DenseJob& job, const Group<P>& group, Real<P> status, Re
   report(job.report, group.matrices, SolveReport<Real<P>>{status, {}, relative, error});
 }
 
-// The backward error of A = C C^H, by products alone: for a matrix so ill conditioned that the
-// probe's solve overflows.
+// The backward error of A = C C^H, found by products alone. It serves a matrix so ill conditioned
+// that the probe's solve overflows.
 template <class P>
 [[gnu::noinline]] Real<P> backward_error_by_products(const DenseMatrix<P>& matrix, const View<P> c,
                                                      const Probe<P>& probe) {
@@ -136,7 +136,7 @@ class Inverter {
  private:
   enum { kIndex, kScale, kMinusB };
 
-  // Of the inverse, with only its rows in the caller's units, and with both.
+  // The largest entries of the inverse, with only its rows unscaled, and with its columns too.
   struct Sizes {
     Largest<X> half_unscaled, unscaled;
     X tainted;

@@ -1,4 +1,5 @@
-// If A = U^H U then A^T = L L^H with L = U^T, so the upper forms are the lower ones transposed.
+// potrf, potrs and trtrs. If A = U^H U then A^T = L L^H with L = U^T, so the routines for an upper
+// triangle are those for a lower one, transposed.
 #pragma once
 
 #include "core/dense/cholesky.h"

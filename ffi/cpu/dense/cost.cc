@@ -1,3 +1,4 @@
+// The fitted times of dense work in lanes and in LAPACK.
 #include "cpu/dense/cost.h"
 
 #include <algorithm>

@@ -1,5 +1,5 @@
-// What the dense routines are made of. Each is a function that takes its working memory and
-// returns the task that one thread runs for one group after another.
+// The parts that the dense routines share. Each routine is a function that allocates its working
+// memory and returns a task, which one thread then runs on one group of matrices after another.
 #pragma once
 
 #include <functional>
@@ -72,7 +72,7 @@ inline Triangle triangle_of(const DenseJob& job) {
   return job.lower ? Triangle::kLower : Triangle::kUpper;
 }
 
-// For kernels on matrices of at most this size.
+// Scratch for the kernels, on matrices of at most this size.
 template <class P>
 std::span<P> take_scratch(Arena& arena, int64_t rows, int64_t columns) {
   const int64_t size = Number<P> ? lapack_scratch_size(columns) : kTileColumns<P> * rows;

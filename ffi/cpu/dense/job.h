@@ -1,3 +1,4 @@
+// One call of a dense routine on the CPU, and how it is spread over lanes and threads.
 #pragma once
 
 #include "core/batch_layout.h"

@@ -1,4 +1,4 @@
-// Compiled once for each instruction set, with JAX_SLA_TARGET naming its namespace.
+// Runs the dense routines on groups of matrices. It is compiled once for each instruction set.
 #include "core/analysis/analyse.h"
 #include "cpu/dense/checked_routines.h"
 #include "cpu/dense/cholesky_routines.h"
@@ -37,7 +37,7 @@ Task<P> make_task(const DenseJob& job, const DenseSchedule& schedule, const Plan
   throw std::logic_error("the routine has no lane kernel");
 }
 
-// Most results are as large as the input. The next group's input follows this one's.
+// Prefetches this group's results, which are mostly as large as its input, and the next input.
 template <class P>
 void look_ahead(const DenseJob& job, int64_t first) {
   const int64_t bytes = job.rows * job.columns * sizeof(P), offset = first * (bytes / kLanes<P>);
@@ -59,7 +59,7 @@ void run_tasks(const DenseJob& job, const DenseSchedule& schedule, const Threads
   const int64_t groups = (layout.members() + kLanes<P> - 1) / kLanes<P>;
   const int64_t shares = (layout.columns() - 1) / schedule.systems_per_task + 1;
   threads.for_each(schedule.workers, groups * shares, [&](int worker, int64_t index) {
-    // A division takes as long as a step on small matrices.
+    // The division is skipped if it can be, since it takes as long as a step on small matrices.
     const int64_t number = shares > 1 ? index / shares : index;
     Group<P> group;
     for (int i = 0; i < kLanes<P>; ++i) {

@@ -1,3 +1,4 @@
+// Calls LAPACK and BLAS through the addresses that `load_lapack` has found.
 #include "cpu/dense/lapack.h"
 
 #include <stdexcept>
@@ -50,7 +51,7 @@ void call_as_it_is(const Routine& routine, Values... values) {
 
 template <class T, class... Values>
 void call(const Routine& routine, Values... values) {
-  // LAPACK multiplies by the reciprocals of huge numbers.
+  // LAPACK multiplies by the reciprocals of huge numbers, which are subnormal and must be kept.
   const Subnormals mode(Subnormals::kKept);
   call_as_it_is<T>(routine, values...);
 }
@@ -78,7 +79,7 @@ char letter(Triangle triangle, bool transposed = false) {
   return (triangle == Triangle::kLower) != transposed ? 'L' : 'U';
 }
 
-// Blocked factorisations let a NaN pivot pass. That of an upper triangle starts from the end.
+// Adds to `info` the NaN pivots that LAPACK lets pass. An upper triangle is factored from its end.
 template <class T>
 int counting_nan(int info, const View<T>& factor, Triangle triangle) {
   for (int64_t step = 0; step < factor.rows; ++step) {

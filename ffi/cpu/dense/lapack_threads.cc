@@ -1,3 +1,4 @@
+// Finds the thread setting of MKL or OpenBLAS, and changes it under a lock.
 #include "cpu/dense/lapack_threads.h"
 
 #include <dlfcn.h>

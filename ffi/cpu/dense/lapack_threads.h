@@ -1,5 +1,5 @@
-// Our threads times LAPACK's own would be slow, and can exhaust OpenBLAS's buffers. So only one
-// of the two levels is parallel at a time.
+// Keeps our threads and LAPACK's own from multiplying, which would be slow and can exhaust
+// OpenBLAS's buffers. Only one of the two levels is parallel at a time.
 #pragma once
 
 namespace jax_sla {

@@ -17,7 +17,8 @@ class DenseLastResort {
   DenseLastResort(const Matrix& matrix, const Indices& /*matched_row*/, double /*max_bytes*/)
       : matrix_(matrix), n_(matrix.size()), lu_(n_, false, arena_), tau_(arena_.take<T>(n_)) {}
 
-  // LU keeps zeros and small entries apart from large ones. A^T = Q R is what `escapes_growth`.
+  // LU comes first, as it keeps small entries apart from large ones. An attempt that
+  // `escapes_growth` factors A^T = Q R instead.
   bool factor(const Attempt& attempt) {
     copy_numbers(matrix_.entries(), lu_.entries(), kAsItIs);
     holds_qr_ = attempt.escapes_growth;
@@ -26,7 +27,7 @@ class DenseLastResort {
     return first_zero_pivot(columns()) == 0;
   }
 
-  // Many threads may be solving, so this leaves LAPACK alone.
+  // Many threads may be solving at once, so this does not call LAPACK.
   void solve(T* x, bool transpose) const {
     if (!holds_qr_) return lu_.solve(x, transpose);
     const View<T> qr = columns(), column{x, n_, 1, 1, 0};

@@ -1,3 +1,4 @@
+// getrf, getrs and getri: the LU factorisation, its solves and the inverse.
 #pragma once
 
 #include "core/dense/lu.h"

@@ -1,4 +1,4 @@
-// With J reversing the order, the RQ factorisation of A is the QR factorisation of J A^H J.
+// The QR and RQ routines. If J reverses the order, the RQ factorisation of A is the QR of J A^H J.
 #pragma once
 
 #include "core/dense/householder.h"

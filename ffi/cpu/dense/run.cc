@@ -1,3 +1,4 @@
+// Runs the kernels of a dense job, and then deals with the members that failed their checks.
 #include "cpu/dense/run.h"
 
 #include <algorithm>
@@ -10,7 +11,7 @@
 namespace jax_sla {
 namespace {
 
-// Inverts a matrix that the fast path has doubts about, by a checked solve for each row.
+// Inverts a matrix that failed the checks of the fast path, by a checked solve for each row.
 template <class T>
 void invert_row_by_row(const DenseJob& job, int64_t member, const Threads& threads, double memory) {
   const int64_t n = job.rows;

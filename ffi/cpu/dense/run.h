@@ -1,3 +1,4 @@
+// Runs a dense job to its end, in at most `memory` bytes of workspace.
 #pragma once
 
 #include "cpu/dense/job.h"
@@ -5,7 +6,6 @@
 
 namespace jax_sla {
 
-// Runs a whole job in at most `memory` bytes of workspace.
 void run_dense(const DenseJob& job, const Threads& threads, double memory);
 
 }  // namespace jax_sla

@@ -1,3 +1,4 @@
+// Compares the estimated times of a dense job in LAPACK and in the lanes of each instruction set.
 #include "cpu/dense/schedule.h"
 
 #include <algorithm>
@@ -32,7 +33,7 @@ DenseWork work_of(const DenseJob& job, double systems) {
   // clang-format on
 }
 
-// Enough columns for products to run at full speed, but a task for each thread.
+// A task gets enough columns for products to run at full speed, if each thread still gets a task.
 int64_t systems_per_task(const DenseJob& job, double groups, int threads) {
   const double most =
       std::max<double>(128, 16384 / (job.b_length + 1)) / std::max<int64_t>(job.b_count, 1);

@@ -1,3 +1,5 @@
+// Finds the quickest way to run a dense job within `memory` bytes of workspace. It throws TooLarge
+// if even one matrix on one thread does not fit.
 #pragma once
 
 #include "cpu/dense/job.h"
@@ -6,8 +8,6 @@
 
 namespace jax_sla {
 
-// The quickest way to run a job within `memory` bytes of workspace. Throws TooLarge if even one
-// matrix on one thread does not fit.
 Scheduled<DenseSchedule> choose_schedule(const DenseJob& job, const Threads& threads,
                                          double memory);
 

@@ -1,5 +1,5 @@
-// The shortcuts for the smallest real matrices. A group with a lane that its shortcut does not
-// vouch for takes the general path too, whose results stand in that lane alone.
+// The shortcuts for the smallest real matrices. If a shortcut declines a lane, the group takes the
+// general path too, and only that lane keeps the general results.
 #pragma once
 
 #include "core/dense/tiny_cholesky.h"

@@ -35,7 +35,7 @@ GradientSizes<Real<M>> store_gradients(const DirectJob& job, const ScaledMatrix<
   return sizes;
 }
 
-// The fast path, for a `CheckedFactor`. Members that it cannot vouch for get kNeedsPivoting.
+// Finds determinants from a `CheckedFactor`. Members that fail its checks get kNeedsPivoting.
 template <class Checked>
 [[gnu::noinline]] void find_determinants(const DirectJob& job, const Checked& checked,
                                          const int64_t* rows) {

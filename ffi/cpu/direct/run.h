@@ -1,3 +1,5 @@
+// Runs a direct job to its end within `memory` bytes of workspace: first on static pivots, then
+// with pivoting for the systems that need it, and last the `FailureFill` of those that failed.
 #pragma once
 
 #include "cpu/direct/job.h"
@@ -5,8 +7,6 @@
 
 namespace jax_sla {
 
-// Runs a job to its end within `memory` bytes of workspace: the static pivots, then pivoting for
-// the systems that need it, then the policy for those that failed.
 void run_direct(const DirectJob& job, const Threads& threads, double memory);
 
 }  // namespace jax_sla

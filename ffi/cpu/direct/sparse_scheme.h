@@ -1,3 +1,4 @@
+// What the sparse schemes of a `CheckedFactor` share: the scaled matrix, and the factor's storage.
 #pragma once
 
 #include "core/checks/probe.h"
@@ -15,7 +16,6 @@ void load_matrices(const void* buffer, const int64_t* rows, ScaledMatrix<M>& mat
   matrix.load([&](const auto& put) { values.read(count, put); });
 }
 
-// What the sparse schemes share: the scaled matrix, and where its factor lies.
 template <class M>
 class SparseScheme {
  public:

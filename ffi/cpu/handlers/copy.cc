@@ -1,3 +1,4 @@
+// The CPU's handler for range copies and swaps.
 #include "calls/copy_call.h"
 #include "cpu/copy/run.h"
 #include "cpu/failure_report.h"

@@ -1,3 +1,4 @@
+// The handlers that raise an error or issue a warning from inside a compiled program.
 #include "calls/buffers.h"
 #include "cpu/failure_report.h"
 #include "cpu/handlers/handlers.h"

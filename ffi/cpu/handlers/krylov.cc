@@ -1,3 +1,4 @@
+// The CPU's handlers for the Krylov methods.
 #include "calls/options.h"
 #include "cpu/handlers/call.h"
 #include "cpu/handlers/handlers.h"

@@ -1,3 +1,4 @@
+// The CPU's handlers for products with a sparse matrix.
 #include "cpu/products.h"
 
 #include "cpu/handlers/call.h"

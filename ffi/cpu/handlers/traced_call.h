@@ -1,3 +1,4 @@
+// Reads the operands of a solve whose indices are known only at run time.
 #pragma once
 
 #include "calls/solve_call.h"

@@ -1,4 +1,4 @@
-// Compiled once for each instruction set, with JAX_SLA_TARGET naming its namespace.
+// Runs the Krylov workers of a schedule. It is compiled once for each instruction set.
 #include <memory>
 
 #include "cpu/krylov/workers.h"

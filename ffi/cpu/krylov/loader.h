@@ -36,7 +36,7 @@ class Loader {
     system.take_the_rest(has_duplicates(job.plan), arena);
   }
 
-  // Whether these matrices are not there already, as they are when right-hand sides share them.
+  // Makes these the current matrices, and returns whether they still have to be loaded.
   bool turns_to(const LaneRows<P>& matrices) {
     return std::exchange(loaded_, matrices) != matrices;
   }

@@ -1,3 +1,4 @@
+// Runs the Krylov kernels, and then fills the results of the systems that failed.
 #include "cpu/krylov/run.h"
 
 #include "cpu/krylov/schedule.h"

@@ -1,3 +1,4 @@
+// Runs a Krylov job to its end within `memory` bytes of workspace, or throws TooLarge.
 #pragma once
 
 #include "cpu/krylov/job.h"
@@ -5,7 +6,6 @@
 
 namespace jax_sla {
 
-// Runs a job to its end within `memory` bytes of workspace, or throws TooLarge.
 void run_krylov(const KrylovJob& job, const Threads& threads, double memory);
 
 }  // namespace jax_sla

@@ -1,6 +1,6 @@
-// One real system with its rows in the lanes. It needs a lane group's cache for one system only,
-// and vectorises a batch of one. The recurrences see an ordinary system of packs, whose sums
-// happen to be the same in every lane.
+// One real system with neighbouring rows in the lanes. That vectorises a batch of one, and keeps
+// only one system in the cache. The recurrences see an ordinary system of packs, whose sums happen
+// to be the same in every lane.
 #pragma once
 
 #include <cstring>

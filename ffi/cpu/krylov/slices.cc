@@ -1,3 +1,4 @@
+// Cuts a pattern into slices, and finds the diagonals of each.
 #include "cpu/krylov/slices.h"
 
 namespace jax_sla {

@@ -1,5 +1,5 @@
-// The ranges of a leaf are laid end to end as words. A crew of neighbouring threads takes a run of
-// those, so the load is even whatever the lengths, and accesses coalesce.
+// The copy kernel. A leaf's ranges are laid end to end as words, and each crew of 32 neighbouring
+// threads takes a run of those. So the load is even whatever the lengths, and accesses coalesce.
 #include <algorithm>
 #include <cstdio>
 
@@ -47,7 +47,7 @@ struct Move {
     move<uint8_t>(leaf, member, thread);
   }
 
-  // A crew takes an entry.
+  // Marks the rows of an invalid member, with one crew for each entry.
   __device__ void mark(const CopyLeaf& leaf, int64_t member, int64_t thread) const {
     const auto fill = [&](char* rows, RowRange range, int64_t own, int64_t step) {
       const int64_t stop = range.stop * leaf.row_bytes;

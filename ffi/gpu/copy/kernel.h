@@ -1,3 +1,4 @@
+// Launches a batch of range copies whose entries XLA has already checked.
 #pragma once
 
 #include <span>

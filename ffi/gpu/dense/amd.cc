@@ -1,3 +1,4 @@
+// The dense `Library` on rocBLAS and rocSOLVER.
 #include "gpu/amd.h"
 
 #include "gpu/dense/library.h"

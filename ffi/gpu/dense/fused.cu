@@ -1,4 +1,5 @@
-// A call that waits for the team never follows `&&`, or stands in a branch that depends on data.
+// The fused kernels for small matrices. Every thread must reach each barrier, so a call that waits
+// for the team never follows `&&`, or stands in a branch that depends on data.
 #include "gpu/dense/fused.h"
 #include "gpu/dense/small_factors.h"
 

@@ -1,4 +1,5 @@
-// No thread here waits for another: each owns a column or a member, and launches order the steps.
+// The dense kernels that the vendors' libraries lack. No thread waits for another: each owns a
+// column or a member, and the launches put the steps in order.
 #include <utility>
 
 #include "gpu/dense/kernels.h"

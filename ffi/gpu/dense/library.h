@@ -15,7 +15,7 @@ struct Library {
                     Piece<T> b);
   static void getri(Device& device, Piece<const T> lu, int* pivots, Piece<T> inverse);
 
-  // Factors the lower triangle, and may spoil the upper one.
+  // Factors the lower triangle, and may overwrite the upper one.
   static void potrf(Device& device, Piece<T> a, int* info);
   static void potrs(Device& device, bool lower, Piece<const T> c, Piece<T> b);
   static void trsm(Device& device, Triangle triangle, Operation operation, Piece<const T> a,
@@ -26,8 +26,8 @@ struct Library {
   static void gerqf(Device& device, Piece<T> a, T* tau);
 #endif
 
-  // No vendor has these for a batch, so the piece has one member. They may spoil `reflectors`,
-  // which has as many rows as `c`, and `tau`.
+  // No vendor has these for a batch, so the piece has one member. They may overwrite `tau`, and
+  // `reflectors`, which has as many rows as `c`.
   static void orgqr(Device& device, int reflector_count, T* tau, Piece<T> q);
   static void ormqr(Device& device, bool adjoint, int reflector_count, T* reflectors, T* tau,
                     Piece<T> c);

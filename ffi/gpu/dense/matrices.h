@@ -1,3 +1,4 @@
+// Batches of dense matrices on the device, and the pieces of them that a library call takes.
 #pragma once
 
 #include <cstdint>

@@ -1,3 +1,4 @@
+// The dense `Library` on cuBLAS and cuSOLVER.
 #include "gpu/nvidia.h"
 
 #include "gpu/dense/kernels.h"
@@ -14,7 +15,7 @@ namespace jax_sla::gpu {
 namespace {
 
 // The batched routines give a member only a small part of the device, so a few large members are
-// faster one by one. These are the sizes, for each member in the batch, from which that is assumed.
+// faster one by one. That is assumed once their order is this many times their number.
 constexpr int kLuCrossover = 32, kCholeskyCrossover = 256, kQrCrossover = 8;
 
 template <class T>

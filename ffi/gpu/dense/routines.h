@@ -11,8 +11,8 @@
 
 namespace jax_sla::gpu {
 
-// The libraries map members and right-hand sides to the axes of a grid, which end at 65,535, or to
-// the threads of a block, which end at 1,024. Some give wrong answers beyond that, not errors.
+// The libraries map members and right-hand sides to a grid's axes, which end at 65,535, or to a
+// thread block's threads, which end at 1,024. Some give wrong answers beyond that, not errors.
 inline constexpr int64_t kMostBlocks = 65535, kMostThreads = 1024;
 
 template <class Visit>

@@ -60,7 +60,7 @@ class SmallMatrix {
     apply_scales();
   }
 
-  // Returns whether this thread's entries were close to it.
+  // Replaces A by (A + A^H) / 2, and returns whether this thread's entries were close to that.
   __device__ bool keep_hermitian_part() const {
     bool is_close = true;
     for (int j = 0; j <= lane; ++j) {
@@ -97,7 +97,7 @@ class SmallMatrix {
     return b + total * row_scale;
   }
 
-  // The tests of `backward_error.py`, likewise.
+  // The tests of the backward error in `jax_sla/_checks`, from the sizes of these vectors.
   __device__ bool is_backward_stable(R b, R x, R r, R terms) const {
     const R tolerance = kNormwiseTolerance<R>;
     const R balanced = tolerance * (team.peak(x) + team.peak(b / sum_));
@@ -107,7 +107,7 @@ class SmallMatrix {
                     r <= kComponentwiseTolerance<R> * terms);
   }
 
-  // In the largest magnitude: the worse of that in the scaled units and in the caller's.
+  // The relative error in the largest magnitude, in the worse of the scaled and the given units.
   __device__ R relative_error(R error, R x) const {
     const R largest = team.peak(error), scaled = largest / team.peak(x);
     const R as_given = team.peak(error * column_scale) / team.peak(x * column_scale);
@@ -127,7 +127,7 @@ class SmallMatrix {
     bool is_clear;
   };
 
-  // As in `probe.py`, with the margin by which one round clears a matrix. NaN never does.
+  // One round of the probe of `core/checks/probe.h`. A score of NaN never clears a matrix.
   template <class Factor>
   __device__ Probe probe(const Factor& factor) const {
     const T null = factor.solve_adjoint(from_real<T>(irregular()));
@@ -144,7 +144,7 @@ class SmallMatrix {
   __device__ R row_sum() const { return sum_; }
   __device__ bool is_in_range() const { return is_in_range_; }
 
-  // Of either sign and a size from 1 to 2.
+  // A pseudo-random number of either sign, with a size from 1 to 2.
   __device__ R irregular() const {
     const R centred = 2 * jax_sla::irregular<R>(lane) - 1;
     return centred < 0 ? centred - 1 : centred + 1;

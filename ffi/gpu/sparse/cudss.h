@@ -1,3 +1,5 @@
+// Loads cuDSS at run time. `use_cudss` takes its functions from `find(name)`, and returns its
+// version or throws std::invalid_argument for an unknown one. No solve with cuDSS may be running.
 #pragma once
 
 #include <functional>
@@ -5,8 +7,6 @@
 
 namespace jax_sla::gpu {
 
-// Takes cuDSS's functions from `find(name)`, and returns its version. Throws std::invalid_argument
-// unless that is one that we know. No solve with cuDSS may be running.
 std::string use_cudss(const std::function<void*(const char*)>& find);
 
 }  // namespace jax_sla::gpu

@@ -1,3 +1,4 @@
+// The kernel of `DirectWorker`. Each worker has its own file, so that they compile in parallel.
 #include "core/thread_block/direct_worker.h"
 #include "gpu/sparse/kernels.h"
 #include "gpu/sparse/thread_block_team.h"

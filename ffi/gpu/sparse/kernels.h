@@ -1,4 +1,4 @@
-// Each launches one kernel, with everything in its arguments, so it can be captured in a graph.
+// Launches the sparse kernels. Each has everything in its arguments, so a graph can capture it.
 #pragma once
 
 #include "core/thread_block/schedule.h"

@@ -32,7 +32,7 @@ using CachedAnalysis = Loan<AnalysisKey, Analysis, /*kMostKept=*/4, /*kSurvivesF
 // Frees the analyses that this device has kept, and the factors in them.
 void forget_analyses();
 
-// Of the `matrices` of a staged job. Each call only queues its work, but for an analysis.
+// The factors of a staged job's `matrices`. Each call only queues its work, except for an analysis.
 class LibraryFactor {
  public:
   virtual ~LibraryFactor() = default;

@@ -1,3 +1,4 @@
+// Queues the library's solves, and the stages of the checks between them.
 #include "gpu/sparse/library_solve.h"
 
 #include <optional>
@@ -8,7 +9,8 @@
 namespace jax_sla::gpu {
 namespace {
 
-// The host never learns whether they are needed. Dropping noise takes three, and measuring it one.
+// A fixed number of steps is queued, since the host never learns whether they are needed. Setting
+// noise in x to zero takes three, and measuring the noise takes one.
 constexpr int kRefinements = 4;
 // For one call of the library, which may count members in 16 bits and their numbers in 32.
 constexpr int64_t kMostMembers = 1 << 15, kMostNumbers = 1 << 28;
@@ -23,7 +25,7 @@ class LibrarySolve {
         job_(with_scratch(device, job)),
         factor_(library_factor(device, job_, pattern)) {}
 
-  // The order is the one that factors least often.
+  // Transposed solves are grouped, because a library that lacks them factors again at each change.
   void run() {
     run(Stage::kLoad);
     solve(true);

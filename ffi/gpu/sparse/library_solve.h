@@ -1,3 +1,5 @@
+// Queues a checked direct solve by the vendor's library. `pattern` is a hash of the job's plan, and
+// `factor_size` estimates the numbers in one member's factor.
 #pragma once
 
 #include "core/thread_block/job.h"
@@ -5,8 +7,6 @@
 
 namespace jax_sla::gpu {
 
-// Queues a checked direct solve by the vendor's library. `pattern` is a hash of the job's plan, and
-// `factor_size` estimates the numbers in one member's factor.
 void solve_by_library(Device& device, const ThreadBlockJob& job, uint64_t pattern,
                       int64_t factor_size);
 

@@ -1,3 +1,4 @@
+// The kernel of `PivotingWorker`.
 #include "core/thread_block/pivoting_worker.h"
 #include "gpu/sparse/kernels.h"
 #include "gpu/sparse/thread_block_team.h"

@@ -1,3 +1,4 @@
+// The kernel of `StagedWorker`.
 #include "core/thread_block/staged_worker.h"
 #include "gpu/sparse/kernels.h"
 #include "gpu/sparse/thread_block_team.h"

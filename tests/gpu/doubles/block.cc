@@ -1,4 +1,4 @@
-// A test double of blocks of threads that share memory and wait for each other.
+// A test double of thread blocks, whose threads share memory and wait for each other.
 //
 // By default each thread is a coroutine, which runs alone from one barrier to the next. Even blocks
 // take their threads in order and odd ones in reverse, so a race gives equal members unequal

@@ -1,3 +1,4 @@
+// Serves XLA's calls to the GPU handlers on the host, and gives the tests their controls.
 #include "machine.h"
 
 #include <atomic>

@@ -25,7 +25,8 @@ class Strips {
         count_(std::max((rows + kLargestStrip - 1) / kLargestStrip,
                         std::min<int64_t>(rows / (2 * kLeastStrip) * 2, 8))) {}
 
-  // Our kernel rounds alike in any strip, and packs its right operand once for each.
+  // Our own kernel rounds the same in any strip, so its strips may depend on the workers. They are
+  // few, because it packs its right operand once for each.
   Strips(int64_t rows, int workers) : rows_(rows) {
     const int64_t for_each = rows / (workers * 1024) + (workers > 1 ? 2 : 1);
     count_ = std::clamp<int64_t>(rows / kLeastStrip, 1, workers * for_each);
@@ -159,7 +160,7 @@ class BlockedLeftLooking {
     if (first < end) subtract(true, first, rows_of(false, top, update.columns));
   }
 
-  // Takes a b^T from the target.
+  // Subtracts a b^T from the target.
   static void subtract_scattered(const View<T>& a, const View<T>& b, const Scatter<T>& to,
                                  T* room) {
     if constexpr (!kIsComplex<T>) return panel_kernels<T>().subtract_scattered(a, b, to, room);

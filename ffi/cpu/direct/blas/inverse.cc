@@ -1,3 +1,4 @@
+// The gradient of log det from a blocked factor, by a selected inverse.
 #include "core/direct/selected_inverse.h"
 #include "cpu/direct/blas/factor.h"
 #include "cpu/direct/blas/products.h"
@@ -15,7 +16,7 @@ struct BlockedPanels {
     multiply(c, a, b, true);
   }
 
-  // The factor's rows have had half of the square's solve.
+  // The stored rows have had the forward solve with the square, and this adds the backward one.
   void reduce_rows(int64_t index, int side, int64_t first, const View<T>& rows) const {
     const BlockedPanel<T> panel = factor.panel(index);
     std::copy_n(panel.below(side, first, rows.rows).data, rows.rows * panel.width, rows.data);

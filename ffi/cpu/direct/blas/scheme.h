@@ -79,7 +79,7 @@ class BlockedScheme : public SparseScheme<T> {
     return found.value;
   }
 
-  // Every backward sweep but that with LU's L^T divides by the pivots, which this undoes.
+  // The backward sweep divides by the pivots, except with LU's L^T. Multiplying first undoes that.
   void solve_unit_triangle(T* y, bool transpose) const {
     for (int64_t p = 0; !transpose && p < plan_.panel_count(); ++p) {
       const BlockedPanel<T> panel = blocked().panel(p);

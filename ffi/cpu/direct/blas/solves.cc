@@ -1,4 +1,5 @@
-// Both sweeps gather: a panel changes only its own rows of x, so subtrees can run side by side.
+// The triangular solves with a blocked factor. In both sweeps a panel changes only its own rows of
+// x, so subtrees can run side by side.
 #include "cpu/direct/blas/factor.h"
 #include "cpu/direct/blas/products.h"
 

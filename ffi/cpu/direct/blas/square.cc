@@ -1,3 +1,4 @@
+// Factors a panel's square by LAPACK, and solves with it.
 #include "cpu/direct/blas/square.h"
 
 #include <numeric>
@@ -39,7 +40,8 @@ PivotExtremes<Real<T>> Square<T>::factor() const {
   return found;
 }
 
-// LAPACK leaves each exchange out of the columns before it, and D's blocks inside L.
+// LAPACK does not apply an exchange to the columns before it, and stores D's blocks of two inside
+// L. This applies the exchanges, and moves those entries above the diagonal.
 template <class T>
 void Square<T>::factor_indefinitely(int32_t* pivots) const {
   const int64_t n = a_.rows;

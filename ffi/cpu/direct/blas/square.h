@@ -16,7 +16,7 @@ class Square {
   Square(const BlockedPanel<T>& panel, Structure structure)
       : a_(panel.square()), pivots_(panel.pivots), structure_(structure) {}
 
-  // It starts stored by rows. Tiny pivots get the stand-in of `PivotExtremes`.
+  // The square is stored by rows beforehand. Tiny pivots are replaced as in `PivotExtremes::admit`.
   PivotExtremes<Real<T>> factor() const;
 
   // On the columns of y: L^-1 P, or for the transpose of LU, U^-T.

@@ -1,3 +1,4 @@
+// Cuts the tree of panels into subtrees of about equal work.
 #include "cpu/direct/blas/tree.h"
 
 #include <queue>
@@ -5,7 +6,7 @@
 namespace jax_sla {
 namespace {
 
-// In multiply-adds. An entry costs some for its memory, and an update some for its calls.
+// A panel's work in multiply-adds, with allowances for memory traffic and for calls of BLAS.
 double work_of(const Plan& plan, int32_t index) {
   const PanelShape panel(plan, index);
   double work = panel.width * (panel.width + panel.height) * (panel.width + 100.0);

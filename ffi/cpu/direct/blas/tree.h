@@ -1,3 +1,5 @@
+// The tree of panels, cut for some workers into subtrees, which are independent, and the top above
+// them. The cut changes who does the arithmetic, but not its order.
 #pragma once
 
 #include "core/analysis/lists.h"
@@ -7,8 +9,6 @@
 
 namespace jax_sla {
 
-// The tree of panels, cut for some workers into subtrees, which are independent, and the top above
-// them. The cut changes who does the arithmetic, but not its order.
 class PanelTree {
  public:
   PanelTree(const Plan& plan, const Threads& threads, int workers);

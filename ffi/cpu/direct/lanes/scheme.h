@@ -20,7 +20,7 @@ class SupernodalScheme : public SparseScheme<M> {
 
   SupernodalFactor<M> factor() const { return {plan_, structure_, factor_}; }
 
-  // The forward solves ride along with the factorisation.
+  // The forward solves use each panel as soon as it is factored, while it is still in the cache.
   PivotExtremes<Real<M>> factorise(const Probe<M> probe, M* x) {
     const Real<M>* weight = matrix_.rows().weight;
     const auto push_further = [=](int64_t i, M value) {
@@ -66,7 +66,7 @@ class SupernodalScheme : public SparseScheme<M> {
 
   void solve_unit_triangle(M* y, bool transpose) const { factor().finish_solve(y, transpose); }
 
-  // That of log det, in the slots of the scaled matrix.
+  // Writes the gradient of log det, in the slots of the scaled matrix.
   void find_gradient(M* slots, Arena& arena) const {
     const SupernodalPanels<M> panels(plan_, structure_, factor_,
                                      arena.take<M>(2 * kMaxPanelWidth * kMaxPanelWidth));

@@ -1,3 +1,7 @@
+// Computes a determinant again if its error bound is too large, since refinement cannot mend it and
+// the bound may be far too high. Single precision is redone in double. Double is redone for nearby
+// matrices, which measures the error, and if that is too large, in twice the precision. What is
+// still too inaccurate gets kIllConditioned.
 #pragma once
 
 #include "cpu/direct/job.h"
@@ -5,10 +9,6 @@
 
 namespace jax_sla {
 
-// Refinement cannot mend a determinant, and the bound on its error may be far too high. So those
-// whose bound is too large are found again: from single precision in double, and in double for
-// nearby matrices, which measures the error. Where that is too large, elimination in twice the
-// precision has a last try. What is still too inaccurate gets kIllConditioned.
 void review_determinants(const DirectJob& job, const Threads& threads, double memory);
 
 }  // namespace jax_sla

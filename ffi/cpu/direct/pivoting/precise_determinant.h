@@ -176,7 +176,7 @@ class PreciseDeterminant {
     }
   }
 
-  // Takes it out of the step's rows.
+  // Picks the step's pivot row, and removes it from the step's other rows.
   bool choose_pivot(Step& step) const {
     const auto merit = [&](int32_t i) {
       const Entry& entry = rows_[i].next();

@@ -1,3 +1,4 @@
+// Scales, factors and checks each member that needs pivoting, one member to a thread.
 #include "cpu/direct/pivoting/solver.h"
 
 #include "core/direct/pivoted_factor.h"

@@ -1,3 +1,4 @@
+// The solves and determinants for which the plan's static pivots were not good enough.
 #pragma once
 
 #include "cpu/direct/job.h"
