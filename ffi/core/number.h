@@ -72,6 +72,9 @@ JAX_SLA_INLINE auto lane(X x, [[maybe_unused]] int index) {
 // float or double
 template <class P>
 using Float = decltype(lane(Real<P>{}, 0));
+// The place of T among LAPACK's s, d, c and z.
+template <class T>
+inline constexpr int kLapackVariant = 2 * kIsComplex<T> + (sizeof(Float<T>) == 8);
 template <class P>
 using Limits = std::numeric_limits<Float<P>>;
 template <class P>

@@ -1,7 +1,7 @@
 // What calls of both vendors' libraries share: handles, and the routines and types for a dtype.
 #pragma once
 
-#include <type_traits>
+#include <tuple>
 
 #include "core/number.h"
 #include "gpu/loan.h"
@@ -24,17 +24,9 @@
 namespace jax_sla::gpu {
 
 // The one of LAPACK's four variants that takes a T.
-template <class T, class S, class D, class C, class Z>
-constexpr auto for_dtype(S s, D d, C c, Z z) {
-  if constexpr (std::is_same_v<T, float>) {
-    return s;
-  } else if constexpr (std::is_same_v<T, double>) {
-    return d;
-  } else if constexpr (std::is_same_v<T, Complex<float>>) {
-    return c;
-  } else {
-    return z;
-  }
+template <class T>
+constexpr auto for_dtype(auto s, auto d, auto c, auto z) {
+  return std::get<kLapackVariant<T>>(std::tuple(s, d, c, z));
 }
 
 // A pointer as a library wants it. That drops const, which they do not declare on all they read.

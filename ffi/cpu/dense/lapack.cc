@@ -42,7 +42,7 @@ auto narrowed(Value value) {
 
 template <class T, class... Values>
 void call_as_it_is(const Routine& routine, Values... values) {
-  void* address = routine.address[2 * kIsComplex<T> + (sizeof(Float<T>) == 8)];
+  void* address = routine.address[kLapackVariant<T>];
   if (!address) throw std::logic_error("LAPACK has not been loaded");
   [address](auto... narrow) {
     reinterpret_cast<void (*)(decltype(by_address(narrow))...)>(address)(by_address(narrow)...);
