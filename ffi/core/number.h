@@ -339,23 +339,5 @@ JAX_SLA_INLINE Real<P> one_norm(P value) {
   return magnitude(real_part(value));
 }
 
-// The rest are for single numbers only.
-
-template <class T>
-JAX_SLA_INLINE Real<T> modulus(T value) {
-  if constexpr (kIsComplex<T>) return std::hypot(value.re, value.im);
-  return magnitude(value);
-}
-template <class X>
-JAX_SLA_INLINE Complex<X> operator/(Complex<X> a, X b) {
-  return {a.re / b, a.im / b};
-}
-// Both are scaled first, so that |b|^2 neither overflows nor underflows.
-template <class X>
-JAX_SLA_INLINE Complex<X> operator/(Complex<X> a, Complex<X> b) {
-  const X scale = magnitude(b);
-  return a / scale * conjugate(b / scale) / squared_modulus(b / scale);
-}
-
 }  // namespace JAX_SLA_TARGET
 }  // namespace jax_sla

@@ -99,7 +99,7 @@ void Library<T>::ormqr(Device& device, bool adjoint, int reflector_count, T* ref
                       native(c.data), c.rows);
 }
 
-#define JAX_SLA_INSTANTIATE(T) template struct Library<T>;
+#define JAX_SLA_INSTANTIATE(T) template struct Library<Aligned<T>>;
 JAX_SLA_FOR_EACH_DTYPE(JAX_SLA_INSTANTIATE)
 
 }  // namespace jax_sla::gpu

@@ -149,7 +149,7 @@ void Fused<T>::cholesky(Device& device, bool lower, Piece<const T> a, Piece<T> c
   for_each_matrix(device, a, Cholesky<T>{lower, a, c, report});
 }
 
-#define JAX_SLA_INSTANTIATE(T) template struct Fused<T>;
+#define JAX_SLA_INSTANTIATE(T) template struct Fused<Aligned<T>>;
 JAX_SLA_FOR_EACH_DTYPE(JAX_SLA_INSTANTIATE)
 
 }  // namespace jax_sla::gpu

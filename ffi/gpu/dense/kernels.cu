@@ -118,7 +118,7 @@ struct ApplyReflectors {
     const bool from_identity = product == Product::kColumnsOfQ;
     const bool adjoint = product == Product::kAdjointTimes;
     T* column = c[member] + index * c.rows;
-    T* x = aligned(interleaved + i / kGroup * kGroup * c.rows + i % kGroup);
+    T* x = interleaved + i / kGroup * kGroup * c.rows + i % kGroup;
 
     for (int row = 0; row < c.rows; ++row) {
       x[row * kGroup] = from_identity ? from_real<T>(row == index) : column[row];
@@ -197,7 +197,7 @@ void Kernels<T>::ormqr(Device& device, bool adjoint, Piece<const T> v, Piece<con
   apply_reflectors(device, adjoint ? Product::kAdjointTimes : Product::kQTimes, v, tau, c);
 }
 
-#define JAX_SLA_INSTANTIATE(T) template struct Kernels<T>;
+#define JAX_SLA_INSTANTIATE(T) template struct Kernels<Aligned<T>>;
 JAX_SLA_FOR_EACH_DTYPE(JAX_SLA_INSTANTIATE)
 
 }  // namespace jax_sla::gpu

@@ -3,16 +3,10 @@
 
 #include <cstdint>
 
-#include "core/number.h"
+#include "gpu/dense/number.h"
 #include "gpu/vendor.h"
 
 namespace jax_sla::gpu {
-
-// Tells the compiler that one instruction can load both parts of a complex number.
-template <class T>
-JAX_SLA_INLINE T* aligned(T* numbers) {
-  return static_cast<T*>(__builtin_assume_aligned(numbers, sizeof(T)));
-}
 
 // A batch of column-major matrices on the device. The leading dimension is `rows`.
 template <class T, class Size = int64_t>
@@ -21,9 +15,7 @@ struct Matrices {
   Size count, rows, columns;
   int64_t stride;  // from one member to the next
 
-  __host__ __device__ T* operator[](int64_t member) const {
-    return aligned(data + member * stride);
-  }
+  __host__ __device__ T* operator[](int64_t member) const { return data + member * stride; }
   __host__ __device__ Size diagonal() const { return rows < columns ? rows : columns; }
   bool empty() const { return count == 0 || rows == 0 || columns == 0; }
 };

@@ -8,6 +8,7 @@
 
 #include "core/checks/tolerances.h"
 #include "core/irregular.h"
+#include "gpu/dense/number.h"
 #include "gpu/team.h"
 
 namespace jax_sla::gpu {

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "calls/buffers.h"
+#include "gpu/dense/number.h"
 #include "gpu/device.h"
 #include "gpu/handlers/handlers.h"
 
@@ -58,7 +59,8 @@ ffi::Error run(Stream stream, ffi::ScratchAllocator scratch, ffi::RemainingArgs 
   };
   return guarded([&] {
     Call call{Device(stream, allocate), operands, results, attributes};
-    with_dtype(dtype_of(call.operand(0)), [&]<class T>() { Body{}.template operator()<T>(call); });
+    with_dtype(dtype_of(call.operand(0)),
+               [&]<class T>() { Body{}.template operator()<Aligned<T>>(call); });
   });
 }
 
