@@ -102,8 +102,8 @@ execute_process(
   OUTPUT_VARIABLE jaxlib_directory OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 
 nanobind_add_module(
-  _cpu STABLE_ABI NB_SUPPRESS_WARNINGS ffi/cpu/module.cc ffi/cpu/thread_block_bindings.cc
-  ffi/cpu/interpreter.cc ffi/cpu/tolerance_bindings.cc
+  _cpu STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN jax_sla ffi/cpu/module.cc ffi/cpu/interpreter.cc
+  ffi/cpu/enum_bindings.cc ffi/cpu/tolerance_bindings.cc ffi/cpu/workspace_bindings.cc
   ffi/cpu/handlers/dense.cc ffi/cpu/handlers/copy.cc ffi/cpu/handlers/direct.cc
   ffi/cpu/handlers/failure.cc ffi/cpu/handlers/krylov.cc ffi/cpu/handlers/products.cc)
 target_include_directories(_cpu SYSTEM PRIVATE "${jaxlib_directory}/include")

@@ -12,7 +12,7 @@ BUILD_FILES := pyproject.toml CMakeLists.txt ffi/gpu/CMakeLists.txt $(wildcard f
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --dist worksteal
 
 MAKEFLAGS += --no-print-directory
-.PHONY: demo docs test test-all lint format bench test-native test-races gpu-check clean
+.PHONY: demo docs test test-all coverage lint format bench test-native test-races gpu-check clean
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.has-examples
@@ -23,6 +23,18 @@ test: $(VENV)/.has-test
 
 test-all: $(VENV)/.has-test
 	$(PYTEST) $(ARGS)
+
+# The statements that the tests reach. The extension and the GPUs' doubles are built again, for gcov.
+coverage: export CXXFLAGS := --coverage -O1
+coverage: export SKBUILD_BUILD_DIR := build/coverage
+coverage: export SKBUILD_CMAKE_BUILD_TYPE := None
+coverage: export SKBUILD_CMAKE_DEFINE := JAX_SLA_WIDE_KERNELS=OFF
+coverage:
+	$(MAKE) .venv-coverage/.has-coverage VENV=.venv-coverage
+	find build -name '*.gcda' -delete
+	$(MAKE) test VENV=.venv-coverage ARGS="--cov --cov-report=term-missing:skip-covered $(ARGS)"
+	.venv-coverage/bin/gcovr build --filter ffi/core/ --merge-lines --exclude-noncode-lines \
+	  --gcov-ignore-parse-errors all --gcov-ignore-errors all
 
 # Settings that pin OpenBLAS to an old processor would slow the peers.
 bench: $(VENV)/.has-bench

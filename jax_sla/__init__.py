@@ -17,6 +17,7 @@ from jax_sla._matrix.sparse_matrix import SparseMatrix
 from jax_sla._native.extension import TooLargeError, instruction_set
 from jax_sla._preconditioners.options import AMG, BlockJacobi
 from jax_sla._ragged.spans import Ragged
+from jax_sla._sparse.explain import explain
 from jax_sla._sparse.solve import Factor, factor, solve
 from jax_sla._status import SolveError, SolveInfo, SolveWarning, Status
 from jax_sla._torch_sla.functions import (
@@ -57,6 +58,7 @@ __all__ = [
     "copy_ranges",
     "dense",
     "dot_product_attention",
+    "explain",
     "factor",
     "instruction_set",
     "jacobian",

@@ -5,7 +5,9 @@ import dataclasses
 from collections.abc import Sequence
 
 import jax
+import numpy as np
 
+from jax_sla._arguments import as_dtype
 from jax_sla._matrix.operators import Operator
 from jax_sla._matrix.pattern import Pattern, Table
 from jax_sla._matrix.sparse_matrix import SparseMatrix
@@ -15,6 +17,8 @@ from jax_sla._solving.implicit import Solver
 class Method(abc.ABC):
     """A way to solve, with the caller's options. It is hashable, and a pytree of any arrays."""
 
+    implementation: str
+
     @abc.abstractmethod
     def _solver(
         self,
@@ -22,6 +26,7 @@ class Method(abc.ABC):
         pattern: Pattern | None,
         operands: Sequence[jax.Array],
         damping_rows: int,
+        /,
     ) -> tuple[Solver, Table, list[jax.Array]]:
         """The solver, its plan, and any arrays that it needs besides the operator's.
 
@@ -42,3 +47,8 @@ class Prepared:
     _method: Method
     _transposed: bool = dataclasses.field(default=False, metadata={"static": True})
     _conjugated: bool = dataclasses.field(default=False, metadata={"static": True})
+
+
+def state_as(dtype: np.dtype, state: Sequence[jax.Array]) -> list[jax.Array]:
+    """For a solve in this dtype. A factor's tag stays as the integers that it is."""
+    return [each if each.dtype == np.int32 else as_dtype(each, dtype) for each in state]

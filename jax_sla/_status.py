@@ -34,9 +34,6 @@ class Status(enum.IntEnum):
 
 # Statuses above this one are failures.
 LAST_OK = int(Status.PRECISION_LIMIT)
-# A stored factor ends in a verdict: a status, or one of the kernels' own. The first says that it is
-# in doubt, and the second that it holds nothing in the kernels' layout.
-NEEDS_PIVOTING, NO_FACTOR = -1, -2
 
 
 @jax.tree_util.register_dataclass

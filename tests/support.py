@@ -188,8 +188,10 @@ def assert_close(actual, expected, epsilons=200):
 
 
 def factor_size(matrix, implementation):
+    """The numbers of one factor, and its status."""
     F = jax.eval_shape(lambda: sla.factor(matrix, sla.Cholesky(implementation=implementation)))
-    return jax.tree.leaves(F)[1].size
+    _, numbers, tag = jax.tree.leaves(F)
+    return numbers.size + tag.size // 2
 
 
 def compiled_text(function, *arguments):

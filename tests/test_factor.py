@@ -83,17 +83,28 @@ def test_failures_are_reported_by_each_solve():
 @pytest.mark.parametrize("damage", [lambda s: s * np.nan, lambda s: s + 1e9, jnp.zeros_like])
 def test_a_damaged_factor_gives_no_wrong_answer(damage):
     A, b = system()
-    (values, state), structure = jax.tree.flatten(sla.factor(A))
-    x, info = structure.unflatten([values, damage(state)]).solve(b, return_info=True)
+    (values, state, tag), structure = jax.tree.flatten(sla.factor(A))
+    x, info = structure.unflatten([values, damage(state), tag]).solve(b, return_info=True)
     assert info.pivoted
     assert_close(x, dense_solve(A.todense(), b))
 
 
+def test_any_tag_gives_the_right_answer():
+    """Its two integers are the layout and the status, and they pass through the caller's hands."""
+    tags = np.array([(layout, status) for layout in (-7, 0, 1, 2, 99) for status in (-1, 0, 4, 99)])
+    A, b = system()
+    (values, state, _), structure = jax.tree.flatten(sla.factor(A))
+    for tag in tags.astype(np.int32):
+        assert_close(
+            structure.unflatten([values, state, tag]).solve(b), dense_solve(A.todense(), b)
+        )
+
+
 def test_a_truncated_factor_is_refused():
     A, b = system()
-    (values, state), structure = jax.tree.flatten(sla.factor(A))
+    (values, state, tag), structure = jax.tree.flatten(sla.factor(A))
     with pytest.raises(RuntimeError, match="the factor has the wrong shape"):
-        structure.unflatten([values, state[:3]]).solve(b).block_until_ready()
+        structure.unflatten([values, state[:3], tag]).solve(b).block_until_ready()
 
 
 @pytest.mark.parametrize("batch", [(), (9,)])

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 import jax_sla as sla
 from jax_sla import Status
-from jax_sla._matrix import analysis
-from jax_sla._status import NO_FACTOR
+from jax_sla._direct import analysis
+from jax_sla._native.extension import cpu
 from tests.gpu.support import running_on
 from tests.pairs import each_value
 from tests.support import (
@@ -106,8 +106,8 @@ def test_gradients(method):
 @pytest.mark.parametrize("damage", [lambda s: s * np.nan, lambda s: s.at[:-1].add(1e9)])
 def test_a_damaged_factor_gives_no_wrong_answer(damage):
     A, b = system(n=30)
-    (values, state), structure = jax.tree.flatten(sla.factor(A, blocked("lu")))
-    assert_close(structure.unflatten([values, damage(state)]).solve(b), sla.solve(A, b))
+    (values, state, tag), structure = jax.tree.flatten(sla.factor(A, blocked("lu")))
+    assert_close(structure.unflatten([values, damage(state), tag]).solve(b), sla.solve(A, b))
 
 
 def test_analysis_picks_the_kernels():
@@ -120,7 +120,10 @@ def test_a_batch_in_lanes_and_one_blocked_member_share_their_factors():
     A, scales = sla.as_sparse(cube(20)), np.arange(1.0, 9)[:, None]
     batch, b = sla.SparseMatrix(A.pattern, scales * A.values), np.ones(20**3)
     together, alone = sla.factor(batch, "cholesky"), sla.factor(A, "cholesky")
-    assert [jax.tree.leaves(F)[1].ravel()[-1] for F in (together, alone)] == [NO_FACTOR, 0]
+    assert [jax.tree.leaves(F)[2].ravel()[-2:].tolist() for F in (together, alone)] == [
+        [cpu.FactorLayout.SUPERNODAL, sla.Status.SUCCESS],
+        [cpu.FactorLayout.BLOCKED, sla.Status.SUCCESS],
+    ]
     x = scipy.sparse.linalg.spsolve(cube(20).tocsc(), b, "MMD_AT_PLUS_A")
     first = jax.tree.map(lambda leaf: leaf[0], together)
     stacked = jax.tree.map(lambda leaf: np.stack(8 * [leaf]), alone)

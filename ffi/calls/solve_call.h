@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "calls/buffers.h"
+#include "core/direct/structure.h"
 #include "core/solutions.h"
 
 namespace jax_sla {
@@ -20,6 +21,14 @@ inline Solutions solutions_of(const ffi::RemainingRets& results, const Input& mo
           result(3, 1, ffi::ToReal(dtype)),
           static_cast<bool*>(result(4, 1, ffi::PRED)),
           result(5, 1, ffi::ToReal(dtype))};
+}
+
+// For each member of `values`, a tag and room for a factor of this size.
+inline StoredFactors factors_of(const Input& numbers, const Input& tags, const Input& values,
+                                int64_t size) {
+  const int64_t stride = std::max(length_of(numbers), size + StoredFactors::kEstimates);
+  return {checked("the factor", numbers, values, stride),
+          static_cast<FactorTag*>(checked("the factor's tag", tags, values, 2, ffi::S32)), stride};
 }
 
 inline FailureFill failure_fill_of(const ffi::Dictionary& attributes) {

@@ -39,11 +39,9 @@ auto unlocked(const Work& work) {
   }
 }
 
-// What Python needs to lower a sparse solve for a GPU, which it can do without one.
-void bind_block_plans(nb::module_& module);
-
+void bind_enums(nb::module_& module);
 void bind_interpreter(nb::module_& module);
-
 void bind_tolerances(nb::module_& module);
+void bind_workspaces(nb::module_& module);
 
 }  // namespace jax_sla

@@ -6,12 +6,12 @@
 #include "core/analysis/analyse.h"
 #include "core/analysis/colouring.h"
 #include "core/analysis/lists.h"
+#include "core/direct/structure.h"
 #include "core/preconditioners/kind.h"
 #include "core/too_large.h"
 #include "cpu/bindings.h"
 #include "cpu/dense/cost.h"
 #include "cpu/dense/lapack.h"
-#include "cpu/direct/job.h"
 #include "cpu/failure_report.h"
 #include "cpu/handlers/handlers.h"
 #include "cpu/instruction_sets.h"
@@ -22,15 +22,15 @@ namespace {
 
 using StatusArray = nb::ndarray<const int32_t, nb::c_contig, nb::device::cpu>;
 
-// Checks a pattern, and returns the words that `make()` gives for it.
-template <class Make>
-Words analysed(IndexArray row, IndexArray column, int32_t rows, int32_t columns, const Make& make) {
+void check_pattern(IndexArray row, IndexArray column, int32_t rows, int32_t columns) {
   if (rows < 0 || columns < 0 || row.size() != column.size() || !all_below(view(row), rows) ||
       !all_below(view(column), columns)) {
     throw std::invalid_argument("row and column must be equally long, and inside the shape");
   }
-  return to_numpy(unlocked(make));
 }
+
+// A factor may take half of the memory, in the narrowest dtype.
+int64_t most_entries() { return memory_limit() / 2 / sizeof(float); }
 
 // Calls `dissect(start, neighbours)`, whose answer is checked: it comes from another library.
 Indices order_by(const nb::callable& dissect, const Lists& graph) {
@@ -64,6 +64,7 @@ void* find_in_scipy(const std::string& name) {
 
 NB_MODULE(_cpu, module) {
   using namespace jax_sla;
+  nb::set_leak_warnings(false);  // JAX's caches outlive the module, and hold our enums
   nb::exception<TooLarge>(module, "TooLargeError", PyExc_ValueError);
   load_lapack(find_in_scipy);
   module.attr("ffi_version") = nb::make_tuple(XLA_FFI_API_MAJOR, XLA_FFI_API_MINOR);
@@ -71,38 +72,49 @@ NB_MODULE(_cpu, module) {
   module.def("forced_dense_kernels", &forced_dense_kernels);
   module.def("memory_limit", &find_memory_limit);
   module.def("cgroup_memory_limit", &cgroup_memory_limit);
+  bind_enums(module);
+  nb::class_<PivotOrder>(module, "PivotOrder")
+      .def_ro("ordering", &PivotOrder::ordering)
+      .def_prop_ro("entries", [](const PivotOrder& order) { return order.tree.entries(); })
+      .def_prop_ro("work", [](const PivotOrder& order) { return order.tree.multiply_adds(); });
   module.def("analyse", [](IndexArray row, IndexArray column, int32_t n, bool symmetric,
-                           int32_t kernels, nb::callable dissect) {
-    return analysed(row, column, n, n, [&] {
-      return analyse(view(row), view(column), n, symmetric, memory_limit() / 2 / sizeof(float),
-                     static_cast<Kernels>(kernels),
-                     [&](const Lists& graph) { return order_by(dissect, graph); });
-    });
+                           nb::callable dissect) {
+    check_pattern(row, column, n, n);
+    const Dissect by_library = [&](const Lists& graph) { return order_by(dissect, graph); };
+    return unlocked([&] { return analyse(view(row), view(column), n, symmetric, by_library); });
   });
-  module.def("compress_rows",
-             [](IndexArray row, IndexArray column, int32_t rows, int32_t columns, bool symmetric) {
-               return analysed(row, column, rows, columns, [&] {
-                 return compress_rows(view(row), view(column), rows, columns, symmetric);
-               });
+  module.def("sparse_plan",
+             [](IndexArray row, IndexArray column, const PivotOrder& order, bool is_blocked) {
+               const auto n = static_cast<int32_t>(order.rows.size());
+               check_pattern(row, column, n, n);
+               return to_numpy(unlocked([&] {
+                 return sparse_plan(view(row), view(column), order, is_blocked, most_entries());
+               }));
              });
+  module.def("scattered_plan", [](IndexArray row, IndexArray column, int32_t n) {
+    check_pattern(row, column, n, n);
+    return to_numpy(
+        unlocked([&] { return scattered_plan(view(row), view(column), n, most_entries()); }));
+  });
+  module.def("compress_rows", [](IndexArray row, IndexArray column, int32_t rows, int32_t columns,
+                                 bool symmetric) {
+    check_pattern(row, column, rows, columns);
+    return to_numpy(
+        unlocked([&] { return compress_rows(view(row), view(column), rows, columns, symmetric); }));
+  });
   module.def("aggregate", [](IndexArray start, IndexArray neighbours) {
     return to_numpy(unlocked([&] { return aggregate(view(start), view(neighbours)); }));
   });
   module.def("colour_sets", [](IndexArray start, IndexArray members, int32_t count) {
     return to_numpy(unlocked([&] { return colour_sets(view(start), view(members), count); }));
   });
-  module.def("state_size", [](IndexArray plan, int32_t kind, int64_t block_size) {
-    return PreconditionerChoice{static_cast<PreconditionerKind>(kind), block_size}.state_size(
-        RowPlan(view(plan)));
+  module.def("state_size", [](IndexArray plan, PreconditionerKind kind, int64_t block_size) {
+    return PreconditionerChoice{kind, block_size}.state_size(RowPlan(view(plan)));
   });
-  module.def("stored_factor_size", [](IndexArray plan, int32_t structure) {
-    return stored_factor_size(Plan(view(plan)), static_cast<Structure>(structure));
+  module.def("stored_factor_size", [](IndexArray plan, Structure structure) {
+    return factor_size(Plan(view(plan)), structure) + StoredFactors::kEstimates;
   });
-  module.def("describe_plan", [](IndexArray words) {
-    const Plan plan(view(words));
-    return nb::make_tuple(plan.is_dense(), plan.is_blocked(), plan.summary[0].multiply_adds);
-  });
-  bind_block_plans(module);
+  bind_workspaces(module);
   bind_interpreter(module);
   bind_tolerances(module);
   module.def("describe_first_failure", [](StatusArray status, std::string_view causes) {

@@ -20,6 +20,7 @@ from jax_sla._attention.implementations import IMPLEMENTATIONS
 from jax_sla._attention.logits import Logits
 from jax_sla._attention.mask import Band
 from jax_sla._attention.problem import Problem
+from jax_sla._native.implementation import names_in
 
 # Sums of three positions then stay within int32.
 MAX_ROWS = 2**29
@@ -94,7 +95,7 @@ def describe(layout: str, inputs: tuple[jax.Array, ...], options: Options) -> Pr
         band=_band(options.get("causal", False), options.get("window")),
         aligns_ends=align == "bottom_right",
         logits=_logits(options.get("scale"), options.get("softcap"), head_dim),
-        implementation=as_choice("implementation", implementation, *IMPLEMENTATIONS),
+        implementation=as_choice("implementation", implementation, *names_in(IMPLEMENTATIONS)),
     )
 
 

@@ -14,6 +14,7 @@ import jax
 import numpy as np
 
 from jax_sla._arguments import as_choice
+from jax_sla._native.extension import cpu
 
 
 class Entries(NamedTuple):
@@ -31,18 +32,10 @@ class RoleOfA(enum.Enum):
     SAME_AS_B = enum.auto()
 
 
-class Marked(enum.IntEnum):
-    """Which rows an invalid batch fills with `mark`, as in `ffi/core/copy.h`."""
-
-    NOTHING = 0
-    DESTINATIONS = 1
-    ALL_OF_B = 2
-
-
 class Failure(NamedTuple):
     """What an invalid batch does, besides copying nothing."""
 
-    marked: Marked = Marked.NOTHING
+    marked: cpu.Marked = cpu.Marked.NOTHING  # the rows that it fills with `mark`
     warns: bool = False
     raises: bool = False
 
@@ -52,8 +45,8 @@ class Failure(NamedTuple):
         if as_choice("on_failure", on_failure, "nan", "keep", "raise") != "nan":
             return cls(raises=on_failure == "raise")
         if is_new:
-            return cls(Marked.ALL_OF_B, warns=not return_info)
-        return cls() if return_info else cls(Marked.DESTINATIONS, warns=True)
+            return cls(cpu.Marked.ALL_OF_B, warns=not return_info)
+        return cls() if return_info else cls(cpu.Marked.DESTINATIONS, warns=True)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,8 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sla._copy.plan import Entries, Marked, Plan, RoleOfA, mark
+from jax_sla._copy.plan import Entries, Plan, RoleOfA, mark
 from jax_sla._copy.rules import check_on_device
+from jax_sla._native.extension import cpu
 from jax_sla._native.warning import warn_when_run
 
 _CHUNK_BYTES = 2**22
@@ -121,7 +122,7 @@ def _is_marked(plan: Plan, entries: Entries, leaf: int, rows: jax.Array) -> jax.
     a_starts, b_starts, lengths, exchanged = (x.reshape(-1, x.shape[-1]) for x in entries)
     is_of_b = leaf < len(plan.dtypes)
     is_inside = rows < (plan.b_rows if is_of_b else plan.a_rows)
-    if plan.failure.marked is Marked.ALL_OF_B:
+    if plan.failure.marked is cpu.Marked.ALL_OF_B:
         return jnp.broadcast_to(is_inside & is_of_b, (len(lengths), len(rows)))
 
     def is_within(starts: jax.Array, lengths: jax.Array) -> jax.Array:
@@ -139,7 +140,7 @@ def _is_marked(plan: Plan, entries: Entries, leaf: int, rows: jax.Array) -> jax.
 def _leaves_a_nan(plan: Plan, entries: Entries) -> jax.Array:
     """For each member, whether an invalid batch would put a NaN in some row."""
     a_starts, b_starts, lengths, exchanged = (x.reshape(-1, x.shape[-1]) for x in entries)
-    if plan.failure.marked is Marked.ALL_OF_B:
+    if plan.failure.marked is cpu.Marked.ALL_OF_B:
         return jnp.full((len(lengths), 1), plan.has_nan and plan.b_rows > 0)
 
     def meets(starts: jax.Array, lengths: jax.Array, rows: int) -> jax.Array:

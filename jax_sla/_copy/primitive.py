@@ -10,12 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.interpreters import ad
 
-from jax_sla._copy import kernels, portable, shared_source
+from jax_sla._copy import shared_source
+from jax_sla._copy.implementations import IMPLEMENTATIONS
 from jax_sla._copy.plan import Entries, Plan, RoleOfA
-from jax_sla._native.auto_split import per_device_rule
-from jax_sla._native.backends import NATIVE, PORTABLE, lower_by_backend
 from jax_sla._native.batches import sum_shared_axes
-from jax_sla._native.jax_lowering import whole_jax_rule
+from jax_sla._native.implementation import lower_by_choice
 from jax_sla._native.primitive import BatchedPrimitive
 
 
@@ -31,24 +30,8 @@ def _primitive(written: int) -> BatchedPrimitive:
     primitive = BatchedPrimitive("jax_sla_copy", _result_types, tables=0, vectors=vectors)
     ad.primitive_jvps[primitive] = _jvp
     ad.primitive_transposes[primitive] = _transpose
-    lower_by_backend(primitive, _lower)
+    lower_by_choice(primitive, IMPLEMENTATIONS)
     return primitive
-
-
-def _lower(backend: str, *arguments: Any, plan: Plan) -> Any:
-    # A device that raised alone would leave the others waiting.
-    rule = whole_jax_rule if plan.failure.raises else per_device_rule
-    return rule(functools.partial(_run_on, backend, plan=plan))(*arguments)
-
-
-def _run_on(backend: str, *operands: jax.Array, plan: Plan) -> list[jax.Array]:
-    # The kernels only move whole bytes.
-    has_packed_bits = any(jax.dtypes.itemsize_bits(each) % 8 for each in plan.dtypes)
-    if backend == PORTABLE or plan.is_transposed or has_packed_bits:
-        return portable.move(*operands, plan=plan)
-    if backend == NATIVE:
-        return kernels.move_on_cpu(*operands, plan=plan)
-    return kernels.move_on_gpu(backend, *operands, plan=plan)
 
 
 def _result_types(*operands: Any, plan: Plan) -> list[tuple[int, Any]]:

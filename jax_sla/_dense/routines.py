@@ -58,7 +58,7 @@ def _determinant(dtype: Any, a: Shape) -> list[Any]:
 
 
 def _stored_factor(dtype: Any, a: Shape) -> list[Any]:
-    return [((a[0] * a[0] + a[0] + 3,), dtype)]
+    return [((a[0] * a[0] + a[0] + 2,), dtype), ((2,), np.int32)]
 
 
 # a [m, n] -> lu, pivots, info. Pivots count from 0; any from 0 to n - 1 is valid. A zero pivot
@@ -101,15 +101,15 @@ qr = Routine("qr", (2,), _two_factors)
 rq = Routine("rq", (2,), _two_factors)
 
 # These three check their results, and give failed members the `failure_fill` of a `Policy`.
-# b [n], a, and perhaps the result of `factor`; transpose, failure_fill -> x, report
-solve = Routine("dense_solve", (1, 2, 1), _with_report, has_rhs=True)
+# b [n], a, and perhaps the results of `factor`; transpose, failure_fill -> x, report
+solve = Routine("dense_solve", (1, 2, 1, 1), _with_report, has_rhs=True)
 # a; failure_fill -> inverse, report. The residual is that of a probe vector.
 inv = Routine("dense_inv", (2,), _with_report)
 # a, the whole matrix; lower, failure_fill -> c, report. The residual and the error are both the
 # backward error on a probe vector.
 cholesky = Routine("dense_cholesky", (2,), _with_report)
-# a -> the LU factor of the scaled matrix, its pivots as numbers, and a verdict on it. Only the
-# back end that made it knows the details.
+# a -> the LU factor of the scaled matrix, followed by its pivots and two condition estimates, and
+# a tag of its layout and status. Only the back end that made it knows the details.
 factor = Routine("dense_factor", (2,), _stored_factor)
 
 # These are composed on the CPU too.

@@ -1,18 +1,22 @@
 """The direct methods that users choose from."""
 
+import abc
 import dataclasses
-from typing import Literal
+from typing import Any
 
 import jax
 
 from jax_sla._arguments import as_choice, as_flag
-
-# The vendors' sparse libraries, each with its platform.
-LIBRARIES = {"cudss": "cuda", "rocsolver": "rocm"}
+from jax_sla._direct.solver import IMPLEMENTATIONS, DirectSolver, direct_solver
+from jax_sla._matrix.operators import Closure, Operator
+from jax_sla._matrix.pattern import Pattern, Table
+from jax_sla._method import Method
+from jax_sla._native.extension import cpu
+from jax_sla._native.implementation import names_in
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
-class Direct:
+class Direct(Method):
     """The option of every direct method.
 
     Attributes:
@@ -21,12 +25,26 @@ class Direct:
             routines. `"cudss"` needs an NVIDIA GPU and cuDSS, and `"rocsolver"` an AMD GPU.
     """
 
-    implementation: Literal["auto", "sparse", "blocked", "dense", "cudss", "rocsolver"] = "auto"
+    implementation: str = "auto"
 
     def __post_init__(self) -> None:
-        as_choice(
-            "implementation", self.implementation, "auto", "sparse", "blocked", "dense", *LIBRARIES
-        )
+        as_choice("implementation", self.implementation, *names_in(IMPLEMENTATIONS))
+
+    @property
+    @abc.abstractmethod
+    def _structure(self) -> cpu.Structure:
+        """What the factorisation assumes of the matrix, and checks."""
+
+    def _solver(
+        self, operator: Operator, pattern: Pattern | None, *_: Any
+    ) -> tuple[DirectSolver, Table, list[jax.Array]]:
+        if isinstance(operator, Closure):
+            raise TypeError(
+                f"A is a function, but {type(self).__name__} needs the entries of a matrix; use a "
+                "Krylov method such as 'cg' or 'gmres'"
+            )
+        solver = direct_solver(self._structure, self.implementation, operator, pattern)
+        return solver, solver.task.plan, []
 
     def __repr__(self) -> str:
         shown = (
@@ -40,11 +58,15 @@ class Direct:
 class LU(Direct):
     """For any square matrix."""
 
+    _structure = cpu.Structure.GENERAL
+
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True, repr=False)
 class Cholesky(Direct):
     """For symmetric or Hermitian positive definite matrices, given whole. Half the work of LU."""
+
+    _structure = cpu.Structure.POSITIVE_DEFINITE
 
 
 @jax.tree_util.register_static
@@ -61,3 +83,7 @@ class LDL(Direct):
     def __post_init__(self) -> None:
         super().__post_init__()
         as_flag("hermitian", self.hermitian)
+
+    @property
+    def _structure(self) -> cpu.Structure:
+        return cpu.Structure.HERMITIAN if self.hermitian else cpu.Structure.SYMMETRIC

@@ -11,13 +11,13 @@ from jax_sla._krylov import bicgstab, cg, gmres, lsmr, lsqr, minres
 from jax_sla._krylov.bidiagonal import Bidiagonal
 from jax_sla._krylov.cycle import Cycle, LowerGoal
 from jax_sla._krylov.iterate import Problem, ResidualNorms, Residuals
-from jax_sla._krylov.options import Recurrence
 from jax_sla._krylov.progress import Correction, Round
 from jax_sla._krylov.reductions import norm, norms, peaks, squares, sums
+from jax_sla._native.extension import cpu
 from jax_sla._native.loops import any_member, while_loop
 
-_SYMMETRIC = {Recurrence.CG: cg.run, Recurrence.MINRES: minres.run}
-_LEAST_SQUARES = {Recurrence.LSQR: lsqr.run, Recurrence.LSMR: lsmr.run}
+_SYMMETRIC = {cpu.Recurrence.CG: cg.run, cpu.Recurrence.MINRES: minres.run}
+_LEAST_SQUARES = {cpu.Recurrence.LSQR: lsqr.run, cpu.Recurrence.LSMR: lsmr.run}
 
 Outcome = tuple[jax.Array, Correction, jax.Array]  # d, what it shows, and the steps so far
 
@@ -122,7 +122,7 @@ def _examined(
     )
     is_null |= is_failed_sample & is_near_null
     # Divergence grows too, but A does not shrink it. MINRES cannot diverge, and has large errors.
-    shrinking = 1 if problem.options.recurrence is Recurrence.MINRES else eps**0.5
+    shrinking = 1 if problem.options.recurrence is cpu.Recurrence.MINRES else eps**0.5
     cosine = abs(product) / (d_norm * x_norm)
     return Correction.blank(noise)._replace(
         is_null=is_null,
@@ -141,9 +141,9 @@ def _run(
     problem: Problem, r: jax.Array, cycle: Cycle, lower_goal: LowerGoal
 ) -> tuple[jax.Array, Cycle]:
     system, options = problem.system, problem.options
-    if options.recurrence is Recurrence.GMRES:
+    if options.recurrence is cpu.Recurrence.GMRES:
         return gmres.run(system, r, cycle, options.restart)
-    if options.recurrence is Recurrence.BICGSTAB:
+    if options.recurrence is cpu.Recurrence.BICGSTAB:
         return bicgstab.run(system, r, cycle)
     if not options.checks_symmetry:
         return _SYMMETRIC[options.recurrence](system, r, cycle, lower_goal)

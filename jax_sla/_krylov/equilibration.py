@@ -13,10 +13,11 @@ import jax.numpy as jnp
 from jax_sla._checks.extra_precision import Pair
 from jax_sla._checks.powers import exponents, magnitude, normaliser, power_of_two
 from jax_sla._checks.tolerances import tolerances
-from jax_sla._krylov.options import Options, Recurrence
+from jax_sla._krylov.options import Options
 from jax_sla._krylov.system import Scales
 from jax_sla._matrix.entries import Entries
 from jax_sla._matrix.linear_map import LinearMap
+from jax_sla._native.extension import cpu
 from jax_sla._native.loops import any_member, select, while_loop
 
 _MOST_SWEEPS, _LARGEST_IMBALANCE = 100, 1.125
@@ -63,7 +64,7 @@ def _keeps_symmetry(matrix: Entries, options: Options) -> Any:
     BiCGStab converges sooner if a symmetric matrix stays so. Either scaling is safe for it, so a
     rough test will do: each row must have the same sum as its column.
     """
-    if options.recurrence is not Recurrence.BICGSTAB:
+    if options.recurrence is not cpu.Recurrence.BICGSTAB:
         return options.needs_symmetry
     rows, columns = (of.row_sums(magnitude(of.values)) for of in (matrix, matrix.transposed()))
     return (abs(rows - columns) <= rows / 1024).all()

@@ -1,20 +1,29 @@
 """The Krylov methods that users choose from."""
 
+import abc
 import dataclasses
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import jax
 import numpy as np
 
 from jax_sla._arguments import as_choice, as_count, as_numbers, as_size, is_traced
-from jax_sla._method import Prepared
+from jax_sla._checks.tolerances import tolerances
+from jax_sla._krylov.options import Options
+from jax_sla._krylov.solver import IMPLEMENTATIONS, KrylovSolver, krylov_solver
+from jax_sla._matrix.operators import Operator, Shape
+from jax_sla._matrix.pattern import Pattern, Table
+from jax_sla._method import Method, Prepared
+from jax_sla._native.extension import cpu
+from jax_sla._native.implementation import names_in
+from jax_sla._preconditioners.choice import resolve_preconditioner
 from jax_sla._preconditioners.options import AMG, BlockJacobi
 
 PRECONDITIONERS = ("auto", "jacobi", "block_jacobi", "ilu0", "ic0", "amg")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Krylov:
+class Krylov(Method):
     """The options of every Krylov method.
 
     With neither `rtol` nor `atol`, it aims for a relative residual of 1e-10 in double precision and
@@ -38,7 +47,7 @@ class Krylov:
     atol: float | None = None
     maxiter: int | None = None
     preconditioner: Any = "auto"
-    implementation: Literal["auto", "fused", "xla"] = "auto"
+    implementation: str = "auto"
 
     def __init_subclass__(cls) -> None:
         jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
@@ -49,8 +58,39 @@ class Krylov:
                 object.__setattr__(self, name, as_size(name, getattr(self, name)))
         if self.maxiter is not None:
             object.__setattr__(self, "maxiter", as_count("maxiter", self.maxiter, 0))
-        as_choice("implementation", self.implementation, "auto", "fused", "xla")
+        as_choice("implementation", self.implementation, *names_in(IMPLEMENTATIONS))
         _check_preconditioner(self.preconditioner)
+
+    @property
+    @abc.abstractmethod
+    def _recurrence(self) -> cpu.Recurrence:
+        """The iteration that the method runs."""
+
+    def _solver(
+        self, operator: Operator, pattern: Pattern | None, operands: Any, damping_rows: int
+    ) -> tuple[KrylovSolver, Table, list[jax.Array]]:
+        preconditioner, arrays = resolve_preconditioner(self, operator, pattern, operands)
+        options = self._options(operator.shape, operands[0].dtype, damping_rows)
+        return *krylov_solver(
+            self.implementation, operator, pattern, options, preconditioner
+        ), arrays
+
+    def _options(self, shape: Shape, dtype: np.dtype, damping_rows: int) -> Options:
+        rtol, default_rtol = self.rtol, tolerances(dtype).default_residual
+        has_neither = rtol is None and self.atol is None
+        default_iterations = min(max(500, 10 * max(shape)), 2**31 - 1)
+        return Options(
+            self._recurrence,
+            default_rtol if has_neither else rtol or 0.0,
+            self.atol or 0.0,
+            # A cotangent seldom lies in the range, which costs a factor of the condition number.
+            rtol / (1 if shape[0] == shape[1] else 100) if rtol else default_rtol,
+            not rtol,
+            default_iterations if self.maxiter is None else self.maxiter,
+            max(1, min(getattr(self, "restart", 1), shape[0])),
+            damping_rows,
+            has_neither,
+        )
 
     def _array_fields(self) -> tuple[str, ...]:
         def holds_arrays(value: Any) -> bool:
@@ -89,13 +129,19 @@ def _check_preconditioner(given: Any) -> None:
 class CG(Krylov):
     """Conjugate gradients, for symmetric or Hermitian positive definite matrices."""
 
+    _recurrence = cpu.Recurrence.CG
+
 
 class BiCGStab(Krylov):
     """For any square matrix, in fixed memory. Each iteration takes two products."""
 
+    _recurrence = cpu.Recurrence.BICGSTAB
+
 
 class MINRES(Krylov):
     """For symmetric or Hermitian matrices that may be indefinite."""
+
+    _recurrence = cpu.Recurrence.MINRES
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,6 +153,7 @@ class GMRES(Krylov):
     """
 
     restart: int = 30
+    _recurrence = cpu.Recurrence.GMRES
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -140,9 +187,13 @@ class LeastSquares(Krylov):
 class LSQR(LeastSquares):
     """Least squares, with a residual that falls at every step. It takes `damp`, as `LSMR` does."""
 
+    _recurrence = cpu.Recurrence.LSQR
+
 
 class LSMR(LeastSquares):
     """Least squares, with a residual of the normal equations that falls at every step.
 
     It minimises `|b - A x|^2 + damp^2 |x|^2`.
     """
+
+    _recurrence = cpu.Recurrence.LSMR

@@ -19,7 +19,6 @@ from jax_sla._krylov.iterate import Problem
 from jax_sla._krylov.loading import EntrySource, Source, load, normalised
 from jax_sla._krylov.options import Options
 from jax_sla._krylov.probes import irregular
-from jax_sla._krylov.residuals import refined_residual
 from jax_sla._krylov.system import Scales, System
 from jax_sla._matrix.entries import Entries, merged_pattern
 from jax_sla._matrix.linear_map import LinearMap, over_batch
@@ -42,10 +41,6 @@ class PlainSolver:
     options: Options
     preconditioner: Preconditioner
 
-    @property
-    def reports_rank(self) -> bool:
-        return self.options.is_least_squares
-
     def makes_state(self, arrays: Sequence[Any]) -> bool:
         """Whether there is a set-up worth keeping, and these arrays do not hold it already."""
         has_state = isinstance(self.preconditioner, BuiltIn) and self.preconditioner.has_state
@@ -55,9 +50,6 @@ class PlainSolver:
             and self.pattern.shape[0] > 0
             and len(arrays) == 1
         )
-
-    def refined_residual(self, *operands: Any, transpose: bool) -> jax.Array:
-        return refined_residual(self, self.options, *operands, transpose=transpose)
 
     def prepare(self, plan: Any, *arrays: jax.Array) -> list[jax.Array]:
         return _set_up_p(*arrays, solver=self) if self.makes_state(arrays) else []

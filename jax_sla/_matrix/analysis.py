@@ -1,7 +1,6 @@
 """Runs each analysis once for each pattern."""
 
 import collections
-import enum
 import functools
 import threading
 import weakref
@@ -75,26 +74,6 @@ def require_room(pattern: Pattern, per_line: int, per_entry: int) -> None:
     require_memory(f"the analysis of {pattern}", size)
 
 
-class Kernels(enum.IntEnum):
-    """Which kernels a direct plan is for, as in `analyse.h`."""
-
-    BEST = 0
-    LANES = 1
-    DENSE = 2
-    BLOCKED = 3
-
-
-@once_per_pattern
-def direct_plan(pattern: Pattern, symmetric: bool, kernels: Kernels) -> Table:
-    """The index tables for factoring a square pattern; with `symmetric`, on diagonal pivots."""
-    if symmetric:
-        _refuse_one_triangle(pattern)
-    require_room(pattern, per_line=64, per_entry=16)
-    return as_table(
-        cpu.analyse(pattern.row, pattern.col, pattern.shape[0], symmetric, kernels, _dissect)
-    )
-
-
 @once_per_pattern
 def row_plan(pattern: Pattern, symmetric: bool) -> Table:
     """The compressed rows that the Krylov kernels use; with `symmetric`, of `A + A^T`."""
@@ -110,21 +89,3 @@ def count_parts(pattern: Pattern) -> int:
     graph = scipy.sparse.csr_array(edges, shape=pattern.shape)
     parts = scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
     return max(int(np.count_nonzero(np.bincount(parts) > 1)), 1)
-
-
-def _dissect(start: np.ndarray, neighbours: np.ndarray) -> Table:
-    """METIS's nested dissection order of a graph."""
-    import pymetis
-
-    arrays = (each.astype(pymetis.zero_copy_dtype()) for each in (start, neighbours))
-    return np.array(pymetis.nested_dissection(pymetis.CSRAdjacency(*arrays))[0], np.int32)
-
-
-def _refuse_one_triangle(pattern: Pattern) -> None:
-    below, above = (pattern.row > pattern.col).any(), (pattern.row < pattern.col).any()
-    if below != above:
-        raise ValueError(
-            f"A holds only its {'lower' if below else 'upper'} triangle, but Cholesky and LDL "
-            "take the whole matrix. Mirror it: add each off-diagonal entry again with row and col "
-            "swapped (conjugated, if A is Hermitian). To solve with the triangle itself, use LU."
-        )

@@ -11,7 +11,9 @@ from jax.interpreters import ad
 
 from jax_sla._checks.extra_precision import Pair, add, two_product
 from jax_sla._native.batches import sum_shared_axes
-from jax_sla._native.ffi_lowering import lower_to_ffi
+from jax_sla._native.ffi_lowering import CpuHandler
+from jax_sla._native.implementation import lower_by_choice
+from jax_sla._native.jax_lowering import PlainJax
 from jax_sla._native.primitive import BatchedPrimitive
 
 
@@ -131,5 +133,5 @@ def portable_outer(indices: Any, y: Any, x: Any, **_: Any) -> list[jax.Array]:
 
 _define_bilinear(_matvec_p, _transpose_matvec)
 _define_bilinear(_outer_p, _transpose_outer)
-lower_to_ffi(_matvec_p, lambda length, **options: options, portable_matvec)
-lower_to_ffi(_outer_p, lambda **_: {}, portable_outer)
+lower_by_choice(_matvec_p, [CpuHandler(), PlainJax(portable_matvec)])
+lower_by_choice(_outer_p, [CpuHandler(), PlainJax(portable_outer)])

@@ -1,36 +1,23 @@
 """Lowers a sparse primitive to a GPU's handler, on the tables that its thread blocks read."""
 
 import dataclasses
-import enum
 import functools
 import hashlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from jax.core import ShapedArray
 from jax.interpreters import mlir
 
-from jax_sla._matrix.analysis import Kernels, direct_plan, once_per_pattern, row_plan
-from jax_sla._matrix.pattern import Pattern, Table
+from jax_sla._matrix.pattern import Table
 from jax_sla._native.explicit_split import Rule
 from jax_sla._native.extension import cpu
-from jax_sla._native.ffi_lowering import ffi_rule, partitions
+from jax_sla._native.ffi_lowering import ffi_rule
 from jax_sla._native.gpu import target_name
+from jax_sla._native.implementation import Call
 from jax_sla._native.primitive import BatchedPrimitive
-
-_DTYPES = "float32", "float64", "complex64", "complex128"  # in the order of the kernels' `DType`
-_SYMBOLIC_COUNT = 4096  # what a batch of unknown size is planned as
-
-
-class FactorTables(enum.IntEnum):
-    """The kernels' `FactorTables`: whose tables a direct plan has."""
-
-    LEVELS = 0
-    OWN_ANALYSIS = 1
-    FILLED_PATTERN = 2
-    FILLED_TRIANGLE = 3
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -46,56 +33,43 @@ class ThreadBlockPlan:
         return np.uint64(int.from_bytes(hashlib.sha256(self.words.data).digest()[:8]) >> 1)
 
 
-@once_per_pattern
-def krylov_block_plan(pattern: Pattern) -> ThreadBlockPlan:
-    return ThreadBlockPlan(*cpu.krylov_block_plan(row_plan(pattern, False)))
+def dtype_code(call: Call) -> cpu.DType:
+    return cpu.DType[call.operands[0].dtype.name.upper()]
 
 
-@once_per_pattern
-def direct_block_plan(
-    pattern: Pattern, symmetric: bool, kernels: Kernels, factorer: FactorTables
-) -> ThreadBlockPlan:
-    plan = direct_plan(pattern, symmetric, kernels)
-    return ThreadBlockPlan(*cpu.direct_block_plan(plan, pattern.row, pattern.col, factorer))
-
-
-def share_of(ctx: Any, operand: ShapedArray) -> int:
-    """How many of an operand's batch one device has, if they are spread over all."""
-    count = math.prod(operand.shape[:-1])
-    return max(1, -(-count // partitions(ctx))) if isinstance(count, int) else _SYMBOLIC_COUNT
-
-
-def call_handler(
-    ctx: Any,
-    operands: Sequence[Any],
-    platform: str,
+def handler_rule(
+    call: Call,
     handler: str,
-    vectors: int,
     plan: ThreadBlockPlan,
     attributes: Mapping[str, Any],
     has_workspace: bool = True,
-) -> Any:
+) -> Rule:
     """Lowers a primitive whose one table is the CPU's plan. The handler gets `plan` instead.
 
-    A workspace is a further result. It has batch axes, so that XLA splits it along with the batch.
+    It also gets only those operands that are in `call`.
     """
-    first, results = ctx.avals_in[1], list(ctx.avals_out)
-    if has_workspace:
-        systems, members = share_of(ctx, first), share_of(ctx, ctx.avals_in[-1])
-        dtype, columns = _DTYPES.index(first.dtype.name), -(-systems // members)
-        size = cpu.block_workspace(
-            plan.words, plan.outline, dtype, members, columns, {**attributes}
-        )
-        count = math.prod(first.shape[:-1])
-        length = max(1, -(-size // systems)) if isinstance(count, int) else size // count + 1
-        results.append(ShapedArray((*first.shape[:-1], length), np.uint8))
-    table = ShapedArray(plan.words.shape, np.int32)
-    inner = ctx.replace(avals_in=[table, *ctx.avals_in[1:]], avals_out=results)
-    rule = _rule(target_name(platform, handler), vectors)
-    values = rule(
-        inner, mlir.ir_constant(plan.words), *operands[1:], outline=plan.outline, **attributes
+    rule = _rule(target_name(call.backend, handler), call.primitive.vectors)
+    workspace = [_workspace(call, plan, attributes)] if has_workspace else []
+
+    def lower(ctx: Any, _: Any, *operands: Any, **__: Any) -> Any:
+        types = [ShapedArray(plan.words.shape, np.int32), *call.operands]
+        inner = ctx.replace(avals_in=types, avals_out=[*ctx.avals_out, *workspace])
+        given = mlir.ir_constant(plan.words), *operands[: len(call.operands)]
+        return rule(inner, *given, outline=plan.outline, **attributes)[: len(ctx.avals_out)]
+
+    return lower
+
+
+def _workspace(call: Call, plan: ThreadBlockPlan, attributes: Mapping[str, Any]) -> ShapedArray:
+    """A further result. It has batch axes, so that XLA splits it along with the batch."""
+    systems, members, batch = call.share_of(0), call.share_of(-1), call.operands[0].shape[:-1]
+    sizes = dtype_code(call), members, -(-systems // members)
+    size, count = (
+        cpu.gpu_workspace(plan.words, plan.outline, *sizes, {**attributes}),
+        math.prod(batch),
     )
-    return values[: len(ctx.avals_out)]
+    length = max(1, -(-size // systems)) if isinstance(count, int) else size // count + 1
+    return ShapedArray((*batch, length), np.uint8)
 
 
 @functools.cache

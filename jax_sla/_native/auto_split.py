@@ -18,7 +18,7 @@ from jax.interpreters import mlir
 from jax.sharding import AbstractMesh
 
 from jax_sla._native.explicit_split import Rule, split_by_types
-from jax_sla._native.ffi_lowering import partitions
+from jax_sla._native.implementation import partitions
 from jax_sla._native.jax_lowering import whole_jax_rule, with_settings
 
 Function = Callable[..., Sequence[jax.Array]]

@@ -1,17 +1,12 @@
 """Which back end serves each platform."""
 
-import functools
-from collections.abc import Callable
-from typing import Any
+import jax
 
-from jax.extend.core import Primitive
-from jax.interpreters import mlir
-
-from jax_sla._native.extension import cpu
 from jax_sla._native.gpu import OBSTACLES
 
 # A GPU's own back end has the name of its platform.
 NATIVE, PORTABLE = "native", "portable"
+GPUS = tuple(OBSTACLES)
 # Read when a program is lowered. Other platforms get the portable back end.
 BACKENDS = {
     "cpu": NATIVE,
@@ -19,12 +14,10 @@ BACKENDS = {
 }
 
 
-def lower_by_backend(primitive: Primitive, rule: Callable[..., Any]) -> None:
-    """Lowers `primitive` by `rule(backend, ctx, *operands, **params)`, on every platform."""
-
-    def lower(platform: str | None, *arguments: Any, **params: Any) -> Any:
-        cpu.listen_for_ctrl_c()  # here Python's lock is held, and a handler must wait for it
-        return rule(BACKENDS.get(platform or "", PORTABLE), *arguments, **params)
-
-    for platform in (None, *BACKENDS):
-        mlir.register_lowering(primitive, functools.partial(lower, platform), platform=platform)
+def default_platform() -> str:
+    """That of JAX's default device. JAX itself calls both vendors' platforms "gpu"."""
+    device = jax.config.jax_default_device or jax.default_backend()
+    platform = getattr(device, "platform", device)
+    return (
+        min(GPUS, key=lambda each: OBSTACLES[each] is not None) if platform == "gpu" else platform
+    )

@@ -12,34 +12,31 @@ from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
 
-from jax_sla._native.backends import NATIVE, PORTABLE, lower_by_backend
+from jax_sla._native.backends import NATIVE
 from jax_sla._native.explicit_split import Rule
 from jax_sla._native.extension import TooLargeError, cpu
-from jax_sla._native.jax_lowering import jax_rule
+from jax_sla._native.implementation import C, Implementation, partitions
 from jax_sla._native.primitive import BatchedPrimitive
 
 Attributes = Callable[..., Mapping[str, Any]]
 
 
-def lower_to_ffi(
-    primitive: BatchedPrimitive,
-    attributes: Attributes,
-    portable: Callable[..., Sequence[jax.Array]],
-    on_gpu: Rule = lambda *_, **__: None,
-) -> None:
-    """Runs `primitive` by the CPU handler of the same name, and elsewhere by `portable`.
+class CpuHandler(Implementation[C]):
+    """Calls the CPU's handler that has the primitive's name."""
 
-    On a GPU with its extension, `on_gpu(backend, ctx, ...)` comes first, and may decline with None.
-    """
-    native, other = ffi_rule(primitive, attributes), jax_rule(portable)
+    name, backends = "native", (NATIVE,)
 
-    def lower(backend: str, *arguments: Any, **params: Any) -> Any:
-        if backend == NATIVE:
-            return native(*arguments, **params)
-        results = None if backend == PORTABLE else on_gpu(backend, *arguments, **params)
-        return other(*arguments, **params) if results is None else results
+    def attributes(self, call: C) -> Mapping[str, Any]:
+        return call.params
 
-    lower_by_backend(primitive, lower)
+    def lowering(self, call: C) -> Rule:
+        return ffi_rule(call.primitive, lambda **_: self.attributes(call))
+
+    def register(self, primitive: BatchedPrimitive) -> None:
+        _let_xla_split(primitive.name)
+
+
+_let_xla_split = functools.cache(jax.ffi.register_ffi_target_as_batch_partitionable)
 
 
 def ffi_rule(primitive: BatchedPrimitive, attributes: Attributes, in_place: bool = False) -> Rule:
@@ -65,17 +62,8 @@ def ffi_rule(primitive: BatchedPrimitive, attributes: Attributes, in_place: bool
         config = {**attributes(**params), **_shared_axes(primitive, ctx.avals_in)}
         return _call(primitive, call, ctx, operands, config)
 
-    jax.ffi.register_ffi_target_as_batch_partitionable(primitive.name)
+    _let_xla_split(primitive.name)
     return lower
-
-
-def partitions(ctx: Any) -> int:
-    """The number of devices over which XLA may still split an array."""
-    context = ctx.module_context.axis_context
-    if isinstance(context, mlir.SPMDAxisContext):
-        sizes = context.mesh.shape.items()
-        return math.prod(size for name, size in sizes if name not in context.manual_axes)
-    return context.num_devices
 
 
 def _refuse_if_too_large(results: Sequence[ShapedArray], devices: int) -> None:

@@ -1,5 +1,6 @@
 """Lowers a batched primitive to plain JAX."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,11 +10,23 @@ from jax.interpreters import mlir
 from jax.sharding import ManualAxisType
 
 from jax_sla._native.explicit_split import Rule, split_by_types
+from jax_sla._native.implementation import Call, Implementation
 from jax_sla._native.primitive import BatchedPrimitive
 
 
+@dataclasses.dataclass(frozen=True)
+class PlainJax(Implementation[Call]):
+    """Runs a function of the primitive's operands and parameters, on any device."""
+
+    function: Callable[..., Sequence[jax.Array]]
+    name = "xla"
+
+    def lowering(self, call: Call) -> Rule:
+        return jax_rule(self.function)
+
+
 def lower_to_jax(primitive: BatchedPrimitive, function: Callable[..., Sequence[jax.Array]]) -> None:
-    """Runs `primitive` as `function`, on every platform that has no other lowering."""
+    """Runs `primitive` as `function`, which is its only implementation."""
     mlir.register_lowering(primitive, jax_rule(function))
 
 

@@ -14,6 +14,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir, xla
 from jax.sharding import PartitionSpec
 
+from jax_sla._native.backends import GPUS
 from jax_sla._native.extension import cpu
 from jax_sla._status import SolveError
 
@@ -64,5 +65,5 @@ check_p.def_abstract_eval(_flag)
 batching.primitive_batchers[check_p] = _vmap
 mlir.register_lowering(check_p, jax.ffi.ffi_lowering(check_p.name), platform="cpu")
 mlir.register_lowering(check_p, call_back_once)
-for _platform in ("cuda", "rocm"):
+for _platform in GPUS:
     mlir.register_lowering(check_p, call_back_from_each_device, _platform)

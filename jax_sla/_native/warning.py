@@ -14,7 +14,9 @@ from jax.custom_derivatives import zero_from_primal
 from jax.interpreters import ad
 
 from jax_sla._native.extension import cpu
-from jax_sla._native.ffi_lowering import lower_to_ffi
+from jax_sla._native.ffi_lowering import CpuHandler
+from jax_sla._native.implementation import lower_by_choice
+from jax_sla._native.jax_lowering import PlainJax
 from jax_sla._native.primitive import BatchedPrimitive
 from jax_sla._status import SolveWarning
 
@@ -46,5 +48,5 @@ def _jvp(primals: Any, _: Any, message: str) -> tuple[Any, Any]:
 
 _warn_p = BatchedPrimitive("jax_sla_warn", lambda *_, **__: [(1, np.int32)], tables=0, vectors=1)
 ad.primitive_jvps[_warn_p] = _jvp
-lower_to_ffi(_warn_p, dict, lambda number, message: [number])
+lower_by_choice(_warn_p, [CpuHandler(), PlainJax(lambda number, message: [number])])
 cpu.warn_by(_warn_for_a_program)

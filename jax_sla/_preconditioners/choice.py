@@ -1,7 +1,6 @@
 """Turns the `preconditioner` argument into what a solver needs."""
 
 import dataclasses
-import enum
 from typing import Any
 
 import jax
@@ -9,29 +8,17 @@ import numpy as np
 
 from jax_sla._arguments import as_system_dtype
 from jax_sla._direct.methods import Direct
-from jax_sla._direct.solver import direct_solver
-from jax_sla._krylov.methods import MINRES, Krylov, LeastSquares
 from jax_sla._matrix.linear_map import LinearMap
 from jax_sla._matrix.operators import AsFunction, Closure, FixedPattern, Operator
 from jax_sla._matrix.pattern import Pattern
-from jax_sla._method import Prepared
+from jax_sla._method import Prepared, state_as
 from jax_sla._native.batches import vary_like
+from jax_sla._native.extension import cpu
 from jax_sla._preconditioners.hierarchy import Hierarchy, hierarchy_of
 from jax_sla._preconditioners.options import AMG, BlockJacobi
 from jax_sla._solving.failure import Policy
 
-
-class Kind(enum.IntEnum):
-    """The kernels' `PreconditionerKind`."""
-
-    IDENTITY = 0
-    JACOBI = 1
-    ABSOLUTE_JACOBI = 2
-    BLOCK_JACOBI = 3
-    INCOMPLETE_LU = 4
-    INCOMPLETE_CHOLESKY = 5
-    UNIT_NORMS = 6
-    MULTIGRID = 7
+Kind = cpu.PreconditionerKind
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,7 +56,7 @@ class DirectInverse:
     conjugated: bool
 
     def linear_map(self, *arrays: jax.Array) -> LinearMap:
-        solver, plan = direct_solver(self.method, FixedPattern(self.pattern.shape), self.pattern)
+        solver, plan, _ = self.method._solver(FixedPattern(self.pattern.shape), self.pattern)
 
         def solve(r: jax.Array, transpose: bool) -> jax.Array:
             return solver.apply(plan, r, None, *arrays, transpose=transpose, policy=Policy.KEEP)[0]
@@ -82,9 +69,12 @@ Preconditioner = BuiltIn | DirectInverse | Closure
 
 
 def resolve_preconditioner(
-    method: Krylov, operator: Operator, pattern: Pattern | None, operands: Any
+    method: Any, operator: Operator, pattern: Pattern | None, operands: Any
 ) -> tuple[Preconditioner, list[jax.Array]]:
-    """The preconditioner, and the arrays that it brings. `operands` are b and the operator's."""
+    """The preconditioner, and the arrays that it brings, for a Krylov method.
+
+    `operands` are `b` and the operator's arrays.
+    """
     given, (m, n) = method.preconditioner, operator.shape
     if given is None or isinstance(given, str | BlockJacobi | AMG):
         return _built_in(given, method, operator, pattern), []
@@ -101,8 +91,12 @@ def resolve_preconditioner(
     return function.operands(like)
 
 
-def _built_in(given: Any, method: Krylov, operator: Operator, pattern: Pattern | None) -> BuiltIn:
-    is_least_squares, is_function = isinstance(method, LeastSquares), isinstance(operator, Closure)
+def _built_in(given: Any, method: Any, operator: Operator, pattern: Pattern | None) -> BuiltIn:
+    is_least_squares = method._recurrence in (cpu.Recurrence.LSQR, cpu.Recurrence.LSMR)
+    is_minres, is_function = (
+        method._recurrence == cpu.Recurrence.MINRES,
+        isinstance(operator, Closure),
+    )
     if given is None or (given == "auto" and (is_least_squares or is_function)):
         return BuiltIn(Kind.IDENTITY)
     if is_function:
@@ -111,7 +105,7 @@ def _built_in(given: Any, method: Krylov, operator: Operator, pattern: Pattern |
             "function, or the factor of a similar matrix"
         )
     if given in ("auto", "jacobi"):
-        jacobi = Kind.ABSOLUTE_JACOBI if isinstance(method, MINRES) else Kind.JACOBI
+        jacobi = Kind.ABSOLUTE_JACOBI if is_minres else Kind.JACOBI
         return BuiltIn(Kind.UNIT_NORMS if is_least_squares else jacobi)
     if operator.shape[0] != operator.shape[1]:
         raise ValueError(
@@ -137,10 +131,11 @@ def _from_factor(
     matrix, n, dtype = factor._matrix, operator.shape[1], np.dtype(operands[0].dtype)
     if matrix.shape != (n, n):
         raise ValueError(f"preconditioner has shape {matrix.shape}, but A needs {(n, n)}")
-    values, *state = (
-        as_system_dtype("preconditioner", array, dtype) for array in (matrix.values, *factor._state)
+    values, state = (
+        as_system_dtype("preconditioner", matrix.values, dtype),
+        state_as(dtype, factor._state),
     )
-    if not isinstance(factor._method, Krylov):
+    if isinstance(factor._method, Direct):
         flags = factor._transposed, factor._conjugated
         return DirectInverse(factor._method, matrix.pattern, *flags), [values, *state]
     if matrix.pattern != pattern or factor._transposed or factor._conjugated:

@@ -39,9 +39,11 @@ class Policy(enum.Enum):
         return Policy.KEEP if self is Policy.KEEP else Policy.NAN
 
     @property
-    def fill(self) -> int:
-        """The kernels' `FailureFill`."""
-        return {Policy.KEEP: 1, Policy.DERIVATIVE: 2}.get(self, 0)
+    def fill(self) -> cpu.FailureFill:
+        """What a kernel writes in the place of a failed solution."""
+        if self is Policy.DERIVATIVE:
+            return cpu.FailureFill.NAN_UNLESS_ZERO
+        return cpu.FailureFill.LAST_ITERATE if self is Policy.KEEP else cpu.FailureFill.NAN
 
 
 _WIDER = "float64, which needs jax_enable_x64"

@@ -1,1 +1,1 @@
-"""Sparse matrices and their solvers."""
+"""The public sparse functions, which check their arguments and hand them to a method."""

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jax_sla._direct.methods import LDL, LU, Cholesky, Direct
+from jax_sla._direct.methods import LDL, LU, Cholesky
 from jax_sla._krylov.methods import (
     CG,
     GMRES,
@@ -11,12 +11,10 @@ from jax_sla._krylov.methods import (
     MINRES,
     PRECONDITIONERS,
     BiCGStab,
-    Krylov,
     LeastSquares,
 )
+from jax_sla._method import Method
 from jax_sla._native import cudss
-
-Method = Direct | Krylov
 
 _BY_NAME: dict[str, Method] = {
     kind.__name__.lower(): kind()

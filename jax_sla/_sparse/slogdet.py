@@ -12,10 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.interpreters import ad, mlir
 
-from jax_sla._direct.determinant import determinant, determinant_types
-from jax_sla._direct.factorisation import Factorisation
+from jax_sla._direct.methods import Direct
+from jax_sla._direct.solver import determinant_types
 from jax_sla._matrix.entries import constant
-from jax_sla._matrix.operators import OnPattern
+from jax_sla._matrix.operators import FixedPattern, OnPattern
+from jax_sla._matrix.pattern import Pattern
 from jax_sla._native.jax_lowering import jax_rule
 from jax_sla._native.primitive import BatchedPrimitive
 from jax_sla._solving.failed_derivatives import nan_if_failed, stand_in
@@ -27,31 +28,31 @@ _COLUMNS_AT_ONCE = 32
 
 
 def slogdet(
-    task: Factorisation, values: jax.Array, state: tuple[jax.Array, ...], policy: Policy
+    method: Direct, pattern: Pattern, values: jax.Array, state: list[jax.Array], policy: Policy
 ) -> tuple[tuple[jax.Array, jax.Array], SolveInfo]:
-    results = _slogdet_p(values, *state, task=task, policy=policy, with_gradient=False)
+    options = {"method": method, "pattern": pattern, "policy": policy}
+    results = _slogdet_p(values, *state, **options, with_gradient=False)
     sign, log_size, status, pivoted, error = (jnp.squeeze(each, -1) for each in results)
     info = SolveInfo(status, jnp.zeros_like(status), jnp.zeros_like(error), pivoted, error)
     return (sign, log_size), info
 
 
 def _filled_determinant(
-    *arrays: jax.Array, task: Factorisation, policy: Policy, with_gradient: bool
+    *arrays: jax.Array, method: Direct, pattern: Pattern, policy: Policy, with_gradient: bool
 ) -> list[jax.Array]:
-    sign, log_size, status, *rest = determinant(task, *arrays, with_gradient=with_gradient)
+    solver, *_ = method._solver(FixedPattern(pattern.shape), pattern)
+    sign, log_size, status, *rest = solver.determinant(*arrays, with_gradient=with_gradient)
     if policy is not Policy.KEEP:
         sign, log_size = (jnp.where(status > LAST_OK, jnp.nan, each) for each in (sign, log_size))
     return [sign, log_size, status, *rest]
 
 
-def _slogdet_jvp(
-    primals: Any, tangents: Any, *, task: Factorisation, policy: Policy, with_gradient: bool
-) -> Any:
+def _slogdet_jvp(primals: Any, tangents: Any, *, with_gradient: bool, **options: Any) -> Any:
     (values, *state), dvalues = primals, tangents[0]
     if type(dvalues) is ad.Zero:  # the state has no derivative
-        results = _slogdet_p(*primals, task=task, policy=policy, with_gradient=with_gradient)
+        results = _slogdet_p(*primals, **options, with_gradient=with_gradient)
         return results, _zero_tangents(results)
-    *results, gradient = _slogdet_p(*primals, task=task, policy=policy, with_gradient=True)
+    *results, gradient = _slogdet_p(*primals, **options, with_gradient=True)
     sign, _, status, *_ = results
     failed = status > LAST_OK
     change = (stand_in(gradient, failed) * dvalues).sum(-1, keepdims=True)
@@ -63,7 +64,7 @@ def _slogdet_jvp(
         )
     if not with_gradient:
         return results, changes
-    by_solves = functools.partial(_gradient_by_solves, task, tuple(state))
+    by_solves = functools.partial(_gradient_by_solves, options["method"], options["pattern"], state)
     return [*results, gradient], [*changes, jax.jvp(by_solves, (values,), (dvalues,))[1]]
 
 
@@ -71,13 +72,14 @@ def _zero_tangents(results: list[jax.Array]) -> list[Any]:
     return [ad.Zero(jax.typeof(each).to_tangent_aval()) for each in results]
 
 
-def _gradient_by_solves(task: Factorisation, state: Any, values: jax.Array) -> jax.Array:
-    assert task.pattern is not None
-    n, width = task.shape[0], min(task.shape[0], _COLUMNS_AT_ONCE)
+def _gradient_by_solves(
+    method: Direct, pattern: Pattern, state: Any, values: jax.Array
+) -> jax.Array:
+    n, width = pattern.shape[0], min(pattern.shape[0], _COLUMNS_AT_ONCE)
     if n == 0:
         return values
-    systems = Systems(OnPattern(values, task.pattern), task.method, state)
-    row, col = constant(task.pattern.row), constant(task.pattern.col)
+    systems = Systems(OnPattern(values, pattern), method, state)
+    row, col = constant(pattern.row), constant(pattern.col)
 
     @jax.checkpoint
     def fill(gradient: jax.Array, block: jax.Array) -> tuple[jax.Array, None]:

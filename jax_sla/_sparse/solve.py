@@ -6,17 +6,16 @@ from typing import Any
 import jax
 
 from jax_sla._arguments import as_dtype, as_flag, as_numbers, floating_dtype
-from jax_sla._direct.factorisation import Factorisation
 from jax_sla._direct.methods import Direct
 from jax_sla._krylov.methods import LeastSquares
 from jax_sla._matrix.convert import as_sparse
 from jax_sla._matrix.operators import AsFunction, OnPattern
 from jax_sla._matrix.sparse_matrix import SparseMatrix, check_values
-from jax_sla._method import Prepared
+from jax_sla._method import Method, Prepared, state_as
 from jax_sla._solving.checked import naming_narrowing, run_checked
 from jax_sla._solving.failure import OnFailure, Policy
 from jax_sla._solving.implicit import prepare
-from jax_sla._sparse.methods import Method, resolve_method
+from jax_sla._sparse.methods import resolve_method
 from jax_sla._sparse.slogdet import slogdet
 from jax_sla._sparse.systems import Systems, make_solver
 
@@ -163,11 +162,10 @@ class Factor(Prepared):
                 "determinant; factor with 'lu', 'cholesky' or 'ldl'"
             )
         check_values(matrix)
-        task = Factorisation(method, matrix.shape, matrix.pattern)
-        state = tuple(as_dtype(array, matrix.dtype) for array in self._state)
+        state = state_as(matrix.dtype, self._state)
 
         def run(values: jax.Array, policy: Policy) -> Any:
-            (sign, log_size), info = slogdet(task, values, state, policy)
+            (sign, log_size), info = slogdet(method, matrix.pattern, values, state, policy)
             return (sign.conj() if self._conjugated else sign, log_size), info
 
         return run_checked(run, matrix.values, on_failure=on_failure, return_info=return_info)

@@ -9,16 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_sla._arguments import as_dtype, as_numbers, as_system_dtype, floating_dtype
-from jax_sla._direct.solver import direct_solver
 from jax_sla._krylov.methods import Krylov, LeastSquares
-from jax_sla._krylov.solver import krylov_solver
 from jax_sla._matrix.operators import Coefficients, OnPattern
 from jax_sla._matrix.pattern import NO_TABLE, Table
+from jax_sla._method import Method, state_as
 from jax_sla._native.batches import align
 from jax_sla._solving.failure import Policy
 from jax_sla._solving.implicit import Solver, implicit_solve
 from jax_sla._solving.rank_rule import VectorLayout
-from jax_sla._sparse.methods import Method
 from jax_sla._status import SolveInfo
 
 
@@ -27,11 +25,7 @@ def make_solver(
 ) -> tuple[Solver, Table, list[jax.Array]]:
     """The solver for right-hand sides of the type of `b`, its plan, and its arrays."""
     operator, arrays = matrix.operands(b)
-    if not isinstance(method, Krylov):
-        return *direct_solver(method, operator, matrix.pattern), arrays
-    solver, plan, borrowed = krylov_solver(
-        method, operator, matrix.pattern, (b, *arrays), damping_rows
-    )
+    solver, plan, borrowed = method._solver(operator, matrix.pattern, (b, *arrays), damping_rows)
     return solver, plan, [*arrays, *borrowed]
 
 
@@ -70,7 +64,7 @@ class Systems:
 
         matrix = systems.matrix
         solver, plan, arrays = make_solver(matrix, self.method, vectors, damping_rows)
-        arrays += [as_dtype(array, dtype) for array in self.state]
+        arrays += state_as(dtype, self.state)
         for array in arrays[solver.operator.array_count :]:
             _check_batch("the preconditioner", array.shape[:-1], layout)
         operands = _indices(matrix), plan, vectors, guess, *map(layout.share, arrays)
@@ -95,10 +89,10 @@ class Systems:
         )
 
     def _damped(self, dtype: np.dtype, layout: VectorLayout) -> "Systems":
-        """Damped least squares is plain least squares with `damp I` beside the matrix.
+        """Damped least squares is solved as ordinary least squares on `[A; damp I]`.
 
-        It goes below a tall matrix. Below a wide one it would add singular values as small as
-        `damp`, so there x is the first part of the shortest solution of `[A, damp I] z = b`.
+        For a wide matrix that would add singular values as small as `damp`, so there `x` is
+        the first part of the shortest solution of `[A, damp I] z = b`.
         """
         damp = self.method.damp if isinstance(self.method, LeastSquares) else 0.0
         if isinstance(damp, float) and damp == 0:

@@ -10,9 +10,10 @@ import jax
 from jax_sla._arguments import as_flag, as_numbers
 from jax_sla._arguments.narrowing import Scales, made_from, row_scales
 from jax_sla._krylov.methods import Krylov
+from jax_sla._method import Method
 from jax_sla._solving.checked import naming_narrowing
 from jax_sla._solving.failure import OnFailure, Policy
-from jax_sla._sparse.methods import Method, resolve_method
+from jax_sla._sparse.methods import resolve_method
 from jax_sla._sparse.systems import Systems
 from jax_sla._torch_sla.layouts import solve_different_layouts
 from jax_sla._torch_sla.reverse_rule import solve_with_custom_vjp

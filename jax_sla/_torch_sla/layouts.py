@@ -22,11 +22,10 @@ from jax_sla._krylov.methods import Krylov
 from jax_sla._matrix.analysis import kept_with_pattern
 from jax_sla._matrix.operators import Coefficients, OnPattern, OnTracedIndices, Shape
 from jax_sla._matrix.pattern import Pattern
-from jax_sla._method import Prepared
+from jax_sla._method import Method, Prepared
 from jax_sla._preconditioners.options import BlockJacobi
 from jax_sla._solving.checked import reported
 from jax_sla._solving.failure import Policy
-from jax_sla._sparse.methods import Method
 from jax_sla._sparse.systems import Systems
 from jax_sla._status import SolveInfo
 from jax_sla._torch_sla.reverse_rule import solve_with_custom_vjp

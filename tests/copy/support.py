@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 
 import jax_sla as sla
-from jax_sla._native.backends import BACKENDS, NATIVE, PORTABLE
+from jax_sla._native.backends import BACKENDS, NATIVE, PORTABLE, default_platform
 from tests.copy.reference import KINDS
 from tests.gpu.doubles import PLATFORMS
-from tests.gpu.support import platform_in_use
 from tests.pairs import each_value
 
 each_kind = pytest.mark.parametrize("kind", KINDS)
@@ -18,7 +17,7 @@ each_kind = pytest.mark.parametrize("kind", KINDS)
 
 def backends():
     """Every back end that can run here; a CPU runs the vendors' on test doubles."""
-    if (platform := platform_in_use()) == "cpu":
+    if (platform := default_platform()) == "cpu":
         return [NATIVE, PORTABLE, *PLATFORMS]
     return list(dict.fromkeys([BACKENDS.get(platform, PORTABLE), PORTABLE]))
 

@@ -1,12 +1,11 @@
-from jax_sla._native.backends import BACKENDS, NATIVE, PORTABLE
-from tests.gpu.support import platform_in_use
+from jax_sla._native.backends import BACKENDS, NATIVE, PORTABLE, default_platform
 
 
 def pytest_generate_tests(metafunc):
     """The device's own back end, or those of `--backends`; a CPU runs the vendors' on doubles."""
     if "backend" not in metafunc.fixturenames:
         return
-    platform = platform_in_use()
+    platform = default_platform()
     names = [NATIVE]
     if platform != "cpu":
         names = list(dict.fromkeys([BACKENDS.get(platform, PORTABLE), PORTABLE]))

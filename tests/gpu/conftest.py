@@ -1,16 +1,16 @@
 import jax
 import pytest
 
-from jax_sla._native.backends import BACKENDS
+from jax_sla._native.backends import BACKENDS, default_platform
 from jax_sla._native.gpu import OBSTACLES
 from tests.gpu import doubles
-from tests.gpu.support import platform_in_use, running_on
+from tests.gpu.support import running_on
 
 
 @pytest.fixture(scope="module", params=doubles.PLATFORMS)
 def vendor(request, pytestconfig):
     """Runs a test on the GPU's own back end, or without a GPU on each vendor's test doubles."""
-    platform = platform_in_use()
+    platform = default_platform()
     if platform != "cpu" and (platform != request.param or OBSTACLES[platform]):
         pytest.skip(f"this is no {request.param} device with its extension")
     with running_on(request.param, pytestconfig.getoption("--real-threads")):
@@ -19,7 +19,7 @@ def vendor(request, pytestconfig):
 
 @pytest.fixture
 def double(vendor):
-    if platform_in_use() != "cpu":
+    if default_platform() != "cpu":
         pytest.skip("watches the test doubles, which run on the CPU")
     return doubles.load(vendor)
 

@@ -7,10 +7,9 @@ import re
 import jax
 import pytest
 
-from jax_sla._direct import choice
+from jax_sla._direct import tuning
 from jax_sla._native import cudss
-from jax_sla._native.backends import BACKENDS, NATIVE, PORTABLE
-from jax_sla._native.gpu import OBSTACLES
+from jax_sla._native.backends import BACKENDS, NATIVE, PORTABLE, default_platform
 from tests.gpu import doubles
 from tests.support import implemented
 
@@ -18,24 +17,17 @@ from tests.support import implemented
 RUN_ERRORS = RuntimeError, ValueError
 
 
-def platform_in_use():
-    """JAX calls both vendors' platforms "gpu"."""
-    if jax.default_backend() != "gpu":
-        return jax.default_backend()
-    return min(OBSTACLES, key=lambda platform: OBSTACLES[platform] is not None)
-
-
 def backend_in_use():
-    return BACKENDS.get(platform_in_use(), PORTABLE)
+    return BACKENDS.get(default_platform(), PORTABLE)
 
 
 @contextlib.contextmanager
 def preferring_the_library():
     """Makes every pattern count as large, and every batch as small."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(choice, "_LARGE", 1)
-        patch.setattr(choice, "_LARGE_IF_STORED", 1)
-        patch.setattr(choice, "_MOST_MEMBERS", dict.fromkeys(doubles.PLATFORMS, math.inf))
+        patch.setattr(tuning, "LIBRARY_FROM_WORK", 1)
+        patch.setattr(tuning, "LIBRARY_FROM_WORK_IF_STORED", 1)
+        patch.setattr(tuning, "LIBRARY_TO_MEMBERS", dict.fromkeys(doubles.PLATFORMS, math.inf))
         jax.clear_caches()
         yield
     jax.clear_caches()
@@ -44,7 +36,7 @@ def preferring_the_library():
 @contextlib.contextmanager
 def running_on(backend, real_threads=None):
     """Sends all work to a back end. On a CPU, a vendor's runs on test doubles."""
-    platform = platform_in_use()
+    platform = default_platform()
     with pytest.MonkeyPatch.context() as patch:
         if platform == "cpu" and backend in doubles.PLATFORMS:
             double = doubles.load(backend)

@@ -6,10 +6,11 @@ import jax
 import numpy as np
 import pytest
 
+from jax_sla._native.backends import default_platform
 from tests.copy.capture import compile_captured, every_kind
 from tests.copy.reference import looped, valid_entries
 from tests.copy.support import assert_same_bytes, ours
-from tests.gpu.support import RUN_ERRORS, platform_in_use
+from tests.gpu.support import RUN_ERRORS
 
 A, B = np.random.default_rng(0).random((2, 40, 3), "float32")
 
@@ -31,7 +32,7 @@ def test_the_handler_only_launches_kernels(double, leaves, launches):
 
 
 def test_a_captured_graph_replays_with_new_descriptors(vendor, tmp_path):
-    if platform_in_use() == "cpu":
+    if default_platform() == "cpu":
         pytest.skip("needs a GPU; `python -m tests.h100` checks the capture without one")
     for kind, function in every_kind():
         run = compile_captured(jax.jit(function).lower(A, B, entries_for(kind, 0)), tmp_path / kind)

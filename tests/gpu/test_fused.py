@@ -11,6 +11,7 @@ from jax.sharding import PartitionSpec as P
 from jax_sla import Status, dense
 from jax_sla._dense import routines
 from jax_sla._dense.vendor import fused
+from jax_sla._native.backends import default_platform
 from tests.dense.accuracy import TARGET_ERROR, condition, refined_solve, relative_errors
 from tests.dense.support import (
     CLEAR,
@@ -24,7 +25,7 @@ from tests.dense.support import (
     positive_definite,
     wide,
 )
-from tests.gpu.support import RUN_ERRORS, platform_in_use
+from tests.gpu.support import RUN_ERRORS
 from tests.support import adjoint, assert_close, backward_error, dense_solve, each_dtype, normal
 
 NAMES = ["solve", "inv", "cholesky"]
@@ -32,7 +33,7 @@ NAMES = ["solve", "inv", "cholesky"]
 
 @pytest.fixture(autouse=True)
 def _once_on_the_doubles(vendor):
-    if vendor != "cuda" and platform_in_use() == "cpu":
+    if vendor != "cuda" and default_platform() == "cpu":
         pytest.skip("both vendors have the same kernels")
 
 

@@ -9,6 +9,7 @@ from jax.sharding import PartitionSpec as P
 
 from jax_sla import dense
 from jax_sla._dense import routines
+from jax_sla._native.backends import default_platform
 from jax_sla._native.gpu import target_name
 from tests.dense import reference
 from tests.dense.support import (
@@ -22,7 +23,6 @@ from tests.dense.support import (
     run_together,
 )
 from tests.gpu import doubles
-from tests.gpu.support import platform_in_use
 from tests.meshes import collectives, each_axis_type, make_mesh, needs_devices
 from tests.support import adjoint, assert_close, each_dtype, normal
 
@@ -164,7 +164,7 @@ def test_a_batch_of_over_2_to_the_31_entries(vendor):
         c, info = potrf(a, rows=np.int64(n), columns=np.int64(n))
         return c[-1], info[-1, 0]
 
-    if platform_in_use() == "cpu":
+    if default_platform() == "cpu":
         double = doubles.load(vendor)
         program = jax.jit(lambda: last_factor(double.untouched((count, n * n), "f4", last)))
         compiled = program.lower().compile()

@@ -14,8 +14,9 @@ from hypothesis import strategies as st
 
 import jax_sla as sla
 from jax_sla import Status
+from jax_sla._native.backends import default_platform
 from tests.accuracy import assert_accurate_both_ways, ill_conditioned, weakly_held_graph
-from tests.gpu.support import RUN_ERRORS, calls_of, on_cpu, platform_in_use, sparse_kernel
+from tests.gpu.support import RUN_ERRORS, calls_of, on_cpu, sparse_kernel
 from tests.krylov.support import KRYLOV, relative_residual, system_for
 from tests.pairs import each_value
 from tests.support import (
@@ -211,7 +212,7 @@ def test_a_batch_past_65535(method):
 @pytest.mark.parametrize("method", ["lu", sla.CG(implementation="fused")], ids=["lu", "cg"])
 @pytest.mark.many_barriers
 def test_a_buffer_past_2_to_the_31(method):
-    on_gpu = platform_in_use() != "cpu"
+    on_gpu = default_platform() != "cpu"
     if not (on_gpu or os.environ.get("JAX_SLA_HUGE")):
         pytest.skip("needs 9 GB; set JAX_SLA_HUGE=1")
     # The doubles are too slow for anything but long lists of duplicates.

@@ -11,9 +11,10 @@ import pytest
 import jax_sla as sla
 from jax_sla import Status
 from jax_sla._native import cudss
+from jax_sla._native.backends import default_platform
 from tests.accuracy import assert_accurate_both_ways, ill_conditioned, weakly_held_graph
 from tests.gpu import doubles
-from tests.gpu.support import RUN_ERRORS, calls_of, platform_in_use, preferring_the_library
+from tests.gpu.support import RUN_ERRORS, calls_of, preferring_the_library
 from tests.pairs import each_value
 from tests.support import (
     METHODS,
@@ -34,7 +35,7 @@ from tests.support import (
 
 @pytest.fixture(params=["newest", "0.7"])
 def version(request, vendor):
-    is_doubled = (vendor, platform_in_use()) == ("cuda", "cpu")
+    is_doubled = (vendor, default_platform()) == ("cuda", "cpu")
     if vendor == "cuda" and (reason := cudss.obstacle()):
         pytest.skip(f"there is no cuDSS: {reason}")
     if request.param == "0.7" and not is_doubled:

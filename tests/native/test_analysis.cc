@@ -132,8 +132,9 @@ TEST_CASE("matchings are the cheapest, and their prices prove it") {
 
 TEST_CASE("too much fill, and damaged plans, are refused") {
   const Indices row = {0, 1, 1, 0}, column = {0, 0, 1, 1};
-  CHECK_THROWS_AS(analyse(row, column, 2, false, 2), TooLarge);
-  Indices words = analyse(row, column, 2, false, 3);
+  const PivotOrder pivots = analyse(row, column, 2, false);
+  CHECK_THROWS_AS(sparse_plan(row, column, pivots, false, 2), TooLarge);
+  Indices words = sparse_plan(row, column, pivots, false, 3);
   CHECK(Plan(words).triangle_size() == 3);
   for (size_t size = 0; size < words.size(); ++size) {
     CHECK_THROWS_AS(Plan{std::span(words).first(size)}, std::invalid_argument);

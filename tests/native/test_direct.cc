@@ -52,11 +52,16 @@ struct Batch {
     plan(false);
   }
 
-  void plan(bool may_be_dense) {
-    words = analyse(row, column, n, structure != Structure::kGeneral, 1 << 30,
-                    may_be_dense ? Kernels::kBest : Kernels::kLanes);
-    stored.resize(members * stored_factor_size(Plan(words), structure));
+  void plan(bool is_dense) {
+    const PivotOrder pivots = analyse(row, column, n, structure != Structure::kGeneral);
+    words = is_dense ? scattered_plan(row, column, n, 1 << 30)
+                     : sparse_plan(row, column, pivots, false, 1 << 30);
+    stride = factor_size(Plan(words), structure) + StoredFactors::kEstimates;
+    stored.resize(members * stride);
+    tags.assign(members, {layout_for(Plan(words)), Status::kNeedsPivoting});
   }
+
+  StoredFactors factors() { return {stored.data(), tags.data(), stride}; }
 
   BatchLayout layout(int64_t k) const {
     const int64_t vectors[] = {members, k}, matrices[] = {members, 1};
@@ -64,8 +69,7 @@ struct Batch {
   }
 
   DirectJob factor_job() {
-    return {Plan(words),   structure, dtype_of<T>(), layout(1),
-            values.data(), nullptr,   stored.data()};
+    return {Plan(words), structure, dtype_of<T>(), layout(1), values.data(), {}, factors()};
   }
 
   DirectJob solve_job(bool with_stored, bool transpose) {
@@ -78,9 +82,15 @@ struct Batch {
     pivoted = std::make_unique<bool[]>(systems);
     const Solutions out{x.data(),        status.data(), iterations.data(),
                         residual.data(), pivoted.get(), error.data()};
-    return {Plan(words),     structure,     dtype_of<T>(),
-            layout(columns), values.data(), with_stored ? stored.data() : nullptr,
-            nullptr,         b.data(),      out,
+    return {Plan(words),
+            structure,
+            dtype_of<T>(),
+            layout(columns),
+            values.data(),
+            with_stored ? factors() : StoredFactors{},
+            {},
+            b.data(),
+            out,
             transpose};
   }
 
@@ -111,6 +121,8 @@ struct Batch {
   std::mt19937 random;
   std::vector<int32_t> row, column, words, iterations;
   std::vector<T> values, b, x, stored;
+  std::vector<FactorTag> tags;
+  int64_t stride;
   std::vector<R> residual, error;
   std::vector<Status> status;
   std::unique_ptr<bool[]> pivoted;

@@ -24,7 +24,7 @@ class Grid {
         if (j >= 0 && j < n && is_in_line) row.push_back(i), column.push_back(j);
       }
     }
-    const auto words = analyse(row, column, n, false, 1 << 30, Kernels::kLanes);
+    const auto words = sparse_plan(row, column, analyse(row, column, n, false), false, 1 << 30);
     direct_ = direct_block_plan(Plan(words), row, column, FactorTables::kLevels);
     krylov_ = krylov_block_plan(RowPlan(compress_rows(row, column, n, n, false)));
   }

@@ -193,12 +193,10 @@ void resolve_targets(bool is_blocked, Tables& plan) {
   plan.updates.resize(kept);
 }
 
-// Then the dense kernels do little extra work, need no indices, and pivot at no risk.
-bool fills_in(int64_t n, int64_t entries) { return n >= 16 && entries >= 0.9 * n * (n + 1) / 2; }
-
-// Then one matrix on all threads is not much slower than its share of a batch in lanes.
-bool suits_blas(const EliminationTree& tree) {
-  return tree.multiply_adds() >= std::max(0x1p26, 40.0 * tree.entries());
+// The tables are 32-bit, and the matrix has up to two slots for each entry of the triangle.
+void refuse_above(int64_t max_entries, int64_t entries) {
+  const int64_t limit = std::min<int64_t>(max_entries, std::numeric_limits<int32_t>::max() / 2);
+  if (entries > limit) throw TooLarge("the factor of this pattern", entries, limit, "entries");
 }
 
 Tables dense_tables(int32_t n, Storage storage) {
@@ -208,8 +206,11 @@ Tables dense_tables(int32_t n, Storage storage) {
   return plan;
 }
 
+}  // namespace
+
 std::vector<int32_t> scattered_plan(std::span<const int32_t> row, std::span<const int32_t> column,
-                                    int32_t n) {
+                                    int32_t n, int64_t max_entries) {
+  refuse_above(max_entries, n * (n + int64_t{1}) / 2);
   Tables plan = dense_tables(n, Storage::kScatteredToDense);
   for (size_t k = 0; k < row.size(); ++k) plan.places.push_back({row[k], column[k]});
   std::vector<bool> filled(int64_t{n} * n);
@@ -220,34 +221,20 @@ std::vector<int32_t> scattered_plan(std::span<const int32_t> row, std::span<cons
   return flatten(std::move(plan));
 }
 
-}  // namespace
-
 std::vector<int32_t> dense_plan(int32_t n) { return flatten(dense_tables(n, Storage::kDense)); }
 
-std::vector<int32_t> analyse(std::span<const int32_t> row, std::span<const int32_t> column,
-                             int32_t n, bool symmetric, int64_t max_entries, Kernels kernels,
-                             const Dissect& dissect) {
-  // The tables are 32-bit, and the matrix has up to two slots for each entry of the triangle.
-  const int64_t limit = std::min<int64_t>(max_entries, std::numeric_limits<int32_t>::max() / 2);
-  const auto refuse_above_limit = [=](int64_t entries) {
-    if (entries > limit) throw TooLarge("the factor of this pattern", entries, limit, "entries");
-  };
-  if (kernels == Kernels::kDense) {
-    refuse_above_limit(n * (n + int64_t{1}) / 2);
-    return scattered_plan(row, column, n);
-  }
+PivotOrder analyse(std::span<const int32_t> row, std::span<const int32_t> column, int32_t n,
+                   bool symmetric, const Dissect& dissect) {
   const auto each_entry = [&](auto add) {
     for (size_t k = 0; k < row.size(); ++k) add(column[k], row[k]);
   };
-  PivotOrder pivots = choose_pivots(collect_lists(n, each_entry), symmetric, dissect);
-  refuse_above_limit(pivots.tree.entries());
-  if (kernels == Kernels::kBest && fills_in(n, pivots.tree.entries())) {
-    return scattered_plan(row, column, n);
-  }
+  return choose_pivots(collect_lists(n, each_entry), symmetric, dissect);
+}
 
+std::vector<int32_t> sparse_plan(std::span<const int32_t> row, std::span<const int32_t> column,
+                                 PivotOrder pivots, bool is_blocked, int64_t max_entries) {
+  refuse_above(max_entries, pivots.tree.entries());
   const double work = pivots.tree.multiply_adds();
-  const bool is_blocked =
-      kernels == Kernels::kBlocked || (kernels == Kernels::kBest && suits_blas(pivots.tree));
   const Indices supernodes = is_blocked ? amalgamate(pivots) : find_supernodes(pivots.tree);
 
   Tables plan;
@@ -258,7 +245,7 @@ std::vector<int32_t> analyse(std::span<const int32_t> row, std::span<const int32
   const Indices panel_of = cut_panels(supernodes, is_blocked, plan);
   place_entries(row, column, panel_of, plan);
   find_rows(panel_of, plan);
-  refuse_above_limit(place_panels(is_blocked, plan));
+  refuse_above(max_entries, place_panels(is_blocked, plan));
   schedule_updates(panel_of, plan);
   resolve_targets(is_blocked, plan);
   return flatten(std::move(plan));

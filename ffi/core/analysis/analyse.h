@@ -1,3 +1,4 @@
+// The two steps from a square pattern, whose indices lie in [0, n), to a flat `Plan`.
 #pragma once
 
 #include <cstdint>
@@ -8,16 +9,17 @@
 
 namespace jax_sla {
 
-// Which kernels a plan is for. The values are shared with `_matrix/analysis.py`.
-enum class Kernels : int32_t { kBest, kLanes, kDense, kBlocked };
+// The first step tells the fill and the work of a factor, on which the choice of kernel rests.
+PivotOrder analyse(std::span<const int32_t> row, std::span<const int32_t> column, int32_t n,
+                   bool symmetric, const Dissect& dissect = nullptr);
 
-// The flat `Plan` for an n x n pattern whose indices lie in [0, n). Throws TooLarge if one
-// triangular factor would have more than `max_entries` entries.
-std::vector<int32_t> analyse(std::span<const int32_t> row, std::span<const int32_t> column,
-                             int32_t n, bool symmetric, int64_t max_entries,
-                             Kernels kernels = Kernels::kBest, const Dissect& dissect = nullptr);
+// These throw TooLarge if one triangular factor would have more than `max_entries` entries.
+std::vector<int32_t> sparse_plan(std::span<const int32_t> row, std::span<const int32_t> column,
+                                 PivotOrder pivots, bool is_blocked, int64_t max_entries);
+std::vector<int32_t> scattered_plan(std::span<const int32_t> row, std::span<const int32_t> column,
+                                    int32_t n, int64_t max_entries);
 
-// The flat `Plan` for whole n x n matrices.
+// The plan for whole n x n matrices.
 std::vector<int32_t> dense_plan(int32_t n);
 
 }  // namespace jax_sla

@@ -79,15 +79,19 @@ PivotOrder choose_pivots(const Lists& columns, bool symmetric, const Dissect& di
   // No order always wins, and one analysis serves many factorisations. Dissection takes several
   // times as long as the others, which only long columns repay.
   EliminationTree tree = tree_for(minimum_degree_order(graph, PivotScore::kDegree));
+  const char* ordering = "approximate minimum degree";
   const bool has_fill = tree.entries() > graph.size() + std::ssize(graph.items) / 2;
   if (has_fill) {
     const bool dissects =
         dissect && tree.multiply_adds() >= std::max(0x1p26, 150.0 * tree.entries());
     EliminationTree other =
         tree_for(dissects ? dissect(graph) : minimum_degree_order(graph, PivotScore::kMeanFill));
-    if (other.multiply_adds() < tree.multiply_adds()) tree = std::move(other);
+    if (other.multiply_adds() < tree.multiply_adds()) {
+      tree = std::move(other);
+      ordering = dissects ? "nested dissection, by METIS" : "approximate minimum mean fill";
+    }
   }
-  return {pick(pivot_row, tree.order), std::move(tree)};
+  return {pick(pivot_row, tree.order), std::move(tree), ordering};
 }
 
 }  // namespace jax_sla

@@ -1,3 +1,4 @@
+// The order in which a direct method eliminates, chosen to keep the fill small.
 #pragma once
 
 #include <functional>
@@ -10,6 +11,7 @@ namespace jax_sla {
 struct PivotOrder {
   Indices rows;
   EliminationTree tree;
+  const char* ordering;  // the name of the algorithm that found it
 };
 
 // A nested dissection order of a graph, from a library.

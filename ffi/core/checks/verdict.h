@@ -1,5 +1,5 @@
 // The verdict on a factor: a Status in each lane, and the matrix's condition estimates. A factor
-// that is in doubt gets kNeedsPivoting.
+// that the probe cannot clear gets kNeedsPivoting.
 #pragma once
 
 #include "core/checks/probe.h"
@@ -16,10 +16,9 @@ struct Verdict {
     return transpose ? transposed_condition : condition;
   }
 
-  // Number k of the `kVerdictSize` that follow a stored factor. The status comes last.
-  JAX_SLA_INLINE X stored(int64_t k) const {
-    const X estimate = smaller(condition_of(k == 1), splat<X>(Limits<X>::max()));
-    return k == kVerdictSize - 1 ? status : select(status == 0, estimate, X{});
+  // As it follows a stored factor, where it must be finite.
+  JAX_SLA_INLINE X stored_condition(bool transpose) const {
+    return select(status == 0, smaller(condition_of(transpose), splat<X>(Limits<X>::max())), X{});
   }
 };
 
@@ -46,16 +45,16 @@ JAX_SLA_INLINE Verdict<X> one_sided_verdict(Structure structure, int64_t n, X st
 
 // For the lanes that the first probe has not cleared.
 template <class X, class Probe, class Matrix, class Factor>
-JAX_SLA_OUTLINED void probe_again(Verdict<X>& verdict, Mask<X> doubtful, Mask<X> has_small_pivot,
+JAX_SLA_OUTLINED void probe_again(Verdict<X>& verdict, Mask<X> is_unclear, Mask<X> has_small_pivot,
                                   const Probe& probe, const Matrix& matrix, const Factor& factor) {
   const ProbeSizes<X> sharp = probe.sharpen(matrix, factor);
   Mask<X> clear = sharp.singularity_score() < kSingularFrom<X>;
-  if (matrix.team().any(doubtful & clear & has_small_pivot)) {
+  if (matrix.team().any(is_unclear & clear & has_small_pivot)) {
     const X miss = probe.repeat_on_residual(matrix, factor, sharp.miss).miss;
     clear = clear & ((miss < kSingularFrom<X>) | !has_small_pivot);
   }
-  const X condition = select(doubtful, sharp.condition, X{});
-  verdict = {select(doubtful & !clear, status_code<X>(Status::kNeedsPivoting), verdict.status),
+  const X condition = select(is_unclear, sharp.condition, X{});
+  verdict = {select(is_unclear & !clear, status_code<X>(Status::kNeedsPivoting), verdict.status),
              larger(verdict.condition, condition), larger(verdict.transposed_condition, condition)};
 }
 
@@ -81,29 +80,22 @@ JAX_SLA_ANYWHERE Verdict<Real<P>> probed_verdict(Structure structure, Findings<P
     }
   }
   const Mask<X> has_small_pivot = !(pivots.smallest > kRootEpsilon<X>);
-  const Mask<X> doubtful =
+  const Mask<X> is_unclear =
       is_sound & (has_small_pivot | !(first.singularity_score() < kClearAtOnceBelow<X>));
-  if (matrix.team().any(doubtful)) {
-    probe_again(verdict, doubtful, has_small_pivot, probe, matrix, factor);
+  if (matrix.team().any(is_unclear)) {
+    probe_again(verdict, is_unclear, has_small_pivot, probe, matrix, factor);
   }
   return verdict;
 }
 
-// Whether a stored factor is empty, or in another back end's layout. Then a solve makes its own.
-template <class T>
-JAX_SLA_ANYWHERE bool is_unusable(T last) {
-  return real_part(last) == status_code<Real<T>>(Status::kHasNoFactor);
-}
-
-// `stored(k)` is number k of a stored verdict. That has been in the caller's hands, so any value
-// that makes no sense means "unknown".
+// From the status in a factor's tag, and its condition estimates `stored(0)` and `stored(1)`. They
+// have been in the caller's hands, so any value that makes no sense means "unknown".
 template <class P, class Stored>
 JAX_SLA_ANYWHERE Verdict<Real<P>> recalled_verdict(Structure structure, Findings<P> findings,
-                                                   const Stored& stored) {
+                                                   Real<P> claimed, const Stored& stored) {
   using X = Real<P>;
   const X sound = status_code<X>(Status::kSuccess), own = first_status(structure, findings, {});
   const X indefinite = status_code<X>(Status::kNotPositiveDefinite);
-  const X claimed = real_part(stored(kVerdictSize - 1));
   const X recalled = select((claimed == sound) | (claimed == indefinite), claimed,
                             status_code<X>(Status::kNeedsPivoting));
   const auto estimate = [&](int k) {

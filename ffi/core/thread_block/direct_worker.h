@@ -1,5 +1,5 @@
-// The fast path of a direct solve. A block takes a group of systems, one in each of its lanes.
-// Those that it cannot vouch for are left with Status::kNeedsPivoting.
+// The fast path of a direct solve. A thread block takes a group of systems, one in each of its
+// lanes. Those that it cannot vouch for are left with Status::kNeedsPivoting.
 #pragma once
 
 #include "core/checks/verdict.h"
@@ -42,14 +42,14 @@ class DirectWorker {
     const ThreadBlockSolve<T, Team> solve{job_, matrix_, v_, system, is_spare};
     const VectorScale<T> scale = solve.begin();
     const int64_t size = job_.factor_size();
-    const T* stored =
-        job_.stored ? static_cast<const T*>(job_.stored) + matrix * (size + kVerdictSize) : nullptr;
-    const bool is_absent = !stored || is_unusable(stored[size + kVerdictSize - 1]);
+    const FactorTag tag = job_.factors ? job_.factors.tags[matrix] : FactorTag{};
     Verdict<X> verdict;
-    if (team_.any(is_absent)) {
+    if (team_.any(tag.layout != FactorLayout::kSupernodal)) {
       verdict = make(findings, v_.x);
     } else {
-      verdict = recalled_verdict(job_.structure, findings, [&](int k) { return stored[size + k]; });
+      const T* stored = numbers_of(matrix);
+      verdict = recalled_verdict(job_.structure, findings, status_code<X>(tag.status),
+                                 [&](int k) { return stored[size + k]; });
       copy_each(team_, size, stored, factor_.values());
       factor_.solve(v_.x, job_.transpose);
     }
@@ -68,15 +68,22 @@ class DirectWorker {
                           job_.transpose || !job_.solves());
   }
 
+  JAX_SLA_ANYWHERE T* numbers_of(int64_t matrix) const {
+    return static_cast<T*>(job_.factors.numbers) + matrix * job_.factors.stride;
+  }
+
   // A rejected factor may hold NaN, which would trip jax_debug_nans on a healthy system.
   JAX_SLA_ANYWHERE void store(int64_t matrix, Verdict<X> verdict, bool is_spare) const {
     const int64_t size = job_.factor_size();
-    T* stored = static_cast<T*>(job_.to_store) + matrix * (size + kVerdictSize);
-    team_.for_each(is_spare ? 0 : size + kVerdictSize, [&](int64_t k) {
-      if (k >= size) {
-        stored[k] = from_real<T>(verdict.stored(k - size));
+    const auto status = static_cast<Status>(static_cast<int>(verdict.status));
+    T* stored = numbers_of(matrix);
+    team_.for_each(is_spare ? 0 : job_.factors.stride, [&](int64_t k) {
+      if (k == 0) job_.factors.tags[matrix] = {FactorLayout::kSupernodal, status};
+      if (k < size) {
+        stored[k] = status == Status::kSuccess ? factor_.values()[k] : T{};
       } else {
-        stored[k] = verdict.status == 0 ? factor_.values()[k] : T{};
+        const bool is_estimate = k < size + StoredFactors::kEstimates;
+        stored[k] = is_estimate ? from_real<T>(verdict.stored_condition(k > size)) : T{};
       }
     });
   }

@@ -49,14 +49,15 @@ struct ThreadBlockJob {
   KrylovOptions options = {};
   bool transpose = false;
   FailureFill failure_fill = FailureFill::kNan;
-  const void *values = nullptr, *stored = nullptr, *b = nullptr, *first_guess = nullptr;
+  const void *values = nullptr, *b = nullptr, *first_guess = nullptr;
+  const void* stored = nullptr;  // a preconditioner's set-up
   void* to_store = nullptr;
+  StoredFactors factors = {};  // which a solve reads, and any other job writes
   Solutions solutions = {};
 
   // An empty b may be null.
   constexpr bool solves() const { return solutions.status != nullptr; }
 
-  // Without the verdict that follows it.
   constexpr int64_t factor_size() const {
     return plan.triangle_size() * (structure == Structure::kGeneral ? 2 : 1);
   }

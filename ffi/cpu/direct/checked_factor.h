@@ -38,24 +38,29 @@ class CheckedFactor {
         probed_verdict(structure_, findings_, pivots, probe_, matrix(), factor(), may_transpose);
   }
 
-  void make_and_store(void* buffer, const int64_t* rows, int64_t padding) {
-    const LaneArrays<M> stored(buffer, size_ + kVerdictSize + padding, rows);
+  void make_and_store(const StoredFactors& to, FactorLayout layout, const int64_t* rows) {
+    const LaneArrays<M> stored(to.numbers, to.stride, rows);
     scheme_.adopt(stored);
     make(true);
     // A rejected factor may hold NaN, which would trip jax_debug_nans on a healthy system.
     scheme_.store(stored, verdict_.status == 0);
-    for (int k = 0; k < kVerdictSize; ++k) stored.set(size_ + k, from_real<M>(verdict_.stored(k)));
-    stored.from(size_ + kVerdictSize).write(padding, [](int64_t) {
-      return from_real<M>(status_code<X>(Status::kHasNoFactor));
-    });
+    for (int k : {0, 1}) stored.set(size_ + k, from_real<M>(verdict_.stored_condition(k)));
+    const int64_t end = size_ + StoredFactors::kEstimates;
+    stored.from(end).write(to.stride - end, [](int64_t) { return M{}; });
+    for (int i = 0; i < kLanes<M>; ++i) {
+      to.tags[rows[i]] = {layout, static_cast<Status>(static_cast<int>(lane(verdict_.status, i)))};
+    }
   }
 
-  void recall(const void* buffer, const int64_t* rows, int64_t padding) {
-    const LaneArrays<M> stored(buffer, size_ + kVerdictSize + padding, rows);
+  void recall(const StoredFactors& from, const int64_t* rows) {
+    const LaneArrays<M> stored(from.numbers, from.stride, rows);
     scheme_.adopt(stored);
     scheme_.recall(stored);
-    verdict_ =
-        recalled_verdict(structure_, findings_, [&](int k) { return stored.get(size_ + k); });
+    Float<M> claimed[kLanes<M>];
+    for (int i = 0; i < kLanes<M>; ++i)
+      claimed[i] = static_cast<Float<M>>(from.tags[rows[i]].status);
+    verdict_ = recalled_verdict(structure_, findings_, __builtin_bit_cast(X, claimed),
+                                [&](int k) { return stored.get(size_ + k); });
   }
 
  private:

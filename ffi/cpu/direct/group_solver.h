@@ -36,13 +36,13 @@ class GroupSolver {
     if (job_.plan.is_dense()) look_ahead(rows[0]);
     checked_.load(job_.values, rows, !job_.stored_factor);
     if (job_.factor_to_store)
-      return checked_.make_and_store(job_.factor_to_store, rows, job_.padding);
+      return checked_.make_and_store(job_.factor_to_store, layout_for(job_.plan), rows);
 
     // The usual case, one b for each matrix, rides along with the probe.
     const bool rides =
         kColumns == 1 && columns == 1 && job_.b && !job_.stored_factor && !job_.transpose;
     if (!rides)
-      job_.stored_factor ? checked_.recall(job_.stored_factor, rows, job_.padding)
+      job_.stored_factor ? checked_.recall(job_.stored_factor, rows)
                          : checked_.make(job_.transpose);
     if constexpr (std::is_same_v<Matrix, ScaledMatrix<M>>) {
       if (job_.determinants.sign) return find_determinants(job_, checked_, rows);
@@ -74,11 +74,10 @@ class GroupSolver {
 
   void look_ahead(int64_t row) const {
     const int64_t per_row = sizeof(M) / kLanes<M>, values = job_.plan.value_count();
-    const int64_t stored = stored_factor_size(job_.plan, job_.structure);
+    const StoredFactors& stored = job_.factor_to_store ? job_.factor_to_store : job_.stored_factor;
     Lookahead& lookahead = Lookahead::of_this_thread();
     lookahead.clear();
-    lookahead.expect(job_.factor_to_store ? job_.factor_to_store : job_.stored_factor,
-                     row * stored * per_row, stored * sizeof(M));
+    lookahead.expect(stored.numbers, row * stored.stride * per_row, stored.stride * sizeof(M));
     lookahead.expect(job_.values, (row + kLanes<M>)*values * per_row, values * sizeof(M));
   }
 

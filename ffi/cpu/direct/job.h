@@ -1,3 +1,4 @@
+// One call of the CPU's direct kernels, and how it is spread over lanes and threads.
 #pragma once
 
 #include "core/batch_layout.h"
@@ -7,10 +8,6 @@
 #include "cpu/dense/lapack_threads.h"
 
 namespace jax_sla {
-
-inline int64_t stored_factor_size(const Plan& plan, Structure structure) {
-  return factor_size(plan, structure) + kVerdictSize;
-}
 
 // For each member. A singular one gets 0 and minus infinity, and other failures NaN.
 struct Determinants {
@@ -30,17 +27,12 @@ struct DirectJob {
   DType dtype;
   BatchLayout layout;
   const void* values;
-  const void* stored_factor = nullptr;
-  void* factor_to_store = nullptr;
+  StoredFactors stored_factor = {}, factor_to_store = {};
   const void* b = nullptr;
   Solutions solutions = {};
   bool transpose = false;
   FailureFill failure_fill = FailureFill::kNan;
   Determinants determinants = {};
-  // Numbers after each stored factor, all kHasNoFactor, where it lies in a blocked factor's array.
-  int64_t padding = 0;
-
-  int64_t stored_stride() const { return stored_factor_size(plan, structure) + padding; }
 };
 
 enum class LanesHold { kNothing, kMembers, kColumns };
@@ -51,6 +43,7 @@ struct DirectSchedule {
   int column_workers;  // for each member worker
   LapackTurn::Kind lapack = LapackTurn::kNone;
   int panel_workers = 1;  // for each member worker, if the plan is blocked
+  double bytes = 0;       // of all workspaces
 };
 
 }  // namespace jax_sla

@@ -1,6 +1,5 @@
 #include "cpu/direct/run.h"
 
-#include "core/checks/verdict.h"
 #include "cpu/direct/pivoting/determinant_review.h"
 #include "cpu/direct/pivoting/solver.h"
 #include "cpu/direct/schedule.h"
@@ -10,15 +9,11 @@ namespace jax_sla {
 namespace {
 
 bool has_unusable_factor(const DirectJob& job) {
-  if (!job.stored_factor) return false;
-  return with_dtype(job.dtype, [&]<class T>() {
-    const T* end = static_cast<const T*>(job.stored_factor) + job.stored_stride() - 1;
-    for (int64_t member = 0; member < job.layout.members(); ++member) {
-      const T* last = end + job.layout.matrix(member) * job.stored_stride();
-      if (is_unusable(last[-job.padding]) || (job.padding > 0 && !is_unusable(*last))) return true;
-    }
-    return false;
-  });
+  for (int64_t member = 0; job.stored_factor && member < job.layout.members(); ++member) {
+    const FactorTag tag = job.stored_factor.tags[job.layout.matrix(member)];
+    if (tag.layout != layout_for(job.plan)) return true;
+  }
+  return false;
 }
 
 void fill_failed_determinants(const DirectJob& job) {
@@ -43,7 +38,7 @@ void run_direct(const DirectJob& job, const Threads& threads, double memory) {
   if (job.layout.systems() == 0) return;
   if (has_unusable_factor(job)) {
     DirectJob afresh = job;
-    afresh.stored_factor = nullptr;
+    afresh.stored_factor = {};
     return run_direct(afresh, threads, memory);
   }
   {

@@ -60,7 +60,9 @@ class CostModel {
                         (matrix_time / speed + std::ceil(column_groups / helpers) * column_time);
     if (time >= best_time_) return;
     best_time_ = time;
-    best_ = {kernels, {lanes_hold, static_cast<int>(workers), static_cast<int>(helpers), turn}};
+    const double bytes = workers * (worker_bytes + (helpers - 1) * vector_bytes);
+    best_ = {kernels,
+             {lanes_hold, static_cast<int>(workers), static_cast<int>(helpers), turn, 1, bytes}};
   }
 
   Scheduled<DirectSchedule> best() const {
@@ -128,8 +130,12 @@ DirectSchedule blocked_schedule(const DirectJob& job, const Threads& threads, do
   int workers = static_cast<int>(std::min<double>({1.0 * useful, 1.0 * members, memory / bytes}));
   if (members < 4 * workers) workers = std::gcd(workers, static_cast<int>(members));
   const bool has_room = useful * vector_bytes + workers * bytes <= memory;
-  return {has_columns ? LanesHold::kColumns : LanesHold::kNothing, workers,
-          columns > 32 && has_room ? useful / workers : 1, LapackTurn::kSerial, useful / workers};
+  return {has_columns ? LanesHold::kColumns : LanesHold::kNothing,
+          workers,
+          columns > 32 && has_room ? useful / workers : 1,
+          LapackTurn::kSerial,
+          useful / workers,
+          workers * bytes};
 }
 
 }  // namespace

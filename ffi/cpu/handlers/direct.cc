@@ -21,36 +21,34 @@ std::vector<int32_t> dense_plan_of(const ffi::Dictionary& attributes) {
   return dense_plan(ranged<int32_t>(attributes, "rows", 0, INT32_MAX));
 }
 
-void* checked_factor(DirectJob& job, const Input& factor, const Input& values) {
-  if (job.plan.storage() == Storage::kSupernodal) {
-    job.padding =
-        std::max<int64_t>(length_of(factor) - stored_factor_size(job.plan, job.structure), 0);
-  }
-  return checked("the factor", factor, values, job.stored_stride());
+StoredFactors factors_for(const DirectJob& job, const Input& numbers, const Input& tags,
+                          const Input& values) {
+  return factors_of(numbers, tags, values, factor_size(job.plan, job.structure));
 }
 
 void factor_on(std::span<const int32_t> plan, Structure structure, const Input& values,
-               const Input& stored, const Threads& threads) {
+               const Input& numbers, const Input& tags, const Threads& threads) {
   DirectJob job = direct_job(plan, structure, unshared_layout(values), values);
-  job.factor_to_store = checked_factor(job, stored, values);
+  job.factor_to_store = factors_for(job, numbers, tags, values);
   run_direct(job, threads, workspace_limit());
 }
 
-// The one optional operand is a stored factor.
+// The optional operands are the numbers and the tags of stored factors.
 void solve_on(std::span<const int32_t> plan, Structure structure, const SolveCall& call,
               const ffi::RemainingArgs& stored, const Threads& threads) {
   DirectJob job = direct_job(plan, structure, call.layout(), call.values);
   if (!stored.empty()) {
-    job.stored_factor = checked_factor(job, required(stored.get<Input>(0)), call.values);
+    job.stored_factor = factors_for(job, required(stored.get<Input>(0)),
+                                    required(stored.get<Input>(1)), call.values);
   }
   call.fill(job, job.plan.size(), job.plan.size());
   run_direct(job, threads, workspace_limit());
 }
 
-ffi::Error factor(ffi::ThreadPool pool, Input values, Table plan, Output stored,
+ffi::Error factor(ffi::ThreadPool pool, Input values, Table plan, Output numbers, Output tags,
                   ffi::Dictionary attributes) {
   return guarded(pool, [&](const Threads& threads) {
-    factor_on(words_of(plan), structure_of(attributes), values, *stored, threads);
+    factor_on(words_of(plan), structure_of(attributes), values, *numbers, *tags, threads);
   });
 }
 
@@ -63,13 +61,13 @@ ffi::Error solve(ffi::ThreadPool pool, Input b, Table plan, Input values, ffi::R
 }
 
 // The results are the fields of `Determinants`, of which the gradient is optional.
-ffi::Error determinant(ffi::ThreadPool pool, Input values, Input stored, Table plan,
+ffi::Error determinant(ffi::ThreadPool pool, Input values, Input numbers, Input tags, Table plan,
                        ffi::RemainingRets results, ffi::Dictionary attributes) {
   return guarded(pool, [&](const Threads& threads) {
     DirectJob job =
         direct_job(words_of(plan), structure_of(attributes), unshared_layout(values), values);
     if (job.plan.is_dense()) throw std::invalid_argument("the analysis must be a sparse one");
-    job.stored_factor = checked_factor(job, stored, values);
+    job.stored_factor = factors_for(job, numbers, tags, values);
     const ffi::DataType dtype = values.element_type();
     const auto result = [&](size_t k, int64_t length, ffi::DataType type) {
       return checked("a result", *required(results.get<Input>(k)), values, length, type);
@@ -85,9 +83,10 @@ ffi::Error determinant(ffi::ThreadPool pool, Input values, Input stored, Table p
   });
 }
 
-ffi::Error dense_factor(ffi::ThreadPool pool, Input a, Output stored, ffi::Dictionary attributes) {
+ffi::Error dense_factor(ffi::ThreadPool pool, Input a, Output numbers, Output tags,
+                        ffi::Dictionary attributes) {
   return guarded(pool, [&](const Threads& threads) {
-    factor_on(dense_plan_of(attributes), Structure::kGeneral, a, *stored, threads);
+    factor_on(dense_plan_of(attributes), Structure::kGeneral, a, *numbers, *tags, threads);
   });
 }
 
@@ -99,6 +98,19 @@ ffi::Error dense_solve(ffi::ThreadPool pool, Input b, Input a, ffi::RemainingArg
   });
 }
 
+// Traced indices are known only now. The thresholds are those of `_direct/tuning.py`.
+std::vector<int32_t> plan_at_run_time(const PatternRun& run, int32_t n, bool symmetric,
+                                      const ffi::Dictionary& attributes) {
+  const auto from = [&](const char* name) { return required(attributes.get<double>(name)); };
+  const auto most = static_cast<int64_t>(run.memory / sizeof(float));
+  PivotOrder pivots = analyse(run.row, run.column, n, symmetric);
+  const double entries = pivots.tree.entries(), work = pivots.tree.multiply_adds();
+  if (entries >= from("dense_entries")) return scattered_plan(run.row, run.column, n, most);
+  const bool is_blocked =
+      work >= std::max(from("blas_work"), from("blas_work_per_entry") * entries);
+  return sparse_plan(run.row, run.column, std::move(pivots), is_blocked, most);
+}
+
 ffi::Error analyse_and_solve(ffi::ThreadPool pool, Input b, Input values, Input indices,
                              ffi::RemainingRets results, ffi::Dictionary attributes) {
   return guarded(pool, [&](const Threads& threads) {
@@ -107,8 +119,7 @@ ffi::Error analyse_and_solve(ffi::ThreadPool pool, Input b, Input values, Input 
     if (traced.rows != traced.columns) throw std::invalid_argument("the matrix must be square");
     const bool symmetric = structure_of(attributes) != Structure::kGeneral;
     for_each_pattern(traced, threads, workspace_limit(), [&](const PatternRun& run) {
-      const auto words = analyse(run.row, run.column, traced.rows, symmetric,
-                                 static_cast<int64_t>(run.memory / sizeof(float)));
+      const auto words = plan_at_run_time(run, traced.rows, symmetric, attributes);
       DirectJob job = direct_job(words, structure_of(attributes), run.layout, values);
       copy_request(traced, job);
       run_direct(job, threads, run.memory);
@@ -118,14 +129,15 @@ ffi::Error analyse_and_solve(ffi::ThreadPool pool, Input b, Input values, Input 
 
 // clang-format off
 XLA_FFI_DEFINE_HANDLER(kFactor, factor,
-    with_pool().Arg<Input>().Arg<Table>().Ret<Input>().Attrs());
+    with_pool().Arg<Input>().Arg<Table>().Ret<Input>().Ret<Input>().Attrs());
 XLA_FFI_DEFINE_HANDLER(kSolve, solve,
     with_pool().Arg<Input>().Arg<Table>().Arg<Input>().RemainingArgs().RemainingRets().Attrs());
 XLA_FFI_DEFINE_HANDLER(kAnalyseAndSolve, analyse_and_solve,
     with_pool().Arg<Input>().Arg<Input>().Arg<Input>().RemainingRets().Attrs());
 XLA_FFI_DEFINE_HANDLER(kDeterminant, determinant,
-    with_pool().Arg<Input>().Arg<Input>().Arg<Table>().RemainingRets().Attrs());
-XLA_FFI_DEFINE_HANDLER(kDenseFactor, dense_factor, with_pool().Arg<Input>().Ret<Input>().Attrs());
+    with_pool().Arg<Input>().Arg<Input>().Arg<Input>().Arg<Table>().RemainingRets().Attrs());
+XLA_FFI_DEFINE_HANDLER(kDenseFactor, dense_factor,
+    with_pool().Arg<Input>().Ret<Input>().Ret<Input>().Attrs());
 XLA_FFI_DEFINE_HANDLER(kDenseSolve, dense_solve,
     with_pool().Arg<Input>().Arg<Input>().RemainingArgs().RemainingRets().Attrs());
 // clang-format on

@@ -1,3 +1,4 @@
+// One call of the CPU's Krylov kernel, and how it is spread over lanes and threads.
 #pragma once
 
 #include "core/batch_layout.h"
@@ -36,6 +37,7 @@ struct KrylovSchedule {
   int workers;
   int team_size;                  // for each worker
   Slices slices, adjoint_slices;  // if the lanes hold rows
+  double bytes = 0;               // of all workspaces
 };
 
 }  // namespace jax_sla

@@ -108,7 +108,7 @@ class CostModel {
     const int team =
         std::min({useful / workers, threads_.worth_using(iteration / 6), CpuTeam::kMostWorkers});
     const double time = std::ceil(groups / workers) * iteration / std::pow(team, 0.8);
-    return {time, kernels, {lanes_hold, workers, team, {}, {}}};
+    return {time, kernels, {lanes_hold, workers, team, {}, {}, workers * bytes}};
   }
 
   void adopt_if_best(Choice choice) {

@@ -59,15 +59,6 @@ ThreadBlockJob solve(const Call& call, size_t table) {
   return job;
 }
 
-// Finds the state that the job makes, or any that it is given.
-void attach_state(ThreadBlockJob& job, const Call& call, size_t table, const char* name,
-                  int64_t size) {
-  if (!job.solves()) job.to_store = checked(name, call.result(0), call.operand(0), size);
-  if (job.solves() && call.operands.size() > table + 2) {
-    job.stored = checked(name, call.operand(table + 2), call.operand(table + 1), size);
-  }
-}
-
 std::span<char> workspace_of(const Call& call) {
   const Input last = call.result(call.results.size() - 1);
   return {static_cast<char*>(last.untyped_data()), last.size_bytes()};
@@ -80,7 +71,12 @@ void run_krylov(const Call& call, ThreadBlockJob job) {
       job.options.preconditioner.is_multigrid()) {
     throw std::invalid_argument("the GPU's kernel does not have this preconditioner");
   }
-  attach_state(job, call, 2, "the set-up", job.options.preconditioner.state_size(job.plan));
+  const int64_t size = job.options.preconditioner.state_size(job.plan);
+  if (!job.solves()) {
+    job.to_store = checked("the set-up", call.result(0), call.operand(0), size);
+  } else if (call.operands.size() > 4) {
+    job.stored = checked("the set-up", call.operand(4), call.operand(3), size);
+  }
   if (job.solves() && call.flag("has_guess")) {
     job.first_guess =
         checked("x0", call.operand(1), call.operand(0), job.plan.rows(!job.transpose).size());
@@ -94,7 +90,11 @@ void run_krylov(const Call& call, ThreadBlockJob job) {
 // The two kernels use the workspace in turn.
 void run_direct(const Call& call, ThreadBlockJob job) {
   job.structure = structure_of(call.attributes);
-  attach_state(job, call, 1, "the factor", job.factor_size() + kVerdictSize);
+  if (!job.solves()) {
+    job.factors = factors_of(call.result(0), call.result(1), call.operand(0), job.factor_size());
+  } else if (call.operands.size() > 3) {
+    job.factors = factors_of(call.operand(3), call.operand(4), call.operand(2), job.factor_size());
+  }
   if (job.layout.systems() == 0) return;
   const std::span<char> workspace = workspace_of(call);
   const DeviceLimits limits = device_limits();

@@ -1,14 +1,4 @@
-"""The fused routines, composed of the LAPACK-named ones. Importing registers them.
+"""The checked routines in JAX, composed of the LAPACK-named ones.
 
-A rare case, such as refinement, costs the whole batch a step and a normal batch one test.
+A rare case, such as refinement, costs the whole batch a step. A normal batch pays only for a test.
 """
-
-from jax_sla._dense import portable  # noqa: F401
-from jax_sla._dense.composed import (  # noqa: F401
-    cholesky,
-    determinant,
-    inverse,
-    least_squares,
-    orthogonal,
-    solve,
-)

@@ -16,11 +16,9 @@ from jax_sla._checks.tolerances import tolerances
 from jax_sla._dense import routines
 from jax_sla._dense.composed.report import filled
 from jax_sla._dense.portable import cholesky as portable
-from jax_sla._native.backends import PORTABLE
 from jax_sla._status import Status
 
 
-@routines.cholesky.form(PORTABLE)
 def cholesky(a: jax.Array, *, lower: bool, failure_fill: int) -> list[jax.Array]:
     matrix, allowed = with_unit_diagonal(a), tolerances(a.dtype)
     hermitian = (matrix.values + matrix.values.mT.conj()) / 2

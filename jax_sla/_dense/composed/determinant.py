@@ -23,7 +23,6 @@ from jax_sla._dense.composed.balancing import SCALINGS, rescaled
 from jax_sla._dense.composed.factors import by_lu, by_qr
 from jax_sla._dense.composed.ordered_qr import ordered_qr
 from jax_sla._dense.portable.members import diagonal, take_rows
-from jax_sla._native.backends import NATIVE, PORTABLE
 
 
 class _Determinant(NamedTuple):
@@ -32,7 +31,6 @@ class _Determinant(NamedTuple):
     error: jax.Array  # relative, and never NaN
 
 
-@routines.slogdet.form(NATIVE, PORTABLE)
 def slogdet(a: jax.Array) -> list[jax.Array]:
     allowed = tolerances(a.dtype)
     # Row exchanges would fill a lower triangle in, where an upper one is its own factor.

@@ -15,13 +15,11 @@ from jax_sla._checks.tolerances import tolerances
 from jax_sla._dense import routines
 from jax_sla._dense.composed.factors import by_inverse
 from jax_sla._dense.composed.report import filled
-from jax_sla._native.backends import PORTABLE
 from jax_sla._native.batches import flatten
 from jax_sla._solving.failure import Policy
 from jax_sla._status import Status
 
 
-@routines.inv.form(PORTABLE)
 def inv(a: jax.Array, *, failure_fill: int) -> list[jax.Array]:
     matrix, allowed = equilibrated(a), tolerances(a.dtype)
     scaled, _ = routines.getri(*routines.getrf(matrix.values)[:2])

@@ -23,12 +23,10 @@ from jax_sla._dense import routines
 from jax_sla._dense.composed.factors import by_substitution
 from jax_sla._dense.composed.ordered_qr import ordered_qr
 from jax_sla._dense.composed.report import report_solutions
-from jax_sla._native.backends import NATIVE, PORTABLE
 
 _LIGHT_BELOW = 2.0**-6
 
 
-@routines.tall_condition.form(NATIVE, PORTABLE)
 def tall_condition(a: jax.Array, q: jax.Array, r: jax.Array) -> list[jax.Array]:
     """Rounding can leave `r` regular where `a` is not, so it is probed as a factor of `q^H a`."""
     unit = normaliser(exponents(r), -2)[..., None, :]
@@ -40,7 +38,6 @@ def tall_condition(a: jax.Array, q: jax.Array, r: jax.Array) -> list[jax.Array]:
     return [jnp.where(has_full_rank, jnp.maximum(found.condition, 1), jnp.inf)]
 
 
-@routines.tall_factor.form(NATIVE, PORTABLE)
 def tall_factor(tall: jax.Array) -> list[jax.Array]:
     scaled = with_unit_columns(tall).values
     n, sizes = tall.shape[-1], abs(scaled).max(-1, initial=0)

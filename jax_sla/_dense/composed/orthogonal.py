@@ -5,10 +5,8 @@ import jax.numpy as jnp
 
 from jax_sla._dense import routines
 from jax_sla._dense.portable.members import nan_unless, reverse
-from jax_sla._native.backends import PORTABLE
 
 
-@routines.qr.form(PORTABLE)
 def qr(a: jax.Array, *, width: int) -> list[jax.Array]:
     reflectors, tau = routines.geqrf(a)
     (q,) = routines.orgqr(reflectors, tau, width=width)
@@ -16,7 +14,6 @@ def qr(a: jax.Array, *, width: int) -> list[jax.Array]:
     return [nan_unless(is_finite, each) for each in (q, jnp.triu(reflectors[..., :width, :]))]
 
 
-@routines.rq.form(PORTABLE)
 def rq(a: jax.Array, *, width: int) -> list[jax.Array]:
     """With `J` the reversal, `J A^H J = Q R` gives `A = (J R^H J) (J Q^H J)`."""
     q, r = routines.qr(reverse(a.mT.conj()), width=width)

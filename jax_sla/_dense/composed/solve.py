@@ -1,4 +1,4 @@
-"""The checked solve: LU, and QR for the systems that LU leaves in doubt.
+"""The checked solve: LU, and QR for the systems whose LU factor fails the checks.
 
 QR has no pivot growth. It runs on the same scaling, and then on one that tells bad scaling from
 singularity.
@@ -17,43 +17,27 @@ from jax_sla._dense.composed.balancing import SCALINGS, rescaled
 from jax_sla._dense.composed.factors import by_lu, by_qr, transposed
 from jax_sla._dense.composed.ordered_qr import ordered_qr
 from jax_sla._dense.composed.report import report_solutions
-from jax_sla._native.backends import PORTABLE
-from jax_sla._native.batches import flatten, unflatten
-from jax_sla._status import NEEDS_PIVOTING, NO_FACTOR
+from jax_sla._dense.composed.stored_factor import packed, unpacked
+from jax_sla._native.extension import cpu
 
 
-def packed(triangles: jax.Array, pivots: jax.Array, verdict: jax.Array) -> jax.Array:
-    """A factor as `routines.factor` stores it, with zeros for what only the CPU notes down."""
-    dtype, shape = triangles.dtype, triangles.shape[-2:]
-    front = jnp.concatenate([flatten(triangles, 2), pivots.astype(dtype)], -1)
-    (((size,), _),) = routines.factor.results(dtype, shape)
-    gap = jnp.zeros_like(front, shape=(*front.shape[:-1], size - front.shape[-1] - 1))
-    return jnp.concatenate([front, gap, verdict[..., None].astype(dtype)], -1)
-
-
-def unpacked(stored: jax.Array, n: int) -> tuple[jax.Array, jax.Array, jax.Array]:
-    pivots, verdict = stored[..., n * n : n * n + n].real, stored[..., -1].real
-    return unflatten(stored[..., : n * n], (n, n)), jnp.int32(pivots), jnp.int32(verdict)
-
-
-@routines.factor.form(PORTABLE)
 def factor(a: jax.Array) -> list[jax.Array]:
     matrix = equilibrated(a)
     lu, pivots, _ = routines.getrf(matrix.values)
     is_clear = probe(matrix, by_lu(lu, pivots)).singularity_score < tolerances(a.dtype).clear_below
-    return [packed(lu, pivots, jnp.where(is_clear, NO_FACTOR, NEEDS_PIVOTING))]
+    return packed(lu, pivots, jnp.where(is_clear, 0, cpu.Status.NEEDS_PIVOTING.value))
 
 
-@routines.solve.form(PORTABLE)
 def solve(
     b: jax.Array, a: jax.Array, *stored: jax.Array, transpose: bool, failure_fill: int
 ) -> list[jax.Array]:
     matrix, allowed = equilibrated(a), tolerances(a.dtype)
     is_finite = matrix.is_finite & jnp.isfinite(b).all(-1)
     if stored:
-        lu, pivots, verdict = unpacked(stored[0], a.shape[-1])
+        lu, pivots, is_ours, status = unpacked(stored, a.shape[-1])
+        is_usable = is_ours & (status == 0)
     else:
-        (lu, pivots, _), verdict = routines.getrf(matrix.values), jnp.int32(NO_FACTOR)
+        (lu, pivots, _), is_usable = routines.getrf(matrix.values), jnp.bool_(True)
 
     def is_open(best: Attempt) -> jax.Array:
         return is_finite & ~best.is_settled
@@ -72,7 +56,7 @@ def solve(
 
     matrix, by_factor = matrix.transposed(transpose), transposed(by_lu(lu, pivots), transpose)
     found = probe(matrix, by_factor)
-    is_clear = (verdict == NO_FACTOR) & (found.singularity_score < allowed.clear_below)
+    is_clear = is_usable & (found.singularity_score < allowed.clear_below)
     first = attempt(SquareSystem(matrix, by_factor, found.condition), b, is_clear)
     _, best = jax.lax.while_loop(
         lambda now: (now[0] < SCALINGS) & is_open(now[1]).any(), try_qr, (jnp.int32(0), first)

@@ -3,7 +3,6 @@
 import jax
 import jax.numpy as jnp
 
-from jax_sla._dense import routines
 from jax_sla._dense.portable.members import (
     as_wide_system,
     diagonal,
@@ -12,7 +11,6 @@ from jax_sla._dense.portable.members import (
     repeat,
 )
 from jax_sla._dense.portable.triangular import substitute
-from jax_sla._native.backends import PORTABLE
 
 # Narrow panels leave more of the work to matrix products, but each is a loop to compile.
 _LEAST_PANEL_WIDTH, _MOST_PANELS = 64, 8
@@ -45,7 +43,6 @@ def _factor_lower(a: jax.Array) -> jax.Array:
     return jnp.tril(a)
 
 
-@routines.potrf.form(PORTABLE)
 def potrf(a: jax.Array, *, lower: bool) -> list[jax.Array]:
     # A = U^H U is A^T = U^T (U^T)^H.
     c = _factor_lower(a) if lower else _factor_lower(a.mT).mT
@@ -53,7 +50,6 @@ def potrf(a: jax.Array, *, lower: bool) -> list[jax.Array]:
     return [nan_unless(info == 0, c), info]
 
 
-@routines.potrs.form(PORTABLE)
 def potrs(b: jax.Array, c: jax.Array, *, lower: bool) -> list[jax.Array]:
     def solve(x: jax.Array) -> jax.Array:
         for adjoint in (not lower, lower):

@@ -10,7 +10,6 @@ import math
 import jax
 import jax.numpy as jnp
 
-from jax_sla._dense import routines
 from jax_sla._dense.pivots import bad_indefinite_pivots, opens_pair
 from jax_sla._dense.portable.members import (
     as_wide_system,
@@ -24,7 +23,6 @@ from jax_sla._dense.portable.members import (
     take_rows,
 )
 from jax_sla._dense.portable.triangular import substitute
-from jax_sla._native.backends import PORTABLE
 
 # Gives a block of order 2 the same bound on growth as two of order 1.
 _ALPHA = (1 + math.sqrt(17)) / 8
@@ -109,7 +107,6 @@ def _factor_member(a: jax.Array, lower: bool) -> _State:
     return jnp.select([rows > columns, rows == columns], [a, a.real]), pivots, failures
 
 
-@routines.hetrf.form(PORTABLE)
 def hetrf(a: jax.Array, *, lower: bool) -> list[jax.Array]:
     factor = for_each(functools.partial(_factor_member, lower=lower), a.ndim - 2)
     ld, pivots, failures = factor(a if lower else reverse(a))
@@ -143,7 +140,6 @@ def _solve_member(b: jax.Array, ld: jax.Array, pivots: jax.Array) -> jax.Array:
     return take_rows(y, jnp.argsort(order))
 
 
-@routines.hetrs.form(PORTABLE)
 def hetrs(b: jax.Array, ld: jax.Array, pivots: jax.Array, *, lower: bool) -> list[jax.Array]:
     def solve(wide: jax.Array) -> jax.Array:
         members = for_each(_solve_member, ld.ndim - 2)

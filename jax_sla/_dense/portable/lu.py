@@ -13,16 +13,13 @@ from jax_sla._dense.portable.members import (
     take_rows,
 )
 from jax_sla._dense.portable.triangular import substitute
-from jax_sla._native.backends import PORTABLE
 
 
-@routines.getrf.form(PORTABLE)
 def getrf(a: jax.Array) -> list[jax.Array]:
     lu, pivots, _ = jax.lax.linalg.lu(a)
     return [lu, pivots, first_flagged(diagonal(lu) == 0)]
 
 
-@routines.getrs.form(PORTABLE)
 def getrs(
     b: jax.Array, lu: jax.Array, pivots: jax.Array, *, transpose: bool, conjugate: bool
 ) -> list[jax.Array]:
@@ -40,7 +37,6 @@ def getrs(
     return [nan_unless(~bad_lu_pivots(pivots).any(-1), as_wide_system(solve, b, lu))]
 
 
-@routines.getri.form(PORTABLE)
 def getri(lu: jax.Array, pivots: jax.Array) -> list[jax.Array]:
     identity = jnp.eye(lu.shape[-1], dtype=lu.dtype)
     (inverse,) = routines.getrs(identity, lu, pivots, transpose=False, conjugate=False)

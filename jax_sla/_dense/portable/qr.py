@@ -12,7 +12,6 @@ import numpy as np
 
 from jax_sla._dense import routines
 from jax_sla._dense.portable.members import as_wide_system, magnitude, reverse
-from jax_sla._native.backends import PORTABLE
 
 
 def _column_scales(a: jax.Array) -> jax.Array:
@@ -36,7 +35,6 @@ def guarded_reflectors(
     return [jnp.where(is_reflector, stored, stored * (1 / scales)), tau]
 
 
-@routines.geqrf.form(PORTABLE)
 def geqrf(a: jax.Array) -> list[jax.Array]:
     def factor(scaled: jax.Array) -> list[jax.Array]:
         transposed, tau = jnp.linalg.qr(scaled, mode="raw")
@@ -45,7 +43,6 @@ def geqrf(a: jax.Array) -> list[jax.Array]:
     return guarded_reflectors(factor, a)
 
 
-@routines.orgqr.form(PORTABLE)
 def orgqr(qr: jax.Array, tau: jax.Array, *, width: int) -> list[jax.Array]:
     *batch, rows, _ = qr.shape
     if tau.size == 0:
@@ -55,7 +52,6 @@ def orgqr(qr: jax.Array, tau: jax.Array, *, width: int) -> list[jax.Array]:
     return [jax.lax.linalg.householder_product(padded, tau)]
 
 
-@routines.ormqr.form(PORTABLE)
 def ormqr(
     c: jax.Array, qr: jax.Array, tau: jax.Array, *, left: bool, adjoint: bool
 ) -> list[jax.Array]:
@@ -70,13 +66,11 @@ def ormqr(
     return [as_wide_system(multiply, c, qr)]
 
 
-@routines.gerqf.form(PORTABLE)
 def gerqf(a: jax.Array) -> list[jax.Array]:
     qr, tau = routines.geqrf(reverse(a.mT.conj()))
     return [reverse(qr.mT.conj()), jnp.flip(tau, -1)]
 
 
-@routines.ormrq.form(PORTABLE)
 def ormrq(
     c: jax.Array, rq: jax.Array, tau: jax.Array, *, left: bool, adjoint: bool
 ) -> list[jax.Array]:

@@ -3,9 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from jax_sla._dense import routines
 from jax_sla._dense.portable.members import as_wide_system, diagonal, first_flagged, nan_unless
-from jax_sla._native.backends import PORTABLE
 
 
 def substitute(
@@ -29,7 +27,6 @@ def substitute(
     )
 
 
-@routines.trtrs.form(PORTABLE)
 def trtrs(b: jax.Array, a: jax.Array, **options: bool) -> list[jax.Array]:
     x = as_wide_system(lambda wide: substitute(a, wide, **options), b, a)
     info = first_flagged((diagonal(a) == 0) & (not options["unit_diagonal"]))

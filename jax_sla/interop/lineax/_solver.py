@@ -16,8 +16,9 @@ from jax_sla._krylov.methods import Krylov, LeastSquares
 from jax_sla._matrix.analysis import require_room
 from jax_sla._matrix.pattern import Pattern, check_pattern
 from jax_sla._matrix.sparse_matrix import SparseMatrix
+from jax_sla._method import Method
 from jax_sla._native.warning import warn_when_run
-from jax_sla._sparse.methods import Method, resolve_method
+from jax_sla._sparse.methods import resolve_method
 from jax_sla._sparse.solve import Factor, factor
 from jax_sla._status import Status
 from jax_sla.interop.lineax._operator import SparseOperator

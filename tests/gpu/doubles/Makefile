@@ -1,5 +1,5 @@
 # Builds the GPU handlers and kernels for the host, against the test doubles in this folder.
-# `__init__.py` sets PLATFORM, BUILD, XLA_INCLUDE and SANITIZE.
+# `__init__.py` sets PLATFORM, BUILD, XLA_INCLUDE and INSTRUMENT.
 FFI := ../../../ffi
 VPATH := $(FFI)/gpu $(FFI)
 
@@ -15,12 +15,12 @@ SOURCES := $(BLOCKS) $(ON_XLA) copy/kernel.cu dense/fused.cu dense/kernels.cu co
 OBJECTS := $(SOURCES:%=$(BUILD)/%.o)
 
 $(BUILD)/doubles.so: $(OBJECTS)
-	$(CXX) -shared -pthread $(SANITIZE) $^ -o $@
+	$(CXX) -shared -pthread $(INSTRUMENT) $^ -o $@
 
 $(ON_XLA:%=$(BUILD)/%.o): FLAGS := -isystem $(XLA_INCLUDE)
 # A GPU fuses multiply-adds. Fortified long jumps refuse to change stacks.
 FUSED := -ffp-contract=fast -fexpensive-optimizations $(shell grep -qw fma /proc/cpuinfo && echo -mfma)
-$(BLOCKS:%=$(BUILD)/%.o): FLAGS := -O1 $(FUSED) -U_FORTIFY_SOURCE $(SANITIZE)
+$(BLOCKS:%=$(BUILD)/%.o): FLAGS := -O1 $(FUSED) -U_FORTIFY_SOURCE $(INSTRUMENT)
 
 $(BUILD)/%.o: % Makefile
 	@mkdir -p $(@D)

@@ -19,13 +19,16 @@ PLATFORMS = [vendor.platform for vendor in gpu.VENDORS]
 
 
 def _build(platform):
-    sanitize = "-fsanitize=thread" * ("tsan" in os.environ.get("LD_PRELOAD", ""))
-    folder = ROOT / "build" / "doubles" / f"{platform}-{jax.__version__}{'-tsan' * bool(sanitize)}"
+    instrument = "-fsanitize=thread" * ("tsan" in os.environ.get("LD_PRELOAD", ""))
+    instrument += "--coverage" * ("--coverage" in os.environ.get("CXXFLAGS", ""))
+    folder = (
+        ROOT / "build" / "doubles" / f"{platform}-{jax.__version__}{instrument.replace('=', '-')}"
+    )
     folder.mkdir(parents=True, exist_ok=True)
     # ccache may write relative targets into the dependency files, which must match make's.
     build = os.path.relpath(folder, Path(__file__).parent)
     settings = f"PLATFORM={platform}", f"BUILD={build}", f"XLA_INCLUDE={jax.ffi.include_dir()}"
-    command = "make", "--silent", f"-j{os.cpu_count()}", *settings, f"SANITIZE={sanitize}"
+    command = "make", "--silent", f"-j{os.cpu_count()}", *settings, f"INSTRUMENT={instrument}"
     with (folder / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # against the other workers
         environment = {**os.environ, "LD_PRELOAD": ""}

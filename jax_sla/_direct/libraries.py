@@ -1,0 +1,61 @@
+"""The GPU vendors' sparse libraries, with our checks around them. Their factors are opaque."""
+
+import dataclasses
+
+import numpy as np
+
+from jax_sla._direct import tuning
+from jax_sla._direct.implementation import DirectCall, DirectImplementation
+from jax_sla._direct.thread_blocks import ThreadBlocks, gpu_plan
+from jax_sla._matrix.thread_blocks import handler_rule
+from jax_sla._native import cudss
+from jax_sla._native.explicit_split import Rule
+from jax_sla._native.extension import cpu
+
+
+class _Library(ThreadBlocks):
+    keeps_factor = False
+    factor = DirectImplementation.factor
+
+    def drawback(self, call: DirectCall) -> str | None:
+        least = tuning.LIBRARY_FROM_WORK_IF_STORED if call.is_stored else tuning.LIBRARY_FROM_WORK
+        if max(call.task.order.work, tuning.WORK_PER_UNKNOWN * call.task.shape[0]) < least:
+            return f"it pays only from {least:.2g} multiply-adds"
+        most = tuning.LIBRARY_TO_MEMBERS[call.backend]
+        return f"it pays only for up to {most} members" if call.members > most else None
+
+    def solve(self, call: DirectCall) -> Rule:
+        task = call.task
+        if task.shape[0] == 0:  # which no library takes
+            return self._rule(call, "direct_solve")
+        plan = gpu_plan(task.pattern, task.is_symmetric, task.layout, self._tables(call))
+        further = {"pattern": plan.fingerprint, "factor_size": np.int64(task.stored_size)}
+        unstored = dataclasses.replace(call, operands=call.operands[:2])
+        return handler_rule(unstored, "library_solve", plan, call.attributes | further, False)
+
+    def workspace(self, call: DirectCall) -> float:
+        return call.members * call.task.stored_size * call.dtype.itemsize
+
+    def _tables(self, call: DirectCall) -> cpu.FactorTables:
+        return cpu.FactorTables.OWN_ANALYSIS
+
+
+class Cudss(_Library):
+    name, summary, backends = "cudss", "NVIDIA's cuDSS", ("cuda",)
+
+    def drawback(self, call: DirectCall) -> str | None:
+        """It is loaded only once a call would use it. `resolve_method` refuses it by name."""
+        return super().drawback(call) or cudss.obstacle()
+
+
+class Rocsolver(_Library):
+    name, summary, backends = "rocsolver", "AMD's rocSOLVER, on our analysis", ("rocm",)
+
+    def obstacle(self, call: DirectCall) -> str | None:
+        if call.dtype.kind == "c":
+            return f"it takes only real numbers, not {call.dtype}"
+        return super().obstacle(call)
+
+    def _tables(self, call: DirectCall) -> cpu.FactorTables:
+        is_cholesky = call.task.structure == cpu.Structure.POSITIVE_DEFINITE
+        return cpu.FactorTables.FILLED_TRIANGLE if is_cholesky else cpu.FactorTables.FILLED_PATTERN
