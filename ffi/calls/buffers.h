@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <limits>
 #include <string>
 
 #include "core/batch_layout.h"
@@ -12,32 +13,12 @@
 namespace jax_sla {
 
 namespace ffi = xla::ffi;
-using Table = ffi::BufferR1<ffi::S32>;
 using Input = ffi::AnyBuffer;
-using Output = ffi::Result<ffi::AnyBuffer>;
 
 template <class T>
 T required(ffi::ErrorOr<T> found) {
   if (!found.has_value()) throw std::invalid_argument(found.error().message());
   return *found;
-}
-
-// An integer attribute from `least` to `most`.
-template <class T>
-T ranged(const ffi::Dictionary& attributes, const char* name, T least, T most) {
-  const int64_t value = required(attributes.get<int64_t>(name));
-  if (value < static_cast<int64_t>(least) || value > static_cast<int64_t>(most)) {
-    throw std::invalid_argument(std::string(name) + " is out of range");
-  }
-  return static_cast<T>(value);
-}
-
-inline bool flag(const ffi::Dictionary& attributes, const char* name) {
-  return required(attributes.get<bool>(name));
-}
-
-inline std::span<const int32_t> words_of(const Table& table) {
-  return {table.typed_data(), table.element_count()};
 }
 
 inline DType dtype_of(const Input& buffer) {
@@ -83,9 +64,45 @@ inline BatchLayout unshared_layout(const Input& buffer) {
   return {batch_of(buffer), batch_of(buffer), 0};
 }
 
-inline BatchLayout layout_of(const Input& vectors, const Input& matrices,
-                             const ffi::Dictionary& attributes) {
-  return {batch_of(vectors), batch_of(matrices), required(attributes.get<uint64_t>("shared_axes"))};
+// What XLA hands to a handler, on any platform.
+struct Call {
+  ffi::RemainingArgs operands;
+  ffi::RemainingRets results;
+  ffi::Dictionary attributes;
+
+  Input operand(size_t k) const { return required(operands.get<Input>(k)); }
+  Input result(size_t k) const { return *required(results.get<Input>(k)); }
+  void* result(size_t k, const Input& model, int64_t length, ffi::DataType dtype) const {
+    return checked("a result", result(k), model, length, dtype);
+  }
+  // Operand k, which is a table of indices.
+  std::span<const int32_t> table(size_t k) const {
+    const auto words = required(operands.get<ffi::BufferR1<ffi::S32>>(k));
+    return {words.typed_data(), words.element_count()};
+  }
+
+  template <class T>
+  T attribute(const char* name) const {
+    return required(attributes.get<T>(name));
+  }
+  bool flag(const char* name) const { return attribute<bool>(name); }
+  // An integer attribute from `least` to `most`.
+  template <class T = int64_t>
+  T ranged(const char* name, T least = 0, T most = std::numeric_limits<T>::max()) const {
+    const auto value = attribute<int64_t>(name);
+    if (value < static_cast<int64_t>(least) || value > static_cast<int64_t>(most)) {
+      throw std::invalid_argument(std::string(name) + " is out of range");
+    }
+    return static_cast<T>(value);
+  }
+
+  BatchLayout layout(const Input& vectors, const Input& matrices) const {
+    return {batch_of(vectors), batch_of(matrices), attribute<uint64_t>("shared_axes")};
+  }
+};
+
+inline ffi::Error error_for_xla(ffi::ErrorCode code, const char* what) {
+  return {code, std::string("jax_sla: ") + what};
 }
 
 }  // namespace jax_sla

@@ -19,27 +19,25 @@ class CopyCall {
   const Marked marked;
   std::vector<CopyLeaf> leaves;
 
-  CopyCall(ffi::RemainingArgs operands, ffi::RemainingRets results, ffi::Dictionary attributes)
-      : bounds{ranged<int64_t>(attributes, "a_rows", 0, INT64_MAX),
-               ranged<int64_t>(attributes, "b_rows", 0, INT64_MAX),
-               flag(attributes, "is_one_buffer")},
-        marked(ranged(attributes, "marked", Marked::kNothing, Marked::kAllOfB)),
-        operands_(operands),
-        row_bytes_(required(attributes.get<ffi::Span<const int64_t>>("row_bytes"))),
+  explicit CopyCall(const Call& call)
+      : bounds{call.ranged("a_rows"), call.ranged("b_rows"), call.flag("is_one_buffer")},
+        marked(call.ranged("marked", Marked::kNothing, Marked::kAllOfB)),
+        call_(call),
+        row_bytes_(call.attribute<ffi::Span<const int64_t>>("row_bytes")),
         arrays_(row_bytes_.size() * (bounds.is_one_buffer ? 1 : 2)),
-        model_(operand(arrays_)) {
-    const auto marks = required(attributes.get<ffi::Span<const int64_t>>("marks"));
+        model_(call_.operand(arrays_)) {
+    const auto marks = call.attribute<ffi::Span<const int64_t>>("marks");
     const size_t count = row_bytes_.size();
     require(marks.size() == count && length_of(model_) <= INT32_MAX / 3);
 
-    const bool writes_a = flag(attributes, "writes_a");
+    const bool writes_a = call.flag("writes_a");
     for (size_t k = 0; k < (writes_a ? 2 * count : count); ++k) {
-      const Input result = *required(results.get<Input>(k));
-      require(result.untyped_data() == operand(k).untyped_data() &&
+      const Input result = call.result(k);
+      require(result.untyped_data() == call_.operand(k).untyped_data() &&
               std::ranges::equal(leading_axes(result), batch_of(model_)));
     }
     for (size_t k = 0; k < count; ++k) {
-      const Input b = operand(k), a = operand(arrays_ - count + k);
+      const Input b = call_.operand(k), a = call_.operand(arrays_ - count + k);
       const CopyLeaf& leaf = leaves.emplace_back(
           CopyLeaf{static_cast<char*>(a.untyped_data()), static_cast<char*>(b.untyped_data()),
                    member_bytes(a), member_bytes(b), row_bytes_[k], static_cast<char>(marks[k])});
@@ -65,12 +63,10 @@ class CopyCall {
   const Index* descriptor(size_t k, int64_t length) const {
     const ffi::DataType dtype = sizeof(Index) == 8 ? ffi::S64 : ffi::S32;
     return static_cast<Index*>(
-        checked("a descriptor", operand(arrays_ + k), model_, length, dtype));
+        checked("a descriptor", call_.operand(arrays_ + k), model_, length, dtype));
   }
 
  private:
-  Input operand(size_t k) const { return required(operands_.get<Input>(k)); }
-
   template <class Index>
   CopyEntries<Index> entries() const {
     const int64_t count = length_of(model_);
@@ -103,7 +99,7 @@ class CopyCall {
     if (!holds) throw std::invalid_argument("a copy's buffers do not match its attributes");
   }
 
-  ffi::RemainingArgs operands_;
+  const Call& call_;
   ffi::Span<const int64_t> row_bytes_;
   size_t arrays_;
   Input model_;

@@ -10,17 +10,14 @@
 namespace jax_sla {
 
 // A result of this length for each member of `model`'s batch, and the report on it.
-inline Solutions solutions_of(const ffi::RemainingRets& results, const Input& model, int64_t length,
+inline Solutions solutions_of(const Call& call, const Input& model, int64_t length,
                               ffi::DataType dtype) {
-  const auto result = [&](size_t k, int64_t count, ffi::DataType type) {
-    return checked("a result", *required(results.get<Input>(k)), model, count, type);
-  };
-  return {result(0, length, dtype),
-          static_cast<Status*>(result(1, 1, ffi::S32)),
-          static_cast<int32_t*>(result(2, 1, ffi::S32)),
-          result(3, 1, ffi::ToReal(dtype)),
-          static_cast<bool*>(result(4, 1, ffi::PRED)),
-          result(5, 1, ffi::ToReal(dtype))};
+  return {call.result(0, model, length, dtype),
+          static_cast<Status*>(call.result(1, model, 1, ffi::S32)),
+          static_cast<int32_t*>(call.result(2, model, 1, ffi::S32)),
+          call.result(3, model, 1, ffi::ToReal(dtype)),
+          static_cast<bool*>(call.result(4, model, 1, ffi::PRED)),
+          call.result(5, model, 1, ffi::ToReal(dtype))};
 }
 
 // For each member of `values`, a tag and room for a factor of this size.
@@ -31,29 +28,20 @@ inline StoredFactors factors_of(const Input& numbers, const Input& tags, const I
           static_cast<FactorTag*>(checked("the factor's tag", tags, values, 2, ffi::S32)), stride};
 }
 
-inline FailureFill failure_fill_of(const ffi::Dictionary& attributes) {
-  return ranged(attributes, "failure_fill", FailureFill::kNan, FailureFill::kNanUnlessZero);
+inline FailureFill failure_fill_of(const Call& call) {
+  return call.ranged("failure_fill", FailureFill::kNan, FailureFill::kNanUnlessZero);
 }
 
-// What every solve handler is given.
-struct SolveCall {
-  Input b, values;
-  ffi::RemainingRets results;
-  ffi::Dictionary attributes;
-
-  bool transpose() const { return flag(attributes, "transpose"); }
-  BatchLayout layout() const { return layout_of(b, values, attributes); }
-
-  // Sets the fields that all solve jobs have, for a matrix of this shape before any transposition.
-  template <class Job>
-  void fill(Job& job, int64_t rows, int64_t columns) const {
-    if (transpose()) std::swap(rows, columns);
-    const ffi::DataType dtype = values.element_type();
-    job.b = checked("b", b, b, rows, dtype);
-    job.solutions = solutions_of(results, b, columns, dtype);
-    job.transpose = transpose();
-    job.failure_fill = failure_fill_of(attributes);
-  }
-};
+// Sets the fields that all solve jobs have, for a matrix of this shape before any transposition.
+// The first operand of every solve is b.
+template <class Job>
+void read_solve(const Call& call, const Input& values, int64_t rows, int64_t columns, Job& job) {
+  const Input b = call.operand(0);
+  job.transpose = call.flag("transpose");
+  if (job.transpose) std::swap(rows, columns);
+  job.b = checked("b", b, b, rows, values.element_type());
+  job.solutions = solutions_of(call, b, columns, values.element_type());
+  job.failure_fill = failure_fill_of(call);
+}
 
 }  // namespace jax_sla

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <new>
-#include <string>
 #include <utility>
 
 #include "calls/buffers.h"
@@ -12,8 +11,7 @@
 
 namespace jax_sla {
 
-// A handler gets XLA's thread pool, and `guarded` learns which run of a program the call is part
-// of.
+// Decodes XLA's thread pool, and notes which run of a program the call is part of.
 struct PoolAndRun {
   static inline thread_local int64_t run = 0;
 };
@@ -33,27 +31,37 @@ struct xla::ffi::CtxDecoding<jax_sla::PoolAndRun> {
 
 namespace jax_sla {
 
-inline auto with_pool() { return ffi::Ffi::Bind().Ctx<PoolAndRun>(); }
-
-template <class Body>
-ffi::Error guarded(ffi::ThreadPool& pool, const Body& body) {
-  const auto error = [](ffi::ErrorCode code, const char* what) {
-    return ffi::Error(code, std::string("jax_sla: ") + what);
-  };
+// Runs `kBody(call, threads)`.
+template <auto kBody>
+ffi::Error guarded(ffi::ThreadPool pool, ffi::RemainingArgs operands, ffi::RemainingRets results,
+                   ffi::Dictionary attributes) {
   try {
     const Interruptible call = interruptible_call(PoolAndRun::run);
-    body(Threads(static_cast<int>(pool.num_threads()),
-                 [&](std::function<void()> task) { pool.Schedule(std::move(task)); }));
+    kBody(Call{operands, results, attributes},
+          Threads(static_cast<int>(pool.num_threads()),
+                  [&](std::function<void()> task) { pool.Schedule(std::move(task)); }));
     return ffi::Error::Success();
   } catch (const Interrupted& interrupt) {
-    return error(ffi::ErrorCode::kCancelled, interrupt.what());
+    return error_for_xla(ffi::ErrorCode::kCancelled, interrupt.what());
   } catch (const TooLarge& refusal) {
-    return error(ffi::ErrorCode::kResourceExhausted, refusal.what());
+    return error_for_xla(ffi::ErrorCode::kResourceExhausted, refusal.what());
   } catch (const std::bad_alloc&) {
-    return error(ffi::ErrorCode::kResourceExhausted, "out of memory for the workspace");
+    return error_for_xla(ffi::ErrorCode::kResourceExhausted, "out of memory for the workspace");
   } catch (const std::exception& problem) {
-    return error(ffi::ErrorCode::kInvalidArgument, problem.what());
+    return error_for_xla(ffi::ErrorCode::kInvalidArgument, problem.what());
   }
+}
+
+template <auto kBody>
+XLA_FFI_Error* handler(XLA_FFI_CallFrame* frame) {
+  static const auto* const bound = ffi::Ffi::Bind()
+                                       .Ctx<PoolAndRun>()
+                                       .RemainingArgs()
+                                       .RemainingRets()
+                                       .Attrs()
+                                       .To(guarded<kBody>)
+                                       .release();
+  return bound->Call(frame);
 }
 
 }  // namespace jax_sla

@@ -20,44 +20,39 @@ std::string describe_invalid(std::span<const int32_t> first_invalid, const Input
 
 // Raises before anything is written, or marks rows. If no NaN then shows the failure, it warns.
 template <class Index>
-void handle_invalid(const CopyJob<Index>& job, const CopyCall& call, ffi::Dictionary attributes) {
+void handle_invalid(const CopyJob<Index>& job, const CopyCall& copy, const Call& call) {
   const std::span<const int32_t> first_invalid(job.first_invalid, job.entries.members);
   if (std::ranges::all_of(first_invalid, [](int32_t first) { return first < 0; })) return;
   const auto report = [&] {
-    const auto causes = required(attributes.get<std::string_view>("causes"));
-    return describe_invalid(first_invalid, call.model(), causes);
+    return describe_invalid(first_invalid, copy.model(),
+                            call.attribute<std::string_view>("causes"));
   };
-  if (flag(attributes, "raises")) throw std::invalid_argument(report());
-  if (call.marked == Marked::kNothing) return;
-  bool shows = flag(attributes, "has_nan");
+  if (call.flag("raises")) throw std::invalid_argument(report());
+  if (copy.marked == Marked::kNothing) return;
+  bool shows = call.flag("has_nan");
   for (int64_t member = 0; member < job.entries.members; ++member) {
-    if (first_invalid[member] >= 0) shows &= job.mark(member, call.marked);
+    if (first_invalid[member] >= 0) shows &= job.mark(member, copy.marked);
   }
-  if (!shows && flag(attributes, "warns")) {
+  if (!shows && call.flag("warns")) {
     warn_soon(report() + " Nothing was copied; pass return_info=True to handle this yourself.");
   }
 }
 
-ffi::Error copy(ffi::ThreadPool pool, ffi::RemainingArgs operands, ffi::RemainingRets results,
-                ffi::Dictionary attributes) {
-  return guarded(pool, [&](const Threads& threads) {
-    const CopyCall call(operands, results, attributes);
-    const Input report = *required(results.get<Input>(results.size() - 1));
-    auto* first_invalid =
-        static_cast<int32_t*>(checked("the report", report, call.model(), 1, ffi::S32));
-    call.with_entries([&]<class Index>(const CopyEntries<Index>& entries) {
-      const CopyJob<Index> job{call.leaves, entries, call.bounds, first_invalid};
-      job.check(threads);
-      handle_invalid(job, call, attributes);
-      job.run(threads);
-    });
+void move_rows(const Call& call, const Threads& threads) {
+  const CopyCall copy(call);
+  const Input report = call.result(call.results.size() - 1);
+  auto* first_invalid =
+      static_cast<int32_t*>(checked("the report", report, copy.model(), 1, ffi::S32));
+  copy.with_entries([&]<class Index>(const CopyEntries<Index>& entries) {
+    const CopyJob<Index> job{copy.leaves, entries, copy.bounds, first_invalid};
+    job.check(threads);
+    handle_invalid(job, copy, call);
+    job.run(threads);
   });
 }
 
-XLA_FFI_DEFINE_HANDLER(kCopy, copy, with_pool().RemainingArgs().RemainingRets().Attrs());
-
 }  // namespace
 
-std::vector<NamedHandler> copy_handlers() { return {{"jax_sla_copy", kCopy}}; }
+std::vector<NamedHandler> copy_handlers() { return {{"jax_sla_copy", handler<move_rows>}}; }
 
 }  // namespace jax_sla

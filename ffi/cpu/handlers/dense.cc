@@ -13,16 +13,13 @@ using enum DenseRoutine;
 // Hands out the operands and results of a call in their order, each checked.
 class DenseCall {
  public:
-  DenseCall(DenseRoutine routine, ffi::RemainingArgs operands, ffi::RemainingRets results,
-            const ffi::Dictionary& attributes)
-      : operands_(operands),
-        results_(results),
-        attributes_(attributes),
-        first_(operand(0)),
-        a_(operand(next_operand_ = has_right_hand_side(routine))),
+  DenseCall(DenseRoutine routine, const Call& call)
+      : call_(call),
+        first_(call.operand(0)),
+        a_(call.operand(next_operand_ = has_right_hand_side(routine))),
         job{routine,
             dtype_of(a_),
-            has_right_hand_side(routine) ? layout_of(first_, a_, attributes) : unshared_layout(a_),
+            has_right_hand_side(routine) ? call.layout(first_, a_) : unshared_layout(a_),
             size("rows"),
             size("columns"),
             nullptr} {
@@ -30,15 +27,15 @@ class DenseCall {
   }
 
   int64_t size(const char* name, int64_t least = 0, int64_t most = INT32_MAX) const {
-    return ranged(attributes_, name, least, most);
+    return call_.ranged(name, least, most);
   }
-  bool option(const char* name) const { return flag(attributes_, name); }
+  bool option(const char* name) const { return call_.flag(name); }
   int64_t order() const { return std::min(job.rows, job.columns); }
   int64_t square() const { return size("columns", job.rows, job.rows) * job.rows; }
 
   void take_pivots() { job.pivots = static_cast<int32_t*>(next_operand(job.rows, ffi::S32)); }
   void take_tau() {
-    job.reflectors = std::min(length_of(operand(next_operand_)), order());
+    job.reflectors = std::min(length_of(call_.operand(next_operand_)), order());
     job.tau = next_operand(job.reflectors, a_.element_type());
   }
   void take_right_hand_sides(int64_t length) {
@@ -49,8 +46,8 @@ class DenseCall {
   }
   void take_report() {
     job.result = result(square());
-    job.report = solutions_of(results_, a_, square(), a_.element_type());
-    job.failure_fill = failure_fill_of(attributes_);
+    job.report = solutions_of(call_, a_, square(), a_.element_type());
+    job.failure_fill = failure_fill_of(call_);
   }
 
   void* result(int64_t length) { return next_result(length, a_.element_type()); }
@@ -61,18 +58,15 @@ class DenseCall {
     return routine == kGetrs || routine == kPotrs || routine == kTrtrs || routine == kOrmqr ||
            routine == kHetrs;
   }
-  Input operand(size_t k) const { return required(operands_.get<Input>(k)); }
+
   void* next_operand(int64_t length, ffi::DataType dtype) {
-    return checked("an operand", operand(next_operand_++), a_, length, dtype);
+    return checked("an operand", call_.operand(next_operand_++), a_, length, dtype);
   }
   void* next_result(int64_t length, ffi::DataType dtype) {
-    return checked("a result", *required(results_.get<Input>(next_result_++)), first_, length,
-                   dtype);
+    return call_.result(next_result_++, first_, length, dtype);
   }
 
-  ffi::RemainingArgs operands_;
-  ffi::RemainingRets results_;
-  const ffi::Dictionary& attributes_;
+  const Call& call_;
   size_t next_operand_ = 0, next_result_ = 0;
   Input first_, a_;
 
@@ -141,44 +135,34 @@ void describe(DenseCall& call) {
   }
 }
 
-template <DenseRoutine kRoutine, bool kIsRq>
-ffi::Error run(ffi::ThreadPool pool, ffi::RemainingArgs operands, ffi::RemainingRets results,
-               ffi::Dictionary attributes) {
-  return guarded(pool, [&](const Threads& threads) {
-    DenseCall call(kRoutine, operands, results, attributes);
-    call.job.is_rq = kIsRq;
-    describe(call);
-    run_dense(call.job, threads, workspace_limit());
-  });
-}
-
 template <DenseRoutine kRoutine, bool kIsRq = false>
-XLA_FFI_Error* handler(XLA_FFI_CallFrame* frame) {
-  static const auto* const bound =
-      with_pool().RemainingArgs().RemainingRets().Attrs().To(run<kRoutine, kIsRq>).release();
-  return bound->Call(frame);
+void run(const Call& given, const Threads& threads) {
+  DenseCall call(kRoutine, given);
+  call.job.is_rq = kIsRq;
+  describe(call);
+  run_dense(call.job, threads, workspace_limit());
 }
 
 }  // namespace
 
 std::vector<NamedHandler> dense_handlers() {
-  return {{"jax_sla_getrf", handler<kGetrf>},
-          {"jax_sla_getrs", handler<kGetrs>},
-          {"jax_sla_getri", handler<kGetri>},
-          {"jax_sla_potrf", handler<kPotrf>},
-          {"jax_sla_potrs", handler<kPotrs>},
-          {"jax_sla_trtrs", handler<kTrtrs>},
-          {"jax_sla_geqrf", handler<kGeqrf>},
-          {"jax_sla_gerqf", handler<kGeqrf, true>},
-          {"jax_sla_orgqr", handler<kOrgqr>},
-          {"jax_sla_ormqr", handler<kOrmqr>},
-          {"jax_sla_ormrq", handler<kOrmqr, true>},
-          {"jax_sla_hetrf", handler<kHetrf>},
-          {"jax_sla_hetrs", handler<kHetrs>},
-          {"jax_sla_qr", handler<kQr>},
-          {"jax_sla_rq", handler<kQr, true>},
-          {"jax_sla_dense_inv", handler<kInv>},
-          {"jax_sla_dense_cholesky", handler<kCholesky>}};
+  return {{"jax_sla_getrf", handler<run<kGetrf>>},
+          {"jax_sla_getrs", handler<run<kGetrs>>},
+          {"jax_sla_getri", handler<run<kGetri>>},
+          {"jax_sla_potrf", handler<run<kPotrf>>},
+          {"jax_sla_potrs", handler<run<kPotrs>>},
+          {"jax_sla_trtrs", handler<run<kTrtrs>>},
+          {"jax_sla_geqrf", handler<run<kGeqrf>>},
+          {"jax_sla_gerqf", handler<run<kGeqrf, true>>},
+          {"jax_sla_orgqr", handler<run<kOrgqr>>},
+          {"jax_sla_ormqr", handler<run<kOrmqr>>},
+          {"jax_sla_ormrq", handler<run<kOrmqr, true>>},
+          {"jax_sla_hetrf", handler<run<kHetrf>>},
+          {"jax_sla_hetrs", handler<run<kHetrs>>},
+          {"jax_sla_qr", handler<run<kQr>>},
+          {"jax_sla_rq", handler<run<kQr, true>>},
+          {"jax_sla_dense_inv", handler<run<kInv>>},
+          {"jax_sla_dense_cholesky", handler<run<kCholesky>>}};
 }
 
 }  // namespace jax_sla

@@ -8,44 +8,37 @@ namespace jax_sla {
 namespace {
 
 // `indices` holds all rows and then all columns.
-ProductJob product_job(const Table& indices, const Input& y, const Input& x, bool transpose) {
-  const size_t count = indices.element_count() / 2;
-  const auto first = words_of(indices).first(count), second = words_of(indices).last(count);
+ProductJob product_job(std::span<const int32_t> indices, const Input& y, const Input& x,
+                       bool transpose) {
+  const size_t count = indices.size() / 2;
+  const auto first = indices.first(count), second = indices.last(count);
   const ProductJob job{transpose ? second : first, transpose ? first : second, length_of(y),
                        length_of(x), dtype_of(x)};
   check_indices(job);
   return job;
 }
 
-ffi::Error matvec(ffi::ThreadPool pool, Input x, Table indices, Input values, Output y,
-                  ffi::Dictionary attributes) {
-  return guarded(pool, [&](const Threads& threads) {
-    const ProductJob job = product_job(indices, *y, x, flag(attributes, "transpose"));
-    multiply(job, layout_of(x, values, attributes),
-             checked("values", values, values, std::ssize(job.row), x.element_type()),
-             x.untyped_data(), checked("y", *y, x, job.rows), flag(attributes, "precise"), threads);
-  });
+// x, indices, values -> y
+void matvec(const Call& call, const Threads& threads) {
+  const Input x = call.operand(0), values = call.operand(2), y = call.result(0);
+  const ProductJob job = product_job(call.table(1), y, x, call.flag("transpose"));
+  multiply(job, call.layout(x, values),
+           checked("values", values, values, std::ssize(job.row), x.element_type()),
+           x.untyped_data(), checked("y", y, x, job.rows), call.flag("precise"), threads);
 }
 
-ffi::Error outer(ffi::ThreadPool pool, Input y, Input x, Table indices, Output values) {
-  return guarded(pool, [&](const Threads& threads) {
-    const ProductJob job = product_job(indices, y, x, false);
-    sample_outer(job, unshared_layout(x).systems(), checked("y", y, x, job.rows), x.untyped_data(),
-                 checked("values", *values, x, std::ssize(job.row)), threads);
-  });
+// y, x, indices -> values
+void outer(const Call& call, const Threads& threads) {
+  const Input y = call.operand(0), x = call.operand(1);
+  const ProductJob job = product_job(call.table(2), y, x, false);
+  sample_outer(job, unshared_layout(x).systems(), checked("y", y, x, job.rows), x.untyped_data(),
+               checked("values", call.result(0), x, std::ssize(job.row)), threads);
 }
-
-// clang-format off
-XLA_FFI_DEFINE_HANDLER(kMatvec, matvec,
-    with_pool().Arg<Input>().Arg<Table>().Arg<Input>().Ret<Input>().Attrs());
-XLA_FFI_DEFINE_HANDLER(kOuter, outer,
-    with_pool().Arg<Input>().Arg<Input>().Arg<Table>().Ret<Input>());
-// clang-format on
 
 }  // namespace
 
 std::vector<NamedHandler> product_handlers() {
-  return {{"jax_sla_matvec", kMatvec}, {"jax_sla_sampled_outer", kOuter}};
+  return {{"jax_sla_matvec", handler<matvec>}, {"jax_sla_sampled_outer", handler<outer>}};
 }
 
 }  // namespace jax_sla

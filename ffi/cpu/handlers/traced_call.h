@@ -6,16 +6,15 @@
 
 namespace jax_sla {
 
-inline TracedJob traced_job(const SolveCall& call, const Input& indices) {
-  const int64_t count = length_of(call.values);
-  TracedJob job{
-      call.layout(),
-      static_cast<int32_t*>(checked("indices", indices, call.values, 2 * count, ffi::S32)),
-      count,
-      ranged<int32_t>(call.attributes, "rows", 0, INT32_MAX),
-      ranged<int32_t>(call.attributes, "columns", 0, INT32_MAX),
-      dtype_of(call.values)};
-  call.fill(job, job.rows, job.columns);
+inline TracedJob traced_job(const Call& call, const Input& values, const Input& indices) {
+  const int64_t count = length_of(values);
+  TracedJob job{call.layout(call.operand(0), values),
+                static_cast<int32_t*>(checked("indices", indices, values, 2 * count, ffi::S32)),
+                count,
+                call.ranged<int32_t>("rows"),
+                call.ranged<int32_t>("columns"),
+                dtype_of(values)};
+  read_solve(call, values, job.rows, job.columns, job);
   return job;
 }
 

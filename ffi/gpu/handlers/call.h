@@ -11,16 +11,8 @@
 
 namespace jax_sla::gpu {
 
-struct Call {
+struct DeviceCall : Call {
   Device device;
-  ffi::RemainingArgs operands;
-  ffi::RemainingRets results;
-  ffi::Dictionary attributes;
-
-  Input operand(size_t k) const { return required(operands.get<Input>(k)); }
-  Input result(size_t k) const { return *required(results.get<Input>(k)); }
-  bool flag(const char* name) const { return jax_sla::flag(attributes, name); }
-  int64_t size(const char* name) const { return ranged<int64_t>(attributes, name, 0, INT64_MAX); }
 };
 
 class OutOfScratch : public std::runtime_error {
@@ -32,18 +24,15 @@ class OutOfScratch : public std::runtime_error {
 
 template <class Work>
 ffi::Error guarded(const Work& work) {
-  const auto error = [](ffi::ErrorCode code, const std::exception& problem) {
-    return ffi::Error(code, std::string("jax_sla: ") + problem.what());
-  };
   try {
     work();
     return ffi::Error::Success();
   } catch (const OutOfScratch& problem) {
-    return error(ffi::ErrorCode::kResourceExhausted, problem);
+    return error_for_xla(ffi::ErrorCode::kResourceExhausted, problem.what());
   } catch (const std::invalid_argument& problem) {
-    return error(ffi::ErrorCode::kInvalidArgument, problem);
+    return error_for_xla(ffi::ErrorCode::kInvalidArgument, problem.what());
   } catch (const std::exception& problem) {
-    return error(ffi::ErrorCode::kInternal, problem);
+    return error_for_xla(ffi::ErrorCode::kInternal, problem.what());
   }
 }
 
@@ -58,13 +47,13 @@ ffi::Error run(Stream stream, ffi::ScratchAllocator scratch, ffi::RemainingArgs 
     return *block;
   };
   return guarded([&] {
-    Call call{Device(stream, allocate), operands, results, attributes};
+    DeviceCall call{{operands, results, attributes}, Device(stream, allocate)};
     with_dtype(dtype_of(call.operand(0)),
                [&]<class T>() { Body{}.template operator()<Aligned<T>>(call); });
   });
 }
 
-// `Body` is a lambda without captures: `[]<class T>(Call&) { ... }`.
+// `Body` is a lambda without captures: `[]<class T>(DeviceCall&) { ... }`.
 template <class Body>
 NamedHandler handler(const char* name, Body) {
   // clang-format off
@@ -78,10 +67,11 @@ NamedHandler handler(const char* name, Body) {
 template <class Body>
 ffi::Error run_without_scratch(Stream stream, ffi::RemainingArgs operands,
                                ffi::RemainingRets results, ffi::Dictionary attributes) {
-  return guarded([&] { Body{}(Call{Device(stream, nullptr), operands, results, attributes}); });
+  return guarded(
+      [&] { Body{}(DeviceCall{{operands, results, attributes}, Device(stream, nullptr)}); });
 }
 
-// For a `[](const Call&) { ... }` that only launches kernels, which XLA may capture in a graph.
+// For a `Body` that only launches kernels, which XLA may capture in a graph. It gets no dtype.
 template <class Body>
 NamedHandler capturable(const char* name, Body) {
   // clang-format off

@@ -6,12 +6,12 @@
 namespace jax_sla::gpu {
 namespace {
 
-constexpr auto kCopy = [](const Call& given) {
-  const CopyCall call(given.operands, given.results, given.attributes);
+constexpr auto kCopy = [](const DeviceCall& given) {
+  const CopyCall call(given);
   call.with_entries([&]<class Index>(const CopyEntries<Index>& entries) {
     const CheckedEntries<Index> checked{entries, call.descriptor<Index>(5, entries.count),
                                         call.descriptor<int32_t>(6, 1)};
-    const OnFailure on_failure{call.bounds, call.marked, flag(given.attributes, "warns")};
+    const OnFailure on_failure{call.bounds, call.marked, given.flag("warns")};
     move_ranges(given.device.stream(), call.leaves, checked, on_failure);
   });
 };

@@ -23,12 +23,11 @@ class Buffers {
  public:
   const int64_t m, n;  // the shape of a member of the first result
 
-  explicit Buffers(Call& call)
-      : m(call.size("rows")), n(call.size("columns")), call_(call), first_(call.operand(0)) {
+  explicit Buffers(DeviceCall& call)
+      : m(call.ranged("rows")), n(call.ranged("columns")), call_(call), first_(call.operand(0)) {
     const auto batch = batch_of(first_);
     const bool has_matrices = call.operands.size() > 1;
-    const uint64_t shared =
-        has_matrices ? required(call.attributes.get<uint64_t>("shared_axes")) : 0;
+    const uint64_t shared = has_matrices ? call.attribute<uint64_t>("shared_axes") : 0;
     const auto given = has_matrices ? batch_of(call.operand(1)) : batch;
     const BatchLayout layout(batch, given, shared);
     members_ = layout.members();
@@ -58,7 +57,7 @@ class Buffers {
   template <class T>
   Matrices<T> result(size_t k, int64_t rows, int64_t columns = 1) const {
     const int64_t length = product(rows, columns);
-    void* data = checked("a result", call_.result(k), first_, length, dtype_for<T>(first_));
+    void* data = call_.result(k, first_, length, dtype_for<T>(first_));
     return {static_cast<T*>(data), members_, rows, columns * sharers_, length * sharers_};
   }
 
@@ -72,53 +71,53 @@ class Buffers {
   }
 
  private:
-  Call& call_;
+  DeviceCall& call_;
   Input first_;
   int64_t members_, sharers_;
   int64_t copies_ = 1;  // under sharding a matrix may come with copies
 };
 
-Operation operation_of(const Call& call) {
+Operation operation_of(const DeviceCall& call) {
   if (!call.flag("transpose")) return Operation::kNone;
   return call.flag("conjugate") ? Operation::kAdjoint : Operation::kTranspose;
 }
 
 // a -> lu, pivots, info
-constexpr auto kGetrf = []<class T>(Call& call) {
+constexpr auto kGetrf = []<class T>(DeviceCall& call) {
   const Buffers given(call);
   getrf(call.device, given.result<int>(1, std::min(given.m, given.n)), given.result<int>(2, 1).data,
         given.in_place<T>());
 };
 
 // b, lu, pivots -> x
-constexpr auto kGetrs = []<class T>(Call& call) {
+constexpr auto kGetrs = []<class T>(DeviceCall& call) {
   const Buffers given(call);
   getrs(call.device, operation_of(call), given.square<T>(1), given.operand<int>(2, given.m),
         given.in_place<T>());
 };
 
 // lu, pivots -> inverse
-constexpr auto kGetri = []<class T>(Call& call) {
+constexpr auto kGetri = []<class T>(DeviceCall& call) {
   const Buffers given(call);
   getri(call.device, given.square<T>(0), given.operand<int>(1, given.m),
         given.result<T>(0, given.m, given.m));
 };
 
 // a -> c, info
-constexpr auto kPotrf = []<class T>(Call& call) {
+constexpr auto kPotrf = []<class T>(DeviceCall& call) {
   const Buffers given(call);
   if (given.m != given.n) throw std::invalid_argument("the matrix is not square");
   potrf(call.device, given.result<int>(1, 1).data, given.in_place<T>());
 };
 
 // b, c -> x
-constexpr auto kPotrs = []<class T>(Call& call) {
+constexpr auto kPotrs = []<class T>(DeviceCall& call) {
   const Buffers given(call);
   potrs(call.device, call.flag("lower"), given.square<T>(1), given.in_place<T>());
 };
 
 // b, a -> x
-constexpr auto kTrsm = []<class T>(Call& call) {
+constexpr auto kTrsm = []<class T>(DeviceCall& call) {
   const Buffers given(call);
   trsm(call.device, {call.flag("lower"), call.flag("unit_diagonal")}, operation_of(call),
        given.square<T>(1), given.in_place<T>());
@@ -126,14 +125,14 @@ constexpr auto kTrsm = []<class T>(Call& call) {
 
 // a -> reflectors, tau
 template <class T>
-void factor_with(void (*factor)(Device&, Piece<T>, T*), Call& call) {
+void factor_with(void (*factor)(Device&, Piece<T>, T*), DeviceCall& call) {
   const Buffers given(call);
   factor_by_reflectors(call.device, factor, given.result<T>(1, std::min(given.m, given.n)),
                        given.in_place<T>());
 }
 
 // reflectors, tau -> q
-constexpr auto kOrgqr = []<class T>(Call& call) {
+constexpr auto kOrgqr = []<class T>(DeviceCall& call) {
   const Buffers given(call);
   const int64_t count = length_of(call.operand(1));
   if (count > given.n || given.n > given.m) throw std::invalid_argument("Q has too many columns");
@@ -142,7 +141,7 @@ constexpr auto kOrgqr = []<class T>(Call& call) {
 };
 
 // c, reflectors, tau -> Q c or Q^H c
-constexpr auto kOrmqr = []<class T>(Call& call) {
+constexpr auto kOrmqr = []<class T>(DeviceCall& call) {
   const Buffers given(call);
   const int64_t count = length_of(call.operand(2));
   if (count > given.m) throw std::invalid_argument("there are too many reflectors");
@@ -152,27 +151,27 @@ constexpr auto kOrmqr = []<class T>(Call& call) {
 
 // The last three take matrices by rows, and also give the fields of a `Report`.
 template <class T, class Kernel>
-void fuse(Call& call, const Buffers& given, const Kernel& kernel, Matrices<const T> a,
+void fuse(DeviceCall& call, const Buffers& given, const Kernel& kernel, Matrices<const T> a,
           Matrices<T> result) {
   run_fused(call.device, kernel, a, given.result<int>(1, 1), given.result<Real<T>>(2, 1),
             given.result<Real<T>>(3, 1), result);
 }
 
 // b, a -> x
-constexpr auto kSolve = []<class T>(Call& call) {
+constexpr auto kSolve = []<class T>(DeviceCall& call) {
   const Buffers given(call);
   if (given.n != 1) throw std::invalid_argument("b must hold vectors");
   fuse(call, given, Fused<T>::solve, given.square<T>(1), given.in_place<T>());
 };
 
 // a -> inverse
-constexpr auto kInv = []<class T>(Call& call) {
+constexpr auto kInv = []<class T>(DeviceCall& call) {
   const Buffers given(call);
   fuse(call, given, Fused<T>::inv, given.square<T>(0), given.result<T>(0, given.m, given.m));
 };
 
 // a -> c
-constexpr auto kCholesky = []<class T>(Call& call) {
+constexpr auto kCholesky = []<class T>(DeviceCall& call) {
   const Buffers given(call);
   const auto kernel = [lower = call.flag("lower")](Device& device, auto... pieces) {
     Fused<T>::cholesky(device, lower, pieces...);
@@ -190,9 +189,9 @@ std::vector<NamedHandler> dense_handlers() {
       handler("potrf", kPotrf),
       handler("potrs", kPotrs),
       handler("trsm", kTrsm),
-      handler("geqrf", []<class T>(Call& call) { factor_with(Library<T>::geqrf, call); }),
+      handler("geqrf", []<class T>(DeviceCall& call) { factor_with(Library<T>::geqrf, call); }),
 #if defined(JAX_SLA_ROCM)
-      handler("gerqf", []<class T>(Call& call) { factor_with(Library<T>::gerqf, call); }),
+      handler("gerqf", []<class T>(DeviceCall& call) { factor_with(Library<T>::gerqf, call); }),
 #endif
       handler("orgqr", kOrgqr),
       handler("ormqr", kOrmqr),

@@ -30,9 +30,9 @@ Strides strides_of(std::span<const BatchLayout::Axis> axes, int64_t BatchLayout:
 ThreadBlockJob job_of(const Call& call, const BatchLayout& layout, size_t table,
                       const Input& values) {
   using Axis = BatchLayout::Axis;
-  const auto outline = required(call.attributes.get<ffi::Span<const int32_t>>("outline"));
+  const auto outline = call.attribute<ffi::Span<const int32_t>>("outline");
   ThreadBlockJob job{
-      {words_of(required(call.operands.get<Table>(table))), {outline.begin(), outline.size()}},
+      {call.table(table), {outline.begin(), outline.size()}},
       dtype_of(values),
       {layout.members(), layout.columns(), strides_of(layout.member_axes(), &Axis::matrix_stride),
        strides_of(layout.member_axes(), &Axis::vector_stride),
@@ -48,12 +48,12 @@ ThreadBlockJob preparation(const Call& call) {
 
 // b, ..., table, values, and perhaps a stored state -> x, report
 ThreadBlockJob solve(const Call& call, size_t table) {
-  const SolveCall given{call.operand(0), call.operand(table + 1), call.results, call.attributes};
-  ThreadBlockJob job = job_of(call, given.layout(), table, given.values);
-  given.fill(job, call.size("rows"), call.size("columns"));
+  const Input values = call.operand(table + 1);
+  ThreadBlockJob job = job_of(call, call.layout(call.operand(0), values), table, values);
+  read_solve(call, values, call.ranged("rows"), call.ranged("columns"), job);
   const bool is_square = job.plan.transposed.start.empty();
-  if (call.size("rows") != job.plan.size() ||
-      call.size("columns") != job.plan.rows(!is_square).size()) {
+  if (call.ranged("rows") != job.plan.size() ||
+      call.ranged("columns") != job.plan.rows(!is_square).size()) {
     throw std::invalid_argument("the analysis is that of another shape");
   }
   return job;
@@ -64,8 +64,8 @@ std::span<char> workspace_of(const Call& call) {
   return {static_cast<char*>(last.untyped_data()), last.size_bytes()};
 }
 
-void run_krylov(const Call& call, ThreadBlockJob job) {
-  job.options = krylov_options_of(call.attributes);
+void run_krylov(const DeviceCall& call, ThreadBlockJob job) {
+  job.options = krylov_options_of(call);
   check_suitable(job.options, job.plan);
   if (job.options.preconditioner.is_incomplete_factor() ||
       job.options.preconditioner.is_multigrid()) {
@@ -88,8 +88,8 @@ void run_krylov(const Call& call, ThreadBlockJob job) {
 }
 
 // The two kernels use the workspace in turn.
-void run_direct(const Call& call, ThreadBlockJob job) {
-  job.structure = structure_of(call.attributes);
+void run_direct(const DeviceCall& call, ThreadBlockJob job) {
+  job.structure = structure_of(call);
   if (!job.solves()) {
     job.factors = factors_of(call.result(0), call.result(1), call.operand(0), job.factor_size());
   } else if (call.operands.size() > 3) {
@@ -105,22 +105,22 @@ void run_direct(const Call& call, ThreadBlockJob job) {
                   workspace.data());
 }
 
-constexpr auto kLibrarySolve = []<class>(Call& call) {
+constexpr auto kLibrarySolve = []<class>(DeviceCall& call) {
   ThreadBlockJob job = solve(call, 1);
-  job.structure = structure_of(call.attributes);
+  job.structure = structure_of(call);
   if (job.layout.systems() == 0) return;
-  solve_by_library(call.device, job, required(call.attributes.get<uint64_t>("pattern")),
-                   call.size("factor_size"));
+  solve_by_library(call.device, job, call.attribute<uint64_t>("pattern"),
+                   call.ranged("factor_size"));
 };
 
 }  // namespace
 
 std::vector<NamedHandler> sparse_handlers() {
   return {
-      capturable("krylov_set_up", [](const Call& call) { run_krylov(call, preparation(call)); }),
-      capturable("krylov_solve", [](const Call& call) { run_krylov(call, solve(call, 2)); }),
-      capturable("direct_factor", [](const Call& call) { run_direct(call, preparation(call)); }),
-      capturable("direct_solve", [](const Call& call) { run_direct(call, solve(call, 1)); }),
+      capturable("krylov_set_up", [](const auto& call) { run_krylov(call, preparation(call)); }),
+      capturable("krylov_solve", [](const auto& call) { run_krylov(call, solve(call, 2)); }),
+      capturable("direct_factor", [](const auto& call) { run_direct(call, preparation(call)); }),
+      capturable("direct_solve", [](const auto& call) { run_direct(call, solve(call, 1)); }),
       handler("library_solve", kLibrarySolve),
   };
 }
