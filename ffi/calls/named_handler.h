@@ -1,3 +1,4 @@
+// A handler, with the name under which Python registers it.
 #pragma once
 
 #include "xla/ffi/api/c_api.h"

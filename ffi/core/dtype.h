@@ -1,3 +1,4 @@
+// The four dtypes, and the step from a dtype at run time to its C++ type.
 #pragma once
 
 #include "core/number.h"

@@ -1,3 +1,4 @@
+// Gives Python the tolerances of `core/checks/tolerances.h`.
 #include "core/checks/tolerances.h"
 #include "cpu/bindings.h"
 

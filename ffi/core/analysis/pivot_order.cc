@@ -1,3 +1,4 @@
+// Fills the diagonal by a matching, and keeps the cheaper of two fill-reducing orders.
 #include "core/analysis/pivot_order.h"
 
 #include "core/analysis/matching.h"

@@ -1,3 +1,4 @@
+// Packs a `Plan` into a flat array, and views it again.
 #include "core/analysis/plan.h"
 
 namespace jax_sla {

@@ -1,5 +1,5 @@
 // The fast path of a direct solve. A thread block takes a group of systems, one in each of its
-// lanes. Those that it cannot vouch for are left with Status::kNeedsPivoting.
+// lanes. Those that fail its checks are left with Status::kNeedsPivoting.
 #pragma once
 
 #include "core/checks/verdict.h"

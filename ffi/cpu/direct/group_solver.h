@@ -1,5 +1,5 @@
-// The fast path: groups of systems in SIMD lanes. Systems that it cannot vouch for are left with
-// Status::kNeedsPivoting.
+// The fast path of a direct solve, on groups of systems in SIMD lanes. Systems that fail its checks
+// are left with Status::kNeedsPivoting.
 #pragma once
 
 #include <memory>
@@ -38,7 +38,7 @@ class GroupSolver {
     if (job_.factor_to_store)
       return checked_.make_and_store(job_.factor_to_store, layout_for(job_.plan), rows);
 
-    // The usual case, one b for each matrix, rides along with the probe.
+    // In the usual case of one b for each matrix, b shares the probe's pass over the factor.
     const bool rides =
         kColumns == 1 && columns == 1 && job_.b && !job_.stored_factor && !job_.transpose;
     if (!rides)

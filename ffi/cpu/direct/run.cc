@@ -1,3 +1,4 @@
+// The steps of a direct job in order: the fast path, pivoting, and the fill of failed results.
 #include "cpu/direct/run.h"
 
 #include "cpu/direct/pivoting/determinant_review.h"

@@ -1,3 +1,4 @@
+// The CPU's handlers for sparse and dense direct solves, and for sparse determinants.
 #include "calls/options.h"
 #include "core/analysis/analyse.h"
 #include "core/analysis/lists.h"

@@ -1,3 +1,5 @@
+// Finds the quickest way to spread a Krylov job over lanes and threads within `memory` bytes of
+// workspace. It throws TooLarge if even one lane on one thread does not fit.
 #pragma once
 
 #include "cpu/instruction_sets.h"
@@ -6,8 +8,6 @@
 
 namespace jax_sla {
 
-// The quickest way to spread a job over lanes and threads within `memory` bytes of workspace.
-// Throws TooLarge if even one lane on one thread does not fit.
 Scheduled<KrylovSchedule> choose_schedule(const KrylovJob& job, const Threads& threads,
                                           double memory);
 

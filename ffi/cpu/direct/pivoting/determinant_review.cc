@@ -1,3 +1,4 @@
+// Computes inaccurate determinants again, each time in a slower and more precise way.
 #include "cpu/direct/pivoting/determinant_review.h"
 
 #include <algorithm>
