@@ -39,7 +39,7 @@ add_library(
   ffi/core/analysis/row_plan.cc
   ffi/core/thread_block/analyse.cc
   ffi/core/thread_block/levels.cc
-  ffi/cpu/direct/blas/factoriser.cc
+  ffi/cpu/direct/blas/left_looking.cc
   ffi/cpu/direct/blas/inverse.cc
   ffi/cpu/direct/blas/solves.cc
   ffi/cpu/direct/blas/square.cc

@@ -136,7 +136,7 @@ def test_explain_counts_the_fill():
 
 
 def sizes_in(report):
-    """The bytes of the operands, of the results and of the workspace."""
+    """The bytes of the operands, the tables, the results and the workspace."""
     found = re.findall(r"([\d.]+) (k|M|G|)B", report.rpartition("Memory")[2])
     return [float(number) * 1000 ** " kMG".index(prefix or " ") for number, prefix in found]
 
@@ -144,8 +144,9 @@ def sizes_in(report):
 @pytest.mark.parametrize("method", ["lu", "cg", sla.CG(preconditioner="amg"), sla.LSMR(damp=0.1)])
 def test_explain_gives_the_memory(method):
     A = batch_of(grid(30), 2)
-    operands, results, workspace = sizes_in(sla.explain(A, method))
+    operands, tables, results, workspace = sizes_in(sla.explain(A, method))
     np.testing.assert_allclose([operands, results], [A.values.nbytes + 14_400, 14_400], rtol=0.01)
+    assert tables > 8 * A.pattern.nnz
     assert A.values.nbytes / 2 < workspace < 200 * A.values.nbytes
 
 

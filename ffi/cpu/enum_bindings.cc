@@ -21,7 +21,7 @@ template <class Enum>
 void bind(nb::module_& module, const char* name,
           std::initializer_list<std::pair<const char*, Enum>> members) {
   nb::enum_<Enum> bound(module, name, nb::is_arithmetic());
-  for (const auto [member, value] : members) bound.value(member, value);
+  for (const auto& [member, value] : members) bound.value(member, value);
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 """The table of what may carry out a batch of copies."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import jax
 
@@ -27,7 +27,8 @@ class _Xla(Implementation[Call]):
 
 
 class _CpuKernel(_Xla):
-    name, backends = "native", (NATIVE,)
+    name = "native"
+    backends: Sequence[str] = (NATIVE,)
 
     def obstacle(self, call: Call) -> str | None:
         plan = call.params["plan"]

@@ -26,7 +26,7 @@ class Routine:
     """
 
     def __init__(self, name: str, ranks: Shape, results: Results, *, has_rhs: bool = False) -> None:
-        self._ranks, self._results = ranks, results
+        self.name, self._ranks, self._results = name, ranks, results
         self.primitive = BatchedPrimitive(
             f"jax_sla_{name}", self._flat_types, tables=0, vectors=1 if has_rhs else len(ranks)
         )

@@ -47,9 +47,7 @@ def explain(A: Any, method: str | Method = "auto") -> str:
         raise TypeError("A is traced; call explain outside jit, vmap and grad")
     method, dtype = resolve_method(method, A.shape), floating_dtype(values=A.values)
     batch, platform = A.values.shape[:-1], default_platform()
-    lines = [
-        f"{method} on {platform}, for a batch of {math.prod(batch):,} of shape {A.shape} in {dtype}"
-    ]
+    lines = [f"{type(method).__name__} on {platform}: {math.prod(batch):,} x {A.shape} in {dtype}"]
     try:
         lines.extend(_lines(A, method, ShapedArray((*batch, A.shape[0]), dtype), platform))
     except TooLargeError as refusal:
@@ -58,7 +56,7 @@ def explain(A: Any, method: str | Method = "auto") -> str:
 
 
 def _lines(A: SparseMatrix, method: Method, b: ShapedArray, platform: str) -> Iterator[str]:
-    table, call = _choice(A, method, b, BACKENDS.get(platform, PORTABLE))
+    table, call, tables = _choice(A, method, b, BACKENDS.get(platform, PORTABLE))
     chosen = choose(table, call)
     yield f"Runs {chosen.name!r}: {chosen.summary}."
     for each in table:
@@ -71,21 +69,26 @@ def _lines(A: SparseMatrix, method: Method, b: ShapedArray, platform: str) -> It
     # Compiling the solve is the one way to learn what XLA will allocate.
     program = jax.jit(lambda A, b: solve(A, b, method, columns=False, return_info=True))
     sizes: Any = program.lower(A, b).compile().memory_analysis()
+    given = A.values.nbytes + b.size * b.dtype.itemsize
     workspace = sizes.temp_size_in_bytes + chosen.workspace(call)
     yield (
-        f"Memory: {_bytes(sizes.argument_size_in_bytes)} for A and b, "
+        f"Memory: {_bytes(given)} for A and b, {_bytes(tables)} for the pattern's tables, "
         f"{_bytes(sizes.output_size_in_bytes)} for the results, "
         f"and {_bytes(workspace)} of workspace."
     )
 
 
 def _choice(A: SparseMatrix, method: Method, b: ShapedArray, backend: str) -> Any:
-    """Follows a solve as far as its solver, so that damping and preconditioners are seen."""
+    """Follows a solve as far as its solver, so that damping and preconditioners are seen.
+
+    It returns the table, the call, and the bytes of the index tables.
+    """
     found = []
 
     def note(solver: Any, *operands: Any, **options: Any) -> Any:
-        _indices, _plan, b, _guess, values, *_ = operands
-        found.append(solver.choice(backend, jax.typeof(b), jax.typeof(values)))
+        indices, plan, b, _guess, values, *_ = operands
+        table, call = solver.choice(backend, jax.typeof(b), jax.typeof(values))
+        found.append((table, call, indices.nbytes + plan.nbytes))
         return implicit_solve(solver, *operands, **options)
 
     systems = Systems(OnPattern(A.values, A.pattern), method)

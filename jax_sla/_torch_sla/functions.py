@@ -9,7 +9,7 @@ import jax
 
 from jax_sla._arguments import as_flag, as_numbers
 from jax_sla._arguments.narrowing import Scales, made_from, row_scales
-from jax_sla._krylov.methods import Krylov
+from jax_sla._krylov.methods import CG, Krylov
 from jax_sla._method import Method
 from jax_sla._solving.checked import naming_narrowing
 from jax_sla._solving.failure import OnFailure, Policy
@@ -35,7 +35,7 @@ def _method_for(
         method = "lu" if method == "strumpack" else method
     resolved = resolve_method(method, shape)
     if not isinstance(resolved, Krylov):
-        Krylov(rtol=rtol, atol=atol, maxiter=maxiter)  # unused, but checked
+        CG(rtol=rtol, atol=atol, maxiter=maxiter)  # unused, but checked
         return resolved
     if resolved.maxiter is not None and maxiter is _DEFAULT_MAXITER:
         maxiter = None

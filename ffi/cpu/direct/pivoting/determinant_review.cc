@@ -19,6 +19,8 @@ constexpr int kNearbyMatrices = 3;
 // In twice the precision, for each multiply-add of a triangular factor. The limit is about a
 // minute.
 constexpr double kPreciseNanoseconds = 50, kMostPreciseMultiplyAdds = 0x1p30;
+// A result that is already ok is worth only about a second more.
+constexpr double kQuickPreciseMultiplyAdds = 0x1p24;
 
 template <class T>
 using InDouble = std::conditional_t<kIsComplex<T>, Complex<double>, double>;
@@ -49,11 +51,10 @@ class Review {
 
   void run() const {
     constexpr bool kCanWiden = !std::is_same_v<T, W>;
-    constexpr X kLimit = kCanWiden ? kTargetError<T> : kWorstError<T>;
     std::vector<int64_t> members;
     for (int64_t member = 0; member < job_.layout.members(); ++member) {
       const bool is_found = out_.status[member] == Status::kSuccess;
-      if (is_found && !(error(member) <= kLimit)) members.push_back(member);
+      if (is_found && !(error(member) <= kTargetError<T>)) members.push_back(member);
     }
     const size_t most = std::max<int64_t>(kValuesAtOnce / (count_ + 1), 1);
     for (size_t first = 0; first < members.size(); first += most) {
@@ -61,7 +62,9 @@ class Review {
       kCanWiden ? widen(part, job_.structure) : measure(part);
     }
     if constexpr (!kCanWiden) {
-      std::erase_if(members, [&](int64_t member) { return error(member) <= kLimit; });
+      const bool is_quick = job_.plan.summary[0].multiply_adds <= kQuickPreciseMultiplyAdds;
+      const X enough = is_quick ? kTargetError<T> : kWorstError<T>;
+      std::erase_if(members, [&](int64_t member) { return error(member) <= enough; });
       find_precisely(members);
     }
     for (int64_t member : members) {
