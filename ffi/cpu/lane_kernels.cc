@@ -5,7 +5,6 @@
 #include "cpu/direct/blas/vector_kernels.h"
 #include "cpu/direct/group_solver.h"
 #include "cpu/direct/lanes/scheme.h"
-#include "cpu/instruction_sets.h"
 #include "cpu/sweep.h"
 
 namespace jax_sla {
@@ -21,7 +20,8 @@ void run_blocked(const DirectJob& job, const DirectSchedule& schedule, const Thr
   });
 }
 
-void run_direct(const DirectJob& job, const DirectSchedule& schedule, const Threads& threads) {
+void run_direct_groups(const DirectJob& job, const DirectSchedule& schedule,
+                       const Threads& threads) {
   if (job.plan.is_blocked()) return run_blocked(job, schedule, threads);
   (job.plan.is_dense() ? run_dense_solves : run_fast_path<SupernodalScheme>)(job, schedule,
                                                                              threads);
@@ -30,7 +30,7 @@ void run_direct(const DirectJob& job, const DirectSchedule& schedule, const Thre
 }  // namespace
 
 extern const LaneKernels kKernels = {
-    kTargetName,        kVectorBytes,          &run_direct,           &run_dense_groups,
+    kTargetName,        kVectorBytes,          &run_direct_groups,    &run_dense_groups,
     &run_krylov_groups, &kPanelKernels<float>, &kPanelKernels<double>};
 
 }  // namespace JAX_SLA_TARGET

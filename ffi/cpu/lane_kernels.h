@@ -4,7 +4,6 @@
 #include "cpu/dense/job.h"
 #include "cpu/direct/job.h"
 #include "cpu/krylov/job.h"
-#include "cpu/threads.h"
 
 namespace jax_sla {
 inline namespace JAX_SLA_TARGET {

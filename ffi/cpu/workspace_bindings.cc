@@ -5,8 +5,8 @@
 #include "core/thread_block/analyse.h"
 #include "core/thread_block/schedule.h"
 #include "cpu/bindings.h"
-#include "cpu/direct/schedule.h"
-#include "cpu/krylov/schedule.h"
+#include "cpu/direct/job.h"
+#include "cpu/krylov/job.h"
 #include "cpu/memory.h"
 
 namespace jax_sla {

@@ -6,7 +6,7 @@
 #include <random>
 
 #include "core/too_large.h"
-#include "cpu/dense/schedule.h"
+#include "cpu/dense/job.h"
 #include "system_lapack.h"
 #include "test_pool.h"
 

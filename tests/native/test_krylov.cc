@@ -3,7 +3,7 @@
 
 #include "core/too_large.h"
 #include "cpu/instruction_sets.h"
-#include "cpu/krylov/run.h"
+#include "cpu/krylov/job.h"
 #include "cpu/traced_indices.h"
 #include "krylov_batch.h"
 #include "test_pool.h"

@@ -5,6 +5,8 @@
 #include "core/dtype.h"
 #include "core/solutions.h"
 #include "cpu/dense/lapack_threads.h"
+#include "cpu/instruction_sets.h"
+#include "cpu/threads.h"
 
 namespace jax_sla {
 
@@ -52,5 +54,13 @@ struct DenseSchedule {
   int64_t systems_per_task;
   LapackTurn::Kind lapack = LapackTurn::kNone;
 };
+
+// Finds the quickest schedule within `memory` bytes of workspace. It throws TooLarge if even
+// one matrix on one thread does not fit.
+Scheduled<DenseSchedule> choose_schedule(const DenseJob& job, const Threads& threads,
+                                         double memory);
+
+// Runs the job to its end, in at most `memory` bytes of workspace.
+void run_dense(const DenseJob& job, const Threads& threads, double memory);
 
 }  // namespace jax_sla

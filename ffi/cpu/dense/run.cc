@@ -1,12 +1,10 @@
 // Runs the kernels of a dense job, and then deals with the members that failed their checks.
-#include "cpu/dense/run.h"
-
 #include <algorithm>
 #include <memory>
 
 #include "core/analysis/analyse.h"
-#include "cpu/dense/schedule.h"
-#include "cpu/direct/run.h"
+#include "cpu/dense/job.h"
+#include "cpu/direct/job.h"
 
 namespace jax_sla {
 namespace {

@@ -1,11 +1,10 @@
 // Compares the estimated times of a dense job in LAPACK and in the lanes of each instruction set.
-#include "cpu/dense/schedule.h"
-
 #include <algorithm>
 #include <cmath>
 
 #include "core/too_large.h"
 #include "cpu/dense/cost.h"
+#include "cpu/dense/job.h"
 
 namespace jax_sla {
 namespace {

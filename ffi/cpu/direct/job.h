@@ -6,6 +6,8 @@
 #include "core/dtype.h"
 #include "core/solutions.h"
 #include "cpu/dense/lapack_threads.h"
+#include "cpu/instruction_sets.h"
+#include "cpu/threads.h"
 
 namespace jax_sla {
 
@@ -45,5 +47,14 @@ struct DirectSchedule {
   int panel_workers = 1;  // for each member worker, if the plan is blocked
   double bytes = 0;       // of all workspaces
 };
+
+// Finds the quickest schedule within `memory` bytes of workspace. It throws TooLarge if even
+// one lane on one thread does not fit.
+Scheduled<DirectSchedule> choose_schedule(const DirectJob& job, const Threads& threads,
+                                          double memory);
+
+// Runs the job to its end within `memory` bytes of workspace: first on static pivots, then with
+// pivoting for the systems that need it, and last the `FailureFill` of those that failed.
+void run_direct(const DirectJob& job, const Threads& threads, double memory);
 
 }  // namespace jax_sla

@@ -1,9 +1,6 @@
 // The steps of a direct job in order: the fast path, pivoting, and the fill of failed results.
-#include "cpu/direct/run.h"
-
 #include "cpu/direct/pivoting/determinant_review.h"
 #include "cpu/direct/pivoting/solver.h"
-#include "cpu/direct/schedule.h"
 
 namespace jax_sla {
 

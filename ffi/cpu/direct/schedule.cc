@@ -1,12 +1,11 @@
 // A rough cost model. It only has to rank choices that differ by whole factors.
-#include "cpu/direct/schedule.h"
-
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
 #include "core/too_large.h"
 #include "cpu/dense/cost.h"
+#include "cpu/direct/job.h"
 
 namespace jax_sla {
 namespace {

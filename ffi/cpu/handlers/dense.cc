@@ -1,6 +1,6 @@
 // The dense routines, except the checked solve and its factor, which are in `direct.cc`.
 #include "calls/solve_call.h"
-#include "cpu/dense/run.h"
+#include "cpu/dense/job.h"
 #include "cpu/handlers/call.h"
 #include "cpu/handlers/handlers.h"
 #include "cpu/memory.h"

@@ -2,7 +2,7 @@
 #include "calls/options.h"
 #include "core/analysis/analyse.h"
 #include "core/analysis/lists.h"
-#include "cpu/direct/run.h"
+#include "cpu/direct/job.h"
 #include "cpu/handlers/call.h"
 #include "cpu/handlers/handlers.h"
 #include "cpu/handlers/traced_call.h"

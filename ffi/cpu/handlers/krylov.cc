@@ -3,7 +3,7 @@
 #include "cpu/handlers/call.h"
 #include "cpu/handlers/handlers.h"
 #include "cpu/handlers/traced_call.h"
-#include "cpu/krylov/run.h"
+#include "cpu/krylov/job.h"
 #include "cpu/memory.h"
 
 namespace jax_sla {

@@ -5,7 +5,9 @@
 #include "core/dtype.h"
 #include "core/krylov/options.h"
 #include "core/solutions.h"
+#include "cpu/instruction_sets.h"
 #include "cpu/krylov/slices.h"
+#include "cpu/threads.h"
 
 namespace jax_sla {
 
@@ -39,5 +41,13 @@ struct KrylovSchedule {
   Slices slices, adjoint_slices;  // if the lanes hold rows
   double bytes = 0;               // of all workspaces
 };
+
+// Finds the quickest schedule within `memory` bytes of workspace. It throws TooLarge if even
+// one lane on one thread does not fit.
+Scheduled<KrylovSchedule> choose_schedule(const KrylovJob& job, const Threads& threads,
+                                          double memory);
+
+// Runs the job to its end within `memory` bytes of workspace, or throws TooLarge.
+void run_krylov(const KrylovJob& job, const Threads& threads, double memory);
 
 }  // namespace jax_sla

@@ -1,7 +1,5 @@
 // Runs the Krylov kernels, and then fills the results of the systems that failed.
-#include "cpu/krylov/run.h"
-
-#include "cpu/krylov/schedule.h"
+#include "cpu/krylov/job.h"
 
 namespace jax_sla {
 

@@ -1,10 +1,9 @@
 // A rough cost model of one iteration. It only has to rank choices that differ by whole factors.
-#include "cpu/krylov/schedule.h"
-
 #include <cmath>
 #include <utility>
 
 #include "core/too_large.h"
+#include "cpu/krylov/job.h"
 #include "cpu/team.h"
 
 namespace jax_sla {

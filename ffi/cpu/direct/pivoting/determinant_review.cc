@@ -8,7 +8,6 @@
 #include "core/checks/tolerances.h"
 #include "core/irregular.h"
 #include "cpu/direct/pivoting/precise_determinant.h"
-#include "cpu/direct/run.h"
 
 namespace jax_sla {
 namespace {

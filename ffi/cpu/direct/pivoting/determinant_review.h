@@ -5,7 +5,6 @@
 #pragma once
 
 #include "cpu/direct/job.h"
-#include "cpu/threads.h"
 
 namespace jax_sla {
 
