@@ -35,7 +35,6 @@ add_library(
   ffi/core/analysis/matching.cc
   ffi/core/analysis/minimum_degree.cc
   ffi/core/analysis/pivot_order.cc
-  ffi/core/analysis/plan.cc
   ffi/core/analysis/row_plan.cc
   ffi/core/thread_block/analyse.cc
   ffi/core/thread_block/levels.cc
@@ -68,7 +67,7 @@ add_library(
 target_link_libraries(common PUBLIC options)
 
 # The CPU's module sizes a GPU's workspace by the same code that the GPU's module lays it out with.
-add_library(thread_block_schedule OBJECT ffi/core/thread_block/plan.cc ffi/core/thread_block/schedule.cc)
+add_library(thread_block_schedule OBJECT ffi/core/thread_block/schedule.cc)
 target_link_libraries(thread_block_schedule PUBLIC options)
 
 # The linker keeps the first copy of an inline function, so the narrowest sets come first.

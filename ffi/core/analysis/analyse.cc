@@ -218,10 +218,12 @@ std::vector<int32_t> scattered_plan(std::span<const int32_t> row, std::span<cons
     plan.summary[0].has_duplicates |= filled[int64_t{n} * i + j];
     filled[int64_t{n} * i + j] = true;
   }
-  return flatten(std::move(plan));
+  return flatten_tables(Plan::kLayoutTag, plan);
 }
 
-std::vector<int32_t> dense_plan(int32_t n) { return flatten(dense_tables(n, Storage::kDense)); }
+std::vector<int32_t> dense_plan(int32_t n) {
+  return flatten_tables(Plan::kLayoutTag, dense_tables(n, Storage::kDense));
+}
 
 PivotOrder analyse(std::span<const int32_t> row, std::span<const int32_t> column, int32_t n,
                    bool symmetric, const Dissect& dissect) {
@@ -248,7 +250,7 @@ std::vector<int32_t> sparse_plan(std::span<const int32_t> row, std::span<const i
   refuse_above(max_entries, place_panels(is_blocked, plan));
   schedule_updates(panel_of, plan);
   resolve_targets(is_blocked, plan);
-  return flatten(std::move(plan));
+  return flatten_tables(Plan::kLayoutTag, plan);
 }
 
 }  // namespace jax_sla

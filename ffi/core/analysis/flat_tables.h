@@ -17,7 +17,7 @@ template <class T>
 using TableView = std::span<const T>;
 
 template <class Tables>
-std::vector<int32_t> flatten_tables(int32_t tag, Tables& tables) {
+std::vector<int32_t> flatten_tables(int32_t tag, Tables&& tables) {
   size_t total = 1;
   tables.for_each_table(
       [&](const auto& table) { total += 1 + std::span(table).size_bytes() / sizeof(int32_t); });

@@ -84,8 +84,10 @@ struct PlanTables {
 };
 
 struct Plan : PlanTables<TableView> {
-  // Throws std::invalid_argument unless `words` has the layout that `flatten` gives.
-  explicit Plan(std::span<const int32_t> words);
+  static constexpr int32_t kLayoutTag = 0x534c4103;
+
+  // Throws std::invalid_argument unless `words` comes from `flatten_tables` with this tag.
+  explicit Plan(std::span<const int32_t> words) { view_tables(kLayoutTag, words, *this); }
 
   int64_t size() const { return static_cast<int64_t>(row_position.size()); }
   Storage storage() const { return summary[0].storage; }
@@ -100,8 +102,6 @@ struct Plan : PlanTables<TableView> {
   int64_t panel_count() const { return static_cast<int64_t>(panels.size()) - 1; }
   int64_t triangle_size() const { return panels.back().first_value; }
 };
-
-std::vector<int32_t> flatten(PlanTables<OwnedTable> tables);
 
 // Where row `row` of a panel starts among the panel's values.
 constexpr int64_t panel_row_offset(int64_t row, int64_t width) {

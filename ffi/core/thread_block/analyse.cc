@@ -27,6 +27,15 @@ class Builder {
   Indices source_start_;
 };
 
+FlatThreadBlockPlan flatten(ThreadBlockPlan plan) {
+  FlatThreadBlockPlan flat{flatten_tables(plan.kLayoutTag, plan), {plan.kLayoutTag}};
+  plan.for_each_table(
+      [&](auto table) { flat.outline.push_back(static_cast<int32_t>(table.size())); });
+  for (int64_t each : {plan.bandwidth, plan.border})
+    flat.outline.push_back(static_cast<int32_t>(each));
+  return flat;
+}
+
 // The rows of L, and with `upper` those of L + U.
 Lists filled_pattern(const Plan& plan, bool upper) {
   return collect_lists(static_cast<int32_t>(plan.size()), [&](auto add) {

@@ -2,6 +2,8 @@
 // no kernel needs an atomic update, and results repeat bit for bit.
 #pragma once
 
+#include <utility>
+
 #include "core/analysis/band_order.h"
 #include "core/analysis/plan.h"
 
@@ -55,6 +57,8 @@ struct PanelPivot {
 // A table that the kernel at hand does not read is empty. For the direct methods, the rows of
 // `RowPlan` are those of the permuted matrix, with the mirror image of each entry.
 struct ThreadBlockPlan : RowPlan {
+  static constexpr int32_t kLayoutTag = 0x534c4201;
+
   TableView<int32_t> source_start, sources;  // the input values of each entry
   TableView<int32_t> row_position, column_position;
   TableView<int32_t> band_position;  // with these two, a `Band`
@@ -73,7 +77,14 @@ struct ThreadBlockPlan : RowPlan {
 
   ThreadBlockPlan() = default;
   // `words` may be in a GPU's memory: only `outline` is read. Throws std::invalid_argument.
-  ThreadBlockPlan(std::span<const int32_t> words, std::span<const int32_t> outline);
+  ThreadBlockPlan(std::span<const int32_t> words, std::span<const int32_t> outline) {
+    const auto next = [&](const int32_t* = nullptr) {
+      if (outline.empty()) throw std::invalid_argument("the outline of the analysis is cut short");
+      return std::exchange(outline, outline.subspan(1)).front();
+    };
+    view_tables(kLayoutTag, words, *this, next);
+    bandwidth = next(), border = next();
+  }
 
   constexpr int64_t size() const { return plain.size(); }
   constexpr int64_t value_count() const { return static_cast<int64_t>(sources.size()); }
@@ -92,7 +103,5 @@ struct ThreadBlockPlan : RowPlan {
 struct FlatThreadBlockPlan {
   std::vector<int32_t> words, outline;
 };
-
-FlatThreadBlockPlan flatten(ThreadBlockPlan plan);
 
 }  // namespace jax_sla
