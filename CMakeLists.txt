@@ -27,7 +27,6 @@ target_link_libraries(options INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
 add_library(
   common OBJECT
   ffi/core/analysis/aggregation.cc
-  ffi/core/analysis/amalgamation.cc
   ffi/core/analysis/analyse.cc
   ffi/core/analysis/band_order.cc
   ffi/core/analysis/colouring.cc
@@ -37,13 +36,11 @@ add_library(
   ffi/core/analysis/pivot_order.cc
   ffi/core/analysis/row_plan.cc
   ffi/core/thread_block/analyse.cc
-  ffi/core/thread_block/levels.cc
   ffi/cpu/direct/blas/left_looking.cc
   ffi/cpu/direct/blas/inverse.cc
   ffi/cpu/direct/blas/solves.cc
   ffi/cpu/direct/blas/square.cc
   ffi/cpu/direct/blas/tree.cc
-  ffi/cpu/copy/rules.cc
   ffi/cpu/copy/run.cc
   ffi/cpu/dense/cost.cc
   ffi/cpu/dense/lapack.cc

@@ -1,4 +1,4 @@
-"""The rules that entries must keep, for NumPy or JAX arrays. `ffi/cpu/copy/rules.cc` has them too.
+"""The rules that entries must keep, for NumPy or JAX arrays. `ffi/cpu/copy/rules.h` has them too.
 
 An entry that is out of bounds takes no part in the test for overlaps. Both entries of an overlap
 are invalid.

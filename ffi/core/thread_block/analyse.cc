@@ -78,7 +78,7 @@ FlatThreadBlockPlan direct_block_plan(const Plan& analysis, std::span<const int3
 
   if (tables == FactorTables::kOwnAnalysis) return flatten(plan);
   if (tables == FactorTables::kLevels) {
-    const LevelTables made = schedule_levels(analysis, plan.plain);
+    const LevelTables made = LevelScheduler(analysis, plan.plain).run();
     plan.levels = made.levels, plan.steps = made.steps, plan.entries = made.entries;
     plan.lines = made.lines, plan.feeds = made.feeds, plan.pivots = made.pivots;
     plan.panel_rows = analysis.rows;

@@ -57,7 +57,7 @@ template <class Index>
 void CopyJob<Index>::check(const Threads& threads) const {
   const int workers = threads.worth_using(kNanosecondsPerEntry * entries.members * entries.count);
   threads.for_each(workers, entries.members, [&](int, int64_t member) {
-    first_invalid[member] = first_invalid_entry(entries, member, bounds);
+    first_invalid[member] = copy_rules::first_invalid_entry(entries, member, bounds);
   });
 }
 
