@@ -99,7 +99,7 @@ execute_process(
 
 nanobind_add_module(
   _cpu STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN jax_sla ffi/cpu/module.cc ffi/cpu/interpreter.cc
-  ffi/cpu/enum_bindings.cc ffi/cpu/tolerance_bindings.cc ffi/cpu/workspace_bindings.cc
+  ffi/cpu/constant_bindings.cc ffi/cpu/workspace_bindings.cc
   ffi/cpu/handlers/dense.cc ffi/cpu/handlers/copy.cc ffi/cpu/handlers/direct.cc
   ffi/cpu/handlers/failure.cc ffi/cpu/handlers/krylov.cc ffi/cpu/handlers/products.cc)
 target_include_directories(_cpu SYSTEM PRIVATE "${jaxlib_directory}/include")

@@ -39,9 +39,8 @@ auto unlocked(const Work& work) {
   }
 }
 
-void bind_enums(nb::module_& module);
+void bind_constants(nb::module_& module);
 void bind_interpreter(nb::module_& module);
-void bind_tolerances(nb::module_& module);
 void bind_workspaces(nb::module_& module);
 
 }  // namespace jax_sla

@@ -72,7 +72,7 @@ NB_MODULE(_cpu, module) {
   module.def("forced_dense_kernels", &forced_dense_kernels);
   module.def("memory_limit", &find_memory_limit);
   module.def("cgroup_memory_limit", &cgroup_memory_limit);
-  bind_enums(module);
+  bind_constants(module);
   nb::class_<PivotOrder>(module, "PivotOrder")
       .def_ro("ordering", &PivotOrder::ordering)
       .def_prop_ro("entries", [](const PivotOrder& order) { return order.tree.entries(); })
@@ -116,7 +116,6 @@ NB_MODULE(_cpu, module) {
   });
   bind_workspaces(module);
   bind_interpreter(module);
-  bind_tolerances(module);
   module.def("describe_first_failure", [](StatusArray status, std::string_view causes) {
     return describe_first_failure({status.data(), status.size()},
                                   {status.shape_ptr(), status.ndim()}, causes);

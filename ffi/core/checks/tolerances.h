@@ -1,4 +1,4 @@
-// Every tolerance of the checks. Python reads them through `cpu/tolerance_bindings.cc`.
+// Every tolerance of the checks. Python reads them through `cpu/constant_bindings.cc`.
 #pragma once
 
 #include "core/number.h"

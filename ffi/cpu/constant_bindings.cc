@@ -1,4 +1,5 @@
-// The enums that Python passes to the kernels, or reads from them. Each becomes an `IntEnum`.
+// The constants that Python shares with the kernels: the tolerances, and each enum as an `IntEnum`.
+#include "core/checks/tolerances.h"
 #include "core/copy.h"
 #include "core/thread_block/analyse.h"
 #include "core/thread_block/job.h"
@@ -24,9 +25,44 @@ void bind(nb::module_& module, const char* name,
   for (const auto& [member, value] : members) bound.value(member, value);
 }
 
+template <class T>
+nb::dict tolerances() {
+  nb::dict named;
+  named["target_error"] = kTargetError<T>;
+  named["worst_error"] = kWorstError<T>;
+  named["normwise_tolerance"] = kNormwiseTolerance<T>;
+  named["componentwise_tolerance"] = kComponentwiseTolerance<T>;
+  named["max_refinements"] = kMaxRefinements;
+  named["singular_from"] = kSingularFrom<T>;
+  named["clear_below"] = kClearBelow<T>;
+  named["asymmetry_tolerance"] = kAsymmetryTolerance<T>;
+  named["hermitian_part_tolerance"] = kHermitianPartTolerance<T>;
+  named["factor_tolerance"] = kFactorTolerance<T>;
+  named["default_residual"] = kDefaultResidual<T>;
+  named["worst_residual"] = kWorstResidual;
+  named["clear_of_noise"] = kClearOfNoise;
+  named["loose_bound"] = kLooseBound;
+  named["warm_start_gain"] = kWarmStartGain;
+  named["widest_spread"] = kWidestSpread;
+  named["wrong_sign_share"] = kWrongSignShare;
+  named["search_depth"] = kSearchDepth<T>;
+  named["gain_margin"] = kGainMargin;
+  named["pivot_margin"] = kPivotMargin;
+  named["stall_margin"] = kStallMargin;
+  named["range_margin"] = kRangeMargin<T>;
+  named["negligible_row"] = kNegligibleRow<T>;
+  named["least_gain"] = kLeastGain<T>;
+  named["least_restarted_gain"] = kLeastRestartedGain<T>;
+  named["rank_tolerance"] = kRankTolerance<T>;
+  named["rank_probe_residual"] = kRankProbeResidual;
+  return named;
+}
+
 }  // namespace
 
-void bind_enums(nb::module_& module) {
+void bind_constants(nb::module_& module) {
+  module.def("tolerances",
+             [](int bits) { return bits == 32 ? tolerances<float>() : tolerances<double>(); });
   bind<Status>(module, "Status",
                {{"NEEDS_PIVOTING", kNeedsPivoting},
                 {"SUCCESS", kSuccess},
