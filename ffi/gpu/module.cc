@@ -4,7 +4,7 @@
 #include <nanobind/stl/string.h>
 
 #include "gpu/handlers/handlers.h"
-#include "gpu/sparse/cudss.h"
+#include "gpu/sparse/library.h"
 #include "gpu/vendor.h"
 
 namespace nb = nanobind;

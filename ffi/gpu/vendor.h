@@ -19,12 +19,6 @@
 
 namespace jax_sla::gpu {
 
-#if defined(JAX_SLA_CUDA)
-inline constexpr int kRuntimeMajor = CUDART_VERSION / 1000;
-#else
-inline constexpr int kRuntimeMajor = HIP_VERSION_MAJOR;
-#endif
-
 using Stream = JAX_SLA_RUNTIME(Stream_t);
 
 // A call into the vendor's runtime or libraries has failed.
@@ -57,10 +51,12 @@ inline int current_device() {
 }
 
 #if defined(JAX_SLA_CUDA)
+inline constexpr int kRuntimeMajor = CUDART_VERSION / 1000;
 inline constexpr auto kProcessors = cudaDevAttrMultiProcessorCount, kWarpSize = cudaDevAttrWarpSize,
                       kBlockThreads = cudaDevAttrMaxThreadsPerBlock,
                       kBlockSharedBytes = cudaDevAttrMaxSharedMemoryPerBlockOptin;
 #else
+inline constexpr int kRuntimeMajor = HIP_VERSION_MAJOR;
 inline constexpr auto kProcessors = hipDeviceAttributeMultiprocessorCount,
                       kWarpSize = hipDeviceAttributeWarpSize,
                       kBlockThreads = hipDeviceAttributeMaxThreadsPerBlock,

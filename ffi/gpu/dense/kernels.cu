@@ -102,8 +102,6 @@ struct Eliminate {
 // reads consecutive numbers, and its threads mostly read the same entry of a reflector.
 constexpr int64_t kGroup = 64;
 
-enum class Product { kColumnsOfQ, kQTimes, kAdjointTimes };
-
 // For each column x of c: applies H_k = I - tau_k v_k v_k^H in turn, where Q = H_0 H_1 ...
 template <class T>
 struct ApplyReflectors {
@@ -147,18 +145,13 @@ struct ApplyReflectors {
   }
 };
 
-template <class T>
-void apply_reflectors(Device& device, Product product, Piece<const T> v, Piece<const T> tau,
-                      Piece<T> c) {
-  const int64_t columns = int64_t{c.count} * c.columns;
-  T* interleaved = device.scratch<T>((columns + kGroup - 1) / kGroup * kGroup * c.rows);
-  for_each(device.stream(), columns, ApplyReflectors<T>{product, v, tau, c, interleaved});
-}
-
 }  // namespace
 
-void to_library_pivots(Device& device, Piece<const int> ours, int* theirs) {
-  for_each(device.stream(), int64_t{ours.count} * ours.rows, ToLibraryPivots{ours, theirs});
+int* to_library_pivots(Device& device, Piece<const int> ours) {
+  const int64_t count = int64_t{ours.count} * ours.rows;
+  int* theirs = device.scratch<int>(count);
+  for_each(device.stream(), count, ToLibraryPivots{ours, theirs});
+  return theirs;
 }
 
 void from_library_pivots(Device& device, int rows, Piece<int> pivots) {
@@ -187,14 +180,11 @@ void Kernels<T>::getrf(Device& device, Piece<T> a, int* pivots, int* info) {
 }
 
 template <class T>
-void Kernels<T>::orgqr(Device& device, Piece<const T> v, Piece<const T> tau, Piece<T> q) {
-  apply_reflectors(device, Product::kColumnsOfQ, v, tau, q);
-}
-
-template <class T>
-void Kernels<T>::ormqr(Device& device, bool adjoint, Piece<const T> v, Piece<const T> tau,
-                       Piece<T> c) {
-  apply_reflectors(device, adjoint ? Product::kAdjointTimes : Product::kQTimes, v, tau, c);
+void Kernels<T>::apply_reflectors(Device& device, Product product, Piece<const T> v,
+                                  Piece<const T> tau, Piece<T> c) {
+  const int64_t columns = int64_t{c.count} * c.columns;
+  T* interleaved = device.scratch<T>((columns + kGroup - 1) / kGroup * kGroup * c.rows);
+  for_each(device.stream(), columns, ApplyReflectors<T>{product, v, tau, c, interleaved});
 }
 
 #define JAX_SLA_INSTANTIATE(T) template struct Kernels<Aligned<T>>;

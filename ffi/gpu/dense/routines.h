@@ -58,18 +58,12 @@ void getrf(Device& device, Matrices<int> pivots, int* info, Matrices<T> a) {
   });
 }
 
-inline int* library_pivots(Device& device, const Matrices<const int>& pivots, Range members) {
-  int* theirs = device.scratch<int>(members.size * pivots.rows);
-  to_library_pivots(device, piece_of(pivots, members), theirs);
-  return theirs;
-}
-
 template <class T>
 void getrs(Device& device, Operation operation, Matrices<const T> lu, Matrices<const int> pivots,
            Matrices<T> b) {
   in_pieces(device, lu, b, [&](Range members, Piece<T> piece) {
     Library<T>::getrs(device, operation, piece_of(lu, members),
-                      library_pivots(device, pivots, members), piece);
+                      to_library_pivots(device, piece_of(pivots, members)), piece);
   });
 }
 
@@ -77,7 +71,7 @@ template <class T>
 void getri(Device& device, Matrices<const T> lu, Matrices<const int> pivots, Matrices<T> inverse) {
   in_pieces(device, inverse, [&](Range members) {
     const Piece<const T> piece = piece_of(lu, members);
-    Library<T>::getri(device, piece, library_pivots(device, pivots, members),
+    Library<T>::getri(device, piece, to_library_pivots(device, piece_of(pivots, members)),
                       piece_of(inverse, members));
   });
 }
@@ -137,7 +131,8 @@ template <class T>
 void orgqr(Device& device, Matrices<const T> v, Matrices<const T> tau, Matrices<T> q) {
   if (q.empty()) return;
   const auto ours = [&](Range members) {
-    Kernels<T>::orgqr(device, piece_of(v, members), piece_of(tau, members), piece_of(q, members));
+    Kernels<T>::apply_reflectors(device, Product::kColumnsOfQ, piece_of(v, members),
+                                 piece_of(tau, members), piece_of(q, members));
   };
   const auto theirs = [&](Range member) {
     const Piece<T> piece = piece_of(q, member);
@@ -160,7 +155,8 @@ void ormqr(Device& device, bool adjoint, Matrices<const T> v, Matrices<const T> 
            Matrices<T> c) {
   if (c.empty() || v.empty()) return;
   const auto ours = [&](Range members, Piece<T> piece) {
-    Kernels<T>::ormqr(device, adjoint, piece_of(v, members), piece_of(tau, members), piece);
+    Kernels<T>::apply_reflectors(device, adjoint ? Product::kAdjointTimes : Product::kQTimes,
+                                 piece_of(v, members), piece_of(tau, members), piece);
   };
   const auto theirs = [&](Range member, Piece<T> piece) {
     const int reflectors = piece_of(v, member).columns;

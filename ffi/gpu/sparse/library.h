@@ -47,4 +47,8 @@ class LibraryFactor {
 std::unique_ptr<LibraryFactor> library_factor(Device& device, const StagedJob& job,
                                               uint64_t pattern);
 
+// Only with CUDA: takes cuDSS's functions from `find(name)`, and returns its version or throws
+// std::invalid_argument for an unknown one. No solve with cuDSS may be running.
+std::string use_cudss(const std::function<void*(const char*)>& find);
+
 }  // namespace jax_sla::gpu

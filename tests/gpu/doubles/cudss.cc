@@ -1,12 +1,11 @@
 // A test double of cuDSS's uniform batches, in the dialect of whichever version a test asks for.
-#include "gpu/sparse/cudss.h"
-
 #include <any>
 #include <atomic>
 #include <memory>
 #include <thread>
 #include <utility>
 
+#include "gpu/sparse/library.h"
 #include "sparse_lu.h"
 
 namespace doubles {
