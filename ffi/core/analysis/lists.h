@@ -26,8 +26,7 @@ struct Lists {
     return start[list] + (std::lower_bound(found.begin(), found.end(), item) - found.begin());
   }
   bool contains(int32_t list, int32_t item) const {
-    const int64_t at = locate(list, item);
-    return at < start[list + 1] && items[at] == item;
+    return std::ranges::binary_search((*this)[list], item);
   }
 };
 
@@ -85,7 +84,7 @@ inline bool is_odd(std::span<const int32_t> permutation) {
 }
 
 // result[k] = table[picks[k]]
-inline Indices pick(const Indices& table, const Indices& picks) {
+inline Indices pick(std::span<const int32_t> table, std::span<const int32_t> picks) {
   Indices result(picks.size());
   for (size_t k = 0; k < picks.size(); ++k) result[k] = table[picks[k]];
   return result;

@@ -51,12 +51,6 @@ Lists filled_pattern(const Plan& plan, bool upper) {
   });
 }
 
-Indices positions_of(std::span<const int32_t> indices, TableView<int32_t> position) {
-  Indices found(indices.size());
-  std::ranges::transform(indices, found.begin(), [=](int32_t i) { return position[i]; });
-  return found;
-}
-
 }  // namespace
 
 FlatThreadBlockPlan krylov_block_plan(const RowPlan& rows) { return flatten(Builder(rows).plan); }
@@ -67,8 +61,8 @@ FlatThreadBlockPlan direct_block_plan(const Plan& analysis, std::span<const int3
     throw std::invalid_argument("the plan is for other kernels");
   }
   const auto n = static_cast<int32_t>(analysis.size());
-  const auto words = compress_rows(positions_of(row, analysis.row_position),
-                                   positions_of(column, analysis.column_position), n, n, true);
+  const auto words = compress_rows(pick(analysis.row_position, row),
+                                   pick(analysis.column_position, column), n, n, true);
   Builder builder{RowPlan(words)};
   ThreadBlockPlan& plan = builder.plan;
   const Band band = band_order(plan.plain, kLargestBand / (2 * sizeof(double)));

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cstdlib>
 #include <stdexcept>
-#include <string>
 
 namespace jax_sla {
 namespace {
