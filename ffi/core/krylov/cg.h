@@ -15,9 +15,9 @@ class Cg {
   JAX_SLA_ANYWHERE Cg(int64_t n, Memory& memory)
       : p_(memory.template take<P>(n)), q_(memory.template take<P>(n)) {}
 
-  template <class Team, class System, class Confirm = TakeAsGiven>
+  template <class Team, class System, class Confirm>
   JAX_SLA_ANYWHERE void run(const Team& team, const System& system, P* r, P* d, Cycle<X>& cycle,
-                            const Confirm& confirm = {}) const {
+                            const Confirm& confirm) const {
     const auto matrix = system.matrix;
     const auto& preconditioner = system.preconditioner;
     const Pointwise<P> scale = preconditioner.pointwise();

@@ -3,6 +3,9 @@
 //
 // A recurrence is a class with `run(team, system, r, d, cycle)`, which may overwrite r. Lanes that
 // have stopped go on computing, perhaps with NaN, but their d is no longer written.
+//
+// CG and MINRES lose much by a restart. So they also take `confirm`, and call `confirm(r)` after
+// each step. It may lower a goal that proves too high, and let the cycle go on.
 #pragma once
 
 #include "core/krylov/system.h"
@@ -92,12 +95,6 @@ struct Cycle {
     count(size);
     stop_unless(!stall.has_stalled);
   }
-};
-
-// CG and MINRES lose much by a restart. So after each step they call `confirm(r)`, which may lower
-// a goal that proves too high and let the cycle go on. This default never changes the goal.
-struct TakeAsGiven {
-  JAX_SLA_INLINE void operator()(const void*) const {}
 };
 
 template <class X>

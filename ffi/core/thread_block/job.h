@@ -76,10 +76,5 @@ JAX_SLA_INLINE PreciseSum<T> sum_of_duplicates(const ThreadBlockPlan& plan, cons
   return sum;
 }
 
-template <class T>
-JAX_SLA_INLINE T merged_entry(const ThreadBlockPlan& plan, const T* values, int64_t k) {
-  return sum_of_duplicates(plan, values, k).high;
-}
-
 }  // namespace JAX_SLA_TARGET
 }  // namespace jax_sla

@@ -58,7 +58,7 @@ class ThreadBlockMatrix {
     const T* given = static_cast<const T*>(buffer) + matrix * plan_.value_count();
     team_.single([&] { given_[0] = given; });
     team_.for_each(plan_.entry_count(),
-                   [&](int64_t k) { values_[k] = merged_entry(plan_, given, k); });
+                   [&](int64_t k) { values_[k] = sum_of_duplicates(plan_, given, k).high; });
   }
 
   JAX_SLA_ANYWHERE void choose_scales() const {
