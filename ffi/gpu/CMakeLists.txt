@@ -53,7 +53,7 @@ function(add_gpu_module platform)
   # A target of its own, which builds from the vendor's headers alone.
   add_library(
     ${platform}_handlers STATIC handlers/copy.cc handlers/dense.cc handlers/sparse.cc
-    sparse/library_solve.cc ${given_SOURCES} ${device_objects} $<TARGET_OBJECTS:thread_block_schedule>)
+    ${given_SOURCES} ${device_objects} $<TARGET_OBJECTS:thread_block_schedule>)
   target_compile_definitions(${platform}_handlers PUBLIC ${given_DEFINE})
   target_include_directories(${platform}_handlers SYSTEM PUBLIC ${given_INCLUDE}
                                                                 "${jaxlib_directory}/include")

@@ -1,9 +1,7 @@
 // The steps of a direct job in order: the fast path, pivoting, and the fill of failed results.
-#include "cpu/direct/pivoting/determinant_review.h"
 #include "cpu/direct/pivoting/solver.h"
 
 namespace jax_sla {
-
 namespace {
 
 bool has_unusable_factor(const DirectJob& job) {

@@ -1,5 +1,4 @@
 // cuDSS, on a uniform batch: one pattern, and the values and vectors of the members in turn.
-
 #include "gpu/sparse/cudss_api.h"
 #include "gpu/sparse/library.h"
 

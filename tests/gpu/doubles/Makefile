@@ -11,7 +11,7 @@ rocm_LIBRARY := dense/amd.cc sparse/csrrf.cc
 ON_XLA := machine.cc handlers/copy.cc handlers/dense.cc handlers/sparse.cc
 BLOCKS := block.cc sparse/direct.cu sparse/krylov.cu sparse/pivoting.cu sparse/staged.cu
 SOURCES := $(BLOCKS) $(ON_XLA) copy/kernel.cu dense/fused.cu dense/kernels.cu \
-  core/thread_block/schedule.cc sparse/library_solve.cc $($(PLATFORM)_LIBRARY)
+  core/thread_block/schedule.cc $($(PLATFORM)_LIBRARY)
 OBJECTS := $(SOURCES:%=$(BUILD)/%.o)
 
 $(BUILD)/doubles.so: $(OBJECTS)

@@ -4,7 +4,6 @@
 #include "cpu/direct/blas/products.h"
 
 namespace jax_sla {
-
 namespace {
 
 template <class T>

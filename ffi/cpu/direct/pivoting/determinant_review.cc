@@ -1,6 +1,4 @@
 // Computes inaccurate determinants again, each time in a slower and more precise way.
-#include "cpu/direct/pivoting/determinant_review.h"
-
 #include <algorithm>
 #include <memory>
 #include <tuple>
@@ -8,6 +6,7 @@
 #include "core/checks/tolerances.h"
 #include "core/irregular.h"
 #include "cpu/direct/pivoting/precise_determinant.h"
+#include "cpu/direct/pivoting/solver.h"
 
 namespace jax_sla {
 namespace {
