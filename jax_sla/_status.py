@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jax_sla._arguments import is_traced
@@ -34,6 +35,14 @@ class Status(enum.IntEnum):
 
 # Statuses above this one are failures.
 LAST_OK = int(Status.PRECISION_LIMIT)
+
+
+def first_status(*findings: tuple[jax.Array, Status]) -> jax.Array:
+    """The status of the first finding that holds, or SUCCESS."""
+    status = jnp.int32(Status.SUCCESS)
+    for holds, cause in reversed(findings):
+        status = jnp.where(holds, jnp.int32(cause), status)
+    return status
 
 
 @jax.tree_util.register_dataclass

@@ -15,6 +15,7 @@ from jax_sla._checks.extra_precision import Pair, two_sum
 from jax_sla._checks.powers import exponents, norm, normaliser, peak, times_power
 from jax_sla._checks.tolerances import tolerances
 from jax_sla._native.loops import select
+from jax_sla._status import Status, first_status
 
 
 class System(Protocol):
@@ -53,6 +54,17 @@ class Attempt(NamedTuple):
     def is_settled(self) -> jax.Array:
         """Whether the solution is accurate, so that no other factorisation need be tried."""
         return _is_settled(self.excess, self.error)
+
+    def status(self, is_finite: jax.Array) -> jax.Array:
+        """The status of each solution. `is_finite` says whether its matrix and its `b` are finite."""
+        allowed = tolerances(self.x.dtype)
+        return first_status(
+            (~is_finite, Status.NON_FINITE),
+            (jnp.isinf(self.excess), Status.SINGULAR),
+            (self.excess > allowed.normwise_tolerance, Status.BREAKDOWN),
+            (self.error > allowed.worst_error, Status.ILL_CONDITIONED),
+            (~jnp.isfinite(self.x).all(-1), Status.NON_FINITE),
+        )
 
     def or_better(self, other: "Attempt") -> "Attempt":
         ours, theirs = (jnp.maximum(each.excess, each.error) for each in (self, other))

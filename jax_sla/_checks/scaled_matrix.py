@@ -32,6 +32,11 @@ class ScaledMatrix:
         """Tested on the row sums, which cannot overflow once the largest entries are near 1."""
         return jnp.isfinite(self.row_sums).all(-1)
 
+    def is_asymmetric(self, allowed: float, hermitian: bool = True) -> jax.Array:
+        """Whether some entry is further from its mirror image than rounding errors explain."""
+        mirrored = self.values.mT.conj() if hermitian else self.values.mT
+        return (abs(self.values - mirrored) > allowed).any((-2, -1))
+
 
 def equilibrated(a: jax.Array, first_columns: jax.Array | None = None) -> ScaledMatrix:
     """Takes the largest entry of each row, and then of each column, into [1, 2)."""
@@ -44,3 +49,14 @@ def with_unit_columns(a: jax.Array) -> ScaledMatrix:
     """Scales only the columns, since scaling the rows would change a least-squares solution."""
     sizes = exponents(a)
     return ScaledMatrix.of(a, jnp.zeros_like(sizes, shape=a.shape[:-1]), normaliser(sizes, -2))
+
+
+def with_unit_diagonal(a: jax.Array) -> ScaledMatrix:
+    """Scales rows and columns alike, which takes the diagonal into [1, 4)."""
+    return scaled_symmetrically(a, jnp.linalg.diagonal(a)[..., None])
+
+
+def scaled_symmetrically(a: jax.Array, entries: jax.Array) -> ScaledMatrix:
+    """Row and column `i` are each divided by about the root of the largest of `entries[i]`."""
+    scales = (normaliser(exponents(entries)) + 1) // 2
+    return ScaledMatrix.of(a, scales, scales)

@@ -11,8 +11,8 @@ from jax_sla._checks.extra_precision import sums_of_runs
 from jax_sla._checks.powers import times_power
 from jax_sla._checks.probe import probe
 from jax_sla._checks.refinement import attempt
+from jax_sla._checks.scaled_matrix import scaled_symmetrically, with_unit_diagonal
 from jax_sla._checks.square_system import SquareSystem
-from jax_sla._checks.symmetry import is_asymmetric, scaled_symmetrically, with_unit_diagonal
 from jax_sla._checks.tolerances import tolerances
 from jax_sla._dense import routines
 from jax_sla._dense.composed.factors import by_cholesky, transposed
@@ -64,7 +64,7 @@ def solve(
         results, verdict = _solve_by_cholesky(b, a, *stored, transpose=transpose)
     else:
         results = routines.solve(b, a, *stored, transpose=transpose, failure_fill=Policy.KEEP.fill)
-        verdict = _verdict_on_symmetry(task.structure, a)
+        verdict = _symmetry_status(task.structure, a)
 
     x, status, steps, residual, pivoted, error = results
     is_finite = status != Status.NON_FINITE.value
@@ -129,15 +129,12 @@ def _with_duplicates_summed(
     return flat.reshape(zeros.shape)
 
 
-def _verdict_on_symmetry(structure: cpu.Structure, a: jax.Array) -> jax.Array:
+def _symmetry_status(structure: cpu.Structure, a: jax.Array) -> jax.Array:
     if structure == cpu.Structure.GENERAL:
         return jnp.int32(Status.SUCCESS)
-    scaled = scaled_symmetrically(a, a)
-    allowed, hermitian = (
-        tolerances(a.dtype).asymmetry_tolerance,
-        structure == cpu.Structure.HERMITIAN,
-    )
-    return is_asymmetric(scaled, allowed, hermitian) * jnp.int32(Status.NOT_SYMMETRIC)
+    scaled, allowed = scaled_symmetrically(a, a), tolerances(a.dtype).asymmetry_tolerance
+    is_asymmetric = scaled.is_asymmetric(allowed, hermitian=structure == cpu.Structure.HERMITIAN)
+    return is_asymmetric * jnp.int32(Status.NOT_SYMMETRIC)
 
 
 def _cholesky(a: jax.Array) -> list[jax.Array]:

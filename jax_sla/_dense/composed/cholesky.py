@@ -10,13 +10,12 @@ import jax.numpy as jnp
 from jax_sla._checks.powers import peak, times_power
 from jax_sla._checks.probe import irregular
 from jax_sla._checks.products import times
-from jax_sla._checks.statuses import first_status
-from jax_sla._checks.symmetry import is_asymmetric, with_unit_diagonal
+from jax_sla._checks.scaled_matrix import with_unit_diagonal
 from jax_sla._checks.tolerances import tolerances
 from jax_sla._dense import routines
 from jax_sla._dense.composed.report import filled
 from jax_sla._dense.portable import cholesky as portable
-from jax_sla._status import Status
+from jax_sla._status import Status, first_status
 
 
 def cholesky(a: jax.Array, *, lower: bool, failure_fill: int) -> list[jax.Array]:
@@ -39,7 +38,7 @@ def cholesky(a: jax.Array, *, lower: bool, failure_fill: int) -> list[jax.Array]
     scaled, info, error = jax.lax.cond(is_corrupt.any(), remade, lambda: first)
     status = first_status(
         (~jnp.isfinite(a).all((-2, -1)), Status.NON_FINITE),
-        (is_asymmetric(matrix, allowed.hermitian_part_tolerance), Status.NOT_SYMMETRIC),
+        (matrix.is_asymmetric(allowed.hermitian_part_tolerance), Status.NOT_SYMMETRIC),
         (info != 0, Status.NOT_POSITIVE_DEFINITE),
         (error > allowed.factor_tolerance, Status.BREAKDOWN),
     )

@@ -10,14 +10,13 @@ from jax_sla._checks.probe import probe
 from jax_sla._checks.products import times
 from jax_sla._checks.refinement import relative_error
 from jax_sla._checks.scaled_matrix import equilibrated
-from jax_sla._checks.statuses import first_status
 from jax_sla._checks.tolerances import tolerances
 from jax_sla._dense import routines
 from jax_sla._dense.composed.factors import by_inverse
 from jax_sla._dense.composed.report import filled
 from jax_sla._native.batches import flatten
 from jax_sla._solving.failure import Policy
-from jax_sla._status import Status
+from jax_sla._status import Status, first_status
 
 
 def inv(a: jax.Array, *, failure_fill: int) -> list[jax.Array]:

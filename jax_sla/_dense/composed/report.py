@@ -5,7 +5,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_sla._checks.refinement import Attempt
-from jax_sla._checks.statuses import solution_status
 from jax_sla._solving.failure import Policy
 from jax_sla._status import Status
 
@@ -49,7 +48,7 @@ def report_solutions(
     found: Attempt, b: jax.Array, is_finite: jax.Array, pivoted: jax.Array, failure_fill: int
 ) -> list[jax.Array]:
     """`x` and the fields of `SolveInfo`. `is_finite` covers the matrix and `b`."""
-    status = solution_status(found, is_finite)
+    status = found.status(is_finite)
     x, residual, error = filled_solutions(
         found.x, status, found.residual, found.error, b, is_finite, failure_fill
     )

@@ -8,14 +8,13 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jax_sla._checks.products import product
-from jax_sla._checks.statuses import first_status
 from jax_sla._dense import routines
 from jax_sla._dense.arguments import as_matrices, width_of_q
 from jax_sla._dense.differentiable.tangents import nan_if_failed, stand_in, whole
 from jax_sla._dense.differentiable.triangular import solve_triangular, triangle
 from jax_sla._dense.portable.members import reverse
 from jax_sla._dense.routine import Routine
-from jax_sla._status import Status
+from jax_sla._status import Status, first_status
 
 Mode = Literal["reduced", "complete"]
 Pair = tuple[jax.Array, jax.Array]

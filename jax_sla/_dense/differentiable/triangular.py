@@ -8,13 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_sla._checks.products import product
-from jax_sla._checks.statuses import first_status
 from jax_sla._dense import routines
 from jax_sla._dense.differentiable.solvers import NO_TABLE
 from jax_sla._native.batches import flatten, unflatten
 from jax_sla._solving.failure import Policy
 from jax_sla._solving.implicit import implicit_solve
-from jax_sla._status import Status
+from jax_sla._status import Status, first_status
 
 
 def triangle(a: jax.Array, lower: bool, strict: bool = False) -> jax.Array:
