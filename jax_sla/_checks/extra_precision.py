@@ -90,8 +90,11 @@ def precise_segment_sums(terms: Pair, segments: jax.Array, count: int) -> Pair:
     return two_sum(total[0], total[1] + sums(rest + low))
 
 
-def sums_of_runs(keys: jax.Array, values: jax.Array) -> jax.Array:
-    """For sorted keys, the sum of each value and the later ones with its key, rounded once."""
+def sums_of_runs(keys: jax.Array, values: jax.Array, lost: jax.Array | None = None) -> jax.Array:
+    """For sorted keys, the sum of each value and the later ones with its key, rounded once.
+
+    The values may have leading batch axes. `lost` holds their low parts, if they are pairs.
+    """
     positions = jnp.arange(len(keys))
 
     def has_partner(distance: jax.Array) -> jax.Array:
@@ -99,12 +102,15 @@ def sums_of_runs(keys: jax.Array, values: jax.Array) -> jax.Array:
 
     def double_reach(state: tuple[jax.Array, Pair]) -> tuple[jax.Array, Pair]:
         distance, sums = state
-        high, low = (jnp.where(has_partner(distance), jnp.roll(s, -distance), 0) for s in sums)
+        high, low = (jnp.where(has_partner(distance), jnp.roll(s, -distance, -1), 0) for s in sums)
         return 2 * distance, add(sums, (high, low))
 
-    start = vary_like(jnp.int32(1), keys), (values, jnp.zeros_like(values))
+    start = (
+        vary_like(jnp.int32(1), keys),
+        (values, jnp.zeros_like(values) if lost is None else lost),
+    )
     _, (high, low) = jax.lax.while_loop(lambda s: has_partner(s[0]).any(), double_reach, start)
-    return high + low
+    return jnp.where(jnp.isfinite(high), high + low, high)
 
 
 def _rounded(x: jax.Array) -> jax.Array:

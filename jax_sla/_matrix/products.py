@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.interpreters import ad
 
-from jax_sla._checks.extra_precision import Pair, add, two_product
+from jax_sla._checks.extra_precision import sums_of_runs, two_product
 from jax_sla._native.batches import sum_shared_axes
 from jax_sla._native.ffi_lowering import CpuHandler
 from jax_sla._native.implementation import lower_by_choice
@@ -101,28 +101,13 @@ def portable_matvec(
     """`matvec` in plain JAX, for devices without a kernel."""
     row, col = _rows_and_columns(indices)[:: -1 if transpose else 1]
     if precise and len(row):
-        high, low = two_product(values, x[..., col])
-        row, terms = _sum_each_row(row, (high, jnp.where(jnp.isfinite(low), low, 0)))
+        order = jnp.argsort(row)
+        row, (high, low) = row[order], two_product(values[..., order], x[..., col[order]])
+        sums = sums_of_runs(row, high, jnp.where(jnp.isfinite(low), low, 0))
+        terms = jnp.where(jnp.diff(row, prepend=-1) > 0, sums, 0)  # a row's first has its sum
     else:
         terms = values * x[..., col]
     return [jnp.zeros((*x.shape[:-1], length), x.dtype).at[..., row].add(terms)]
-
-
-def _sum_each_row(row: jax.Array, terms: Pair) -> tuple[jax.Array, jax.Array]:
-    """Sorts the terms by row, and leaves each row's precise sum in its last one and 0 elsewhere."""
-    order = jnp.argsort(row)
-    row, terms = row[order], (terms[0][..., order], terms[1][..., order])
-
-    def add_earlier(step: jax.Array, sums: Pair) -> Pair:
-        earlier = jnp.arange(len(row)) - 2**step
-        is_same_row = (earlier >= 0) & (row[earlier] == row)
-        high, low = (jnp.where(is_same_row, each[..., earlier], 0) for each in sums)
-        return add(sums, (high, low))
-
-    steps = len(row).bit_length()
-    high, low = jax.lax.fori_loop(0, steps, add_earlier, terms)
-    is_last = jnp.append(row[1:] != row[:-1], True)
-    return row, jnp.where(is_last, jnp.where(jnp.isfinite(high), high + low, high), 0)
 
 
 def portable_outer(indices: Any, y: Any, x: Any, **_: Any) -> list[jax.Array]:
