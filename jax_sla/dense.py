@@ -4,7 +4,10 @@ The functions with LAPACK's names give its factors and its `info`, and have no d
 others check their results and are differentiable. `grouped` runs either kind on mixed sizes.
 """
 
-from jax_sla._dense.differentiable import cho_solve, cholesky, inv, lstsq, qr, rq, slogdet, solve
+from jax_sla._dense.differentiable.cholesky import cho_solve, cholesky
+from jax_sla._dense.differentiable.inverse import inv, slogdet
+from jax_sla._dense.differentiable.orthogonal import qr, rq
+from jax_sla._dense.differentiable.systems import lstsq, solve
 from jax_sla._dense.grouped import grouped
 from jax_sla._dense.lapack.cholesky import potrf, potrs, trtrs
 from jax_sla._dense.lapack.indefinite import hetrf, hetrs

@@ -12,17 +12,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_sla._arguments import checked_numbers, is_traced
+from jax_sla._dense import pivots
 from jax_sla._dense.arguments import as_matrices
-from jax_sla._dense.lapack import given_pivots, indefinite, lu
+from jax_sla._dense.lapack import indefinite, lu
 from jax_sla._solving.checked import run_checked
 from jax_sla._solving.failure import Policy
 from jax_sla._status import SolveInfo
 
 # These take pivots as their second argument, which must be checked before vmap traces them.
-_PIVOTS: dict[Any, given_pivots.Convention] = {
-    lu.getrs: given_pivots.LU,
-    lu.getri: given_pivots.LU,
-    indefinite.hetrs: given_pivots.INDEFINITE,
+_PIVOTS: dict[Any, pivots.Convention] = {
+    lu.getrs: pivots.LU,
+    lu.getri: pivots.LU,
+    indefinite.hetrs: pivots.INDEFINITE,
 }
 
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.numpy.linalg import diagonal
 
 from jax_sla._checks.powers import exponents, peak, times_power
 from jax_sla._checks.probe import probe
@@ -21,8 +22,8 @@ from jax_sla._checks.tolerances import tolerances
 from jax_sla._dense import routines
 from jax_sla._dense.composed.balancing import SCALINGS, rescaled
 from jax_sla._dense.composed.factors import by_lu, by_qr
-from jax_sla._dense.composed.ordered_qr import ordered_qr
-from jax_sla._dense.portable.members import diagonal, take_rows
+from jax_sla._dense.composed.orthogonal import ordered_qr
+from jax_sla._dense.portable.members import take_rows
 
 
 class _Determinant(NamedTuple):

@@ -43,10 +43,6 @@ def by_qr(q: jax.Array, r: jax.Array) -> Solve:
     return solve
 
 
-def by_inverse(inverse: jax.Array) -> Solve:
-    return lambda b, transpose: times(inverse.mT if transpose else inverse, b)
-
-
 def transposed(solve: Solve, flip: bool) -> Solve:
     """With `flip`, the factorisation of the transposed matrix."""
     return lambda b, transpose: solve(b, transpose != flip)

@@ -12,7 +12,6 @@ from jax_sla._checks.refinement import relative_error
 from jax_sla._checks.scaled_matrix import equilibrated
 from jax_sla._checks.tolerances import tolerances
 from jax_sla._dense import routines
-from jax_sla._dense.composed.factors import by_inverse
 from jax_sla._dense.composed.report import filled
 from jax_sla._native.batches import flatten
 from jax_sla._solving.failure import Policy
@@ -22,7 +21,7 @@ from jax_sla._status import Status, first_status
 def inv(a: jax.Array, *, failure_fill: int) -> list[jax.Array]:
     matrix, allowed = equilibrated(a), tolerances(a.dtype)
     scaled, _ = routines.getri(*routines.getrf(matrix.values)[:2])
-    found = probe(matrix, by_inverse(scaled))
+    found = probe(matrix, lambda b, transpose: times(scaled.mT if transpose else scaled, b))
     # Rounding the inverse X moves z by up to eps |X| |p|, so that stands for the size of z.
     excess = excess_backward_error(matrix, found.p, times(abs(scaled), abs(found.p)), found.r)
     scales = matrix.columns[..., :, None] + matrix.rows[..., None, :]

@@ -21,7 +21,7 @@ from jax_sla._checks.scaled_matrix import with_unit_columns
 from jax_sla._checks.tolerances import tolerances
 from jax_sla._dense import routines
 from jax_sla._dense.composed.factors import by_substitution
-from jax_sla._dense.composed.ordered_qr import ordered_qr
+from jax_sla._dense.composed.orthogonal import ordered_qr
 from jax_sla._dense.composed.report import report_solutions
 
 _LIGHT_BELOW = 2.0**-6

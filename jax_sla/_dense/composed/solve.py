@@ -15,7 +15,7 @@ from jax_sla._checks.tolerances import tolerances
 from jax_sla._dense import routines
 from jax_sla._dense.composed.balancing import SCALINGS, rescaled
 from jax_sla._dense.composed.factors import by_lu, by_qr, transposed
-from jax_sla._dense.composed.ordered_qr import ordered_qr
+from jax_sla._dense.composed.orthogonal import ordered_qr
 from jax_sla._dense.composed.report import report_solutions
 from jax_sla._dense.composed.stored_factor import packed, unpacked
 from jax_sla._native.extension import cpu

@@ -17,10 +17,8 @@ def tag_of(layout: cpu.FactorLayout, status: jax.Array) -> jax.Array:
 def packed(triangles: jax.Array, pivots: jax.Array, status: jax.Array) -> list[jax.Array]:
     """The numbers and the tag. The CPU's two condition estimates are left as zeros."""
     estimates = jnp.zeros_like(triangles, shape=(*status.shape, 2))
-    numbers = jnp.concatenate(
-        [flatten(triangles, 2), pivots.astype(triangles.dtype), estimates], -1
-    )
-    return [numbers, tag_of(cpu.FactorLayout.COMPOSED, status)]
+    parts = [flatten(triangles, 2), pivots.astype(triangles.dtype), estimates]
+    return [jnp.concatenate(parts, -1), tag_of(cpu.FactorLayout.COMPOSED, status)]
 
 
 def unpacked(stored: Sequence[jax.Array], n: int) -> tuple[jax.Array, ...]:

@@ -46,7 +46,7 @@ def cho_solve(
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
 def _cholesky(a: jax.Array, lower: bool, policy: Policy) -> tuple[jax.Array, SolveInfo]:
-    c, *report = routines.cholesky(whole(a=a), lower=lower, failure_fill=policy.fill)
+    c, *report = routines.cholesky(whole(a), lower=lower, failure_fill=policy.fill)
     return c, SolveInfo(*report)
 
 

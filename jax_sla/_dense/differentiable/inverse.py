@@ -36,7 +36,7 @@ def slogdet(a: ArrayLike) -> tuple[jax.Array, jax.Array]:
 
 @functools.partial(jax.jit, static_argnums=1)
 def _inv(a: jax.Array, policy: Policy) -> tuple[jax.Array, SolveInfo]:
-    inverse, *report = routines.inv(whole(a=a), failure_fill=policy.fill)
+    inverse, *report = routines.inv(whole(a), failure_fill=policy.fill)
     return inverse, SolveInfo(*report)
 
 
@@ -49,7 +49,7 @@ def _inv_derivative(operands: Any, tangents: Any, *, failure_fill: int) -> Any:
 
 @jax.jit
 def _slogdet(a: jax.Array) -> tuple[jax.Array, jax.Array]:
-    sign, log_size, _ = routines.slogdet(whole(a=a))
+    sign, log_size, _ = routines.slogdet(whole(a))
     return sign, log_size
 
 

@@ -44,7 +44,7 @@ def rq(a: ArrayLike, *, mode: Mode = "reduced") -> Pair:
 
 @functools.partial(jax.jit, static_argnums=(0, 2))
 def _factor(routine: Routine, a: jax.Array, width: int) -> Pair:
-    left, right = routine(whole(a=a), width=width)
+    left, right = routine(whole(a), width=width)
     return left, right
 
 

@@ -11,10 +11,9 @@ from jax_sla._solving import failed_derivatives as vectors
 from jax_sla._status import LAST_OK
 
 
-def whole(**matrices: jax.Array) -> jax.Array:
-    """The named matrices in a floating dtype, each on one device of an Explicit mesh."""
-    (a,) = promote(**matrices)
-    return gathered(a, 2)
+def whole(a: jax.Array) -> jax.Array:
+    """The matrices in a floating dtype, each on one device of an Explicit mesh."""
+    return gathered(promote(a=a)[0], 2)
 
 
 def stand_in(matrices: jax.Array, status: jax.Array) -> jax.Array:

@@ -7,7 +7,7 @@ from jax_sla._arguments import as_flag
 from jax_sla._dense import routines
 from jax_sla._dense.arguments import as_matrices
 from jax_sla._dense.lapack.call import Caller
-from jax_sla._dense.lapack.given_pivots import INDEFINITE
+from jax_sla._dense.pivots import INDEFINITE
 
 _hetrf = Caller(routines.hetrf, "sla.dense.solve or slogdet")
 _hetrs = Caller(routines.hetrs, "sla.dense.solve")

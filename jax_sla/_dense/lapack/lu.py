@@ -6,7 +6,7 @@ from jax.typing import ArrayLike
 from jax_sla._dense import routines
 from jax_sla._dense.arguments import as_matrices
 from jax_sla._dense.lapack.call import Caller, transposition
-from jax_sla._dense.lapack.given_pivots import LU
+from jax_sla._dense.pivots import LU
 
 _getrf = Caller(routines.getrf, "sla.dense.solve, inv or slogdet")
 _getrs = Caller(routines.getrs, "sla.dense.solve")

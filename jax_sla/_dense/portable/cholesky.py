@@ -2,14 +2,9 @@
 
 import jax
 import jax.numpy as jnp
+from jax.numpy.linalg import diagonal
 
-from jax_sla._dense.portable.members import (
-    as_wide_system,
-    diagonal,
-    first_flagged,
-    nan_unless,
-    repeat,
-)
+from jax_sla._dense.portable.members import as_wide_system, first_flagged, nan_unless, repeat
 from jax_sla._dense.portable.triangular import substitute
 
 # Narrow panels leave more of the work to matrix products, but each is a loop to compile.
@@ -53,7 +48,7 @@ def potrf(a: jax.Array, *, lower: bool) -> list[jax.Array]:
 def potrs(b: jax.Array, c: jax.Array, *, lower: bool) -> list[jax.Array]:
     def solve(x: jax.Array) -> jax.Array:
         for adjoint in (not lower, lower):
-            x = substitute(c, x, lower=lower, transpose=adjoint, conjugate=adjoint)
+            x = substitute(c, x, lower=lower, transpose_a=adjoint, conjugate_a=adjoint)
         return x
 
     return [as_wide_system(solve, b, c)]

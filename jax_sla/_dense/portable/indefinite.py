@@ -1,7 +1,7 @@
 """Bunch and Kaufman's `L D L^H`, whose `D` has blocks of order 1 and 2.
 
-As in LAPACK, an exchange leaves the finished columns of `L` alone. The upper form is the lower form
-of the reversed matrix.
+As in LAPACK, an exchange leaves the finished columns of `L` alone. The upper factorisation is the
+lower one of the reversed matrix.
 """
 
 import functools
@@ -9,11 +9,11 @@ import math
 
 import jax
 import jax.numpy as jnp
+from jax.numpy.linalg import diagonal
 
 from jax_sla._dense.pivots import bad_indefinite_pivots, opens_pair
 from jax_sla._dense.portable.members import (
     as_wide_system,
-    diagonal,
     first_flagged,
     for_each,
     magnitude,
@@ -136,7 +136,7 @@ def _solve_member(b: jax.Array, ld: jax.Array, pivots: jax.Array) -> jax.Array:
     d, partner = diagonal(ld).real[:, None], index + opens - closes
     coupling = jnp.where(opens, ld[partner, index].conj(), ld[index, partner])[:, None]
     y = jnp.where(pivots[:, None] < 0, _solve_pair(d, d[partner], coupling, y, y[partner]), y / d)
-    y = substitute(unit, y, lower=True, transpose=True, conjugate=True, unit_diagonal=True)
+    y = substitute(unit, y, lower=True, transpose_a=True, conjugate_a=True, unit_diagonal=True)
     return take_rows(y, jnp.argsort(order))
 
 

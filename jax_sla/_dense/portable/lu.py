@@ -2,16 +2,11 @@
 
 import jax
 import jax.numpy as jnp
+from jax.numpy.linalg import diagonal
 
 from jax_sla._dense import routines
 from jax_sla._dense.pivots import bad_lu_pivots
-from jax_sla._dense.portable.members import (
-    as_wide_system,
-    diagonal,
-    first_flagged,
-    nan_unless,
-    take_rows,
-)
+from jax_sla._dense.portable.members import as_wide_system, first_flagged, nan_unless, take_rows
 from jax_sla._dense.portable.triangular import substitute
 
 
@@ -30,8 +25,9 @@ def getrs(
         if not transpose:
             x = substitute(lu, take_rows(x, order), lower=True, unit_diagonal=True)
             return substitute(lu, x, lower=False)
-        x = substitute(lu, x, lower=False, transpose=True, conjugate=conjugate)
-        x = substitute(lu, x, lower=True, transpose=True, conjugate=conjugate, unit_diagonal=True)
+        flipped = {"transpose_a": True, "conjugate_a": conjugate}
+        x = substitute(lu, x, lower=False, **flipped)
+        x = substitute(lu, x, lower=True, unit_diagonal=True, **flipped)
         return take_rows(x, jnp.argsort(order))
 
     return [nan_unless(~bad_lu_pivots(pivots).any(-1), as_wide_system(solve, b, lu))]

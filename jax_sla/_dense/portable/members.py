@@ -16,10 +16,6 @@ def magnitude(x: jax.Array) -> jax.Array:
     return abs(x.real) + abs(x.imag) if jnp.iscomplexobj(x) else abs(x)
 
 
-def diagonal(a: jax.Array) -> jax.Array:
-    return jnp.diagonal(a, axis1=-2, axis2=-1)
-
-
 def reverse(a: jax.Array) -> jax.Array:
     """`J a J`, where `J` reverses a vector."""
     return jnp.flip(a, (-2, -1))
