@@ -4,8 +4,9 @@ import dataclasses
 
 from jax_sla._direct.analysis import direct_plan, pivot_order
 from jax_sla._matrix.operators import Shape
-from jax_sla._matrix.pattern import NO_TABLE, Pattern, Table
+from jax_sla._matrix.pattern import Pattern, Table
 from jax_sla._native.extension import cpu
+from jax_sla._native.primitive import NO_TABLE
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 from jax_sla._krylov.plain import PlainSolver
 from jax_sla._matrix.analysis import once_per_pattern, row_plan
 from jax_sla._matrix.operators import Closure
-from jax_sla._matrix.pattern import NO_TABLE, Pattern, Table
+from jax_sla._matrix.pattern import Pattern, Table
 from jax_sla._matrix.thread_blocks import ThreadBlockPlan, dtype_code, handler_rule
 from jax_sla._native.backends import GPUS
 from jax_sla._native.explicit_split import Rule
@@ -16,6 +16,7 @@ from jax_sla._native.extension import cpu
 from jax_sla._native.ffi_lowering import CpuHandler
 from jax_sla._native.implementation import Call, Implementation
 from jax_sla._native.jax_lowering import jax_rule
+from jax_sla._native.primitive import NO_TABLE
 from jax_sla._preconditioners.choice import BuiltIn, Kind
 from jax_sla._solving.failure import Policy
 from jax_sla._solving.implicit import solve_attributes

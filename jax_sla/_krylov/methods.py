@@ -10,7 +10,9 @@ import numpy as np
 from jax_sla._arguments import as_choice, as_count, as_numbers, as_size, is_traced
 from jax_sla._checks.tolerances import tolerances
 from jax_sla._krylov.options import Options
-from jax_sla._krylov.solver import IMPLEMENTATIONS, KrylovSolver, krylov_solver
+from jax_sla._krylov.plain import PlainSolver
+from jax_sla._krylov.solver import IMPLEMENTATIONS, KrylovSolver
+from jax_sla._matrix.analysis import count_parts
 from jax_sla._matrix.operators import Operator, Shape
 from jax_sla._matrix.pattern import Pattern, Table
 from jax_sla._method import Method, Prepared
@@ -71,9 +73,11 @@ class Krylov(Method):
     ) -> tuple[KrylovSolver, Table, list[jax.Array]]:
         preconditioner, arrays = resolve_preconditioner(self, operator, pattern, operands)
         options = self._options(operator.shape, operands[0].dtype, damping_rows)
-        return *krylov_solver(
-            self.implementation, operator, pattern, options, preconditioner
-        ), arrays
+        if pattern is not None and options.derivatives_check_error and not options.is_least_squares:
+            options = dataclasses.replace(options, parts=count_parts(pattern))
+        plain = PlainSolver(operator, pattern, options, preconditioner)
+        solver = KrylovSolver(plain, self.implementation)
+        return solver, solver.plan, arrays
 
     def _options(self, shape: Shape, dtype: np.dtype, damping_rows: int) -> Options:
         rtol, default_rtol = self.rtol, tolerances(dtype).default_residual

@@ -11,19 +11,11 @@ import jax
 import jax.numpy as jnp
 
 from jax_sla._checks.tolerances import tolerances
-from jax_sla._krylov.options import Options
 from jax_sla._matrix.linear_map import over_batch, scattering
-from jax_sla._matrix.operators import Closure, TracedPattern
+from jax_sla._matrix.operators import TracedPattern
 from jax_sla._native.jax_lowering import lower_to_jax
-from jax_sla._native.primitive import BatchedPrimitive
+from jax_sla._native.primitive import BatchedPrimitive, like_first
 from jax_sla._solving.failure import Policy
-
-
-def refined_residual(solver: Any, options: Options, *operands: Any, transpose: bool) -> jax.Array:
-    """Refines `r`, unless the operator is a function or the caller has set a tolerance."""
-    if isinstance(solver.operator, Closure) or not options.derivatives_check_error:
-        return operands[2]
-    return _refine_p(*operands, solver=solver, transpose=transpose)[0]
 
 
 def _refine(indices: Any, plan: Any, *operands: Any, solver: Any, transpose: bool) -> list[Any]:
@@ -53,11 +45,7 @@ def _refine(indices: Any, plan: Any, *operands: Any, solver: Any, transpose: boo
 
 
 # Operands: indices, plan, the rough residual, b, x, the operator's arrays and any state.
-_refine_p = BatchedPrimitive(
-    "jax_sla_refine_residual",
-    lambda residual, *_, **__: [(residual.shape[-1], residual.dtype)],
-    tables=2,
-    vectors=3,
-    native=False,
+refine_p = BatchedPrimitive(
+    "jax_sla_refine_residual", like_first, tables=2, vectors=3, native=False
 )
-lower_to_jax(_refine_p, _refine)
+lower_to_jax(refine_p, _refine)

@@ -5,17 +5,14 @@ from typing import Any
 
 import jax
 
+from jax_sla._krylov import residuals
 from jax_sla._krylov.implementations import IMPLEMENTATIONS, KrylovCall, kernel_plan, why_no_kernel
-from jax_sla._krylov.options import Options
 from jax_sla._krylov.plain import PlainSolver
-from jax_sla._krylov.residuals import refined_residual
-from jax_sla._matrix.analysis import count_parts
-from jax_sla._matrix.operators import Operator
-from jax_sla._matrix.pattern import NO_TABLE, Pattern, Table
+from jax_sla._matrix.operators import Closure, Operator
+from jax_sla._matrix.pattern import Table
 from jax_sla._native.extension import cpu
 from jax_sla._native.implementation import lower_by_choice
-from jax_sla._native.primitive import BatchedPrimitive
-from jax_sla._preconditioners.choice import Preconditioner
+from jax_sla._native.primitive import NO_TABLE, BatchedPrimitive
 from jax_sla._solving.failure import Policy
 from jax_sla._solving.implicit import solution_types
 
@@ -40,8 +37,17 @@ class KrylovSolver:
         """Then it skips the primitives, which would give a function's arrays one batch shape."""
         return self.wanted == "xla" or why_no_kernel(self.plain) is not None
 
+    @property
+    def plan(self) -> Table:
+        """The table that the CPU's kernel reads."""
+        needs_plan = self.plain.pattern is not None and not self.is_plain_everywhere
+        return kernel_plan(self.plain) if needs_plan else NO_TABLE
+
     def refined_residual(self, *operands: Any, transpose: bool) -> jax.Array:
-        return refined_residual(self, self.plain.options, *operands, transpose=transpose)
+        """Refines `r`, unless the operator is a function or the caller has set a tolerance."""
+        if isinstance(self.operator, Closure) or not self.plain.options.derivatives_check_error:
+            return operands[2]
+        return residuals.refine_p(*operands, solver=self, transpose=transpose)[0]
 
     def prepare(self, plan: Any, *arrays: jax.Array) -> list[jax.Array]:
         if self.is_plain_everywhere or not self.plain.makes_state(arrays):
@@ -65,26 +71,9 @@ class KrylovSolver:
         return IMPLEMENTATIONS, KrylovCall(_solve_p, backend, [b, b, values], params)
 
 
-def krylov_solver(
-    wanted: str,
-    operator: Operator,
-    pattern: Pattern | None,
-    options: Options,
-    preconditioner: Preconditioner,
-) -> tuple[KrylovSolver, Table]:
-    """The solver, and the plan for the CPU's kernel."""
-    if pattern is not None and options.derivatives_check_error and not options.is_least_squares:
-        options = dataclasses.replace(options, parts=count_parts(pattern))
-    solver = KrylovSolver(PlainSolver(operator, pattern, options, preconditioner), wanted)
-    needs_plan = pattern is not None and not solver.is_plain_everywhere
-    return solver, kernel_plan(solver.plain) if needs_plan else NO_TABLE
-
-
 def _state_type(values: Any, solver: Any) -> list[Any]:
     choice = solver.plain.preconditioner
-    return [
-        (cpu.state_size(kernel_plan(solver.plain), choice.kind, choice.block_size), values.dtype)
-    ]
+    return [(cpu.state_size(solver.plan, choice.kind, choice.block_size), values.dtype)]
 
 
 _set_up_p = BatchedPrimitive("jax_sla_krylov_set_up", _state_type, tables=1, vectors=1)

@@ -147,10 +147,6 @@ def as_table(*parts: npt.NDArray[Any]) -> Table:
     return memory[start : start + size]
 
 
-# The operand for a solve that has no indices, or no plan.
-NO_TABLE = as_table(np.zeros(0, np.int32))
-
-
 def concrete(name: str, indices: Any) -> npt.NDArray[Any]:
     """`indices` on the host, or an error that says how to make them available there."""
     try:

@@ -26,6 +26,13 @@ from jax_sla._native.eager import run_eagerly, with_stand_ins
 
 # The length and dtype of each result, from the types of the operands after the tables.
 ResultTypes = Callable[..., Sequence[tuple[int, Any]]]
+# The table of a solve that has no indices, or no plan.
+NO_TABLE: Any = np.zeros(0, np.int32)
+
+
+def like_first(first: ShapedArray, *_: Any, **__: Any) -> list[tuple[int, Any]]:
+    """The `ResultTypes` of a primitive whose one result is like its first vector."""
+    return [(first.shape[-1], first.dtype)]
 
 
 class BatchedPrimitive(Primitive):

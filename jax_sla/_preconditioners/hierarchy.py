@@ -10,8 +10,9 @@ from scipy.sparse import csr_array
 
 from jax_sla._matrix.analysis import once_per_pattern, row_plan
 from jax_sla._matrix.entries import MergedPattern
-from jax_sla._matrix.pattern import NO_TABLE, Pattern, Table, as_table
+from jax_sla._matrix.pattern import Pattern, Table, as_table
 from jax_sla._native.extension import TooLargeError
+from jax_sla._native.primitive import NO_TABLE
 from jax_sla._preconditioners.aggregation import aggregate
 from jax_sla._preconditioners.options import AMG
 from jax_sla._preconditioners.structures import numbered_transpose, ones, rows_of, sorted_rows

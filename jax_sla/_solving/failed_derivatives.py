@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax.interpreters import ad, mlir
 
-from jax_sla._native.primitive import BatchedPrimitive
+from jax_sla._native.primitive import BatchedPrimitive, like_first
 from jax_sla._status import LAST_OK
 
 
@@ -38,12 +38,7 @@ def _nan_if_failed_transpose(cotangents: Any, tangent: Any, status: Any) -> list
     return [None if type(cotangents[0]) is ad.Zero else nan_if_failed(cotangents[0], status), None]
 
 
-_nan_if_failed_p = BatchedPrimitive(
-    "jax_sla_nan_if_failed",
-    lambda tangent, _: [(tangent.shape[-1], tangent.dtype)],
-    tables=0,
-    vectors=2,
-)
+_nan_if_failed_p = BatchedPrimitive("jax_sla_nan_if_failed", like_first, tables=0, vectors=2)
 mlir.register_lowering(_nan_if_failed_p, mlir.lower_fun(_nan_if_failed, multiple_results=True))
 ad.primitive_jvps[_nan_if_failed_p] = _nan_if_failed_jvp
 ad.primitive_transposes[_nan_if_failed_p] = _nan_if_failed_transpose

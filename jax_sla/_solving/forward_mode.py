@@ -7,7 +7,6 @@ This only reduces rounding errors. The plain expression is still what JAX differ
 transposes, so reverse mode never runs that solve.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -15,29 +14,8 @@ import jax.numpy as jnp
 from jax.interpreters import ad
 
 from jax_sla._native.jax_lowering import lower_to_jax
-from jax_sla._native.primitive import BatchedPrimitive
+from jax_sla._native.primitive import BatchedPrimitive, like_first
 from jax_sla._solving.failure import Policy
-
-
-def refined_right_hand_side(
-    solver: Any,
-    tables: Sequence[Any],
-    plain: jax.Array,
-    solution: Sequence[jax.Array],
-    arrays: Sequence[jax.Array],
-    tangents: tuple[Any, Any],
-    transpose: bool,
-) -> jax.Array:
-    """`plain`, which is `db - dA x`, with smaller errors. The system must be square and regular.
-
-    `solution` holds `b`, `x` and whether `x` is accurate. `tangents` holds those of the values and
-    of `b`. An operator without a method `precise_residual` gets `plain` as it is.
-    """
-    if not hasattr(solver.operator, "precise_residual") or 0 in solver.operator.shape:
-        return plain
-    moving = [tangent for tangent in tangents if type(tangent) is not ad.Zero]
-    options = {"solver": solver, "transpose": transpose, "tangent_count": len(moving)}
-    return _refine_p(*tables, plain, *solution, *moving, *arrays, **options)[0]
 
 
 def _refine(
@@ -62,21 +40,18 @@ def _refine(
 
 
 def _refine_jvp(primals: Any, tangents: Any, **options: Any) -> tuple[Any, Any]:
-    return _refine_p(*primals, **options), [tangents[2]]
+    return refine_p(*primals, **options), [tangents[2]]
 
 
 def _refine_transpose(cotangents: Any, *operands: Any, **_: Any) -> list[Any]:
     return [None, None, cotangents[0], *[None] * (len(operands) - 3)]
 
 
-# Operands: indices, plan, `plain`, the solution's three, the tangents, and the solve's arrays.
-_refine_p = BatchedPrimitive(
-    "jax_sla_refine_right_hand_side",
-    lambda plain, *_, **__: [(plain.shape[-1], plain.dtype)],
-    tables=2,
-    vectors=1,
-    native=False,
+# Operands: indices, plan, the plain `db - dA x`, `b`, `x`, whether `x` is accurate, the tangent of
+# the values and any of `b`, and the solve's arrays.
+refine_p = BatchedPrimitive(
+    "jax_sla_refine_right_hand_side", like_first, tables=2, vectors=1, native=False
 )
-lower_to_jax(_refine_p, _refine)
-ad.primitive_jvps[_refine_p] = _refine_jvp
-ad.primitive_transposes[_refine_p] = _refine_transpose
+lower_to_jax(refine_p, _refine)
+ad.primitive_jvps[refine_p] = _refine_jvp
+ad.primitive_transposes[refine_p] = _refine_transpose

@@ -28,9 +28,9 @@ from jax.interpreters import ad, mlir
 
 from jax_sla._native.jax_lowering import jax_rule, whole_jax_rule
 from jax_sla._native.primitive import BatchedPrimitive
+from jax_sla._solving import forward_mode
 from jax_sla._solving.failed_derivatives import nan_if_failed, stand_in
 from jax_sla._solving.failure import Policy, raise_when_run, report_now
-from jax_sla._solving.forward_mode import refined_right_hand_side
 from jax_sla._status import LAST_OK, SolveInfo
 
 
@@ -189,11 +189,17 @@ class _Linearisation:
         return refined + (rough - operands[0])  # with the derivative of the rough one
 
     def refined(self, rhs: jax.Array, db: Any, *solution: Any) -> jax.Array:
-        """`rhs`, which is `db - dA x`, with smaller errors."""
-        tables, tangents = (self.indices, self.plan), (self.tangents[0], db)
-        return refined_right_hand_side(
-            self.solver, tables, rhs, solution, self.arrays, tangents, self.transpose
-        )
+        """`rhs`, which is `db - dA x`, with smaller errors. A must be square and regular.
+
+        `solution` holds `b`, `x` and whether `x` is accurate.
+        """
+        operator = self.solver.operator
+        if not hasattr(operator, "precise_residual") or 0 in operator.shape:
+            return rhs
+        moving = [each for each in (self.tangents[0], db) if type(each) is not ad.Zero]
+        operands = self.indices, self.plan, rhs, *solution, *moving, *self.arrays
+        options = {"solver": self.solver, "transpose": self.transpose, "tangent_count": len(moving)}
+        return forward_mode.refine_p(*operands, **options)[0]
 
     def without_nan(self) -> "_Linearisation":
         """With 0 for entries that are not finite, so that a masked cotangent times A stays 0."""

@@ -10,14 +10,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.interpreters import ad, mlir
+from jax.interpreters import ad
 
 from jax_sla._direct.methods import Direct
 from jax_sla._direct.solver import determinant_types
 from jax_sla._matrix.entries import constant
 from jax_sla._matrix.operators import FixedPattern, OnPattern
 from jax_sla._matrix.pattern import Pattern
-from jax_sla._native.jax_lowering import jax_rule
+from jax_sla._native.jax_lowering import lower_to_jax
 from jax_sla._native.primitive import BatchedPrimitive
 from jax_sla._solving.failed_derivatives import nan_if_failed, stand_in
 from jax_sla._solving.failure import Policy
@@ -59,9 +59,8 @@ def _slogdet_jvp(primals: Any, tangents: Any, *, with_gradient: bool, **options:
     changes = _zero_tangents(results)
     changes[1] = nan_if_failed(change.real, status)
     if jnp.iscomplexobj(sign):
-        changes[0] = nan_if_failed(
-            jnp.where(failed, 1, sign) * (change - change.conj()) / 2, status
-        )
+        turn = jnp.where(failed, 1, sign) * (change - change.conj()) / 2
+        changes[0] = nan_if_failed(turn, status)
     if not with_gradient:
         return results, changes
     by_solves = functools.partial(_gradient_by_solves, options["method"], options["pattern"], state)
@@ -94,5 +93,5 @@ def _gradient_by_solves(
 
 # The rule belongs to a primitive, since JAX may drop a `custom_jvp` under scan and checkpoint.
 _slogdet_p = BatchedPrimitive("jax_sla_slogdet", determinant_types, tables=0, vectors=None)
-mlir.register_lowering(_slogdet_p, jax_rule(_filled_determinant))
+lower_to_jax(_slogdet_p, _filled_determinant)
 ad.primitive_jvps[_slogdet_p] = _slogdet_jvp

@@ -11,9 +11,10 @@ import numpy as np
 from jax_sla._arguments import as_dtype, as_numbers, as_system_dtype, floating_dtype
 from jax_sla._krylov.methods import Krylov, LeastSquares
 from jax_sla._matrix.operators import Coefficients, OnPattern
-from jax_sla._matrix.pattern import NO_TABLE, Table
+from jax_sla._matrix.pattern import Table
 from jax_sla._method import Method, state_as
 from jax_sla._native.batches import align
+from jax_sla._native.primitive import NO_TABLE
 from jax_sla._solving.failure import Policy
 from jax_sla._solving.implicit import Solver, implicit_solve
 from jax_sla._solving.rank_rule import VectorLayout

@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jax_sla._checks.powers import exponents, normaliser, times_power
 from jax_sla._checks.products import precise_residual, times
@@ -14,9 +13,6 @@ from jax_sla._dense import routines
 from jax_sla._dense.composed.least_squares import solve_augmented
 from jax_sla._native.batches import flatten, unflatten
 from jax_sla._solving.failure import Policy
-
-# A dense solve has neither indices nor a plan.
-NO_TABLE: Any = np.zeros(0, np.int32)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,13 +9,9 @@ from jax.typing import ArrayLike
 
 from jax_sla._arguments import as_flag, as_numbers
 from jax_sla._dense.arguments import as_matrices, promote
-from jax_sla._dense.differentiable.solvers import (
-    NO_TABLE,
-    AugmentedSolver,
-    DenseOperator,
-    SquareSolver,
-)
+from jax_sla._dense.differentiable.solvers import AugmentedSolver, DenseOperator, SquareSolver
 from jax_sla._native.batches import flatten, gathered
+from jax_sla._native.primitive import NO_TABLE
 from jax_sla._solving.checked import run_checked
 from jax_sla._solving.failure import OnFailure, Policy
 from jax_sla._solving.implicit import Solver, implicit_solve

@@ -9,8 +9,8 @@ import numpy as np
 
 from jax_sla._checks.products import product
 from jax_sla._dense import routines
-from jax_sla._dense.differentiable.solvers import NO_TABLE
 from jax_sla._native.batches import flatten, unflatten
+from jax_sla._native.primitive import NO_TABLE
 from jax_sla._solving.failure import Policy
 from jax_sla._solving.implicit import implicit_solve
 from jax_sla._status import Status, first_status
