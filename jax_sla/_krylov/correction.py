@@ -145,19 +145,18 @@ def _run(
         return gmres.run(system, r, cycle, options.restart)
     if options.recurrence is cpu.Recurrence.BICGSTAB:
         return bicgstab.run(system, r, cycle)
+    run = _SYMMETRIC[options.recurrence]
     if not options.checks_symmetry:
-        return _SYMMETRIC[options.recurrence](system, r, cycle, lower_goal)
+        return run(system, r, cycle, lower_goal)
     # Identity rows make a matrix unsymmetric, and CG then solves with it only for some b.
     is_unsuited = cycle.active & system.facts.is_unsymmetric
-    d, cycle = _SYMMETRIC[options.recurrence](
-        system, r, cycle.stop_unless(~is_unsuited), lower_goal
-    )
+    d, cycle = run(system, r, cycle.stop_unless(~is_unsuited), lower_goal)
     by_stand_in, cycle = bicgstab.run(system, r, cycle._replace(active=is_unsuited))
     return d + by_stand_in, cycle
 
 
 def correct_least_squares(
-    problem: Problem, round: Round, residuals: Residuals, reading: ResidualNorms, steps: jax.Array
+    problem: Problem, round: Round, residuals: Residuals, current: ResidualNorms, steps: jax.Array
 ) -> Outcome:
     system, eps = problem.system, problem.eps
     unit = normaliser(exponents(residuals.r))
@@ -167,8 +166,8 @@ def correct_least_squares(
     v = matrix.adjoint()(u) if system.preconditions_left else right.adjoint()(normal)
     basis = Bidiagonal.start(u, v)
     # With a preconditioner the norms of the two problems differ.
-    normal_ratio = reading.normal_norm / (basis.alpha * basis.beta)
-    residual_ratio = reading.residual_norm / basis.beta
+    normal_ratio = current.normal_norm / (basis.alpha * basis.beta)
+    residual_ratio = current.residual_norm / basis.beta
     rank_tolerance = jnp.where(system.facts.has_full_rank, 0, tolerances(r.dtype).rank_tolerance)
 
     def measure(basis: Bidiagonal, normal_norm: jax.Array, residual_norm: jax.Array) -> jax.Array:
@@ -176,8 +175,8 @@ def correct_least_squares(
         # Once `A^H r` is rounding noise, further steps could only pick up the null space.
         return jnp.where(normal_norm <= rank_tolerance * basis.matrix_norm * residual_norm, 0, size)
 
-    goal = jnp.fmax(round.goal, eps * reading.norm)
-    cycle = Cycle.start(round.active, steps, round.max_steps, goal, reading.norm)
+    goal = jnp.fmax(round.goal, eps * current.norm)
+    cycle = Cycle.start(round.active, steps, round.max_steps, goal, current.norm)
     d, cycle = _LEAST_SQUARES[problem.options.recurrence](matrix, basis, cycle, measure)
     found = Correction.blank(goal)._replace(
         reached_goal=cycle.reached_goal, was_cut_short=_was_cut_short(cycle)

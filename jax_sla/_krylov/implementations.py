@@ -17,7 +17,7 @@ from jax_sla._native.ffi_lowering import CpuHandler
 from jax_sla._native.implementation import Call, Implementation
 from jax_sla._native.jax_lowering import jax_rule
 from jax_sla._native.primitive import NO_TABLE
-from jax_sla._preconditioners.choice import BuiltIn, Kind
+from jax_sla._preconditioners.choice import BuiltIn
 from jax_sla._solving.failure import Policy
 from jax_sla._solving.implicit import solve_attributes
 
@@ -71,12 +71,9 @@ def why_no_kernel(plain: PlainSolver) -> str | None:
         return "A is a function"
     if not isinstance(choice := plain.preconditioner, BuiltIn):
         return "the preconditioner is a function or a direct factor"
-    if (
-        choice.kind is Kind.IDENTITY
-        or (choice.kind is Kind.UNIT_NORMS) == plain.options.is_least_squares
-    ):
-        return None
-    return "it has only Jacobi for least squares"
+    if plain.options.is_least_squares and choice.has_state:
+        return "it has only Jacobi for least squares"
+    return None
 
 
 def kernel_plan(plain: PlainSolver) -> Table:
@@ -110,9 +107,8 @@ class _GpuKernel(Implementation[KrylovCall]):
         choice = call.plain.preconditioner
         if isinstance(choice, BuiltIn) and (choice.is_incomplete_factor or choice.hierarchy):
             return "it has neither incomplete factors nor multigrid"
-        return why_no_kernel(call.plain) or (
-            None if call.plain.pattern else "the indices are traced"
-        )
+        if_traced = None if call.plain.pattern else "the indices are traced"
+        return why_no_kernel(call.plain) or if_traced
 
     def drawback(self, call: KrylovCall) -> str | None:
         pattern, choice = call.plain.pattern, call.plain.preconditioner

@@ -112,13 +112,10 @@ def _is_diffusive(matrix: Entries, signs: jax.Array) -> jax.Array:
 
 
 def load(
-    source: Source,
-    precondition: Callable[[System], System],
-    options: Options,
-    b: jax.Array,
-    has_guess: bool,
+    source: Source, precondition: Callable[[System], System], b: jax.Array, has_guess: bool
 ) -> System:
     """`precondition` gives a system its preconditioner, if there is one."""
+    options = source.options
     scales, is_needed = source.equilibration()
     is_scaled = is_needed & source.is_finite
     # Least squares estimates its rounding errors for a matrix whose largest entries are near 1.
@@ -171,7 +168,8 @@ def _load_least_squares(
     # A derivative has solves with b = 0, which should cost nothing.
     is_usable = source.is_finite & any_member((b != 0).any())
 
-    def search(is_first: Any, wanted: Any, previous: Facts) -> tuple[Any, ...]:
+    def search(count: Any, wanted: Any, is_plain: Any, previous: Facts) -> tuple[Any, ...]:
+        is_first = count == 0
         system = altered_if(is_first)
         facts = probes.find_rank(system, is_filled | (m == n), wanted, options.checking_steps, b)
         # Without scaling, singular values may be too small to be told from zero. Then only this
@@ -183,17 +181,14 @@ def _load_least_squares(
             steps=previous.steps + facts.steps,
         )
         facts = select(wanted, facts, previous)
-        return wanted & is_first & is_altered & ~facts.has_full_rank, facts
-
-    def attempt(count: Any, wanted: Any, is_plain: Any, facts: Facts) -> tuple[Any, ...]:
-        again, facts = search(count == 0, wanted, facts)
+        again = wanted & is_first & is_altered & ~facts.has_full_rank
         return count + 1, again, is_plain | again, facts
 
     wanted = is_usable & (is_altered | is_sought)
     zero = vary_like(jnp.zeros((), spread.dtype), b)
     unknown = Facts(inverse_norm=zero + jnp.inf, norm=zero)
     *_, is_plain, facts = while_loop(
-        lambda _, wanted, *__: any_member(wanted), attempt, (0, wanted, np.False_, unknown)
+        lambda _, wanted, *__: any_member(wanted), search, (0, wanted, np.False_, unknown)
     )
     facts = facts._replace(has_empty_lines=~is_filled.all() & (m != n))
     return dataclasses.replace(altered_if(~is_plain), facts=facts)

@@ -25,8 +25,8 @@ from jax_sla._matrix.linear_map import LinearMap, over_batch
 from jax_sla._matrix.operators import Closure, Operator
 from jax_sla._matrix.pattern import Pattern
 from jax_sla._native.jax_lowering import lower_to_jax
+from jax_sla._native.loops import select
 from jax_sla._native.primitive import BatchedPrimitive
-from jax_sla._preconditioners import built_in
 from jax_sla._preconditioners.choice import BuiltIn, Kind, Preconditioner
 from jax_sla._solving.failure import Policy
 from jax_sla._status import LAST_OK, Status
@@ -44,12 +44,8 @@ class PlainSolver:
     def makes_state(self, arrays: Sequence[Any]) -> bool:
         """Whether there is a set-up worth keeping, and these arrays do not hold it already."""
         has_state = isinstance(self.preconditioner, BuiltIn) and self.preconditioner.has_state
-        return (
-            has_state
-            and self.pattern is not None
-            and self.pattern.shape[0] > 0
-            and len(arrays) == 1
-        )
+        has_rows = self.pattern is not None and self.pattern.shape[0] > 0
+        return has_state and has_rows and len(arrays) == 1
 
     def prepare(self, plan: Any, *arrays: jax.Array) -> list[jax.Array]:
         return _set_up_p(*arrays, solver=self) if self.makes_state(arrays) else []
@@ -88,8 +84,7 @@ class PlainSolver:
             found = self._iterate(b, guess, arrays, transpose, options)
         if self.pattern is None and not isinstance(self.operator, Closure):
             invalid = Outcome(0, Status.INVALID_INDEX.value, 0, jnp.nan, False, jnp.inf)
-            is_invalid = (arrays[1] < 0).any()
-            found = jax.tree.map(lambda *both: jnp.where(is_invalid, *both), invalid, found)
+            found = select((arrays[1] < 0).any(), invalid, found)
         if policy is Policy.KEEP:
             return found
         is_spared = policy is Policy.DERIVATIVE and (b == 0).all()
@@ -119,7 +114,7 @@ class PlainSolver:
             inverse = choice.linear_map(*extra).transposed(transpose)
         elif choice.has_state:
             assert isinstance(source, EntrySource)
-            inverse = built_in.linear_map(choice, source.matrix, *extra).transposed(transpose)
+            inverse = choice.linear_map(source.matrix, *extra).transposed(transpose)
 
         def precondition(system: System) -> System:
             if inverse is None:
@@ -129,7 +124,7 @@ class PlainSolver:
             scaled = self._scaled_inverse(inverse, source, system, b)
             return dataclasses.replace(system, preconditioner=scaled)
 
-        system = load(source, precondition, options, b, guess is not None)
+        system = load(source, precondition, b, guess is not None)
         problem = Problem(system, options, b, source.sizes[0])
         found = driver.solve(problem, guess, source.is_finite & jnp.isfinite(b).all())
         if not isinstance(source, FunctionSource):
@@ -147,10 +142,8 @@ class PlainSolver:
         (rows, columns), choice = system.scales, self.preconditioner
         if len(rows) != len(columns):  # M acts on the shorter side alone
             shorter = rows if system.preconditions_left else columns
-            sides = Scales(0 * shorter, shorter - shorter.max()).transposed(
-                system.preconditions_left
-            )
-            rows, columns = sides
+            on_the_right = Scales(0 * shorter, shorter - shorter.max())
+            rows, columns = on_the_right.transposed(system.preconditions_left)
         if not isinstance(choice, BuiltIn):
             # A function's result may have any size.
             probe = irregular(len(rows), b)
@@ -182,7 +175,7 @@ def _without_entries(b: jax.Array, length: int, options: Options) -> Outcome:
 def _set_up(values: jax.Array, solver: PlainSolver) -> list[jax.Array]:
     choice = solver.preconditioner
     assert isinstance(choice, BuiltIn)
-    return [over_batch(lambda one: built_in.set_up(choice, solver.entries(one)[0]), values)]
+    return [over_batch(lambda one: choice.set_up(solver.entries(one)[0]), values)]
 
 
 def _state_type(values: Any, solver: PlainSolver) -> list[tuple[int, Any]]:

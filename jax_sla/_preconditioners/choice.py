@@ -7,13 +7,16 @@ import jax
 import numpy as np
 
 from jax_sla._arguments import as_system_dtype
+from jax_sla._checks.powers import magnitude
 from jax_sla._direct.methods import Direct
+from jax_sla._matrix.entries import Entries
 from jax_sla._matrix.linear_map import LinearMap
 from jax_sla._matrix.operators import AsFunction, Closure, FixedPattern, Operator
 from jax_sla._matrix.pattern import Pattern
 from jax_sla._method import Prepared, state_as
 from jax_sla._native.batches import vary_like
 from jax_sla._native.extension import cpu
+from jax_sla._preconditioners import block_jacobi, incomplete_factor, multigrid
 from jax_sla._preconditioners.hierarchy import Hierarchy, hierarchy_of
 from jax_sla._preconditioners.options import AMG, BlockJacobi
 from jax_sla._solving.failure import Policy
@@ -44,6 +47,29 @@ class BuiltIn:
     @property
     def needs_symmetric_plan(self) -> bool:
         return self.kind in (Kind.INCOMPLETE_CHOLESKY, Kind.MULTIGRID)
+
+    def set_up(self, matrix: Entries) -> jax.Array:
+        """The state of a preconditioner that has one."""
+        if self.hierarchy:
+            return multigrid.set_up(self.hierarchy, matrix)
+        if self.kind is Kind.BLOCK_JACOBI:
+            return block_jacobi.set_up(matrix, self.block_size)
+        if self.is_incomplete_factor:
+            return incomplete_factor.set_up(matrix, self.kind is Kind.INCOMPLETE_CHOLESKY)
+        diagonal = matrix.safe_diagonal()
+        divisor = magnitude(diagonal) if self.kind is Kind.ABSOLUTE_JACOBI else diagonal
+        return (1 / divisor).astype(diagonal.dtype)
+
+    def linear_map(self, matrix: Entries, *stored: jax.Array) -> LinearMap:
+        """A preconditioner that has a state, from the stored one if there is one."""
+        state = stored[0] if stored else self.set_up(matrix)
+        if self.hierarchy:
+            return multigrid.linear_map(self.hierarchy, matrix, state)
+        if self.kind is Kind.BLOCK_JACOBI:
+            return block_jacobi.linear_map(state, self.block_size)
+        if self.is_incomplete_factor:
+            return incomplete_factor.linear_map(matrix, state)
+        return LinearMap.diagonal(state)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,10 +119,8 @@ def resolve_preconditioner(
 
 def _built_in(given: Any, method: Any, operator: Operator, pattern: Pattern | None) -> BuiltIn:
     is_least_squares = method._recurrence in (cpu.Recurrence.LSQR, cpu.Recurrence.LSMR)
-    is_minres, is_function = (
-        method._recurrence == cpu.Recurrence.MINRES,
-        isinstance(operator, Closure),
-    )
+    is_minres = method._recurrence == cpu.Recurrence.MINRES
+    is_function = isinstance(operator, Closure)
     if given is None or (given == "auto" and (is_least_squares or is_function)):
         return BuiltIn(Kind.IDENTITY)
     if is_function:
@@ -116,9 +140,8 @@ def _built_in(given: Any, method: Any, operator: Operator, pattern: Pattern | No
             raise ValueError(
                 "AMG analyses the pattern, so row and col must be concrete, not traced"
             )
-        return BuiltIn(
-            Kind.MULTIGRID, hierarchy=hierarchy_of(pattern, AMG() if given == "amg" else given)
-        )
+        hierarchy = hierarchy_of(pattern, AMG() if given == "amg" else given)
+        return BuiltIn(Kind.MULTIGRID, hierarchy=hierarchy)
     if given in ("ilu0", "ic0"):
         return BuiltIn(Kind.INCOMPLETE_LU if given == "ilu0" else Kind.INCOMPLETE_CHOLESKY)
     blocks = given if isinstance(given, BlockJacobi) else BlockJacobi()
@@ -131,10 +154,8 @@ def _from_factor(
     matrix, n, dtype = factor._matrix, operator.shape[1], np.dtype(operands[0].dtype)
     if matrix.shape != (n, n):
         raise ValueError(f"preconditioner has shape {matrix.shape}, but A needs {(n, n)}")
-    values, state = (
-        as_system_dtype("preconditioner", matrix.values, dtype),
-        state_as(dtype, factor._state),
-    )
+    values = as_system_dtype("preconditioner", matrix.values, dtype)
+    state = state_as(dtype, factor._state)
     if isinstance(factor._method, Direct):
         flags = factor._transposed, factor._conjugated
         return DirectInverse(factor._method, matrix.pattern, *flags), [values, *state]

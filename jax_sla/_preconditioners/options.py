@@ -46,7 +46,7 @@ class AMG:
         vectors = near_null_space
         self._vectors = None if vectors is None else _frozen("near_null_space", vectors, 2)
         if values is None and strength is not None:
-            raise ValueError("strength needs values to judge by; pass AMG(A.values, strength=...)")
+            raise ValueError("strength needs values to compare; pass AMG(A.values, strength=...)")
         self._strength = 0.1 if strength is None else as_size("strength", strength)
         if self._strength > 1:
             raise ValueError(f"strength is {strength}, but must be from 0 to 1")
