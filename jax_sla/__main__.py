@@ -14,9 +14,8 @@ def main() -> None:
     for platform, obstacle in OBSTACLES.items():
         print(f"{platform}: not loaded. {obstacle}" if obstacle else f"{platform}: loaded")
     if not OBSTACLES["cuda"]:
-        print(
-            f"cuDSS: not loaded, as {reason}" if (reason := cudss.obstacle()) else "cuDSS: loaded"
-        )
+        reason = cudss.obstacle()
+        print(f"cuDSS: not loaded, as {reason}" if reason else "cuDSS: loaded")
     missing = implementations.device_obstacle("cuda")
     print(f"attention on a GPU: plain XLA. {missing}" if missing else "attention on a GPU: Pallas")
     try:

@@ -20,6 +20,8 @@ from jax_sla._native.implementation import Call, Implementation
 class AttentionCall(Call):
     """Its flat operands are the spans, and then the arrays that its first pass reads."""
 
+    advice = "use 'auto' or 'xla'"
+
     @property
     def problem(self) -> Problem:
         return self.params["problem"]
@@ -27,10 +29,6 @@ class AttentionCall(Call):
     @property
     def wanted(self) -> str:
         return self.problem.implementation
-
-    @property
-    def advice(self) -> str:
-        return "use 'auto' or 'xla'"
 
 
 class _Passes(Implementation[AttentionCall]):

@@ -28,10 +28,6 @@ class Band:
     left: int | None
     right: int | None
 
-    def transposed(self) -> "Band":
-        """The same mask, as the partners see it."""
-        return Band(self.right, self.left)
-
     def sees(self, position: jax.Array, partner: jax.Array, exists: jax.Array) -> jax.Array:
         visible = exists
         if self.left is not None:

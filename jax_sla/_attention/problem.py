@@ -76,7 +76,8 @@ class Problem:
         return self.q_rows if side is Side.QUERIES else self.kv_rows
 
     def band_of(self, side: Side) -> Band:
-        return self.band if side is Side.QUERIES else self.band.transposed()
+        """The mask as that side sees it."""
+        return self.band if side is Side.QUERIES else Band(self.band.right, self.band.left)
 
     def field(self, name: str) -> Field:
         """A cotangent, `d_x`, is stored as `x` is."""

@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sla._arguments import as_count, as_flag, is_traced
+from jax_sla._arguments import as_count, is_traced
 from jax_sla._copy.buffers import Buffers
 from jax_sla._copy.dispatch import CopyInfo, index_dtype, run
 from jax_sla._copy.plan import Entries, Failure
@@ -37,7 +37,7 @@ def pack(
     Returns:
         The packed rows, `[total, ...]`, and their `Ragged`.
     """
-    failure = Failure.of(on_failure, as_flag("return_info", return_info), is_new=True)
+    failure = Failure.of(on_failure, return_info, is_new=True)
     source = Buffers.of("padded", padded)
     for label, leaf, kind in zip(source.labels, source.leaves, source.key_kinds, strict=True):
         if leaf.ndim < 2 + (kind is not None) or leaf.shape[:2] != source.leaves[0].shape[:2]:
@@ -86,7 +86,7 @@ def unpack(
     Returns:
         The padded batch, `[sequences, max_length, ...]`.
     """
-    failure = Failure.of(on_failure, as_flag("return_info", return_info), is_new=True)
+    failure = Failure.of(on_failure, return_info, is_new=True)
     source = Buffers.of("packed", packed)
     starts, lengths = checked_spans("spans", spans, source.rows)
     members, rows = len(starts), as_count("max_length", max_length, 0)

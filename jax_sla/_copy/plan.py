@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jax_sla._arguments import as_choice
+from jax_sla._arguments import as_choice, as_flag
 from jax_sla._native.extension import cpu
 
 
@@ -42,6 +42,7 @@ class Failure(NamedTuple):
     @classmethod
     def of(cls, on_failure: Any, return_info: bool, is_new: bool = False) -> "Failure":
         """A caller who reads the report loses no row. A buffer that `is_new` has none to lose."""
+        return_info = as_flag("return_info", return_info)
         if as_choice("on_failure", on_failure, "nan", "keep", "raise") != "nan":
             return cls(raises=on_failure == "raise")
         if is_new:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from jax_sla._arguments import as_flag
 from jax_sla._copy.buffers import Buffers
 from jax_sla._copy.dispatch import run
 from jax_sla._copy.plan import Entries, Failure
@@ -37,7 +36,7 @@ def copy_ranges(
     Returns:
         The new `dst`. It takes the old one's memory if that is donated, or is a loop's carry.
     """
-    failure = Failure.of(on_failure, as_flag("return_info", return_info))
+    failure = Failure.of(on_failure, return_info)
     given = Entries(src_starts, dst_starts, lengths, None)
     names = Entries("src_starts", "dst_starts", "lengths", None)
     buffers = Buffers.of("dst", dst), None if src is None else Buffers.of("src", src)
@@ -74,7 +73,7 @@ def swap_ranges(
     Returns:
         The new `a` and `b`. The second is `None` if `b` is.
     """
-    failure = Failure.of(on_failure, as_flag("return_info", return_info))
+    failure = Failure.of(on_failure, return_info)
     given = Entries(a_starts, b_starts, lengths, lengths if b_lengths is None else b_lengths)
     names = Entries("a_starts", "b_starts", "lengths", "b_lengths")
     first = Buffers.of("a", a)

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_sla._copy.plan import Entries, Plan, RoleOfA
+from jax_sla._native.batches import for_each
 from jax_sla._native.status_check import check_when_run
 from jax_sla._ragged.overlap import overlapping
 
@@ -31,9 +32,7 @@ class _Ranges(NamedTuple):
 
 def check_on_device(plan: Plan, entries: Entries) -> tuple[Entries, jax.Array]:
     """The entries, with zero lengths in invalid members, and each member's first invalid entry."""
-    check = functools.partial(_invalid, plan)
-    for _ in entries.lengths.shape[:-1]:
-        check = jax.vmap(check)
+    check = for_each(functools.partial(_invalid, plan), entries.lengths.ndim - 1)
     indices = jnp.arange(count := entries.lengths.shape[-1], dtype=np.int32)
     first = jnp.where(check(entries), indices, count).min(-1, keepdims=True, initial=count)
     goes_ahead = first == count

@@ -27,7 +27,7 @@ class DenseKernels(CpuKernels):
         return None
 
     def determinant(self, call: DirectCall) -> Rule:
-        """These kernels have none, so the blocked ones make a factor of their own."""
+        """The dense kernels have no determinant, so the blocked ones factor the matrix for it."""
 
         def in_blocks(_: Any, values: jax.Array, *__: Any, solver: Any, **options: Any) -> Any:
             blocked = solver.asking_for("blocked")
@@ -44,10 +44,9 @@ class DenseCopy(DirectImplementation):
         task = call.task
         if call.backend not in (NATIVE, *GPUS) or task.pattern is None or task.is_dense:
             return None
-        if task.triangle_size < tuning.dense_from_entries(
-            task.shape[0], tuning.GPU_DENSE_FROM_FILL
-        ):
-            return _TOO_SPARSE.format(tuning.DENSE_FROM_ORDER, tuning.GPU_DENSE_FROM_FILL)
+        fill = tuning.GPU_DENSE_FROM_FILL
+        if task.triangle_size < tuning.dense_from_entries(task.shape[0], fill):
+            return _TOO_SPARSE.format(tuning.DENSE_FROM_ORDER, fill)
         if call.is_stored:
             return "the factor's array has room only for a sparse one"
         return None if dense_copy.fits(task, call.members, call.dtype) else "the copy is too large"

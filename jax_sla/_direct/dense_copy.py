@@ -54,22 +54,21 @@ def solve(
 ) -> list[jax.Array]:
     """`arrays` are the operator's, and then any stored factor."""
     count = 1 if task.pattern else 2
-    a, stored = (
-        _matrices(task, *arrays[:count]),
-        arrays[count:] if task.pattern and task.is_dense else (),
-    )
+    a = _matrices(task, *arrays[:count])
+    stored = arrays[count:] if task.pattern and task.is_dense else ()
     if stored and stored[0].shape[-1] != task.stored_size:
         raise ValueError("the factor has the wrong shape")
     if task.structure == cpu.Structure.POSITIVE_DEFINITE:
-        results, verdict = _solve_by_cholesky(b, a, *stored, transpose=transpose)
+        results, of_matrix = _solve_by_cholesky(b, a, *stored, transpose=transpose)
     else:
         results = routines.solve(b, a, *stored, transpose=transpose, failure_fill=Policy.KEEP.fill)
-        verdict = _symmetry_status(task.structure, a)
+        of_matrix = _symmetry_status(task.structure, a)
 
     x, status, steps, residual, pivoted, error = results
     is_finite = status != Status.NON_FINITE.value
-    is_overruled = is_finite & (verdict != 0)
-    status = jnp.where(is_overruled, verdict, status)
+    # A fault of the matrix, such as asymmetry, counts for more than the status of its solve.
+    is_overruled = is_finite & (of_matrix != 0)
+    status = jnp.where(is_overruled, of_matrix, status)
     is_invalid = jnp.zeros((), bool) if task.pattern else (arrays[1] < 0).any(-1)
     status = jnp.where(is_invalid, Status.INVALID_INDEX.value, status)
     x, residual, error = filled_solutions(x, status, residual, error, b, is_finite, policy.fill)
@@ -144,8 +143,8 @@ def _cholesky(a: jax.Array) -> list[jax.Array]:
     c = times_power(c, matrix.rows[..., None])
     score = probe(matrix, by_cholesky(c, lower=True)).singularity_score
     is_regular = score < tolerances(a.dtype).singular_from
-    verdict = jnp.where(is_regular, Status.SUCCESS.value, Status.SINGULAR.value)
-    return packed(c, jnp.zeros_like(matrix.rows), jnp.where(status == 0, verdict, status))
+    status = jnp.where((status == 0) & ~is_regular, Status.SINGULAR.value, status)
+    return packed(c, jnp.zeros_like(matrix.rows), status)
 
 
 def _solve_by_cholesky(
@@ -153,16 +152,16 @@ def _solve_by_cholesky(
 ) -> tuple[list[jax.Array], jax.Array]:
     if stored:
         # A matrix that was singular in a narrower dtype may not be in this one.
-        *_, is_ours, verdict = unpacked(stored, a.shape[-1])
-        is_usable = (is_ours & (verdict != Status.SINGULAR.value)).all()
+        *_, is_ours, of_matrix = unpacked(stored, a.shape[-1])
+        is_usable = (is_ours & (of_matrix != Status.SINGULAR.value)).all()
         made = jax.lax.cond(is_usable, lambda: list(stored), lambda: _cholesky(a))
     else:
         made = _cholesky(a)
-    c, _, _, verdict = unpacked(made, a.shape[-1])
+    c, _, _, of_matrix = unpacked(made, a.shape[-1])
     matrix = with_unit_diagonal(a).transposed(transpose)
     by_factor = transposed(by_cholesky(c, lower=True), transpose)
     system = SquareSystem(matrix, by_factor, probe(matrix, by_factor).condition)
-    found = attempt(system, b, verdict == 0)
-    is_finite = (verdict != Status.NON_FINITE.value) & jnp.isfinite(b).all(-1)
+    found = attempt(system, b, of_matrix == 0)
+    is_finite = (of_matrix != Status.NON_FINITE.value) & jnp.isfinite(b).all(-1)
     unpivoted = jnp.zeros_like(is_finite)
-    return report_solutions(found, b, is_finite, unpivoted, Policy.KEEP.fill), verdict
+    return report_solutions(found, b, is_finite, unpivoted, Policy.KEEP.fill), of_matrix

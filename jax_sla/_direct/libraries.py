@@ -44,7 +44,7 @@ class Cudss(_Library):
     name, summary, backends = "cudss", "NVIDIA's cuDSS", ("cuda",)
 
     def drawback(self, call: DirectCall) -> str | None:
-        """It is loaded only once a call would use it. `resolve_method` refuses it by name."""
+        """cuDSS is loaded only for a call that suits it. `resolve_method` checks a named one."""
         return super().drawback(call) or cudss.obstacle()
 
 

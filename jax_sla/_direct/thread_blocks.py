@@ -38,10 +38,9 @@ class ThreadBlocks(DirectImplementation):
         return jax_rule(factor_once)
 
     def _rule(self, call: DirectCall, handler: str) -> Rule:
-        analysis = call.task.pattern, call.task.is_symmetric, self.layout
-        return handler_rule(
-            call, handler, gpu_plan(*analysis, cpu.FactorTables.LEVELS), call.attributes
-        )
+        task = call.task
+        plan = gpu_plan(task.pattern, task.is_symmetric, self.layout, cpu.FactorTables.LEVELS)
+        return handler_rule(call, handler, plan, call.attributes)
 
 
 @once_per_pattern

@@ -13,8 +13,8 @@ GPU_DENSE_FROM_FILL = 0.5
 # The bytes for a dense copy of one device's matrices. A solve holds several copies.
 MOST_DENSE_BYTES = 2**33
 
-# From this work on, with columns so long, one matrix on all threads is not much slower than its
-# share of a batch in the lanes.
+# With this much work, in all and for each entry, the BLAS kernels take not much longer for one
+# matrix than the lanes take for each matrix of a batch.
 BLAS_FROM_WORK, BLAS_FROM_WORK_PER_ENTRY = 2**26, 40
 # The lanes still win on a batch that fills them, while columns are short and a group of factors
 # is of modest size.
@@ -24,7 +24,8 @@ LANES_FROM_MEMBERS, LANES_TO_WORK_PER_ENTRY, LANES_TO_ENTRIES = 8, 120, 2**24
 # A library factors again in each solve, so a factor that is kept must be larger still.
 LIBRARY_FROM_WORK, LIBRARY_FROM_WORK_IF_STORED = 2**24, 2**28
 LIBRARY_TO_MEMBERS = {"cuda": 64, "rocm": 4}  # rocSOLVER takes them one by one
-# A chain has little work, but a level of the tree for each unknown, which counts as this much.
+# A chain-like pattern has little work, but our GPU kernel must take its unknowns one after another.
+# So each unknown counts as at least this much work.
 WORK_PER_UNKNOWN = 2**8
 
 

@@ -15,7 +15,7 @@ from jax_sla._matrix import duplicates
 from jax_sla._matrix.analysis import require_memory
 from jax_sla._matrix.pattern import Pattern, check_count, check_pattern
 from jax_sla._matrix.products import matvec
-from jax_sla._native.batches import align
+from jax_sla._native.batches import align, for_each
 from jax_sla._solving.rank_rule import VectorLayout
 
 if TYPE_CHECKING:
@@ -150,9 +150,7 @@ class SparseMatrix:
             return jnp.zeros(self.shape, values.dtype).at[row, col].add(values)
 
         # A vmap, unlike a batched scatter, knows how its result is sharded.
-        for _ in self.batch_shape:
-            scatter = jax.vmap(scatter)
-        return made_from(scatter(values), self.values)
+        return made_from(for_each(scatter, len(self.batch_shape))(values), self.values)
 
     def to_scipy(self) -> "scipy.sparse.csr_array":
         """A SciPy copy of one concrete matrix, with duplicates summed."""

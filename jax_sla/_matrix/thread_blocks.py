@@ -64,10 +64,8 @@ def _workspace(call: Call, plan: ThreadBlockPlan, attributes: Mapping[str, Any])
     """A further result. It has batch axes, so that XLA splits it along with the batch."""
     systems, members, batch = call.share_of(0), call.share_of(-1), call.operands[0].shape[:-1]
     sizes = dtype_code(call), members, -(-systems // members)
-    size, count = (
-        cpu.gpu_workspace(plan.words, plan.outline, *sizes, {**attributes}),
-        math.prod(batch),
-    )
+    size = cpu.gpu_workspace(plan.words, plan.outline, *sizes, {**attributes})
+    count = math.prod(batch)
     length = max(1, -(-size // systems)) if isinstance(count, int) else size // count + 1
     return ShapedArray((*batch, length), np.uint8)
 

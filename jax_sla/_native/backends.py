@@ -18,6 +18,5 @@ def default_platform() -> str:
     """That of JAX's default device. JAX itself calls both vendors' platforms "gpu"."""
     device = jax.config.jax_default_device or jax.default_backend()
     platform = getattr(device, "platform", device)
-    return (
-        min(GPUS, key=lambda each: OBSTACLES[each] is not None) if platform == "gpu" else platform
-    )
+    loaded_gpu = min(GPUS, key=lambda each: OBSTACLES[each] is not None)
+    return loaded_gpu if platform == "gpu" else platform

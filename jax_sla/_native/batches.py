@@ -1,7 +1,8 @@
 """Gives arrays the shape `[*batch, length]`, with one sharding and one set of varying mesh axes."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -100,3 +101,8 @@ def vary_like(array: Any, *models: Any) -> Any:
     """Inside `shard_map`, makes `array` vary over each mesh axis that any model varies over."""
     missing = varying_axes(*models) - varying_axes(array)
     return jax.lax.pcast(array, tuple(sorted(missing)), to="varying") if missing else array
+
+
+def for_each(function: Callable[..., Any], batch_axes: int) -> Callable[..., Any]:
+    """`function` of one member, mapped over leading axes."""
+    return functools.reduce(lambda inner, _: jax.vmap(inner), range(batch_axes), function)

@@ -10,7 +10,7 @@ from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir, xla
 
-from jax_sla._arguments import as_flag, is_traced
+from jax_sla._arguments import is_traced
 from jax_sla._arguments.narrowing import is_narrowed
 from jax_sla._solving.failure import OnFailure, Policy, raise_when_run, report_now, waiting_for
 from jax_sla._status import SolveInfo
@@ -26,7 +26,7 @@ def run_checked(
 
     The function only fills in their results. The first argument, if there is one, is the matrix.
     """
-    policy = Policy.of(on_failure, as_flag("return_info", return_info))
+    policy = Policy.of(on_failure, return_info)
     results = function(*arguments, policy.quiet)
     results = reported(results[1].status, policy, results, any(map(is_narrowed, arguments[:1])))
     return results if return_info else results[0]

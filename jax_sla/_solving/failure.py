@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpy.typing as npt
 
-from jax_sla._arguments import as_choice
+from jax_sla._arguments import as_choice, as_flag
 from jax_sla._native.extension import cpu
 from jax_sla._native.status_check import check_when_run
 from jax_sla._native.warning import warn
@@ -30,7 +30,8 @@ class Policy(enum.Enum):
     @classmethod
     def of(cls, on_failure: Any, return_info: bool) -> "Policy":
         """The policy for these arguments of `solve`."""
-        named = {"nan": cls.NAN if return_info else cls.WARN, "keep": cls.KEEP, "raise": cls.RAISE}
+        nan = cls.NAN if as_flag("return_info", return_info) else cls.WARN
+        named = {"nan": nan, "keep": cls.KEEP, "raise": cls.RAISE}
         return named[as_choice("on_failure", on_failure, *named)]
 
     @property

@@ -98,9 +98,8 @@ def _choice(A: SparseMatrix, method: Method, b: ShapedArray, backend: str) -> An
 
 def _fill(call: DirectCall, is_dense: bool) -> Iterator[str]:
     task, n = call.task, call.task.shape[0]
-    entries, work = (
-        (n * (n + 1) // 2, n**3 / 6) if is_dense else (task.order.entries, task.order.work)
-    )
+    entries = n * (n + 1) // 2 if is_dense else task.order.entries
+    work = n**3 / 6 if is_dense else task.order.work
     yield f"Ordering: {'none' if is_dense else task.order.ordering}."
     yield f"Fill: {entries:,} entries and {work:.2g} multiply-adds in a triangular factor."
     size = _bytes(task.stored_size * call.dtype.itemsize)

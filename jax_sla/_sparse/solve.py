@@ -53,7 +53,7 @@ def solve(
     if isinstance(A, Factor):
         raise TypeError("A is a Factor, not a matrix; call A.solve(b)")
     if callable(A):
-        policy, b = Policy.of(on_failure, as_flag("return_info", return_info)), as_numbers("b", b)
+        policy, b = Policy.of(on_failure, return_info), as_numbers("b", b)
         x, info = _function_systems(A, b, method, x0, columns).solve(b, policy, x0, columns)
         return (x, info) if return_info else x
     matrix = as_sparse(A)
@@ -127,7 +127,7 @@ class Factor(Prepared):
         """Like `jax_sla.solve`, and as differentiable in the matrix that was factored."""
         matrix, b = self._matrix, as_numbers("b", b)
         check_values(matrix)
-        policy = Policy.of(on_failure, as_flag("return_info", return_info))
+        policy = Policy.of(on_failure, return_info)
         systems = Systems(
             OnPattern(matrix.values, matrix.pattern), self._method, self._state, self._transposed
         )

@@ -85,9 +85,8 @@ class Systems:
         peak = abs(b).max(-1, keepdims=True, initial=0)
         r, b = (jnp.linalg.norm(each / jnp.where(peak == 0, 1, peak), axis=-1) for each in (r, b))
         residual = r / jnp.where(b == 0, 1, b)
-        return dataclasses.replace(
-            info, residual=jnp.where(jnp.isnan(residual), info.residual, residual)
-        )
+        residual = jnp.where(jnp.isnan(residual), info.residual, residual)
+        return dataclasses.replace(info, residual=residual)
 
     def _damped(self, dtype: np.dtype, layout: VectorLayout) -> "Systems":
         """Damped least squares is solved as ordinary least squares on `[A; damp I]`.

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from jax_sla._arguments import as_flag, as_numbers
+from jax_sla._arguments import as_numbers
 from jax_sla._arguments.narrowing import Scales, made_from, row_scales
 from jax_sla._krylov.methods import CG, Krylov
 from jax_sla._method import Method
@@ -51,7 +51,7 @@ def _solve(
     on_failure: OnFailure,
     return_info: bool,
 ) -> Any:
-    policy = Policy.of(on_failure, as_flag("return_info", return_info))
+    policy = Policy.of(on_failure, return_info)
     systems = Systems(indices.holding(values), method)
     run = functools.partial(systems.solve, b, rule=solve_with_custom_vjp)
     x, info = naming_narrowing(run, values, policy)
@@ -144,7 +144,7 @@ def spsolve_batch_different_layout(
     Returns:
         A list of solutions, and with `return_info` one `SolveInfo` with an entry for each.
     """
-    policy = Policy.of(on_failure, as_flag("return_info", return_info))
+    policy = Policy.of(on_failure, return_info)
     choose = functools.partial(_method_for, method=method, rtol=rtol, atol=atol, maxiter=maxiter)
     solutions, info = solve_different_layouts(list(matrices), list(b_list), choose, policy)
     return (solutions, info) if return_info else solutions

@@ -15,7 +15,6 @@ from jax_sla._dense.pivots import bad_indefinite_pivots, opens_pair
 from jax_sla._dense.portable.members import (
     as_wide_system,
     first_flagged,
-    for_each,
     magnitude,
     nan_unless,
     repeat,
@@ -23,6 +22,7 @@ from jax_sla._dense.portable.members import (
     take_rows,
 )
 from jax_sla._dense.portable.triangular import substitute
+from jax_sla._native.batches import for_each
 
 # Gives a block of order 2 the same bound on growth as two of order 1.
 _ALPHA = (1 + math.sqrt(17)) / 8

@@ -1,6 +1,5 @@
 """Small operations on every member of a batch."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -35,11 +34,6 @@ def first_flagged(flags: jax.Array) -> jax.Array:
 def nan_unless(is_good: jax.Array, matrices: jax.Array) -> jax.Array:
     nan = complex(math.nan, math.nan) if jnp.iscomplexobj(matrices) else math.nan
     return jnp.where(is_good[..., None, None], matrices, nan)
-
-
-def for_each(function: Callable[..., Any], batch_axes: int) -> Callable[..., Any]:
-    """`function` of one member, mapped over leading axes."""
-    return functools.reduce(lambda inner, _: jax.vmap(inner), range(batch_axes), function)
 
 
 def repeat(count: int, step: Callable[[jax.Array, Any], Any], start: Any) -> Any:
