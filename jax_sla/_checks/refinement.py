@@ -56,7 +56,7 @@ class Attempt(NamedTuple):
         return _is_settled(self.excess, self.error)
 
     def status(self, is_finite: jax.Array) -> jax.Array:
-        """The status of each solution. `is_finite` says whether its matrix and its `b` are finite."""
+        """The status of each solution. `is_finite` is true if its matrix and `b` are finite."""
         allowed = tolerances(self.x.dtype)
         return first_status(
             (~is_finite, Status.NON_FINITE),

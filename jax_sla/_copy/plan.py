@@ -41,7 +41,7 @@ class Failure(NamedTuple):
 
     @classmethod
     def of(cls, on_failure: Any, return_info: bool, is_new: bool = False) -> "Failure":
-        """A caller who reads the report loses no row. A buffer that `is_new` has none to lose."""
+        """`"nan"` spares the rows of a caller who reads the report, unless the buffer `is_new`."""
         return_info = as_flag("return_info", return_info)
         if as_choice("on_failure", on_failure, "nan", "keep", "raise") != "nan":
             return cls(raises=on_failure == "raise")

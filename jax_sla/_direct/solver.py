@@ -3,8 +3,8 @@
 1. `direct_solver` analyses the pattern, once, and sizes the array of a stored factor.
 2. `DirectSolver.apply` binds the solve's primitive. Under differentiation, and for `factor`,
    `prepare` binds that of the factor first.
-3. When the program is lowered, the first of `IMPLEMENTATIONS` that suits the call turns it into
-   a kernel's. Every kernel scales, factors, probes, solves and refines.
+3. When the program is lowered, the first of `IMPLEMENTATIONS` that suits the call supplies
+   the kernel. Every kernel scales, factors, probes, solves and refines.
 """
 
 import dataclasses

@@ -17,7 +17,7 @@ from jax_sla._native.ffi_lowering import CpuHandler
 from jax_sla._native.implementation import Call, Implementation
 from jax_sla._native.jax_lowering import jax_rule
 from jax_sla._native.primitive import NO_TABLE
-from jax_sla._preconditioners.choice import BuiltIn
+from jax_sla._preconditioners.choice import BuiltIn, Kind
 from jax_sla._solving.failure import Policy
 from jax_sla._solving.implicit import solve_attributes
 
@@ -71,9 +71,8 @@ def why_no_kernel(plain: PlainSolver) -> str | None:
         return "A is a function"
     if not isinstance(choice := plain.preconditioner, BuiltIn):
         return "the preconditioner is a function or a direct factor"
-    if plain.options.is_least_squares and choice.has_state:
-        return "it has only Jacobi for least squares"
-    return None
+    suits = (choice.kind is Kind.UNIT_NORMS) == plain.options.is_least_squares
+    return None if suits or choice.kind is Kind.IDENTITY else "it has only Jacobi for least squares"
 
 
 def kernel_plan(plain: PlainSolver) -> Table:

@@ -24,6 +24,7 @@ from jax_sla._dense.composed.balancing import SCALINGS, rescaled
 from jax_sla._dense.composed.factors import by_lu, by_qr
 from jax_sla._dense.composed.orthogonal import ordered_qr
 from jax_sla._dense.portable.members import take_rows
+from jax_sla._native.loops import select
 
 
 class _Determinant(NamedTuple):
@@ -45,7 +46,7 @@ def slogdet(a: jax.Array) -> list[jax.Array]:
         turn, best = state
         found = _in_extra_precision(rescaled(a, turn))
         wins = is_open(best) & (found.error < best.error)
-        return turn + 1, jax.tree.map(lambda *pair: jnp.where(wins, *pair), found, best)
+        return turn + 1, select(wins, found, best)
 
     _, (sign, log_size, error) = jax.lax.while_loop(
         lambda now: (now[0] < SCALINGS) & is_open(now[1]).any(),

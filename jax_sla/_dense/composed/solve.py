@@ -1,7 +1,7 @@
 """The checked solve: LU, and QR for the systems whose LU factor fails the checks.
 
-QR has no pivot growth. It runs on the same scaling, and then on one that tells bad scaling from
-singularity.
+QR has no pivot growth. It runs first on the same scaling as LU. If that fails too, it runs on a
+balanced one, so that a matrix which is only badly scaled is not reported as singular.
 """
 
 import jax
