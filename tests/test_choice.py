@@ -125,6 +125,10 @@ def test_explain_names_what_runs():
     assert "8 factors of this size fill the SIMD lanes" in report
     assert repr(report) == str(report)
 
+    mesh = jax.make_mesh((2,), ("x",), (jax.sharding.AxisType.Auto,))
+    values = jax.device_put(A.values, jax.NamedSharding(mesh, jax.P("x")))
+    assert chosen_in(sla.explain(sla.SparseMatrix(A.pattern, values), "cholesky")) == "blocked"
+
 
 def test_explain_counts_the_fill():
     """A path has no fill. Each node of a ring adds one entry as it goes, but for the last 3."""
@@ -136,7 +140,7 @@ def test_explain_counts_the_fill():
 
 
 def sizes_in(report):
-    """The bytes of the operands, the tables, the results and the workspace."""
+    """The bytes of the operands, the workspace and the results."""
     found = re.findall(r"([\d.]+) (k|M|G|)B", report.rpartition("Memory")[2])
     return [float(number) * 1000 ** " kMG".index(prefix or " ") for number, prefix in found]
 
@@ -144,9 +148,8 @@ def sizes_in(report):
 @pytest.mark.parametrize("method", ["lu", "cg", sla.CG(preconditioner="amg"), sla.LSMR(damp=0.1)])
 def test_explain_gives_the_memory(method):
     A = batch_of(grid(30), 2)
-    operands, tables, results, workspace = sizes_in(sla.explain(A, method))
+    operands, workspace, results = sizes_in(sla.explain(A, method))
     np.testing.assert_allclose([operands, results], [A.values.nbytes + 14_400, 14_400], rtol=0.01)
-    assert tables > 8 * A.pattern.nnz
     assert A.values.nbytes / 2 < workspace < 200 * A.values.nbytes
 
 

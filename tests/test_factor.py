@@ -100,6 +100,14 @@ def test_any_tag_gives_the_right_answer():
         )
 
 
+def test_all_leaves_of_a_factor_may_be_cast_alike():
+    A, b = system(dtype="float32")
+    F = jax.tree.map(lambda leaf: leaf.astype("float64"), sla.factor(A))
+    x, info = F.solve(b, return_info=True)
+    assert not info.pivoted
+    assert_close(x, dense_solve(A.todense(), b))
+
+
 def test_a_truncated_factor_is_refused():
     A, b = system()
     (values, state, tag), structure = jax.tree.flatten(sla.factor(A))

@@ -48,6 +48,8 @@ class CpuKernels(DirectImplementation, CpuHandler[DirectCall]):
 
     factor = determinant = solve
 
-    def workspace(self, call: DirectCall) -> float:
+    def memory(self, call: DirectCall) -> float:
         plan = call.task.in_layout(self.layout).plan
-        return cpu.cpu_workspace(plan, dtype_code(call), call.members, call.attributes)
+        return plan.nbytes + cpu.cpu_workspace(
+            plan, dtype_code(call), call.members, call.attributes
+        )

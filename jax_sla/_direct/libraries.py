@@ -33,7 +33,7 @@ class _Library(ThreadBlocks):
         unstored = dataclasses.replace(call, operands=call.operands[:2])
         return handler_rule(unstored, "library_solve", plan, call.attributes | further, False)
 
-    def workspace(self, call: DirectCall) -> float:
+    def memory(self, call: DirectCall) -> float:
         return call.members * call.task.stored_size * call.dtype.itemsize
 
     def _tables(self, call: DirectCall) -> cpu.FactorTables:

@@ -8,6 +8,7 @@
 """
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -58,11 +59,13 @@ class DirectSolver:
     ) -> list[jax.Array]:
         if self.task.pattern is None:
             return _traced_solve_p(b, *arrays, solver=self, **options)
-        return _solve_p(plan, b, *arrays, solver=self, **options)
+        return _solve_p(plan, b, *_with_integer_tag(arrays), solver=self, **options)
 
     def determinant(self, *arrays: jax.Array, with_gradient: bool) -> list[jax.Array]:
         """The sign, the log of the size, the status, `pivoted`, the error, and any gradient."""
-        return _determinant_p(self.task.plan, *arrays, solver=self, with_gradient=with_gradient)
+        return _determinant_p(
+            self.task.plan, *_with_integer_tag(arrays), solver=self, with_gradient=with_gradient
+        )
 
     def asking_for(self, wanted: str) -> "DirectSolver":
         return direct_solver(self.task.structure, wanted, self.operator, self.task.pattern)
@@ -98,6 +101,11 @@ def _for_one_matrix(
     solver = DirectSolver(operator, Factorisation(structure, "auto", pattern.shape, pattern))
     b, values = (ShapedArray((size,), np.float32) for size in (pattern.shape[0], pattern.nnz))
     return choose(*solver.choice(NATIVE, b, values))
+
+
+def _with_integer_tag(arrays: Sequence[jax.Array]) -> list[jax.Array]:
+    """The values and any stored factor. A caller may have cast all of a `Factor`'s leaves alike."""
+    return [*arrays[:2], *(tag.real.astype(np.int32) for tag in arrays[2:])]
 
 
 def _factor_types(values: Any, solver: DirectSolver) -> list[Any]:

@@ -37,10 +37,15 @@ class ThreadBlocks(DirectImplementation):
 
         return jax_rule(factor_once)
 
+    def memory(self, call: DirectCall) -> float:
+        return self._plan(call).words.nbytes
+
     def _rule(self, call: DirectCall, handler: str) -> Rule:
+        return handler_rule(call, handler, self._plan(call), call.attributes)
+
+    def _plan(self, call: DirectCall) -> ThreadBlockPlan:
         task = call.task
-        plan = gpu_plan(task.pattern, task.is_symmetric, self.layout, cpu.FactorTables.LEVELS)
-        return handler_rule(call, handler, plan, call.attributes)
+        return gpu_plan(task.pattern, task.is_symmetric, self.layout, cpu.FactorTables.LEVELS)
 
 
 @once_per_pattern

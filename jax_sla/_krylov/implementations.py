@@ -8,7 +8,7 @@ import numpy as np
 from jax_sla._krylov.plain import PlainSolver
 from jax_sla._matrix.analysis import once_per_pattern, row_plan
 from jax_sla._matrix.operators import Closure
-from jax_sla._matrix.pattern import Pattern, Table
+from jax_sla._matrix.pattern import Table
 from jax_sla._matrix.thread_blocks import ThreadBlockPlan, dtype_code, handler_rule
 from jax_sla._native.backends import GPUS
 from jax_sla._native.explicit_split import Rule
@@ -93,9 +93,11 @@ class _CpuKernel(CpuHandler[KrylovCall]):
     def attributes(self, call: KrylovCall) -> dict[str, Any]:
         return call.attributes
 
-    def workspace(self, call: KrylovCall) -> float:
+    def memory(self, call: KrylovCall) -> float:
         plan = kernel_plan(call.plain)
-        return cpu.cpu_workspace(plan, dtype_code(call), call.share_of(0), call.attributes)
+        return plan.nbytes + cpu.cpu_workspace(
+            plan, dtype_code(call), call.share_of(0), call.attributes
+        )
 
 
 class _GpuKernel(Implementation[KrylovCall]):
@@ -123,9 +125,11 @@ class _GpuKernel(Implementation[KrylovCall]):
         return None
 
     def lowering(self, call: KrylovCall) -> Rule:
-        assert call.plain.pattern is not None
         handler = call.primitive.name.removeprefix("jax_sla_")
         return handler_rule(call, handler, _gpu_plan(call.plain.pattern), call.attributes)
+
+    def memory(self, call: KrylovCall) -> float:
+        return _gpu_plan(call.plain.pattern).words.nbytes
 
 
 class _Xla(Implementation[KrylovCall]):
@@ -145,5 +149,5 @@ IMPLEMENTATIONS: list[Implementation[KrylovCall]] = [_CpuKernel(), _GpuKernel(),
 
 
 @once_per_pattern
-def _gpu_plan(pattern: Pattern) -> ThreadBlockPlan:
+def _gpu_plan(pattern: Any) -> ThreadBlockPlan:
     return ThreadBlockPlan(*cpu.krylov_block_plan(row_plan(pattern, False)))

@@ -72,8 +72,8 @@ class Implementation(abc.ABC, Generic[C]):
     def lowering(self, call: C) -> Rule:
         """The MLIR lowering rule for this call."""
 
-    def workspace(self, call: C) -> float:
-        """The bytes that it allocates by itself, where XLA does not see them."""
+    def memory(self, call: C) -> float:
+        """The bytes of its index tables, and of any workspace that XLA does not allocate."""
         return 0
 
     def register(self, primitive: BatchedPrimitive) -> None:

@@ -1,10 +1,12 @@
 """`explain`."""
 
+import dataclasses
 import math
 from collections.abc import Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax.core import ShapedArray
 
 from jax_sla._arguments import floating_dtype, is_traced
@@ -56,7 +58,8 @@ def explain(A: Any, method: str | Method = "auto") -> str:
 
 
 def _lines(A: SparseMatrix, method: Method, b: ShapedArray, platform: str) -> Iterator[str]:
-    table, call, tables = _choice(A, method, b, BACKENDS.get(platform, PORTABLE))
+    table, call = _choice(A, method, b, BACKENDS.get(platform, PORTABLE))
+    call = dataclasses.replace(call, devices=len(jnp.asarray(A.values).devices()))
     chosen = choose(table, call)
     yield f"Runs {chosen.name!r}: {chosen.summary}."
     for each in table:
@@ -67,28 +70,25 @@ def _lines(A: SparseMatrix, method: Method, b: ShapedArray, platform: str) -> It
         yield from _fill(call, is_dense=chosen.name == "dense")
 
     # Compiling the solve is the one way to learn what XLA will allocate.
-    program = jax.jit(lambda A, b: solve(A, b, method, columns=False, return_info=True))
-    sizes: Any = program.lower(A, b).compile().memory_analysis()
-    given = A.values.nbytes + b.size * b.dtype.itemsize
-    workspace = sizes.temp_size_in_bytes + chosen.workspace(call)
+    def run(values: jax.Array, b: jax.Array) -> Any:
+        return solve(SparseMatrix(A.pattern, values), b, method, columns=False, return_info=True)
+
+    sizes: Any = jax.jit(run).lower(A.values, b).compile().memory_analysis()
+    given = (A.values.nbytes + b.size * b.dtype.itemsize) / call.devices
+    own = sizes.temp_size_in_bytes + chosen.memory(call)
     yield (
-        f"Memory: {_bytes(given)} for A and b, {_bytes(tables)} for the pattern's tables, "
-        f"{_bytes(sizes.output_size_in_bytes)} for the results, "
-        f"and {_bytes(workspace)} of workspace."
+        f"Memory on each device: about {_bytes(given)} for A and b, {_bytes(own)} for workspace "
+        f"and the kernel's tables, and {_bytes(sizes.output_size_in_bytes)} for the results."
     )
 
 
 def _choice(A: SparseMatrix, method: Method, b: ShapedArray, backend: str) -> Any:
-    """Follows a solve as far as its solver, so that damping and preconditioners are seen.
-
-    It returns the table, the call, and the bytes of the index tables.
-    """
+    """Follows a solve as far as its solver, so that damping and preconditioners are seen."""
     found = []
 
     def note(solver: Any, *operands: Any, **options: Any) -> Any:
-        indices, plan, b, _guess, values, *_ = operands
-        table, call = solver.choice(backend, jax.typeof(b), jax.typeof(values))
-        found.append((table, call, indices.nbytes + plan.nbytes))
+        _indices, _plan, b, _guess, values, *_ = operands
+        found.append(solver.choice(backend, jax.typeof(b), jax.typeof(values)))
         return implicit_solve(solver, *operands, **options)
 
     systems = Systems(OnPattern(A.values, A.pattern), method)
@@ -102,8 +102,9 @@ def _fill(call: DirectCall, is_dense: bool) -> Iterator[str]:
     work = n**3 / 6 if is_dense else task.order.work
     yield f"Ordering: {'none' if is_dense else task.order.ordering}."
     yield f"Fill: {entries:,} entries and {work:.2g} multiply-adds in a triangular factor."
-    size = _bytes(task.stored_size * call.dtype.itemsize)
-    yield f"A factor that is kept, as for a gradient, takes {size} for each matrix."
+    if call.params["solver"].keeps_factor:
+        size = _bytes(task.stored_size * call.dtype.itemsize)
+        yield f"A factor that is kept, as for a gradient, takes {size} for each matrix."
 
 
 def _bytes(count: float) -> str:
