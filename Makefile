@@ -9,7 +9,7 @@ NATIVE_SOURCES := $(shell find ffi -name '*.cc' -o -name '*.h' -o -name '*.cu')
 NATIVE_TESTS := $(shell find tests -name '*.cc' -o -name '*.h')
 BUILD_FILES := pyproject.toml CMakeLists.txt ffi/gpu/CMakeLists.txt $(wildcard ffi/gpu/*.cmake)
 # The workers fill the cores, so OpenBLAS's threads would only wait for each other.
-PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --dist worksteal
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python $(MEASURE) -m pytest -q -n auto --dist worksteal
 
 MAKEFLAGS += --no-print-directory
 .PHONY: demo docs test test-all coverage lint format bench test-native test-races gpu-check clean
@@ -25,15 +25,17 @@ test-all: $(VENV)/.has-test
 	$(PYTEST) $(ARGS)
 
 # The statements that the tests reach. The extension and the GPUs' doubles are built again, for gcov.
-coverage: export CXXFLAGS := --coverage -O1
+coverage: export CXXFLAGS := --coverage -fprofile-abs-path -O1
 coverage: export SKBUILD_BUILD_DIR := build/coverage
 coverage: export SKBUILD_CMAKE_BUILD_TYPE := None
 coverage: export SKBUILD_CMAKE_DEFINE := JAX_SLA_WIDE_KERNELS=OFF
 coverage:
 	$(MAKE) .venv-coverage/.has-coverage VENV=.venv-coverage
-	find build -name '*.gcda' -delete
-	$(MAKE) test VENV=.venv-coverage ARGS="--cov --cov-report=term-missing:skip-covered $(ARGS)"
-	.venv-coverage/bin/gcovr build --filter ffi/core/ --merge-lines --exclude-noncode-lines \
+	find build \( -name '*.gcda' -o -name 'python-coverage*' \) -delete
+	$(MAKE) test VENV=.venv-coverage MEASURE="-m coverage run"
+	.venv-coverage/bin/coverage combine --quiet
+	.venv-coverage/bin/coverage report --show-missing --skip-covered
+	.venv-coverage/bin/gcovr build/coverage build/doubles --filter ffi/core/ --merge-lines --exclude-noncode-lines \
 	  --gcov-ignore-parse-errors all --gcov-ignore-errors all
 
 # Settings that pin OpenBLAS to an old processor would slow the peers.

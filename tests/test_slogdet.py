@@ -320,6 +320,6 @@ def test_empty_matrices_and_batches():
 @pytest.mark.cpu_kernels
 def test_a_damaged_factor_gives_no_wrong_answer():
     A, _ = system(n=12)
-    (values, state), structure = jax.tree.flatten(sla.factor(A))
-    found = structure.unflatten([values, state.at[:-3].multiply(1.001)]).slogdet()
+    (values, state, tag), structure = jax.tree.flatten(sla.factor(A))
+    found = structure.unflatten([values, state.at[:-2].multiply(1.001), tag]).slogdet()
     assert_close(found, tuple(np.linalg.slogdet(A.todense())))

@@ -72,7 +72,8 @@ def test_a_factor_is_the_one_that_the_cpu_makes(method, dtype):
     with on_cpu():
         theirs = sla.factor(jax.device_get(A), sparse_kernel(method))
         x, info = jax.device_get(ours).solve(b, return_info=True)
-    assert_close(jax.tree.leaves(ours), jax.tree.leaves(theirs), epsilons=20)
+    assert_close(jax.tree.leaves(ours)[:2], jax.tree.leaves(theirs)[:2], epsilons=20)
+    np.testing.assert_array_equal(jax.tree.leaves(ours)[2], jax.tree.leaves(theirs)[2])
     assert_close(x, dense_solve(dense, b))
     assert not info.pivoted.any()
 

@@ -6,6 +6,7 @@ import fcntl
 import functools
 import itertools
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -20,10 +21,9 @@ PLATFORMS = [vendor.platform for vendor in gpu.VENDORS]
 
 def _build(platform):
     instrument = "-fsanitize=thread" * ("tsan" in os.environ.get("LD_PRELOAD", ""))
-    instrument += "--coverage" * ("--coverage" in os.environ.get("CXXFLAGS", ""))
-    folder = (
-        ROOT / "build" / "doubles" / f"{platform}-{jax.__version__}{instrument.replace('=', '-')}"
-    )
+    instrument += "--coverage -fprofile-abs-path" * ("--coverage" in os.environ.get("CXXFLAGS", ""))
+    variant = re.sub("[= ]", "", instrument)
+    folder = ROOT / "build" / "doubles" / f"{platform}-{jax.__version__}{variant}"
     folder.mkdir(parents=True, exist_ok=True)
     # ccache may write relative targets into the dependency files, which must match make's.
     build = os.path.relpath(folder, Path(__file__).parent)
