@@ -5,8 +5,7 @@
 
 #include "core/number.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 // Picks lanes of a followed by b.
 template <int... kPick, class X>
@@ -43,5 +42,4 @@ JAX_SLA_INLINE bool any_lane(M mask) {
   return fold(mask, [](M a, M b) { return a | b; }) != 0;
 }
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -4,8 +4,7 @@
 
 #include "core/number.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class P>
 JAX_SLA_INLINE Float<P> irregular(int64_t i) {
@@ -13,5 +12,4 @@ JAX_SLA_INLINE Float<P> irregular(int64_t i) {
   return static_cast<Float<P>>((mixed ^ mixed >> 15) * 0x2c1b3c6du >> 8) * Float<P>{0x1p-24};
 }
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

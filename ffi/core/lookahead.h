@@ -6,8 +6,7 @@
 
 #include "core/number.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 // It only gives prefetch hints and never reads an address, so an invalid one does no harm.
 class Lookahead {
@@ -47,5 +46,4 @@ class Lookahead {
   int next_ = 0, count_ = 0;
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

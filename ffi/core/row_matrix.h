@@ -6,8 +6,7 @@
 #include "core/checks/extra_precision.h"
 #include "core/totals.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 // Applies total = add_term(k, total) for each k below `count`. Rows are short, so the overhead of a
 // loop would cost as much as its terms, and one jump into an unrolled sum is quicker. A GPU keeps
@@ -108,5 +107,4 @@ struct RowMatrix {
   }
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -17,8 +17,7 @@
 #include "core/across_lanes.h"
 #include "core/totals.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 // One thread, and plain loops.
 struct Alone {
@@ -79,5 +78,4 @@ JAX_SLA_ANYWHERE void copy_each(const Team& team, int64_t n, From from, To to) {
   team.for_each(n, [=](int64_t i) { to[i] = from[i]; });
 }
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

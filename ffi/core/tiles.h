@@ -3,8 +3,7 @@
 
 #include "core/number.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 #if defined(__AVX512F__) || defined(__aarch64__)
 inline constexpr int kVectorRegisters = 32;
@@ -35,5 +34,4 @@ JAX_SLA_INLINE void in_pieces(int64_t count, const Visit& visit) {
   for (; first < count; ++first) visit(first, std::integral_constant<int, 1>{});
 }
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

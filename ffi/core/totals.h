@@ -3,8 +3,7 @@
 
 #include "core/number.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 // Two sums from one pass.
 template <class A, class B>
@@ -55,5 +54,4 @@ JAX_SLA_INLINE Peak<P> peak_at(P value) {
   return peak;
 }
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

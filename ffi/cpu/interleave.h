@@ -6,8 +6,7 @@
 
 #include "core/across_lanes.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 // Exchanges the off-diagonal kBlock x kBlock blocks between two rows of a square.
 template <int kBlock, class X, int... kLane>
@@ -151,5 +150,4 @@ template <class P>
   to.write(count, [=](int64_t k) { return from[k]; });
 }
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

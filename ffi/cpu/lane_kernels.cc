@@ -7,8 +7,7 @@
 #include "cpu/direct/lanes/scheme.h"
 #include "cpu/sweep.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 namespace {
 
 void run_blocked(const DirectJob& job, const DirectSchedule& schedule, const Threads& threads) {
@@ -33,5 +32,4 @@ extern const LaneKernels kKernels = {
     kTargetName,        kVectorBytes,          &run_direct_groups,    &run_dense_groups,
     &run_krylov_groups, &kPanelKernels<float>, &kPanelKernels<double>};
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -5,8 +5,7 @@
 #include "cpu/direct/job.h"
 #include "cpu/krylov/job.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 void run_dense_groups(const DenseJob& job, const DenseSchedule& schedule, const Threads& threads);
 
@@ -17,5 +16,4 @@ void run_dense_solves(const DirectJob& job, const DirectSchedule& schedule, cons
 void run_krylov_groups(const KrylovJob& job, const KrylovSchedule& schedule,
                        const Threads& threads);
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

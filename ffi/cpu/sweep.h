@@ -5,8 +5,7 @@
 #include "core/number.h"
 #include "cpu/interleave.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 // The instruction set that this file is being compiled for.
 #if defined(__AVX512F__)
@@ -142,5 +141,4 @@ JAX_SLA_INLINE Wide<P> spread(P value) {
   }
 }
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -7,8 +7,7 @@
 #include "core/team.h"
 #include "cpu/threads.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 class CpuTeam {
  public:
@@ -72,5 +71,4 @@ class CpuTeam {
   mutable bool is_backwards_ = false;
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

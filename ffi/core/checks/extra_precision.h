@@ -4,8 +4,7 @@
 
 #include "core/number.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 // The number high + low, where `high` is what plain arithmetic would have given.
 template <class P>
@@ -103,5 +102,4 @@ JAX_SLA_INLINE void PreciseSum<P>::subtract_product(A a, B x) {
   }
 }
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -12,8 +12,7 @@
 #include "core/irregular.h"
 #include "core/team.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 // Estimates the amplification by solves with `factor.solve_unit_triangle`, in the n numbers of y.
 // The vectors have random signs, as rounding errors do. There are several, since terms may cancel.
@@ -33,5 +32,4 @@ Real<P> amplification(const Factor& factor, int64_t n, bool is_symmetric, P* y) 
   return largest[0] * largest[!is_symmetric];
 }
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

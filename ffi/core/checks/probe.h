@@ -10,8 +10,7 @@
 #include "core/checks/scaling.h"
 #include "core/irregular.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class X>
 struct ProbeSizes {
@@ -106,5 +105,4 @@ struct Probe {
   }
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

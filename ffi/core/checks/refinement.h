@@ -13,8 +13,7 @@
 #include "core/checks/residual_check.h"
 #include "core/irregular.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 // The largest magnitude in a vector, in the scaled units and in the caller's.
 template <class X>
@@ -193,5 +192,4 @@ JAX_SLA_ANYWHERE auto refine(const Matrix& matrix, const Factor& factor, bool tr
   return refinement;
 }
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

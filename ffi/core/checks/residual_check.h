@@ -4,8 +4,7 @@
 
 #include "core/checks/scaling.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class V, template <class> class Array = Pointer>
 struct SolveVectors {
@@ -94,5 +93,4 @@ struct ResidualCheck {
   };
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -3,8 +3,7 @@
 
 #include "core/checks/refinement.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class X>
 struct SolveReport {
@@ -114,5 +113,4 @@ class VectorScale {
   Mask<V> finite_;
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -6,8 +6,7 @@
 #include "core/checks/tolerances.h"
 #include "core/solutions.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 // The `Array` of a CPU. A GPU uses `Strided` instead.
 template <class T>
@@ -68,5 +67,4 @@ JAX_SLA_INLINE P scaled_entry(const Matrix& matrix, int64_t row, int64_t column,
 // The `adjust` of a forward solve that is not a probe.
 inline constexpr auto kUnadjusted = [](int64_t, auto value) { return value; };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

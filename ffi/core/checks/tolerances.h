@@ -3,8 +3,7 @@
 
 #include "core/number.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class P>
 constexpr Float<P> by_precision(double in_single, double in_double) {
@@ -116,5 +115,4 @@ inline constexpr Float<P> kRankTolerance = 2 * Limits<P>::epsilon();
 // chance that the probe misses a singular vector.
 inline constexpr double kRankProbeResidual = 1e-5;
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

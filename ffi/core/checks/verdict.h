@@ -5,8 +5,7 @@
 #include "core/checks/probe.h"
 #include "core/direct/structure.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class X>
 struct Verdict {
@@ -105,5 +104,4 @@ JAX_SLA_ANYWHERE Verdict<Real<P>> recalled_verdict(Structure structure, Findings
   return {select(own == sound, recalled, own), estimate(0), estimate(1)};
 }
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -3,8 +3,7 @@
 
 #include "core/dense/product.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 // Finishes the first kColumns columns of `a`, which begins at step `first` of the whole.
 template <int kColumns, class P>
@@ -62,5 +61,4 @@ template <Lanes P>
   return info;
 }
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -11,8 +11,7 @@
 #include "core/lookahead.h"
 #include "core/tiles.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 // Turns the first column of `a` into beta above the tail of v, and returns tau.
 template <class P>
@@ -126,5 +125,4 @@ void apply_q(const View<P>& a, const P* tau, bool adjoint, const View<P>& c,
   reflect(a, tau, 0, a.order(), adjoint, c);
 }
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -5,8 +5,7 @@
 #include "core/dense/pivots.h"
 #include "core/dense/triangular.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 inline constexpr int kPanelWidth = 4;
 
@@ -90,5 +89,4 @@ void factor_lu(const View<P>& a, Pivot<P>* pivots) {
   if (a.columns > a.rows) catch_up(a, pivots, 0, a.rows, a.columns);
 }
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -7,8 +7,7 @@
 #include "core/dense/view.h"
 #include "core/tiles.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 // Step k exchanges row k with row `lane(pivots[k], l)` in lane l.
 template <class P>
@@ -78,5 +77,4 @@ template <class P, class Index>
   });
 }
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -5,8 +5,7 @@
 #include "core/lookahead.h"
 #include "core/tiles.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 inline constexpr int64_t kBandColumns = 16;
 
@@ -62,5 +61,4 @@ template <class P>
   });
 }
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -4,8 +4,7 @@
 #include "core/checks/probe.h"
 #include "core/lookahead.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 inline constexpr int kLargestTinyCholesky = 8;
 
@@ -69,5 +68,4 @@ struct TinyCholesky {
   }
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

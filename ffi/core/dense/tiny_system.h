@@ -6,8 +6,7 @@
 #include "core/across_lanes.h"
 #include "core/checks/tolerances.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 inline constexpr int kLargestTinyOrder = 4;
 
@@ -142,5 +141,4 @@ struct TinySystem {
   X to_unit_[kOrder], inverse_b_squared_;  // in the caller's scale, times a power that takes b to 1
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

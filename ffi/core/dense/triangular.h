@@ -3,8 +3,7 @@
 
 #include "core/dense/product.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 // Divides by multiplying twice: the plain reciprocal of a huge number would underflow.
 template <class P>
@@ -75,5 +74,4 @@ int64_t inverse_strip(int64_t n) {
   return n * n * sizeof(P) <= 320 << 10 ? kTileColumns<P> : kBandColumns;
 }
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

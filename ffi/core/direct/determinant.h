@@ -7,8 +7,7 @@
 #include "core/checks/residual_check.h"
 #include "core/direct/scaled_matrix.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 // The product of the pivots, held as a mantissa and an exponent so that it cannot overflow.
 template <class P>
@@ -116,5 +115,4 @@ GradientSizes<Real<P>> unscale_gradient(const ScaledMatrix<P>& matrix, P* gradie
   return {size, magnification_by_units(at_worst.value, given.value, 4)};
 }
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -5,8 +5,7 @@
 #include "core/checks/probe.h"
 #include "core/checks/refinement.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
@@ -112,5 +111,4 @@ constexpr bool is_unsettled(Status status) {
          status == Status::kBreakdown || status == Status::kIllConditioned;
 }
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -8,8 +8,7 @@
 #include "core/direct/supernodal_factor.h"
 #include "core/tiles.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class P>
 struct RowPair {
@@ -241,5 +240,4 @@ class LeftLookingLdu {
   PivotExtremes<X> pivots_;
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

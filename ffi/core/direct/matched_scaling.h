@@ -4,8 +4,7 @@
 #include "core/analysis/matching.h"
 #include "core/direct/last_resort.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class T>
 Lists nonzero_columns(const auto& matrix, bool transpose, std::vector<T>& values,
@@ -105,5 +104,4 @@ class MatchedScaling {
   Indices matched_row_;
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -8,8 +8,7 @@
 #include "core/direct/scaled_matrix.h"
 #include "core/too_large.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 // A solve can refine pivot growth away, so it may pivot less strictly. A gradient needs the stored
 // zeros to be in the factor's pattern too.
@@ -99,5 +98,4 @@ class PivotedFactor {
   bool holds_transpose_ = false;
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -8,8 +8,7 @@
 #include "core/interrupt.h"
 #include "core/number.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class T>
 class PivotedLu {
@@ -204,5 +203,4 @@ class PivotedLu {
   std::vector<bool> pruned_;
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

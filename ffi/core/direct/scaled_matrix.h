@@ -6,8 +6,7 @@
 #include "core/checks/scaling.h"
 #include "core/direct/structure.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class P>
 class ScaledMatrix {
@@ -187,5 +186,4 @@ template <class M, class V>
   });
 }
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

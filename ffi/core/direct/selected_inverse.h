@@ -14,8 +14,7 @@
 #include "core/direct/structure.h"
 #include "core/tiles.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 // `Panels` is a kind of factor. It has `row_offset`, `reduce_rows`, `invert_square` and `subtract`.
 template <class P, class Panels>
@@ -219,5 +218,4 @@ class SelectedInverse {
   std::vector<Worker> workers_;
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -8,8 +8,7 @@
 #include "core/direct/structure.h"
 #include "core/tiles.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 // Columns of a panel that the solves hold in registers at a time.
 inline constexpr int kSolveStrip = 4;
@@ -115,5 +114,4 @@ class SupernodalFactor {
   bool conjugated_;
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -4,8 +4,7 @@
 #include "core/dense/product.h"
 #include "core/direct/structure.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class P>
 class SupernodalPanels {
@@ -67,5 +66,4 @@ class SupernodalPanels {
   P* room_;
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

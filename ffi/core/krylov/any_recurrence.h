@@ -11,8 +11,7 @@
 #include "core/krylov/minres.h"
 #include "core/krylov/options.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class P>
 class AnyRecurrence {
@@ -69,5 +68,4 @@ class AnyRecurrence {
   P* copy_ = nullptr;  // of the residual, for the stand-in
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -4,8 +4,7 @@
 
 #include "core/krylov/cycle.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class P>
 class Bicgstab {
@@ -77,5 +76,4 @@ class Bicgstab {
   P *shadow_, *p_, *z_, *v_, *t_;
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -7,8 +7,7 @@
 
 #include "core/krylov/cycle.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class P, class Matrix>
 class Bidiagonal {
@@ -65,5 +64,4 @@ class Bidiagonal {
   X matrix_norm_;
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -3,8 +3,7 @@
 
 #include "core/krylov/cycle.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class P>
 class Cg {
@@ -60,5 +59,4 @@ class Cg {
   P *p_, *q_;
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -11,8 +11,7 @@
 #include "core/krylov/system.h"
 #include "core/team.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 // The size of a least-squares residual. It is g = |A^H r|, but a small g alone allows errors of the
 // condition number squared. So |r| must shrink as much as g does, unless g / |r| shrinks, as it
@@ -114,5 +113,4 @@ JAX_SLA_INLINE X ratio(X top, X bottom) {
   return select(top == 0, X{}, top / bottom);
 }
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -7,8 +7,7 @@
 #include "core/krylov/probes.h"
 #include "core/krylov/stopping_criterion.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class X>
 struct Outcome {
@@ -282,5 +281,4 @@ class Driver {
   }
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

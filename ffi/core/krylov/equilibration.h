@@ -5,8 +5,7 @@
 #include "core/checks/scaling.h"
 #include "core/krylov/system.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 // The least and the largest of sizes that are not zero.
 template <class X>
@@ -130,5 +129,4 @@ struct Equilibration {
   }
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -4,8 +4,7 @@
 
 #include "core/krylov/cycle.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class P>
 class Gmres {
@@ -132,5 +131,4 @@ class Gmres {
   P* weights_;
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -7,8 +7,7 @@
 #include "core/krylov/cycle.h"
 #include "core/krylov/options.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 // A residual relative to each tolerance. For least squares it is that of the normal equations.
 template <class X>
@@ -386,5 +385,4 @@ class Iterate {
   X atol_{};
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -4,8 +4,7 @@
 #include "core/krylov/equilibration.h"
 #include "core/krylov/options.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class P>
 class ScaledSystem : public System<P> {
@@ -251,5 +250,4 @@ class ScaledSystem : public System<P> {
   P* scratch_ = nullptr;
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -4,8 +4,7 @@
 
 #include "core/krylov/bidiagonal.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 // |r| from a third sequence of rotations.
 template <class X>
@@ -81,5 +80,4 @@ class Lsmr {
   P *h_, *h_bar_;
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

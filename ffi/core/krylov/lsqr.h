@@ -3,8 +3,7 @@
 
 #include "core/krylov/bidiagonal.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 // The rotations that make the bidiagonal matrix triangular.
 template <class X>
@@ -58,5 +57,4 @@ class Lsqr {
   P* w_;
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -6,8 +6,7 @@
 
 #include "core/krylov/cycle.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class P>
 class Minres {
@@ -85,5 +84,4 @@ class Minres {
   P* vectors_[6];
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

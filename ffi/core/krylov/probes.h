@@ -4,8 +4,7 @@
 #include "core/krylov/lsqr.h"
 #include "core/krylov/options.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 // Vectors that are free between solves.
 template <class P>
@@ -140,5 +139,4 @@ JAX_SLA_ANYWHERE void load_and_probe(const Team& team, System& system, bool is_t
   facts.steps = select(scalable, facts.steps, facts.steps + scaled.steps);
 }
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

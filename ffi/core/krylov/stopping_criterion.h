@@ -17,8 +17,7 @@
 #include "core/krylov/iterate.h"
 #include "core/solutions.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class X>
 struct Round {
@@ -440,5 +439,4 @@ class StoppingCriterion {
   Mask<X> came_near_goal_{};  // by the true residual, and not just the recurrence's estimate
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

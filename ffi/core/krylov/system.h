@@ -5,8 +5,7 @@
 #include "core/irregular.h"
 #include "core/preconditioners/preconditioner.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class X>
 struct Scales {
@@ -56,5 +55,4 @@ struct System {
   JAX_SLA_INLINE static Real<P> probe(int64_t i) { return splat<Real<P>>(2 * irregular<P>(i) - 1); }
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

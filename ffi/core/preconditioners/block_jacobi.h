@@ -5,8 +5,7 @@
 #include "core/row_matrix.h"
 #include "core/totals.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 // Gauss-Jordan elimination on [block | inverse]. Each lane pivots for itself, by masked swaps.
 template <class P>
@@ -100,5 +99,4 @@ constexpr int64_t mirror_in_block(int64_t k, int64_t size) {
   return k - within + within % size * size + within / size;
 }
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -7,8 +7,7 @@
 #include "core/across_lanes.h"
 #include "core/row_matrix.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 // Calls visit(a, b) for the entries of two ranges that lie in the same column. It searches the
 // longer range, so that one dense row does not make the factorisation quadratic.
@@ -98,5 +97,4 @@ void solve_incomplete_factor(const RowMatrix<P> factor, const P* in, P* out) {
   }
 }
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

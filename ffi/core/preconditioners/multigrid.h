@@ -8,8 +8,7 @@
 #include "core/irregular.h"
 #include "core/preconditioners/block_jacobi.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class P>
 class Multigrid {
@@ -198,5 +197,4 @@ class Multigrid {
   int32_t* places_;
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

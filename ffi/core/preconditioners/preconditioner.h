@@ -7,8 +7,7 @@
 #include "core/preconditioners/kind.h"
 #include "core/preconditioners/multigrid.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 // The part of M that a recurrence fuses into its own passes: a diagonal, or the identity.
 template <class P>
@@ -139,5 +138,4 @@ class Preconditioner {
   PreconditionerUnits<P> units_;
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

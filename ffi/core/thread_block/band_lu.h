@@ -8,8 +8,7 @@
 #include "core/direct/last_resort.h"
 #include "core/thread_block/matrix.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class T, class Team>
 class BandLu {
@@ -167,5 +166,4 @@ class BandLu {
   bool holds_transpose_ = false;
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -4,8 +4,7 @@
 #include "core/checks/scaled_vectors.h"
 #include "core/thread_block/matrix.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class T, class Team>
 struct ThreadBlockSolve {
@@ -46,5 +45,4 @@ struct ThreadBlockSolve {
   }
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

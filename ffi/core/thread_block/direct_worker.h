@@ -6,8 +6,7 @@
 #include "core/thread_block/checked_solve.h"
 #include "core/thread_block/level_factor.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class T, class Team>
 class DirectWorker {
@@ -96,5 +95,4 @@ class DirectWorker {
   Probe<T, Strided> probe_;
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

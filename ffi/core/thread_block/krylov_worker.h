@@ -6,8 +6,7 @@
 #include "core/thread_block/job.h"
 #include "core/thread_block/memory.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class T, class Team>
 class KrylovWorker {
@@ -108,5 +107,4 @@ class KrylovWorker {
   Driver<T, System<T>> driver_;
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

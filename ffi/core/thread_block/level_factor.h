@@ -8,8 +8,7 @@
 #include "core/checks/probe.h"
 #include "core/thread_block/matrix.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 JAX_SLA_INLINE int count_bits(uint32_t bits) {
 #if defined(__CUDA_ARCH__)
@@ -247,5 +246,4 @@ class LevelFactor {
   Strided<T> work_, values_;
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

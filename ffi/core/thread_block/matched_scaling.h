@@ -5,8 +5,7 @@
 #include "core/direct/last_resort.h"
 #include "core/thread_block/matrix.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class T, class Team>
 class ThreadBlockScaling {
@@ -94,5 +93,4 @@ class ThreadBlockScaling {
   double norm_exponent_ = 0;
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

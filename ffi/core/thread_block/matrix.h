@@ -5,8 +5,7 @@
 #include "core/thread_block/job.h"
 #include "core/thread_block/memory.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class T, class Team>
 class ThreadBlockMatrix {
@@ -160,5 +159,4 @@ JAX_SLA_ANYWHERE void find_residual_precisely(const ThreadBlockMatrix<T, Team>& 
   });
 }
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

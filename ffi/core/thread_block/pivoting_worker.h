@@ -9,8 +9,7 @@
 #include "core/thread_block/checked_solve.h"
 #include "core/thread_block/matched_scaling.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class T, class Team>
 class PivotingWorker {
@@ -123,5 +122,4 @@ class PivotingWorker {
   bool can_pivot_;
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

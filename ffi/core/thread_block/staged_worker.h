@@ -5,9 +5,7 @@
 #include "core/thread_block/checked_solve.h"
 #include "core/thread_block/stages.h"
 
-namespace jax_sla {
-
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 // One system, with what its stages and those of its member keep for each other.
 template <class T, class Team>
@@ -141,5 +139,4 @@ class StagedWorker {
   const StagedJob& job_;
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -10,8 +10,7 @@
 #include "cpu/direct/checked_factor.h"
 #include "cpu/direct/checked_solve.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class P>
 void report_probe(const DenseJob& job, const Group<P>& group, Real<P> status, Real<P> error,
@@ -185,5 +184,4 @@ Task<P> inv(const DenseJob& job, const Plan& plan, Arena& arena) {
   };
 }
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -6,8 +6,7 @@
 #include "core/dense/triangular.h"
 #include "cpu/dense/group.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class P>
 Task<P> potrf(const DenseJob& job, Arena& arena) {
@@ -48,5 +47,4 @@ Task<P> trtrs(const DenseJob& job, const DenseSchedule& schedule, Arena& arena) 
   };
 }
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -9,8 +9,7 @@
 #include "cpu/dense/lapack.h"
 #include "cpu/dense/vector_products.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class M>
 class DenseFactor {
@@ -126,5 +125,4 @@ class DenseFactor {
   bool is_cholesky_;
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -8,8 +8,7 @@
 #include "core/tiles.h"
 #include "cpu/dense/transfer.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 // Rows that share a pass over a vector.
 template <class P>
@@ -173,5 +172,4 @@ void load_matrices(const void* buffer, const int64_t* rows, DenseMatrix<P>& matr
   });
 }
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

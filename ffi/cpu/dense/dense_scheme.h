@@ -4,8 +4,7 @@
 #include "core/checks/probe.h"
 #include "cpu/dense/dense_factor.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class M>
 class DenseScheme {
@@ -66,5 +65,4 @@ class DenseScheme {
   DenseFactor<M> factor_;
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -9,8 +9,7 @@
 #include "cpu/dense/lapack.h"
 #include "cpu/dense/transfer.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 // A matrix for each lane of P, and the range of its right-hand sides to work on.
 template <class P>
@@ -122,5 +121,4 @@ class RightHandSides {
   View<P> all_;
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

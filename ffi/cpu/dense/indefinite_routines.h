@@ -3,8 +3,7 @@
 
 #include "cpu/dense/group.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <Number T>
 Task<T> hetrf(const DenseJob& job, Arena& arena) {
@@ -41,5 +40,4 @@ Task<T> hetrs(const DenseJob& job, const DenseSchedule& schedule, Arena& arena) 
   };
 }
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -9,8 +9,7 @@
 #include "cpu/direct/group_solver.h"
 #include "cpu/lane_kernels.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 namespace {
 
 template <class P>
@@ -90,5 +89,4 @@ void run_dense_solves(const DirectJob& job, const DirectSchedule& schedule,
                                                                              threads);
 }
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -5,8 +5,7 @@
 #include "core/direct/matched_scaling.h"
 #include "cpu/dense/dense_factor.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class T>
 class DenseLastResort {
@@ -52,5 +51,4 @@ class DenseLastResort {
   bool holds_qr_ = false;
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

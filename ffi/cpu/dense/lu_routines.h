@@ -5,8 +5,7 @@
 #include "core/dense/triangular.h"
 #include "cpu/dense/group.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class P>
 Task<P> getrf(const DenseJob& job, Arena& arena) {
@@ -60,5 +59,4 @@ Task<P> getri(const DenseJob& job, Arena& arena) {
   };
 }
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

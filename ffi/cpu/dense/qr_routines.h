@@ -4,8 +4,7 @@
 #include "core/dense/householder.h"
 #include "cpu/dense/group.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 // The working matrix, of which the kernels see the QR factorisation.
 template <class P>
@@ -103,5 +102,4 @@ Task<P> qr(const DenseJob& job, Arena& arena) {
   };
 }
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -8,8 +8,7 @@
 #include "cpu/dense/group.h"
 #include "cpu/direct/group_solver.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class X>
 JAX_SLA_INLINE void report_successes(const Solutions out, const int64_t* systems, Mask<X> is_done,
@@ -102,5 +101,4 @@ void run_tiny_solves(const DirectJob& job, const DirectSchedule& schedule, const
   });
 }
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

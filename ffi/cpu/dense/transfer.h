@@ -5,8 +5,7 @@
 #include "cpu/memory.h"
 #include "cpu/sweep.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 // Columns start an odd number of vectors apart, so that a row spreads over all sets of a cache.
 template <class P>
@@ -113,5 +112,4 @@ struct Finish {
   }
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

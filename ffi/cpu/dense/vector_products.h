@@ -4,8 +4,7 @@
 
 #include "cpu/dense/dense_matrix.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 // y[r] -= the product of row r with x, over [begin, end). If given, size[r] gains its terms' sizes.
 template <int kRows, class M, class V, class Size = std::nullptr_t>
@@ -121,5 +120,4 @@ template <class M, class V>
   for (int64_t i = 0; i < n; ++i) r[i] = r[i] + low[i];
 }
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

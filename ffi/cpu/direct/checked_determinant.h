@@ -7,8 +7,7 @@
 #include "cpu/interleave.h"
 #include "cpu/memory.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 // Lane i belongs to member `rows[i]`. Returns the logarithms.
 template <class M>
@@ -82,5 +81,4 @@ template <class Checked>
   }
 }
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

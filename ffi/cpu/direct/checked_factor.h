@@ -6,8 +6,7 @@
 #include "cpu/memory.h"
 #include "cpu/sweep.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class M, template <class> class Scheme>
 class CheckedFactor {
@@ -72,5 +71,4 @@ class CheckedFactor {
   Verdict<X> verdict_{};
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -5,8 +5,7 @@
 #include "cpu/direct/job.h"
 #include "cpu/interleave.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 // Stores each lane's report for its system.
 template <class X>
@@ -69,5 +68,4 @@ class CheckedSolve {
   VectorScale<V> scale_;
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -10,8 +10,7 @@
 #include "cpu/direct/checked_solve.h"
 #include "cpu/threads.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 // One worker's state. M packs matrices and V packs vectors; they differ when the lanes hold the
 // columns of one matrix.
@@ -115,5 +114,4 @@ void run_fast_path(const DirectJob& job, const DirectSchedule& schedule, const T
   });
 }
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -6,8 +6,7 @@
 #include "cpu/interleave.h"
 #include "cpu/memory.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class M>
 void load_matrices(const void* buffer, const int64_t* rows, ScaledMatrix<M>& matrix) {
@@ -63,5 +62,4 @@ class SparseScheme {
   M* factor_ = nullptr;
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -5,8 +5,7 @@
 #include "cpu/lane_kernels.h"
 #include "cpu/sweep.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 namespace {
 
 template <class Worker>
@@ -40,5 +39,4 @@ void run_krylov_groups(const KrylovJob& job, const KrylovSchedule& schedule,
   });
 }
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -13,8 +13,7 @@
 #include "cpu/memory.h"
 #include "cpu/team.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 // The row of a buffer that each lane holds.
 template <class P>
@@ -85,5 +84,4 @@ class Loader {
   std::optional<LaneRows<P>> loaded_;
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -10,8 +10,7 @@
 #include "cpu/memory.h"
 #include "cpu/team.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 // A team whose sums also run across the lanes.
 class SliceTeam : public CpuTeam {
@@ -196,5 +195,4 @@ struct SlicedSystem {
   }
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -5,8 +5,7 @@
 #include "cpu/krylov/loader.h"
 #include "cpu/krylov/sliced_system.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 // Reports lane i of an outcome.
 template <class X>
@@ -136,5 +135,4 @@ class SliceWorker {
   Driver<X, SlicedSystem<X>> driver_;
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

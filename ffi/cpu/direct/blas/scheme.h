@@ -4,8 +4,7 @@
 #include "cpu/direct/blas/factor.h"
 #include "cpu/direct/sparse_scheme.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class T>
 class BlockedScheme : public SparseScheme<T> {
@@ -114,5 +113,4 @@ class BlockedScheme : public SparseScheme<T> {
   PanelTree tree_;
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

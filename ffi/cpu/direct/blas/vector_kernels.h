@@ -5,8 +5,7 @@
 #include "cpu/direct/blas/kernels.h"
 #include "cpu/sweep.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class T>
 class VectorKernels {
@@ -188,5 +187,4 @@ template <class T>
 inline constexpr PanelKernels<T> kPanelKernels = {&VectorKernels<T>::subtract_scattered,
                                                   &VectorKernels<T>::substitute};
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

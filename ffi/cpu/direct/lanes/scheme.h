@@ -6,8 +6,7 @@
 #include "core/direct/supernodal_panels.h"
 #include "cpu/direct/sparse_scheme.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class M>
 class SupernodalScheme : public SparseScheme<M> {
@@ -90,5 +89,4 @@ class SupernodalScheme : public SparseScheme<M> {
   int32_t* row_offset_;
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -11,8 +11,7 @@
 #include "core/checks/extra_precision.h"
 #include "core/interrupt.h"
 
-namespace jax_sla {
-inline namespace JAX_SLA_TARGET {
+namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class T>
 class PreciseDeterminant {
@@ -216,5 +215,4 @@ class PreciseDeterminant {
   std::vector<Entry> merged_;
 };
 
-}  // namespace JAX_SLA_TARGET
-}  // namespace jax_sla
+}  // namespace jax_sla::inline JAX_SLA_TARGET
