@@ -8,11 +8,6 @@ import griffe
 class PublicSignatures(griffe.Extension):
     """Drops annotations, which are mostly `Any` or private, and spells out named defaults."""
 
-    def on_package(self, *, pkg: griffe.Module, **_: Any) -> None:
-        """Griffe takes this function for the module of the same name that defines it."""
-        alias = pkg["dense.cholesky"]
-        alias.target = alias["cholesky"].final_target
-
     def on_class(self, *, cls: griffe.Class, **_: Any) -> None:
         """Only `__init__` would give a class its signature."""
         if "__new__" in cls.members:
