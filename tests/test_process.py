@@ -113,8 +113,7 @@ def resident_bytes(field="VmRSS"):
     return 1024 * next(int(line.split()[1]) for line in lines if line.startswith(field))
 
 
-@on_linux
-def test_memory_stays_flat_over_10000_calls():
+def growth_over_10000_calls():
     A, b = system(batch=(9,), n=20)
     A = sla.SparseMatrix(A.pattern, A.values.at[0].set(1))  # this member goes through pivoting
     step = jax.jit(jax.grad(lambda A: sla.factor(A).solve(b).sum()))
@@ -125,7 +124,14 @@ def test_memory_stays_flat_over_10000_calls():
         return resident_bytes()
 
     before = after(500)
-    assert after(10_000) - before < 8e6
+    return after(10_000) - before
+
+
+@on_linux
+def test_memory_stays_flat_over_10000_calls():
+    """In a process of its own, since the heap that other tests leave moves by several MB."""
+    code = "from tests import conftest, test_process; print(test_process.growth_over_10000_calls())"
+    assert int(run_python("-c", code).stdout) < 8e6
 
 
 @on_linux
