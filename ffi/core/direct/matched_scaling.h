@@ -1,107 +1,146 @@
 // Scales one matrix by a weighted matching of its entries, before it is factored with pivoting.
+// The scales are found as exponents, since they can exceed the dtype's range.
 #pragma once
 
-#include "core/analysis/matching.h"
-#include "core/direct/last_resort.h"
+#include "core/checks/refinement.h"
 
 namespace jax_sla::inline JAX_SLA_TARGET {
 
+inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
 template <class T>
-Lists nonzero_columns(const auto& matrix, bool transpose, std::vector<T>& values,
-                      bool keeps_zeros = false) {
-  const auto for_each_nonzero = [&](auto visit) {
-    matrix.for_each_entry([&](int32_t i, int32_t j, T a) {
-      if (keeps_zeros || magnitude(a) > 0) transpose ? visit(i, j, a) : visit(j, i, a);
-    });
-  };
-  Lists lines = collect_lists(static_cast<int32_t>(matrix.size()), [&](auto add) {
-    for_each_nonzero([&](int32_t line, int32_t index, T) { add(line, index); });
-  });
-  values.resize(lines.items.size());
-  for_each_nonzero(
-      [&](int32_t line, int32_t index, T a) { values[lines.locate(line, index)] = a; });
-  return lines;
+JAX_SLA_ANYWHERE double exponent_of(T value) {
+  return std::log2(static_cast<double>(magnitude(value)));
 }
 
-template <class T, class Matrix>
+// The largest of exponents.
+struct Highest {
+  double value = -kInfinity;
+
+  JAX_SLA_INLINE Highest operator+(Highest other) const { return {larger(value, other.value)}; }
+};
+
+// A `ResidualCheck` that also tests |r| / (|A| |x|) in the caller's units. The fast path's scales
+// keep that below the normwise error, but those of a matching do not. Refinement always runs here,
+// so its corrections measure the forward error.
+template <class Matrix>
+struct UnscaledCheck {
+  const Matrix& matrix;
+  bool transpose;
+  double norm_exponent;  // of the unscaled matrix, or its transpose
+
+  template <class T, template <class> class Array>
+  JAX_SLA_ANYWHERE ResidualErrors<Real<T>> operator()(const SolveVectors<T, Array>& v) const {
+    const auto by_row = matrix.rows(transpose).scale, by_column = matrix.columns(transpose).scale;
+    const auto [miss, size] = matrix.team().sum(matrix.size(), [&](int64_t i) {
+      return Both<Highest, Highest>{{exponent_of(v.r[i]) - exponent_of(by_row[i])},
+                                    {exponent_of(v.x[i]) + exponent_of(by_column[i])}};
+    });
+    const double excess = smaller(miss.value - size.value - norm_exponent, 0.0);
+    const auto unscaled = static_cast<Real<T>>(miss.value == -kInfinity ? 0 : std::exp2(excess));
+    auto found = ResidualCheck<Matrix, Real<T>>{matrix, transpose, Limits<T>::infinity()}(v);
+    if (unscaled > kNormwiseTolerance<T>) found.excess = larger(unscaled, found.excess);
+    return found;
+  }
+};
+
+// It reads the matrix by `for_each_entry`, which gives all entries of a row to one thread.
+template <class Matrix>
 class MatchedScaling {
+  using X = typename Matrix::X;
+
  public:
-  using X = Real<T>;
+  // `matrix` is of Structure::kGeneral. `transpose` is that of the solves to be checked.
+  JAX_SLA_ANYWHERE MatchedScaling(Matrix& matrix, bool transpose, auto& memory)
+      : matrix_(matrix),
+        transpose_(transpose),
+        by_row_(memory.template take<double>(matrix.size())),
+        by_column_(memory.template take<double>(matrix.size())) {}
 
-  // `matrix` is loaded, not yet scaled, and of Structure::kGeneral.
-  explicit MatchedScaling(Matrix& matrix)
-      : matrix_(matrix), n_(static_cast<int32_t>(matrix.size())) {}
-
-  // Finds the diagonal of largest product, and scales it to about 1 with nothing much larger
-  // beside it (Olschowka and Neumaier). Returns false if every diagonal holds a zero.
-  bool match_and_scale() {
-    if (!find_norms()) return false;
-    std::vector<T> values;
-    const Lists columns = nonzero_columns(matrix_, false, values);
-    std::vector<double> cost(values.size()), row_cost(n_, kInfinity);
-    for (size_t at = 0; at < cost.size(); ++at) {
-      cost[at] = -exponent_of(values[at]);
-      row_cost[columns.items[at]] = std::min(row_cost[columns.items[at]], cost[at]);
-    }
-    for (size_t at = 0; at < cost.size(); ++at) cost[at] -= row_cost[columns.items[at]];
-    const auto matching = cheapest_matching(columns, n_, cost);
+  // Finds the diagonal of largest product in the unscaled matrix, and scales it to about 1 with
+  // nothing much larger beside it (Olschowka and Neumaier). `match(cost)` returns the cheapest
+  // matching for `cost(row, entry)`, or null. Returns false if every diagonal holds a zero.
+  JAX_SLA_ANYWHERE bool match_and_scale(const auto& match) {
+    if (!find_norm()) return false;
+    set_to_zero(matrix_.team(), matrix_.size(), by_column_);
+    balance_rows();
+    const auto* matching = match([by_row = by_row_](int64_t i, auto a) {
+      return magnitude(a) > 0 ? -exponent_of(a) - by_row[i] : kInfinity;
+    });
     if (!matching) return false;
-
-    for (int32_t i = 0; i < n_; ++i) row_exponent_.push_back(row_cost[i] + matching->row_price[i]);
-    column_exponent_ = matching->column_price;
-    apply_exponents();
-    matched_row_ = matching->row_of_column;
+    for_each_line([&](int64_t i) {
+      by_row_[i] += matching->row_price[i], by_column_[i] = matching->column_price[i];
+    });
+    apply();
     return true;
   }
 
-  const Indices& matched_row() const { return matched_row_; }
-
-  void rebalance(const T* z) {
-    for (int32_t j = 0; j < n_; ++j) column_exponent_[j] += rebalancing_exponent(z[j]);
-    row_exponent_.assign(n_, kInfinity);
-    const T* a = unscaled_.data();
-    matrix_.for_each_entry([&](int64_t i, int64_t j, T) {
-      const double exponent = -exponent_of(*a++) - column_exponent_[j];
-      row_exponent_[i] = std::min(row_exponent_[i], exponent);
+  // Scales the columns by a probe's solution, and then the rows. This moves towards the scaling of
+  // least condition number (Bauer). The matrix must be unscaled again.
+  JAX_SLA_ANYWHERE void rebalance(auto z) const {
+    for_each_line([&](int64_t j) {
+      by_column_[j] += exponent_of(smaller(larger(magnitude(z[j]), X{1}), Limits<X>::max()));
     });
-    apply_exponents();
+    balance_rows();
+    apply();
   }
 
-  UnscaledCheck<Matrix> check(bool transpose) const {
-    return {matrix_, transpose, norm_exponent_[transpose]};
+  JAX_SLA_ANYWHERE UnscaledCheck<Matrix> check() const {
+    return {matrix_, transpose_, norm_exponent_};
   }
 
  private:
-  // Keeps the unscaled entries, and finds their norms. Returns false if all are zero, or if any is
-  // not finite, which gets here only by way of a damaged stored factor.
-  bool find_norms() {
-    Peak<T> peak;
-    matrix_.for_each_entry([&](int64_t, int64_t, T a) { unscaled_.push_back(a), peak.add(a); });
-    const X largest = peak.value();
-    if (!(largest > 0)) return false;
-    std::vector<double> row_sum(n_), column_sum(n_);
-    matrix_.for_each_entry([&](int64_t i, int64_t j, T a) {
-      row_sum[i] += magnitude(a) / largest;
-      column_sum[j] += magnitude(a) / largest;
-    });
-    norm_exponent_[0] = exponent_of(std::ranges::max(row_sum)) + exponent_of(largest);
-    norm_exponent_[1] = exponent_of(std::ranges::max(column_sum)) + exponent_of(largest);
-    return true;
+  JAX_SLA_INLINE void for_each_line(const auto& body) const {
+    matrix_.team().for_each(matrix_.size(), body);
   }
 
-  void apply_exponents() {
-    set_scales(matrix_, row_exponent_.data(), column_exponent_.data());
-    const T* a = unscaled_.data();
-    matrix_.for_each_entry([&](int64_t, int64_t, T& entry) { entry = *a++; });
+  // Returns false for a row of zeros. It does so too for an entry that is not finite, which only a
+  // damaged stored factor lets through.
+  JAX_SLA_ANYWHERE bool find_norm() {
+    double *const largest = by_row_, *const sum = by_column_;
+    for_each_line([=](int64_t i) { largest[i] = sum[i] = 0; });
+    const auto by_rows = [&](const auto& visit) { matrix_.for_each_entry(visit, transpose_); };
+    by_rows(
+        [=](int64_t i, int64_t, auto a) { largest[i] = larger<double>(magnitude(a), largest[i]); });
+    by_rows([=](int64_t i, int64_t, auto a) { sum[i] += magnitude(a) / largest[i] + taint(a); });
+    const auto [norm, faults] = matrix_.team().sum(matrix_.size(), [=](int64_t i) {
+      return Both<Highest, int>{{std::log2(sum[i]) + std::log2(largest[i])}, !(sum[i] > 0)};
+    });
+    norm_exponent_ = norm.value;
+    return faults == 0;
+  }
+
+  // Brings the largest entry of each row to 1, given the columns' scales.
+  JAX_SLA_ANYWHERE void balance_rows() const {
+    for_each_line([&](int64_t i) { by_row_[i] = kInfinity; });
+    matrix_.for_each_entry([&](int64_t i, int64_t j, auto a) {
+      by_row_[i] = smaller(-exponent_of(a) - by_column_[j], by_row_[i]);
+    });
+  }
+
+  // Only the sum of a row's and a column's exponent matters, so they are shifted in opposite
+  // directions until both fit the dtype.
+  JAX_SLA_ANYWHERE void apply() const {
+    const auto [up, down] = matrix_.team().sum(matrix_.size(), [&](int64_t i) {
+      return Both<Highest, Highest>{{larger(by_row_[i], -by_column_[i])},
+                                    {larger(-by_row_[i], by_column_[i])}};
+    });
+    const double shift = std::round((up.value - down.value) / 2);
+    const auto power = [](double exponent) {
+      const double limit = Limits<X>::max_exponent - 3;
+      return static_cast<X>(std::exp2(std::round(smaller(larger(exponent, -limit), limit))));
+    };
+    for_each_line([&](int64_t i) {
+      matrix_.rows().scale[i] = power(by_row_[i] - shift);
+      matrix_.columns().scale[i] = power(by_column_[i] + shift);
+    });
     matrix_.scale();
   }
 
   Matrix& matrix_;
-  int32_t n_;
-  std::vector<T> unscaled_;
-  double norm_exponent_[2];  // of the unscaled matrix and its transpose
-  std::vector<double> row_exponent_, column_exponent_;
-  Indices matched_row_;
+  bool transpose_;
+  double *by_row_, *by_column_;
+  double norm_exponent_ = 0;  // of the unscaled matrix
 };
 
 }  // namespace jax_sla::inline JAX_SLA_TARGET

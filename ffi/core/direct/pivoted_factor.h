@@ -3,12 +3,29 @@
 
 #include "core/analysis/elimination_tree.h"
 #include "core/analysis/minimum_degree.h"
-#include "core/direct/matched_scaling.h"
+#include "core/direct/last_resort.h"
 #include "core/direct/pivoted_lu.h"
 #include "core/direct/scaled_matrix.h"
 #include "core/too_large.h"
 
 namespace jax_sla::inline JAX_SLA_TARGET {
+
+template <class T>
+Lists nonzero_columns(const auto& matrix, bool transpose, std::vector<T>& values,
+                      bool keeps_zeros = false) {
+  const auto for_each_nonzero = [&](auto visit) {
+    matrix.for_each_entry([&](int32_t i, int32_t j, T a) {
+      if (keeps_zeros || magnitude(a) > 0) transpose ? visit(i, j, a) : visit(j, i, a);
+    });
+  };
+  Lists lines = collect_lists(static_cast<int32_t>(matrix.size()), [&](auto add) {
+    for_each_nonzero([&](int32_t line, int32_t index, T) { add(line, index); });
+  });
+  values.resize(lines.items.size());
+  for_each_nonzero(
+      [&](int32_t line, int32_t index, T a) { values[lines.locate(line, index)] = a; });
+  return lines;
+}
 
 // A solve can refine pivot growth away, so it may pivot less strictly. A gradient needs the stored
 // zeros to be in the factor's pattern too.

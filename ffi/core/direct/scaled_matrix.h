@@ -54,6 +54,9 @@ class ScaledMatrix {
     for (int64_t j = 0, n = plan_.size(); j < n; ++j) visit(j, j, slots_[j]);
     for_each_off_diagonal(visit);
   }
+  void for_each_entry(const auto& visit, bool transpose) const {
+    for_each_entry([&](int64_t i, int64_t j, P a) { transpose ? visit(j, i, a) : visit(i, j, a); });
+  }
 
   // Chooses scales that bring the largest entries near 1. Those of a general matrix are by rows
   // and then by columns; others keep their symmetry.

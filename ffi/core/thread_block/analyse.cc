@@ -53,10 +53,12 @@ Lists filled_pattern(const Plan& plan, bool upper) {
 
 }  // namespace
 
-FlatThreadBlockPlan krylov_block_plan(const RowPlan& rows) { return flatten(Builder(rows).plan); }
+FlatThreadBlockPlan krylov_thread_block_plan(const RowPlan& rows) {
+  return flatten(Builder(rows).plan);
+}
 
-FlatThreadBlockPlan direct_block_plan(const Plan& analysis, std::span<const int32_t> row,
-                                      std::span<const int32_t> column, FactorTables tables) {
+FlatThreadBlockPlan direct_thread_block_plan(const Plan& analysis, std::span<const int32_t> row,
+                                             std::span<const int32_t> column, FactorTables tables) {
   if (analysis.is_dense() || (analysis.is_blocked() && tables == FactorTables::kLevels)) {
     throw std::invalid_argument("the plan is for other kernels");
   }

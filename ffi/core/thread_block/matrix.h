@@ -52,6 +52,12 @@ class ThreadBlockMatrix {
     }
   }
 
+  JAX_SLA_ANYWHERE void for_each_entry(const auto& visit, bool transpose = false) const {
+    team_.for_each(size(), [&](int64_t i) {
+      in_row(i, [&](int32_t k, int32_t j) { visit(i, j, entry(k, transpose)); });
+    });
+  }
+
   // The result is not yet scaled.
   JAX_SLA_ANYWHERE void load(const void* buffer, int64_t matrix) const {
     const T* given = static_cast<const T*>(buffer) + matrix * plan_.value_count();

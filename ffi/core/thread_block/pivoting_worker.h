@@ -5,9 +5,10 @@
 // that gets the job's `FailureFill`.
 #pragma once
 
+#include "core/analysis/matching.h"
+#include "core/direct/last_resort.h"
 #include "core/thread_block/band_lu.h"
 #include "core/thread_block/checked_solve.h"
-#include "core/thread_block/matched_scaling.h"
 
 namespace jax_sla::inline JAX_SLA_TARGET {
 
@@ -54,8 +55,21 @@ class PivotingWorker {
         factor_(matrix_, memory.memory),
         v_(job.plan.size(), memory),
         probe_(job.plan.size(), memory),
-        scaling_(job, matrix_, memory.memory),
+        scaling_(matrix_, job.transpose, memory.memory),
+        cost_(memory.memory.take<double>(job.plan.entry_count())),
+        matcher_({size(), size(), job.plan.plain.start.data(), job.plan.plain.column.data(), cost_},
+                 job.plan.entry_count(), memory.memory),
         can_pivot_(memory.memory.far.used <= memory.memory.far.capacity) {}
+
+  JAX_SLA_INLINE int32_t size() const { return static_cast<int32_t>(matrix_.size()); }
+
+  // The pattern is symmetric, so its rows serve as its columns. One thread finds the matching.
+  JAX_SLA_ANYWHERE const Matcher<int32_t>* match(const auto& cost) const {
+    team_.for_each(size(), [&](int64_t j) {
+      matrix_.in_row(j, [&](int32_t k, int32_t i) { cost_[k] = cost(i, matrix_.entry(k, true)); });
+    });
+    return team_.sum(1, [&](int64_t) { return int{matcher_.run()}; }) ? &matcher_ : nullptr;
+  }
 
   template <class Test>
   JAX_SLA_ANYWHERE bool has_any(int64_t first, int64_t stride, int64_t members,
@@ -75,7 +89,9 @@ class PivotingWorker {
 
   JAX_SLA_ANYWHERE void pivot(int64_t member) {
     const ThreadBlockLayout& layout = job_.layout;
-    const bool is_matched = scaling_.match_and_scale(layout.matrix(member));
+    const auto load = [&] { matrix_.load(job_.values, layout.matrix(member)); };
+    load();
+    const bool is_matched = scaling_.match_and_scale([&](auto cost) { return match(cost); });
     const bool is_indefinite = job_.structure == Structure::kPositiveDefinite &&
                                !(is_matched && factor_.is_positive_definite());
     team_.for_each(layout.columns, [&](int64_t column) {
@@ -86,7 +102,7 @@ class PivotingWorker {
       job_.solutions.pivoted[system] = !is_indefinite;
     });
     if (!is_matched || is_indefinite) return;
-    try_in_turn(matrix_, scaling_, factor_, probe_, [&](Status verdict) {
+    try_in_turn(matrix_, scaling_, factor_, probe_, load, [&](Status verdict) {
       bool is_settled = true;
       for (int64_t column = 0; column < layout.columns; ++column) {
         const int64_t system = layout.system(member, column);
@@ -118,7 +134,9 @@ class PivotingWorker {
   BandLu<T, Team> factor_;
   SolveVectors<T, Strided> v_;
   Probe<T, Strided> probe_;
-  ThreadBlockScaling<T, Team> scaling_;
+  MatchedScaling<ThreadBlockMatrix<T, Team>> scaling_;
+  double* cost_;
+  Matcher<int32_t> matcher_;
   bool can_pivot_;
 };
 

@@ -41,8 +41,8 @@ class DenseMatrix {
   const Axis<X>& columns(bool transpose = false) const { return rows(!transpose); }
 
   template <class Visit>
-  void for_each_entry(const Visit& visit) const {
-    jax_sla::for_each_entry(entries_, visit);
+  void for_each_entry(const Visit& visit, bool transpose = false) const {
+    jax_sla::for_each_entry(transpose ? entries_.transposed() : entries_, visit);
   }
 
   // Chooses the same scales as `ScaledMatrix`.

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/dense/householder.h"
-#include "core/direct/matched_scaling.h"
+#include "core/direct/last_resort.h"
 #include "cpu/dense/dense_factor.h"
 
 namespace jax_sla::inline JAX_SLA_TARGET {

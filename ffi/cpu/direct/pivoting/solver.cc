@@ -1,6 +1,7 @@
 // Scales, factors and checks each member that needs pivoting, one member to a thread.
 #include "cpu/direct/pivoting/solver.h"
 
+#include "core/analysis/matching.h"
 #include "core/direct/pivoted_factor.h"
 #include "cpu/dense/lapack_threads.h"
 #include "cpu/dense/last_resort.h"
@@ -12,15 +13,28 @@
 namespace jax_sla {
 namespace {
 
+// Scales an unscaled matrix, and returns the matching if there is one.
+template <class T, class Matrix>
+std::optional<Matching> match_and_scale(const Matrix& matrix, MatchedScaling<Matrix>& scaling) {
+  std::optional<Matching> found;
+  scaling.match_and_scale([&](auto cost_of) {
+    std::vector<T> values;
+    const Lists columns = nonzero_columns(matrix, false, values);
+    std::vector<double> cost(values.size());
+    std::ranges::transform(columns.items, values, cost.begin(), cost_of);
+    found = cheapest_matching(columns, columns.size(), cost);
+    return found ? &*found : nullptr;
+  });
+  return found;
+}
+
 template <class T, class Factor>
 class PivotingSolver {
  public:
   using Matrix = typename Factor::Matrix;
 
   PivotingSolver(const DirectJob& job, int64_t member)
-      : job_(job), n_(job.plan.size()), matrix_(job.plan, Structure::kGeneral, arena_) {
-    const int64_t row = job.layout.matrix(member);
-    load_matrices(job.values, &row, matrix_);
+      : job_(job), row_(job.layout.matrix(member)), matrix_(job.plan, Structure::kGeneral, arena_) {
     for (int64_t column = 0; column < job.layout.columns(); ++column) {
       const int64_t system = job.layout.system(member, column);
       if (job.solutions.status[system] == Status::kNeedsPivoting) unsolved_.push_back(system);
@@ -32,18 +46,21 @@ class PivotingSolver {
       job_.solutions.pivoted[system] = true;
       job_.solutions.status[system] = Status::kHasNoFactor;
     }
-    MatchedScaling<T, Matrix> scaling(matrix_);
-    if (!scaling.match_and_scale()) return;
-    Factor factor(matrix_, scaling.matched_row(), memory);
-    for (int worker = 0; worker < workers; ++worker)
-      vectors_.emplace_back(with_slack<T>(n_), arena_);
-    const Probe<T> probe(with_slack<T>(n_), arena_);
+    const auto load = [&] { load_matrices(job_.values, &row_, matrix_); };
+    load();
+    MatchedScaling scaling(matrix_, job_.transpose, arena_);
+    const auto matching = match_and_scale<T>(matrix_, scaling);
+    if (!matching) return;
+    Factor factor(matrix_, matching->row_of_column, memory);
+    const int64_t length = with_slack<T>(matrix_.size());
+    for (int worker = 0; worker < workers; ++worker) vectors_.emplace_back(length, arena_);
+    const Probe<T> probe(length, arena_);
 
-    try_in_turn(matrix_, scaling, factor, probe, [&](Status verdict) {
+    try_in_turn(matrix_, scaling, factor, probe, load, [&](Status verdict) {
       threads.for_each(workers, std::ssize(unsolved_), [&](int worker, int64_t k) {
         CheckedSolve<Matrix, T> checked(job_, matrix_, vectors_[worker], &unsolved_[k]);
         factor.solve(vectors_[worker].x, job_.transpose);
-        checked.finish(factor, status_code<Real<T>>(verdict), scaling.check(job_.transpose));
+        checked.finish(factor, status_code<Real<T>>(verdict), scaling.check());
       });
       std::erase_if(unsolved_,
                     [&](int64_t system) { return !is_unsettled(job_.solutions.status[system]); });
@@ -53,7 +70,7 @@ class PivotingSolver {
 
  private:
   const DirectJob& job_;
-  int64_t n_;
+  int64_t row_;  // of the values
   Arena arena_;
   Matrix matrix_;
   std::vector<SolveVectors<T>> vectors_;
@@ -64,17 +81,19 @@ template <class T>
 Status pivoted_determinant(const DirectJob& job, int64_t member, double memory) {
   Arena arena;
   ScaledMatrix<T> matrix(job.plan, Structure::kGeneral, arena);
-  load_matrices(job.values, &member, matrix);
-  MatchedScaling<T, ScaledMatrix<T>> scaling(matrix);
-  if (!scaling.match_and_scale()) return Status::kSingular;
-  PivotedFactor<T> factor(matrix, scaling.matched_row(), memory,
+  const auto load = [&] { load_matrices(job.values, &member, matrix); };
+  load();
+  MatchedScaling scaling(matrix, false, arena);
+  const auto matching = match_and_scale<T>(matrix, scaling);
+  if (!matching) return Status::kSingular;
+  PivotedFactor<T> factor(matrix, matching->row_of_column, memory,
                           job.determinants.gradient ? Purpose::kGradient : Purpose::kDeterminant);
   const Probe<T> probe(matrix.size(), arena), check(matrix.size(), arena);
   // Even with partial pivoting, the error grows with the length of the factor's rows.
   const double most = std::max<double>(kMostGrowth, 8 * std::sqrt(matrix.size()));
   Status status = Status::kSingular;
   FactorQuality<Real<T>> quality{};
-  try_in_turn(matrix, scaling, factor, probe, [&](Status verdict) {
+  try_in_turn(matrix, scaling, factor, probe, load, [&](Status verdict) {
     if (verdict != Status::kSuccess) return false;
     quality = quality_of(matrix, factor, check);
     status = quality.backward_error <= most * Limits<T>::epsilon() ? verdict : Status::kBreakdown;
