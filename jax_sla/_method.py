@@ -34,6 +34,10 @@ class Method(abc.ABC):
         arrays. The last `damping_rows` rows of the matrix are `damp I`.
         """
 
+    def _state_as(self, dtype: np.dtype, state: Sequence[jax.Array]) -> list[jax.Array]:
+        """A factor's state, for a solve in this dtype."""
+        return [as_dtype(each, dtype) for each in state]
+
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Prepared:
@@ -47,8 +51,3 @@ class Prepared:
     _method: Method
     _transposed: bool = dataclasses.field(default=False, metadata={"static": True})
     _conjugated: bool = dataclasses.field(default=False, metadata={"static": True})
-
-
-def state_as(dtype: np.dtype, state: Sequence[jax.Array]) -> list[jax.Array]:
-    """For a solve in this dtype. A factor's tag stays as the integers that it is."""
-    return [each if each.dtype == np.int32 else as_dtype(each, dtype) for each in state]

@@ -2,9 +2,11 @@
 
 import abc
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import jax
+import numpy as np
 
 from jax_sla._arguments import as_choice, as_flag
 from jax_sla._direct.solver import IMPLEMENTATIONS, DirectSolver, direct_solver
@@ -45,6 +47,11 @@ class Direct(Method):
             )
         solver = direct_solver(self._structure, self.implementation, operator, pattern)
         return solver, solver.task.plan, []
+
+    def _state_as(self, dtype: np.dtype, state: Sequence[jax.Array]) -> list[jax.Array]:
+        """The tag is integers, even if a caller has cast all of a `Factor`'s leaves alike."""
+        tags = [tag if tag.dtype == np.int32 else tag.real.astype(np.int32) for tag in state[1:]]
+        return super()._state_as(dtype, state[:1]) + tags
 
     def __repr__(self) -> str:
         shown = (

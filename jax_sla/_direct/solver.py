@@ -8,7 +8,6 @@
 """
 
 import dataclasses
-from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -59,13 +58,11 @@ class DirectSolver:
     ) -> list[jax.Array]:
         if self.task.pattern is None:
             return _traced_solve_p(b, *arrays, solver=self, **options)
-        return _solve_p(plan, b, *_with_integer_tag(arrays), solver=self, **options)
+        return _solve_p(plan, b, *arrays, solver=self, **options)
 
     def determinant(self, *arrays: jax.Array, with_gradient: bool) -> list[jax.Array]:
         """The sign, the log of the size, the status, `pivoted`, the error, and any gradient."""
-        return _determinant_p(
-            self.task.plan, *_with_integer_tag(arrays), solver=self, with_gradient=with_gradient
-        )
+        return _determinant_p(self.task.plan, *arrays, solver=self, with_gradient=with_gradient)
 
     def asking_for(self, wanted: str) -> "DirectSolver":
         return direct_solver(self.task.structure, wanted, self.operator, self.task.pattern)
@@ -80,14 +77,14 @@ def direct_solver(
     structure: cpu.Structure, wanted: str, operator: Operator, pattern: Pattern | None
 ) -> DirectSolver:
     """`pattern` is the operator's, if that is fixed. Traced indices leave a factor's size open."""
-    task = Factorisation(structure, wanted, operator.shape, pattern)
     if pattern is None:
-        return DirectSolver(operator, task)
+        return DirectSolver(operator, Factorisation(structure, wanted, operator.shape, None))
     if wanted == "auto":
         first = _for_one_matrix(pattern, structure, operator)
     else:
         first = next(each for each in IMPLEMENTATIONS if each.name == wanted)
-    return DirectSolver(operator, task.in_layout(first.layout), first.keeps_factor)
+    task = Factorisation(structure, wanted, operator.shape, pattern, first.layout)
+    return DirectSolver(operator, task, first.keeps_factor)
 
 
 @kept_with_pattern
@@ -101,11 +98,6 @@ def _for_one_matrix(
     solver = DirectSolver(operator, Factorisation(structure, "auto", pattern.shape, pattern))
     b, values = (ShapedArray((size,), np.float32) for size in (pattern.shape[0], pattern.nnz))
     return choose(*solver.choice(NATIVE, b, values))
-
-
-def _with_integer_tag(arrays: Sequence[jax.Array]) -> list[jax.Array]:
-    """The values and any stored factor. A caller may have cast all of a `Factor`'s leaves alike."""
-    return [*arrays[:2], *(tag.real.astype(np.int32) for tag in arrays[2:])]
 
 
 def _factor_types(values: Any, solver: DirectSolver) -> list[Any]:

@@ -13,7 +13,7 @@ from jax_sla._matrix.entries import Entries
 from jax_sla._matrix.linear_map import LinearMap
 from jax_sla._matrix.operators import AsFunction, Closure, FixedPattern, Operator
 from jax_sla._matrix.pattern import Pattern
-from jax_sla._method import Prepared, state_as
+from jax_sla._method import Prepared
 from jax_sla._native.batches import vary_like
 from jax_sla._native.extension import cpu
 from jax_sla._preconditioners import block_jacobi, incomplete_factor, multigrid
@@ -155,7 +155,7 @@ def _from_factor(
     if matrix.shape != (n, n):
         raise ValueError(f"preconditioner has shape {matrix.shape}, but A needs {(n, n)}")
     values = as_system_dtype("preconditioner", matrix.values, dtype)
-    state = state_as(dtype, factor._state)
+    state = factor._method._state_as(dtype, factor._state)
     if isinstance(factor._method, Direct):
         flags = factor._transposed, factor._conjugated
         return DirectInverse(factor._method, matrix.pattern, *flags), [values, *state]

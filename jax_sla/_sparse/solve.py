@@ -11,7 +11,7 @@ from jax_sla._krylov.methods import LeastSquares
 from jax_sla._matrix.convert import as_sparse
 from jax_sla._matrix.operators import AsFunction, OnPattern
 from jax_sla._matrix.sparse_matrix import SparseMatrix, check_values
-from jax_sla._method import Method, Prepared, state_as
+from jax_sla._method import Method, Prepared
 from jax_sla._solving.checked import naming_narrowing, run_checked
 from jax_sla._solving.failure import OnFailure, Policy
 from jax_sla._solving.implicit import prepare
@@ -162,7 +162,7 @@ class Factor(Prepared):
                 "determinant; factor with 'lu', 'cholesky' or 'ldl'"
             )
         check_values(matrix)
-        state = state_as(matrix.dtype, self._state)
+        state = method._state_as(matrix.dtype, self._state)
 
         def run(values: jax.Array, policy: Policy) -> Any:
             (sign, log_size), info = slogdet(method, matrix.pattern, values, state, policy)

@@ -12,7 +12,7 @@ from jax_sla._arguments import as_dtype, as_numbers, as_system_dtype, floating_d
 from jax_sla._krylov.methods import Krylov, LeastSquares
 from jax_sla._matrix.operators import Coefficients, OnPattern
 from jax_sla._matrix.pattern import Table
-from jax_sla._method import Method, state_as
+from jax_sla._method import Method
 from jax_sla._native.batches import align
 from jax_sla._native.primitive import NO_TABLE
 from jax_sla._solving.failure import Policy
@@ -65,7 +65,7 @@ class Systems:
 
         matrix = systems.matrix
         solver, plan, arrays = make_solver(matrix, self.method, vectors, damping_rows)
-        arrays += state_as(dtype, self.state)
+        arrays += self.method._state_as(dtype, self.state)
         for array in arrays[solver.operator.array_count :]:
             _check_batch("the preconditioner", array.shape[:-1], layout)
         operands = _indices(matrix), plan, vectors, guess, *map(layout.share, arrays)
