@@ -5,13 +5,15 @@
 
 #include "cpu/dense/lapack.h"
 
+inline bool load_system_lapack() {
+  void* const library = dlopen("liblapack.so.3", RTLD_NOW);
+  if (!library) return false;
+  jax_sla::load_lapack(
+      [=](const std::string& name) { return dlsym(library, (name + "_").c_str()); });
+  return true;
+}
+
 inline bool has_lapack() {
-  static void* const library = [] {
-    void* opened = dlopen("liblapack.so.3", RTLD_NOW);
-    if (!opened) return opened;
-    jax_sla::load_lapack(
-        [=](const std::string& name) { return dlsym(opened, (name + "_").c_str()); });
-    return opened;
-  }();
-  return library != nullptr;
+  static const bool is_loaded = load_system_lapack();
+  return is_loaded;
 }

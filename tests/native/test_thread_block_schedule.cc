@@ -25,8 +25,8 @@ class Grid {
       }
     }
     const auto words = sparse_plan(row, column, analyse(row, column, n, false), false, 1 << 30);
-    direct_ = direct_block_plan(Plan(words), row, column, FactorTables::kLevels);
-    krylov_ = krylov_block_plan(RowPlan(compress_rows(row, column, n, n, false)));
+    direct_ = direct_thread_block_plan(Plan(words), row, column, FactorTables::kLevels);
+    krylov_ = krylov_thread_block_plan(RowPlan(compress_rows(row, column, n, n, false)));
   }
 
   ThreadBlockJob job(bool is_direct, int64_t members, DType dtype = DType::kFloat64) const {

@@ -1,6 +1,8 @@
 // Calls LAPACK and BLAS through the addresses that `load_lapack` has found.
 #include "cpu/dense/lapack.h"
 
+#include <dlfcn.h>
+
 #include <stdexcept>
 #include <utility>
 
@@ -44,6 +46,7 @@ template <class T, class... Values>
 void call_as_it_is(const Routine& routine, Values... values) {
   void* address = routine.address[kLapackVariant<T>];
   if (!address) throw std::logic_error("LAPACK has not been loaded");
+  const LapackCall limit;
   [address](auto... narrow) {
     reinterpret_cast<void (*)(decltype(by_address(narrow))...)>(address)(by_address(narrow)...);
   }(narrowed(values)...);
@@ -99,7 +102,13 @@ void load_lapack(const std::function<void*(const std::string&)>& find) {
           find("sdcz"[k] + std::string(k < 2 ? routine->real_name : routine->complex_name));
     }
   }
-  find_thread_control(getrf.address[0]);
+  // A search in the library that holds a routine also covers those that it links.
+  Dl_info holder;
+  void* library = dladdr(getrf.address[0], &holder)
+                      ? dlopen(holder.dli_fname, RTLD_LAZY | RTLD_NOLOAD)
+                      : nullptr;
+  find_thread_control(
+      [=](const std::string& name) { return library ? dlsym(library, name.c_str()) : nullptr; });
 }
 
 template <Number T>

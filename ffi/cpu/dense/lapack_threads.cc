@@ -1,22 +1,28 @@
-// Finds the thread setting of MKL or OpenBLAS, and changes it under a lock.
+// Finds the thread setting of MKL, OpenBLAS or Accelerate, and changes it for the length of a turn.
 #include "cpu/dense/lapack_threads.h"
 
-#include <dlfcn.h>
-
+#include <atomic>
 #include <condition_variable>
 #include <mutex>
-#include <string>
 
 namespace jax_sla {
 namespace {
 
-struct Control {
+// In each library, the value 1 means one thread.
+struct Setting {
   int (*get)() = nullptr;
   void (*set)(int) = nullptr;
 
+  explicit operator bool() const { return get && set; }
+};
+
+struct Control {
+  Setting of_process, of_thread;
+  bool allows_many_callers = false;
+
   std::mutex mutex;
   std::condition_variable changed;
-  int serial_turns = 0;
+  std::atomic<int> serial_turns = 0;
   bool threaded_turn = false;
   int saved_threads = 1;
 };
@@ -29,33 +35,41 @@ Control& control() {
 
 }  // namespace
 
-void find_thread_control(const void* routine) {
-  Dl_info found;
-  void* library =
-      dladdr(routine, &found) ? dlopen(found.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : nullptr;
-  if (!library) return;
-  const auto getter = [&](const std::string& name) {
-    return reinterpret_cast<int (*)()>(dlsym(library, name.c_str()));
+void find_thread_control(const std::function<void*(const std::string&)>& find) {
+  const auto setting = [&](const std::string& get, const std::string& set) {
+    return Setting{reinterpret_cast<int (*)()>(find(get)),
+                   reinterpret_cast<void (*)(int)>(find(set))};
   };
-  const auto adopt = [&](const std::string& get, const std::string& set) {
-    void* setter = dlsym(library, set.c_str());
-    if (!setter || !getter(get)) return;
-    control().get = getter(get);
-    control().set = reinterpret_cast<void (*)(int)>(setter);
-  };
-  adopt("MKL_Get_Max_Threads", "MKL_Set_Num_Threads");
+  Control& state = control();
+  state.of_process = setting("MKL_Get_Max_Threads", "MKL_Set_Num_Threads");
+  state.of_thread = setting("BLASGetThreading", "BLASSetThreading");  // Accelerate, from macOS 15
   for (const std::string prefix : {"openblas_", "scipy_openblas_"}) {
-    // Only the build on POSIX threads has one setting for all callers.
-    const auto threading = getter(prefix + "get_parallel");
-    if (threading && threading() == 1)
-      adopt(prefix + "get_num_threads", prefix + "set_num_threads");
+    // A build without threads may have no locks, so only those on POSIX threads and OpenMP count.
+    const auto threading = reinterpret_cast<int (*)()>(find(prefix + "get_parallel"));
+    const int kind = threading ? threading() : 0;
+    if (kind == 1)
+      state.of_process = setting(prefix + "get_num_threads", prefix + "set_num_threads");
+    if (kind == 2) state.of_thread = setting("omp_get_max_threads", "omp_set_num_threads");
   }
+  // An older Accelerate has no setting, but all its callers share the system's pool of threads.
+  state.allows_many_callers = state.of_process || state.of_thread || find("dgemm$NEWLAPACK");
 }
 
 // SciPy's OpenBLAS has buffers for 64 threads, which other callers share.
-int most_lapack_callers() { return control().set ? 32 : 1; }
+int most_lapack_callers() { return control().allows_many_callers ? 32 : 1; }
 
-LapackTurn::LapackTurn(Kind kind) : kind_(control().set ? kind : kNone) {
+LapackCall::LapackCall() {
+  const Control& state = control();
+  if (!state.of_thread || state.serial_turns == 0) return;
+  saved_ = state.of_thread.get();
+  state.of_thread.set(1);
+}
+
+LapackCall::~LapackCall() {
+  if (saved_ != 1) control().of_thread.set(saved_);
+}
+
+LapackTurn::LapackTurn(Kind kind) : kind_(control().allows_many_callers ? kind : kNone) {
   if (kind_ == kNone) return;
   Control& state = control();
   std::unique_lock lock(state.mutex);
@@ -63,9 +77,9 @@ LapackTurn::LapackTurn(Kind kind) : kind_(control().set ? kind : kNone) {
       lock, [&] { return !state.threaded_turn && (kind_ == kSerial || state.serial_turns == 0); });
   if (kind_ == kThreaded) {
     state.threaded_turn = true;
-  } else if (state.serial_turns++ == 0) {
-    state.saved_threads = state.get();
-    state.set(1);
+  } else if (state.serial_turns++ == 0 && state.of_process) {
+    state.saved_threads = state.of_process.get();
+    state.of_process.set(1);
   }
 }
 
@@ -75,8 +89,8 @@ LapackTurn::~LapackTurn() {
   const std::lock_guard lock(state.mutex);
   if (kind_ == kThreaded) {
     state.threaded_turn = false;
-  } else if (--state.serial_turns == 0) {
-    state.set(state.saved_threads);
+  } else if (--state.serial_turns == 0 && state.of_process) {
+    state.of_process.set(state.saved_threads);
   }
   state.changed.notify_all();
 }

@@ -2,10 +2,13 @@
 // OpenBLAS's buffers. Only one of the two levels is parallel at a time.
 #pragma once
 
+#include <functional>
+#include <string>
+
 namespace jax_sla {
 
-// Looks for a thread setting in the library that holds `routine`, and in those that it links.
-void find_thread_control(const void* routine);
+// Looks for a thread setting among LAPACK's symbols. No turn may be under way.
+void find_thread_control(const std::function<void*(const std::string&)>& find);
 
 // How many of our threads may call LAPACK at once.
 int most_lapack_callers();
@@ -23,6 +26,18 @@ class LapackTurn {
 
  private:
   Kind kind_;
+};
+
+// Surrounds each call. Where every thread has its own setting, this makes a serial turn hold.
+class LapackCall {
+ public:
+  LapackCall();
+  LapackCall(const LapackCall&) = delete;
+  LapackCall& operator=(const LapackCall&) = delete;
+  ~LapackCall();
+
+ private:
+  int saved_ = 1;
 };
 
 }  // namespace jax_sla
