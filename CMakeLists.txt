@@ -1,8 +1,9 @@
-cmake_minimum_required(VERSION 3.22...3.31)
+cmake_minimum_required(VERSION 3.25...3.31)
 project(jax_sla LANGUAGES CXX)
 
 option(JAX_SLA_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
-option(JAX_SLA_WIDE_KERNELS "Build the AVX2 and AVX-512 kernels too, on x86-64" ON)
+set(JAX_SLA_WIDE_KERNELS NATIVE CACHE STRING
+    "On x86-64: ON for all instruction sets, OFF for SSE2, or NATIVE for those this machine uses")
 option(JAX_SLA_NATIVE_TESTS "Build the C++ tests instead of the Python extension" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -22,6 +23,17 @@ target_include_directories(options INTERFACE ffi)
 # Fused multiply-adds are wanted. Fast-math is not: the checks rely on NaN.
 target_compile_options(options INTERFACE -Wall -Wextra -Wno-psabi -ffp-contract=fast
                                          -fno-math-errno -fno-fast-math)
+# These passes of GCC find nothing in loops that are tiled by hand. Without them, and with fewer
+# garbage collections, it takes a sixth less time. -O2 would cost the kernels 5% of their speed.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  set(idle_passes
+      code-hoisting crossjumping devirtualize gcse gcse-after-reload ipa-bit-cp ipa-cp-clone ipa-icf
+      ipa-vrp loop-interchange loop-unroll-and-jam partial-inlining predictive-commoning split-loops
+      split-paths store-merging tree-loop-distribution tree-partial-pre tree-tail-merge
+      version-loops-for-strides)
+  list(TRANSFORM idle_passes PREPEND -fno-)
+  target_compile_options(options INTERFACE ${idle_passes} --param=ggc-min-heapsize=1048576)
+endif()
 target_link_libraries(options INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
 
 add_library(
@@ -62,6 +74,8 @@ add_library(
   ffi/cpu/threads.cc
   ffi/cpu/traced_indices.cc)
 target_link_libraries(common PUBLIC options)
+# In a unity build, headers are read once for many files.
+set_target_properties(common PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
 
 # The CPU's module sizes a GPU's workspace by the same code that the GPU's module lays it out with.
 add_library(thread_block_schedule OBJECT ffi/core/thread_block/schedule.cc)
@@ -75,13 +89,33 @@ macro(add_instruction_set name)
   target_compile_definitions(${name} PRIVATE JAX_SLA_TARGET=${name})
   # The lanes are vectorised by hand, and the loops around them are too short to gain.
   target_compile_options(${name} PRIVATE -fno-tree-vectorize ${ARGN})
+  set_property(SOURCE ffi/cpu/instruction_sets.cc APPEND PROPERTY COMPILE_DEFINITIONS
+                                                                  JAX_SLA_HAS_${name})
   list(APPEND kernel_objects ${name})
 endmacro()
-add_instruction_set(baseline)
+
+set(has_avx2 FALSE)
+set(has_avx512 FALSE)
+set(is_native FALSE)
 if(JAX_SLA_WIDE_KERNELS AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
-  set_source_files_properties(ffi/cpu/instruction_sets.cc PROPERTIES COMPILE_DEFINITIONS
-                                                                     JAX_SLA_HAS_AVX)
+  set(has_avx2 TRUE)
+  set(has_avx512 TRUE)
+  if(JAX_SLA_WIDE_KERNELS STREQUAL "NATIVE" AND NOT CMAKE_CROSSCOMPILING)
+    set(is_native TRUE)
+    execute_process(COMMAND "${CMAKE_CXX_COMPILER}" -march=native -dM -E -x c++ /dev/null
+                    OUTPUT_VARIABLE features COMMAND_ERROR_IS_FATAL ANY)
+    string(REGEX MATCH "AVX2" has_avx2 "${features}")
+    string(REGEX MATCH "AVX512VL" has_avx512 "${features}")
+  endif()
+endif()
+# A machine with AVX2 never uses SSE2. One with AVX-512 still uses AVX2, for small batches.
+if(NOT (is_native AND has_avx2))
+  add_instruction_set(baseline)
+endif()
+if(has_avx2)
   add_instruction_set(avx2 -mavx2 -mfma)
+endif()
+if(has_avx512)
   add_instruction_set(avx512 -mavx2 -mfma -mavx512f -mavx512dq -mavx512vl)
 endif()
 
@@ -102,6 +136,9 @@ nanobind_add_module(
   ffi/cpu/constant_bindings.cc ffi/cpu/workspace_bindings.cc
   ffi/cpu/handlers/dense.cc ffi/cpu/handlers/copy.cc ffi/cpu/handlers/direct.cc
   ffi/cpu/handlers/failure.cc ffi/cpu/handlers/krylov.cc ffi/cpu/handlers/products.cc)
+get_target_property(nanobind_library _cpu LINK_LIBRARIES)
+list(FILTER nanobind_library INCLUDE REGEX "^nanobind")
+set_target_properties(_cpu ${nanobind_library} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_include_directories(_cpu SYSTEM PRIVATE "${jaxlib_directory}/include")
 target_link_libraries(_cpu PRIVATE ${kernel_objects})
 install(TARGETS _cpu LIBRARY DESTINATION jax_sla)

@@ -15,8 +15,7 @@ from jax_sla._native import extension
 from tests.support import assert_close, dense_solve, grid, run_python, system
 
 on_linux = pytest.mark.skipif(platform.system() != "Linux", reason="uses Linux's process interface")
-X86 = ["sse2", "avx2", "avx512"]
-LOWER_SETS = X86[: X86.index(sla.instruction_set())] if sla.instruction_set() in X86 else []
+LOWER_SETS = extension.cpu.instruction_sets()[:-1]
 
 
 def test_importing_changes_no_setting_and_starts_no_back_end():

@@ -27,15 +27,23 @@ struct Candidate {
 
 // The features tested here are those that CMakeLists.txt turns on.
 std::vector<Candidate> candidates() {
-#ifdef JAX_SLA_HAS_AVX
-  const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-  const bool has_avx512 = has_avx2 && __builtin_cpu_supports("avx512f") &&
-                          __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-  return {
-      {&baseline::kKernels, true}, {&avx2::kKernels, has_avx2}, {&avx512::kKernels, has_avx512}};
-#else
-  return {{&baseline::kKernels, true}};
+  std::vector<Candidate> built;
+#ifdef JAX_SLA_HAS_baseline
+  built.push_back({&baseline::kKernels, true});
 #endif
+#ifdef JAX_SLA_HAS_avx2
+  built.push_back(
+      {&avx2::kKernels, __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")});
+#endif
+#ifdef JAX_SLA_HAS_avx512
+  built.push_back({&avx512::kKernels, built.back().supported && __builtin_cpu_supports("avx512f") &&
+                                          __builtin_cpu_supports("avx512dq") &&
+                                          __builtin_cpu_supports("avx512vl")});
+#endif
+  if (built.front().supported) return built;
+  throw std::runtime_error(
+      "jax_sla was built on a processor with AVX2, which this one lacks; build it again here, or "
+      "with `-C cmake.define.JAX_SLA_WIDE_KERNELS=ON`");
 }
 
 std::vector<const LaneKernels*> choose() {
@@ -49,7 +57,8 @@ std::vector<const LaneKernels*> choose() {
     names += (names.empty() ? "" : ", ") + std::string(kernels->name);
   }
   if (ceiling.empty()) return usable;
-  throw std::invalid_argument("JAX_SLA_ISA is '" + ceiling + "'; unset it or use one of " + names);
+  throw std::invalid_argument("JAX_SLA_ISA is '" + ceiling + "', but this build has " + names +
+                              "; unset it or use one of those");
 }
 
 }  // namespace

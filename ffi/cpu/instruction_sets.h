@@ -40,7 +40,7 @@ std::span<const LaneKernels* const> usable_kernels();
 // multiply-add, so it is a last resort.
 inline std::span<const LaneKernels* const> preferred_kernels() {
   const auto usable = usable_kernels();
-  return usable.subspan(usable.size() > 1 ? 1 : 0);
+  return usable.subspan(usable.size() > 1 && usable.front()->vector_bytes == 16);
 }
 
 }  // namespace jax_sla

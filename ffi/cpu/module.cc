@@ -68,7 +68,11 @@ NB_MODULE(_cpu, module) {
   nb::exception<TooLarge>(module, "TooLargeError", PyExc_ValueError);
   load_lapack(find_in_scipy);
   module.attr("ffi_version") = nb::make_tuple(XLA_FFI_API_MAJOR, XLA_FFI_API_MINOR);
-  module.def("instruction_set", [] { return usable_kernels().back()->name; });
+  module.def("instruction_sets", [] {
+    nb::list names;
+    for (const LaneKernels* kernels : usable_kernels()) names.append(kernels->name);
+    return names;
+  });
   module.def("forced_dense_kernels", &forced_dense_kernels);
   module.def("memory_limit", &find_memory_limit);
   module.def("cgroup_memory_limit", &cgroup_memory_limit);

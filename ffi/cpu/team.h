@@ -17,16 +17,12 @@ class CpuTeam {
 
   template <class Body>
   void for_each(int64_t n, const Body& body) const {
-    in_parts(n, [&](int, Range range) { run_range(range, body); });
+    add_parts(n, &body, run_range<Body>);
   }
 
-  // The parts are fixed and are added in order, so a sum repeats bit for bit.
   template <class Term>
   auto sum(int64_t n, const Term& term) const {
-    decltype(term(0)) total{}, parts[kMostWorkers];
-    in_parts(n, [&](int part, Range range) { parts[part] = sum_range(range, term); });
-    for (int part = 0; part < workers_; ++part) total = total + parts[part];
-    return total;
+    return add_parts(n, &term, sum_range<Term>);
   }
 
   template <class Body>
@@ -39,29 +35,42 @@ class CpuTeam {
     int64_t first, end, step;
   };
 
-  template <class Part>
-  void in_parts(int64_t n, const Part& run) const {
+  struct Nothing {
+    Nothing operator+(Nothing) const { return {}; }
+  };
+
+  // The parts are fixed and are added in order, so a sum repeats bit for bit. The solvers have
+  // hundreds of loops, and a pointer to the loop lets them share this code.
+  template <class Total>
+  [[gnu::noinline]] Total add_parts(int64_t n, const void* closure,
+                                    Total (*loop)(Range, const void*)) const {
     Interruptible::check();
     is_backwards_ = !is_backwards_;
-    const auto run_part = [&](int, int64_t part) {
-      const int64_t begin = n * part / workers_, end = n * (part + 1) / workers_;
-      run(static_cast<int>(part),
-          is_backwards_ ? Range{end - 1, begin - 1, -1} : Range{begin, end, 1});
+    const auto run = [&](int64_t begin, int64_t end) {
+      return loop(is_backwards_ ? Range{end - 1, begin - 1, -1} : Range{begin, end, 1}, closure);
     };
-    workers_ == 1 ? run_part(0, 0) : threads_.for_each(workers_, workers_, run_part);
+    if (workers_ == 1) return run(0, n);
+    Total total{}, parts[kMostWorkers];
+    threads_.for_each(workers_, workers_, [&](int, int64_t part) {
+      parts[part] = run(n * part / workers_, n * (part + 1) / workers_);
+    });
+    for (int part = 0; part < workers_; ++part) total = total + parts[part];
+    return total;
   }
 
   // A local copy of the closure cannot alias the arrays, so its contents stay in registers.
   template <class Body>
-  [[gnu::noinline, gnu::flatten]] static void run_range(Range range, const Body& given) {
-    const Body body = given;
+  [[gnu::flatten]] static Nothing run_range(Range range, const void* closure) {
+    const Body body = *static_cast<const Body*>(closure);
     for (int64_t i = range.first; i != range.end; i += range.step) body(i);
+    return {};
   }
 
   template <class Term>
-  [[gnu::noinline, gnu::flatten]] static auto sum_range(Range range, const Term& given) {
-    decltype(given(0)) total{};
-    const Term term = given;
+  [[gnu::flatten]] static auto sum_range(Range range, const void* closure)
+      -> decltype(std::declval<const Term&>()(0)) {
+    const Term term = *static_cast<const Term*>(closure);
+    decltype(term(0)) total{};
     for (int64_t i = range.first; i != range.end; i += range.step) total = total + term(i);
     return total;
   }

@@ -65,13 +65,13 @@ double cpu_workspace(IndexArray plan, DType dtype, int64_t members, nb::dict att
 }  // namespace
 
 void bind_workspaces(nb::module_& module) {
-  module.def("krylov_block_plan", [](IndexArray plan) {
-    return to_python(unlocked([&] { return krylov_block_plan(RowPlan(view(plan))); }));
+  module.def("krylov_thread_block_plan", [](IndexArray plan) {
+    return to_python(unlocked([&] { return krylov_thread_block_plan(RowPlan(view(plan))); }));
   });
-  module.def("direct_block_plan",
+  module.def("direct_thread_block_plan",
              [](IndexArray plan, IndexArray row, IndexArray column, FactorTables tables) {
                return to_python(unlocked([&] {
-                 return direct_block_plan(Plan(view(plan)), view(row), view(column), tables);
+                 return direct_thread_block_plan(Plan(view(plan)), view(row), view(column), tables);
                }));
              });
   module.def("gpu_workspace", &gpu_workspace);

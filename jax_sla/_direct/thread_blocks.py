@@ -53,4 +53,4 @@ def gpu_plan(
     pattern: Any, symmetric: bool, layout: cpu.FactorLayout, tables: cpu.FactorTables
 ) -> ThreadBlockPlan:
     plan = direct_plan(pattern, symmetric, layout)
-    return ThreadBlockPlan(*cpu.direct_block_plan(plan, pattern.row, pattern.col, tables))
+    return ThreadBlockPlan(*cpu.direct_thread_block_plan(plan, pattern.row, pattern.col, tables))

@@ -150,4 +150,4 @@ IMPLEMENTATIONS: list[Implementation[KrylovCall]] = [_CpuKernel(), _GpuKernel(),
 
 @once_per_pattern
 def _gpu_plan(pattern: Any) -> ThreadBlockPlan:
-    return ThreadBlockPlan(*cpu.krylov_block_plan(row_plan(pattern, False)))
+    return ThreadBlockPlan(*cpu.krylov_thread_block_plan(row_plan(pattern, False)))

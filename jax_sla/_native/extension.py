@@ -23,7 +23,7 @@ def instruction_set() -> str:
 
     The environment variable `JAX_SLA_ISA`, read at import, lowers the choice.
     """
-    return cpu.instruction_set()
+    return cpu.instruction_sets()[-1]
 
 
 def runtime_ffi_version() -> tuple[int, ...]:
@@ -44,7 +44,7 @@ def check_ffi_version(built: tuple[int, ...], runtime: tuple[int, ...]) -> None:
 def _register() -> None:
     check_ffi_version(cpu.ffi_version, runtime_ffi_version())
     # A bad environment variable fails here, not inside a compiled program.
-    cpu.instruction_set()
+    cpu.instruction_sets()
     cpu.forced_dense_kernels()
     for name, handler in cpu.handlers().items():
         jax.ffi.register_ffi_target(name, handler, platform="cpu")

@@ -159,6 +159,7 @@ class LeftLookingLdu {
       with_constant<kStrip>(bottom - first, [&](auto strip) {
         int64_t columns[strip];
         for (int c = 0; c < strip; ++c) columns[c] = source_rows[first + c] - panel.first_column;
+#pragma GCC unroll 1
         for (int side = 0; side < kSides; ++side) {
           const P *own = values(side, source) + below, *other = values(1 - side, source);
           P* target = values(side, panel);
@@ -219,6 +220,7 @@ class LeftLookingLdu {
     const int64_t width = panel.width;
     int64_t columns[kColumns];
     for (int c = 0; c < kColumns; ++c) columns[c] = first + c;
+#pragma GCC unroll 1
     for (int side = 0; side < kSides; ++side) {
       P *own = values(side, panel), *other = values(1 - side, panel);
       P weights[kColumns * kMaxPanelWidth];

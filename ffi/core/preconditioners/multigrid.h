@@ -25,7 +25,8 @@ class Multigrid {
     for (Steps steps = steps_; !steps.empty();) {
       const Coarsening step(steps);
       vectors += n + 2 * step.coarse.size(), n = step.coarse.size(), steps = step.next;
-      longest = std::max(longest, std::ssize(step.product.column)), widest = std::max(widest, n);
+      longest = std::max<int64_t>(longest, std::ssize(step.product.column));
+      widest = std::max(widest, n);
     }
     // The set-up and the cycles never run together, so they share this scratch.
     scratch_ = memory.template take<P>(std::max({vectors, longest, coarsest_state_size(n)}));

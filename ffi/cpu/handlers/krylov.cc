@@ -35,7 +35,7 @@ void set_up(const Call& call, const Threads& threads) {
 }
 
 // b, guess, plan, values, and perhaps a stored state -> x, report
-void solve(const Call& call, const Threads& threads) {
+void krylov_solve(const Call& call, const Threads& threads) {
   const Input values = call.operand(3);
   KrylovJob job = krylov_job(call.table(2), call.layout(call.operand(0), values), values, call);
   if (call.operands.size() > 4) job.stored_state = checked_state(job, call.operand(4), values);
@@ -45,7 +45,7 @@ void solve(const Call& call, const Threads& threads) {
 }
 
 // b, guess, values, indices -> x, report
-void traced_solve(const Call& call, const Threads& threads) {
+void traced_krylov_solve(const Call& call, const Threads& threads) {
   const Input values = call.operand(2);
   const TracedJob traced = traced_job(call, values, call.operand(3));
   const bool symmetric = krylov_options_of(call).preconditioner.needs_symmetric_plan();
@@ -62,8 +62,8 @@ void traced_solve(const Call& call, const Threads& threads) {
 
 std::vector<NamedHandler> krylov_handlers() {
   return {{"jax_sla_krylov_set_up", handler<set_up>},
-          {"jax_sla_krylov_solve", handler<solve>},
-          {"jax_sla_krylov_traced_solve", handler<traced_solve>}};
+          {"jax_sla_krylov_solve", handler<krylov_solve>},
+          {"jax_sla_krylov_traced_solve", handler<traced_krylov_solve>}};
 }
 
 }  // namespace jax_sla

@@ -16,9 +16,9 @@ double time_per_pack(double pack_bytes, double workspace_bytes) {
   return std::max(0.5 + pack_bytes / 110, workspace_bytes < kCoreCacheBytes ? 0 : pack_bytes / 22);
 }
 
-class CostModel {
+class IterationCosts {
  public:
-  CostModel(const KrylovJob& job, const Threads& threads, double memory)
+  IterationCosts(const KrylovJob& job, const Threads& threads, double memory)
       : job_(job),
         threads_(threads),
         memory_(memory),
@@ -127,7 +127,7 @@ class CostModel {
 
 Scheduled<KrylovSchedule> choose_schedule(const KrylovJob& job, const Threads& threads,
                                           double memory) {
-  CostModel model(job, threads, memory);
+  IterationCosts model(job, threads, memory);
   const auto usable = preferred_kernels();
   model.consider_systems(usable.front(), KrylovLanes::kNothing);
   for (const LaneKernels* kernels : usable) model.consider_systems(kernels, KrylovLanes::kSystems);
