@@ -9,16 +9,16 @@ import numpy as np
 
 from benchmarks.contender import Contender, on_device
 from benchmarks.problems import Problem
-from jax_sla._native import cudss
+from jax_sla._native import gpu, sparse_libraries
 
 _INT32, _FLOAT64, _SPD, _LOWER = 10, 1, 3, 1
 _ANALYSIS, _FACTORISATION, _SOLVE = 3, 4, 1008
-_BATCH_SIZE_OPTION = {(0, 7): 19, (1, 0): 18}
+_BATCH_SIZE = 18
 
 
 def open_library() -> Any:
     """The cuDSS that jax_sla would use, or None."""
-    if cudss.obstacle():
+    if sparse_libraries.obstacle("cuda"):
         return None
     with open("/proc/self/maps") as loaded:
         return ctypes.CDLL(next(line.split()[-1] for line in loaded if "/libcudss.so" in line))
@@ -37,22 +37,18 @@ def contender(library: Any, problem: Problem, batch: int) -> Contender:
     def address(array: jax.Array) -> ctypes.c_void_p:
         return ctypes.c_void_p(array.block_until_ready().unsafe_buffer_pointer())
 
-    major, minor, size = ctypes.c_int(), ctypes.c_int(), ctypes.c_int(batch)
-    call("GetProperty", 0, ctypes.byref(major))
-    call("GetProperty", 1, ctypes.byref(minor))
     handle, config = created("Create"), created("ConfigCreate")
     data = created("DataCreate", before=(handle,))
-    option = _BATCH_SIZE_OPTION[major.value, minor.value]
-    call("ConfigSet", config, option, ctypes.byref(size), ctypes.c_size_t(4))
+    call("ConfigSet", config, _BATCH_SIZE, ctypes.byref(ctypes.c_int(batch)), ctypes.c_size_t(4))
 
     kept = (problem.row >= problem.col) | (not problem.positive_definite)
     start = jnp.asarray(np.searchsorted(problem.row[kept], np.arange(problem.n + 1)), "int32")
     column, x = jnp.asarray(problem.col[kept], "int32"), jnp.zeros((batch, problem.n))
     n, nnz, one = map(ctypes.c_int64, (problem.n, len(column), 1))
-    types = *[_INT32] * (1 + major.value), _FLOAT64
+    types = _INT32, _INT32, _FLOAT64
     kind = (_SPD, _LOWER) if problem.positive_definite else (0, 0)
     phases = [_ANALYSIS, _FACTORISATION, _SOLVE]
-    runtime = ctypes.CDLL("libcudart.so.13")
+    runtime = ctypes.CDLL(gpu.installed("cuda")[0].libraries[0])
 
     def run(values: jax.Array, b: jax.Array) -> jax.Array:
         arrays = address(start), None, address(column), address(values)

@@ -4,8 +4,10 @@ import jax
 
 import jax_sla
 from jax_sla._attention import implementations
-from jax_sla._native import cudss
+from jax_sla._native import sparse_libraries
 from jax_sla._native.gpu import OBSTACLES
+
+_LIBRARIES = {"cuda": "cuDSS", "rocm": "rocSOLVER's csrrf"}
 
 
 def main() -> None:
@@ -13,9 +15,9 @@ def main() -> None:
     print(f"cpu: loaded, with {jax_sla.instruction_set()}")
     for platform, obstacle in OBSTACLES.items():
         print(f"{platform}: not loaded. {obstacle}" if obstacle else f"{platform}: loaded")
-    if not OBSTACLES["cuda"]:
-        reason = cudss.obstacle()
-        print(f"cuDSS: not loaded, as {reason}" if reason else "cuDSS: loaded")
+        if not obstacle:
+            name, reason = _LIBRARIES[platform], sparse_libraries.obstacle(platform)
+            print(f"{name}: not loaded, as {reason}" if reason else f"{name}: loaded")
     missing = implementations.device_obstacle("cuda")
     print(f"attention on a GPU: plain XLA. {missing}" if missing else "attention on a GPU: Pallas")
     try:

@@ -1,58 +1,75 @@
-# Each part of CUDA 13 may come from a toolkit or from NVIDIA's wheels, which are preferred.
-set(JAX_SLA_CUDA_ARCHITECTURE all-major CACHE STRING
-    "nvcc's -arch: all-major, native, sm_90, ...; or several such as sm_80,sm_90")
-set(architectures -arch=${JAX_SLA_CUDA_ARCHITECTURE})
-if(JAX_SLA_CUDA_ARCHITECTURE MATCHES ",")
-  string(REPLACE "," ";" architectures "${JAX_SLA_CUDA_ARCHITECTURE}")
+# Each part of CUDA may come from a toolkit or from NVIDIA's wheels, which are preferred. Those of
+# CUDA 12 have no nvcc.
+set(JAX_SLA_CUDA_ARCHITECTURE "" CACHE STRING
+    "nvcc's -arch, or a list such as sm_80,sm_90. By default, those of this machine's GPUs")
+
+set(wanted "${JAX_SLA_CUDA_ARCHITECTURE}")
+if(NOT wanted)
+  execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
+                  OUTPUT_VARIABLE capabilities RESULT_VARIABLE failure ERROR_QUIET)
+  string(REGEX MATCHALL "[0-9]+\\.[0-9]" wanted "${capabilities}")
+  list(TRANSFORM wanted REPLACE "(.+)\\.(.)" "sm_\\1\\2")
+  if(failure OR NOT wanted)
+    set(wanted all-major)
+  endif()
+endif()
+set(architectures -arch=${wanted})
+if(wanted MATCHES "[,;]")
+  string(REPLACE "," ";" architectures "${wanted}")
+  list(REMOVE_DUPLICATES architectures)
+  list(SORT architectures COMPARE NATURAL)
+  list(GET architectures -1 newest)
   list(TRANSFORM architectures REPLACE "^sm_(.*)" "-gencode=arch=compute_\\1,code=sm_\\1")
+  # The driver compiles this PTX for any later GPU.
+  string(REPLACE "sm_" "compute_" newest ${newest})
+  list(APPEND architectures -gencode=arch=${newest},code=${newest})
 endif()
 
-execute_process(
-  COMMAND "${Python_EXECUTABLE}" -c "import nvidia.cu13 as wheels; print(*wheels.__path__, sep=';')"
-  OUTPUT_VARIABLE wheels OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
-set(roots ${CUDAToolkit_ROOT} ${wheels} $ENV{CUDA_HOME} $ENV{CUDA_PATH})
+function(is_wanted_nvcc result nvcc)
+  execute_process(COMMAND "${nvcc}" --version OUTPUT_VARIABLE version)
+  if(NOT version MATCHES "release ${major}\\.")
+    set(${result} FALSE PARENT_SCOPE)
+  endif()
+endfunction()
 
-find_program(JAX_SLA_NVCC nvcc HINTS ${roots} PATHS /usr/local/cuda PATH_SUFFIXES bin)
-if(JAX_SLA_NVCC)
-  execute_process(COMMAND "${JAX_SLA_NVCC}" --version OUTPUT_VARIABLE version)
-  string(REGEX MATCH "release 13\\." nvcc_13 "${version}")
-  # The runtime's headers must be the compiler's own, and it knows where those are.
-  execute_process(COMMAND "${JAX_SLA_NVCC}" --dryrun -E -x cu - ERROR_VARIABLE steps OUTPUT_QUIET)
+function(add_cuda_module major)
+  execute_process(
+    COMMAND "${Python_EXECUTABLE}" -c "import nvidia.cu${major} as w; print(*w.__path__, sep=';')"
+    OUTPUT_VARIABLE wheels OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  set(roots ${CUDAToolkit_ROOT} ${wheels} $ENV{CUDA_HOME} $ENV{CUDA_PATH})
+  find_program(nvcc nvcc HINTS ${roots} PATHS /usr/local/cuda-${major} /usr/local/cuda
+               PATH_SUFFIXES bin VALIDATOR is_wanted_nvcc NO_CACHE)
+  require_for("CUDA ${major}" nvcc)
+
+  # The headers must be the compiler's own, and it knows where those are.
+  execute_process(COMMAND "${nvcc}" --dryrun -E -x cu - ERROR_VARIABLE steps OUTPUT_QUIET)
   if(steps MATCHES " TOP=([^\n]*)")
     file(REAL_PATH "${CMAKE_MATCH_1}" toolkit)
   endif()
-endif()
+  foreach(header cuda_runtime cublas_v2 cusolverDn)
+    find_path(${header} ${header}.h HINTS ${toolkit} ${roots} PATH_SUFFIXES include NO_CACHE)
+  endforeach()
+  # The wheels have no names without a version.
+  math(EXPR of_cusolver "${major} - 1")
+  foreach(library cudart.so.${major} cublas.so.${major} cusolver.so.${of_cusolver})
+    string(REGEX REPLACE "\\..*" "" name ${library})
+    find_library(${name} lib${library} HINTS ${toolkit} ${roots} PATH_SUFFIXES lib lib64 NO_CACHE)
+  endforeach()
+  require_for("CUDA ${major}" cuda_runtime cublas_v2 cusolverDn cudart cublas cusolver)
 
-find_path(JAX_SLA_CUDART_INCLUDE cuda_runtime.h HINTS ${toolkit} PATH_SUFFIXES include)
-foreach(header cublas_v2 cusolverDn)
-  find_path(JAX_SLA_${header}_INCLUDE ${header}.h HINTS ${roots} ${toolkit} PATH_SUFFIXES include)
-endforeach()
-# The wheels have no names without a version.
-foreach(library cudart.so.13 cublas.so.13 cusolver.so.12)
-  string(REGEX REPLACE "\\..*" "" name ${library})
-  find_library(JAX_SLA_${name}_LIBRARY lib${library} HINTS ${roots} ${toolkit}
-               PATH_SUFFIXES lib lib64)
-endforeach()
-
-require_for(JAX_SLA_CUDA nvcc_13 JAX_SLA_CUDART_INCLUDE JAX_SLA_cublas_v2_INCLUDE
-            JAX_SLA_cusolverDn_INCLUDE JAX_SLA_cudart_LIBRARY JAX_SLA_cublas_LIBRARY
-            JAX_SLA_cusolver_LIBRARY)
-if(found)
-  # nvcc refuses C++ compilers that are newer than it knows.
-  set(compile "${JAX_SLA_NVCC}" -ccbin "${CMAKE_CXX_COMPILER}")
-  execute_process(COMMAND ${compile} -std=c++20 -x cu -c /dev/null -o probe.o
-                  WORKING_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}" RESULT_VARIABLE failure)
-  string(COMPARE EQUAL "${failure}" 0 a_CXX_that_nvcc_accepts)
-  require_for(JAX_SLA_CUDA a_CXX_that_nvcc_accepts)
-endif()
-if(found)
   add_gpu_module(
-    cuda
+    cuda${major}
     SOURCES dense/nvidia.cc sparse/cudss.cc
-    COMPILE ${compile} ${architectures} --threads=0 --expt-relaxed-constexpr
-            -Xcompiler=-fPIC,-fvisibility=hidden
+    COMPILE "${nvcc}" -ccbin "${CMAKE_CXX_COMPILER}" ${architectures} --threads=0
+            --expt-relaxed-constexpr -Xfatbin=-compress-all -Xcompiler=-fPIC,-fvisibility=hidden
     DEFINE JAX_SLA_CUDA
-    INCLUDE "${JAX_SLA_CUDART_INCLUDE}" "${JAX_SLA_cublas_v2_INCLUDE}"
-            "${JAX_SLA_cusolverDn_INCLUDE}"
-    LINK "${JAX_SLA_cusolver_LIBRARY}" "${JAX_SLA_cublas_LIBRARY}" "${JAX_SLA_cudart_LIBRARY}")
+    INCLUDE "${cuda_runtime}" "${cublas_v2}" "${cusolverDn}"
+    LINK "${cusolver}" "${cublas}" "${cudart}")
+endfunction()
+
+if(JAX_SLA_CUDA MATCHES "12")
+  add_cuda_module(12)
+endif()
+if(JAX_SLA_CUDA MATCHES "13" OR NOT JAX_SLA_CUDA MATCHES "12")
+  add_cuda_module(13)
 endif()

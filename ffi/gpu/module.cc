@@ -1,11 +1,10 @@
-// The extension module `jax_sla._cuda` or `jax_sla._rocm`. Importing it touches no device.
+// The extension module `_cuda12`, `_cuda13` or `_rocm`. Importing it touches no device.
 #include <dlfcn.h>
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/string.h>
 
 #include "gpu/handlers/handlers.h"
 #include "gpu/sparse/library.h"
-#include "gpu/vendor.h"
 
 namespace nb = nanobind;
 
@@ -14,12 +13,14 @@ namespace nb = nanobind;
 
 JAX_SLA_DEFINE_MODULE(JAX_SLA_MODULE, module) {
   module.attr("ffi_version") = nb::make_tuple(XLA_FFI_API_MAJOR, XLA_FFI_API_MINOR);
-  module.attr("runtime_major") = jax_sla::gpu::kRuntimeMajor;
 #if defined(JAX_SLA_CUDA)
   module.def("use_cudss", [](uintptr_t library) {
     return jax_sla::gpu::use_cudss(
         [=](const char* name) { return dlsym(reinterpret_cast<void*>(library), name); });
   });
+#else
+  module.attr("hip_major") = HIP_VERSION_MAJOR;
+  module.def("csrrf_obstacle", jax_sla::gpu::csrrf_obstacle);
 #endif
   module.def("handlers", [] {
     nb::dict handlers;

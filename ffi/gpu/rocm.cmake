@@ -9,22 +9,14 @@ foreach(name amdhip64 rocblas rocsolver)
   find_library(JAX_SLA_${name}_LIBRARY ${name} HINTS ${roots} PATH_SUFFIXES lib lib64)
 endforeach()
 
-# JAX's plugin is for ROCm 7, so no other version is built unasked.
-set(rocm_7 TRUE)
-if(JAX_SLA_ROCM STREQUAL "AUTO" AND EXISTS "${JAX_SLA_rocsolver_INCLUDE}/hip/hip_version.h")
-  file(STRINGS "${JAX_SLA_rocsolver_INCLUDE}/hip/hip_version.h" rocm_7 REGEX "VERSION_MAJOR 7$")
-endif()
-
-require_for(JAX_SLA_ROCM rocm_7 JAX_SLA_HIP_COMPILER JAX_SLA_rocsolver_INCLUDE
-            JAX_SLA_amdhip64_LIBRARY JAX_SLA_rocblas_LIBRARY JAX_SLA_rocsolver_LIBRARY)
-if(found)
-  separate_arguments(flags UNIX_COMMAND "${JAX_SLA_HIP_FLAGS}")
-  add_gpu_module(
-    rocm
-    SOURCES dense/amd.cc sparse/csrrf.cc
-    COMPILE "${JAX_SLA_HIP_COMPILER}" -x hip --offload-arch=${JAX_SLA_ROCM_ARCHITECTURES} -fPIC
-            -fvisibility=hidden -Wall -Wextra ${flags}
-    DEFINE JAX_SLA_ROCM __HIP_PLATFORM_AMD__
-    INCLUDE "${JAX_SLA_rocsolver_INCLUDE}"
-    LINK "${JAX_SLA_rocsolver_LIBRARY}" "${JAX_SLA_rocblas_LIBRARY}" "${JAX_SLA_amdhip64_LIBRARY}")
-endif()
+require_for(ROCm JAX_SLA_HIP_COMPILER JAX_SLA_rocsolver_INCLUDE JAX_SLA_amdhip64_LIBRARY
+            JAX_SLA_rocblas_LIBRARY JAX_SLA_rocsolver_LIBRARY)
+separate_arguments(flags UNIX_COMMAND "${JAX_SLA_HIP_FLAGS}")
+add_gpu_module(
+  rocm
+  SOURCES dense/amd.cc sparse/csrrf.cc
+  COMPILE "${JAX_SLA_HIP_COMPILER}" -x hip --offload-arch=${JAX_SLA_ROCM_ARCHITECTURES} -fPIC
+          -fvisibility=hidden -Wall -Wextra ${flags}
+  DEFINE JAX_SLA_ROCM __HIP_PLATFORM_AMD__
+  INCLUDE "${JAX_SLA_rocsolver_INCLUDE}"
+  LINK "${JAX_SLA_rocsolver_LIBRARY}" "${JAX_SLA_rocblas_LIBRARY}" "${JAX_SLA_amdhip64_LIBRARY}")

@@ -51,12 +51,10 @@ inline int current_device() {
 }
 
 #if defined(JAX_SLA_CUDA)
-inline constexpr int kRuntimeMajor = CUDART_VERSION / 1000;
 inline constexpr auto kProcessors = cudaDevAttrMultiProcessorCount, kWarpSize = cudaDevAttrWarpSize,
                       kBlockThreads = cudaDevAttrMaxThreadsPerBlock,
                       kBlockSharedBytes = cudaDevAttrMaxSharedMemoryPerBlockOptin;
 #else
-inline constexpr int kRuntimeMajor = HIP_VERSION_MAJOR;
 inline constexpr auto kProcessors = hipDeviceAttributeMultiprocessorCount,
                       kWarpSize = hipDeviceAttributeWarpSize,
                       kBlockThreads = hipDeviceAttributeMaxThreadsPerBlock,

@@ -59,6 +59,19 @@ class _Functions(Implementation[Call]):
         return jax_rule(on_flat_arrays(functools.partial(self._functions[call.primitive], *first)))
 
 
+class _LuWithoutRocsolver(Implementation[Call]):
+    """JAX's own LU calls rocSOLVER's getrf, which has a race in some versions."""
+
+    name = "portable"
+
+    def obstacle(self, call: Call) -> str | None:
+        is_needed = call.platform == "rocm" and call.primitive is routines.getrf.primitive
+        return None if is_needed else "it is only for getrf on AMD"
+
+    def lowering(self, call: Call) -> Rule:
+        return jax_rule(on_flat_arrays(lu.getrf_by_columns))
+
+
 IMPLEMENTATIONS: list[Implementation[Call]] = [
     _CpuKernels(),
     _Functions("fused", GPUS, fused.solve, fused.inv, fused.cholesky),
@@ -75,6 +88,7 @@ IMPLEMENTATIONS: list[Implementation[Call]] = [
         *(solve.solve, solve.factor, inverse.inv, cholesky.cholesky, determinant.slogdet),
         *(orthogonal.qr, orthogonal.rq, least_squares.tall_factor, least_squares.tall_condition),
     ),
+    _LuWithoutRocsolver(),
     _Functions(
         "portable",
         None,

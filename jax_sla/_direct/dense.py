@@ -53,7 +53,7 @@ class DenseCopy(DirectImplementation):
 
     def lowering(self, call: DirectCall) -> Rule:
         if isinstance(call.operands[call.is_solve].size, int):
-            dense_copy.refuse_if_too_large(call.task, call.members, call.dtype)
+            call.require_room_for_dense_copy()
         return super().lowering(call)
 
     def solve(self, call: DirectCall) -> Rule:

@@ -23,25 +23,13 @@ from jax_sla._direct.tuning import MOST_DENSE_BYTES
 from jax_sla._matrix.entries import Entries, constant, merged_pattern, take
 from jax_sla._matrix.linear_map import over_batch
 from jax_sla._native.batches import flatten, vary_like
-from jax_sla._native.extension import TooLargeError, cpu
+from jax_sla._native.extension import cpu
 from jax_sla._solving.failure import Policy
 from jax_sla._status import Status
 
 
 def fits(task: Factorisation, members: int, dtype: np.dtype) -> bool:
     return members * task.shape[0] ** 2 * dtype.itemsize <= MOST_DENSE_BYTES
-
-
-def refuse_if_too_large(task: Factorisation, members: int, dtype: np.dtype) -> None:
-    if fits(task, members, dtype):
-        return
-    size = members * task.shape[0] ** 2 * dtype.itemsize
-    raise TooLargeError(
-        f"on this device the matrices are solved as dense ones, which need {size:.3g} bytes, and "
-        f"the limit is {MOST_DENSE_BYTES:.3g}; "
-        f"{'split the batch with `jax.lax.map`, ' * (members > 1)}"
-        "use a Krylov method or the CPU, or on a GPU concrete indices and implementation='sparse'"
-    )
 
 
 def factor(task: Factorisation, values: jax.Array) -> list[jax.Array]:

@@ -10,8 +10,11 @@ import numpy as np
 from jax_sla._dense.composed.stored_factor import tag_of
 from jax_sla._direct import dense_copy
 from jax_sla._direct.factorisation import Factorisation
+from jax_sla._direct.tuning import MOST_DENSE_BYTES
+from jax_sla._native import gpu
+from jax_sla._native.backends import GPUS, PORTABLE
 from jax_sla._native.explicit_split import Rule
-from jax_sla._native.extension import cpu
+from jax_sla._native.extension import TooLargeError, cpu
 from jax_sla._native.implementation import Call, Implementation
 from jax_sla._native.jax_lowering import local_jax_rule
 from jax_sla._solving.implicit import solve_attributes
@@ -19,6 +22,8 @@ from jax_sla._solving.implicit import solve_attributes
 
 class DirectCall(Call):
     """A factorisation, a solve or a determinant. A solve's first operand is `b`."""
+
+    warns_without_extension = True
 
     @property
     def task(self) -> Factorisation:
@@ -57,6 +62,25 @@ class DirectCall(Call):
         of_solve = solve_attributes(**self.params) if self.is_solve else {}
         return {"structure": np.int64(self.task.structure), **of_solve}
 
+    def require_room_for_dense_copy(self) -> None:
+        """Its advice holds only what would be accepted on this device."""
+        if dense_copy.fits(self.task, self.members, self.dtype):
+            return
+        mends = ["use the CPU"]
+        if dense_copy.fits(self.task, 1, self.dtype):
+            mends.append("split the batch with `jax.lax.map`")
+        if "with_gradient" not in self.params:  # a determinant has no other way on a GPU
+            mends.append("use a Krylov method")
+            if self.backend == PORTABLE and (reason := gpu.OBSTACLES.get(self.platform or "")):
+                mends.append(f"load the GPU's extension ({reason})")
+            elif self.backend in GPUS:
+                mends.append("use concrete indices and implementation='sparse'")
+        size = self.members * self.task.shape[0] ** 2 * self.dtype.itemsize
+        raise TooLargeError(
+            f"on this device the matrices are solved as dense ones, which need {size:.3g} bytes, "
+            f"and the limit is {MOST_DENSE_BYTES:.3g}; {', or '.join(mends)}"
+        )
+
 
 class DirectImplementation(Implementation[DirectCall]):
     """It needs only a `solve`. Then a stored factor is empty, and each solve makes its own."""
@@ -79,7 +103,7 @@ class DirectImplementation(Implementation[DirectCall]):
 
     def determinant(self, call: DirectCall) -> Rule:
         """From the plan, the values and a stored factor, to the results of `determinant`."""
-        dense_copy.refuse_if_too_large(call.task, call.members, call.dtype)
+        call.require_room_for_dense_copy()
         arguments = call.task, call.params["with_gradient"]
         return local_jax_rule(
             lambda _, values, *__, **___: dense_copy.determinant(values, *arguments)

@@ -8,7 +8,7 @@ from jax_sla._direct import tuning
 from jax_sla._direct.implementation import DirectCall, DirectImplementation
 from jax_sla._direct.thread_blocks import ThreadBlocks, gpu_plan
 from jax_sla._matrix.thread_blocks import handler_rule
-from jax_sla._native import cudss
+from jax_sla._native import sparse_libraries
 from jax_sla._native.explicit_split import Rule
 from jax_sla._native.extension import cpu
 
@@ -16,6 +16,13 @@ from jax_sla._native.extension import cpu
 class _Library(ThreadBlocks):
     keeps_factor = False
     factor = DirectImplementation.factor
+
+    def obstacle(self, call: DirectCall) -> str | None:
+        """Opening a library is slow, so `"auto"` does that only for a call that suits it."""
+        reason = super().obstacle(call)
+        if reason or (call.wanted == "auto" and self.drawback(call)):
+            return reason
+        return sparse_libraries.obstacle(call.backend)
 
     def drawback(self, call: DirectCall) -> str | None:
         least = tuning.LIBRARY_FROM_WORK_IF_STORED if call.is_stored else tuning.LIBRARY_FROM_WORK
@@ -42,10 +49,6 @@ class _Library(ThreadBlocks):
 
 class Cudss(_Library):
     name, summary, backends = "cudss", "NVIDIA's cuDSS", ("cuda",)
-
-    def drawback(self, call: DirectCall) -> str | None:
-        """cuDSS is loaded only for a call that suits it. `resolve_method` checks a named one."""
-        return super().drawback(call) or cudss.obstacle()
 
 
 class Rocsolver(_Library):

@@ -31,6 +31,8 @@ _LARGEST_JACOBI_BLOCK = 32  # each is inverted by one thread
 class KrylovCall(Call):
     """A set-up, whose first operand is the values, or a solve, which has `b` and a guess first."""
 
+    warns_without_extension = True
+
     @property
     def plain(self) -> PlainSolver:
         return self.params["solver"].plain

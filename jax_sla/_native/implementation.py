@@ -9,11 +9,12 @@ import dataclasses
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from jax.core import ShapedArray
 from jax.interpreters import mlir
 
+from jax_sla._native import gpu
 from jax_sla._native.backends import BACKENDS, NATIVE, PORTABLE
 from jax_sla._native.explicit_split import Rule
 from jax_sla._native.extension import cpu
@@ -33,6 +34,7 @@ class Call:
     devices: int = 1  # over which XLA may split the batch
     platform: str | None = None
     is_only_platform: bool = True  # an exported program may be for several
+    warns_without_extension: ClassVar[bool] = False  # if plain JAX is far slower on a GPU
 
     @property
     def wanted(self) -> str:
@@ -122,6 +124,12 @@ def lower_by_choice(
         backend, types = BACKENDS.get(platform or "", PORTABLE), ctx.avals_in[primitive.tables :]
         is_alone = len(ctx.module_context.platforms) == 1
         call = kind(primitive, backend, types, params, partitions(ctx), platform, is_alone)
+        if (
+            kind.warns_without_extension
+            and backend == PORTABLE
+            and gpu.OBSTACLES.get(platform or "")
+        ):
+            gpu.warn_of_missing_extension(platform)
         return choose(table, call).lowering(call)(ctx, *operands, **params)
 
     for platform in (None, *BACKENDS):

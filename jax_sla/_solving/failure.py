@@ -58,8 +58,7 @@ _ADVICE = {
         "the iteration stalled or diverged. For a Krylov method, check that it suits the matrix "
         "(CG needs a positive definite one), that b is in the range of A, and that a function "
         "given as A is linear; or try a stronger preconditioner, or method='lu'. For a direct "
-        f"method, try {_WIDER}; on a GPU it may have had no room to pivot, so try "
-        "implementation='dense' or the CPU"
+        f"method, try {_WIDER}; on a GPU it may have had no room to pivot, so try the CPU"
     ),
     Status.SINGULAR: (
         "the matrix is singular to working precision; look for a missing boundary condition or "

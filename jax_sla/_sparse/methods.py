@@ -14,7 +14,7 @@ from jax_sla._krylov.methods import (
     LeastSquares,
 )
 from jax_sla._method import Method
-from jax_sla._native import cudss
+from jax_sla._native import sparse_libraries
 
 _BY_NAME: dict[str, Method] = {
     kind.__name__.lower(): kind()
@@ -43,7 +43,7 @@ def resolve_method(method: Any, shape: tuple[int, int]) -> Method:
         raise ValueError(
             f"A has shape {shape}, but {type(method).__name__} needs a square matrix; use 'lsmr'"
         )
-    if method.implementation == "cudss" and (reason := cudss.obstacle()):
+    if method.implementation == "cudss" and (reason := sparse_libraries.obstacle("cuda")):
         portable = type(method).__name__.lower()
         raise ValueError(
             f"method needs cuDSS, or use method={portable!r}. There is no cuDSS: {reason}"

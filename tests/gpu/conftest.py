@@ -13,6 +13,8 @@ def vendor(request, pytestconfig):
     platform = default_platform()
     if platform != "cpu" and (platform != request.param or OBSTACLES[platform]):
         pytest.skip(f"this is no {request.param} device with its extension")
+    if pytestconfig.getoption("--rehearse") and request.param != "cuda":
+        pytest.skip("the rehearsal is for NVIDIA")
     with running_on(request.param, pytestconfig.getoption("--real-threads")):
         yield request.param
 

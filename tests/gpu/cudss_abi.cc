@@ -31,13 +31,6 @@ static_assert(kAnalysis == CUDSS_PHASE_ANALYSIS && kFactorisation == CUDSS_PHASE
 static_assert(kSolve == CUDSS_PHASE_SOLVE && kInfo == CUDSS_DATA_INFO);
 static_assert(kAllocFailed == CUDSS_STATUS_ALLOC_FAILED);
 static_assert(CUDSS_STATUS_NOT_INITIALIZED == 1 && CUDSS_STATUS_INTERNAL_ERROR == 6);
-
-#if CUDSS_VERSION_MAJOR == 0
-static_assert(kCallAlike<MatrixCreateCsr<int>, decltype(&cudssMatrixCreateCsr)>);
-static_assert(kBatchSizeIn07 == CUDSS_CONFIG_UBATCH_SIZE && kMatching == CUDSS_CONFIG_USE_MATCHING);
-#else
-static_assert(kCallAlike<MatrixCreateCsr<int, int>, decltype(&cudssMatrixCreateCsr)>);
 static_assert(kBatchSize == CUDSS_CONFIG_UBATCH_SIZE && kMatching == CUDSS_CONFIG_MATCHING_ALG);
 static_assert(kNoMatching == CUDSS_MATCHING_ALG_NONE && kSolveMode == CUDSS_CONFIG_SOLVE_MODE);
 static_assert(kNormal == CUDSS_SOLVE_MODE_NORMAL && kTransposed == CUDSS_SOLVE_MODE_TRANSPOSE);
-#endif

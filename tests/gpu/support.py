@@ -8,7 +8,7 @@ import jax
 import pytest
 
 from jax_sla._direct import tuning
-from jax_sla._native import cudss
+from jax_sla._native import sparse_libraries
 from jax_sla._native.backends import BACKENDS, NATIVE, PORTABLE, default_platform
 from tests.gpu import doubles
 from tests.support import implemented
@@ -42,7 +42,7 @@ def running_on(backend, real_threads=None):
             double = doubles.load(backend)
             if real_threads is not None:
                 double.use_real_threads(real_threads)
-            patch.setattr(cudss, "obstacle", lambda: None)
+            patch.setattr(sparse_libraries, "obstacle", double.library_obstacle)
         patch.setitem(BACKENDS, platform, backend)
         jax.clear_caches()
         yield

@@ -10,8 +10,7 @@ import pytest
 
 import jax_sla as sla
 from jax_sla import Status
-from jax_sla._native import cudss
-from jax_sla._native.backends import default_platform
+from jax_sla._native import gpu, sparse_libraries
 from tests.accuracy import assert_accurate_both_ways, ill_conditioned, weakly_held_graph
 from tests.gpu import doubles
 from tests.gpu.support import RUN_ERRORS, calls_of, preferring_the_library
@@ -33,23 +32,11 @@ from tests.support import (
 )
 
 
-@pytest.fixture(params=["newest", "0.7"])
-def version(request, vendor):
-    is_doubled = (vendor, default_platform()) == ("cuda", "cpu")
-    if vendor == "cuda" and (reason := cudss.obstacle()):
-        pytest.skip(f"there is no cuDSS: {reason}")
-    if request.param == "0.7" and not is_doubled:
-        pytest.skip("only the double of cuDSS has a second version")
-    if is_doubled and request.param == "0.7":
-        doubles.load(vendor).use_cudss("0.7")
-    yield request.param
-    if is_doubled:
-        doubles.load(vendor).use_cudss("1.0")
-
-
 @pytest.fixture
-def library(vendor, version):
+def library(vendor):
     """Makes a method use the vendor's library."""
+    if reason := sparse_libraries.obstacle(vendor):
+        pytest.skip(f"there is no sparse library: {reason}")
     name = "cudss" if vendor == "cuda" else "rocsolver"
     return lambda method="lu": implemented(method, name)
 
@@ -60,7 +47,7 @@ def count(calls, name):
 
 def compiled(method, n=7, batch=2):
     A, b = system("cholesky", batch=(batch,), n=n)
-    solve = jax.jit(lambda A, b: sla.solve(A, b, method))
+    solve = jax.jit(lambda A, b: sla.solve(A, b, method)).lower(A, b).compile()
     return lambda: assert_close(solve(A, b), dense_solve(A.todense(), b))
 
 
@@ -135,7 +122,7 @@ def test_a_member_that_needs_pivoting_gets_it(library):
 
 
 @pytest.mark.parametrize("suffix", ["", "_lu", "_cholesky", "_ldlt"])
-def test_the_batch_functions_take_the_names_of_cudss(vendor, version, suffix):
+def test_the_batch_functions_take_the_names_of_cudss(vendor, library, suffix):
     A, b = system("cholesky", batch=(2,))
     layout = A.pattern.row, A.pattern.col, A.shape
     if vendor == "rocm":
@@ -149,7 +136,7 @@ def test_the_batch_functions_take_the_names_of_cudss(vendor, version, suffix):
     assert_close(found, [x[0], np.array([0.25])])
 
 
-def test_a_factor_meant_for_the_library_serves_our_kernel_too(version):
+def test_a_factor_meant_for_the_library_serves_our_kernel_too(library):
     A, b = system(batch=(3,), n=9)
     with preferring_the_library():
         F = sla.factor(A)
@@ -159,8 +146,8 @@ def test_a_factor_meant_for_the_library_serves_our_kernel_too(version):
 
 
 @pytest.mark.parametrize("method", ["lu", "cholesky"])
-def test_only_lu_without_a_transposed_solve_factors_twice(double, library, version, method):
-    can_transpose = (double.platform, version) == ("cuda", "newest")
+def test_only_lu_without_a_transposed_solve_factors_twice(double, library, method):
+    can_transpose = double.platform == "cuda"
     calls = calls_of(double, compiled(library(method), batch=1))
     assert count(calls, "factorisation") == (2 if method == "lu" and not can_transpose else 1)
 
@@ -176,11 +163,8 @@ def test_a_few_analyses_are_kept_for_each_device(double, library):
     assert [analyses(run) for run in runs[::-1]] == [0, 0, 0, 0, 1, 1]
     assert double.live_objects == live
     assert count(calls_of(double, runs[0], device=11, stream=1), "analysis") == 1
-    for n in range(12, 16):  # so that the next version finds none of these
-        analyses(compiled(library(), n))
 
 
-@pytest.mark.parametrize("version", ["newest"], indirect=True)
 def test_kept_analyses_make_room_for_a_new_one(double, library):
     if double.platform != "cuda":
         pytest.skip("only cuDSS keeps its factors")
@@ -202,9 +186,9 @@ def test_threads_never_share_an_analysis(library):
 
 
 @pytest.mark.many_barriers
-def test_every_call_may_fail(double, library, version):
+def test_every_call_may_fail(double, library):
     """Each failure is a Python error with the vendor's status, and leaks nothing."""
-    run, first = compiled(library("cholesky"), batch=1), 1000 if version == "0.7" else 2000
+    run, first = compiled(library("cholesky"), batch=1), 1000
     before = double.live_objects
     calls = calls_of(double, run, device=first)
     of_an_analysis = double.live_objects - before
@@ -221,27 +205,30 @@ def test_every_call_may_fail(double, library, version):
 
 @pytest.mark.many_barriers
 @pytest.mark.slow
-def test_a_batch_past_65535(vendor, library, version):
-    if (vendor, version) != ("cuda", "newest"):
-        pytest.skip("rocSOLVER takes members one by one, and once is enough")
+def test_a_batch_past_65535(vendor, library):
+    if vendor != "cuda":
+        pytest.skip("rocSOLVER takes members one by one")
     scales = np.arange(1.0, 65538)[:, None]
     A = sla.SparseMatrix(sla.Pattern([0], [0], (1, 1)), scales)
     np.testing.assert_allclose(sla.solve(A, [1], library("cholesky")) * scales, 1, rtol=1e-15)
 
 
-@pytest.mark.parametrize("unknown", ["0.8", "1.1"])
-def test_an_unknown_version_of_cudss_is_refused(unknown):
-    assert doubles.load("cuda").use_cudss(unknown) == f"it is version {unknown}, not 0.7 or 1.0"
+@pytest.mark.parametrize("unknown", ["0.7", "0.8", "1.1"])
+def test_an_unknown_version_of_cudss_is_refused(double, unknown):
+    assert doubles.load("cuda").use_cudss(unknown) == f"it is version {unknown}, not 1.0"
 
 
 def test_the_reason_why_cudss_does_not_load(monkeypatch, tmp_path):
     def refuse(handle):
-        raise ValueError("it is version 0.8, not 0.7 or 1.0")
+        raise ValueError("it is version 1.1, not 1.0")
 
-    extension = types.SimpleNamespace(use_cudss=refuse)
-    monkeypatch.setattr(cudss, "wheel_library", lambda *_: None)
-    monkeypatch.setattr(cudss, "_LIBRARIES", [str(tmp_path / "missing.so")])
-    assert cudss.attach(extension).startswith("it is not installed; `pip install")
-    monkeypatch.setattr(cudss, "_LIBRARIES", [np._core._multiarray_umath.__file__])
-    assert "does not load: it is version 0.8" in cudss.attach(extension)
-    assert cudss.attach(types.SimpleNamespace(use_cudss=lambda handle: "1.0")) is None
+    def attach(use_cudss):
+        extension = types.SimpleNamespace(use_cudss=use_cudss)
+        return sparse_libraries.attach_cudss(gpu.RUNTIMES[1], extension)
+
+    monkeypatch.setattr(gpu, "wheel_library", lambda *_: None)
+    monkeypatch.setattr(sparse_libraries, "_CUDSS", str(tmp_path / "missing.so"))
+    assert attach(refuse).startswith('it is not installed; `pip install "nvidia-cudss-cu12==1.0.*"')
+    monkeypatch.setattr(sparse_libraries, "_CUDSS", np._core._multiarray_umath.__file__)
+    assert "does not load: it is version 1.1" in attach(refuse)
+    assert attach(lambda handle: "1.0") is None

@@ -1,6 +1,7 @@
 """Which form a sparse solve takes on a GPU, which can be seen without one."""
 
 import functools
+import warnings
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +10,8 @@ import pytest
 from jax.experimental.sparse import BCOO
 
 import jax_sla as sla
-from jax_sla._native import cudss
+from jax_sla._native import gpu, sparse_libraries
+from jax_sla._native.backends import BACKENDS, PORTABLE
 from tests.gpu.support import check_lowering
 from tests.krylov.support import KRYLOV
 from tests.support import METHODS, grid, system, with_gradients
@@ -69,8 +71,8 @@ def band(n, width):
 
 
 @pytest.fixture(autouse=True)
-def _with_cudss(monkeypatch):
-    monkeypatch.setattr(cudss, "obstacle", lambda: None)
+def _with_libraries(monkeypatch):
+    monkeypatch.setattr(sparse_libraries, "obstacle", lambda _: None)
 
 
 def test_every_public_function_is_covered():
@@ -143,8 +145,9 @@ def test_a_factor_is_dense_only_if_its_array_has_room(platform):
 
 
 def test_a_library_that_cannot_serve_is_not_chosen(platform, monkeypatch):
-    monkeypatch.setattr(cudss, "obstacle", lambda: "it is not installed")
+    monkeypatch.setattr(sparse_libraries, "obstacle", lambda _: "it is not installed")
     assert handlers_for(platform, mesh(200), "lu", 1, "complex64") == {"direct_solve"}
+    assert handlers_for(platform, mesh(200), "lu", 1) == {"direct_solve"}
 
 
 def test_a_symbolic_batch(platform):
@@ -180,3 +183,38 @@ def test_a_device_without_an_extension_has_the_dense_form():
     assert "custom_call @jax_sla" not in lower("cholesky")
     with pytest.raises(ValueError, match="needs an extension"):
         lower(sla.LU(implementation="sparse"))
+
+
+@pytest.fixture
+def no_extension(platform, monkeypatch):
+    monkeypatch.setitem(BACKENDS, platform, PORTABLE)
+    monkeypatch.setitem(gpu.OBSTACLES, platform, "`this command` builds it")
+    gpu.warn_of_missing_extension.cache_clear()
+    jax.clear_caches()
+    yield
+    jax.clear_caches()
+
+
+@pytest.mark.parametrize("first", ["lu", "cg"])
+def test_a_gpu_without_its_extension_warns_once(platform, no_extension, first):
+    def lower(method):
+        traced = jax.jit(lambda v, b: sla.solve(matrix(v), b, method)).trace(A.values, B)
+        return traced.lower(lowering_platforms=(platform,)).as_text()
+
+    with pytest.warns(RuntimeWarning, match=f"on {platform} .* `this command` builds it"):
+        lower(first)
+    with warnings.catch_warnings(action="error"):
+        assert "custom_call @jax_sla" not in lower("ldl")
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_without_the_extension_no_error_advises_its_kernel(platform, no_extension):
+    with pytest.raises(sla.TooLargeError, match="`this command` builds it") as refusal:
+        handlers_for(platform, mesh(200), "lu", 2)
+    assert "implementation" not in str(refusal.value)
+    assert "split" not in str(refusal.value)  # one matrix is too large already
+
+
+def test_a_determinant_is_not_sent_to_methods_that_have_none(platform):
+    with pytest.raises(sla.TooLargeError, match=r"; use the CPU$"):
+        handlers_for(platform, mesh(200), "lu", 1, function=lambda A, *_: sla.factor(A).slogdet())

@@ -1,6 +1,7 @@
 // The dense `Library` on rocBLAS and rocSOLVER.
 #include "gpu/amd.h"
 
+#include "gpu/dense/kernels.h"
 #include "gpu/dense/library.h"
 
 // Calls the variant of a routine for T. A few have another name for complex numbers.
@@ -25,10 +26,32 @@ rocblas_operation code_for(Operation operation) {
 
 rocblas_fill fill_mode(bool lower) { return lower ? rocblas_fill_lower : rocblas_fill_upper; }
 
+// Before ROCm 7.14, races in rocSOLVER's getrf, getri or potrf can corrupt a result while `info`
+// stays 0. No cheap test is sure to notice, so those routines are not called there.
+bool has_races() {
+  int version = 0;
+  check("hipRuntimeGetVersion", hipRuntimeGetVersion(&version));
+  const int major = version / 10'000'000, minor = version / 100'000 % 100;
+  return std::pair(major, minor) < std::pair(7, 14);
+}
+
+// A batched solve takes only so many right-hand sides.
+template <class T>
+void invert_by_solving(Device& device, Piece<const T> lu, int* pivots, Piece<T> inverse) {
+  Kernels<T>::set_to_identity(device, inverse);
+  for (int first = 0, n = lu.rows; first < n; first += kMostThreads) {
+    Piece<T> columns = inverse;
+    columns.data += first * n, columns.columns = std::min<int>(kMostThreads, n - first);
+    device.with_own_scratch(
+        [&] { Library<T>::getrs(device, Operation::kNone, lu, pivots, columns); });
+  }
+}
+
 }  // namespace
 
 template <class T>
 void Library<T>::getrf(Device& device, Piece<T> a, int* pivots, int* info) {
+  if (has_races()) return Kernels<T>::getrf(device, a, pivots, info);
   JAX_SLA_BATCHED(rocsolver, getrf, a.rows, a.columns, native(a.data), a.rows, a.stride, pivots,
                   a.diagonal(), info, a.count);
 }
@@ -43,6 +66,7 @@ void Library<T>::getrs(Device& device, Operation operation, Piece<const T> lu, i
 
 template <class T>
 void Library<T>::getri(Device& device, Piece<const T> lu, int* pivots, Piece<T> inverse) {
+  if (has_races()) return invert_by_solving(device, lu, pivots, inverse);
   const int n = lu.rows;
   JAX_SLA_BATCHED(rocsolver, getri_outofplace, n, native(lu.data), n, lu.stride, pivots, n,
                   native(inverse.data), n, inverse.stride, device.scratch<int>(lu.count), lu.count);
@@ -50,6 +74,7 @@ void Library<T>::getri(Device& device, Piece<const T> lu, int* pivots, Piece<T> 
 
 template <class T>
 void Library<T>::potrf(Device& device, Piece<T> a, int* info) {
+  if (has_races()) return Kernels<T>::potrf(device, a, info);
   JAX_SLA_BATCHED(rocsolver, potrf, fill_mode(true), a.rows, native(a.data), a.rows, a.stride, info,
                   a.count);
 }

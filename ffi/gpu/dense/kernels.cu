@@ -1,5 +1,5 @@
-// The dense kernels that the vendors' libraries lack. No thread waits for another: each owns a
-// column or a member, and the launches put the steps in order.
+// The dense kernels that the vendors' libraries lack or get wrong. No thread waits for another:
+// each owns an entry, a column or a member, and the launches put the steps in order.
 #include <utility>
 
 #include "gpu/dense/kernels.h"
@@ -98,6 +98,40 @@ struct Eliminate {
   }
 };
 
+// A(i, j) less the products of the columns of L before j.
+template <class T>
+__device__ T cholesky_remainder(const T* a, int n, int i, int j) {
+  T rest = a[i + j * n];
+  for (int k = 0; k < j; ++k) rest = rest - a[i + k * n] * conjugate(a[j + k * n]);
+  return rest;
+}
+
+// For each entry below the diagonal in column j of L. Every thread finds the pivot for itself.
+template <class T>
+struct CholeskyColumn {
+  Piece<T> a;
+  int j;
+
+  __device__ void operator()(int64_t index) const {
+    const int n = a.rows, below = n - 1 - j, i = j + 1 + static_cast<int>(index % below);
+    T* const l = a[index / below];
+    const auto pivot = std::sqrt(real_part(cholesky_remainder(l, n, j, j)));
+    l[i + j * n] = cholesky_remainder(l, n, i, j) / pivot;
+  }
+};
+
+// The diagonal of L comes last, since the columns read that of A.
+template <class T>
+struct CholeskyDiagonal {
+  Piece<T> a;
+
+  __device__ void operator()(int64_t index) const {
+    const int n = a.rows, j = static_cast<int>(index % n);
+    T* const l = a[index / n];
+    l[j + j * n] = from_real<T>(std::sqrt(real_part(cholesky_remainder(l, n, j, j))));
+  }
+};
+
 // Columns are worked on in scratch memory, interleaved in groups as wide as any warp. A warp then
 // reads consecutive numbers, and its threads mostly read the same entry of a reflector.
 constexpr int64_t kGroup = 64;
@@ -177,6 +211,15 @@ void Kernels<T>::getrf(Device& device, Piece<T> a, int* pivots, int* info) {
     for_each(device.stream(), a.count, ChoosePivot<T>{a, pivots, info, step});
     for_each(device.stream(), int64_t{a.count} * a.columns, Eliminate<T>{a, pivots, step});
   }
+}
+
+template <class T>
+void Kernels<T>::potrf(Device& device, Piece<T> a, int* info) {
+  set_to_zero(device.stream(), info, a.count);
+  for (int j = 0; j < a.rows; ++j) {
+    for_each(device.stream(), int64_t{a.count} * (a.rows - 1 - j), CholeskyColumn<T>{a, j});
+  }
+  for_each(device.stream(), int64_t{a.count} * a.rows, CholeskyDiagonal<T>{a});
 }
 
 template <class T>

@@ -24,6 +24,9 @@ struct Kernels {
   // Like `Library::getrf`, for any shape.
   static void getrf(Device& device, Piece<T> a, int* pivots, int* info);
 
+  // Like `Library::potrf`. A failure shows only on the diagonal, as NaN or 0; `info` stays 0.
+  static void potrf(Device& device, Piece<T> a, int* info);
+
   // `v` holds one reflector in each column, and `tau` one column.
   static void apply_reflectors(Device& device, Product product, Piece<const T> v,
                                Piece<const T> tau, Piece<T> c);

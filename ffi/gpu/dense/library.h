@@ -6,6 +6,10 @@
 
 namespace jax_sla::gpu {
 
+// The libraries map members and right-hand sides to a grid's axes, which end at 65,535, or to a
+// thread block's threads, which end at 1,024. Some give wrong answers beyond that, not errors.
+inline constexpr int64_t kMostBlocks = 65535, kMostThreads = 1024;
+
 // Each has the meaning that it has in LAPACK, for every member of a piece, which is not empty.
 // Pivots count from 1. They, `tau` and `info` have no gaps between members.
 template <class T>

@@ -11,10 +11,6 @@
 
 namespace jax_sla::gpu {
 
-// The libraries map members and right-hand sides to a grid's axes, which end at 65,535, or to a
-// thread block's threads, which end at 1,024. Some give wrong answers beyond that, not errors.
-inline constexpr int64_t kMostBlocks = 65535, kMostThreads = 1024;
-
 template <class Visit>
 void for_each_range(int64_t total, int64_t most, const Visit& visit) {
   most = std::max<int64_t>(most, 1);

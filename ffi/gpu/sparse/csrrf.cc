@@ -92,6 +92,19 @@ class CsrrfFactor : public LibraryFactor {
 
 }  // namespace
 
+std::string csrrf_obstacle() {
+  try {
+    rocsolver_rfinfo info;
+    const rocblas_status status = rocsolver_create_rfinfo(&info, RocblasHandle(Stream{}));
+    if (status == rocblas_status_not_implemented) return "rocSOLVER has not found rocSPARSE";
+    check("rocsolver_create_rfinfo", status);
+    rocsolver_destroy_rfinfo(info);
+    return "";
+  } catch (const VendorError& error) {
+    return error.what();
+  }
+}
+
 void forget_analyses() { CachedAnalysis<Info>::forget_all(); }
 
 std::unique_ptr<LibraryFactor> library_factor(Device& device, const StagedJob& job,

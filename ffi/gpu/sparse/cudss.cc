@@ -7,10 +7,7 @@
 namespace jax_sla::gpu {
 namespace {
 
-struct Cudss : cudss::Api {
-  void* create_csr;
-  bool is_07;
-} library;
+cudss::Api library;
 
 void checked(const char* call, int status) {
   constexpr const char* kNames[] = {"NOT_INITIALIZED", "ALLOC_FAILED",     "INVALID_VALUE",
@@ -57,7 +54,7 @@ class CudssFactor : public LibraryFactor {
         x_(describe_vectors(solutions_)),
         b_(describe_vectors(job.vectors)) {}
 
-  bool can_transpose() const override { return !library.is_07; }
+  bool can_transpose() const override { return true; }
 
   void factor() override {
     if (analysis_->is_made) {
@@ -71,6 +68,8 @@ class CudssFactor : public LibraryFactor {
   }
 
   void solve(bool transpose) override {
+    // Large solves of earlier versions are reported to have added in the old contents of x.
+    set_to_zero(stream_, solutions_, vector_bytes_);
     if (transpose) set(cudss::kSolveMode, cudss::kTransposed);
     execute("cudssExecute (solve)", cudss::kSolve);
     if (transpose) set(cudss::kSolveMode, cudss::kNormal);
@@ -87,8 +86,7 @@ class CudssFactor : public LibraryFactor {
     analysis_->config = Owned(config, library.ConfigDestroy);
     JAX_SLA_CUDSS(DataCreate, handle, &data);
     analysis_->data = Owned(data, [handle](void* own) { library.DataDestroy(handle, own); });
-    set(library.is_07 ? cudss::kBatchSizeIn07 : cudss::kBatchSize,
-        narrow(job_.members, "the batch size"));
+    set(cudss::kBatchSize, narrow(job_.members, "the batch size"));
     set(cudss::kMatching, cudss::kNoMatching);  // which would tie the analysis to these values
     execute("cudssExecute (analysis)", cudss::kAnalysis);
     analysis_->is_made = true;
@@ -105,17 +103,12 @@ class CudssFactor : public LibraryFactor {
 
   Owned describe_matrices() const {
     void* matrix;
-    const auto create = [&]<class... Types>(Types... index_types) {
-      const CompressedRows<TableView>& rows = job_.plan.plain;
-      const bool is_general = job_.structure == Structure::kGeneral;
-      return reinterpret_cast<cudss::MatrixCreateCsr<Types...>>(library.create_csr)(
-          &matrix, rows.size(), rows.size(), job_.plan.entry_count(), rows.start.data(), nullptr,
-          rows.column.data(), job_.matrices, index_types..., code_for(job_.dtype),
-          code_for(job_.structure, job_.dtype), is_general ? cudss::kFullView : cudss::kLowerView,
-          cudss::kBaseZero);
-    };
-    checked("cudssMatrixCreateCsr",
-            library.is_07 ? create(cudss::kInt32) : create(cudss::kInt32, cudss::kInt32));
+    const CompressedRows<TableView>& rows = job_.plan.plain;
+    const bool is_general = job_.structure == Structure::kGeneral;
+    JAX_SLA_CUDSS(MatrixCreateCsr, &matrix, rows.size(), rows.size(), job_.plan.entry_count(),
+                  rows.start.data(), nullptr, rows.column.data(), job_.matrices, cudss::kInt32,
+                  cudss::kInt32, code_for(job_.dtype), code_for(job_.structure, job_.dtype),
+                  is_general ? cudss::kFullView : cudss::kLowerView, cudss::kBaseZero);
     return {matrix, library.MatrixDestroy};
   }
 
@@ -142,22 +135,18 @@ std::string use_cudss(const std::function<void*(const char*)>& find) {
     if (void* function = find(name)) return function;
     throw std::invalid_argument(std::string("it has no function ") + name);
   };
-  Cudss found{};
+  cudss::Api found{};
 #define JAX_SLA_FIND(name) \
   found.name = reinterpret_cast<decltype(found.name)>(required("cudss" #name));
   JAX_SLA_CUDSS_FUNCTIONS(JAX_SLA_FIND)
 #undef JAX_SLA_FIND
-  found.create_csr = required("cudssMatrixCreateCsr");
 
-  // Each minor version so far has renumbered its options, and 0.7 shares its file name with 0.8.
+  // Each minor version so far has renumbered its options.
   int major = 0, minor = 0;
   checked("cudssGetProperty", found.GetProperty(cudss::kMajorVersion, &major));
   checked("cudssGetProperty", found.GetProperty(cudss::kMinorVersion, &minor));
   const std::string version = std::to_string(major) + "." + std::to_string(minor);
-  if (version != "0.7" && version != "1.0") {
-    throw std::invalid_argument("it is version " + version + ", not 0.7 or 1.0");
-  }
-  found.is_07 = version == "0.7";
+  if (version != "1.0") throw std::invalid_argument("it is version " + version + ", not 1.0");
   library = found;
   return version;
 }
@@ -166,7 +155,7 @@ void forget_analyses() { CachedAnalysis<Analysis>::forget_all(); }
 
 std::unique_ptr<LibraryFactor> library_factor(Device& device, const StagedJob& job,
                                               uint64_t pattern) {
-  if (!library.create_csr) throw std::invalid_argument("cuDSS has not been loaded");
+  if (!library.Execute) throw std::invalid_argument("cuDSS has not been loaded");
   return std::make_unique<CudssFactor>(device, job, pattern);
 }
 

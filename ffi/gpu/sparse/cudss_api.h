@@ -1,5 +1,5 @@
 // The part of cuDSS that we call. The library is optional and is opened at run time, so the build
-// has no header for it. `tests/gpu/cudss_abi.cc` compares this with those of each version.
+// has no header for it. `tests/gpu/cudss_abi.cc` compares this with the real one.
 #pragma once
 
 #include <cstddef>
@@ -19,6 +19,9 @@ struct Api {
   int (*DataCreate)(void* handle, void** data);
   int (*DataDestroy)(void* handle, void* data);
   int (*DataSet)(void* handle, void* data, int parameter, const void* value, size_t bytes);
+  int (*MatrixCreateCsr)(void** matrix, int64_t rows, int64_t columns, int64_t entries,
+                         const void* start, const void* end, const void* column, const void* values,
+                         int offset_type, int index_type, int dtype, int kind, int view, int base);
   int (*MatrixCreateDn)(void** matrix, int64_t rows, int64_t columns, int64_t leading,
                         const void* values, int dtype, int layout);
   int (*MatrixDestroy)(void* matrix);
@@ -28,14 +31,7 @@ struct Api {
 #define JAX_SLA_CUDSS_FUNCTIONS(each)                                                      \
   each(GetProperty) each(Create) each(Destroy) each(SetStream) each(ConfigCreate)          \
       each(ConfigDestroy) each(ConfigSet) each(DataCreate) each(DataDestroy) each(DataSet) \
-          each(MatrixCreateDn) each(MatrixDestroy) each(Execute)
-
-// cudssMatrixCreateCsr takes the type of the indices in 0.7, and that of the offsets too in 1.0.
-template <class... IndexTypes>
-using MatrixCreateCsr = int (*)(void** matrix, int64_t rows, int64_t columns, int64_t entries,
-                                const void* start, const void* end, const void* column,
-                                const void* values, IndexTypes..., int dtype, int kind, int view,
-                                int base);
+          each(MatrixCreateCsr) each(MatrixCreateDn) each(MatrixDestroy) each(Execute)
 
 inline constexpr int kMajorVersion = 0, kMinorVersion = 1;
 inline constexpr int kFloat32 = 0, kFloat64 = 1, kComplex64 = 4, kComplex128 = 5, kInt32 = 10;
@@ -44,7 +40,7 @@ inline constexpr int kFullView = 0, kLowerView = 1, kBaseZero = 0, kColumnMajor 
 inline constexpr int kAnalysis = 3, kFactorisation = 4, kSolve = 1008;
 inline constexpr int kInfo = 0, kAllocFailed = 2;
 inline constexpr int kMatching = 3, kNoMatching = 0;
-inline constexpr int kBatchSizeIn07 = 19, kBatchSize = 18;
-inline constexpr int kSolveMode = 4, kNormal = 0, kTransposed = 1;  // from 1.0
+inline constexpr int kBatchSize = 18;
+inline constexpr int kSolveMode = 4, kNormal = 0, kTransposed = 1;
 
 }  // namespace jax_sla::gpu::cudss

@@ -47,6 +47,9 @@ class LibraryFactor {
 std::unique_ptr<LibraryFactor> library_factor(Device& device, const StagedJob& job,
                                               uint64_t pattern);
 
+// Only with ROCm: why rocSOLVER's sparse routines cannot run, or else nothing. It opens the device.
+std::string csrrf_obstacle();
+
 // Only with CUDA: takes cuDSS's functions from `find(name)`, and returns its version or throws
 // std::invalid_argument for an unknown one. No solve with cuDSS may be running.
 std::string use_cudss(const std::function<void*(const char*)>& find);

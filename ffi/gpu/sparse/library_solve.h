@@ -13,8 +13,6 @@ namespace jax_sla::gpu {
 inline constexpr int kRefinements = 4;
 // For one call of the library, which may count members in 16 bits and their numbers in 32.
 inline constexpr int64_t kMostMembers = 1 << 15, kMostNumbers = 1 << 28;
-// cuDSS 0.8 is known to solve only four columns of a batch that is larger than this.
-inline constexpr int64_t kMostMembersWithManyColumns = 15;
 
 class LibrarySolve {
  public:
@@ -96,8 +94,7 @@ inline void solve_by_library(Device& device, const ThreadBlockJob& job, uint64_t
   const DeviceLimits limits = device_limits();
   const int64_t members = job.layout.members,
                 each = factor_size + job.layout.columns * job.plan.size();
-  const int64_t most = std::clamp<int64_t>(
-      kMostNumbers / each, 1, job.layout.columns > 4 ? kMostMembersWithManyColumns : kMostMembers);
+  const int64_t most = std::clamp<int64_t>(kMostNumbers / each, 1, kMostMembers);
   StagedJob part{job};
   for (; part.first_member < members; part.first_member += most) {
     part.members = std::min(most, members - part.first_member);

@@ -16,7 +16,7 @@ from scipy.linalg import cython_blas, cython_lapack
 from jax_sla._native import gpu
 from tests.support import ROOT
 
-PLATFORMS = [vendor.platform for vendor in gpu.VENDORS]
+PLATFORMS = list(gpu.OBSTACLES)
 
 
 def _build(platform):
@@ -57,29 +57,52 @@ class Doubles:
             if not (name := library.handler_name(k)):
                 break
             handlers[name.decode()] = library.handler(k)
+        self.handlers = list(handlers)[1:]
         capsules = {name: jax.ffi.pycapsule(handler) for name, handler in handlers.items()}
         gpu.register(platform, capsules, xla_platform)
         if platform == "cuda":
             library.use_cudss.restype = ctypes.c_char_p
             self.use_cudss("1.0")
+        else:
+            library.csrrf_obstacle.restype = ctypes.c_char_p
 
     def use_cudss(self, version):
         """The version that the handlers have accepted, or why they have not."""
         return self._library.use_cudss(*map(int, version.split("."))).decode()
 
+    def library_obstacle(self, platform):
+        is_csrrf = platform == self.platform == "rocm"
+        return (self._library.csrrf_obstacle().decode() or None) if is_csrrf else None
+
+    @contextlib.contextmanager
+    def real_geometry(self):
+        """Gives the device the processors, warps and thread blocks of an H100 or an MI300X."""
+        self._library.use_real_geometry(True)
+        try:
+            yield
+        finally:
+            self._library.use_real_geometry(False)
+
     def use_real_threads(self, wanted):
         self._library.use_real_threads(wanted)
 
     @contextlib.contextmanager
-    def watching(self, *, failing_call=0, device=0, stream=0, ends_only=False, corrupting=False):
+    def watching(
+        self, *, failing_call=0, device=0, stream=0, ends_only=False, corrupting=False, faulty=False
+    ):
         """Yields a list that afterwards holds each call made, with its batch size or its bytes."""
         calls = []
-        self._library.configure(failing_call, device, stream, ends_only, corrupting)
+        self._library.configure(failing_call, device, stream, ends_only, corrupting, faulty)
         try:
             yield calls
         finally:
             calls += self._library.logged_calls().decode().splitlines()
-            self._library.configure(0, 0, 0, False, False)
+            self._library.configure(0, 0, 0, False, False, False)
+
+    @property
+    def most_blocks(self):
+        """Of any launch since the watch began."""
+        return self._library.most_blocks()
 
     @property
     def handles_created(self):

@@ -18,7 +18,7 @@
 #include "runtime.h"
 
 namespace jax_sla::gpu {
-alignas(16) char shared_memory[doubles::kDevice.shared_bytes + doubles::kSharedGuardBytes];
+alignas(16) char shared_memory[doubles::kDeviceSharedBytes + doubles::kSharedGuardBytes];
 }
 
 namespace doubles {

@@ -1,4 +1,4 @@
-// A test double of cuDSS's uniform batches, in the dialect of whichever version a test asks for.
+// A test double of cuDSS's uniform batches.
 #include <any>
 #include <atomic>
 #include <memory>
@@ -19,7 +19,7 @@ std::weak_ptr<void> on_cramped_device;
 
 struct Config {
   int batch = 1, mode = 0;
-  bool matches = major_version > 0;
+  bool matches = true;
 };
 
 struct Matrix {
@@ -56,29 +56,27 @@ int destroy(T* object) {
 }
 
 int set_option(Config* config, int parameter, const int* value, size_t bytes) {
-  const bool is_old = major_version == 0;
   expect(bytes == sizeof(int), "an option has the wrong size");
-  if (parameter == (is_old ? 19 : 18)) {
+  if (parameter == 18) {
     config->batch = *value;
   } else if (parameter == 3) {
     config->matches = *value;
   } else {
-    expect(parameter == 4 && !is_old, "an option means something else in this version");
+    expect(parameter == 4, "an option is unknown");
     config->mode = *value;
   }
   return outcome_of("cudss option");
 }
 
-template <class... IndexTypes>
-constexpr auto kCreateCsr = [](Matrix** matrix, int64_t rows, int64_t columns, int64_t entries,
-                               const int* start, const int* end, const int* column, void* values,
-                               IndexTypes... index_types, int dtype, int kind, int view, int base) {
-  expect(
-      rows == columns && !end && ((index_types == 10) && ...) && base == 0 && view == (kind != 0),
-      "a sparse matrix is described wrongly");
+int create_sparse(Matrix** matrix, int64_t rows, int64_t columns, int64_t entries, const int* start,
+                  const int* end, const int* column, void* values, int offset_type, int index_type,
+                  int dtype, int kind, int view, int base) {
+  expect(rows == columns && !end && offset_type == 10 && index_type == 10 && base == 0 &&
+             view == (kind != 0),
+         "a sparse matrix is described wrongly");
   const Csr shape{static_cast<int>(rows), static_cast<int>(entries), start, column};
   return create("cudss matrix", matrix, {shape, values, dtype, kind});
-};
+}
 
 int create_dense(Matrix** matrix, int64_t rows, int64_t columns, int64_t leading, void* values,
                  int dtype, int layout) {
@@ -92,10 +90,16 @@ void factor(State& state, Matrix a) {
   expect(std::is_floating_point_v<T> ? a.kind != 2 && a.kind != 4 : a.kind != 3,
          "the kind of matrix does not suit its dtype");
   state.factors.clear();
+  bool has_given_up = false;
   for (int64_t k = 0; k < state.batch; ++k) {
     SparseRows<T> rows = a.shape.read(static_cast<T*>(a.values) + k * a.shape.entries);
     if (a.kind != 0) mirror_lower(rows, a.kind != 1);
     factor_rows(rows, a.kind >= 3);
+    // It has one `info` for the whole batch, so it might give up at the first bad member.
+    for (int i = 0; has_faults() && i < std::ssize(rows); ++i) {
+      has_given_up |= !std::isfinite(std::abs(rows[i][i]));
+      if (has_given_up) rows[i][i] = 1;
+    }
     state.factors.emplace_back(std::move(rows));
   }
 }
@@ -108,7 +112,7 @@ void solve(const State& state, bool transpose, Matrix x, Matrix b) {
       !expect_on_device(to, count, Access::kWrite, "x") || !expect(from != to, "x is b")) {
     return;
   }
-  std::copy_n(from, count, to);
+  for (int64_t i = 0; i < count; ++i) to[i] = from[i] + (has_faults() ? to[i] : T{});
   for (int64_t k = 0; k < state.batch * columns; ++k) {
     solve_rows(std::any_cast<const SparseRows<T>&>(state.factors[k / columns]), transpose,
                to + k * n);
@@ -184,8 +188,7 @@ void* find(const std::string& name) {
          return outcome_of("cudss reset");
        })},
       {"cudssMatrixCreateDn", address(create_dense)},
-      {"cudssMatrixCreateCsr",
-       major_version == 0 ? address(kCreateCsr<int>) : address(kCreateCsr<int, int>)},
+      {"cudssMatrixCreateCsr", address(create_sparse)},
       {"cudssMatrixDestroy", address(destroy<Matrix>)},
       {"cudssExecute", address(execute)}};
   return functions.contains(name) ? functions.at(name) : nullptr;

@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "gpu/handlers/handlers.h"
+#include "gpu/sparse/library.h"
+#include "runtime.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace doubles {
@@ -41,10 +43,12 @@ struct Controls {
   std::map<std::string, void*> routines;
   std::string log, copy_of_log;
   int calls_until_failure = 0;
-  std::atomic<int> device = 0, stream = 0, handles = 0, live_objects = 0;
-  std::atomic<bool> ends_only = false, corrupts_factors = false, real_threads = false;
+  std::atomic<int> device = 0, stream = 0, handles = 0, live_objects = 0, most_blocks = 0;
+  std::atomic<bool> ends_only = false, corrupts_factors = false, has_faults = false;
+  std::atomic<bool> real_threads = false;
 } controls;
 
+constinit Properties device_properties = kSmallDevice;
 Queue streams[2];
 thread_local Session* session;
 thread_local const XLA_FFI_Api* xla_api;
@@ -161,10 +165,13 @@ void enqueue(Queue* stream, std::function<void()> work) {
 }
 
 int current_device() { return controls.device; }
+void note_launch(int blocks) { controls.most_blocks = std::max<int>(controls.most_blocks, blocks); }
 void count_new_handle() { ++controls.handles; }
 void count_live_objects(int change) { controls.live_objects += change; }
 bool has_real_threads() { return controls.real_threads; }
 bool corrupts_factors() { return controls.corrupts_factors; }
+bool has_faults() { return controls.has_faults; }
+const Properties& properties() { return device_properties; }
 bool computes(int member, int count) {
   return !controls.ends_only || member == 0 || member == count - 1;
 }
@@ -190,24 +197,36 @@ const char* handler_name(size_t k) { return k < handlers().size() ? handlers()[k
 XLA_FFI_Handler* handler(size_t k) { return served(k, std::make_index_sequence<kMostHandlers>()); }
 void provide_routine(const char* name, void* routine) { controls.routines[name] = routine; }
 int handles_created() { return controls.handles; }
+int most_blocks() { return controls.most_blocks; }
 int live_objects() { return controls.live_objects; }
 void use_real_threads(bool wanted) { controls.real_threads = wanted; }
+void use_real_geometry(bool wanted) { device_properties = wanted ? kRealDevice : kSmallDevice; }
 
 // Clears the log too. Calls count from 1, and with 0 none fails.
-void configure(int failing_call, int device, int stream, bool ends_only, bool corrupts_factors) {
+void configure(int failing_call, int device, int stream, bool ends_only, bool corrupts_factors,
+               bool has_faults) {
   const std::lock_guard lock(controls.mutex);
   controls.log.clear();
+  controls.most_blocks = 0;
   controls.calls_until_failure = failing_call;
   controls.device = device;
   controls.stream = stream;
   controls.ends_only = ends_only;
   controls.corrupts_factors = corrupts_factors;
+  controls.has_faults = has_faults;
 }
 
 const char* logged_calls() {
   const std::lock_guard lock(controls.mutex);
   return (controls.copy_of_log = controls.log).c_str();
 }
+
+#if defined(JAX_SLA_ROCM)
+const char* csrrf_obstacle() {
+  static std::string answer;
+  return (answer = jax_sla::gpu::csrrf_obstacle()).c_str();
+}
+#endif
 
 // A handler that writes only its operand, if any, at the end of its result. The rest of that takes
 // address space, but no memory.

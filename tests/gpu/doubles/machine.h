@@ -22,6 +22,7 @@ bool is_sabotaged(const std::string& call);
 
 void enqueue(Queue* stream, std::function<void()> work);
 int current_device();
+void note_launch(int blocks);
 void count_new_handle();
 void count_live_objects(int change);  // of the sparse libraries
 bool has_real_threads();
@@ -29,8 +30,11 @@ bool has_real_threads();
 // Tests of huge batches ask that only the first and last member of each call be computed.
 bool computes(int member, int count);
 
-// A library has been seen to return a wrong Cholesky factor, and to report success.
+// Whether potrf returns a wrong factor and reports success, in a version that is not known to.
 bool corrupts_factors();
+
+// Whether the libraries are old ones, with every fault that has been reported of them.
+bool has_faults();
 
 enum class Access { kRead, kWrite, kScratch };
 

@@ -93,6 +93,14 @@ bool is_nan(T value) {
   return value != value;
 }
 
+#if defined(JAX_SLA_ROCM)
+inline bool has_races() { return has_faults(); }
+inline bool loses_nan() { return false; }
+#else
+inline bool has_races() { return false; }
+inline bool loses_nan() { return has_faults(); }
+#endif
+
 template <class T>
 Work getrf(int m, int n, Batch<T> a, Batch<int> pivots, int* info, int count) {
   return for_members(count, 0, [=](int i, bool wanted) {
@@ -100,7 +108,11 @@ Work getrf(int m, int n, Batch<T> a, Batch<int> pivots, int* info, int count) {
     int* rows = pivots.member(i, std::min(m, n), 1, Access::kWrite);
     int* verdict = vectors(info, 1).member(i, 1, 1, Access::kWrite);
     if (!lu || !rows || !verdict || !wanted) return;
+    for (int j = 0; loses_nan() && j < n; ++j) {
+      std::replace_if(lu + j * a.leading, lu + j * a.leading + m, is_nan<T>, T{1});
+    }
     lapack<T>("getrf", m, n, lu, a.leading, rows, verdict);
+    if (has_races()) lu[m / 2] *= T(1.025f);
     // A search for the largest of some NaNs may end anywhere.
     for (int k = 0; k < std::min(m, n); ++k) {
       if (is_nan(lu[k + k * a.leading])) rows[k] = k % 2 ? m + 1 : 0;
@@ -128,6 +140,7 @@ Work getri(int n, Batch<T> a, Batch<int> pivots, Batch<T> inverse, int* info, in
     expect(lu != x, "getri cannot work in place");
     for (int j = 0; j < n; ++j) std::copy_n(lu + j * a.leading, n, x + j * inverse.leading);
     lapack<T>("getri", n, x, inverse.leading, rows, std::vector<T>(n).data(), n, verdict);
+    if (has_races()) x[n / 2] *= T(1.025f);
   });
 }
 
@@ -138,7 +151,7 @@ Work potrf(char triangle, int n, Batch<T> a, int* info, int count) {
     int* verdict = vectors(info, 1).member(i, 1, 1, Access::kWrite);
     if (!c || !verdict || !wanted) return;
     lapack<T>("potrf", triangle, n, c, a.leading, verdict);
-    if (corrupts_factors() && i % 2 == 0) c[n / 2 * (a.leading + 1)] *= T(1.025f);
+    if (has_races() || (corrupts_factors() && i % 2 == 0)) c[n / 2 * (a.leading + 1)] *= T(1.025f);
     // A NaN pivot goes unreported, a failed one may hold anything, and so may the other triangle.
     if (*verdict > 0) {
       T& pivot = c[(*verdict - 1) * (a.leading + 1)];

@@ -19,17 +19,18 @@ inline thread_local dim3 gridDim, blockDim, blockIdx, threadIdx;
 
 namespace doubles {
 
-// Small, so that few threads and systems reach every case. The shared memory is an H100's or
-// MI300's.
 struct Properties {
   int processors, warp, threads;
-  size_t shared_bytes;
 };
+// The real device is an H100 or an MI300X. On the small one, few systems reach every case.
 #if defined(JAX_SLA_CUDA)
-inline constexpr Properties kDevice{1, 4, 8, 227 * 1024};
+inline constexpr Properties kSmallDevice{1, 4, 8}, kRealDevice{132, 32, 1024};
+inline constexpr int kDeviceSharedBytes = 227 * 1024;
 #else
-inline constexpr Properties kDevice{2, 2, 6, 64 * 1024};
+inline constexpr Properties kSmallDevice{2, 2, 6}, kRealDevice{304, 64, 1024};
+inline constexpr int kDeviceSharedBytes = 64 * 1024;
 #endif
+const Properties& properties();
 enum Attribute { kProcessors, kWarpSize, kThreads, kSharedBytes };
 
 enum Error { kSuccess = 0, kLaunchFailure = 719 };
@@ -43,7 +44,8 @@ inline Error get_device(int* ordinal) {
 }
 
 inline Error get_attribute(int* value, Attribute attribute, int device) {
-  const int all[] = {kDevice.processors, kDevice.warp, kDevice.threads, kDevice.shared_bytes};
+  const auto [processors, warp, threads] = properties();
+  const int all[] = {processors, warp, threads, kDeviceSharedBytes};
   *value = all[attribute];
   expect(device == current_device(), "it asks about another device");
   return is_sabotaged("attribute") ? kLaunchFailure : kSuccess;
@@ -77,9 +79,10 @@ template <class... Arguments>
 Error launch(void (*kernel)(Arguments...), dim3 grid, dim3 block, size_t shared_bytes,
              Queue* stream, Arguments... arguments) {
   if (is_sabotaged("kernel")) return kLaunchFailure;
+  note_launch(grid.x);
   expect(grid.x >= 1 && block.x >= 1 && block.x <= 1024 && uint64_t{grid.x} * block.x <= UINT_MAX,
          "a launch has an invalid configuration");
-  expect(shared_bytes <= kDevice.shared_bytes, "a launch asks for too much shared memory");
+  expect(shared_bytes <= kDeviceSharedBytes, "a launch asks for too much shared memory");
   enqueue(stream, [=] {
     gridDim = grid;
     blockDim = block;
@@ -96,6 +99,6 @@ Error launch(void (*kernel)(Arguments...), dim3 grid, dim3 block, size_t shared_
 
 }  // namespace doubles
 
-inline constexpr int warpSize = doubles::kDevice.warp;
+inline const int& warpSize = doubles::properties().warp;
 inline void __syncthreads() { doubles::wait_for_block(); }
 inline int __syncthreads_or(int vote) { return doubles::vote_in_block(vote); }

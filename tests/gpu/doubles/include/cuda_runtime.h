@@ -6,7 +6,6 @@
 
 #include "runtime.h"
 
-#define CUDART_VERSION 13000
 using cudaError_t = doubles::Error;
 using cudaStream_t = doubles::Queue*;
 inline constexpr auto cudaSuccess = doubles::kSuccess;

@@ -5,7 +5,6 @@
 
 #include "runtime.h"
 
-#define HIP_VERSION_MAJOR 7
 using hipError_t = doubles::Error;
 using hipStream_t = doubles::Queue*;
 inline constexpr auto hipSuccess = doubles::kSuccess;
@@ -20,6 +19,11 @@ inline constexpr auto hipDeviceAttributeWarpSize = doubles::kWarpSize;
 inline constexpr auto hipDeviceAttributeMaxThreadsPerBlock = doubles::kThreads;
 inline constexpr auto hipDeviceAttributeMaxSharedMemoryPerBlock = doubles::kSharedBytes;
 inline constexpr auto __shfl_xor = doubles::exchange;
+
+inline hipError_t hipRuntimeGetVersion(int* version) {
+  *version = doubles::has_faults() ? 70253211 : 71460850;  // 7.2 and 7.14
+  return hipSuccess;
+}
 
 // It starts as some other library might have left it.
 inline thread_local hipError_t last_hip_error = doubles::kLaunchFailure;

@@ -11,6 +11,7 @@ using rocblas_double_complex = std::complex<double>;
 using rocblas_stride = int64_t;
 enum rocblas_status {
   rocblas_status_success = 0,
+  rocblas_status_not_implemented = 2,
   rocblas_status_internal_error = 6,
   rocblas_status_perf_degraded,
   rocblas_status_size_increased = 9,

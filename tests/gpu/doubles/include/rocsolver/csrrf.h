@@ -103,6 +103,7 @@ CSRRF_DOUBLE(refactchol);
 CSRRF_DOUBLE(solve);
 
 inline rocblas_status rocsolver_create_rfinfo(rocsolver_rfinfo* info, rocblas_handle handle) {
+  if (doubles::has_faults()) return rocblas_status_not_implemented;  // as without rocSPARSE
   if (const auto status = doubles::outcome_of("csrrf info")) return status;
   *info = new doubles::csrrf::Info{handle->stream};
   doubles::count_live_objects(1);
