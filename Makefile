@@ -12,7 +12,7 @@ BUILD_FILES := pyproject.toml CMakeLists.txt ffi/gpu/CMakeLists.txt $(wildcard f
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python $(MEASURE) -m pytest -q -n auto --dist worksteal
 
 MAKEFLAGS += --no-print-directory
-.PHONY: demo docs test test-all coverage lint format bench test-native test-races gpu-check clean
+.PHONY: demo docs test test-all coverage lint format bench test-native test-races gpu-kit gpu-check gpu-rehearsal clean
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.has-examples
@@ -57,7 +57,7 @@ format: $(VENV)/.has-lint
 
 # The C++ tests need CMake and doctest. RUNNER starts them, as taskset or qemu would.
 BUILD ?= build/native
-CMAKE_OPTIONS ?= -DCMAKE_BUILD_TYPE=Release
+CMAKE_OPTIONS ?= -DCMAKE_BUILD_TYPE=Release -DJAX_SLA_WIDE_KERNELS=ON
 test-native:
 	cmake -S . -B $(BUILD) -DJAX_SLA_NATIVE_TESTS=ON $(CMAKE_OPTIONS)
 	cmake --build $(BUILD) --parallel $(shell getconf _NPROCESSORS_ONLN)
@@ -69,9 +69,21 @@ test-races: $(VENV)/.has-test
 	  TSAN_OPTIONS="ignore_noninstrumented_modules=1 halt_on_error=1" \
 	  $(BIN)/python -m pytest -q -s --sparse-on rocm --real-threads $(ARGS)
 
-# Needs no network: it uses the packages that PYTHON already has.
+# docs/platforms.md describes these three.
+GPU ?= sm_90
+CUDA ?= 13
+LOGS ?= build/gpu-logs
+gpu-kit:
+	.ci/gpu-kit $(PYTHON) $(GPU) $(CUDA)
+
 gpu-check:
-	.ci/gpu-check $(PYTHON) $(ARGS)
+	.ci/gpu-check $(PYTHON) "$(LOGS)" $(STAGE) $(ARGS)
+
+# Its environment has only what gpu-check asks of a machine.
+gpu-rehearsal:
+	$(PYTHON) -m venv build/gpu-rehearsal
+	build/gpu-rehearsal/bin/pip install --quiet jax==0.11.2 hypothesis pytest
+	.ci/gpu-check build/gpu-rehearsal/bin/python "$(LOGS)" $(STAGE) --rehearse $(ARGS)
 
 clean:
 	rm -rf build .venv .venv-*
@@ -79,14 +91,21 @@ clean:
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.built: $(BUILD_FILES) $(NATIVE_SOURCES) | $(BIN)/python
-	$(BIN)/python -m pip install --quiet "$(JAX)" --editable .
-	touch $@
+# The requirements in pyproject.toml. Asking pip for ".[extra]" would compile the extension again.
+define install_requirements
+	@echo "Installing packages into $(VENV)"
+	@$(BIN)/python -c "import tomllib; project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
+	  print(*project$(1), sep='\n')" > $@.txt
+	@$(BIN)/python -m pip install --quiet "$(JAX)" --requirement $@.txt
+endef
 
-# An extra's packages alone: asking pip for ".[extra]" would compile the extension again.
+# Only a verbose pip shows the compiler's progress.
+$(VENV)/.built: $(BUILD_FILES) $(NATIVE_SOURCES) | $(BIN)/python
+	$(call install_requirements,['dependencies'])
+	@echo "Compiling the extension, which takes up to 5 minutes of CPU time"
+	$(BIN)/python -m pip install --verbose --no-deps --editable .
+	@touch $@
+
 $(VENV)/.has-%: $(VENV)/.built
-	$(BIN)/python -c "import tomllib; \
-	  extras = tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']; \
-	  print(*extras['$*'], sep='\n')" > $@.txt
-	$(BIN)/python -m pip install --quiet "$(JAX)" --requirement $@.txt
-	touch $@
+	$(call install_requirements,['optional-dependencies']['$*'])
+	@touch $@

@@ -58,8 +58,8 @@ def main() -> None:
                 print(f"{name:<{report.NAME_WIDTH}} skipped: {reason}")
                 continue
             print(report.table_row(options.suite, name, results[name]), flush=True)
-    if options.json:
-        report.write_json(results, options.json)
+            if options.json:  # after each workload, in case the run is cut short
+                report.write_json(results, options.json)
     if options.plot:
         report.write_plot(options.suite, results, options.plot)
 

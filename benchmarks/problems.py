@@ -62,6 +62,15 @@ def grid(*dims: int, upwind: float = 1, contrast: float = 1) -> Problem:
     return _assembled(row[inside], col[inside], weight[inside], edge, upwind == 1)
 
 
+def band(n: int, width: int) -> Problem:
+    """Each node is joined to the next `width`, and to the ground."""
+    low, high = np.nonzero(np.tri(n, k=width) - np.tri(n))
+    nodes, edges = np.arange(n), np.arange(len(low))
+    row, col = np.r_[low, high, low, high, nodes], np.r_[low, high, high, low, nodes]
+    weight = np.r_[np.repeat([1.0, -1], 2 * len(low)), np.ones(n)]
+    return _assembled(row, col, weight, np.r_[np.tile(edges, 4), len(low) + nodes], True)
+
+
 def hollow_grid(*dims: int) -> Problem:
     """A grid's pattern with normal entries and zeros on the diagonal, to defeat static pivots."""
     pattern = grid(*dims)

@@ -13,7 +13,9 @@ from benchmarks.contender import Contender, Group, compiled, on_all_cores, on_de
 from benchmarks.problems import Problem
 from benchmarks.workloads import KRYLOV_RTOL, Workload
 
-_KRYLOV: dict[str, Any] = {"cg": sla.CG, "bicgstab": sla.BiCGStab, "gmres": sla.GMRES}
+_METHODS: dict[str, Any] = {
+    kind.__name__.lower(): kind for kind in (sla.LU, sla.Cholesky, sla.CG, sla.BiCGStab, sla.GMRES)
+}
 
 
 def _preconditioner(workload: Workload, problem: Problem) -> str | sla.AMG:
@@ -27,14 +29,16 @@ def _steps(solve: Any, values: Any, b: Any) -> int:
     return int(solve(values, b, return_info=True)[1].iterations.max())
 
 
-def our_solve(workload: Workload, problem: Problem, group: Group = Group.OURS) -> tuple[str, Any]:
+def our_solve(
+    workload: Workload, problem: Problem, implementation: str = "auto"
+) -> tuple[str, Any]:
     """A name, and `sla.solve` as a function of values and `b`."""
     pattern = sla.Pattern(problem.row, problem.col, (problem.n, problem.n))
-    name = method = workload.method or ("cholesky" if problem.positive_definite else "lu")
+    name = workload.method or ("cholesky" if problem.positive_definite else "lu")
+    options: dict[str, Any] = {"implementation": implementation}
     if workload.is_krylov:
-        form = "xla" if group is Group.PLAIN else "auto"
-        options = {"preconditioner": _preconditioner(workload, problem), "implementation": form}
-        method = _KRYLOV[name](rtol=KRYLOV_RTOL, **options)
+        options |= {"rtol": KRYLOV_RTOL, "preconditioner": _preconditioner(workload, problem)}
+    method = _METHODS[name](**options)
 
     def solve(values: Any, b: Any, **options: Any) -> Any:
         return sla.solve(sla.SparseMatrix(pattern, values), b, method, **options)
@@ -48,7 +52,7 @@ def contenders(workload: Workload, problem: Problem, with_peers: bool) -> Iterat
     is_multigrid = workload.preconditioner == "amg"
     has_plain_form = workload.is_krylov and not workload.is_large
     for group in (Group.OURS, Group.PLAIN) if has_plain_form else (Group.OURS,):
-        name, solve = our_solve(workload, problem, group)
+        name, solve = our_solve(workload, problem, "xla" if group is Group.PLAIN else "auto")
         steps = functools.partial(_steps, solve) if is_multigrid else None
         yield Contender("jax_sla", name, compiled(solve, workload), place, group=group, steps=steps)
     peers: Any = (

@@ -20,6 +20,7 @@ from benchmarks.gpu_contenders import gpu_contenders
 from benchmarks.gpu_workloads import GPU, GpuWorkload
 from benchmarks.problems import UnavailableError
 from benchmarks.sparse_contenders import contenders
+from benchmarks.thresholds import THRESHOLDS, Choice, dense_rivals, sparse_rivals
 from benchmarks.traffic import bytes_moved
 from benchmarks.workloads import DETERMINANT, DIRECT, KRYLOV, MULTIGRID, SINGLE, Workload
 
@@ -37,6 +38,10 @@ class Race:
     work: Callable[[], float | None] = lambda: None  # the bytes or operations of one call
 
 
+def is_on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
 def _sparse_race(workload: Workload, with_peers: bool, entrants: Any = contenders) -> Race:
     problem = workload.problem()
     return Race(
@@ -48,7 +53,7 @@ def _sparse_race(workload: Workload, with_peers: bool, entrants: Any = contender
 
 
 def _gpu_race(workload: GpuWorkload, with_peers: bool) -> Race:
-    if jax.default_backend() == "cpu":
+    if is_on_cpu():
         raise UnavailableError("it is for a GPU")
     problem = workload.tile.problem()
     return Race(
@@ -59,14 +64,24 @@ def _gpu_race(workload: GpuWorkload, with_peers: bool) -> Race:
 
 
 def _dense_race(workload: DenseWorkload, with_peers: bool) -> Race:
-    if jax.default_backend() != "cpu" and workload.batch > 1:
+    if not is_on_cpu() and workload.batch > 1:
         workload = dataclasses.replace(workload, batch=_GPU_BATCH_FACTOR * workload.batch)
     draw = functools.partial(workload.draw, workload.matrices(np.random.default_rng(1)))
     return Race(dense_contenders(workload, with_peers), draw, workload.check)
 
 
+def _threshold_race(choice: Choice, with_peers: bool) -> Race:
+    if is_on_cpu():
+        raise UnavailableError("it is for a GPU")
+    workload = choice.workload
+    if isinstance(workload, DenseWorkload):
+        contenders, data = dense_rivals(choice), workload.matrices(np.random.default_rng(1))
+        return Race(contenders, functools.partial(workload.draw, data), workload.check)
+    return _sparse_race(workload, with_peers, lambda _, problem, __: sparse_rivals(choice, problem))
+
+
 def _attention_race(workload: AttentionWorkload, with_peers: bool) -> Race:
-    if workload.needs_gpu == (jax.default_backend() == "cpu"):
+    if workload.needs_gpu == is_on_cpu():
         raise UnavailableError(f"it is for a {'GPU' if workload.needs_gpu else 'CPU'}")
     draw = functools.partial(workload.draw, workload.tokens(np.random.default_rng(1)))
     return Race(attention_contenders(workload, with_peers), draw, workload.check, workload.flops)
@@ -99,6 +114,7 @@ SUITES = {
         7,
     ),
     "gpu": Suite(GPU, _gpu_race, (Group.PEER, Group.PLAIN, Group.DENSE, Group.CUPY), 7),
+    "thresholds": Suite(THRESHOLDS, _threshold_race, (Group.PEER,), 5),
     "dense": Suite(DENSE, _dense_race, (Group.PEER, Group.THREADED, Group.PYTORCH), 7, ("torch",)),
     "attention": Suite(
         ATTENTION,

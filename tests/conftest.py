@@ -61,9 +61,16 @@ def pytest_addoption(parser):
     parser.addoption(
         "--gpu", action="store_true", help="fail unless the tests run on a GPU with its extension"
     )
+    parser.addoption(
+        "--rehearse",
+        action="store_true",
+        help="run what --gpu would run on NVIDIA's device, but on its test doubles",
+    )
 
 
 def pytest_configure(config):
+    if config.getoption("--rehearse"):
+        config.option.sparse_on, config.option.backends = "cuda", ["cuda"]
     if not config.getoption("--optimised"):
         compile_quickly()
     if config.getoption("--gpu") and (reason := why_no_gpu()):
