@@ -23,8 +23,9 @@ target_include_directories(options INTERFACE ffi)
 # Fused multiply-adds are wanted. Fast-math is not: the checks rely on NaN.
 target_compile_options(options INTERFACE -Wall -Wextra -Wno-psabi -ffp-contract=fast
                                          -fno-math-errno -fno-fast-math)
-# These passes of GCC find nothing in loops that are tiled by hand. Without them, and with fewer
-# garbage collections, it takes a sixth less time. -O2 would cost the kernels 5% of their speed.
+# These passes of GCC find nothing in the AVX kernels, which are tiled by hand. Without them, and
+# with fewer garbage collections, it takes a sixth less time. -O2 would cost 5% of the kernels'
+# speed. The SSE2 kernels keep all passes, or GCC 12 crashes on them.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   set(idle_passes
       code-hoisting crossjumping devirtualize gcse gcse-after-reload ipa-bit-cp ipa-cp-clone ipa-icf
@@ -32,7 +33,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
       split-paths store-merging tree-loop-distribution tree-partial-pre tree-tail-merge
       version-loops-for-strides)
   list(TRANSFORM idle_passes PREPEND -fno-)
-  target_compile_options(options INTERFACE ${idle_passes} --param=ggc-min-heapsize=1048576)
+  target_compile_options(options INTERFACE --param=ggc-min-heapsize=1048576)
 endif()
 target_link_libraries(options INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
 
@@ -113,10 +114,10 @@ if(NOT (is_native AND has_avx2))
   add_instruction_set(baseline)
 endif()
 if(has_avx2)
-  add_instruction_set(avx2 -mavx2 -mfma)
+  add_instruction_set(avx2 -mavx2 -mfma ${idle_passes})
 endif()
 if(has_avx512)
-  add_instruction_set(avx512 -mavx2 -mfma -mavx512f -mavx512dq -mavx512vl)
+  add_instruction_set(avx512 -mavx2 -mfma -mavx512f -mavx512dq -mavx512vl ${idle_passes})
 endif()
 
 if(JAX_SLA_NATIVE_TESTS)

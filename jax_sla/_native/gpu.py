@@ -118,4 +118,4 @@ def open_wheels(runtime: Runtime, *libraries: str) -> None:
 
 
 # For each platform, None if its extension is loaded, and otherwise why not.
-OBSTACLES = {platform: load(platform) for platform in ("cuda", "rocm")}
+OBSTACLES = {each: load(each) for each in dict.fromkeys(runtime.platform for runtime in RUNTIMES)}
