@@ -202,5 +202,6 @@ void solve_indefinite(const View<T>& a, Triangle triangle, const int32_t* pivots
   template int factor_indefinite(const View<T>&, Triangle, int32_t*, std::span<T>, bool); \
   template void solve_indefinite(const View<T>&, Triangle, const int32_t*, const View<T>&);
 JAX_SLA_FOR_EACH_DTYPE(JAX_SLA_INSTANTIATE)
+#undef JAX_SLA_INSTANTIATE
 
 }  // namespace jax_sla

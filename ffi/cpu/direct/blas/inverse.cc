@@ -5,7 +5,6 @@
 #include "cpu/memory.h"
 
 namespace jax_sla {
-namespace {
 
 template <class T>
 struct BlockedPanels {
@@ -34,8 +33,6 @@ struct BlockedPanels {
   }
 };
 
-}  // namespace
-
 template <class T>
 void BlockedFactor<T>::find_gradient(T* slots) const {
   Arena arena;
@@ -51,5 +48,6 @@ void BlockedFactor<T>::find_gradient(T* slots) const {
 
 #define JAX_SLA_INSTANTIATE(T) template void BlockedFactor<T>::find_gradient(T*) const;
 JAX_SLA_FOR_EACH_DTYPE(JAX_SLA_INSTANTIATE)
+#undef JAX_SLA_INSTANTIATE
 
 }  // namespace jax_sla

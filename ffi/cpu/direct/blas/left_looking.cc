@@ -207,5 +207,6 @@ std::pair<double, double> BlockedFactor<T>::factorise(const T* slots) const {
 #define JAX_SLA_INSTANTIATE(T) \
   template std::pair<double, double> BlockedFactor<T>::factorise(const T*) const;
 JAX_SLA_FOR_EACH_DTYPE(JAX_SLA_INSTANTIATE)
+#undef JAX_SLA_INSTANTIATE
 
 }  // namespace jax_sla

@@ -69,5 +69,6 @@ void BlockedFactor<T>::finish_solve(const View<T>& x, bool transpose) const {
   template void BlockedFactor<T>::solve(const View<T>&, bool, const Adjust&) const; \
   template void BlockedFactor<T>::finish_solve(const View<T>&, bool) const;
 JAX_SLA_FOR_EACH_DTYPE(JAX_SLA_INSTANTIATE)
+#undef JAX_SLA_INSTANTIATE
 
 }  // namespace jax_sla

@@ -159,5 +159,6 @@ View<T> Square<T>::mirrored(const View<T>& rows, T* room) const {
 
 #define JAX_SLA_INSTANTIATE(T) template class Square<T>;
 JAX_SLA_FOR_EACH_DTYPE(JAX_SLA_INSTANTIATE)
+#undef JAX_SLA_INSTANTIATE
 
 }  // namespace jax_sla
