@@ -60,6 +60,8 @@ add_library(
   ffi/cpu/dense/lapack_threads.cc
   ffi/cpu/dense/run.cc
   ffi/cpu/dense/schedule.cc
+  ffi/cpu/direct/kept/inspection.cc
+  ffi/cpu/direct/kept/triangle.cc
   ffi/cpu/direct/pivoting/determinant_review.cc
   ffi/cpu/direct/pivoting/solver.cc
   ffi/cpu/direct/run.cc

@@ -11,11 +11,13 @@ from jax_sla._copy.ranges import copy_ranges, swap_ranges
 from jax_sla._direct.methods import LDL, LU, Cholesky
 from jax_sla._jacobian.jacobian import jacobian
 from jax_sla._krylov.methods import CG, GMRES, LSMR, LSQR, MINRES, BiCGStab
-from jax_sla._matrix.convert import as_sparse
+from jax_sla._matrix.building import block_diag, bmat, diags, eye, kron, tril, triu
+from jax_sla._matrix.constraints import constrain
 from jax_sla._matrix.pattern import Pattern
-from jax_sla._matrix.sparse_matrix import SparseMatrix
+from jax_sla._matrix.sparse_matrix import SparseMatrix, as_sparse
 from jax_sla._native.extension import TooLargeError, instruction_set
 from jax_sla._preconditioners.options import AMG, BlockJacobi
+from jax_sla._pseudoinverse.methods import Augmented
 from jax_sla._ragged.spans import Ragged
 from jax_sla._sparse.explain import explain
 from jax_sla._sparse.solve import Factor, factor, solve
@@ -27,6 +29,8 @@ from jax_sla._torch_sla.functions import (
     spsolve_batch_coo_same_layout,
     spsolve_batch_different_layout,
     spsolve_batch_same_layout,
+    spsolve_coo,
+    spsolve_csr,
 )
 
 __version__ = "0.1.0"
@@ -40,6 +44,7 @@ __all__ = [
     "LSQR",
     "LU",
     "MINRES",
+    "Augmented",
     "BiCGStab",
     "BlockJacobi",
     "Cholesky",
@@ -55,13 +60,19 @@ __all__ = [
     "Status",
     "TooLargeError",
     "as_sparse",
+    "block_diag",
+    "bmat",
+    "constrain",
     "copy_ranges",
     "dense",
+    "diags",
     "dot_product_attention",
     "explain",
+    "eye",
     "factor",
     "instruction_set",
     "jacobian",
+    "kron",
     "pack",
     "qkv_packed_attention",
     "solve",
@@ -70,7 +81,11 @@ __all__ = [
     "spsolve_batch_coo_same_layout",
     "spsolve_batch_different_layout",
     "spsolve_batch_same_layout",
+    "spsolve_coo",
+    "spsolve_csr",
     "swap_ranges",
+    "tril",
+    "triu",
     "unpack",
     "varlen_attention",
 ]

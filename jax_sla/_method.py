@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Sequence
+from typing import ClassVar
 
 import jax
 import numpy as np
@@ -18,6 +19,9 @@ class Method(abc.ABC):
     """A way to solve, with the caller's options. It is hashable, and a pytree of any arrays."""
 
     implementation: str
+    _takes_guess: ClassVar[bool] = False
+    _takes_any_shape: ClassVar[bool] = False
+    _note: ClassVar[str] = ""  # goes before the advice on a failure
 
     @abc.abstractmethod
     def _solver(

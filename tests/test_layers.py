@@ -12,6 +12,7 @@ PYTHON_LAYERS = [
     {"__init__"},
     {"_jacobian", "_torch_sla", "dense"},
     {"_sparse", "_attention", "_copy"},
+    {"_pseudoinverse"},
     {"_krylov"},
     {"_preconditioners"},
     {"_direct"},

@@ -1,6 +1,7 @@
 // The constants that Python shares with the kernels: the tolerances, and each enum as an `IntEnum`.
 #include "core/checks/tolerances.h"
 #include "core/copy.h"
+#include "core/sparse_product.h"
 #include "core/thread_block/analyse.h"
 #include "core/thread_block/job.h"
 #include "cpu/bindings.h"
@@ -115,6 +116,10 @@ void bind_constants(nb::module_& module) {
                             {"INCOMPLETE_CHOLESKY", kIncompleteCholesky},
                             {"UNIT_NORMS", kUnitNorms},
                             {"MULTIGRID", kMultigrid}});
+  bind<ProductPart>(module, "ProductPart",
+                    {{"LEFT", ProductPart::kLeft},
+                     {"RIGHT", ProductPart::kRight},
+                     {"RESULT", ProductPart::kResult}});
   bind<Marked>(module, "Marked",
                {{"NOTHING", kNothing}, {"DESTINATIONS", kDestinations}, {"ALL_OF_B", kAllOfB}});
 }

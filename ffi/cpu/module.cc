@@ -12,6 +12,7 @@
 #include "cpu/bindings.h"
 #include "cpu/dense/cost.h"
 #include "cpu/dense/lapack.h"
+#include "cpu/direct/kept/triangle.h"
 #include "cpu/failure_report.h"
 #include "cpu/handlers/handlers.h"
 #include "cpu/instruction_sets.h"
@@ -79,6 +80,8 @@ NB_MODULE(_cpu, module) {
   bind_constants(module);
   nb::class_<PivotOrder>(module, "PivotOrder")
       .def_ro("ordering", &PivotOrder::ordering)
+      .def_prop_ro("is_on_diagonal",
+                   [](const PivotOrder& order) { return order.rows == order.tree.order; })
       .def_prop_ro("entries", [](const PivotOrder& order) { return order.tree.entries(); })
       .def_prop_ro("work", [](const PivotOrder& order) { return order.tree.multiply_adds(); });
   module.def("analyse", [](IndexArray row, IndexArray column, int32_t n, bool symmetric,
@@ -117,6 +120,14 @@ NB_MODULE(_cpu, module) {
   });
   module.def("stored_factor_size", [](IndexArray plan, Structure structure) {
     return factor_size(Plan(view(plan)), structure) + StoredFactors::kEstimates;
+  });
+  module.def("triangle_size", [](IndexArray words) {
+    const Plan plan(view(words));
+    return CholeskyTriangle(plan).size();
+  });
+  module.def("triangle_indices", [](IndexArray words) {
+    const Plan plan(view(words));
+    return to_numpy(unlocked([&] { return CholeskyTriangle(plan).indices(); }));
   });
   bind_workspaces(module);
   bind_interpreter(module);

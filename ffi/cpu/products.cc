@@ -1,10 +1,11 @@
-// Products with a sparse matrix in coordinate format, one system to a task.
+// Shares products with sparse matrices among threads.
 #include "cpu/products.h"
 
 #include <algorithm>
 
 #include "core/analysis/lists.h"
 #include "core/checks/extra_precision.h"
+#include "cpu/memory.h"
 
 namespace jax_sla {
 namespace {
@@ -22,6 +23,29 @@ void sum_precisely(const ProductJob& job, const T* values, const T* x, T* y) {
     const T zero_if_finite = sums[i].high - sums[i].high;
     if (squared_modulus(zero_if_finite) == 0) y[i] = sums[i].high;
   }
+}
+
+// Every row adds to B, so only the other two can be cut into pieces.
+template <ProductPart kWanted, class T>
+void multiply_in_pieces(const SparseProductJob& job, const Threads& threads) {
+  const auto count = [&](int k) { return std::ssize(job.patterns[k].column); };
+  const int workers = threads.worth_using(2.0 * job.members * (count(0) + count(1) + count(2)));
+  const bool is_cut = kWanted != ProductPart::kRight && workers > 1 && job.members < 8 * workers;
+  const int64_t pieces = is_cut ? 4 * workers : 1;
+  Arena arena;
+  int32_t* places = arena.take<int32_t>(workers * job.columns);
+  threads.for_each(workers, job.members * pieces, [&](int worker, int64_t task) {
+    const int64_t member = task / pieces, piece = task % pieces;
+    const auto matrix = [&](int k) {
+      return RowMatrix<T>(job.patterns[k], static_cast<T*>(job.values[k]) + member * count(k));
+    };
+    const RowMatrix<T> a = matrix(0), b = matrix(1), c = matrix(2);
+    if (kWanted == ProductPart::kRight) std::fill_n(b.values, count(1), T{});
+    int32_t* place = places + worker * job.columns;
+    for (int64_t i = c.rows * piece / pieces, end = c.rows * (piece + 1) / pieces; i < end; ++i) {
+      multiply_row<kWanted>(i, a, b, c, place);
+    }
+  });
 }
 
 }  // namespace
@@ -62,6 +86,19 @@ void sample_outer(const ProductJob& job, int64_t systems, const void* y, const v
       T* out = static_cast<T*>(values) + system * count;
       for (int64_t k = 0; k < count; ++k) out[k] = left[row[k]] * right[column[k]];
     });
+  });
+}
+
+void multiply_sparse(const SparseProductJob& job, const Threads& threads) {
+  with_dtype(job.dtype, [&]<class T>() {
+    switch (job.wanted) {
+      case ProductPart::kLeft:
+        return multiply_in_pieces<ProductPart::kLeft, T>(job, threads);
+      case ProductPart::kRight:
+        return multiply_in_pieces<ProductPart::kRight, T>(job, threads);
+      case ProductPart::kResult:
+        return multiply_in_pieces<ProductPart::kResult, T>(job, threads);
+    }
   });
 }
 

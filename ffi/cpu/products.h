@@ -1,10 +1,11 @@
-// The two bilinear maps on a pattern, each the other's transpose.
+// Products with sparse matrices, and their transposes.
 #pragma once
 
 #include <span>
 
 #include "core/batch_layout.h"
 #include "core/dtype.h"
+#include "core/sparse_product.h"
 #include "cpu/threads.h"
 
 namespace jax_sla {
@@ -26,5 +27,16 @@ void multiply(const ProductJob& job, const BatchLayout& layout, const void* valu
 // values = y[row] * x[column] for each of `systems` pairs of vectors.
 void sample_outer(const ProductJob& job, int64_t systems, const void* y, const void* x,
                   void* values, const Threads& threads);
+
+// A, B and C = A B, for each of `members`. The values of the wanted one are found from the others.
+struct SparseProductJob {
+  CompressedRows<TableView> patterns[3];
+  void* values[3];
+  int64_t members, columns;  // of C
+  ProductPart wanted;
+  DType dtype;
+};
+
+void multiply_sparse(const SparseProductJob& job, const Threads& threads);
 
 }  // namespace jax_sla

@@ -8,19 +8,25 @@ from jax_sla._native.extension import cpu
 
 
 @once_per_pattern
-def pivot_order(pattern: Pattern, symmetric: bool) -> cpu.PivotOrder:
-    """With `symmetric`, all pivots lie on the diagonal."""
+def pivot_order(pattern: Pattern, symmetric: bool, spare: int) -> cpu.PivotOrder:
+    """With `symmetric`, all pivots lie on the diagonal.
+
+    The last `spare` entries are diagonal ones that are mostly zero. An order that keeps to the
+    diagonal has room for them anyway, and is better for not counting on them as pivots.
+    """
     _check(pattern, symmetric)
-    return cpu.analyse(pattern.row, pattern.col, pattern.shape[0], symmetric, _dissect)
+    row, col = pattern.row[: pattern.nnz - spare], pattern.col[: pattern.nnz - spare]
+    order = cpu.analyse(row, col, pattern.shape[0], symmetric, _dissect)
+    return order if order.is_on_diagonal or not spare else pivot_order(pattern, symmetric, 0)
 
 
 @once_per_pattern
-def direct_plan(pattern: Pattern, symmetric: bool, layout: cpu.FactorLayout) -> Table:
+def direct_plan(pattern: Pattern, symmetric: bool, spare: int, layout: cpu.FactorLayout) -> Table:
     """The index tables with which the CPU's kernels make a factor in this layout."""
     if layout == cpu.FactorLayout.DENSE:
         _check(pattern, symmetric)
         return as_table(cpu.scattered_plan(pattern.row, pattern.col, pattern.shape[0]))
-    order, is_blocked = pivot_order(pattern, symmetric), layout == cpu.FactorLayout.BLOCKED
+    order, is_blocked = pivot_order(pattern, symmetric, spare), layout == cpu.FactorLayout.BLOCKED
     return as_table(cpu.sparse_plan(pattern.row, pattern.col, order, is_blocked))
 
 

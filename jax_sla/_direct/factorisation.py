@@ -21,6 +21,7 @@ class Factorisation:
     wanted: str  # the method's `implementation`
     shape: Shape
     pattern: Pattern | None
+    spare: int = 0  # as for `pivot_order`
     layout: cpu.FactorLayout = cpu.FactorLayout.EMPTY
 
     def in_layout(self, layout: cpu.FactorLayout) -> "Factorisation":
@@ -37,13 +38,13 @@ class Factorisation:
     @property
     def order(self) -> cpu.PivotOrder:
         assert self.pattern is not None
-        return pivot_order(self.pattern, self.is_symmetric)
+        return pivot_order(self.pattern, self.is_symmetric, self.spare)
 
     @property
     def plan(self) -> Table:
         if self.pattern is None:
             return NO_TABLE
-        return direct_plan(self.pattern, self.is_symmetric, self.layout)
+        return direct_plan(self.pattern, self.is_symmetric, self.spare, self.layout)
 
     @property
     def stored_size(self) -> int:

@@ -35,7 +35,9 @@ class _Library(ThreadBlocks):
         task = call.task
         if task.shape[0] == 0:  # which no library takes
             return self._rule(call, "direct_solve")
-        plan = gpu_plan(task.pattern, task.is_symmetric, task.layout, self._tables(call))
+        plan = gpu_plan(
+            task.pattern, task.is_symmetric, task.spare, task.layout, self._tables(call)
+        )
         further = {"pattern": plan.fingerprint, "factor_size": np.int64(task.stored_size)}
         unstored = dataclasses.replace(call, operands=call.operands[:2])
         return handler_rule(unstored, "library_solve", plan, call.attributes | further, False)

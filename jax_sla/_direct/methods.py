@@ -40,13 +40,18 @@ class Direct(Method):
     def _solver(
         self, operator: Operator, pattern: Pattern | None, *_: Any
     ) -> tuple[DirectSolver, Table, list[jax.Array]]:
+        solver = self._square_solver(operator, pattern)
+        return solver, solver.task.plan, []
+
+    def _square_solver(
+        self, operator: Operator, pattern: Pattern | None, spare: int = 0
+    ) -> DirectSolver:
         if isinstance(operator, Closure):
             raise TypeError(
                 f"A is a function, but {type(self).__name__} needs the entries of a matrix; use a "
                 "Krylov method such as 'cg' or 'gmres'"
             )
-        solver = direct_solver(self._structure, self.implementation, operator, pattern)
-        return solver, solver.task.plan, []
+        return direct_solver(self._structure, self.implementation, operator, pattern, spare)
 
     def _state_as(self, dtype: np.dtype, state: Sequence[jax.Array]) -> list[jax.Array]:
         """The tag is integers, even if a caller has cast all of a `Factor`'s leaves alike."""

@@ -11,6 +11,7 @@ import dataclasses
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.core import ShapedArray
 
@@ -21,11 +22,12 @@ from jax_sla._direct.implementation import DirectCall, DirectImplementation
 from jax_sla._direct.lanes import Lanes
 from jax_sla._direct.libraries import Cudss, Rocsolver
 from jax_sla._direct.thread_blocks import ThreadBlocks
+from jax_sla._direct.tuning import MOST_DENSE_BYTES
 from jax_sla._matrix.analysis import kept_with_pattern
-from jax_sla._matrix.operators import Operator
+from jax_sla._matrix.operators import FixedPattern, Operator
 from jax_sla._matrix.pattern import Pattern
-from jax_sla._native.backends import NATIVE
-from jax_sla._native.extension import cpu
+from jax_sla._native.backends import BACKENDS, NATIVE, PORTABLE, default_platform
+from jax_sla._native.extension import TooLargeError, cpu
 from jax_sla._native.implementation import choose, lower_by_choice
 from jax_sla._native.primitive import BatchedPrimitive
 from jax_sla._solving.failure import Policy
@@ -40,6 +42,7 @@ IMPLEMENTATIONS: list[DirectImplementation] = [
     Rocsolver(),
     ThreadBlocks(),
 ]
+_WIDEST_NUMBER = np.dtype(np.complex128).itemsize
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,8 +67,15 @@ class DirectSolver:
         """The sign, the log of the size, the status, `pivoted`, the error, and any gradient."""
         return _determinant_p(self.task.plan, *arrays, solver=self, with_gradient=with_gradient)
 
+    def status(self, values: jax.Array, *state: jax.Array) -> jax.Array:
+        """What any solve with these matrices would find, such as that one is singular."""
+        zero = jnp.zeros(self.task.shape[0], values.dtype)
+        options = {"transpose": False, "policy": Policy.KEEP}
+        return self.apply(self.task.plan, zero, None, values, *state, **options)[1]
+
     def asking_for(self, wanted: str) -> "DirectSolver":
-        return direct_solver(self.task.structure, wanted, self.operator, self.task.pattern)
+        task = self.task
+        return direct_solver(task.structure, wanted, self.operator, task.pattern, task.spare)
 
     def choice(self, backend: str, b: Any, values: Any) -> tuple[Any, DirectCall]:
         """The table for a solve on operands of these types, and the call to choose for."""
@@ -74,30 +84,54 @@ class DirectSolver:
 
 
 def direct_solver(
-    structure: cpu.Structure, wanted: str, operator: Operator, pattern: Pattern | None
+    structure: cpu.Structure,
+    wanted: str,
+    operator: Operator,
+    pattern: Pattern | None,
+    spare: int = 0,
 ) -> DirectSolver:
     """`pattern` is the operator's, if that is fixed. Traced indices leave a factor's size open."""
     if pattern is None:
         return DirectSolver(operator, Factorisation(structure, wanted, operator.shape, None))
     if wanted == "auto":
-        first = _for_one_matrix(pattern, structure, operator)
+        first = _for_one_matrix(pattern, structure, operator, spare)
     else:
         first = next(each for each in IMPLEMENTATIONS if each.name == wanted)
-    task = Factorisation(structure, wanted, operator.shape, pattern, first.layout)
+    task = Factorisation(structure, wanted, operator.shape, pattern, spare, first.layout)
     return DirectSolver(operator, task, first.keeps_factor)
 
 
 @kept_with_pattern
 def _for_one_matrix(
-    pattern: Pattern, structure: cpu.Structure, operator: Operator
+    pattern: Pattern, structure: cpu.Structure, operator: Operator, spare: int
 ) -> DirectImplementation:
     """What a CPU runs for a single matrix. Its layout sizes a stored factor.
 
     That size must be fixed before the device and the batch are known. No other choice needs more.
     """
-    solver = DirectSolver(operator, Factorisation(structure, "auto", pattern.shape, pattern))
+    solver = DirectSolver(operator, Factorisation(structure, "auto", pattern.shape, pattern, spare))
     b, values = (ShapedArray((size,), np.float32) for size in (pattern.shape[0], pattern.nnz))
     return choose(*solver.choice(NATIVE, b, values))
+
+
+def factor_fits(structure: cpu.Structure, pattern: Pattern) -> bool:
+    """Whether JAX's default device has room for one factor, in any dtype."""
+    if BACKENDS.get(default_platform(), PORTABLE) == PORTABLE:
+        return dense_factor_fits(pattern.shape[0])
+    return _sparse_factor_fits(pattern, structure)
+
+
+def dense_factor_fits(n: int) -> bool:
+    return n**2 * _WIDEST_NUMBER <= min(MOST_DENSE_BYTES, cpu.memory_limit() / 2)
+
+
+@kept_with_pattern
+def _sparse_factor_fits(pattern: Pattern, structure: cpu.Structure) -> bool:
+    try:
+        task = direct_solver(structure, "auto", FixedPattern(pattern.shape), pattern).task
+        return task.stored_size * _WIDEST_NUMBER <= cpu.memory_limit() / 2
+    except TooLargeError:
+        return False
 
 
 def _factor_types(values: Any, solver: DirectSolver) -> list[Any]:

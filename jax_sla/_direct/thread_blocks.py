@@ -45,12 +45,13 @@ class ThreadBlocks(DirectImplementation):
 
     def _plan(self, call: DirectCall) -> ThreadBlockPlan:
         task = call.task
-        return gpu_plan(task.pattern, task.is_symmetric, self.layout, cpu.FactorTables.LEVELS)
+        tables = cpu.FactorTables.LEVELS
+        return gpu_plan(task.pattern, task.is_symmetric, task.spare, self.layout, tables)
 
 
 @once_per_pattern
 def gpu_plan(
-    pattern: Any, symmetric: bool, layout: cpu.FactorLayout, tables: cpu.FactorTables
+    pattern: Any, symmetric: bool, spare: int, layout: cpu.FactorLayout, tables: cpu.FactorTables
 ) -> ThreadBlockPlan:
-    plan = direct_plan(pattern, symmetric, layout)
+    plan = direct_plan(pattern, symmetric, spare, layout)
     return ThreadBlockPlan(*cpu.direct_thread_block_plan(plan, pattern.row, pattern.col, tables))

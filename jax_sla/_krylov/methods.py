@@ -50,6 +50,7 @@ class Krylov(Method):
     maxiter: int | None = None
     preconditioner: Any = "auto"
     implementation: str = "auto"
+    _takes_guess = True
 
     def __init_subclass__(cls) -> None:
         jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
@@ -176,6 +177,7 @@ class LeastSquares(Krylov):
     """
 
     damp: Any = 0.0
+    _takes_any_shape = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

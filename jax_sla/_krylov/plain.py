@@ -28,7 +28,7 @@ from jax_sla._native.jax_lowering import lower_to_jax
 from jax_sla._native.loops import select
 from jax_sla._native.primitive import BatchedPrimitive
 from jax_sla._preconditioners.choice import BuiltIn, Kind, Preconditioner
-from jax_sla._solving.failure import Policy
+from jax_sla._solving.failure import Policy, filled
 from jax_sla._status import LAST_OK, Status
 
 
@@ -85,11 +85,7 @@ class PlainSolver:
         if self.pattern is None and not isinstance(self.operator, Closure):
             invalid = Outcome(0, Status.INVALID_INDEX.value, 0, jnp.nan, False, jnp.inf)
             found = select((arrays[1] < 0).any(), invalid, found)
-        if policy is Policy.KEEP:
-            return found
-        is_spared = policy is Policy.DERIVATIVE and (b == 0).all()
-        filling = jnp.where(is_spared, 0, found.x * jnp.nan)
-        return found._replace(x=jnp.where(found.status > LAST_OK, filling, found.x))
+        return found._replace(x=filled(found.x, found.status, b, policy))
 
     def _iterate(
         self,

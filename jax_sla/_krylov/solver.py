@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from jax_sla._krylov import residuals
 from jax_sla._krylov.implementations import IMPLEMENTATIONS, KrylovCall, kernel_plan, why_no_kernel
@@ -55,6 +56,16 @@ class KrylovSolver:
         return _set_up_p(plan, *arrays, solver=self)
 
     def apply(
+        self, plan: Any, b: jax.Array, guess: jax.Array | None, *arrays: jax.Array, **options: Any
+    ) -> list[jax.Array]:
+        results = self._run(plan, b, guess, *arrays, **options)
+        if not self.reports_rank:
+            return results
+        # The implementations say in the place of `pivoted` whether the rank may be lacking.
+        *first, may_lack_rank, error = results
+        return [*first, jnp.zeros_like(may_lack_rank), error, may_lack_rank]
+
+    def _run(
         self, plan: Any, b: jax.Array, guess: jax.Array | None, *arrays: jax.Array, **options: Any
     ) -> list[jax.Array]:
         if self.is_plain_everywhere:

@@ -1,16 +1,17 @@
 """Runs each analysis once for each pattern."""
 
 import collections
+import contextlib
 import functools
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
 import numpy as np
 import scipy.sparse
 
-from jax_sla._matrix.pattern import Pattern, Table, as_table
+from jax_sla._matrix.pattern import MAX_SIZE, Pattern, Table, as_table
 from jax_sla._native.extension import TooLargeError, cpu
 
 Analysis = TypeVar("Analysis", bound=Callable[..., Any])
@@ -44,19 +45,29 @@ def kept_with_pattern(analysis: Analysis) -> Analysis:
             results = _results.setdefault(pattern, {})
         key = analysis, options
         if key not in results:
-            try:
+            with refusing_if_too_large(pattern):
                 results.setdefault(key, analysis(pattern, *options))
-            except MemoryError:
-                raise TooLargeError(
-                    f"the analysis of {pattern} needs more than the {cpu.memory_limit():.3g} bytes "
-                    "of memory that are left; use a smaller system"
-                ) from None
-            with _lock:
-                if pattern not in _newest:
-                    _newest.append(pattern)
+            keep_alive(pattern)
         return results[key]
 
     return cast(Analysis, cached)
+
+
+def keep_alive(pattern: Pattern) -> None:
+    with _lock:
+        if pattern not in _newest:
+            _newest.append(pattern)
+
+
+@contextlib.contextmanager
+def refusing_if_too_large(pattern: Pattern) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise TooLargeError(
+            f"the analysis of {pattern} needs more than the {cpu.memory_limit():.3g} bytes of "
+            "memory that are left; use a smaller system"
+        ) from None
 
 
 def require_memory(what: str, size: float) -> None:
@@ -66,6 +77,13 @@ def require_memory(what: str, size: float) -> None:
             f"{what} needs {size:.3g} bytes, and memory holds {limit:.3g}; check the shape, or use "
             "a smaller system"
         )
+
+
+def require_entries(what: str, count: int) -> None:
+    """Refuses to build a pattern that would be too large, with the tables that lead to it."""
+    if count > MAX_SIZE:
+        raise TooLargeError(f"{what} has {count:.3g} entries, and the most is {MAX_SIZE}")
+    require_memory(f"{what}, with {count:.3g} entries,", 32 * count)
 
 
 def require_room(pattern: Pattern, per_line: int, per_entry: int) -> None:

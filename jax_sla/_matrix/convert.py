@@ -1,4 +1,4 @@
-"""Turns other libraries' matrices into a `SparseMatrix`."""
+"""Reads the pattern and the values of other libraries' matrices."""
 
 import sys
 from typing import Any
@@ -9,20 +9,30 @@ import numpy as np
 from jax_sla._arguments import as_numbers
 from jax_sla._arguments.narrowing import dense_scales, made_from
 from jax_sla._matrix.pattern import Pattern, concrete
-from jax_sla._matrix.sparse_matrix import SparseMatrix, check_values
+
+_MATRICES = "a SparseMatrix, SciPy matrix, BCOO, BCSR or numbers"
 
 
-def as_sparse(m: Any) -> SparseMatrix:
-    """`m` as a `SparseMatrix`, differentiable in its values.
+def as_pattern(m: Any) -> Pattern:
+    """`m` itself, or the pattern of anything that `as_sparse` takes."""
+    if isinstance(found := getattr(m, "pattern", m), Pattern):
+        return found
+    # A tuple is most likely `(row, col)`, which would pass for a dense matrix of two rows.
+    if isinstance(m, tuple) or not (is_sparse(m) or np.ndim(m) >= 2):
+        raise TypeError(
+            f"pattern must be a Pattern or a matrix, not {type(m).__name__}; "
+            "use Pattern(row, col, shape)"
+        )
+    return pattern_and_values(m)[0]
 
-    Args:
-        m: A SciPy sparse matrix in any format, a `BCOO` or `BCSR` with concrete indices, or a
-            dense array `[..., m, n]`. Stored zeros stay entries; padding does not. A dense array
-            has an entry wherever any batch member is nonzero, or everywhere if it is traced.
-    """
-    if isinstance(m, SparseMatrix):
-        check_values(m)
-        return m
+
+def is_sparse(m: Any) -> bool:
+    """Whether `m` is one of SciPy's or JAX's sparse matrices."""
+    scipy, sparse = sys.modules.get("scipy.sparse"), sys.modules.get("jax.experimental.sparse")
+    return bool((scipy and scipy.issparse(m)) or (sparse and isinstance(m, sparse.JAXSparse)))
+
+
+def pattern_and_values(m: Any) -> tuple[Pattern, Any]:
     # Whoever holds one of their matrices has imported them, so we need not.
     scipy, sparse = sys.modules.get("scipy.sparse"), sys.modules.get("jax.experimental.sparse")
     if scipy and scipy.issparse(m):
@@ -39,11 +49,11 @@ def as_sparse(m: Any) -> SparseMatrix:
     return _from_dense(m)
 
 
-def _from_scipy(m: Any) -> SparseMatrix:
+def _from_scipy(m: Any) -> tuple[Pattern, Any]:
     if m.ndim != 2:
         raise ValueError(f"the matrix must have two axes, not shape {m.shape}")
     entries = m.tocoo()
-    return SparseMatrix(Pattern(entries.row, entries.col, m.shape), entries.data.copy())
+    return Pattern(entries.row, entries.col, m.shape), entries.data.copy()
 
 
 def _check_two_sparse_axes(m: Any) -> None:
@@ -67,18 +77,17 @@ def _shared_by_batch(m: Any, field: str) -> np.ndarray:
     return first
 
 
-def _without_padding(m: Any, row: np.ndarray, col: np.ndarray) -> SparseMatrix:
+def _without_padding(m: Any, row: np.ndarray, col: np.ndarray) -> tuple[Pattern, Any]:
     shape = m.shape[-2:]
     real = np.flatnonzero((row < shape[0]) & (col < shape[1]))
     values = jax.numpy.broadcast_to(m.data, (*m.shape[:-2], len(row)))
     if len(real) < len(row):
         values = values[..., real]
-    return SparseMatrix(Pattern(row[real], col[real], shape), values)
+    return Pattern(row[real], col[real], shape), values
 
 
-def _from_dense(m: Any) -> SparseMatrix:
-    wanted = "a SparseMatrix, SciPy matrix, BCOO, BCSR or numbers"
-    dense = as_numbers("the matrix", m, wanted, dense_scales)
+def _from_dense(m: Any) -> tuple[Pattern, Any]:
+    dense = as_numbers("the matrix", m, _MATRICES, dense_scales)
     if dense.ndim < 2:
         raise ValueError(f"the matrix must have at least two axes, not shape {dense.shape}")
     shape = dense.shape[-2], dense.shape[-1]
@@ -87,4 +96,4 @@ def _from_dense(m: Any) -> SparseMatrix:
     except jax.errors.TracerArrayConversionError:
         nonzero = np.ones(shape, bool)
     row, col = np.nonzero(nonzero)
-    return SparseMatrix(Pattern(row, col, shape), made_from(dense[..., row, col], dense))
+    return Pattern(row, col, shape), made_from(dense[..., row, col], dense)

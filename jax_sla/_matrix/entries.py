@@ -21,7 +21,7 @@ from jax_sla._checks.powers import magnitude, times_power
 from jax_sla._matrix.analysis import once_per_pattern
 from jax_sla._matrix.linear_map import LinearMap, scattering
 from jax_sla._matrix.operators import Shape
-from jax_sla._matrix.pattern import Pattern
+from jax_sla._matrix.pattern import Pattern, ranks
 from jax_sla._native.batches import vary_like
 from jax_sla._native.loops import any_member
 
@@ -36,11 +36,6 @@ def constant(table: np.ndarray) -> jax.Array:
 def take(array: jax.Array, indices: jax.Array) -> jax.Array:
     """`array[indices]`, for indices that are known to be in bounds."""
     return array.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
-def ranks(counts: np.ndarray) -> np.ndarray:
-    """0 to count - 1, for each count in turn."""
-    return np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
 
 
 @dataclasses.dataclass(frozen=True)

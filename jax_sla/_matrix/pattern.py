@@ -15,7 +15,7 @@ from jax_sla._arguments import check_integers, on_host
 
 Table = npt.NDArray[np.int32]
 
-_MAX_SIZE = 2**31 - 1
+MAX_SIZE = 2**31 - 1
 _XLA_ALIGNMENT = 64
 
 _live_patterns: "weakref.WeakValueDictionary[Any, Pattern]" = weakref.WeakValueDictionary()
@@ -70,6 +70,11 @@ class Pattern:
     def T(self) -> "Pattern":
         """The transposed pattern, with its entries in the same order."""
         return Pattern(self.col, self.row, (self.shape[1], self.shape[0]))
+
+    @functools.cached_property
+    def _derivations(self) -> set[Any]:
+        """What `derived.py` keeps for as long as this pattern lives."""
+        return set()
 
     # JAX's caches keep the parameters of thousands of calls. They are given the stand-ins below, so
     # that a pattern can still be freed, along with its analyses and compiled programs.
@@ -147,6 +152,11 @@ def as_table(*parts: npt.NDArray[Any]) -> Table:
     return memory[start : start + size]
 
 
+def ranks(counts: np.ndarray) -> np.ndarray:
+    """0 to count - 1, for each count in turn."""
+    return np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
+
+
 def concrete(name: str, indices: Any) -> npt.NDArray[Any]:
     """`indices` on the host, or an error that says how to make them available there."""
     try:
@@ -163,17 +173,14 @@ def checked_shape(shape: Any) -> tuple[int, int]:
         rows, columns = map(operator.index, shape)
     except (TypeError, ValueError):
         raise TypeError(f"shape must be two concrete integers, not {shape!r}") from None
-    if not (0 <= rows <= _MAX_SIZE and 0 <= columns <= _MAX_SIZE):
-        raise ValueError(f"shape is {(rows, columns)}; each size must be from 0 to {_MAX_SIZE}")
+    if not (0 <= rows <= MAX_SIZE and 0 <= columns <= MAX_SIZE):
+        raise ValueError(f"shape is {(rows, columns)}; each size must be from 0 to {MAX_SIZE}")
     return rows, columns
 
 
 def check_pattern(pattern: Any) -> None:
     if not isinstance(pattern, Pattern):
-        raise TypeError(
-            f"pattern must be a Pattern, not {type(pattern).__name__}; "
-            "use Pattern(row, col, shape), or as_sparse for a whole matrix"
-        )
+        raise TypeError(f"pattern must be a Pattern, not {type(pattern).__name__}")
 
 
 def check_count(values: Any, count: int) -> None:
@@ -194,11 +201,11 @@ def checked_indices(name: str, given: Any, size: int) -> npt.NDArray[Any]:
     indices = concrete(name, given)
     if indices.ndim != 1:
         raise ValueError(f"{name} must have one axis, not shape {indices.shape}; use ravel()")
-    if len(indices) > _MAX_SIZE:
-        raise ValueError(f"{name} has {len(indices)} entries; the most is {_MAX_SIZE}")
+    if len(indices) > MAX_SIZE:
+        raise ValueError(f"{name} has {len(indices)} entries; the most is {MAX_SIZE}")
     check_integers(name, indices)
-    outside = np.flatnonzero((indices < 0) | (indices >= size))
-    if len(outside):
+    if len(indices) and (indices.min() < 0 or indices.max() >= size):
+        outside = np.flatnonzero((indices < 0) | (indices >= size))
         raise ValueError(
             f"{name}[{outside[0]}] is {indices[outside[0]]}, outside the {size} "
             f"{'rows' if name == 'row' else 'columns'} of shape; indices run from 0 to {size - 1}"

@@ -74,19 +74,25 @@ def _transpose_outer(
     return (None, result) if transpose else (result, None)
 
 
-def _define_bilinear(primitive: BatchedPrimitive, transpose_rule: Any) -> None:
+def define_bilinear_jvp(primitive: BatchedPrimitive) -> None:
+    """The product rule, for a primitive whose last two operands follow its tables."""
+
     def jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
-        (indices, a, b), (_, da, db) = primals, tangents
+        (*tables, a, b), (*_, da, db) = primals, tangents
         pairs = [pair for pair in ((da, b), (a, db)) if ad.Zero not in map(type, pair)]
-        terms = [primitive(indices, *pair, **params)[0] for pair in pairs]
+        terms = [primitive(*tables, *pair, **params)[0] for pair in pairs]
         return primitive(*primals, **params), [sum(terms[1:], start=terms[0])]
 
+    ad.primitive_jvps[primitive] = jvp
+
+
+def _define_bilinear(primitive: BatchedPrimitive, transpose_rule: Any) -> None:
     def transpose(cotangents: Any, *operands: Any, length: int, **params: Any) -> tuple[Any, ...]:
         if type(cotangents[0]) is ad.Zero:
             return None, None, None
         return None, *transpose_rule(cotangents[0], *operands, **params)
 
-    ad.primitive_jvps[primitive] = jvp
+    define_bilinear_jvp(primitive)
     ad.primitive_transposes[primitive] = transpose
 
 

@@ -2,20 +2,21 @@
 
 import math
 import operator
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sla._arguments import as_dtype, as_numbers, floating_dtype, inexact_dtype
+from jax_sla._arguments import as_count, as_dtype, as_numbers, floating_dtype, inexact_dtype
 from jax_sla._arguments.narrowing import made_from, sparse_scales
-from jax_sla._matrix import duplicates
+from jax_sla._matrix import algebra, duplicates
 from jax_sla._matrix.analysis import require_memory
-from jax_sla._matrix.pattern import Pattern, check_count, check_pattern
+from jax_sla._matrix.convert import as_pattern, is_sparse, pattern_and_values
+from jax_sla._matrix.pattern import Pattern, check_count
 from jax_sla._matrix.products import matvec
-from jax_sla._native.batches import align, for_each
+from jax_sla._matrix.selection import picked, selection, selectors_of
+from jax_sla._native.batches import for_each
 from jax_sla._solving.rank_rule import VectorLayout
 
 if TYPE_CHECKING:
@@ -27,20 +28,22 @@ if TYPE_CHECKING:
 class SparseMatrix:
     """Values on a `Pattern`: a pytree whose only leaf is `values`.
 
-    It supports `A @ x`, `A + B`, `A - B`, `-A`, and `s * A` and `A / s` for a scalar `s`. These
-    make integer and boolean values floating, as does any sum of duplicates, so they never wrap.
+    It supports `A @ x`, `x @ A`, `A @ B`, `A + B`, `A - B`, `-A`, and `s * A` and `A / s` for a
+    scalar `s`. These make integer and boolean values floating, as does any sum of duplicates, so
+    they never wrap. `A[rows]` and `A[:, cols]` take slices, masks and concrete integers.
 
     Args:
-        pattern: Where the entries are.
+        pattern: Where the entries are: a `Pattern`, or a matrix that has it.
         values: An array `[..., nnz]`, in the order of the pattern's `row` and `col`. Leading axes
             make a batch of matrices.
     """
 
     __slots__ = ("_pattern", "_values")
     __array_ufunc__ = None  # so that NumPy leaves `scalar * A` to us
+    __iter__ = None  # or Python would iterate by `__getitem__`
 
-    def __init__(self, pattern: Pattern, values: Any) -> None:
-        check_pattern(pattern)
+    def __init__(self, pattern: Any, values: Any) -> None:
+        pattern = as_pattern(pattern)
         scales = sparse_scales(pattern.row, pattern.col, pattern.shape)
         self._pattern, self._values = pattern, as_numbers("values", values, scales=scales)
         check_values(self)
@@ -66,6 +69,11 @@ class SparseMatrix:
         return self.values.shape[:-1]
 
     @property
+    def nnz(self) -> int:
+        """The number of stored entries in one matrix, duplicates included."""
+        return self.pattern.nnz
+
+    @property
     def dtype(self) -> np.dtype:
         """The dtype of `values`."""
         return self.values.dtype
@@ -78,12 +86,36 @@ class SparseMatrix:
     @property
     def H(self) -> "SparseMatrix":
         """The conjugate transpose."""
-        return SparseMatrix(self.pattern.T, made_from(self.values.conj(), self.values))
+        return self.T.conj()
 
-    def __matmul__(self, x: Any) -> jax.Array:
-        """The product with vectors or columns, told apart by rank as in `solve`."""
-        if isinstance(x, SparseMatrix):
-            raise TypeError("A @ x needs a dense x; for a product with B, use A @ (B @ x)")
+    def conj(self) -> "SparseMatrix":
+        """The complex conjugate."""
+        return self._with(self.values.conj())
+
+    def astype(self, dtype: Any) -> "SparseMatrix":
+        """The same entries, with their values converted."""
+        return self._with(self.values.astype(dtype))
+
+    def coalesce(self) -> "SparseMatrix":
+        """The same matrix with its duplicates summed, and its entries sorted by row and column."""
+        return made_of(duplicates.coalesced(*parts_of(self)), self)
+
+    def __getitem__(self, key: Any) -> Any:
+        """A submatrix. `A[i, j]`, for two integers, is the value there."""
+        pattern, values = parts_of(self)
+        for axis, lines in enumerate(selectors_of(key, self.shape)):
+            if lines is not None:
+                pattern, source = selection(pattern, lines, axis)
+                values = picked(values, source)
+        part = SparseMatrix(pattern, values)
+        is_entry = isinstance(key, tuple) and any(map(jnp.isscalar, key))
+        return part.sum() if is_entry else part
+
+    def __matmul__(self, x: Any) -> Any:
+        """The product with a sparse matrix, or with vectors or columns as `solve` reads them."""
+        if isinstance(x, SparseMatrix) or is_sparse(x):
+            other = as_sparse(x)
+            return made_of(algebra.product(parts_of(self), parts_of(other)), self, other)
         check_values(self)
         x = as_numbers("x", x)
         layout = VectorLayout.of("x", x, self.batch_shape, self.shape[1])
@@ -94,8 +126,28 @@ class SparseMatrix:
         y = matvec(self.pattern._indices, vectors, values, length=self.shape[0], precise=precise)
         return layout.swap(y)
 
+    def __rmatmul__(self, x: Any) -> Any:
+        """The product with a sparse matrix, vectors `[..., m]` or rows `[..., k, m]`."""
+        if is_sparse(x):
+            return as_sparse(x) @ self
+        x = as_numbers("x", x)
+        if x.shape[-1:] != self.shape[:1]:
+            raise ValueError(
+                f"x has shape {x.shape}, but in x @ A it must be [..., {self.shape[0]}]"
+            )
+        return (self.T @ x.mT).mT if x.ndim == len(self.batch_shape) + 2 else self.T @ x
+
+    def matvec(self, x: Any) -> np.ndarray:
+        """`A @ x` as a NumPy array. With `rmatvec`, it lets SciPy's `aslinearoperator` take `A`."""
+        self._check_single()
+        return np.array(self @ x)
+
+    def rmatvec(self, x: Any) -> np.ndarray:
+        """`A.H @ x` as a NumPy array."""
+        return self.T.matvec(np.conj(x)).conj()
+
     def _with(self, values: jax.Array) -> "SparseMatrix":
-        return SparseMatrix(self.pattern, made_from(values, self.values))
+        return made_of((self.pattern, values), self)
 
     def __mul__(self, scalar: Any) -> "SparseMatrix":
         return self._with(operator.mul(*_inexact(self.values, _checked_scalar(scalar))))
@@ -108,32 +160,31 @@ class SparseMatrix:
     def __neg__(self) -> "SparseMatrix":
         return self._with(operator.neg(*_inexact(self.values)))
 
-    def __add__(self, other: "SparseMatrix") -> "SparseMatrix":
-        """The sum. If the patterns differ, it has the entries of `self` and then of `other`."""
-        return self._plus(other, operator.pos)
+    def __add__(self, other: Any) -> "SparseMatrix":
+        """The sum. It has the entries of `self`, and then those of `other` that lie elsewhere."""
+        if isinstance(other, int) and other == 0:  # with which `sum` starts
+            return self
+        other = _as_term(other)
+        return made_of(algebra.added(parts_of(self), parts_of(other)), self, other)
 
-    def __sub__(self, other: "SparseMatrix") -> "SparseMatrix":
-        return self._plus(other, operator.neg)
+    def __radd__(self, other: Any) -> "SparseMatrix":
+        return self if isinstance(other, int) and other == 0 else _as_term(other) + self
 
-    def _plus(self, other: "SparseMatrix", signed: Callable[[Any], Any]) -> "SparseMatrix":
-        if not isinstance(other, SparseMatrix):
-            return NotImplemented
-        if other.shape != self.shape:
-            raise ValueError(f"cannot add matrices of shapes {self.shape} and {other.shape}")
-        try:
-            jnp.broadcast_shapes(self.batch_shape, other.batch_shape)
-        except ValueError:
-            raise ValueError(
-                f"batch shapes {self.batch_shape} and {other.batch_shape} do not broadcast"
-            ) from None
-        ours, theirs = self.pattern, other.pattern
-        first, second = align(_inexact(self.values, other.values), vectors=2)
-        if ours == theirs:
-            pattern, values = ours, first + signed(second)
-        else:
-            pattern = Pattern(np.r_[ours.row, theirs.row], np.r_[ours.col, theirs.col], self.shape)
-            values = jnp.concatenate([first, signed(second)], axis=-1)
-        return SparseMatrix(pattern, made_from(values, self.values, other.values))
+    def __sub__(self, other: Any) -> "SparseMatrix":
+        other = _as_term(other)
+        return self + other._with(-_inexact(other.values, self.values)[0])
+
+    def __rsub__(self, other: Any) -> "SparseMatrix":
+        return _as_term(other) - self
+
+    def sum(self, axis: int | None = None) -> jax.Array:
+        """The sum of each column for axis 0, of each row for axis 1, or of all entries."""
+        check_values(self)
+        if axis is None:
+            return duplicates.Summation.into(np.zeros(self.nnz, np.int32), 1)(self.values)[..., 0]
+        kept = 1 - as_count("axis", axis, -2, 1) % 2
+        slots = (self.pattern.row, self.pattern.col)[kept]
+        return duplicates.Summation.into(slots, self.shape[kept])(self.values)
 
     def diagonal(self) -> jax.Array:
         """The main diagonal, `[..., min(shape)]`."""
@@ -141,13 +192,12 @@ class SparseMatrix:
 
     def todense(self) -> jax.Array:
         """The dense matrices, `[..., m, n]`."""
-        check_values(self)
-        row, col, values = duplicates.merged(self.pattern, self.values)
+        pattern, values = duplicates.merged(*parts_of(self))
         size = math.prod(self.shape) * values.itemsize
         require_memory(f"a dense matrix of shape {self.shape}", size)
 
         def scatter(values: jax.Array) -> jax.Array:
-            return jnp.zeros(self.shape, values.dtype).at[row, col].add(values)
+            return jnp.zeros(self.shape, values.dtype).at[pattern.row, pattern.col].add(values)
 
         # A vmap, unlike a batched scatter, knows how its result is sharded.
         return made_from(for_each(scatter, len(self.batch_shape))(values), self.values)
@@ -156,15 +206,18 @@ class SparseMatrix:
         """A SciPy copy of one concrete matrix, with duplicates summed."""
         import scipy.sparse
 
+        self._check_single()
+        require_memory(f"a SciPy matrix of {self.shape[0]} rows", 4 * self.shape[0])
+        with jax.ensure_compile_time_eval():
+            pattern, values = duplicates.merged(self.pattern, self.values)
+        return scipy.sparse.csr_array((np.array(values), (pattern.row, pattern.col)), self.shape)
+
+    def _check_single(self) -> None:
         if self.batch_shape:
             raise ValueError(
                 f"SciPy holds one matrix, but values has batch shape {self.batch_shape}; "
                 "pick one with SparseMatrix(A.pattern, A.values[i])"
             )
-        require_memory(f"a SciPy matrix of {self.shape[0]} rows", 4 * self.shape[0])
-        with jax.ensure_compile_time_eval():
-            row, col, values = duplicates.merged(self.pattern, self.values)
-        return scipy.sparse.csr_array((np.array(values), (row, col)), shape=self.shape)
 
     def to_bcoo(self) -> "BCOO":
         """The same entries as a `BCOO`, whose batch members share their indices."""
@@ -195,6 +248,39 @@ class SparseMatrix:
         return matrix
 
 
+def as_sparse(m: Any) -> SparseMatrix:
+    """`m` as a `SparseMatrix`, differentiable in its values.
+
+    Args:
+        m: A SciPy sparse matrix in any format, a `BCOO` or `BCSR` with concrete indices, or a
+            dense array `[..., m, n]`. Stored zeros stay entries; padding does not. A dense array
+            has an entry wherever any batch member is nonzero, or everywhere if it is traced.
+    """
+    if isinstance(m, SparseMatrix):
+        check_values(m)
+        return m
+    return SparseMatrix(*pattern_and_values(m))
+
+
+def parts_of(matrix: SparseMatrix) -> algebra.Matrix:
+    check_values(matrix)
+    return matrix.pattern, matrix.values
+
+
+def made_of(parts: algebra.Matrix, *sources: SparseMatrix) -> SparseMatrix:
+    """The matrix of these parts, which counts as narrowed if one of its sources does."""
+    return SparseMatrix(parts[0], made_from(parts[1], *(each.values for each in sources)))
+
+
+def _as_term(other: Any) -> SparseMatrix:
+    if not isinstance(other, SparseMatrix) and not is_sparse(other) and np.ndim(other) < 2:
+        raise TypeError(
+            f"a SparseMatrix is added to a matrix, not to {type(other).__name__} of shape "
+            f"{np.shape(other)}; to shift its diagonal, add s * eye(n) or diags(v)"
+        )
+    return as_sparse(other)
+
+
 def check_values(matrix: SparseMatrix) -> None:
     """Raises `ValueError` unless there is a value for each entry of the pattern."""
     check_count(matrix.values, matrix.pattern.nnz)
@@ -207,7 +293,7 @@ def band(matrix: SparseMatrix, offset: int) -> jax.Array:
     length = max(min(m + min(offset, 0), n - max(offset, 0)), 0)
     values = as_dtype(matrix.values, floating_dtype(values=matrix.values))
     on = np.flatnonzero(col - row == offset)
-    return duplicates.sum_into(np.minimum(row[on], col[on]), values[..., on], length)
+    return duplicates.Summation.into(np.minimum(row[on], col[on]), length)(values[..., on])
 
 
 def _inexact(*operands: Any) -> list[Any]:

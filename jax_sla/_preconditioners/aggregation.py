@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
+from jax_sla._matrix.compressed_rows import ones, rows_of, sorted_rows
 from jax_sla._native.extension import cpu
-from jax_sla._preconditioners.structures import ones, rows_of, sorted_rows
 
 _LEAST_HUB, _HUB_OVER_MEAN = 100, 20  # entries in a row
 

@@ -159,6 +159,11 @@ def _from_factor(
     if isinstance(factor._method, Direct):
         flags = factor._transposed, factor._conjugated
         return DirectInverse(factor._method, matrix.pattern, *flags), [values, *state]
+    if not hasattr(factor._method, "preconditioner"):
+        raise ValueError(
+            f"preconditioner is a factor by {factor._method}, which applies a pseudo-inverse; use "
+            "the factor of a regular matrix, such as A + s * eye(n), by 'lu', 'cholesky' or 'ldl'"
+        )
     if matrix.pattern != pattern or factor._transposed or factor._conjugated:
         raise ValueError(
             "preconditioner is the factor of a Krylov method, whose set-up serves only the same "

@@ -9,13 +9,14 @@ import scipy.sparse
 from scipy.sparse import csr_array
 
 from jax_sla._matrix.analysis import once_per_pattern, row_plan
+from jax_sla._matrix.compressed_rows import numbered_transpose, rows_of, sorted_rows
 from jax_sla._matrix.entries import MergedPattern
 from jax_sla._matrix.pattern import Pattern, Table, as_table
+from jax_sla._matrix.sparse_product import count_terms, product_pattern
 from jax_sla._native.extension import TooLargeError
 from jax_sla._native.primitive import NO_TABLE
 from jax_sla._preconditioners.aggregation import aggregate
 from jax_sla._preconditioners.options import AMG
-from jax_sla._preconditioners.structures import numbered_transpose, ones, rows_of, sorted_rows
 
 COARSEST_BLOCK = 64  # as in `multigrid_plan.h`
 _LAYOUT_TAG = 0x534C4D01
@@ -124,7 +125,7 @@ def _checked(pattern: Pattern, options: AMG) -> tuple[np.ndarray | None, np.ndar
     return values, np.ones((n, 1)) if vectors is None else vectors
 
 
-def _spreading(
+def spreading(
     matrix: csr_array, values: np.ndarray, spreads_to: np.ndarray, tentative: csr_array
 ) -> csr_array:
     """Values on the entries of the matrix, with the rows of T that they multiply as columns."""
@@ -181,15 +182,15 @@ def _tentative(
 
 def _coarsening(matrix: csr_array, tentative: csr_array, spreads_to: np.ndarray) -> Coarsening:
     def product(left: csr_array, right: csr_array) -> csr_array:
-        terms = int(np.bincount(left.indices, minlength=left.shape[1]) @ np.diff(right.indptr))
+        terms = count_terms(left, right)
         if terms > max(_MOST_GROWTH * (matrix.nnz + matrix.shape[0]), 2**28):
             raise TooLargeError(
                 f"a coarse level of AMG needs {terms:.3g} products, for a matrix of {matrix.nnz} "
                 "entries; many long rows do that, so use 'ilu0' or a direct method"
             )
-        return sorted_rows(ones(left) @ ones(right))
+        return product_pattern(left, right)
 
-    prolongation = product(_spreading(matrix, matrix.data, spreads_to, tentative), tentative)
+    prolongation = product(spreading(matrix, matrix.data, spreads_to, tentative), tentative)
     restriction, smoothed = numbered_transpose(prolongation), product(matrix, prolongation)
     coarse = product(restriction, smoothed)
     return Coarsening(tentative, spreads_to, prolongation, restriction, smoothed, coarse)
@@ -198,7 +199,7 @@ def _coarsening(matrix: csr_array, tentative: csr_array, spreads_to: np.ndarray)
 def _typical_coarse(typical: csr_array, matrix: csr_array, step: Coarsening) -> csr_array:
     """`P^T A P` for the typical values. It only ranks couplings, so a rough smoother will do."""
     values = typical[rows_of(matrix), matrix.indices]
-    filtered = _spreading(matrix, values, step.spreads_to, step.tentative)
+    filtered = spreading(matrix, values, step.spreads_to, step.tentative)
     diagonal = typical.diagonal()
     weights = scipy.sparse.diags_array(2 / 3 / np.where(diagonal == 0, np.inf, diagonal))
     prolongation = step.tentative[: len(diagonal)] - (weights @ filtered).real @ step.tentative

@@ -10,7 +10,8 @@ import functools
 
 import numpy as np
 
-from jax_sla._matrix.entries import MergedPattern, ranks
+from jax_sla._matrix.entries import MergedPattern
+from jax_sla._matrix.pattern import ranks
 
 
 @dataclasses.dataclass(frozen=True)

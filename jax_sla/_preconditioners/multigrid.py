@@ -20,13 +20,14 @@ from scipy.sparse import csr_array
 from jax_sla._checks.powers import magnitude
 from jax_sla._matrix.entries import Entries, constant, take
 from jax_sla._matrix.linear_map import LinearMap
-from jax_sla._native.extension import TooLargeError
+from jax_sla._matrix.pattern import as_table
+from jax_sla._matrix.sparse_product import ProductSizes, by_terms
+from jax_sla._native.extension import cpu
 from jax_sla._native.loops import scan
 from jax_sla._preconditioners import block_jacobi
-from jax_sla._preconditioners.hierarchy import COARSEST_BLOCK, Coarsening, Hierarchy
+from jax_sla._preconditioners.hierarchy import COARSEST_BLOCK, Coarsening, Hierarchy, spreading
 
 _POWER_STEPS = 8
-_MOST_PADDED = 2**26
 _WEIGHTS, _SAFE_UP_TO = (1.025, 2.67), 1.3
 
 
@@ -45,8 +46,8 @@ def set_up(hierarchy: Hierarchy, matrix: Entries) -> jax.Array:
         on_diagonal = (matrix.row == matrix.col).astype(weights.real.dtype)
         smoother = on_diagonal - (take(weights, matrix.row) * matrix.values).real * (4 / 3)
         tentative = jnp.asarray(step.tentative.data.astype(np.float32), smoother.dtype)
-        sources = step.spreads_to if len(step.spreads_to) else pattern.indices
-        p = _product((pattern, smoother), (step.tentative, tentative), step.prolongation, sources)
+        sources = spreading(pattern, pattern.data, step.spreads_to, step.tentative)
+        p = _product((sources, smoother), (step.tentative, tentative), step.prolongation)
         p = p.astype(weights.dtype)
         r = take(p, constant(step.restriction.data - 1))
         smoothed = _product((pattern, matrix.values), (step.prolongation, p), step.product)
@@ -108,43 +109,9 @@ def _weights(matrix: Entries) -> jax.Array:
 
 
 def _product(
-    left: tuple[csr_array, jax.Array],
-    right: tuple[csr_array, jax.Array],
-    result: csr_array,
-    columns: Any = None,
+    left: tuple[csr_array, jax.Array], right: tuple[csr_array, jax.Array], result: csr_array
 ) -> jax.Array:
-    """The values of a product, given its pattern. `columns` replaces those of the left factor.
-
-    Step s takes entry s of every row on the left, so no two of its terms meet in one entry.
-    """
-    (a, a_values), (b, b_values) = left, right
-    size = result.shape[0] * int(np.diff(result.indptr).max())
-    if size > max(_MOST_PADDED, 16 * result.nnz):
-        raise TooLargeError(
-            f"AMG in plain JAX pads rows to the longest, which here needs {size:.3g} entries; use "
-            "the CPU's fused kernel, 'ilu0' or a direct method"
-        )
-    a_start, a_column = constant(a.indptr), constant(a.indices if columns is None else columns)
-    b_start, b_column, start = constant(b.indptr), constant(b.indices), constant(result.indptr)
-
-    def padded(first: jax.Array, end: jax.Array, of: csr_array) -> jax.Array:
-        """The entries of some rows, and then one that lies outside."""
-        entries = first[:, None] + jnp.arange(np.diff(of.indptr).max(), dtype=np.int32)
-        return jnp.where(entries < end[:, None], entries, of.nnz)
-
-    def picked(array: jax.Array, entries: jax.Array, outside: int = 0) -> jax.Array:
-        return array.at[entries].get(mode="fill", fill_value=outside)
-
-    places = padded(start[:-1], start[1:], result)
-    wanted = picked(constant(result.indices), places, result.shape[1])
-
-    def add(total: jax.Array, slot: jax.Array) -> jax.Array:
-        k = jnp.where(a_start[:-1] + slot < a_start[1:], a_start[:-1] + slot, a.nnz)
-        j = picked(a_column, k, b.shape[0])
-        entries = padded(picked(b_start, j), picked(b_start, j + 1), b)
-        targets = start[:-1, None] + jax.vmap(jnp.searchsorted)(wanted, picked(b_column, entries))
-        terms = picked(a_values, k)[:, None] * picked(b_values, entries)
-        return total.at[jnp.where(entries < b.nnz, targets, result.nnz)].add(terms, mode="drop")
-
-    zeros = jnp.zeros_like(a_values, shape=result.nnz)
-    return scan(add, zeros, jnp.arange(np.diff(a.indptr).max(), dtype=np.int32))
+    """The values of a product, given its pattern."""
+    (a, b), values = zip(left, right, strict=True)
+    tables = [as_table(each.indptr, each.indices) for each in (a, b, result)]
+    return by_terms(tables, values, ProductSizes.of(a, b, result), cpu.ProductPart.RESULT)

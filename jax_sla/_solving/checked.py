@@ -12,7 +12,15 @@ from jax.interpreters import batching, mlir, xla
 
 from jax_sla._arguments import is_traced
 from jax_sla._arguments.narrowing import is_narrowed
-from jax_sla._solving.failure import OnFailure, Policy, raise_when_run, report_now, waiting_for
+from jax_sla._solving.failure import (
+    USUAL,
+    OnFailure,
+    Policy,
+    Wording,
+    raise_when_run,
+    report_now,
+    waiting_for,
+)
 from jax_sla._status import SolveInfo
 
 
@@ -28,28 +36,29 @@ def run_checked(
     """
     policy = Policy.of(on_failure, return_info)
     results = function(*arguments, policy.quiet)
-    results = reported(results[1].status, policy, results, any(map(is_narrowed, arguments[:1])))
+    wording = Wording(narrowed=any(map(is_narrowed, arguments[:1])))
+    results = reported(results[1].status, policy, results, wording)
     return results if return_info else results[0]
 
 
-def naming_narrowing(
-    solve: Callable[[Policy], tuple[jax.Array, SolveInfo]], values: jax.Array, policy: Policy
+def with_wording(
+    solve: Callable[[Policy], tuple[jax.Array, SolveInfo]], wording: Wording, policy: Policy
 ) -> tuple[jax.Array, SolveInfo]:
-    """`solve(policy)`. If the matrix's values were narrowed, a failure's report says so."""
-    if not is_narrowed(values):
+    """`solve(policy)`, whose report on a failure is in these words."""
+    if wording == USUAL:
         return solve(policy)
     results = solve(policy.quiet)
-    return reported(results[1].status, policy, results, narrowed=True)
+    return reported(results[1].status, policy, results, wording)
 
 
-def reported(status: jax.Array, policy: Policy, results: Any, narrowed: bool = False) -> Any:
+def reported(status: jax.Array, policy: Policy, results: Any, wording: Wording = USUAL) -> Any:
     """`results`, after any warning or error that the policy has for these statuses."""
     if policy not in (Policy.RAISE, Policy.WARN):
         return results
     if is_traced(status):
-        passed = _report_p.bind(jax.lax.stop_gradient(status), policy=policy, narrowed=narrowed)
+        passed = _report_p.bind(jax.lax.stop_gradient(status), policy=policy, wording=wording)
     else:
-        passed = _report_eagerly(status, policy=policy, narrowed=narrowed)
+        passed = _report_eagerly(status, policy=policy, wording=wording)
     return waiting_for(passed, results) if policy is Policy.RAISE and is_traced(passed) else results
 
 
@@ -61,8 +70,8 @@ def _report_eagerly(status: jax.Array, **options: Any) -> Any:
     return np.True_
 
 
-def _report_compiled(status: jax.Array, policy: Policy, narrowed: bool) -> Any:
-    return raise_when_run(status, np.True_, narrowed) if policy is Policy.RAISE else np.True_
+def _report_compiled(status: jax.Array, policy: Policy, wording: Wording) -> Any:
+    return raise_when_run(status, np.True_, wording) if policy is Policy.RAISE else np.True_
 
 
 def _report_mapped(operands: Sequence[Any], axes: Sequence[int], **options: Any) -> Any:

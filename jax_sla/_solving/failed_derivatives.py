@@ -25,6 +25,13 @@ def nan_if_failed(tangent: jax.Array, status: jax.Array) -> jax.Array:
     return _nan_if_failed_p(tangent, status)[0]
 
 
+def nan_where_failed(result: jax.Array, status: jax.Array) -> jax.Array:
+    """`result` with NaN for each failed system, and with `nan_if_failed` on its derivatives."""
+    return nan_if_failed(result, status) + jnp.where(status > LAST_OK, jnp.nan, 0).astype(
+        result.dtype
+    )
+
+
 def _nan_if_failed(tangent: jax.Array, status: jax.Array) -> list[jax.Array]:
     return [jnp.where((status > LAST_OK) & (tangent != 0), tangent * jnp.nan, tangent)]
 

@@ -1,5 +1,6 @@
 """What happens when a system is not solved."""
 
+import dataclasses
 import enum
 import functools
 from typing import Any, Literal
@@ -62,7 +63,7 @@ _ADVICE = {
     ),
     Status.SINGULAR: (
         "the matrix is singular to working precision; look for a missing boundary condition or "
-        f"constraint, or try {_WIDER}"
+        f"constraint, give its null_space, or try {_WIDER}"
     ),
     Status.NOT_POSITIVE_DEFINITE: (
         "the matrix is not positive definite to working precision; try method='ldl' or 'lu'"
@@ -90,20 +91,41 @@ _NARROWED = (
 _NOT_FROM_ROUNDING = Status.NOT_SYMMETRIC, Status.NON_FINITE, Status.INVALID_INDEX
 
 
+@dataclasses.dataclass(frozen=True)
+class Wording:
+    """What a report on a failure says, where the usual advice would mislead."""
+
+    narrowed: bool = False  # whether the matrix came from wider numbers
+    note: str = ""  # goes before the advice
+    advice: tuple[tuple[Status, str], ...] = ()  # replaces the usual
+
+
+USUAL = Wording()
+
+
 @functools.cache
-def _causes(narrowed: bool) -> str:
+def _causes(wording: Wording) -> str:
     """A line for each status, empty for those that are ok."""
+    advice, notes = _ADVICE | dict(wording.advice), wording.narrowed * _NARROWED + wording.note
 
     def line(status: Status) -> str:
-        note = _NARROWED if narrowed and status not in _NOT_FROM_ROUNDING else ""
-        return "" if status <= LAST_OK else f"{status.name}: {note}{_ADVICE[status]}"
+        note = "" if status in _NOT_FROM_ROUNDING else notes
+        return "" if status <= LAST_OK else f"{status.name}: {note}{advice[status]}"
 
     return "system" + "\n".join(map(line, Status))
 
 
-def raise_when_run(status: jax.Array, results: Any, narrowed: bool = False) -> Any:
+def filled(x: jax.Array, status: jax.Array, b: jax.Array, policy: Policy) -> jax.Array:
+    """`x`, with what the policy puts in the place of a failed solution. `status` is `[..., 1]`."""
+    if policy is Policy.KEEP:
+        return x
+    is_spared = policy is Policy.DERIVATIVE and (b == 0).all(-1, keepdims=True)
+    return jnp.where(status > LAST_OK, jnp.where(is_spared, 0, x * jnp.nan), x)
+
+
+def raise_when_run(status: jax.Array, results: Any, wording: Wording = USUAL) -> Any:
     """`results`, made to depend on a check that fails the program if any system has failed."""
-    return waiting_for(check_when_run(status, _causes(narrowed)), results)
+    return waiting_for(check_when_run(status, _causes(wording)), results)
 
 
 def waiting_for(passed: jax.Array, results: Any) -> Any:
@@ -111,9 +133,9 @@ def waiting_for(passed: jax.Array, results: Any) -> Any:
     return jax.tree.map(lambda each: jnp.where(passed, each, jnp.zeros_like(each)), results)
 
 
-def report_now(status: npt.NDArray[np.int32], policy: Policy, narrowed: bool = False) -> None:
+def report_now(status: npt.NDArray[np.int32], policy: Policy, wording: Wording = USUAL) -> None:
     """If a system has failed, raises, or warns at the caller's own line."""
-    if not (message := cpu.describe_first_failure(status, _causes(narrowed))):
+    if not (message := cpu.describe_first_failure(status, _causes(wording))):
         return
     if policy is Policy.RAISE:
         raise SolveError(message)

@@ -11,9 +11,14 @@ constant rank its derivative has two more terms (Golub and Pereyra):
     dx = A^+ (db - dA x + A^+H dA^H r - A w) + w        r = b - A x        w = dA^H A^+H x
 
 At full rank, `r` is zero unless `A` is tall, and the terms in `w` cancel unless it is wide.
-A solver that also takes matrices of lower rank has an attribute `reports_rank` that is true. In the
-place of `pivoted` it then returns whether the rank may be lacking. It also has a method
-`refined_residual`, which computes `r` more accurately.
+
+A solver may have these members besides those of `Solver`:
+
+- `reports_rank`, which is true if it also takes matrices of lower rank. Its `apply` then returns
+  one more flag, which says whether the rank may be lacking.
+- `refined_residual`, which computes `r` more accurately.
+- `solution_tangent`, which replaces the formulas above.
+- `given_count`, the number of its arrays that come before the state, if not only the operator's do.
 """
 
 import dataclasses
@@ -107,9 +112,7 @@ def implicit_solve(
     guesses = () if guess is None else (guess,)
     options = {"solver": solver, "transpose": transpose, "policy": policy}
     x, *info = _solve_p(indices, plan, b, *arrays, *guesses, has_guess=bool(guesses), **options)
-    if _reports_rank(solver):
-        info[3] = jnp.zeros_like(info[3])
-    return x, SolveInfo(*(jnp.squeeze(field, -1) for field in info))
+    return x, SolveInfo(*(jnp.squeeze(field, -1) for field in info[:5]))
 
 
 def jvp_along(function: Callable[..., Any], arguments: Any, tangents: dict[int, Any]) -> Any:
@@ -123,6 +126,11 @@ def jvp_along(function: Callable[..., Any], arguments: Any, tangents: dict[int, 
 
 def _reports_rank(solver: Solver) -> bool:
     return getattr(solver, "reports_rank", False)
+
+
+def _result_types(*operands: Any, solver: Solver, **options: Any) -> list[Any]:
+    flags = [(1, np.bool_)] * _reports_rank(solver)
+    return [*solution_types(*operands, solver=solver, **options), *flags]
 
 
 def _split_guess(operands: Sequence[Any], has_guess: bool) -> tuple[Sequence[Any], Sequence[Any]]:
@@ -155,7 +163,7 @@ def _lower_solve(ctx: Any, *operands: Any, **options: Any) -> Any:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Linearisation:
+class Linearisation:
     """A matrix A, perhaps the operator's transpose, with its state and its tangent dA."""
 
     solver: Solver
@@ -167,7 +175,7 @@ class _Linearisation:
     masked: Any = None  # failed systems whose x is a masked derivative: zero whatever A is
 
     @property
-    def T(self) -> "_Linearisation":
+    def T(self) -> "Linearisation":
         return dataclasses.replace(self, transpose=not self.transpose)
 
     def solve(self, rhs: jax.Array, *guesses: Any, policy: Policy = Policy.DERIVATIVE) -> list[Any]:
@@ -181,7 +189,7 @@ class _Linearisation:
 
     def residual(self, b: jax.Array, x: jax.Array) -> jax.Array:
         rough = b - self.without_nan().times(x)
-        if not _reports_rank(self.solver):
+        if not hasattr(self.solver, "refined_residual"):
             return rough
         operands = jax.lax.stop_gradient((rough, b, x, *self.arrays))
         refine = cast(Any, self.solver).refined_residual
@@ -201,7 +209,7 @@ class _Linearisation:
         options = {"solver": self.solver, "transpose": self.transpose, "tangent_count": len(moving)}
         return forward_mode.refine_p(*operands, **options)[0]
 
-    def without_nan(self) -> "_Linearisation":
+    def without_nan(self) -> "Linearisation":
         """With 0 for entries that are not finite, so that a masked cotangent times A stays 0."""
         arrays = [
             jnp.where(jnp.isfinite(array), array, 0)
@@ -220,12 +228,12 @@ class _Linearisation:
 
 
 def _solution_tangent(
-    matrix: _Linearisation, b: jax.Array, db: Any, results: Sequence[jax.Array]
+    matrix: Linearisation, b: jax.Array, db: Any, results: Sequence[jax.Array]
 ) -> jax.Array:
     """`dx`, when `dA` is not zero. `results` are those of the solve for `b`."""
-    x, status, *_, error = results
+    x, status, _, _, _, error, *flags = results
     failed = status > LAST_OK
-    may_lack_rank: Any = results[4] if _reports_rank(matrix.solver) else None
+    may_lack_rank: Any = flags[0] if flags else None
 
     def term(vectors: jax.Array, is_always_needed: bool) -> jax.Array:
         """Zeroes a term that vanishes at full rank. A solve for zero is cheap and cannot fail."""
@@ -240,7 +248,7 @@ def _solution_tangent(
     if is_tall or may_lack_rank is not None:
         residual = term(stand_in(matrix.residual(b, x), failed), is_tall)
         # dA^H r has the square of the problem's scale, which may be out of range.
-        size, inverse = _size_and_inverse(residual)
+        size, inverse = size_and_inverse(residual)
         change = matrix.T.solve(matrix.T.change_times(residual.conj() * inverse))[0]
         rhs += term(change.conj() * size, is_tall)
     if not is_wide and may_lack_rank is None:
@@ -250,7 +258,7 @@ def _solution_tangent(
     return matrix.solve(rhs - matrix.without_nan().times(w))[0] + w
 
 
-def _size_and_inverse(vectors: jax.Array) -> tuple[jax.Array, jax.Array]:
+def size_and_inverse(vectors: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The largest magnitude of each vector and its reciprocal, clipped so that both are finite."""
     least = 4 * np.finfo(vectors.dtype).tiny
     peak = abs(jax.lax.stop_gradient(vectors)).max(-1, keepdims=True, initial=0)
@@ -265,9 +273,9 @@ def _solve_jvp(
     arrays, guesses = _split_guess(operands, has_guess)
     count = solver.operator.array_count
     db, *darrays = tangents[2 : 3 + count]
-    if len(arrays) == count:
+    if len(arrays) == getattr(solver, "given_count", count):
         arrays = *arrays, *prepare(solver, plan, *arrays)
-    matrix = _Linearisation(solver, indices, plan, arrays, darrays, transpose)
+    matrix = Linearisation(solver, indices, plan, arrays, darrays, transpose)
 
     _, status, *_ = results = matrix.solve(b, *guesses, policy=policy)
     result_tangents: list[Any] = [ad.Zero(jax.typeof(each).to_tangent_aval()) for each in results]
@@ -275,7 +283,8 @@ def _solve_jvp(
         if policy is Policy.DERIVATIVE:
             masked = (status > LAST_OK) & (b == 0).all(-1, keepdims=True)
             matrix = dataclasses.replace(matrix, masked=masked)
-        result_tangents[0] = nan_if_failed(_solution_tangent(matrix, b, db, results), status)
+        rule = getattr(solver, "solution_tangent", _solution_tangent)
+        result_tangents[0] = nan_if_failed(rule(matrix, b, db, results), status)
     elif type(db) is not ad.Zero:
         result_tangents[0] = nan_if_failed(matrix.solve(db)[0], status)
     return results, result_tangents
@@ -289,13 +298,13 @@ def _solve_transpose(
         raise ValueError("a solve is linear in b only, so it cannot be transposed in A")
     result: list[Any] = [None] * len(operands)
     if type(cotangents[0]) is not ad.Zero:
-        matrix = _Linearisation(solver, indices, plan, arrays, (), not transpose)
+        matrix = Linearisation(solver, indices, plan, arrays, (), not transpose)
         result[2] = matrix.solve(cotangents[0])[0]
     return result
 
 
 # Operands: indices, plan, b, the operator's arrays, any state, and any first guess.
-_solve_p = BatchedPrimitive("jax_sla_solve", solution_types, tables=2, vectors=1, native=False)
+_solve_p = BatchedPrimitive("jax_sla_solve", _result_types, tables=2, vectors=1, native=False)
 _solve_p.def_impl(_solve_eagerly)
 mlir.register_lowering(_solve_p, _lower_solve)
 ad.primitive_jvps[_solve_p] = _solve_jvp

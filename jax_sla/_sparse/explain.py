@@ -11,9 +11,8 @@ from jax.core import ShapedArray
 
 from jax_sla._arguments import floating_dtype, is_traced
 from jax_sla._direct.implementation import DirectCall
-from jax_sla._matrix.convert import as_sparse
 from jax_sla._matrix.operators import OnPattern
-from jax_sla._matrix.sparse_matrix import SparseMatrix
+from jax_sla._matrix.sparse_matrix import SparseMatrix, as_sparse
 from jax_sla._method import Method
 from jax_sla._native.backends import BACKENDS, PORTABLE, default_platform
 from jax_sla._native.extension import TooLargeError

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_sla._arguments import as_dtype, as_numbers, as_system_dtype, floating_dtype
-from jax_sla._krylov.methods import Krylov, LeastSquares
+from jax_sla._krylov.methods import LeastSquares
 from jax_sla._matrix.operators import Coefficients, OnPattern
 from jax_sla._matrix.pattern import Table
 from jax_sla._method import Method
@@ -59,7 +59,7 @@ class Systems:
 
         guess = None if x0 is None else _checked_guess(as_numbers("x0", x0), layout, n)
         # A guess would leave its part in the null space of a wide matrix.
-        is_ignored = not isinstance(self.method, Krylov) or m < n
+        is_ignored = not self.method._takes_guess or m < n
         if guess is not None:
             guess = None if is_ignored else layout.swap(as_system_dtype("x0", guess, dtype))
 

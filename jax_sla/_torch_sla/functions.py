@@ -1,6 +1,5 @@
 """The batch functions, with torch-sla's names and argument order."""
 
-import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -8,39 +7,15 @@ from typing import Any
 import jax
 
 from jax_sla._arguments import as_numbers
-from jax_sla._arguments.narrowing import Scales, made_from, row_scales
-from jax_sla._krylov.methods import CG, Krylov
+from jax_sla._arguments.narrowing import Scales, is_narrowed, made_from, row_scales
 from jax_sla._method import Method
-from jax_sla._solving.checked import naming_narrowing
-from jax_sla._solving.failure import OnFailure, Policy
-from jax_sla._sparse.methods import resolve_method
+from jax_sla._solving.checked import with_wording
+from jax_sla._solving.failure import OnFailure, Policy, Wording
 from jax_sla._sparse.systems import Systems
 from jax_sla._torch_sla.layouts import solve_different_layouts
+from jax_sla._torch_sla.methods import DEFAULT_MAXITER, method_for, or_bicgstab
 from jax_sla._torch_sla.reverse_rule import solve_with_custom_vjp
 from jax_sla._torch_sla.triplets import Indices, triplets_of
-
-
-class _Default(int):
-    """Tells the default from the same number given by the caller."""
-
-
-_DEFAULT_MAXITER = _Default(10000)
-
-
-def _method_for(
-    shape: tuple[int, int], method: Any, rtol: Any = None, atol: Any = None, maxiter: Any = None
-) -> Method:
-    """The method with the call's own options, which override those of an instance."""
-    if isinstance(method, str):
-        method = "lu" if method == "strumpack" else method
-    resolved = resolve_method(method, shape)
-    if not isinstance(resolved, Krylov):
-        CG(rtol=rtol, atol=atol, maxiter=maxiter)  # unused, but checked
-        return resolved
-    if resolved.maxiter is not None and maxiter is _DEFAULT_MAXITER:
-        maxiter = None
-    given = {"rtol": rtol, "atol": atol, "maxiter": maxiter}
-    return dataclasses.replace(resolved, **{k: v for k, v in given.items() if v is not None})
 
 
 def _solve(
@@ -54,7 +29,7 @@ def _solve(
     policy = Policy.of(on_failure, return_info)
     systems = Systems(indices.holding(values), method)
     run = functools.partial(systems.solve, b, rule=solve_with_custom_vjp)
-    x, info = naming_narrowing(run, values, policy)
+    x, info = with_wording(run, Wording(is_narrowed(values)), policy)
     return (x, info) if return_info else x
 
 
@@ -74,11 +49,12 @@ def spsolve(
     col: Any,
     shape: tuple[int, int],
     b: Any,
-    method: str | Method = "bicgstab",
+    method: str | Method = "auto",
     atol: float | None = None,
-    maxiter: int | None = _DEFAULT_MAXITER,
+    maxiter: int | None = DEFAULT_MAXITER,
     *,
     rtol: float | None = None,
+    preconditioner: Any = "auto",
     on_failure: OnFailure = "nan",
     return_info: bool = False,
 ) -> Any:
@@ -90,12 +66,14 @@ def spsolve(
         col: Their columns, likewise.
         shape: The numbers of rows and columns.
         b: A vector `[m]`, or columns `[m, k]`.
-        method: As for `solve`, or `"strumpack"`, which is our own LU.
+        method: As for `solve`, or `"strumpack"`, which is our own LU. On a square matrix
+            `"auto"` is LU, or BiCGStab if no factor fits.
         atol: The absolute tolerance of a Krylov method. With just one of `atol` and `rtol` given,
             the other is 0.
         maxiter: The most iterations of a Krylov method.
         rtol: The relative tolerance. With neither given, it is 1e-10 in double precision and 1e-5
             in single.
+        preconditioner: That of a Krylov method, as for `CG`. `"none"` stands for `None`.
         on_failure: As for `solve`.
         return_info: Whether to return a `SolveInfo` too.
 
@@ -103,9 +81,20 @@ def spsolve(
         `x`, laid out like `b`, or `(x, info)`.
     """
     indices = Indices.of(row, col, shape)
-    method = _method_for(indices.shape, method, rtol, atol, maxiter)
+    method = or_bicgstab(method, indices)
+    method = method_for(indices.shape, method, rtol, atol, maxiter, preconditioner)
     values, b = as_numbers("val", val, scales=indices.scales), as_numbers("b", b)
     return _solve(indices, values, b, method, on_failure, return_info)
+
+
+def spsolve_coo(A: Any, b: Any, **options: Any) -> Any:
+    """`spsolve` for a `BCOO`, whose indices may be traced, or anything that `as_sparse` takes."""
+    return spsolve(*triplets_of("A", A), b, **options)
+
+
+def spsolve_csr(A: Any, b: Any, **options: Any) -> Any:
+    """`spsolve` for a `BCSR`, whose indices may be traced, or anything that `as_sparse` takes."""
+    return spsolve_coo(A, b, **options)
 
 
 def spsolve_batch_same_layout(
@@ -116,7 +105,7 @@ def spsolve_batch_same_layout(
     b_batch: Any,
     method: str | Method = "bicgstab",
     atol: float | None = None,
-    maxiter: int | None = _DEFAULT_MAXITER,
+    maxiter: int | None = DEFAULT_MAXITER,
     *,
     rtol: float | None = None,
     on_failure: OnFailure = "nan",
@@ -133,7 +122,7 @@ def spsolve_batch_different_layout(
     b_list: Sequence[Any],
     method: str | Method = "bicgstab",
     atol: float | None = None,
-    maxiter: int | None = _DEFAULT_MAXITER,
+    maxiter: int | None = DEFAULT_MAXITER,
     *,
     rtol: float | None = None,
     on_failure: OnFailure = "nan",
@@ -145,7 +134,7 @@ def spsolve_batch_different_layout(
         A list of solutions, and with `return_info` one `SolveInfo` with an entry for each.
     """
     policy = Policy.of(on_failure, return_info)
-    choose = functools.partial(_method_for, method=method, rtol=rtol, atol=atol, maxiter=maxiter)
+    choose = functools.partial(method_for, method=method, rtol=rtol, atol=atol, maxiter=maxiter)
     solutions, info = solve_different_layouts(list(matrices), list(b_list), choose, policy)
     return (solutions, info) if return_info else solutions
 
@@ -173,7 +162,7 @@ class ParallelBatchSolver:
         row: The row of each entry.
         col: The column of each entry.
         shape: The numbers of rows and columns.
-        method: As for `spsolve`.
+        method: As for `solve`.
         device: Where each batch is put and solved: a JAX device or sharding, or a name such as
             `"cpu"` or `"cuda:1"`. By default, wherever its arrays are.
     """
@@ -187,7 +176,7 @@ class ParallelBatchSolver:
         device: Any = None,
     ) -> None:
         self._indices = Indices.of(row, col, shape)
-        self._method = _method_for(self._indices.shape, method)
+        self._method = method_for(self._indices.shape, method)
         self._device = _checked_device(device)
 
     def solve(
@@ -195,14 +184,14 @@ class ParallelBatchSolver:
         val_batch: Any,
         b_batch: Any,
         atol: float | None = None,
-        maxiter: int | None = _DEFAULT_MAXITER,
+        maxiter: int | None = DEFAULT_MAXITER,
         *,
         rtol: float | None = None,
         on_failure: OnFailure = "nan",
         return_info: bool = False,
     ) -> Any:
         """Like `spsolve_batch_same_layout`. Calling the solver itself does the same."""
-        method = _method_for(self._indices.shape, self._method, rtol, atol, maxiter)
+        method = method_for(self._indices.shape, self._method, rtol, atol, maxiter)
         arrays = _as_batch(val_batch, self._indices.scales), as_numbers("b_batch", b_batch)
         if self._device is not None:
             values, b = jax.device_put(arrays, self._device)

@@ -24,8 +24,9 @@ from jax_sla._matrix.operators import Coefficients, OnPattern, OnTracedIndices, 
 from jax_sla._matrix.pattern import Pattern
 from jax_sla._method import Method, Prepared
 from jax_sla._preconditioners.options import BlockJacobi
+from jax_sla._pseudoinverse.methods import Augmented, AugmentedOrLSMR
 from jax_sla._solving.checked import reported
-from jax_sla._solving.failure import Policy
+from jax_sla._solving.failure import Policy, Wording
 from jax_sla._sparse.systems import Systems
 from jax_sla._status import SolveInfo
 from jax_sla._torch_sla.reverse_rule import solve_with_custom_vjp
@@ -57,7 +58,10 @@ class _Member:
                     f"{expected[0]} and {expected[1]}"
                 )
             floating_dtype(val=values, b=b)
-            return cls(position, indices, values, b, choose(indices.shape))
+            method = choose(indices.shape)
+            # Padding hides the pattern, which the augmented system needs.
+            method = method.lsmr if isinstance(method, AugmentedOrLSMR) else method
+            return cls(position, indices, values, b, method)
         except (TypeError, ValueError) as problem:
             kind = TypeError if isinstance(problem, TypeError) else ValueError
             raise kind(f"system {position}: {problem}") from None
@@ -77,7 +81,9 @@ class _Member:
         if isinstance(self.method, Krylov) or self.indices.pattern is None:
             return False
         is_large = jax.default_backend() != "cpu" and self.indices.shape[0] > _LARGEST_PADDED
-        return is_large or self.method.implementation != "auto"
+        return (
+            is_large or isinstance(self.method, Augmented) or self.method.implementation != "auto"
+        )
 
     @property
     def bucket(self) -> Any:
@@ -122,7 +128,7 @@ def solve_different_layouts(
     # Under jit, a function that has been seen before would not be traced again.
     solve = _solve_batches if member.has_own_preconditioner else solve
     batches, info = solve(given, order, policy.quiet)
-    batches, info = reported(info.status, policy, (batches, info), narrowed)
+    batches, info = reported(info.status, policy, (batches, info), Wording(narrowed))
     solutions = [
         x
         for batch, bucket in zip(batches, buckets.values(), strict=True)

@@ -10,7 +10,6 @@ import numpy as np
 
 from jax_sla._arguments import check_integers, is_traced
 from jax_sla._arguments.narrowing import Scales, row_scales, sparse_scales
-from jax_sla._matrix.convert import as_sparse
 from jax_sla._matrix.operators import OnPattern, OnTracedIndices, Shape
 from jax_sla._matrix.pattern import (
     Pattern,
@@ -19,6 +18,7 @@ from jax_sla._matrix.pattern import (
     checked_indices,
     checked_shape,
 )
+from jax_sla._matrix.sparse_matrix import as_sparse
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,8 +65,10 @@ def _narrowed(name: str, given: Any, size: int) -> Any:
 
 
 def triplets_of(name: str, matrix: Any, values: Any = None) -> tuple[Any, Any, Any, Shape]:
-    """The triplets of a `BCOO`, or of anything that `as_sparse` takes, perhaps with new values."""
+    """The triplets of a `BCOO`, a `BCSR` or what `as_sparse` takes, perhaps with new values."""
     sparse = sys.modules.get("jax.experimental.sparse")
+    if sparse and isinstance(matrix, sparse.BCSR) and is_traced(matrix.indices, matrix.indptr):
+        matrix = matrix.to_bcoo()
     if not (sparse and isinstance(matrix, sparse.BCOO)):
         matrix = as_sparse(matrix)
         pattern = matrix.pattern

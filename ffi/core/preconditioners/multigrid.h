@@ -7,6 +7,7 @@
 #include "core/analysis/multigrid_plan.h"
 #include "core/irregular.h"
 #include "core/preconditioners/block_jacobi.h"
+#include "core/sparse_product.h"
 
 namespace jax_sla::inline JAX_SLA_TARGET {
 
@@ -120,15 +121,12 @@ class Multigrid {
     });
   }
 
-  // Calls fill(i, place) for each row of c, which is cleared. place[j] is its entry in column j.
+  // Calls fill(i, place) for each row of c. `place` is scratch, with room for so many columns.
   template <class Team, class Fill>
   void by_rows(const Team& team, const RowMatrix<P>& c, int64_t columns, const Fill& fill) const {
     team.for_each(kPieces, [&](int64_t piece) {
-      int32_t* place = places_ + piece * columns;
       for (int64_t i = c.rows * piece / kPieces; i < c.rows * (piece + 1) / kPieces; ++i) {
-        for (int32_t k = c.start[i]; k < c.start[i + 1]; ++k)
-          place[c.column[k]] = k, c.values[k] = P{};
-        fill(i, place);
+        fill(i, places_ + piece * columns);
       }
     });
   }
@@ -137,7 +135,8 @@ class Multigrid {
   void smooth_prolongation(const Team& team, const Coarsening& step, const RowMatrix<P> a,
                            const Level& level) const {
     const int32_t* source = step.spreads_to.empty() ? a.column : step.spreads_to.data();
-    by_rows(team, level.prolongation, level.coarse.rows, [&](int64_t i, const int32_t* place) {
+    by_rows(team, level.prolongation, level.coarse.rows, [&](int64_t i, int32_t* place) {
+      map_row(level.prolongation, i, place, true);
       const auto add = [&](int64_t row, X factor) {
         for (int32_t k = step.tentative.start[row]; k < step.tentative.start[row + 1]; ++k) {
           P& entry = level.prolongation.values[place[step.tentative.column[k]]];
@@ -155,14 +154,8 @@ class Multigrid {
   template <class Team>
   [[gnu::noinline]] void multiply(const Team& team, const RowMatrix<P> a, const RowMatrix<P> b,
                                   const RowMatrix<P> c, int64_t columns) const {
-    by_rows(team, c, columns, [=](int64_t i, const int32_t* place) {
-      for (int64_t k = a.start[i]; k < a.start[i + 1]; ++k) {
-        const P factor = a.values[k];
-        for (int64_t m = b.start[a.column[k]], end = b.start[a.column[k] + 1]; m < end; ++m) {
-          P& entry = c.values[place[b.column[m]]];
-          entry = plus_product(entry, factor, b.values[m]);
-        }
-      }
+    by_rows(team, c, columns, [=](int64_t i, int32_t* place) {
+      multiply_row<ProductPart::kResult>(i, a, b, c, place);
     });
   }
 

@@ -1,8 +1,10 @@
-// The CPU's handlers for sparse and dense direct solves, and for sparse determinants.
+// The CPU's handlers for sparse and dense direct solves, and for what is read from a sparse factor.
 #include "calls/options.h"
 #include "core/analysis/analyse.h"
 #include "core/analysis/lists.h"
 #include "cpu/direct/job.h"
+#include "cpu/direct/kept/inspection.h"
+#include "cpu/direct/kept/triangle.h"
 #include "cpu/handlers/call.h"
 #include "cpu/handlers/handlers.h"
 #include "cpu/handlers/traced_call.h"
@@ -62,12 +64,19 @@ void dense_solve(const Call& call, const Threads& threads) {
   solve_on(dense_plan(call.ranged<int32_t>("rows")), Structure::kGeneral, call, 1, threads);
 }
 
-// values, numbers, tags, plan -> the fields of `Determinants`, of which the gradient is optional
-void determinant(const Call& call, const Threads& threads) {
+// For the operands values, numbers, tags and plan.
+DirectJob job_on_stored_factors(const Call& call) {
   const Input values = call.operand(0);
   DirectJob job = direct_job(call.table(3), structure_of(call), unshared_layout(values), values);
   if (job.plan.is_dense()) throw std::invalid_argument("the analysis must be a sparse one");
   job.stored_factor = factors_for(job, call.operand(1), call.operand(2), values);
+  return job;
+}
+
+// -> the fields of `Determinants`, of which the gradient is optional
+void determinant(const Call& call, const Threads& threads) {
+  const Input values = call.operand(0);
+  DirectJob job = job_on_stored_factors(call);
   const ffi::DataType dtype = values.element_type();
   job.determinants = {
       call.result(0, values, 1, dtype),
@@ -78,6 +87,37 @@ void determinant(const Call& call, const Threads& threads) {
       call.results.size() > 5 ? call.result(5, values, job.plan.value_count(), dtype) : nullptr,
       is_odd(job.plan.row_position) != is_odd(job.plan.column_position)};
   run_direct(job, threads, workspace_limit());
+}
+
+// -> the number of negative eigenvalues or the Cholesky triangle, and the error
+template <bool kWantsTriangle>
+void inspection(const Call& call, const Threads& threads) {
+  const Input values = call.operand(0);
+  const DirectJob job = job_on_stored_factors(call);
+  if (job.structure < (kWantsTriangle ? Structure::kPositiveDefinite : Structure::kSymmetric)) {
+    throw std::invalid_argument("the factor is of the wrong kind");
+  }
+  Inspection out{.error = call.result(1, values, 1, ffi::ToReal(values.element_type()))};
+  if (kWantsTriangle) {
+    out.triangle = call.result(0, values, CholeskyTriangle(job.plan).size(), values.element_type());
+  } else {
+    out.negative = static_cast<int32_t*>(call.result(0, values, 1, ffi::S32));
+  }
+  inspect(job, out, threads, workspace_limit());
+}
+
+// b, plan, a Cholesky triangle -> x. They are vectors, or for the derivative triangles.
+template <bool kIsDerivative>
+void on_triangle(const Call& call, const Threads& threads) {
+  const Input b = call.operand(0), g = call.operand(2);
+  const Plan plan(call.table(1));
+  const CholeskyTriangle triangle(plan);
+  const int64_t length = kIsDerivative ? triangle.size() : plan.size();
+  const auto run = kIsDerivative ? &CholeskyTriangle::differentiate : &CholeskyTriangle::substitute;
+  (triangle.*run)(dtype_of(b), call.layout(b, g),
+                  checked("the triangle", g, g, triangle.size(), b.element_type()),
+                  checked("b", b, b, length), checked("x", call.result(0), b, length),
+                  call.flag("transpose"), threads);
 }
 
 // Traced indices are known only now. The thresholds are those of `_direct/tuning.py`.
@@ -114,6 +154,10 @@ std::vector<NamedHandler> direct_handlers() {
           {"jax_sla_direct_solve", handler<solve>},
           {"jax_sla_direct_traced_solve", handler<traced_solve>},
           {"jax_sla_direct_determinant", handler<determinant>},
+          {"jax_sla_direct_inertia", handler<inspection<false>>},
+          {"jax_sla_direct_triangle", handler<inspection<true>>},
+          {"jax_sla_triangle_solve", handler<on_triangle<false>>},
+          {"jax_sla_triangle_derivative", handler<on_triangle<true>>},
           {"jax_sla_dense_factor", handler<dense_factor>},
           {"jax_sla_dense_solve", handler<dense_solve>}};
 }

@@ -35,10 +35,33 @@ void outer(const Call& call, const Threads& threads) {
                checked("values", call.result(0), x, std::ssize(job.row)), threads);
 }
 
+// two of A, B and C = A B; the row starts and columns of each of the three -> the third
+void sparse_product(const Call& call, const Threads& threads) {
+  const Input model = call.operand(0);
+  SparseProductJob job{{},
+                       {},
+                       unshared_layout(model).members(),
+                       call.ranged<int32_t>("columns"),
+                       call.ranged("wanted", ProductPart::kLeft, ProductPart::kResult),
+                       dtype_of(model)};
+  for (size_t part = 0, given = 0; part < 3; ++part) {
+    const bool is_wanted = part == static_cast<size_t>(job.wanted);
+    const Input values = is_wanted ? call.result(0) : call.operand(given++);
+    const auto table = call.table(2 + part);
+    const int64_t count = length_of(values), rows = std::ssize(table) - count - 1;
+    if (rows < 0 || table[rows] != count) throw std::invalid_argument("a pattern does not fit");
+    job.patterns[part] = {table.first(rows + 1), table.last(count), {}};
+    job.values[part] = checked("values", values, model, count);
+  }
+  multiply_sparse(job, threads);
+}
+
 }  // namespace
 
 std::vector<NamedHandler> product_handlers() {
-  return {{"jax_sla_matvec", handler<matvec>}, {"jax_sla_sampled_outer", handler<outer>}};
+  return {{"jax_sla_matvec", handler<matvec>},
+          {"jax_sla_sampled_outer", handler<outer>},
+          {"jax_sla_sparse_product", handler<sparse_product>}};
 }
 
 }  // namespace jax_sla

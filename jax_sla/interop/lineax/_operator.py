@@ -6,8 +6,7 @@ import jax
 import lineax as lx
 
 from jax_sla._arguments import as_dtype, floating_dtype
-from jax_sla._matrix.convert import as_sparse
-from jax_sla._matrix.sparse_matrix import SparseMatrix, band
+from jax_sla._matrix.sparse_matrix import SparseMatrix, as_sparse, band
 
 
 class SparseOperator(lx.AbstractLinearOperator):

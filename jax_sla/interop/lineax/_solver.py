@@ -18,6 +18,7 @@ from jax_sla._matrix.pattern import Pattern, check_pattern
 from jax_sla._matrix.sparse_matrix import SparseMatrix
 from jax_sla._method import Method
 from jax_sla._native.warning import warn_when_run
+from jax_sla._pseudoinverse.methods import AugmentedOrLSMR
 from jax_sla._sparse.methods import resolve_method
 from jax_sla._sparse.solve import Factor, factor
 from jax_sla._status import Status
@@ -124,7 +125,7 @@ class SparseSolver(lx.AbstractLinearSolver):
         return _State(state.factor.H.T, state.missed_row, state.inputs, state.outputs), options
 
     def assume_full_rank(self) -> bool:
-        return not isinstance(self.method, LeastSquares)
+        return not isinstance(self.method, LeastSquares | AugmentedOrLSMR)
 
 
 def _with_diagonal(pattern: Pattern) -> Pattern:

@@ -7,6 +7,7 @@
 #include "core/irregular.h"
 #include "cpu/direct/pivoting/precise_determinant.h"
 #include "cpu/direct/pivoting/solver.h"
+#include "cpu/direct/widening.h"
 
 namespace jax_sla {
 namespace {
@@ -19,18 +20,6 @@ constexpr int kNearbyMatrices = 3;
 constexpr double kPreciseNanoseconds = 50, kMostPreciseMultiplyAdds = 0x1p30;
 // A result that is already ok is worth only about a second more.
 constexpr double kQuickPreciseMultiplyAdds = 0x1p24;
-
-template <class T>
-using InDouble = std::conditional_t<kIsComplex<T>, Complex<double>, double>;
-
-template <class To, class From>
-To cast(From value) {
-  if constexpr (kIsComplex<From>) {
-    return {static_cast<Real<To>>(value.re), static_cast<Real<To>>(value.im)};
-  } else {
-    return static_cast<To>(value);
-  }
-}
 
 template <class T>
 class Review {
@@ -101,8 +90,8 @@ class Review {
     }
     Results found = results_for(size);
     const auto pivoted = std::make_unique<bool[]>(size);
-    DirectJob again{job_.plan, structure, kIsComplex<T> ? DType::kComplex128 : DType::kFloat64,
-                    BatchLayout(shape, shape, 0), values.data()};
+    DirectJob again{job_.plan, structure, kDoubleDType<T>, BatchLayout(shape, shape, 0),
+                    values.data()};
     again.determinants = {.sign = found.sign.data(),
                           .log_size = found.log_size.data(),
                           .status = found.status.data(),
@@ -122,8 +111,7 @@ class Review {
     }
     log_size(member) = static_cast<X>(found.log_size[i]);
     error(member) = static_cast<X>(found.error[i]) + Limits<T>::epsilon();
-    std::transform(found.gradient.begin() + i * gradient_size_,
-                   found.gradient.begin() + (i + 1) * gradient_size_, gradient(member), cast<T, W>);
+    convert_each(found.gradient.data() + i * gradient_size_, gradient_size_, gradient(member));
   }
 
   // How far result i is from a determinant and its gradient. It is infinite in the place of NaN.

@@ -1,4 +1,4 @@
-"""SciPy's compressed rows as patterns, for the analysis of a multigrid hierarchy."""
+"""SciPy's compressed rows as patterns, for the analysis of products and of multigrid."""
 
 from typing import Any
 

@@ -1,0 +1,1 @@
+"""Solvers that apply `A^+` to a rectangular or singular matrix, by way of a square solver."""
