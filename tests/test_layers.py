@@ -10,6 +10,7 @@ from tests.support import ROOT
 PYTHON_LAYERS = [
     {"interop", "__main__"},
     {"__init__"},
+    {"_nonlinear"},
     {"_jacobian", "_torch_sla", "dense"},
     {"_sparse", "_attention", "_copy"},
     {"_pseudoinverse"},

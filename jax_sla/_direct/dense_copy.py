@@ -33,7 +33,7 @@ def fits(task: Factorisation, members: int, dtype: np.dtype) -> bool:
 
 
 def factor(task: Factorisation, values: jax.Array) -> list[jax.Array]:
-    a = _matrices(task, values)
+    a = matrices(task, values)
     return _cholesky(a) if task.structure == cpu.Structure.POSITIVE_DEFINITE else routines.factor(a)
 
 
@@ -42,7 +42,7 @@ def solve(
 ) -> list[jax.Array]:
     """`arrays` are the operator's, and then any stored factor."""
     count = 1 if task.pattern else 2
-    a = _matrices(task, *arrays[:count])
+    a = matrices(task, *arrays[:count])
     stored = arrays[count:] if task.pattern and task.is_dense else ()
     if stored and stored[0].shape[-1] != task.stored_size:
         raise ValueError("the factor has the wrong shape")
@@ -68,7 +68,7 @@ def solve(
 def determinant(values: jax.Array, task: Factorisation, with_gradient: bool) -> list[jax.Array]:
     """The results of the CPU's handler. The status is that of a solve."""
     assert task.pattern is not None
-    a = _matrices(task, values)
+    a = matrices(task, values)
     b = jnp.zeros_like(a, shape=a.shape[:-1])
     _, status, _, _, pivoted, _ = solve(task, b, values, transpose=False, policy=Policy.KEEP)
     sign, log_size, error = (each[..., None] for each in routines.slogdet(a))
@@ -90,7 +90,7 @@ def determinant(values: jax.Array, task: Factorisation, with_gradient: bool) -> 
     return [sign, log_size, status, pivoted, jnp.where(is_found, error, jnp.inf), *gradient]
 
 
-def _matrices(task: Factorisation, *arrays: jax.Array) -> jax.Array:
+def matrices(task: Factorisation, *arrays: jax.Array) -> jax.Array:
     def one(values: jax.Array, *indices: jax.Array) -> jax.Array:
         zeros = jnp.zeros(task.shape, values.dtype)
         if 0 in task.shape:

@@ -91,15 +91,30 @@ def coloured_products(linear: VectorFunction, like: jax.Array, pattern: Pattern)
     sparse = jax.lax.optimization_barrier(is_in_seed).astype(like.dtype)
     seeds = [colours, dense, mixtures(colours, dense), sparse]
     forward = jax.vmap(linear)(vary_like(jnp.concatenate(seeds), like))
-    backward = jnp.zeros((0, len(like)), forward.dtype)
-    if of_row.max() >= 0:
-        transpose = jax.vmap(jax.vjp(linear, jnp.zeros_like(like))[1])
-        rows = vary_like(_seeds(of_row, forward.dtype), forward)
-        (backward,) = transpose(rows)
-        if jnp.iscomplexobj(forward) and not jnp.iscomplexobj(like):  # that was only the real part
-            backward = backward - 1j * transpose(1j * rows)[0]
     parts = jax.lax.split(forward, list(map(len, seeds)))
-    return Products._make([*parts, backward.astype(forward.dtype)])
+    return Products._make([*parts, _backward(linear, like, of_row, forward)])
+
+
+def unchecked_values(linear: VectorFunction, like: jax.Array, pattern: Pattern) -> jax.Array:
+    """The entries, from only the products that hold them."""
+    of_column, of_row, _ = colouring(pattern)
+    forward = jax.vmap(linear)(vary_like(_seeds(of_column, like.dtype), like))
+    none, backward = forward[:0], _backward(linear, like, of_row, forward)
+    return read_values(Products(forward, none, none, none, backward), layout_of(pattern))
+
+
+def _backward(
+    linear: VectorFunction, like: jax.Array, of_row: np.ndarray, forward: jax.Array
+) -> jax.Array:
+    """The products of the transpose, for the long rows. They have the type of `forward`."""
+    if of_row.max() < 0:
+        return jnp.zeros((0, len(like)), forward.dtype)
+    transpose = jax.vmap(jax.vjp(linear, jnp.zeros_like(like))[1])
+    rows = vary_like(_seeds(of_row, forward.dtype), forward)
+    (backward,) = transpose(rows)
+    if jnp.iscomplexobj(forward) and not jnp.iscomplexobj(like):  # that was only the real part
+        backward = backward - 1j * transpose(1j * rows)[0]
+    return backward.astype(forward.dtype)
 
 
 @jax.jit

@@ -1,54 +1,60 @@
-"""The log-determinant of a direct factor, differentiable in the values.
+"""The log-determinant of a direct factor and its gradient, both differentiable in the values.
 
-`d log det A = trace(A^-1 dA)`, so the gradient is `A^-T` on the pattern: a selected inverse. The
-derivative of that needs all of `A^-1`, and so takes a solve for each column.
+`d log det A = trace(A^-1 dA)`, so the gradient is `A^-T` on the pattern: a selected inverse.
 """
 
-import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.interpreters import ad
 
-from jax_sla._direct.methods import Direct
-from jax_sla._direct.solver import determinant_types
-from jax_sla._matrix.entries import constant
-from jax_sla._matrix.operators import FixedPattern, OnPattern
-from jax_sla._matrix.pattern import Pattern
+from jax_sla._direct.solver import DirectSolver, determinant_types
 from jax_sla._native.jax_lowering import lower_to_jax
 from jax_sla._native.primitive import BatchedPrimitive
 from jax_sla._solving.failed_derivatives import nan_if_failed, stand_in
 from jax_sla._solving.failure import Policy
-from jax_sla._sparse.systems import Systems
+from jax_sla._sparse.inverse_tangent import inverse_tangent
 from jax_sla._status import LAST_OK, SolveInfo
-
-_COLUMNS_AT_ONCE = 32
 
 
 def slogdet(
-    method: Direct, pattern: Pattern, values: jax.Array, state: list[jax.Array], policy: Policy
+    solver: DirectSolver, values: jax.Array, state: list[jax.Array], policy: Policy
 ) -> tuple[tuple[jax.Array, jax.Array], SolveInfo]:
-    options = {"method": method, "pattern": pattern, "policy": policy}
-    results = _slogdet_p(values, *state, **options, with_gradient=False)
-    sign, log_size, status, pivoted, error = (jnp.squeeze(each, -1) for each in results)
-    info = SolveInfo(status, jnp.zeros_like(status), jnp.zeros_like(error), pivoted, error)
-    return (sign, log_size), info
+    sign, log_size, *report = _slogdet_p(
+        values, *state, solver=solver, policy=policy, with_gradient=False
+    )
+    return (jnp.squeeze(sign, -1), jnp.squeeze(log_size, -1)), _info(*report)
+
+
+def transposed_inverse(
+    solver: DirectSolver, values: jax.Array, state: list[jax.Array]
+) -> tuple[jax.Array, SolveInfo]:
+    """`A^-T` at each entry of the pattern, or NaN."""
+    options = {"solver": solver, "policy": Policy.NAN, "with_gradient": True}
+    _, _, status, pivoted, error, gradient = _slogdet_p(values, *state, **options)
+    return gradient, _info(status, pivoted, error)
+
+
+def _info(*fields: jax.Array) -> SolveInfo:
+    status, pivoted, error = (jnp.squeeze(each, -1) for each in jax.lax.stop_gradient(fields))
+    return SolveInfo(status, jnp.zeros_like(status), jnp.zeros_like(error), pivoted, error)
 
 
 def _filled_determinant(
-    *arrays: jax.Array, method: Direct, pattern: Pattern, policy: Policy, with_gradient: bool
+    *arrays: jax.Array, solver: DirectSolver, policy: Policy, with_gradient: bool
 ) -> list[jax.Array]:
-    solver, *_ = method._solver(FixedPattern(pattern.shape), pattern)
-    sign, log_size, status, *rest = solver.determinant(*arrays, with_gradient=with_gradient)
+    sign, log_size, status, pivoted, error, *gradient = solver.determinant(
+        *arrays, with_gradient=with_gradient
+    )
     if policy is not Policy.KEEP:
-        sign, log_size = (jnp.where(status > LAST_OK, jnp.nan, each) for each in (sign, log_size))
-    return [sign, log_size, status, *rest]
+        numbers = sign, log_size, *gradient
+        sign, log_size, *gradient = (jnp.where(status > LAST_OK, jnp.nan, x) for x in numbers)
+    return [sign, log_size, status, pivoted, error, *gradient]
 
 
 def _slogdet_jvp(primals: Any, tangents: Any, *, with_gradient: bool, **options: Any) -> Any:
-    (values, *state), dvalues = primals, tangents[0]
+    values, dvalues = primals[0], tangents[0]
     if type(dvalues) is ad.Zero:  # the state has no derivative
         results = _slogdet_p(*primals, **options, with_gradient=with_gradient)
         return results, _zero_tangents(results)
@@ -63,32 +69,12 @@ def _slogdet_jvp(primals: Any, tangents: Any, *, with_gradient: bool, **options:
         changes[0] = nan_if_failed(turn, status)
     if not with_gradient:
         return results, changes
-    by_solves = functools.partial(_gradient_by_solves, options["method"], options["pattern"], state)
-    return [*results, gradient], [*changes, jax.jvp(by_solves, (values,), (dvalues,))[1]]
+    of_gradient = inverse_tangent(options["solver"], values, dvalues)
+    return [*results, gradient], [*changes, nan_if_failed(of_gradient, status)]
 
 
 def _zero_tangents(results: list[jax.Array]) -> list[Any]:
     return [ad.Zero(jax.typeof(each).to_tangent_aval()) for each in results]
-
-
-def _gradient_by_solves(
-    method: Direct, pattern: Pattern, state: Any, values: jax.Array
-) -> jax.Array:
-    n, width = pattern.shape[0], min(pattern.shape[0], _COLUMNS_AT_ONCE)
-    if n == 0:
-        return values
-    systems = Systems(OnPattern(values, pattern), method, state)
-    row, col = constant(pattern.row), constant(pattern.col)
-
-    @jax.checkpoint
-    def fill(gradient: jax.Array, block: jax.Array) -> tuple[jax.Array, None]:
-        units = jax.nn.one_hot(
-            block * width + np.arange(width, dtype=np.int32), n, dtype=values.dtype, axis=0
-        )
-        columns, _ = systems.solve(units, Policy.NAN, columns=True)
-        return jnp.where(row // width == block, columns[..., col, row % width], gradient), None
-
-    return jax.lax.scan(fill, jnp.zeros_like(values), np.arange(-(-n // width), dtype=np.int32))[0]
 
 
 # The rule belongs to a primitive, since JAX may drop a `custom_jvp` under scan and checkpoint.

@@ -1,24 +1,21 @@
 """`solve` and `factor`."""
 
-import dataclasses
 import functools
 from typing import Any
 
 import jax
 
 from jax_sla._arguments import as_dtype, as_flag, as_numbers, floating_dtype
-from jax_sla._arguments.narrowing import is_narrowed
-from jax_sla._direct.methods import Direct
 from jax_sla._krylov.methods import LeastSquares
 from jax_sla._matrix.operators import AsFunction, OnPattern
-from jax_sla._matrix.sparse_matrix import SparseMatrix, as_sparse, check_values
-from jax_sla._method import Method, Prepared
+from jax_sla._matrix.sparse_matrix import SparseMatrix, as_sparse
+from jax_sla._method import Method
 from jax_sla._pseudoinverse.methods import WithNullSpace
-from jax_sla._solving.checked import run_checked, with_wording
+from jax_sla._solving.checked import with_wording
 from jax_sla._solving.failure import OnFailure, Policy, Wording
 from jax_sla._solving.implicit import prepare
+from jax_sla._sparse.factor import Factor
 from jax_sla._sparse.methods import resolve_method
-from jax_sla._sparse.slogdet import slogdet
 from jax_sla._sparse.systems import Systems, make_solver
 
 
@@ -87,7 +84,7 @@ def _function_systems(
     return Systems(matrix, method)
 
 
-def factor(A: Any, method: str | Method = "auto", *, null_space: Any = None) -> "Factor":
+def factor(A: Any, method: str | Method = "auto", *, null_space: Any = None) -> Factor:
     """Factors `A` once for many solves. Failures are reported by those solves.
 
     For a Krylov method, it sets the preconditioner up.
@@ -110,83 +107,3 @@ def factor(A: Any, method: str | Method = "auto", *, null_space: Any = None) -> 
         solver, plan, arrays = make_solver(OnPattern(values, matrix.pattern), method, values)
         state = prepare(solver, plan, *arrays)
     return Factor(SparseMatrix(matrix.pattern, values), state, method)
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Factor(Prepared):
-    """What `factor` returns: a pytree of arrays, each with the matrix's batch axes.
-
-    Its contents are private and change between releases. It is no storage format: save the
-    matrix, and factor it again.
-    """
-
-    @property
-    def T(self) -> "Factor":
-        """The factor of the transpose, at no cost."""
-        return dataclasses.replace(self, _transposed=not self._transposed)
-
-    @property
-    def H(self) -> "Factor":
-        """The factor of the conjugate transpose, at no cost."""
-        return dataclasses.replace(self.T, _conjugated=not self._conjugated)
-
-    def solve(
-        self,
-        b: Any,
-        *,
-        x0: Any = None,
-        columns: bool | None = None,
-        on_failure: OnFailure = "nan",
-        return_info: bool = False,
-    ) -> Any:
-        """Like `jax_sla.solve`, and as differentiable in the matrix that was factored."""
-        matrix, b = self._matrix, as_numbers("b", b)
-        check_values(matrix)
-        policy = Policy.of(on_failure, return_info)
-        systems = Systems(
-            OnPattern(matrix.values, matrix.pattern), self._method, self._state, self._transposed
-        )
-
-        def run(policy: Policy) -> Any:
-            if not self._conjugated:
-                return systems.solve(b, policy, x0, columns)
-            guess = None if x0 is None else as_numbers("x0", x0).conj()
-            x, info = systems.solve(b.conj(), policy, guess, columns)
-            return x.conj(), info
-
-        wording = Wording(is_narrowed(matrix.values), self._method._note)
-        x, info = with_wording(run, wording, policy)
-        return (x, info) if return_info else x
-
-    def slogdet(self, *, on_failure: OnFailure = "nan", return_info: bool = False) -> Any:
-        """The sign and the logarithm of the size of each determinant, as in `numpy.linalg`.
-
-        It is differentiable in the matrix that was factored. A gradient costs about two
-        factorisations, and a second derivative a solve for each row.
-
-        Args:
-            on_failure: As for `solve`. With `"keep"` a singular matrix gives `(0, -inf)`.
-            return_info: Whether to return a `SolveInfo` too. Its `iterations` and `residual` are 0.
-
-        Returns:
-            `(sign, logabsdet)`, or `((sign, logabsdet), info)`.
-        """
-        matrix, method = self._matrix, self._method
-        if not isinstance(method, Direct):
-            raise TypeError(
-                f"the factor of {type(method).__name__} holds only a preconditioner, so it has no "
-                "determinant; factor with 'lu', 'cholesky' or 'ldl'"
-            )
-        check_values(matrix)
-        state = method._state_as(matrix.dtype, self._state)
-
-        def run(values: jax.Array, policy: Policy) -> Any:
-            (sign, log_size), info = slogdet(method, matrix.pattern, values, state, policy)
-            return (sign.conj() if self._conjugated else sign, log_size), info
-
-        return run_checked(run, matrix.values, on_failure=on_failure, return_info=return_info)
-
-    def __repr__(self) -> str:
-        suffix = ["", ".T", ".T.H", ".H"][self._transposed + 2 * self._conjugated]
-        return f"factor({self._matrix}, {self._method}){suffix}"

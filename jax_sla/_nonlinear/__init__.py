@@ -1,0 +1,1 @@
+"""Systems of nonlinear equations, by Newton's method on a sparse Jacobian."""

@@ -1,0 +1,200 @@
+"""Newton's method for one system, damped by Deuflhard's natural monotonicity test.
+
+A step is accepted if it shortens the Newton correction `J^-1 f`, with `J` held fixed. Unlike a test
+on `|f|`, that does not depend on the units of the equations.
+
+Under vmap the loops run until the last member has finished, and leave the others as they are.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jax_sla._checks.powers import magnitude, norm, peak
+from jax_sla._checks.probe import irregular
+from jax_sla._checks.tolerances import tolerances
+from jax_sla._jacobian.recovery import unchecked_values
+from jax_sla._matrix.linear_map import VectorFunction
+from jax_sla._matrix.operators import OnPattern
+from jax_sla._matrix.pattern import Pattern
+from jax_sla._matrix.sparse_matrix import SparseMatrix
+from jax_sla._method import Method
+from jax_sla._native.loops import any_member, select, while_loop
+from jax_sla._sparse.solve import Factor, factor
+from jax_sla._status import LAST_OK, SolveInfo, Status, first_status
+
+_SHORTEST_STEP = 2.0**-30
+# Relative to itself, an iterate never converges to 0. So if 0 is a root, a step that leaves only
+# this share of the iterate goes there.
+_NEAR_ZERO = 1e-2
+
+
+class _State(NamedTuple):
+    x: jax.Array
+    r: jax.Array  # f(x)
+    step: jax.Array  # J^-1 f(x)
+    is_active: jax.Array
+    is_converged: jax.Array
+    is_stalled: jax.Array
+    info: SolveInfo  # its status is that of the last linear solve
+
+
+@dataclasses.dataclass(frozen=True)
+class Newton:
+    function: VectorFunction
+    pattern: Pattern
+    method: Method
+    rtol: float | None
+    atol: float | None
+    maxiter: int
+
+    @property
+    def _has_own_tolerance(self) -> bool:
+        return self.rtol is not None or self.atol is not None
+
+    def run(self, x0: jax.Array) -> tuple[jax.Array, SolveInfo, Factor]:
+        """The last iterate, the report on it, and the factor of the last Jacobian."""
+        r0, zero_is_root = self.function(x0), (self.function(jnp.zeros_like(x0)) == 0).all()
+        no, count, size = jnp.bool_(False), jnp.int32(0), jnp.zeros((), x0.real.dtype)
+        start = _State(
+            x0, r0, jnp.zeros_like(x0), ~no, no, no, SolveInfo(count, count, size, no, size)
+        )
+        shapes, structure = jax.tree.flatten(jax.eval_shape(self._factor, start))
+
+        def iterate(now: _State, _: Any) -> tuple[_State, Any]:
+            J = self._factor(now)
+            return select(
+                now.is_active, self._advance(now, J, r0, zero_is_root), now
+            ), jax.tree.leaves(J)
+
+        empty = [jnp.zeros(each.shape, each.dtype) for each in shapes]
+        last, leaves = while_loop(lambda now, _: any_member(now.is_active), iterate, (start, empty))
+        J = structure.unflatten(leaves)
+        x, info = self._conclude(last, J)
+        r = last.r if self._has_own_tolerance else self.function(x)
+        return x, dataclasses.replace(info, residual=_ratio(norm(r), norm(r0))), J
+
+    def _factor(self, now: _State) -> Factor:
+        linear = jax.linearize(self.function, now.x)[1]
+        values = unchecked_values(linear, now.x, self.pattern)
+        # NaN is refused at once, whereas a singular matrix would be examined again at each step.
+        values = jnp.where(now.info.ok, values, jnp.nan)
+        return factor(SparseMatrix(self.pattern, values), self.method)
+
+    def _advance(self, now: _State, J: Factor, r0: jax.Array, zero_is_root: jax.Array) -> _State:
+        x, limits = now.x, tolerances(now.x.dtype)
+        step, solved = _correction(J, now.r, now.is_active)
+        size = _ratio(peak(step), peak(x))
+        # Once the large unknowns have converged, the columns of J put small ones on a par.
+        columns = self._sums(J, transpose=True)
+        weights = jnp.where(size <= limits.default_residual, columns / peak(columns), 1)
+        size = jnp.maximum(size, _ratio(peak(weights * step), peak(weights * x)))
+        if self._has_own_tolerance:
+            is_converged = self._meets_tolerance(now.r, r0, self._sums(J, transpose=False))
+        else:
+            is_converged = solved.ok & (size <= limits.default_residual)
+        moves = now.is_active & solved.ok & ~is_converged & (now.info.iterations < self.maxiter)
+        step_to_zero = zero_is_root & (peak(x - step) <= _NEAR_ZERO * peak(x))
+        # A tiny step that fails the test is rounding noise, and damping it would not help.
+        shortest = jnp.where(size <= limits.default_residual * 8, 1, _SHORTEST_STEP)
+
+        def simplified(r: jax.Array, wanted: jax.Array) -> jax.Array:
+            return weights * _correction(J, r, wanted)[0]
+
+        direction = jnp.where(step_to_zero, x, step)
+        found, x, r = self._line_search(now, direction, weights * step, simplified, moves, shortest)
+        info = dataclasses.replace(
+            now.info,
+            status=jnp.where(is_converged, 0, solved.status),
+            iterations=now.info.iterations + found,
+            pivoted=now.info.pivoted | solved.pivoted,
+        )
+        return _State(x, r, step, found, is_converged, moves & ~found, info)
+
+    def _line_search(
+        self,
+        now: _State,
+        direction: jax.Array,
+        full: jax.Array,
+        simplified: Callable[[jax.Array, jax.Array], jax.Array],
+        wanted: jax.Array,
+        shortest: jax.Array,
+    ) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """Whether a step was accepted, and then `x` and `f(x)`. `full` is the correction at `x`."""
+        length = norm(full)
+
+        def attempt(is_open: jax.Array, damping: jax.Array, best: Any) -> tuple[Any, ...]:
+            x = now.x - damping * direction
+            r = self.function(x)
+            left = simplified(r, is_open)
+            passes = is_open & (norm(left) <= (1 - damping / 4) * length)
+            # The best damping for the curvature that this trial has shown.
+            ideal = damping**2 * length / (2 * norm(left - (1 - damping) * full))
+            damping = jnp.fmin(jnp.fmax(ideal, damping / 10), damping / 2)
+            is_open &= ~passes & (damping >= shortest)
+            return is_open, damping, select(passes, (passes, x, r), best)
+
+        start = wanted, jnp.ones_like(length), (jnp.bool_(False), now.x, now.r)
+        return while_loop(lambda is_open, *_: any_member(is_open), attempt, start)[-1]
+
+    def _sums(self, J: Factor, transpose: bool) -> jax.Array:
+        """Of the magnitudes in each row of J, or in each column."""
+        sizes = magnitude(J._matrix.values)
+        ones = jnp.ones(self.pattern.shape[0], sizes.dtype)
+        operator, _ = OnPattern(sizes, self.pattern).operands(ones)
+        return operator.product(self.pattern._indices, ones, sizes, transpose=transpose)
+
+    def _meets_tolerance(self, r: jax.Array, r0: jax.Array, rows: jax.Array) -> jax.Array:
+        rtol, rows = self.rtol or 0.0, jnp.where(rows > 0, rows, 1)
+        falls = (norm(r) <= rtol * norm(r0)) & (norm(r / rows) <= rtol * norm(r0 / rows))
+        return jnp.isfinite(r).all() & (falls | (norm(r) <= (self.atol or 0.0)))
+
+    def _conclude(self, last: _State, J: Factor) -> tuple[jax.Array, SolveInfo]:
+        limits, has_stopped = tolerances(last.x.dtype), last.is_converged | last.is_stalled
+        is_excused = last.is_converged & self._has_own_tolerance
+        error = self._error(last.x, J, has_stopped & ~is_excused)
+        is_root = error <= limits.worst_error
+        is_near = peak(last.step) <= limits.worst_error * peak(last.x)
+        status = first_status(
+            (is_excused, Status.SUCCESS),
+            (~has_stopped, Status.MAX_ITERATIONS),
+            (~is_root & is_near, Status.ILL_CONDITIONED),
+            (~is_root, Status.BREAKDOWN),
+            ((error > limits.target_error) | self._has_own_tolerance, Status.PRECISION_LIMIT),
+        )
+        status = jnp.where(last.info.status > LAST_OK, last.info.status, status)
+        is_polished = is_root & (not self._has_own_tolerance)
+        x = jnp.where(is_polished, last.x - last.step, last.x)
+        return x, dataclasses.replace(last.info, status=status, error=error)
+
+    def _error(self, x: jax.Array, J: Factor, wanted: jax.Array) -> jax.Array:
+        """The relative error of `x`, or infinity if no regular root is shown to be near.
+
+        A small correction proves little, since rounding can make `f` zero far from a root. So `x`
+        is moved by three distances, and a Newton step must bring it back from one of them. What
+        that step misses is the error of `x`, the noise of `f` and its curvature. The curvature
+        times the error is in turn the error of J, and so that of any derivative.
+        """
+        limits, eps = tolerances(x.dtype), np.finfo(x.dtype).eps
+        shares = np.array([limits.target_error / 16, limits.target_error, limits.worst_error / 2])
+        near = x + x * shares.astype(eps.dtype)[:, None] * irregular(len(x), eps.dtype)[None]
+        back, _ = _correction(J, jax.vmap(self.function)(near), wanted)
+        distance, miss = (
+            _ratio(peak(each), peak(x)) for each in (near - x[None], near - x[None] - back)
+        )
+        error = jnp.where(miss <= distance / 4, miss, jnp.inf).min()
+        drift = 2 * error * _ratio(miss, distance**2).min()
+        return jnp.where(wanted & (drift <= limits.worst_error), error + eps, jnp.inf)
+
+
+def _correction(J: Factor, r: jax.Array, wanted: jax.Array) -> tuple[jax.Array, SolveInfo]:
+    """`J^-1 r`. A member that has finished solves for zero, which is quick."""
+    return J.solve(jnp.where(wanted, r, 0), columns=False, return_info=True)
+
+
+def _ratio(top: jax.Array, bottom: jax.Array) -> jax.Array:
+    return jnp.where(top == 0, 0, top / bottom)
