@@ -9,7 +9,8 @@ from jax_sla._copy.dispatch import CopyInfo
 from jax_sla._copy.packing import pack, unpack
 from jax_sla._copy.ranges import copy_ranges, swap_ranges
 from jax_sla._direct.methods import LDL, LU, Cholesky
-from jax_sla._jacobian.jacobian import jacobian
+from jax_sla._jacobian.detection import jacobian_pattern
+from jax_sla._jacobian.jacobian import hessian, jacobian
 from jax_sla._krylov.methods import CG, GMRES, LSMR, LSQR, MINRES, BiCGStab
 from jax_sla._matrix.building import block_diag, bmat, diags, eye, kron, tril, triu
 from jax_sla._matrix.constraints import constrain
@@ -70,8 +71,10 @@ __all__ = [
     "explain",
     "eye",
     "factor",
+    "hessian",
     "instruction_set",
     "jacobian",
+    "jacobian_pattern",
     "kron",
     "pack",
     "qkv_packed_attention",

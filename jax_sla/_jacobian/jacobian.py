@@ -1,4 +1,4 @@
-"""The public function `jacobian`."""
+"""The public functions `jacobian` and `hessian`."""
 
 import functools
 from collections.abc import Callable
@@ -7,20 +7,23 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.sparse import csr_array
 
-from jax_sla._arguments import as_dtype, as_numbers, inexact_dtype, is_traced
-from jax_sla._jacobian.flat_layout import FlatLayout
+from jax_sla._arguments import is_traced
+from jax_sla._jacobian.detection import detected_pattern
+from jax_sla._jacobian.flat_function import FlatFunction, derivative
 from jax_sla._jacobian.off_pattern import explanation, nan_if_off_pattern
 from jax_sla._jacobian.pattern_check import missed_row
 from jax_sla._jacobian.recovery import coloured_products, layout_of, read_values
-from jax_sla._matrix.linear_map import VectorFunction
-from jax_sla._matrix.pattern import Pattern, check_pattern
+from jax_sla._matrix.analysis import require_room
+from jax_sla._matrix.convert import as_pattern
+from jax_sla._matrix.derived import derived
+from jax_sla._matrix.pattern import Pattern
 from jax_sla._matrix.sparse_matrix import SparseMatrix
-from jax_sla._native.batches import vary_like
 from jax_sla._native.warning import warn_when_run
 
 
-def jacobian(f: Callable[[Any], Any], x: Any, pattern: Pattern) -> SparseMatrix:
+def jacobian(f: Callable[[Any], Any], x: Any, pattern: Any = None) -> SparseMatrix:
     """The Jacobian of `f` at `x`, from a few coloured JVPs. No dense matrix is formed.
 
     It is differentiable in `x` and in what `f` closes over. If the Jacobian has an entry outside
@@ -31,29 +34,56 @@ def jacobian(f: Callable[[Any], Any], x: Any, pattern: Pattern) -> SparseMatrix:
         f: A function of `x` alone. If `x` is complex, it must be holomorphic.
         x: An array or a pytree of arrays. It and the result of `f` are numbered as by
             `jax.flatten_util.ravel_pytree`.
-        pattern: Where the Jacobian may be nonzero, with a row for each number in `f(x)`. The first
-            of any duplicates takes the whole value.
+        pattern: Where the Jacobian may be nonzero, with a row for each number in `f(x)`. It may be
+            a `Pattern` or a matrix, and by default it is `jacobian_pattern(f, x)`. The first of any
+            duplicates takes the whole value.
     """
-    if not callable(f):
-        raise TypeError(f"f must be a function of x, not {type(f).__name__}")
-    check_pattern(pattern)
-    x = jax.tree.map(_as_inexact, x)
-    inputs = FlatLayout.of("x", x)
+    function = FlatFunction.of(f, x)
+    return _matrix(function, _pattern_for(function, pattern))
 
-    def flat_function(vector: jax.Array) -> jax.Array:
-        result = jax.tree.map(jnp.asarray, f(inputs.unflatten(vector)))
-        return FlatLayout.of("f(x)", result).flatten(result)
 
-    point = inputs.flatten(x)
-    traced, result = jax.make_jaxpr(flat_function, return_shape=True)(point)
-    # Inside `shard_map`, the check's seeds will also vary wherever what `f` closes over does.
-    if (varying := vary_like(point, *traced.consts)) is not point:
-        point, traced = varying, jax.make_jaxpr(flat_function)(varying)
-    if pattern.shape != (result.size, point.size):
-        raise ValueError(
-            f"pattern has shape {pattern.shape}, but f maps {point.size} numbers to "
-            f"{result.size}; give it shape {(result.size, point.size)}"
+def hessian(f: Callable[[Any], Any], x: Any, pattern: Any = None) -> SparseMatrix:
+    """The Hessian of `f` at `x`, as the `jacobian` of its gradient, on a symmetric pattern.
+
+    Args:
+        f: A function of `x` alone, whose result is a real scalar.
+        x: A real array or a pytree of them, numbered as by `jax.flatten_util.ravel_pytree`.
+        pattern: As for `jacobian`. It gets any mirror entries that it lacks, so a triangle will do.
+    """
+    scalar = FlatFunction.of(f, x)
+    if scalar.result.size != 1 or "c" in (scalar.point.dtype.kind, scalar.result.dtype.kind):
+        raise TypeError(
+            f"f maps {scalar.point.dtype} to {scalar.result.size} of {scalar.result.dtype}, "
+            "but hessian needs a real x and one real result; sum the results, and pass real and "
+            "imaginary parts as real arrays"
         )
+    gradient = FlatFunction.of(jax.grad(lambda vector: scalar.at(vector)[0]), scalar.point)
+    return _matrix(gradient, _symmetric(_pattern_for(gradient, pattern)))
+
+
+def _pattern_for(function: FlatFunction, given: Any) -> Pattern:
+    if given is None:
+        return detected_pattern(function.at, function.point)
+    pattern, shape = as_pattern(given), (function.result.size, function.point.size)
+    if pattern.shape != shape:
+        raise ValueError(
+            f"pattern has shape {pattern.shape}, but the derivative maps {shape[1]} numbers to "
+            f"{shape[0]}; give it shape {shape}"
+        )
+    return pattern
+
+
+@derived
+def _symmetric(pattern: Pattern) -> Pattern:
+    """The pattern, followed by the mirror entries that it lacks."""
+    require_room(pattern, per_line=16, per_entry=32)
+    entries = csr_array((np.ones(pattern.nnz, bool), (pattern.row, pattern.col)), pattern.shape)
+    row, col = (entries < entries.T).nonzero()
+    return Pattern(np.r_[pattern.row, row], np.r_[pattern.col, col], pattern.shape)
+
+
+def _matrix(function: FlatFunction, pattern: Pattern) -> SparseMatrix:
+    jaxpr, point, captured, result = function
     if point.dtype.kind == "c" and result.dtype.kind != "c":
         raise TypeError(
             f"x is {point.dtype} and f(x) is {result.dtype}, so f is not holomorphic; pass the "
@@ -61,12 +91,10 @@ def jacobian(f: Callable[[Any], Any], x: Any, pattern: Pattern) -> SparseMatrix:
         )
     if 0 in pattern.shape:
         return SparseMatrix(pattern, jnp.zeros(0, result.dtype))
-    map_at = functools.partial(_derivative, traced.jaxpr)
-    linear, layout = map_at(point, *traced.consts), layout_of(pattern)
+    map_at = functools.partial(derivative, jaxpr)
+    linear, layout = map_at(point, *captured), layout_of(pattern)
     products = coloured_products(linear, point, pattern)
-    missed = missed_row(
-        map_at(*jax.lax.stop_gradient([point, *traced.consts])), point, products, layout
-    )
+    missed = missed_row(map_at(*jax.lax.stop_gradient([point, *captured])), point, products, layout)
     values = read_values(products, layout)
     refuse = functools.partial(_refuse_missed_row, point.dtype)
     if not is_traced(values, missed):
@@ -76,22 +104,10 @@ def jacobian(f: Callable[[Any], Any], x: Any, pattern: Pattern) -> SparseMatrix:
         jax.debug.callback(refuse, missed)
         return SparseMatrix(pattern, values)
     missed, zero = warn_when_run(missed, explanation(point.dtype)), np.zeros((), values.dtype)
-    flag = nan_if_off_pattern(map_at, pattern, zero, missed, point, *traced.consts)
+    flag = nan_if_off_pattern(map_at, pattern, zero, missed, point, *captured)
     return SparseMatrix(pattern, values + flag)
 
 
 def _refuse_missed_row(dtype: np.dtype, row: jax.Array) -> None:
     if int(row) >= 0:
         raise ValueError(explanation(dtype).format(row))
-
-
-def _as_inexact(leaf: Any) -> jax.Array:
-    array = as_numbers("x", leaf, "an array or a pytree of arrays")
-    return as_dtype(array, inexact_dtype(array))
-
-
-def _derivative(jaxpr: Any, x: jax.Array, *captured: Any) -> VectorFunction:
-    def function(x: jax.Array) -> jax.Array:
-        return jax.core.eval_jaxpr(jaxpr, captured, x)[0]
-
-    return lambda v: jax.jvp(function, (x,), (v,))[1]
