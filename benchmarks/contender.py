@@ -4,7 +4,7 @@ import dataclasses
 import enum
 import importlib.util
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -66,6 +66,16 @@ class Contender:
     gather: Callable[[Any], Any] = np.asarray
     group: Group = Group.PEER
     steps: Callable[..., int] | None = None  # its iterations, on the arguments of its last run
+
+
+@dataclasses.dataclass(frozen=True)
+class Race:
+    """`draw` gives new values and `b`. `check` takes those and an answer, and raises if it errs."""
+
+    contenders: Iterable[Contender]  # ours first
+    draw: Callable[[np.random.Generator], tuple[np.ndarray, np.ndarray]]
+    check: Callable[[np.ndarray, np.ndarray, Any], None]
+    work: Callable[[], float | None] = lambda: None  # the bytes or operations of one call
 
 
 def compiled(solve: Solve, workload: Workload) -> Callable[..., Any]:

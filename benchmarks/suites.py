@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.attention_contenders import attention_contenders
 from benchmarks.attention_workloads import ATTENTION, AttentionWorkload
-from benchmarks.contender import Contender, Group
+from benchmarks.contender import Group, Race
 from benchmarks.copy_contenders import copy_contenders
 from benchmarks.copy_workloads import COPY, CopyWorkload
 from benchmarks.dense_contenders import dense_contenders
@@ -18,6 +18,7 @@ from benchmarks.dense_workloads import DENSE, DenseWorkload
 from benchmarks.determinant_contenders import determinant_contenders
 from benchmarks.gpu_contenders import gpu_contenders
 from benchmarks.gpu_workloads import GPU, GpuWorkload
+from benchmarks.modelling import MODELLING
 from benchmarks.problems import UnavailableError
 from benchmarks.sparse_contenders import contenders
 from benchmarks.thresholds import THRESHOLDS, Choice, dense_rivals, sparse_rivals
@@ -26,16 +27,6 @@ from benchmarks.workloads import DETERMINANT, DIRECT, KRYLOV, MULTIGRID, SINGLE,
 
 # A GPU needs more matrices to fill it.
 _GPU_BATCH_FACTOR = 4
-
-
-@dataclasses.dataclass(frozen=True)
-class Race:
-    """`draw` gives new values and `b`. `check` takes those and an answer, and raises if it errs."""
-
-    contenders: Iterable[Contender]  # ours first
-    draw: Callable[[np.random.Generator], tuple[np.ndarray, np.ndarray]]
-    check: Callable[[np.ndarray, np.ndarray, Any], None]
-    work: Callable[[], float | None] = lambda: None  # the bytes or operations of one call
 
 
 def is_on_cpu() -> bool:
@@ -113,6 +104,7 @@ SUITES = {
         (Group.PEER, Group.THREADED),
         7,
     ),
+    "modelling": Suite(MODELLING, lambda race, with_peers: race(with_peers), (Group.PEER,), 7),
     "gpu": Suite(GPU, _gpu_race, (Group.PEER, Group.PLAIN, Group.DENSE, Group.CUPY), 7),
     "thresholds": Suite(THRESHOLDS, _threshold_race, (Group.PEER,), 5),
     "dense": Suite(DENSE, _dense_race, (Group.PEER, Group.THREADED, Group.PYTORCH), 7, ("torch",)),

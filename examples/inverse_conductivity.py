@@ -52,18 +52,16 @@ class Experiment:
         self.mesh = disc_mesh(nodes)
         # Each triangle brings its own 3 x 3 entries. The pattern adds those that coincide.
         local = laplace.elemental(skfem.Basis(self.mesh, skfem.ElementTriP1()))
-        inside = np.flatnonzero((local.indices < nodes).all(axis=0))
-        row, col = local.indices[:, inside]
-        self.pattern = sla.Pattern(row, col, (nodes, nodes))
-        self.stiffness, self.triangle = local.data[inside], inside % self.mesh.nelements
-        self.heat = bumps(self.mesh.p[:, :nodes], 0.85 * sunflower(HEATERS), 0.1)
+        self.pattern, self.stiffness = sla.Pattern(*local.indices, local.shape), local.data
+        self.heat = bumps(self.mesh.p, 0.85 * sunflower(HEATERS), 0.1)
         self.sensors = rng.choice(nodes, int(SENSOR_SHARE * nodes), replace=False)
 
     def readings(self, log_k: jax.Array) -> jax.Array:
         """One specimen's temperatures, as `[sensors, heaters]`."""
         k = jnp.exp(log_k[self.mesh.t].mean(axis=0))
-        A = sla.SparseMatrix(self.pattern, self.stiffness * k[self.triangle])
-        return sla.solve(A, self.heat, "cholesky")[self.sensors]
+        A = sla.SparseMatrix(self.pattern, (self.stiffness.reshape(9, -1) * k).ravel())
+        system = sla.constrain(A, self.heat, self.mesh.boundary_nodes())
+        return sla.solve(*system, "cholesky")[self.sensors]
 
     def loss(self, log_k: jax.Array, measured: jax.Array) -> jax.Array:
         """The misfit in units of the noise, and a penalty on rough fields, per reading."""

@@ -11,7 +11,6 @@ from typing import Any
 
 import jax
 import numpy as np
-import scipy.sparse
 from matplotlib.figure import Figure
 
 import jax_sla as sla
@@ -22,13 +21,13 @@ WIND_ANGLE = np.pi / 6
 def discretise(side: int) -> tuple[sla.SparseMatrix, sla.SparseMatrix, np.ndarray]:
     """Diffusion, upwinded transport at unit speed, and the source, on the unit square."""
     h = 1 / (side + 1)
-    upwind = (scipy.sparse.eye_array(side) - scipy.sparse.eye_array(side, k=-1)) / h
-    second = (upwind + upwind.T) / h
-    transport = scipy.sparse.kronsum(np.cos(WIND_ANGLE) * upwind, np.sin(WIND_ANGLE) * upwind)
+    upwind, identity = sla.diags([1 / h, -1 / h], [0, -1], (side, side)), sla.eye(side)
+    along, across = sla.kron(identity, upwind), sla.kron(upwind, identity)
+    transport = np.cos(WIND_ANGLE) * along + np.sin(WIND_ANGLE) * across
+    diffusion = (along + along.T + across + across.T) / h
     x, y = np.meshgrid(*2 * [h * np.arange(1, side + 1)])
     source = 100 * np.exp(-((x - 0.25) ** 2 + (y - 0.35) ** 2) / 0.01)
-    diffusion = scipy.sparse.kronsum(second, second)
-    return sla.as_sparse(diffusion), sla.as_sparse(transport), source.ravel()
+    return diffusion, transport, source.ravel()
 
 
 def sweep(side: int, speeds: np.ndarray, preconditioner: str) -> Any:

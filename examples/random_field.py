@@ -13,7 +13,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.optimize
-import scipy.sparse
 from jax.typing import ArrayLike
 from matplotlib.figure import Figure
 
@@ -39,27 +38,24 @@ class Field:
     """Values on square cells. `readings` are such a field too, with NaN where there is none."""
 
     def __init__(self, side: int) -> None:
-        slope = scipy.sparse.diags_array([-1.0, 1.0], offsets=[0, 1], shape=(side - 1, side))
-        diffusion = scipy.sparse.kronsum(slope.T @ slope, slope.T @ slope)
+        slope = sla.diags([-1.0, 1.0], [0, 1], (side - 1, side))
+        line, identity = slope.T @ slope, sla.eye(side)
         self.side = side
-        self.identity = sla.as_sparse(scipy.sparse.eye_array(side**2))
-        self.diffusion = sla.as_sparse(diffusion)
-        self.bending = sla.as_sparse(diffusion @ diffusion)
+        self.diffusion = sla.kron(line, identity) + sla.kron(identity, line)
 
     def prior(self, parameters: Parameters) -> tuple[sla.SparseMatrix, sla.SparseMatrix]:
         """The precision Q, and its square root, which is sparser."""
         shift = 8 / jnp.square(parameters.reach * self.side)  # kappa^2, in cells
         scale = 1 / (parameters.deviation * jnp.sqrt(4 * jnp.pi * shift))
-        square = self.identity * shift**2 + self.diffusion * 2 * shift + self.bending
-        return square * scale**2, (self.identity * shift + self.diffusion) * scale
+        root = (self.diffusion + shift * sla.eye(self.side**2)) * scale
+        return root @ root, root
 
-    def sample(self, parameters: Parameters, rng: np.random.Generator) -> jax.Array:
-        _, root = self.prior(parameters)
-        return sla.solve(root, rng.standard_normal(self.side**2), "cholesky")
+    def sample(self, parameters: Parameters, key: jax.Array) -> jax.Array:
+        return sla.factor(self.prior(parameters)[0], "cholesky").sample(key)
 
     def posterior(self, Q: sla.SparseMatrix, weights: jax.Array) -> sla.Factor:
         """The precision after the readings, where `weights` are their inverse variances."""
-        return sla.factor(Q + sla.SparseMatrix(self.identity.pattern, weights), "cholesky")
+        return sla.factor(Q + sla.diags(weights), "cholesky")
 
     def log_likelihood(self, parameters: Parameters, readings: jax.Array) -> jax.Array:
         """`p(y) = p(y | x) p(x) / p(x | y)` holds at any x. This takes the posterior's mean."""
@@ -71,13 +67,12 @@ class Field:
         log_noise = jnp.isfinite(readings).sum() * jnp.log(2 * jnp.pi * parameters.noise**2)
         return -(misfit + log_ratio + log_noise) / 2
 
-    def predict(self, parameters: Parameters, readings: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """The mean and the deviation of each cell, given the readings."""
-        Q, _ = self.prior(parameters)
+    def predict(self, parameters: Parameters, readings: jax.Array, key: jax.Array) -> tuple:
+        """Given the readings: the mean, the deviation of each cell, and one plausible field."""
         weights, y = weigh(readings, parameters)
-        # The derivative of log det P in P's diagonal is the diagonal of its inverse.
-        variance = jax.grad(lambda w: self.posterior(Q, w).slogdet()[1])(weights)
-        return self.posterior(Q, weights).solve(weights * y), jnp.sqrt(variance)
+        posterior = self.posterior(self.prior(parameters)[0], weights)
+        mean = posterior.solve(weights * y)
+        return mean, jnp.sqrt(posterior.inverse_diagonal()), mean + posterior.sample(key)
 
 
 def weigh(readings: jax.Array, parameters: Parameters) -> tuple[jax.Array, jax.Array]:
@@ -105,7 +100,7 @@ def fit(field: Field, readings: np.ndarray) -> Parameters:
 
 
 def draw(side: int, fields: dict[str, ArrayLike], path: Path) -> None:
-    figure = Figure(figsize=(11, 3.5), layout="constrained")
+    figure = Figure(figsize=(11, 3), layout="constrained")
     panels, limit = figure.subplots(1, len(fields)), np.abs(fields["Truth"]).max()
     for axes, (title, values) in zip(panels, fields.items(), strict=True):
         signed = {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit}
@@ -129,18 +124,19 @@ def main() -> None:
     jax.config.update("jax_enable_x64", True)
     rng = np.random.default_rng(0)
     field = Field(options.side)
-    truth = field.sample(TRUTH, rng)
+    truth = field.sample(TRUTH, jax.random.key(0))
     readings = read(truth, options.side, rng)
     print(f"{truth.size} cells, {np.isfinite(readings).sum()} of them read")
     estimate = fit(field, readings)
     for name, fitted, true in zip(Parameters._fields, estimate, TRUTH, strict=True):
         print(f"{name:>9}: {fitted:.6f} fitted, {true} true")
-    mean, deviation = jax.jit(field.predict)(estimate, readings)
+    mean, deviation, sample = jax.jit(field.predict)(estimate, readings, jax.random.key(1))
     fields: dict[str, ArrayLike] = {
         "Truth": truth,
         "Readings": readings,
         "Posterior mean": mean,
         "Posterior deviation": deviation,
+        "Posterior sample": sample,
     }
     draw(options.side, fields, options.output)
     print(f"saved {options.output}")

@@ -21,7 +21,6 @@ import jax.numpy as jnp
 import lineax as lx
 import numpy as np
 import scipy.optimize
-import scipy.sparse
 from matplotlib.figure import Figure
 
 import jax_sla as sla
@@ -45,10 +44,10 @@ def brusselator(_: Any, y: jax.Array, parameters: jax.Array) -> jax.Array:
 
 
 def couplings(side: int) -> sla.Pattern:
-    """Each species feels itself in the next cells, and both species in its own."""
-    line = scipy.sparse.eye_array(side, k=1) + scipy.sparse.eye_array(side, k=-1)
-    neighbours = scipy.sparse.kronsum(line, line)
-    return sla.as_sparse(scipy.sparse.kronsum(neighbours, np.ones((2, 2)))).pattern
+    """The pattern of the rate's Jacobian, found once for all the stages and their derivatives."""
+    return sla.jacobian_pattern(
+        lambda y: brusselator(0, y, jnp.array(GUESS)), np.ones((2, side, side))
+    )
 
 
 def simulate(side: int, parameters: jax.Array, **stepping: Any) -> jax.Array:

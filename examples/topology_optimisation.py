@@ -13,7 +13,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-import scipy.sparse
 import skfem
 from matplotlib.figure import Figure
 from skfem.models.elasticity import linear_elasticity, plane_stress
@@ -35,34 +34,32 @@ class Cantilever:
         x, y = np.linspace(0, LENGTH, LENGTH * rows + 1), np.linspace(0, 1, rows + 1)
         mesh = skfem.MeshQuad.init_tensor(x, y)
         basis = skfem.Basis(mesh, skfem.ElementVector(skfem.ElementQuad1()))
-        # The nodes are numbered from the left, so the clamped unknowns come first.
-        clamped = 2 * (rows + 1)
-        unknowns = basis.N - clamped
         # Each cell brings its own 8 x 8 entries. The pattern adds those that coincide.
         local = linear_elasticity(*plane_stress(1.0, POISSON_RATIO)).elemental(basis)
-        free = np.flatnonzero((local.indices >= clamped).all(axis=0))
-        row, col = local.indices[:, free] - clamped
-        self.pattern = sla.Pattern(row, col, (unknowns, unknowns))
-        self.stiffness, self.cell = local.data[free], free % mesh.nelements
-        self.load = np.zeros(unknowns)
-        self.load[basis.nodal_dofs[1, -1 - rows // 2] - clamped] = -1
+        self.pattern = sla.Pattern(*local.indices, local.shape)
+        self.stiffness = local.data.reshape(-1, mesh.nelements)
+        x, y = mesh.p
+        self.clamped = basis.nodal_dofs[:, x == 0].ravel()
+        self.load = basis.zeros()
+        self.load[basis.nodal_dofs[1, (x == LENGTH) & np.isclose(y, 0.5)]] = -1
 
     def compliance(self, density: jax.Array) -> jax.Array:
         """The work of the load: how far its point sinks."""
         modulus = VOID_STIFFNESS + density.ravel() ** 3
-        A = sla.SparseMatrix(self.pattern, self.stiffness * modulus[self.cell])
-        return self.load @ sla.solve(A, self.load, "cholesky")
+        A = sla.SparseMatrix(self.pattern, (self.stiffness * modulus).ravel())
+        return self.load @ sla.solve(*sla.constrain(A, self.load, self.clamped), "cholesky")
 
 
 def smoother(rows: int) -> sla.Factor:
     """Solves `v - length^2 laplace(v) = u` on the cells, which keeps chequerboards out."""
 
-    def line(cells: int) -> scipy.sparse.sparray:
-        slope = scipy.sparse.diags_array([-1.0, 1.0], offsets=[0, 1], shape=(cells - 1, cells))
-        return (SMOOTHING_LENGTH * rows) ** 2 * slope.T @ slope
+    def line(cells: int) -> sla.SparseMatrix:
+        slope = SMOOTHING_LENGTH * rows * sla.diags([-1.0, 1.0], [0, 1], (cells - 1, cells))
+        return slope.T @ slope
 
-    diffusion = scipy.sparse.kronsum(line(rows), line(LENGTH * rows))
-    return sla.factor(scipy.sparse.eye_array(LENGTH * rows**2) + diffusion, "cholesky")
+    columns = LENGTH * rows
+    diffusion = sla.kron(sla.eye(columns), line(rows)) + sla.kron(line(columns), sla.eye(rows))
+    return sla.factor(sla.eye(columns * rows) + diffusion, "cholesky")
 
 
 def fill(preference: jax.Array) -> jax.Array:

@@ -17,6 +17,7 @@ from jax_sla._matrix.constraints import constrain
 from jax_sla._matrix.pattern import Pattern
 from jax_sla._matrix.sparse_matrix import SparseMatrix, as_sparse
 from jax_sla._native.extension import TooLargeError, instruction_set
+from jax_sla._nonlinear.solve import nonlinear_solve
 from jax_sla._preconditioners.options import AMG, BlockJacobi
 from jax_sla._pseudoinverse.methods import Augmented
 from jax_sla._ragged.spans import Ragged
@@ -76,6 +77,7 @@ __all__ = [
     "jacobian",
     "jacobian_pattern",
     "kron",
+    "nonlinear_solve",
     "pack",
     "qkv_packed_attention",
     "solve",

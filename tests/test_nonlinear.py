@@ -107,7 +107,7 @@ def test_each_member_stops_on_its_own_and_a_failed_one_can_be_masked():
 
     def reference(scale):
         roots = (
-            scipy.optimize.fsolve(bratu, np.zeros(15), scale * load, xtol=1e-13)
+            scipy.optimize.fsolve(bratu, np.zeros(15), scale * load, xtol=1e-11)
             for load in loads[1:3]
         )
         return sum(map(np.sum, roots))
@@ -141,12 +141,13 @@ def test_nan_in_one_member_does_not_reach_a_shared_parameter():
     assert_close(slope, np.float64(1))
 
 
+DIODE_VOLTAGE = scipy.optimize.brentq(lambda x: 1e-14 * np.expm1(x / 0.025) + x - 5, 0, 1)
 # Each with its first guess, and its root or None if it must fail.
 SCALAR_CASES = [
     (jnp.arctan, 30, 0),  # undamped steps diverge
     (lambda x: jnp.exp(x) - 1, 3, 0),
     (lambda x: jnp.log(x) - 1, 50, np.e),  # a full step leaves the domain
-    (lambda x: 1e-14 * jnp.expm1(x / 0.025) + x - 5, 0, 0.841469),  # a diode
+    (lambda x: 1e-14 * jnp.expm1(x / 0.025) + x - 5, 0, DIODE_VOLTAGE),
     (lambda x: 1e-20 * (x**2 - 2), 1, 2**0.5),
     (lambda x: (x * 1e9) ** 2 - 2, 1e-9, 2**0.5 * 1e-9),
     (lambda x: jnp.tanh(x - 1000) - 0.5, 999, 1000 + np.arctanh(0.5)),

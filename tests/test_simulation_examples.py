@@ -16,7 +16,13 @@ import skfem
 from matplotlib.image import imread
 from skfem.helpers import ddot, sym_grad, trace
 
-from examples import helmholtz_sweep, random_field, reaction_diffusion, topology_optimisation
+from examples import (
+    helmholtz_sweep,
+    navier_stokes,
+    random_field,
+    reaction_diffusion,
+    topology_optimisation,
+)
 from jax_sla.interop.lineax import SparseSolver
 
 
@@ -103,6 +109,15 @@ def test_helmholtz_sweep_agrees_with_mode_matching(drawn_by, capsys):
     np.testing.assert_allclose(transmitted, expected, rtol=0, atol=0.01)
 
 
+def test_navier_stokes_has_the_drag_of_the_benchmark_and_its_slope(drawn_by, capsys):
+    _, _, drags, slopes, _ = drawn_by(
+        navier_stokes, "--segments", 32, "--reynolds", 19.99, 20, 20.01
+    )
+    assert "3 of 3 solved" in capsys.readouterr().out
+    assert drags[1] == pytest.approx(5.5795, rel=0.01)  # the cylinder is a polygon
+    assert slopes[1] == pytest.approx((drags[2] - drags[0]) / 0.02, rel=1e-6)
+
+
 def field_covariance(side, reach, deviation):
     """Dense, from the cosine modes of the grid and the spectrum of a Matern field."""
     cosines = scipy.fft.dct(np.eye(side), norm="ortho", axis=0)
@@ -137,6 +152,9 @@ def test_random_field_agrees_with_a_dense_gaussian_process(drawn_by, capsys):
     variance = np.diag(prior - gain @ prior[is_read])
     np.testing.assert_allclose(fields["Posterior mean"], gain @ readings, rtol=0, atol=1e-5)
     np.testing.assert_allclose(fields["Posterior deviation"] ** 2, variance, rtol=0, atol=1e-5)
+    # The squared Mahalanobis distance of a sample has 400 degrees of freedom.
+    away = fields["Posterior sample"] - fields["Posterior mean"]
+    assert 320 < away @ np.linalg.solve(prior - gain @ prior[is_read], away) < 480
 
 
 @pytest.mark.slow

@@ -178,11 +178,6 @@ def checked_shape(shape: Any) -> tuple[int, int]:
     return rows, columns
 
 
-def check_pattern(pattern: Any) -> None:
-    if not isinstance(pattern, Pattern):
-        raise TypeError(f"pattern must be a Pattern, not {type(pattern).__name__}")
-
-
 def check_count(values: Any, count: int) -> None:
     if (shape := np.shape(values))[-1:] != (count,):
         raise ValueError(

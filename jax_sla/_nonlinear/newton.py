@@ -58,10 +58,13 @@ class Newton:
 
     def run(self, x0: jax.Array) -> tuple[jax.Array, SolveInfo, Factor]:
         """The last iterate, the report on it, and the factor of the last Jacobian."""
+        # What a vmapped loop carries must belong to the mesh, and a plain constant does not.
+        zero = jnp.zeros(1, x0.real.dtype)[0]
+        x0 += zero.astype(x0.dtype)
         r0, zero_is_root = self.function(x0), (self.function(jnp.zeros_like(x0)) == 0).all()
-        no, count, size = jnp.bool_(False), jnp.int32(0), jnp.zeros((), x0.real.dtype)
+        no, count = zero.astype(bool), zero.astype(np.int32)
         start = _State(
-            x0, r0, jnp.zeros_like(x0), ~no, no, no, SolveInfo(count, count, size, no, size)
+            x0, r0, jnp.zeros_like(x0), ~no, no, no, SolveInfo(count, count, zero, no, zero)
         )
         shapes, structure = jax.tree.flatten(jax.eval_shape(self._factor, start))
 
@@ -138,7 +141,7 @@ class Newton:
             is_open &= ~passes & (damping >= shortest)
             return is_open, damping, select(passes, (passes, x, r), best)
 
-        start = wanted, jnp.ones_like(length), (jnp.bool_(False), now.x, now.r)
+        start = wanted, jnp.ones_like(length), (jnp.zeros_like(wanted), now.x, now.r)
         return while_loop(lambda is_open, *_: any_member(is_open), attempt, start)[-1]
 
     def _sums(self, J: Factor, transpose: bool) -> jax.Array:

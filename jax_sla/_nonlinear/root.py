@@ -66,7 +66,10 @@ def with_failed_derivatives(x: jax.Array, status: jax.Array, inputs: Sequence[An
         change = jnp.where(jnp.isfinite(each), each - jax.lax.stop_gradient(each), 0).ravel()
         change *= stand_in(jax.lax.stop_gradient(change), jnp.bool_(True))
         zero += (change.real + change.imag).sum().astype(zero.dtype)
-    zeros = jnp.broadcast_to(jnp.where(status > LAST_OK, zero, 0), x.shape).astype(x.dtype)
+    # It is still zero, but none of its derivatives is, at any order.
+    zeros = jnp.broadcast_to(jnp.where(status > LAST_OK, jnp.expm1(zero), 0), x.shape).astype(
+        x.dtype
+    )
     return x + nan_if_failed(zeros * (1 + 1j) if jnp.iscomplexobj(x) else zeros, status[None])
 
 

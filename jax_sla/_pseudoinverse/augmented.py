@@ -32,6 +32,7 @@ from jax_sla._matrix.pattern import Pattern, checked_shape
 from jax_sla._matrix.products import matvec, precise_residual
 from jax_sla._matrix.selection import picked
 from jax_sla._native.batches import align
+from jax_sla._pseudoinverse.null_tangent import null_part
 from jax_sla._pseudoinverse.refinement import Solution, refined
 from jax_sla._solving.failure import Policy
 from jax_sla._solving.staging import staged
@@ -57,6 +58,7 @@ class AugmentedSolver:
     operator: FixedPattern
     pattern: Pattern
     square: DirectSolver
+    null_part = staticmethod(null_part)
 
     def prepare(self, plan: Any, values: jax.Array) -> list[jax.Array]:
         return self.square.prepare(plan, *staged(AugmentedSolver._entries, self, values))
@@ -71,16 +73,32 @@ class AugmentedSolver:
         transpose: bool,
         policy: Policy,
     ) -> Solution:
-        m, n = max(self.operator.shape), min(self.operator.shape)
         wants_u = transpose != self._is_wide
+        found = self._solve(plan, b, values, state, is_given_y=wants_u, wants_u=wants_u)
+        r = b - self.operator.product(self.pattern._indices, found.x, values, transpose=transpose)
+        return found.reported(found.x, b, r, policy)
+
+    def project(
+        self, plan: Any, v: jax.Array, values: jax.Array, *state: jax.Array, transpose: bool
+    ) -> jax.Array:
+        """The part of `v` in the null space of `T^T`, which is a residual for `conj(T)`."""
+        found = self._solve(plan, v.conj(), values, state, is_given_y=False, wants_u=True)
+        part = found.x.conj() * _ALPHA[np.finfo(v.dtype).bits]
+        return found.reported(part, v, v, Policy.DERIVATIVE).x
+
+    def _solve(
+        self, plan: Any, b: jax.Array, values: jax.Array, state: Any, is_given_y: bool, wants_u: bool
+    ) -> Solution:
+        """`u` or `y`, from `K [u, y] = [b, 0]`, or with `is_given_y` from `K^T [u, y] = [0, b]`."""
+        m, n = max(self.operator.shape), min(self.operator.shape)
         (k,), scales = self._entries(values), self._column_scales(values)
         indices = self.square.task.pattern._indices  # type: ignore[union-attr]
         eps = np.finfo(b.dtype).eps
-        rows, columns = (scales, np.int32(0)) if wants_u else (np.int32(0), scales)
+        rows, columns = scales if is_given_y else np.int32(0), np.int32(0) if wants_u else scales
         answer = slice(0, m) if wants_u else slice(m, m + n)
 
         def solve(rhs: jax.Array) -> Solution:
-            options = {"transpose": wants_u, "policy": Policy.KEEP}
+            options = {"transpose": is_given_y, "policy": Policy.KEEP}
             return Solution(*self.square.apply(plan, rhs, None, k, *state, **options))
 
         def terms(z: jax.Array) -> jax.Array:
@@ -90,15 +108,16 @@ class AugmentedSolver:
             # A precise residual is rounded too, and by much the same at each step. Noise of that
             # size with a changing sign makes the corrections show the effect.
             noise = terms(z) * irregular(m + n, eps.dtype) * (eps**2 / 2) * (1 - 2 * (step % 2))
-            return precise_residual(indices, rhs, z, k, transpose=wants_u) + noise.astype(z.dtype)
+            r = precise_residual(indices, rhs, z, k, transpose=is_given_y)
+            return r + noise.astype(z.dtype)
 
         def error_of_answer(error: jax.Array, z: jax.Array) -> jax.Array:
-            """An answer may cancel to zero. It then counts as large as the rounding of `b`."""
-            size = abs(z) if wants_u else abs(z) + eps * terms(rhs)
+            """An answer may cancel to zero. Its size is then the rounding of its terms."""
+            size = abs(z) if is_given_y else abs(z) + eps * terms(z if wants_u else rhs)
             return relative_error(error[..., answer], size[..., answer], columns)
 
         shift = normaliser(exponents(b) + rows)[..., None]
-        widths = [(0, 0)] * (b.ndim - 1) + [(m, 0) if wants_u else (0, n)]
+        widths = [(0, 0)] * (b.ndim - 1) + [(m, 0) if is_given_y else (0, n)]
         rhs = jnp.pad(times_power(b, rows + shift), widths)
         first = solve(rhs)
         size = abs(first.x)
@@ -106,9 +125,7 @@ class AugmentedSolver:
         error = relative_error(bound[..., answer], size[..., answer], columns)[..., None]
         error = jnp.where(first.ok, jnp.clip(error, eps, np.finfo(eps).max), jnp.inf)
         found = refined(first._replace(error=error), residual, solve, error_of_answer)
-        x = times_power(found.x[..., answer], columns - shift)
-        r = b - self.operator.product(self.pattern._indices, x, values, transpose=transpose)
-        return found.reported(x, b, r, policy)
+        return found._replace(x=times_power(found.x[..., answer], columns - shift))
 
     def status(self, values: jax.Array, *state: jax.Array) -> list[jax.Array]:
         """What any solve with this matrix would find, such as that it is singular."""

@@ -16,6 +16,7 @@ from jax_sla._matrix.operators import FixedPattern
 from jax_sla._native.batches import vary_like
 from jax_sla._native.loops import select
 from jax_sla._pseudoinverse.augmented import AugmentedSolver
+from jax_sla._pseudoinverse.null_tangent import null_part
 from jax_sla._solving.staging import staged
 from jax_sla._status import Status
 
@@ -27,6 +28,7 @@ class FallbackSolver:
     direct: AugmentedSolver
     krylov: KrylovSolver
     reports_rank = True
+    null_part = staticmethod(null_part)
 
     @property
     def operator(self) -> FixedPattern:
@@ -43,17 +45,24 @@ class FallbackSolver:
         tried = jnp.where(_has_no_factor(state[-1]), jnp.nan, values) if state else values
         first = self.direct.apply(plan, b, None, tried, *state[:-1], **options)
         falls_back = _has_no_factor(state[-1] if state else first.status)
-        results = [vary_like(each, b) for each in (*first, jnp.zeros_like(first.pivoted))]
+        results = [vary_like(each, b) for each in first]
 
         def with_krylov() -> list[jax.Array]:
             rhs = jnp.where(falls_back, b, 0)
             found = self.krylov.apply(self.krylov.plan, rhs, guess, values, **options)
-            return select(falls_back, found, results)
+            return select(falls_back, found[:-1], results)
 
-        return jax.lax.cond(falls_back.any(), with_krylov, lambda: results)
+        chosen = jax.lax.cond(falls_back.any(), with_krylov, lambda: results)
+        return [*chosen, falls_back | jnp.zeros_like(first.pivoted)]
 
     def refined_residual(self, *operands: Any, transpose: bool) -> jax.Array:
         return residuals.refine_p(*operands, solver=self, transpose=transpose)[0]
+
+    def project(self, plan: Any, v: jax.Array, *arrays: Any, transpose: bool) -> jax.Array:
+        """It is asked only of the members that have a factor."""
+        values, *state, status = arrays
+        tried = jnp.where(_has_no_factor(status), jnp.nan, values)
+        return self.direct.project(plan, v, tried, *state, transpose=transpose)
 
     def choice(self, *call: Any) -> Any:
         return self.direct.choice(*call)

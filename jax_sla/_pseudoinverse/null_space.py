@@ -70,7 +70,7 @@ class NullSpaceSolver:
         given, state = arrays[: self.given_count], arrays[self.given_count :]
         findings, pins, *of_square = state or self._state(*given)
         status, wrong_by, condition = jnp.split(findings.real, 3, -1)
-        basis, eps = self.basis(given).of_transpose(transpose), np.finfo(b.dtype).eps
+        basis, eps = self._basis(given).of_transpose(transpose), np.finfo(b.dtype).eps
         operands = *self._square_arrays(given, pins), *of_square
         quiet = Policy.DERIVATIVE if policy is Policy.DERIVATIVE else Policy.KEEP
 
@@ -100,7 +100,10 @@ class NullSpaceSolver:
         rest = basis.without(high)
         return found.reported(found.x, rest, rest - self._times(given, found.x, transpose), policy)
 
-    def basis(self, arrays: Sequence[jax.Array]) -> NullBasis:
+    def project(self, plan: Any, v: jax.Array, *arrays: Any, transpose: bool) -> jax.Array:
+        return self._basis(arrays).of_transpose(transpose).part(v)
+
+    def _basis(self, arrays: Sequence[jax.Array]) -> NullBasis:
         return NullBasis.of(arrays[self.operator.array_count], self.operator.shape[0])
 
     @property
@@ -144,7 +147,7 @@ class NullSpaceSolver:
         return jnp.where(basis.pins(jnp.sqrt(sizes)), strength, 0).astype(values.dtype)
 
     def _state(self, *given: jax.Array) -> list[jax.Array]:
-        basis, sizes = self.basis(given), self._row_sizes(given)
+        basis, sizes = self._basis(given), self._row_sizes(given)
         (k, n), dtype = basis.q.shape[-2:], basis.q.dtype
         is_direct, eps = isinstance(self.square, DirectSolver), np.finfo(dtype).eps
         pins = self._pins(given[0], basis, sizes) if is_direct else jnp.zeros(0, dtype)

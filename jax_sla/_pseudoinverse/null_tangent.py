@@ -1,4 +1,4 @@
-"""The derivative of `A^+ b` where a null space is given.
+"""The derivative of `A^+ b` where a null space is given, and that of a projection on one.
 
 It is the rule of `_solving/implicit.py` for a pseudo-inverse. The two projections in that rule are
 made from the basis, which is more accurate than a difference such as `b - A x`. The basis is no
@@ -23,7 +23,7 @@ def solution_tangent(
     matrix: Linearisation, b: jax.Array, db: Any, results: Sequence[jax.Array]
 ) -> jax.Array:
     failed = results[1] > LAST_OK
-    x, r = (stand_in(each, failed) for each in (results[0], _null_part(matrix.T, b.conj())))
+    x, r = (stand_in(each, failed) for each in (results[0], null_part(matrix.T, b.conj())))
     size, inverse = size_and_inverse(r)
     rhs = matrix.T.solve(matrix.T.change_times(r * inverse))[0].conj() * size
     rhs -= matrix.change_times(x)
@@ -36,19 +36,19 @@ def _turn_of_null_space(matrix: Linearisation, v: jax.Array) -> jax.Array:
     size, inverse = size_and_inverse(v)
     multipliers, status, *_ = matrix.T.solve(v.conj() * inverse)
     change = matrix.T.change_times(stand_in(multipliers, status > LAST_OK)).conj()
-    return _null_part(matrix, change) * size
+    return null_part(matrix, change) * size
 
 
-def _null_part(matrix: Linearisation, v: jax.Array) -> jax.Array:
-    """`(I - P) v`, as a function of the matrix."""
+def null_part(matrix: Linearisation, v: jax.Array) -> jax.Array:
+    """`(I - P) v`, where `P = A^+ A`, as a function of the matrix. The solver must `project`."""
     options = {"solver": matrix.solver, "transpose": matrix.transpose}
     return _null_part_p(matrix.indices, matrix.plan, v, *matrix.arrays, **options)[0]
 
 
 def _project(
-    _: Any, __: Any, v: jax.Array, *arrays: jax.Array, solver: Any, transpose: bool
+    _: Any, plan: Any, v: jax.Array, *arrays: jax.Array, solver: Any, transpose: bool
 ) -> list[jax.Array]:
-    return [solver.basis(arrays).of_transpose(transpose).part(v)]
+    return [solver.project(plan, v, *arrays, transpose=transpose)]
 
 
 def _null_part_jvp(primals: Any, tangents: Any, *, solver: Any, transpose: bool) -> Any:
@@ -58,9 +58,9 @@ def _null_part_jvp(primals: Any, tangents: Any, *, solver: Any, transpose: bool)
         tangents[2 : 3 + solver.operator.array_count],
     )
     matrix = Linearisation(solver, indices, plan, arrays, moving, transpose)
-    part, terms = _null_part(matrix, v), []
+    part, terms = null_part(matrix, v), []
     if type(dv) is not ad.Zero:
-        terms.append(_null_part(matrix, dv))
+        terms.append(null_part(matrix, dv))
     if any(type(each) is not ad.Zero for each in moving):
         terms += [matrix.solve(matrix.change_times(-part))[0], _turn_of_null_space(matrix, -v)]
     return [part], [sum(terms[1:], terms[0]) if terms else jnp.zeros_like(part)]
@@ -70,8 +70,8 @@ def _null_part_transpose(cotangents: Any, *operands: Any, solver: Any, transpose
     indices, plan, _, *arrays = operands
     result: list[Any] = [None] * len(operands)
     if type(cotangents[0]) is not ad.Zero:
-        matrix = Linearisation(solver, indices, plan, arrays, (), not transpose)
-        result[2] = _null_part(matrix, cotangents[0])
+        matrix = Linearisation(solver, indices, plan, arrays, (), transpose)
+        result[2] = null_part(matrix, cotangents[0].conj()).conj()
     return result
 
 

@@ -17,6 +17,7 @@ A solver may have these members besides those of `Solver`:
 - `reports_rank`, which is true if it also takes matrices of lower rank. Its `apply` then returns
   one more flag, which says whether the rank may be lacking.
 - `refined_residual`, which computes `r` more accurately.
+- `null_part`, which computes `w - A^+ A w` without cancellation, for a wide matrix of full rank.
 - `solution_tangent`, which replaces the formulas above.
 - `given_count`, the number of its arrays that come before the state, if not only the operator's do.
 """
@@ -255,7 +256,12 @@ def _solution_tangent(
         return matrix.solve(rhs)[0]
     multipliers = stand_in(matrix.T.solve(term(x.conj(), is_wide))[0], failed)
     w = term(matrix.T.change_times(multipliers).conj(), is_wide)
-    return matrix.solve(rhs - matrix.without_nan().times(w))[0] + w
+    projected: Any = 0
+    if is_wide and hasattr(matrix.solver, "null_part"):
+        is_full = ~failed if may_lack_rank is None else ~(failed | may_lack_rank)
+        projected = cast(Any, matrix.solver).null_part(matrix, jnp.where(is_full, w, 0))
+        w = jnp.where(is_full, 0, w)
+    return matrix.solve(rhs - matrix.without_nan().times(w))[0] + w + projected
 
 
 def size_and_inverse(vectors: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -66,6 +66,11 @@ class LeastSquares(Solver):
         return super().suits(group, family) and (family.kind == Kind.ANY or is_clear)
 
 
+class Rectangular(Solver):
+    def suits(self, group, family):
+        return family.kind == Kind.ANY and (self.method == "auto" or not family.lacks_rank)
+
+
 class Dense(Solver):
     def suits(self, group, family):
         is_its_shape = (family.kind == Kind.ANY) == (self.kind == Kind.ANY)
@@ -115,6 +120,8 @@ SOLVERS = [
     *_defaults(Solver, _DIRECT),
     *_defaults(Krylov, _KRYLOV),
     *_defaults(LeastSquares, _LEAST_SQUARES),
+    Rectangular("auto", Kind.ANY, "auto"),
+    Rectangular("augmented", Kind.ANY, "augmented", share=0.2),
     Dense("dense.solve", Kind.SQUARE, sla.dense.solve),
     Dense("dense.lstsq", Kind.ANY, sla.dense.lstsq),
     *_defaults(Determinant, _DIRECT, "slogdet/", share=0.1),
