@@ -288,7 +288,7 @@ def test_empty_patterns_work():
     ("f", "x", "pattern", "error", "message"),
     [
         (X, X, CHAIN, TypeError, "f must be a function"),
-        (chain, X, tridiagonal(6), TypeError, "pattern must be a Pattern, not ndarray"),
+        (chain, X, X, TypeError, "pattern must be a Pattern or a matrix, not ndarray"),
         (jnp.diff, X, CHAIN, ValueError, r"pattern has shape \(6, 6\).*give it shape \(5, 6\)"),
         (chain, "x", CHAIN, TypeError, "x must be an array"),
         (chain, X.astype("float16"), CHAIN, TypeError, "x has dtype float16"),

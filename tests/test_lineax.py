@@ -170,11 +170,51 @@ def test_a_missed_entry_gives_no_gradient_unless_it_is_zero():
         gradient(0.1, SparseSolver(CHAIN)).block_until_ready()
 
 
+@pytest.mark.parametrize("rows", [5, 7])
+def test_a_solver_without_a_pattern_finds_it(rows):
+    def product(k, x):
+        return jnp.append(k * x + jax.lax.stop_gradient(jnp.roll(x, 1)), x[: rows - 5])
+
+    def solve(k, solver):
+        operator = lx.FunctionLinearOperator(lambda x: product(k, x), jnp.ones(5))
+        return lx.linear_solve(operator, jnp.arange(1.0 * rows), solver).value
+
+    k, identity = np.arange(2.0, 7), np.eye(5)
+    matrix = np.r_[np.diag(k) + np.roll(identity, 1, 0), identity[: rows - 5]]
+    expected = np.linalg.lstsq(matrix, np.arange(1.0 * rows), rcond=None)[0]
+    assert_close(solve(k, SparseSolver()), expected)
+
+
+def test_newton_and_its_adjoint_need_no_pattern():
+    def mean(source):
+        solver = SparseSolver()
+        newton, adjoint = (
+            optx.Newton(1e-13, 1e-13, linear_solver=solver),
+            optx.ImplicitAdjoint(solver),
+        )
+
+        def rate(u, source):
+            return jnp.roll(u, 1) - u - u**3 + source
+
+        return optx.root_find(rate, newton, jnp.ones(5), source, adjoint=adjoint).value.mean()
+
+    assert_close(jax.jit(jax.value_and_grad(mean))(8.0), (np.float64(2), np.float64(1 / 12)))
+
+
+def test_without_a_pattern_the_default_refuses_a_lower_rank():
+    operator = lx.FunctionLinearOperator(lambda x: x.sum().repeat(3), jnp.ones(2))
+    refused = lx.linear_solve(operator, jnp.ones(3), SparseSolver(), throw=False)
+    assert refused.result != lx.RESULTS.successful
+    solved = lx.linear_solve(operator, jnp.ones(3), SparseSolver(method="lsmr"))
+    assert_close(solved.value, np.full(2, 0.5))
+
+
 @pytest.mark.parametrize(
     ("make", "error", "message"),
     [
-        (lambda: SparseSolver(np.eye(2)), TypeError, "pattern must be a Pattern"),
+        (lambda: SparseSolver(np.ones(2)), TypeError, "pattern must be a Pattern"),
         (lambda: SparseSolver(CHAIN, "qr"), ValueError, "method is 'qr'"),
+        (lambda: SparseSolver(method="qr"), ValueError, "method is 'qr'"),
         (lambda: SparseSolver(CHAIN, sla.CG(atol=0.1)), ValueError, "atol=0.1.*use rtol"),
         (lambda: SparseSolver(CHAIN, sla.LSMR(damp=0.1)), ValueError, "damp=0.1"),
         (lambda: SparseOperator(np.ones((3, 2, 2))), ValueError, r"batch shape \(3,\).*vmap"),

@@ -16,6 +16,7 @@ from jax.sharding import AbstractMesh
 from jax_sla._jacobian.dependence.fingerprint import fingerprint
 from jax_sla._jacobian.dependence.interpreter import Interpreter, NeedsReverseMode
 from jax_sla._jacobian.dependence.sets import Sets
+from jax_sla._jacobian.dependence.values import Value, constant
 from jax_sla._jacobian.flat_function import FlatFunction
 from jax_sla._matrix.compressed_rows import rows_of, sorted_rows
 from jax_sla._matrix.linear_map import VectorFunction
@@ -66,10 +67,11 @@ def pattern_of_map(linear: VectorFunction, like: jax.Array) -> Pattern:
 
 
 def _cached(program: Any) -> Pattern:
-    key = fingerprint(program)
+    program, operands = _in_plain_primitives(program)
+    key = fingerprint(program, operands)
     with _lock:
         pattern = _newest.get(key)
-    pattern = pattern or _interpreted(program)
+    pattern = pattern or _interpreted(program, operands)
     with _lock:
         _newest[key] = pattern
         _newest.move_to_end(key)
@@ -78,19 +80,26 @@ def _cached(program: Any) -> Pattern:
     return pattern
 
 
-def _interpreted(program: Any) -> Pattern:
-    """The pattern of a jaxpr that is linear in its last operand. The others are unknown."""
-    *others, seed = program.in_avals
-    m, n = program.out_avals[0].size, seed.size
+def _in_plain_primitives(program: Any) -> tuple[Any, list[Value]]:
+    """Expands composite operations, such as `searchsorted`. Also gives all but the last operand."""
+    unknown: list[Value] = [None] * (len(program.in_avals) - 1)
+    if not program.jaxpr.is_high:
+        return program, unknown
+    whole = jax.jit(lambda consts, *rest: jax.core.eval_jaxpr(program.jaxpr, consts, *rest))
+    plain = whole.trace(program.consts, *program.in_avals).lojax.jaxpr
+    return plain, [*map(constant, program.consts), *unknown]
+
+
+def _interpreted(program: Any, operands: list[Value]) -> Pattern:
+    """The pattern of a jaxpr that is linear in the one operand which follows these."""
+    m, n = program.out_avals[0].size, program.in_avals[-1].size
     interpreter = Interpreter()
     try:
         # Indices are worked out now and on one device, whatever is being traced around this call.
         with jax.core.eval_context(), jax.sharding.use_abstract_mesh(AbstractMesh((), ())):
-            (result,) = interpreter.run(
-                program, [*(None for _ in others), Sets.of_inputs((n,), 0, n)]
-            )
+            (result,) = interpreter.run(program, [*operands, Sets.of_inputs((n,), 0, n)])
         if not isinstance(result, Sets):
-            return Pattern(*np.zeros((2, 0), np.int32), (m, n))
+            return Pattern([], [], (m, n))
         rows = sorted_rows(result.rows())
     except TooLargeError as error:
         raise TooLargeError(

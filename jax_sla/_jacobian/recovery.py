@@ -12,7 +12,8 @@ import numpy as np
 from jax_sla._jacobian.colouring import colouring
 from jax_sla._matrix.analysis import once_per_pattern
 from jax_sla._matrix.linear_map import VectorFunction
-from jax_sla._matrix.pattern import Pattern
+from jax_sla._matrix.pattern import MAX_SIZE, Pattern
+from jax_sla._matrix.products import entries_at
 from jax_sla._native.batches import vary_like
 
 # One dense seed misses an entry if it is almost equal at two columns of a colour, so we use three.
@@ -123,7 +124,11 @@ def read_values(products: Products, layout: Layout) -> jax.Array:
     # The barrier keeps XLA from constant-folding work on large tables.
     layout = jax.lax.optimization_barrier(layout)
     row, col = jnp.split(layout.indices, 2)
-    values = products.colours[layout.colour, row]
+    if products.colours.size <= MAX_SIZE:
+        source = layout.colour * products.colours.shape[1] + row
+        values = entries_at(source, products.colours.ravel())
+    else:
+        values = products.colours[layout.colour, row]
     if len(layout.long):
         values = values.at[layout.long].set(products.backward[layout.row_colour, col[layout.long]])
     return values.at[layout.repeats].set(0) if len(layout.repeats) else values

@@ -1,7 +1,6 @@
 """Where a sparse matrix has entries."""
 
 import functools
-import hashlib
 import operator
 import threading
 import weakref
@@ -22,6 +21,21 @@ _live_patterns: "weakref.WeakValueDictionary[Any, Pattern]" = weakref.WeakValueD
 _live_patterns_lock = threading.Lock()
 
 
+class _Contents:
+    """The key of a pattern. A cheap hash will do, since equal hashes are compared in full."""
+
+    def __init__(self, kind: type, shape: tuple[int, int], indices: Table) -> None:
+        sample = indices[:: 1 + len(indices) // 4093].tobytes()
+        self._summary = kind, shape, len(indices), hash(sample), int(indices.view(np.uint64).sum())
+        self._indices = indices
+
+    def __hash__(self) -> int:
+        return hash(self._summary)
+
+    def __eq__(self, other: Any) -> bool:
+        return self._summary == other._summary and np.array_equal(self._indices, other._indices)
+
+
 class Pattern:
     """The positions of a sparse matrix's entries: immutable, hashable and static under jit.
 
@@ -40,9 +54,14 @@ class Pattern:
         shape = checked_shape(shape)
         row, col = checked_indices("row", row, shape[0]), checked_indices("col", col, shape[1])
         check_paired(row, col)
-        pattern = super().__new__(cls)
-        pattern._shape, pattern._indices = shape, as_table(row, col)
-        key = (cls, shape, hashlib.sha256(pattern._indices.data).digest())
+        return cls._of_table(as_table(row, col), shape)
+
+    @classmethod
+    def _of_table(cls, indices: Table, shape: tuple[int, int]) -> "Pattern":
+        """Takes over a table that is known to be in bounds."""
+        pattern = object.__new__(cls)
+        pattern._shape, pattern._indices = shape, sealed(indices)
+        key = _Contents(cls, shape, indices)
         with _live_patterns_lock:
             return _live_patterns.setdefault(key, pattern)
 
@@ -142,14 +161,23 @@ class BorrowedPattern(DetachedPattern):
         return repr(self._reference())
 
 
-def as_table(*parts: npt.NDArray[Any]) -> Table:
-    """The parts joined in a read-only int32 array, aligned so that XLA uses it without a copy."""
-    size = sum(map(len, parts))
+def empty_table(size: int) -> Table:
+    """An int32 array that is aligned so that XLA uses it without a copy."""
     memory = np.empty(size + _XLA_ALIGNMENT // 4, np.int32)
     start = -memory.ctypes.data % _XLA_ALIGNMENT // 4
-    np.concatenate(parts, out=memory[start : start + size], casting="unsafe")
-    memory.flags.writeable = False
     return memory[start : start + size]
+
+
+def sealed(table: Table) -> Table:
+    """A table from `empty_table`, made read-only for good."""
+    table.flags.writeable = table.base.flags.writeable = False  # type: ignore[union-attr]
+    return table
+
+
+def as_table(*parts: npt.NDArray[Any]) -> Table:
+    """The parts, joined in a read-only table."""
+    table = empty_table(sum(map(len, parts)))
+    return sealed(np.concatenate(parts, out=table, casting="unsafe"))
 
 
 def ranks(counts: np.ndarray) -> np.ndarray:

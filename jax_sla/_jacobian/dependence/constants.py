@@ -6,7 +6,14 @@ from typing import Any
 import numpy as np
 
 from jax_sla._jacobian.dependence import rules
-from jax_sla._jacobian.dependence.values import Known, Value, holds_numbers
+from jax_sla._jacobian.dependence.values import (
+    Known,
+    PartlyKnown,
+    Value,
+    holds_numbers,
+    partly_known,
+    sets_of,
+)
 
 # These give a zero only where an operand has one, or by choosing among operands.
 _KEEPS_ZEROS = {
@@ -24,6 +31,21 @@ _EVALUATED = {
     *rules.CUMULATIVE,
     *("dot_general", "platform_index", "reduce", "sort", "top_k"),
 }
+
+
+def moves_some_known_integers(eqn: Any, operands: Sequence[Value]) -> bool:
+    return (
+        eqn.primitive.name in rules.MOVES
+        and any(operands)
+        and not any(map(sets_of, operands))
+        and eqn.outvars[0].aval.dtype.kind in "iu"
+    )
+
+
+def partly_evaluated(eqn: Any, operands: Sequence[Value]) -> list[Value]:
+    parts = [partly_known(x, v.aval) for x, v in zip(operands, eqn.invars, strict=True)]
+    arrays = rules.run(eqn, *(part.array for part in parts))
+    return list(map(PartlyKnown, arrays, rules.run(eqn, *(part.is_known for part in parts))))
 
 
 def can_evaluate(eqn: Any, operands: Sequence[Value]) -> bool:

@@ -7,10 +7,10 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
 from jax_sla._jacobian.dependence.interpreter import consts_of
-from jax_sla._jacobian.dependence.values import constant
+from jax_sla._jacobian.dependence.values import Known, Value, constant, literal
 
 
-def fingerprint(program: Any) -> bytes:
+def fingerprint(program: Any, operands: list[Value]) -> bytes:
     digest = hashlib.sha256()
 
     def add_text(*parts: Any) -> None:
@@ -19,9 +19,9 @@ def fingerprint(program: Any) -> bytes:
     def add(item: Any) -> None:
         if isinstance(item, ClosedJaxpr | Jaxpr):
             add_program(item)
-        elif isinstance(item, np.ndarray):
-            add_text(item.shape, item.dtype)
-            digest.update(np.ascontiguousarray(item).ravel().view(np.uint8).data)
+        elif isinstance(item, Known):
+            add_text(item.array.shape, item.array.dtype)
+            digest.update(np.ascontiguousarray(item.array).ravel().view(np.uint8).data)
         elif isinstance(item, tuple | list):
             add_text(len(item))
             for each in item:
@@ -37,14 +37,12 @@ def fingerprint(program: Any) -> bytes:
             add_text(len(variables))
             for variable in variables:
                 add_text(variable.aval)
-                is_literal = isinstance(variable, Literal)
-                add(
-                    np.asarray(variable.val)
-                    if is_literal
-                    else numbers.setdefault(variable, len(numbers))
-                )
+                if isinstance(variable, Literal):
+                    add(literal(variable))
+                else:
+                    add_text(numbers.setdefault(variable, len(numbers)))
 
-        add([known and known.array for known in map(constant, consts_of(program))])
+        add(list(map(constant, consts_of(program))))
         add_variables([*jaxpr.constvars, *jaxpr.invars])
         add_text(len(jaxpr.eqns))
         for eqn in jaxpr.eqns:
@@ -52,5 +50,5 @@ def fingerprint(program: Any) -> bytes:
             add_variables([*eqn.invars, *eqn.outvars])
         add_variables(jaxpr.outvars)
 
-    add(program)
+    add([program, operands])
     return digest.digest()

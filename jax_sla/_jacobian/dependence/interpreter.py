@@ -9,13 +9,14 @@ from jax.extend.core import AbstractToken, Literal
 
 from jax_sla._jacobian.dependence import constants, loops, rules
 from jax_sla._jacobian.dependence.sets import Sets
-from jax_sla._jacobian.dependence.stand_ins import stand_in
+from jax_sla._jacobian.dependence.stand_ins import JAX_SPARSE, stand_in
 from jax_sla._jacobian.dependence.values import (
     Known,
     Value,
     constant,
     either,
     holds_numbers,
+    literal,
     sets_of,
 )
 from jax_sla._native.extension import TooLargeError
@@ -26,20 +27,22 @@ _CALLS = """
     call checkpoint closed_call custom_jvp_call custom_vjp_call custom_vmap_call eval_jaxpr jit
     remat2
 """.split()  # noqa: SIM905
+# An equation that enlarges the sets by this factor is blamed for a later lack of memory.
+_LARGE_GROWTH = 256
 
 
-class NeedsReverseMode(Exception):
+class NeedsReverseMode(TypeError):
     """The jaxpr holds the forward derivative of a `custom_vjp`, which can only be transposed."""
 
 
 class Interpreter:
-    """It remembers the likeliest cause of a large pattern."""
+    """Runs one program, and remembers the likeliest cause of a large pattern."""
 
     def __init__(self) -> None:
         self.primitive = ""  # that most enlarged the sets, or whose result was too large
         self.guess = ""  # why its result may have more entries than it needs
-        self._largest = 0.0
-        self._has_failed = False
+        self._growth = 0.0
+        self._loops = loops.Loops(self.run)
 
     def run(self, program: Any, operands: Sequence[Value]) -> list[Value]:
         """The values of the results of a jaxpr, which may be closed."""
@@ -48,11 +51,11 @@ class Interpreter:
         values.update(zip(jaxpr.constvars, map(constant, consts_of(program)), strict=True))
         if _has_references(jaxpr):
             results = rules.dense(jaxpr, *operands)
-            self._note("new_ref", "writes to a mutable array", results)
+            self._note("new_ref", "writes to a mutable array", operands, results)
             return results
 
         def read(variable: Any) -> Value:
-            return _literal(variable) if isinstance(variable, Literal) else values[variable]
+            return literal(variable) if isinstance(variable, Literal) else values[variable]
 
         for eqn, last_uses in _needed(jaxpr):
             results = self._apply(eqn, list(map(read, eqn.invars)))
@@ -69,9 +72,7 @@ class Interpreter:
         try:
             results = self._results(eqn, operands)
         except TooLargeError:
-            if not self._has_failed:
-                self._note(eqn.primitive.name, _guess(eqn, operands), None)
-            self._has_failed = True
+            self._blame(eqn.primitive.name, _guess(eqn, operands))
             raise
         return [known or result for known, result in zip(empty, results, strict=True)]
 
@@ -81,18 +82,20 @@ class Interpreter:
             return operands
         if constants.can_evaluate(eqn, operands):
             return constants.evaluated(eqn, operands)
+        if constants.moves_some_known_integers(eqn, operands):
+            return constants.partly_evaluated(eqn, operands)
         if name in _CALLS:
-            return self.run(
-                next(params[k] for k in ("jaxpr", "call_jaxpr", "call") if k in params), operands
-            )
+            (body,) = (params[key] for key in ("jaxpr", "call_jaxpr", "call") if key in params)
+            return self.run(body, operands)
         if name == "cond":
             return self._cond(eqn, *operands)
         if name in ("scan", "while") and any(operands):
-            results = (loops.scan if name == "scan" else loops.while_loop)(self.run, eqn, operands)
-        elif not any(map(sets_of, operands)):
+            loop = self._loops.scan if name == "scan" else self._loops.while_loop
+            results = loop(eqn, operands)
+        elif not any(map(sets_of, operands)) and name not in JAX_SPARSE:
             return [None] * len(eqn.outvars)
         elif name == "custom_lin":
-            raise NeedsReverseMode
+            raise NeedsReverseMode("a custom_vjp has no forward mode; give it a custom_jvp")
         elif name == "custom_linear_solve":
             lengths = params["const_lengths"]
             consts = operands[lengths.matvec + lengths.vecmat :][: lengths.solve]
@@ -105,7 +108,7 @@ class Interpreter:
             results = rules.dense(eqn, *operands, batch_rank=eqn.outvars[0].aval.ndim - 1)
         else:
             results = rules.dense(eqn, *operands)
-        self._note(name, _guess(eqn, operands), results, operands)
+        self._note(name, _guess(eqn, operands), operands, results)
         return results
 
     def _cond(self, eqn: Any, which: Value, *operands: Value) -> list[Value]:
@@ -116,29 +119,30 @@ class Interpreter:
         return [either(each, v.aval.shape) for each, v in zip(outcomes, eqn.outvars, strict=True)]
 
     def _note(
-        self, name: str, guess: str, results: Sequence[Value] | None, operands: Sequence[Value] = ()
+        self, name: str, guess: str, operands: Sequence[Value], results: Sequence[Value]
     ) -> None:
         """Keeps the equation that most enlarges the sets."""
-        growth = np.inf if results is None else _mean_size(results) / max(_mean_size(operands), 1)
-        if growth > self._largest:
-            self.primitive, self.guess, self._largest = name, guess, growth
+        growth = _mean_size(results) / max(_mean_size(operands), 1)
+        if growth > self._growth:
+            self.primitive, self.guess, self._growth = name, guess, growth
+
+    def _blame(self, name: str, guess: str) -> None:
+        """Hears of the equation whose result is too large, and then of each one around it.
+
+        Large sets may have been shared until now, and then their source is the cause.
+        """
+        if self._growth < _LARGE_GROWTH or (guess and not self.guess):
+            self.primitive, self.guess, self._growth = name, guess, np.inf
 
 
 def consts_of(program: Any) -> Sequence[Any]:
     return getattr(program, "consts", ())
 
 
-def _literal(literal: Any) -> Value:
-    return (
-        Known(np.asarray(literal.val, literal.aval.dtype)) if holds_numbers(literal.aval) else None
-    )
-
-
 def _empty(variable: Any) -> Known | None:
     kind = variable.aval
-    return (
-        Known(np.zeros(kind.shape, kind.dtype)) if holds_numbers(kind) and not kind.size else None
-    )
+    is_empty = holds_numbers(kind) and not kind.size
+    return Known(np.zeros(kind.shape, kind.dtype)) if is_empty else None
 
 
 def _has_references(jaxpr: Any) -> bool:
@@ -174,5 +178,6 @@ def _guess(eqn: Any, operands: Sequence[Value]) -> str:
         return "has indices that are traced or depend on x" if is_traced else ""
     if name == "while" or (name == "scan" and eqn.params["length"] > loops.MOST_STEPS):
         return f"has an unknown number of steps, or more than {loops.MOST_STEPS}"
-    is_known = name in (*rules.RULES, "scan") or isinstance(eqn.primitive, BatchedPrimitive)
+    has_rule = name in (*rules.RULES, *_CALLS, "cond", "custom_linear_solve", "scan")
+    is_known = has_rule or stand_in(eqn, operands) or isinstance(eqn.primitive, BatchedPrimitive)
     return "" if is_known else "is not a primitive whose dependence is known"

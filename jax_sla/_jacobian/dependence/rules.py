@@ -23,7 +23,7 @@ from jax_sla._jacobian.dependence.sets import (
     rearranged,
     union,
 )
-from jax_sla._jacobian.dependence.values import Known, Value, nonzeros, sets_of
+from jax_sla._jacobian.dependence.values import Known, Value, nonzeros, partly_known, sets_of
 from jax_sla._matrix.analysis import require_entries
 
 Rule = Callable[..., Sequence[Value]]
@@ -57,7 +57,7 @@ def _broadcast_in_dim(
     array: np.ndarray, shape: Shape, broadcast_dimensions: Shape, **_: Any
 ) -> Any:
     new = tuple(axis for axis in range(len(shape)) if axis not in broadcast_dimensions)
-    ordered = array.transpose(np.argsort(broadcast_dimensions))
+    ordered = array.transpose(np.argsort(broadcast_dimensions).tolist())
     return np.broadcast_to(np.expand_dims(ordered, new), shape)
 
 
@@ -132,8 +132,13 @@ def _move(eqn: Any, *operands: Value, indices: Sequence[Any] = (), **changes: An
 
 def _known_or_zero(indices: Value, variable: Any) -> np.ndarray:
     """Zeros stand in for unknown indices, once the axes that they move along have been merged."""
-    kind = variable.aval
-    return indices.array if isinstance(indices, Known) else np.zeros(kind.shape, kind.dtype)
+    return partly_known(indices, variable.aval).array
+
+
+def _unknown_among(axes: Sequence[int], indices: Value, variable: Any) -> list[int]:
+    """The last axis of `indices` has a component for each of `axes`."""
+    is_known = partly_known(indices, variable.aval).is_known
+    return [axis for k, axis in enumerate(axes) if not is_known[..., k].all()]
 
 
 def _shared_along(sets: Sets, axes: Sequence[int]) -> Sets:
@@ -165,7 +170,9 @@ def _gather(eqn: Any, operand: Value, indices: Value) -> Sequence[Value]:
     if not isinstance(operand, Sets):
         return [None]
     if not isinstance(indices, Known):
-        operand = _shared_along(operand, eqn.params["dimension_numbers"].start_index_map)
+        indexed, sizes = eqn.params["dimension_numbers"].start_index_map, eqn.params["slice_sizes"]
+        axes = _unknown_among(indexed, indices, eqn.invars[1])
+        operand = _shared_along(operand, [k for k in axes if sizes[k] < operand.shape[k]])
     return _move(eqn, operand, indices=[_known_or_zero(indices, eqn.invars[1])], fill_value=0)
 
 
@@ -176,7 +183,8 @@ def _scatter(eqn: Any, operand: Value, indices: Value, updates: Value) -> list[V
     sources = boolean_matrix(targets[kept], kept, (math.prod(shape), len(targets)))
     placed = combined(updates, sources, shape) if isinstance(updates, Sets) else None
     if placed and not is_known:
-        placed = _shared_along(placed, eqn.params["dimension_numbers"].scatter_dims_to_operand_dims)
+        indexed = eqn.params["dimension_numbers"].scatter_dims_to_operand_dims
+        placed = _shared_along(placed, _unknown_among(indexed, indices, eqn.invars[1]))
     if is_known and eqn.params["update_jaxpr"] is None:
         operand = _masked(operand, np.diff(sources.indptr).reshape(shape) == 0)
     return _elementwise(eqn, operand, placed)
@@ -243,6 +251,11 @@ def _dot(eqn: Any, *operands: Value) -> list[Value]:
     return [total and total.moved(lambda index: index.reshape(_shape(eqn)))]
 
 
+def _bitcast(eqn: Any, operand: Sets) -> list[Value]:
+    """A change of width adds or removes a last axis."""
+    return dense(eqn, operand, batch_rank=min(len(operand.shape), len(_shape(eqn))))
+
+
 def _fft(eqn: Any, operand: Sets) -> list[Value]:
     return dense(eqn, operand, batch_rank=len(operand.shape) - len(eqn.params["fft_lengths"]))
 
@@ -263,6 +276,7 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(_SCATTERS, _scatter),
     **dict.fromkeys(REDUCTIONS, _reduce),
     **dict.fromkeys(CUMULATIVE, _cumulative),
+    "bitcast_convert_type": _bitcast,
     "dot_general": _dot,
     "dynamic_slice": _dynamic_slice,
     "dynamic_update_slice": _dynamic_update,

@@ -1,7 +1,7 @@
 """Plain JAX that depends on its operands as a primitive does, for primitives without a rule.
 
 Only the dependence counts. Where a stand-in adds values that the primitive multiplies, a stored
-zero of a `SparseMatrix` stays an entry.
+zero of a sparse matrix stays an entry.
 """
 
 import functools
@@ -22,17 +22,17 @@ from jax_sla._matrix.pattern import ranks
 
 StandIn = Callable[..., Any]
 
-# JAX defines these by plain JAX.
-_JAX_SPARSE = """
-    bcoo_dot_general bcoo_dot_general_sampled bcoo_extract bcoo_todense bcsr_dot_general
-    bcsr_extract bcsr_todense coo_matmat coo_matvec coo_todense csr_matmat csr_matvec csr_todense
+# JAX defines these by plain JAX. Some also give indices, which a later product needs.
+JAX_SPARSE = """
+    bcoo_dot_general_sampled bcoo_extract bcoo_sort_indices bcoo_todense bcoo_transpose
+    bcsr_extract bcsr_todense
 """.split()  # noqa: SIM905
 
 
 def stand_in(eqn: Any, operands: Sequence[Value]) -> StandIn | None:
     """A function of the equation's operands, if there is one."""
     name, params = eqn.primitive.name, eqn.params
-    if name in _JAX_SPARSE:
+    if name in JAX_SPARSE:
         return functools.partial(eqn.primitive.impl, **params)
     if name == "jax_sla_sparse_product":
         tables = [table.array for table in operands[:3] if isinstance(table, Known)]
@@ -73,6 +73,35 @@ def _sparse_product(tables: Sequence[np.ndarray], *operands: Any, sizes: Any, wa
         .at[..., target]
         .add(terms)
     )
+
+
+def _bcoo_product(
+    data: Any, indices: Any, dense: Any, *, dimension_numbers: Any, lhs_spinfo: Any, **_: Any
+) -> Any:
+    """Gives each stored number its place on every axis, whether that is batch, sparse or dense."""
+    (summed, dense_summed), (batch, dense_batch) = dimension_numbers
+    shape, lead = lhs_spinfo.shape, indices.ndim - 2
+    data = jnp.broadcast_to(data, (*shape[:lead], *data.shape[lead:]))
+    places = list(jnp.indices(data.shape, indices.dtype))
+    stored = jnp.expand_dims(jnp.moveaxis(indices, -1, 0), range(lead + 2, data.ndim + 1))
+    places[lead : lead + 1] = [jnp.broadcast_to(each, data.shape) for each in stored]
+    kept = [*batch, *(axis for axis in range(len(shape)) if axis not in (*batch, *summed))]
+    shared, first = (*dense_batch, *dense_summed), jnp.zeros(data.size, indices.dtype)
+    dense = jnp.moveaxis(dense, shared, range(len(shared)))[None]
+    factors = dense.at[first, *(places[axis].ravel() for axis in (*batch, *summed))].get(
+        mode="fill"
+    )
+    terms = factors + jnp.expand_dims(data.ravel(), range(1, factors.ndim))
+    total = jnp.zeros((1, *(shape[axis] for axis in kept), *terms.shape[1:]), terms.dtype)
+    return total.at[first, *(places[axis].ravel() for axis in kept)].add(terms, mode="drop")[0]
+
+
+def _bcsr_product(data: Any, col: Any, starts: Any, dense: Any, **params: Any) -> Any:
+    def rows(starts: Any) -> Any:
+        return jnp.zeros(col.shape[-1], col.dtype).at[starts[1:]].add(1).cumsum(dtype=col.dtype)
+
+    row = jnp.vectorize(rows, signature="(m)->(k)")(starts)
+    return _bcoo_product(data, jnp.stack(jnp.broadcast_arrays(row, col), -1), dense, **params)
 
 
 def _windows(
@@ -146,6 +175,8 @@ def _convolution(
 
 
 _BY_NAME: dict[str, StandIn] = {
+    "bcoo_dot_general": _bcoo_product,
+    "bcsr_dot_general": _bcsr_product,
     "conv_general_dilated": _convolution,
     "jax_sla_matvec": _matvec,
     "jax_sla_sampled_outer": _sampled_outer,

@@ -19,25 +19,47 @@ class Known:
     has_exact_zeros: bool = True
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class PartlyKnown:
+    """Integers, such as indices that pair the known number of a batch member with a pivot."""
+
+    array: np.ndarray  # 0 where it is not known
+    is_known: np.ndarray
+
+
 # None is an array of unknown numbers that depend on no input.
-Value = Sets | Known | None
+Value = Sets | Known | PartlyKnown | None
 
 
 def constant(array: Any) -> Known | None:
-    """The value of a literal, or of something that a function closes over."""
+    """The value of something that a function closes over."""
     if isinstance(array, jax.core.Tracer) or not getattr(array, "is_fully_addressable", True):
         return None
     kind = jax.typeof(array)
     return Known(np.asarray(array, kind.dtype)) if holds_numbers(kind) else None
 
 
+def literal(variable: Any) -> Known | None:
+    kind = variable.aval
+    return Known(np.asarray(variable.val, kind.dtype)) if holds_numbers(kind) else None
+
+
 def holds_numbers(kind: Any) -> bool:
-    """Whether this is the type of an array, and not of a random key or a mutable reference."""
-    return isinstance(kind, jax.core.ShapedArray) and isinstance(kind.dtype, np.dtype)
+    """Whether this is the type of an array, and not of a random key or an integer's tangent."""
+    dtype = kind.dtype if isinstance(kind, jax.core.ShapedArray) else None
+    return isinstance(dtype, np.dtype) and dtype != jax.dtypes.float0
 
 
 def sets_of(value: Value) -> Sets | None:
     return value if isinstance(value, Sets) else None
+
+
+def partly_known(value: Value, kind: Any) -> PartlyKnown:
+    """Any integers of this type, in the one form."""
+    if isinstance(value, PartlyKnown):
+        return value
+    array = value.array if isinstance(value, Known) else np.zeros(kind.shape, kind.dtype)
+    return PartlyKnown(array, np.broadcast_to(isinstance(value, Known), kind.shape))
 
 
 def nonzeros(value: Value) -> np.ndarray | None:

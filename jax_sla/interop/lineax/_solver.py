@@ -8,17 +8,20 @@ import jax.numpy as jnp
 import lineax as lx
 import numpy as np
 
+from jax_sla._jacobian.detection import pattern_of_map
 from jax_sla._jacobian.flat_layout import FlatLayout
 from jax_sla._jacobian.off_pattern import explanation
 from jax_sla._jacobian.pattern_check import missed_row
 from jax_sla._jacobian.recovery import coloured_products, layout_of, read_values
 from jax_sla._krylov.methods import Krylov, LeastSquares
 from jax_sla._matrix.analysis import require_room
-from jax_sla._matrix.pattern import Pattern, check_pattern
+from jax_sla._matrix.convert import as_pattern
+from jax_sla._matrix.derived import derived
+from jax_sla._matrix.pattern import Pattern
 from jax_sla._matrix.sparse_matrix import SparseMatrix
 from jax_sla._method import Method
 from jax_sla._native.warning import warn_when_run
-from jax_sla._pseudoinverse.methods import AugmentedOrLSMR
+from jax_sla._pseudoinverse.methods import Augmented, AugmentedOrLSMR
 from jax_sla._sparse.methods import resolve_method
 from jax_sla._sparse.solve import Factor, factor
 from jax_sla._status import Status
@@ -42,7 +45,7 @@ class _State(eqx.Module):
 
 
 class SparseSolver(lx.AbstractLinearSolver):
-    """Solves with any lineax operator whose entries lie on a pattern. No dense matrix is formed.
+    """Solves with any sparse lineax operator. No dense matrix is formed.
 
     `init` reads the entries from a few coloured products, as `jacobian` does, and factors them. A
     `SparseOperator` is factored as it is.
@@ -52,19 +55,25 @@ class SparseSolver(lx.AbstractLinearSolver):
     `RESULTS.singular` and `INVALID_INDEX`, and on a CPU a `SolveWarning` that names the row.
 
     Args:
-        pattern: Where the operator may be nonzero, with pytrees numbered as by
-            `jax.flatten_util.ravel_pytree`. A square one also gets the whole diagonal, so the
-            pattern of `J` serves for `I - h J`.
-        method: As for `jax_sla.solve`, but without `atol` or `damp`.
+        pattern: Where the operator may be nonzero: a `Pattern` or a matrix, with pytrees numbered
+            as by `jax.flatten_util.ravel_pytree`. By default it is found from each operator, as by
+            `jacobian_pattern`. A square one also gets the whole diagonal, so the pattern of `J`
+            serves for `I - h J`.
+        method: As for `jax_sla.solve`, but without `atol` or `damp`. If there is no pattern,
+            `"auto"` needs an operator of full rank.
     """
 
-    pattern: Pattern = eqx.field(static=True)
-    method: Method
+    pattern: Pattern | None = eqx.field(static=True)
+    method: Method | None  # None for "auto", until the shape is known
 
-    def __init__(self, pattern: Pattern, method: str | Method = "auto") -> None:
-        check_pattern(pattern)
-        self.pattern = _with_diagonal(pattern)
-        self.method = method = resolve_method(method, pattern.shape)
+    def __init__(self, pattern: Any = None, method: str | Method = "auto") -> None:
+        self.pattern = None if pattern is None else _with_diagonal(as_pattern(pattern))
+        if pattern is None and isinstance(method, str) and method == "auto":
+            self.method = None
+            return
+        self.method = method = resolve_method(
+            method, self.pattern.shape if self.pattern else (1, 1)
+        )
         # lineax differentiates by further solves, and takes each for the exact pseudo-inverse.
         if isinstance(method, Krylov) and method.atol:
             raise ValueError(
@@ -80,7 +89,8 @@ class SparseSolver(lx.AbstractLinearSolver):
     def init(self, operator: lx.AbstractLinearOperator, options: dict[str, Any]) -> _State:
         inputs = FlatLayout.of("the operator's input", operator.in_structure())
         outputs = FlatLayout.of("the operator's output", operator.out_structure())
-        if self.pattern.shape != (shape := (outputs.size, inputs.size)):
+        shape = outputs.size, inputs.size
+        if self.pattern and self.pattern.shape != shape:
             raise ValueError(
                 f"pattern has shape {self.pattern.shape}, but the operator maps {inputs.size} "
                 f"numbers to {outputs.size}; give it shape {shape}"
@@ -97,14 +107,17 @@ class SparseSolver(lx.AbstractLinearSolver):
         if isinstance(operator, SparseOperator):
             matrix = operator.matrix
         elif 0 in shape:
-            matrix = SparseMatrix(self.pattern, jnp.zeros(0, outputs.dtype))
+            matrix = SparseMatrix(Pattern([], [], shape), jnp.zeros(0, outputs.dtype))
         else:
-            like, layout = jnp.zeros(shape[1], inputs.dtype), layout_of(self.pattern)
-            products = coloured_products(product, like, self.pattern)
-            matrix = SparseMatrix(self.pattern, read_values(products, layout))
+            like = jnp.zeros(shape[1], inputs.dtype)
+            pattern = self.pattern or _with_diagonal(pattern_of_map(product, like))
+            products, layout = coloured_products(product, like, pattern), layout_of(pattern)
+            matrix = SparseMatrix(pattern, read_values(products, layout))
             message = "SparseSolver's " + explanation(inputs.dtype, "the operator")
             missed = warn_when_run(missed_row(product, like, products, layout), message)
-        return _State(factor(matrix, self.method), missed, inputs, outputs)
+        # lineax asks about the rank without naming an operator, so the default must need full rank.
+        method = self.method or ("auto" if shape[0] == shape[1] else Augmented())
+        return _State(factor(matrix, method), missed, inputs, outputs)
 
     def compute(
         self, state: _State, vector: Any, options: dict[str, Any]
@@ -128,6 +141,7 @@ class SparseSolver(lx.AbstractLinearSolver):
         return not isinstance(self.method, LeastSquares | AugmentedOrLSMR)
 
 
+@derived
 def _with_diagonal(pattern: Pattern) -> Pattern:
     if pattern.shape[0] != pattern.shape[1]:
         return pattern
