@@ -43,6 +43,7 @@ add_library(
   ffi/core/analysis/analyse.cc
   ffi/core/analysis/band_order.cc
   ffi/core/analysis/colouring.cc
+  ffi/core/analysis/product_pattern.cc
   ffi/core/analysis/elimination_tree.cc
   ffi/core/analysis/matching.cc
   ffi/core/analysis/minimum_degree.cc

@@ -104,7 +104,7 @@ SUITES = {
         (Group.PEER, Group.THREADED),
         7,
     ),
-    "modelling": Suite(MODELLING, lambda race, with_peers: race(with_peers), (Group.PEER,), 7),
+    "modelling": Suite(MODELLING, lambda race, with_peers: race(with_peers), (Group.PEER,)),
     "gpu": Suite(GPU, _gpu_race, (Group.PEER, Group.PLAIN, Group.DENSE, Group.CUPY), 7),
     "thresholds": Suite(THRESHOLDS, _threshold_race, (Group.PEER,), 5),
     "dense": Suite(DENSE, _dense_race, (Group.PEER, Group.THREADED, Group.PYTORCH), 7, ("torch",)),

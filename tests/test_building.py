@@ -178,7 +178,7 @@ def test_repeated_sums_and_products_reach_a_fixed_pattern_and_are_analysed_once(
     total, power = A + B, A @ A @ A
     assert (total + B + A + B).pattern is total.pattern
     assert (power @ A).pattern is power.pattern
-    monkeypatch.setattr(sparse_product, "product_pattern", None)
+    monkeypatch.setattr(sparse_product, "_product_entries", None)
     assert ((2 * A) @ A @ A).pattern is power.pattern
 
 
@@ -235,5 +235,5 @@ def test_bad_arguments_are_named(call, message):
 
 def test_a_product_that_cannot_fit_is_refused_before_it_is_made():
     column = sla.as_sparse(np.ones((10**5, 1)))
-    with pytest.raises(sla.TooLargeError, match=r"the product has 1e\+10 entries"):
+    with pytest.raises(sla.TooLargeError, match=r"the product needs 1e\+10 entries"):
         column @ column.T

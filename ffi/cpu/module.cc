@@ -6,6 +6,7 @@
 #include "core/analysis/analyse.h"
 #include "core/analysis/colouring.h"
 #include "core/analysis/lists.h"
+#include "core/analysis/product_pattern.h"
 #include "core/direct/structure.h"
 #include "core/preconditioners/kind.h"
 #include "core/too_large.h"
@@ -22,6 +23,8 @@ namespace jax_sla {
 namespace {
 
 using StatusArray = nb::ndarray<const int32_t, nb::c_contig, nb::device::cpu>;
+
+using IndexOutput = nb::ndarray<int32_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
 void check_pattern(IndexArray row, IndexArray column, int32_t rows, int32_t columns) {
   if (rows < 0 || columns < 0 || row.size() != column.size() || !all_below(view(row), rows) ||
@@ -114,6 +117,18 @@ NB_MODULE(_cpu, module) {
   });
   module.def("colour_sets", [](IndexArray start, IndexArray members, int32_t count) {
     return to_numpy(unlocked([&] { return colour_sets(view(start), view(members), count); }));
+  });
+  // `allocate(count)` gives the array for all rows and then all columns. Returns the row starts.
+  module.def("product_pattern", [](IndexArray a_start, IndexArray a_column, IndexArray b_start,
+                                   IndexArray b_column, int32_t columns, int32_t most,
+                                   nb::callable allocate) {
+    const ProductPattern product({view(a_start), view(a_column)}, {view(b_start), view(b_column)},
+                                 columns);
+    Indices start = unlocked([&] { return product.row_starts(most); });
+    const auto array = nb::cast<IndexOutput>(allocate(start.back()), false);
+    const std::span<int32_t> both(array.data(), array.size());
+    unlocked([&] { product.list(both.first(both.size() / 2), both.last(both.size() / 2)); });
+    return to_numpy(std::move(start));
   });
   module.def("state_size", [](IndexArray plan, PreconditionerKind kind, int64_t block_size) {
     return PreconditionerChoice{kind, block_size}.state_size(RowPlan(view(plan)));

@@ -25,6 +25,22 @@ void sum_precisely(const ProductJob& job, const T* values, const T* x, T* y) {
   }
 }
 
+// Whether neighbouring rows start far apart. The hardware cannot then guess what is read next.
+template <class T>
+bool is_scattered(const RowMatrix<T>& a, int64_t i) {
+  if (a.start[i + 1] == a.start[i + 2]) return false;
+  return std::abs(a.column[a.start[i + 1]] - a.column[a.start[i]]) > 64;
+}
+
+// Asks for the rows of B that row i of A names.
+template <class T>
+void prefetch_rows(const RowMatrix<T>& a, int64_t i, const RowMatrix<T>& b) {
+  for (int64_t k = a.start[i]; k < a.start[i + 1]; ++k) {
+    const int64_t first = b.start[a.column[k]];
+    __builtin_prefetch(b.values + first), __builtin_prefetch(&b.column[0] + first);
+  }
+}
+
 // Every row adds to B, so only the other two can be cut into pieces.
 template <ProductPart kWanted, class T>
 void multiply_in_pieces(const SparseProductJob& job, const Threads& threads) {
@@ -43,6 +59,7 @@ void multiply_in_pieces(const SparseProductJob& job, const Threads& threads) {
     if (kWanted == ProductPart::kRight) std::fill_n(b.values, count(1), T{});
     int32_t* place = places + worker * job.columns;
     for (int64_t i = c.rows * piece / pieces, end = c.rows * (piece + 1) / pieces; i < end; ++i) {
+      if (i + 2 < end && is_scattered(a, i)) prefetch_rows(a, i + 2, b);
       multiply_row<kWanted>(i, a, b, c, place);
     }
   });

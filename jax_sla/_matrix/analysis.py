@@ -21,6 +21,7 @@ _results: weakref.WeakKeyDictionary[Pattern, dict[Any, Any]] = weakref.WeakKeyDi
 # an equal one for each solve.
 _newest: collections.deque[Pattern] = collections.deque(maxlen=8)
 _lock = threading.Lock()
+_BYTES_PER_ENTRY = 32  # of a new pattern, with the tables that lead to it
 _TRIFLE = 2**20  # bytes, for which it is not worth asking the system
 
 
@@ -80,10 +81,15 @@ def require_memory(what: str, size: float) -> None:
 
 
 def require_entries(what: str, count: int) -> None:
-    """Refuses to build a pattern that would be too large, with the tables that lead to it."""
+    """Refuses to build a pattern that would be too large."""
     if count > MAX_SIZE:
         raise TooLargeError(f"{what} has {count:.3g} entries, and the most is {MAX_SIZE}")
-    require_memory(f"{what}, with {count:.3g} entries,", 32 * count)
+    require_memory(f"{what}, with {count:.3g} entries,", _BYTES_PER_ENTRY * count)
+
+
+def most_entries() -> int:
+    """The most that `require_entries` allows."""
+    return int(min(MAX_SIZE, cpu.memory_limit() / _BYTES_PER_ENTRY))
 
 
 def require_room(pattern: Pattern, per_line: int, per_entry: int) -> None:

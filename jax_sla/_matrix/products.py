@@ -33,6 +33,12 @@ def matvec(
     return _matvec_p(indices, x, values, length=length, transpose=transpose, precise=precise)[0]
 
 
+def entries_at(source: Any, values: jax.Array) -> jax.Array:
+    """`values[..., source]`. XLA's own gather would transpose a batch there and back."""
+    indices, one = jnp.pad(source, (0, len(source))), jnp.ones(1, values.dtype)
+    return _outer_p(indices, values, one, length=len(source), precise=False)[0]
+
+
 def precise_residual(
     indices: Any, b: jax.Array, x: jax.Array, values: jax.Array, *, transpose: bool
 ) -> jax.Array:

@@ -7,23 +7,20 @@ two, and is closed under differentiation. `ffi/core/sparse_product.h` is its ker
 
 import dataclasses
 import functools
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.sparse
 from jax.interpreters import ad
 from scipy.sparse import csr_array
 
-from jax_sla._matrix.analysis import once_per_pattern, require_entries
-from jax_sla._matrix.compressed_rows import ones, rows_of, sorted_rows
+from jax_sla._matrix.analysis import most_entries, once_per_pattern, require_memory
 from jax_sla._matrix.derived import derived
 from jax_sla._matrix.entries import take
 from jax_sla._matrix.linear_map import over_batch
-from jax_sla._matrix.pattern import MAX_SIZE, Pattern, Table, as_table
+from jax_sla._matrix.pattern import MAX_SIZE, Pattern, Table, as_table, empty_table
 from jax_sla._matrix.products import define_bilinear_jvp
 from jax_sla._native.extension import TooLargeError, cpu
 from jax_sla._native.ffi_lowering import CpuHandler
@@ -53,20 +50,25 @@ def count_terms(a: csr_array, b: csr_array) -> int:
 
 
 def product_pattern(a: csr_array, b: csr_array) -> csr_array:
-    """Where `a @ b` can be nonzero. It goes by blocks of rows, so that it can refuse in time."""
-    a, b, lengths = ones(a), ones(b), np.diff(b.indptr)[a.indices]
-    if lengths.sum(dtype=np.int64) <= 8 * _TERMS_AT_ONCE:
-        return sorted_rows(a @ b)
-    # A row of the product is at least as long as the longest row that it sums.
-    least = np.maximum.reduceat(lengths, a.indptr[:-1][np.diff(a.indptr) > 0])
-    require_entries("the product", int(least.sum(dtype=np.int64)))
-    before = np.r_[0, lengths.cumsum(dtype=np.int64)][a.indptr[:-1]]
-    cuts = np.flatnonzero(np.diff(before // (8 * _TERMS_AT_ONCE), prepend=-1))
-    blocks = []
-    for first, end in itertools.pairwise([*cuts, a.shape[0]]):
-        blocks.append(sorted_rows(a[first:end] @ b))
-        require_entries("the product", sum(block.nnz for block in blocks))
-    return scipy.sparse.vstack(blocks, format="csr")
+    """Where `a @ b` can be nonzero."""
+    return _product_entries(a, b)[0]
+
+
+def _product_entries(a: csr_array, b: csr_array) -> tuple[csr_array, Table]:
+    """The product's pattern, and the table of its rows and columns."""
+    require_memory("the analysis of a product", 8 * b.shape[1])
+    made = []
+
+    def allocate(count: int) -> Table:
+        made.append(empty_table(2 * count))
+        return made[0]
+
+    arrays = (x.astype(np.int32, copy=False) for m in (a, b) for x in (m.indptr, m.indices))
+    start = cpu.product_pattern(*arrays, b.shape[1], most_entries(), allocate)
+    columns = made[0][start[-1] :]
+    return csr_array((np.ones(len(columns), bool), columns, start), (a.shape[0], b.shape[1])), made[
+        0
+    ]
 
 
 def multiplied(a: Pattern, b: Pattern, *values: jax.Array) -> tuple[Pattern, jax.Array]:
@@ -79,8 +81,8 @@ def multiplied(a: Pattern, b: Pattern, *values: jax.Array) -> tuple[Pattern, jax
 @once_per_pattern
 def _row_table(pattern: Pattern) -> Table:
     """Where each row of a coalesced pattern starts, and then the columns."""
-    start = np.searchsorted(pattern.row, np.arange(pattern.shape[0] + 1, dtype=np.int32))
-    return as_table(start, pattern.col)
+    lengths = np.bincount(pattern.row, minlength=pattern.shape[0])
+    return as_table(np.zeros(1), lengths.cumsum(), pattern.col)
 
 
 @derived
@@ -90,8 +92,8 @@ def _analysed(a: Pattern, b: Pattern) -> tuple[Pattern, Table, ProductSizes]:
         return csr_array((np.ones(pattern.nnz, bool), pattern.col, start), pattern.shape)
 
     left, right = compressed(a), compressed(b)
-    c = product_pattern(left, right)
-    pattern = Pattern(rows_of(c), c.indices, c.shape)
+    c, indices = _product_entries(left, right)
+    pattern = Pattern._of_table(indices, c.shape)
     return pattern, as_table(c.indptr, c.indices), ProductSizes.of(left, right, c)
 
 

@@ -19,8 +19,8 @@ from jax_sla._checks.probe import irregular
 from jax_sla._checks.tolerances import tolerances
 from jax_sla._jacobian.recovery import unchecked_values
 from jax_sla._matrix.linear_map import VectorFunction
-from jax_sla._matrix.operators import OnPattern
 from jax_sla._matrix.pattern import Pattern
+from jax_sla._matrix.products import matvec
 from jax_sla._matrix.sparse_matrix import SparseMatrix
 from jax_sla._method import Method
 from jax_sla._native.loops import any_member, select, while_loop
@@ -28,6 +28,7 @@ from jax_sla._sparse.solve import Factor, factor
 from jax_sla._status import LAST_OK, SolveInfo, Status, first_status
 
 _SHORTEST_STEP = 2.0**-30
+_CLEAR_FALL = 1 / 4  # of the residual, with the rows of J scaled to equal size
 # Relative to itself, an iterate never converges to 0. So if 0 is a root, a step that leaves only
 # this share of the iterate goes there.
 _NEAR_ZERO = 1e-2
@@ -89,27 +90,35 @@ class Newton:
         return factor(SparseMatrix(self.pattern, values), self.method)
 
     def _advance(self, now: _State, J: Factor, r0: jax.Array, zero_is_root: jax.Array) -> _State:
-        x, limits = now.x, tolerances(now.x.dtype)
+        x, tolerance = now.x, tolerances(now.x.dtype).default_residual
         step, solved = _correction(J, now.r, now.is_active)
-        size = _ratio(peak(step), peak(x))
+        size, rows = _ratio(peak(step), peak(x)), self._sums(J, False)
         # Once the large unknowns have converged, the columns of J put small ones on a par.
-        columns = self._sums(J, transpose=True)
-        weights = jnp.where(size <= limits.default_residual, columns / peak(columns), 1)
+        is_close = now.is_active & (size <= tolerance)
+        columns = jax.lax.cond(any_member(is_close), lambda: self._sums(J, True), lambda: rows)
+        weights = jnp.where(is_close, columns / peak(columns), 1)
         size = jnp.maximum(size, _ratio(peak(weights * step), peak(weights * x)))
         if self._has_own_tolerance:
-            is_converged = self._meets_tolerance(now.r, r0, self._sums(J, transpose=False))
+            is_converged = self._meets_tolerance(now.r, r0, rows)
         else:
-            is_converged = solved.ok & (size <= limits.default_residual)
+            is_converged = solved.ok & (size <= tolerance)
         moves = now.is_active & solved.ok & ~is_converged & (now.info.iterations < self.maxiter)
-        step_to_zero = zero_is_root & (peak(x - step) <= _NEAR_ZERO * peak(x))
+        goes_to_zero = zero_is_root & (peak(x - step) <= _NEAR_ZERO * peak(x))
         # A tiny step that fails the test is rounding noise, and damping it would not help.
-        shortest = jnp.where(size <= limits.default_residual * 8, 1, _SHORTEST_STEP)
+        shortest = jnp.where(size <= 8 * tolerance, 1, _SHORTEST_STEP)
+        full, residual = weights * step, norm(now.r / rows)
 
-        def simplified(r: jax.Array, wanted: jax.Array) -> jax.Array:
-            return weights * _correction(J, r, wanted)[0]
+        def left_of_step(r: jax.Array, wanted: jax.Array) -> jax.Array:
+            """The correction for `r`. It is not worth a solve if the residual has fallen far."""
+            is_needed = wanted & ~(norm(r / rows) < residual * _CLEAR_FALL)
+            return jax.lax.cond(
+                any_member(is_needed),
+                lambda: weights * _correction(J, r, is_needed)[0],
+                lambda: 0 * full,
+            )
 
-        direction = jnp.where(step_to_zero, x, step)
-        found, x, r = self._line_search(now, direction, weights * step, simplified, moves, shortest)
+        direction = jnp.where(goes_to_zero, x, step)
+        found, x, r = self._line_search(now, direction, full, left_of_step, moves, shortest)
         info = dataclasses.replace(
             now.info,
             status=jnp.where(is_converged, 0, solved.status),
@@ -123,7 +132,7 @@ class Newton:
         now: _State,
         direction: jax.Array,
         full: jax.Array,
-        simplified: Callable[[jax.Array, jax.Array], jax.Array],
+        left_of_step: Callable[[jax.Array, jax.Array], jax.Array],
         wanted: jax.Array,
         shortest: jax.Array,
     ) -> tuple[jax.Array, jax.Array, jax.Array]:
@@ -133,7 +142,7 @@ class Newton:
         def attempt(is_open: jax.Array, damping: jax.Array, best: Any) -> tuple[Any, ...]:
             x = now.x - damping * direction
             r = self.function(x)
-            left = simplified(r, is_open)
+            left = left_of_step(r, is_open)
             passes = is_open & (norm(left) <= (1 - damping / 4) * length)
             # The best damping for the curvature that this trial has shown.
             ideal = damping**2 * length / (2 * norm(left - (1 - damping) * full))
@@ -144,15 +153,15 @@ class Newton:
         start = wanted, jnp.ones_like(length), (jnp.zeros_like(wanted), now.x, now.r)
         return while_loop(lambda is_open, *_: any_member(is_open), attempt, start)[-1]
 
-    def _sums(self, J: Factor, transpose: bool) -> jax.Array:
-        """Of the magnitudes in each row of J, or in each column."""
-        sizes = magnitude(J._matrix.values)
-        ones = jnp.ones(self.pattern.shape[0], sizes.dtype)
-        operator, _ = OnPattern(sizes, self.pattern).operands(ones)
-        return operator.product(self.pattern._indices, ones, sizes, transpose=transpose)
+    def _sums(self, J: Factor, of_columns: bool) -> jax.Array:
+        """Of the magnitudes in each row or column of J, or 1 if there are none."""
+        sizes, n = magnitude(J._matrix.values), self.pattern.shape[0]
+        ones = jnp.ones(n, sizes.dtype)
+        sums = matvec(self.pattern._indices, ones, sizes, length=n, transpose=of_columns)
+        return jnp.where(sums > 0, sums, 1)
 
     def _meets_tolerance(self, r: jax.Array, r0: jax.Array, rows: jax.Array) -> jax.Array:
-        rtol, rows = self.rtol or 0.0, jnp.where(rows > 0, rows, 1)
+        rtol = self.rtol or 0.0
         falls = (norm(r) <= rtol * norm(r0)) & (norm(r / rows) <= rtol * norm(r0 / rows))
         return jnp.isfinite(r).all() & (falls | (norm(r) <= (self.atol or 0.0)))
 

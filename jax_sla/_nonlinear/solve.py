@@ -105,7 +105,9 @@ def nonlinear_solve(
         )
 
     def solve(x: jax.Array, b: jax.Array) -> jax.Array:
-        matrix = OnPattern(jacobian(of_x, x, pattern).values, pattern)
+        # The last factor's own values, with the derivatives of the Jacobian at the root.
+        values = jacobian(of_x, x, pattern).values
+        matrix = OnPattern(last._matrix.values + (values - jax.lax.stop_gradient(values)), pattern)
         return Systems(matrix, method, last._state).solve(b, Policy.DERIVATIVE)[0]
 
     x = as_root(x, info.status, function, parameters, solve)

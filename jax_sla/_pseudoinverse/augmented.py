@@ -2,17 +2,17 @@
 
 Let `T` be the matrix, or its transpose if it is wide, with its columns scaled to about unit size.
 
-    K = [[alpha I, T], [T^H, 0]]
+    K = [[I, T], [T^H, 0]]
 
 The solution of `K [u, y] = [b, 0]` has the minimiser of `|b - T y|` in `y`, and the residual in
-`alpha u`. That of `K^T [u, y] = [0, b]` has the shortest solution of `T^T u = b` in `u`.
+`u`. That of `K^T [u, y] = [0, b]` has the shortest solution of `T^T u = b` in `u`.
 
 The static pivots factor `K` as cheaply as the normal equations, but leave dense rows to the end.
-Refinement on `K`, with pivoting if need be, then removes the error that those would leave.
+Refinement on `K`, with pivoting if need be, then removes the error that those would leave. A
+smaller multiple of `I` would lower the condition of `K`, but would call for pivoting far sooner.
 """
 
 import dataclasses
-import os
 from typing import Any
 
 import jax
@@ -36,8 +36,6 @@ from jax_sla._pseudoinverse.null_tangent import null_part
 from jax_sla._pseudoinverse.refinement import Solution, refined
 from jax_sla._solving.failure import Policy
 from jax_sla._solving.staging import staged
-
-_ALPHA = {32: 2.0 ** -int(os.environ.get("A32", 0)), 64: 2.0 ** -int(os.environ.get("A64", 0))}
 
 
 @derived
@@ -83,11 +81,16 @@ class AugmentedSolver:
     ) -> jax.Array:
         """The part of `v` in the null space of `T^T`, which is a residual for `conj(T)`."""
         found = self._solve(plan, v.conj(), values, state, is_given_y=False, wants_u=True)
-        part = found.x.conj() * _ALPHA[np.finfo(v.dtype).bits]
-        return found.reported(part, v, v, Policy.DERIVATIVE).x
+        return found.reported(found.x.conj(), v, v, Policy.DERIVATIVE).x
 
     def _solve(
-        self, plan: Any, b: jax.Array, values: jax.Array, state: Any, is_given_y: bool, wants_u: bool
+        self,
+        plan: Any,
+        b: jax.Array,
+        values: jax.Array,
+        state: Any,
+        is_given_y: bool,
+        wants_u: bool,
     ) -> Solution:
         """`u` or `y`, from `K [u, y] = [b, 0]`, or with `is_given_y` from `K^T [u, y] = [0, b]`."""
         m, n = max(self.operator.shape), min(self.operator.shape)
@@ -157,5 +160,5 @@ class AugmentedSolver:
         """The values of `K`."""
         column = self.pattern.row if self._is_wide else self.pattern.col
         t = times_power(values, picked(self._column_scales(values), column))
-        alpha = jnp.full(max(self.operator.shape), _ALPHA[np.finfo(t.dtype).bits], t.dtype)
-        return [jnp.concatenate(align([alpha, t, t.conj()], vectors=3), -1)]
+        ones = jnp.ones(max(self.operator.shape), t.dtype)
+        return [jnp.concatenate(align([ones, t, t.conj()], vectors=3), -1)]
