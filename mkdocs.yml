@@ -47,6 +47,11 @@ nav:
   - examples.md
   - Sparse systems:
       - solving.md
+      - building.md
+      - finite-elements.md
+      - least-squares.md
+      - factors.md
+      - nonlinear.md
       - krylov.md
       - large.md
       - sparse-gpu.md

@@ -1,10 +1,14 @@
 """The torch-sla style functions on one pattern, with concrete and with traced indices."""
 
+import re
+from types import SimpleNamespace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.experimental.sparse import BCOO
+import scipy.sparse
+from jax.experimental.sparse import BCOO, BCSR
 
 import jax_sla as sla
 from jax_sla._native.backends import NATIVE
@@ -12,6 +16,7 @@ from tests.gpu.support import backend_in_use
 from tests.krylov.support import KRYLOV, krylov, tight
 from tests.pairs import each_value
 from tests.support import (
+    ROOT,
     assert_close,
     custom_calls,
     dense_solve,
@@ -213,3 +218,54 @@ TRIPLETS = [1.0, 1], [0, 1], [0, 1], (2, 2)
 def test_misuse(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@each_indices
+def test_spsolve_is_direct_unless_no_factor_fits(traced, monkeypatch):
+    A, b = system()
+
+    def report():
+        def solve(row, col, values):
+            return sla.spsolve(values, row, col, (7, 7), b, maxiter=1, return_info=True)
+
+        return call(solve, traced, A.pattern, A.values)
+
+    assert_close(report()[0], dense_solve(A.todense(), b))
+    for name in ("factor_fits", "dense_factor_fits"):
+        monkeypatch.setattr(f"jax_sla._torch_sla.methods.{name}", lambda *_: False)
+    assert report()[1].status == sla.Status.MAX_ITERATIONS
+
+
+def test_spsolve_takes_a_preconditioner_and_torch_slas_names():
+    A, b = tridiagonal(30), np.ones(30)
+    steps = [
+        sla.spsolve_coo(A, b, method="cg", rtol=1e-9, preconditioner=name, return_info=True)[
+            1
+        ].iterations
+        for name in ("ic0", "none")
+    ]
+    assert steps[0] <= 2 < steps[1]
+    assert_close(sla.spsolve_coo(-A, b, method="ldlt"), -np.linalg.solve(A, b))
+    with pytest.raises(ValueError, match="preconditioner is 'ssor'"):
+        sla.spsolve_coo(A, b, preconditioner="ssor")
+
+
+@pytest.mark.parametrize(("form", "solve"), [(BCOO, sla.spsolve_coo), (BCSR, sla.spsolve_csr)])
+@pytest.mark.parametrize("shape", [(5, 5), (5, 3)])
+def test_jaxs_matrices_with_padding(form, solve, shape):
+    dense, b = tridiagonal(5, upper=0.5)[:, : shape[1]], np.arange(5.0)
+    A = form.fromdense(dense, nse=15)
+    assert_close([solve(A, b), jax.jit(solve)(A, b)], 2 * [np.linalg.pinv(dense) @ b], epsilons=1e7)
+
+
+def test_the_manuals_solver_for_jax_fem():
+    (code,) = re.findall(
+        r"```python\n(def custom_solver.*?)```", (ROOT / "docs/porting.md").read_text(), re.DOTALL
+    )
+    names, A = {"sla": sla, "scipy": scipy}, scipy.sparse.csr_array(tridiagonal(5, upper=0.5))
+    exec(code, names)
+    petsc = SimpleNamespace(
+        getValuesCSR=lambda: (A.indptr, A.indices, A.data), getSize=lambda: A.shape
+    )
+    x = names["options"]["custom_solver"](petsc, np.ones(5), None, names["options"])
+    assert_close(A @ x, np.ones(5))

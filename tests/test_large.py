@@ -180,3 +180,25 @@ def test_a_gpu_keeps_its_own_factor_in_the_blocked_array():
     for x, info in [*solves, on_gpu.solve(b, return_info=True)]:
         assert not info.pivoted
         assert backward_error(matrix, x, b) < 4 * np.finfo(float).eps
+
+
+@pytest.mark.slow
+def test_a_million_unknowns_are_built_constrained_and_solved():
+    side = 1000
+    slope = sla.diags([-1.0, 1.0], [0, 1], (side - 1, side))
+    gradient = sla.bmat([[sla.kron(slope, sla.eye(side))], [sla.kron(sla.eye(side), slope)]])
+    left, right = np.arange(side), np.arange(side**2 - side, side**2)
+
+    def potential(conductance):
+        A = gradient.T @ sla.diags(conductance) @ gradient
+        values = np.repeat([0.0, 1.0], side)
+        return sla.solve(
+            *sla.constrain(A, jnp.zeros(side**2), np.r_[left, right], values), "cholesky"
+        )
+
+    conductance = jnp.ones(gradient.shape[0])
+    compiled = jax.jit(potential).lower(conductance).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 400 * side**2
+    np.testing.assert_allclose(
+        compiled(conductance), np.repeat(np.linspace(0, 1, side), side), atol=1e-7
+    )

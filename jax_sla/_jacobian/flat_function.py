@@ -22,7 +22,7 @@ class FlatFunction(NamedTuple):
     def of(cls, f: Callable[[Any], Any], x: Any) -> "FlatFunction":
         if not callable(f):
             raise TypeError(f"f must be a function of x, not {type(f).__name__}")
-        x = jax.tree.map(_as_inexact, x)
+        x = as_inexact("x", x)
         inputs = FlatLayout.of("x", x)
 
         def flat_function(vector: jax.Array) -> jax.Array:
@@ -49,6 +49,7 @@ def derivative(jaxpr: Any, x: jax.Array, *captured: Any) -> VectorFunction:
     return lambda v: jax.jvp(function, (x,), (v,))[1]
 
 
-def _as_inexact(leaf: Any) -> jax.Array:
-    array = as_numbers("x", leaf, "an array or a pytree of arrays")
-    return as_dtype(array, inexact_dtype(array))
+def as_inexact(name: str, tree: Any) -> Any:
+    """The pytree, with arrays of floating numbers as its leaves."""
+    arrays = jax.tree.map(lambda x: as_numbers(name, x, "an array or a pytree of arrays"), tree)
+    return jax.tree.map(lambda array: as_dtype(array, inexact_dtype(array)), arrays)

@@ -8,8 +8,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jax_sla._arguments import as_count, as_dtype, as_numbers, as_size, inexact_dtype
-from jax_sla._jacobian.detection import jacobian_pattern
+from jax_sla._arguments import as_count, as_dtype, as_size
+from jax_sla._jacobian.detection import detected_pattern
+from jax_sla._jacobian.flat_function import as_inexact
 from jax_sla._jacobian.flat_layout import FlatLayout
 from jax_sla._jacobian.jacobian import jacobian
 from jax_sla._matrix.convert import as_pattern
@@ -82,7 +83,7 @@ def nonlinear_solve(
     layout, start, function, parameters = _flattened(lambda x: f(x, *args), x0)
     given, n = pattern is not None, layout.size
     of_x = functools.partial(function, parameters)
-    pattern = as_pattern(pattern) if given else jacobian_pattern(of_x, start)
+    pattern = as_pattern(pattern) if given else detected_pattern(of_x, start)
     if pattern.shape != (n, n):
         raise ValueError(f"pattern has shape {pattern.shape}, but x0 needs {(n, n)}")
     method = resolve_method(method, pattern.shape)
@@ -120,8 +121,7 @@ def nonlinear_solve(
 
 def _flattened(f: Callable[[Any], Any], x0: Any) -> tuple[FlatLayout, jax.Array, Any, list[Any]]:
     """The layout of `x`, the first guess as a vector, and `f` on vectors with its parameters."""
-    x0 = jax.tree.map(lambda leaf: as_numbers("x0", leaf, "an array or a pytree of arrays"), x0)
-    x0 = jax.tree.map(lambda leaf: as_dtype(leaf, inexact_dtype(leaf)), x0)
+    x0 = as_inexact("x0", x0)
     result = jax.eval_shape(lambda x: jax.tree.map(jnp.asarray, f(x)), x0)
     layout, outputs = FlatLayout.of("x0", x0), FlatLayout.of("f(x)", result)
     if outputs.size != layout.size:
