@@ -183,6 +183,6 @@ def test_the_public_statuses_and_the_stub_agree_with_the_kernels():
     stub = ast.parse((ROOT / "jax_sla" / "_cpu.pyi").read_text())
     classes = {each.name: each.body for each in stub.body if isinstance(each, ast.ClassDef)}
     enums = {name: kind for name, kind in vars(cpu).items() if isinstance(kind, enum.EnumType)}
-    assert len(enums) == 9
+    assert len(enums) == 10
     for name, kind in enums.items():
         assert [line.targets[0].id for line in classes[name]] == list(kind.__members__)

@@ -1,6 +1,7 @@
 """The blocked kernels for large systems."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.linalg

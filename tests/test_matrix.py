@@ -115,10 +115,10 @@ def test_to_scipy():
         (lambda A: sla.SparseMatrix((0, 0), [1.0]), TypeError, "must be a Pattern"),
         (lambda A: jax.tree.map(lambda v: v[:2], A) @ np.ones(3), ValueError, "6 entries"),
         (lambda A: A @ np.ones(4), ValueError, r"x has shape \(4,\)"),
-        (lambda A: A @ A.T, TypeError, "dense x"),
+        (lambda A: A @ A, ValueError, "cannot multiply"),
         (lambda A: A * np.ones(6), ValueError, "scalar"),
         (lambda A: A + A.T, ValueError, "shapes"),
-        (lambda A: A + 1, TypeError, "unsupported operand"),
+        (lambda A: A + 1, TypeError, "added to a matrix"),
     ],
 )
 def test_misuse(misuse, error, message):

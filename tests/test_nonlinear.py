@@ -155,6 +155,7 @@ SCALAR_CASES = [
     (jnp.exp, 0, None),  # the residual falls for ever
     (lambda x: ((x - 4) * x + 6) * x * x - 4 * x + 1, 2, None),  # rounding hides (x - 1)^4
     (lambda x: (x - 1) ** 2, 2, None),  # there is no derivative
+    (lambda x: jnp.maximum(x - 1, 3 * (x - 1)), 2, None),  # nor on a kink
     (lambda x: jnp.sign(x - 1) + (x - 1), 3, None),  # a jump across zero
 ]
 
@@ -192,10 +193,12 @@ def test_own_tolerances_and_limits():
         return x, info, np.linalg.norm(f(x))
 
     x, info, _ = run(rtol=1e-3)
-    assert info.ok and np.isinf(info.error) and info.residual <= 1e-3
+    assert (info.status, info.error) == (Status.SUCCESS, np.inf)
+    assert info.residual <= 1e-3
     assert 1e-3 < x[1] - 2 < 1.5  # the small row is not hidden, and not solved further than asked
     _, info, size = run(atol=1.0)
-    assert info.ok and 0 < size <= 1
+    assert info.ok
+    assert 0 < size <= 1
     x, info, _ = run(maxiter=2)
     assert (info.status, info.iterations) == (Status.MAX_ITERATIONS, 2)
     assert np.isfinite(x).all()

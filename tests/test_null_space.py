@@ -137,7 +137,7 @@ def test_a_wrong_or_incomplete_basis_fails_alone(method, dtype):
 
 def test_the_left_null_space_must_be_the_same():
     A = np.diag(np.arange(1.0, 7)) @ path_laplacian(6)
-    with pytest.raises(sla.SolveError, match="both A and A.H take it to zero"):
+    with pytest.raises(sla.SolveError, match=r"both A and A\.H take it to zero"):
         sla.solve(A, np.arange(6.0), null_space=np.ones(6), on_failure="raise")
 
 

@@ -236,7 +236,7 @@ def test_each_policy():
         assert np.isnan(F.slogdet()).all()
     with pytest.raises(sla.SolveError, match="SINGULAR"):
         F.slogdet(on_failure="raise")
-    with pytest.raises(TypeError, match="no determinant"):
+    with pytest.raises(TypeError, match="a determinant needs the factor"):
         sla.factor(np.eye(2), "cg").slogdet()
 
 

@@ -90,7 +90,7 @@ class Newton:
         return factor(SparseMatrix(self.pattern, values), self.method)
 
     def _advance(self, now: _State, J: Factor, r0: jax.Array, zero_is_root: jax.Array) -> _State:
-        x, tolerance = now.x, tolerances(now.x.dtype).default_residual
+        x, tolerance = now.x, tolerances(now.x.dtype).target_error
         step, solved = _correction(J, now.r, now.is_active)
         size, rows = _ratio(peak(step), peak(x)), self._sums(J, False)
         # Once the large unknowns have converged, the columns of J put small ones on a par.
@@ -105,7 +105,7 @@ class Newton:
         moves = now.is_active & solved.ok & ~is_converged & (now.info.iterations < self.maxiter)
         goes_to_zero = zero_is_root & (peak(x - step) <= _NEAR_ZERO * peak(x))
         # A tiny step that fails the test is rounding noise, and damping it would not help.
-        shortest = jnp.where(size <= 8 * tolerance, 1, _SHORTEST_STEP)
+        shortest = jnp.where(size <= tolerance, 1, _SHORTEST_STEP)
         full, residual = weights * step, norm(now.r / rows)
 
         def left_of_step(r: jax.Array, wanted: jax.Array) -> jax.Array:
@@ -168,7 +168,9 @@ class Newton:
     def _conclude(self, last: _State, J: Factor) -> tuple[jax.Array, SolveInfo]:
         limits, has_stopped = tolerances(last.x.dtype), last.is_converged | last.is_stalled
         is_excused = last.is_converged & self._has_own_tolerance
-        error = self._error(last.x, J, has_stopped & ~is_excused)
+        # The last step is tiny, and squares the error. A caller's tolerance holds for x as it is.
+        step = jnp.zeros_like(last.step) if self._has_own_tolerance else last.step
+        error = self._error(last.x - step, step, J, has_stopped & ~is_excused)
         is_root = error <= limits.worst_error
         is_near = peak(last.step) <= limits.worst_error * peak(last.x)
         status = first_status(
@@ -179,28 +181,36 @@ class Newton:
             ((error > limits.target_error) | self._has_own_tolerance, Status.PRECISION_LIMIT),
         )
         status = jnp.where(last.info.status > LAST_OK, last.info.status, status)
-        is_polished = is_root & (not self._has_own_tolerance)
-        x = jnp.where(is_polished, last.x - last.step, last.x)
+        x = jnp.where(is_root, last.x - step, last.x)
         return x, dataclasses.replace(last.info, status=status, error=error)
 
-    def _error(self, x: jax.Array, J: Factor, wanted: jax.Array) -> jax.Array:
+    def _error(self, x: jax.Array, step: jax.Array, J: Factor, wanted: jax.Array) -> jax.Array:
         """The relative error of `x`, or infinity if no regular root is shown to be near.
 
         A small correction proves little, since rounding can make `f` zero far from a root. So `x`
-        is moved by three distances, and a Newton step must bring it back from one of them. What
-        that step misses is the error of `x`, the noise of `f` and its curvature. The curvature
-        times the error is in turn the error of J, and so that of any derivative.
+        is moved each way, and a Newton step must bring it back. What that step misses is the error
+        of `x`, the noise of `f` and its curvature. The curvature gives the error of a derivative,
+        which corrects once for J being a `step` away from `x`.
         """
-        limits, eps = tolerances(x.dtype), np.finfo(x.dtype).eps
-        shares = np.array([limits.target_error / 16, limits.target_error, limits.worst_error / 2])
-        near = x + x * shares.astype(eps.dtype)[:, None] * irregular(len(x), eps.dtype)[None]
-        back, _ = _correction(J, jax.vmap(self.function)(near), wanted)
-        distance, miss = (
-            _ratio(peak(each), peak(x)) for each in (near - x[None], near - x[None] - back)
-        )
-        error = jnp.where(miss <= distance / 4, miss, jnp.inf).min()
-        drift = 2 * error * _ratio(miss, distance**2).min()
-        return jnp.where(wanted & (drift <= limits.worst_error), error + eps, jnp.inf)
+        limits, eps, size = tolerances(x.dtype), np.finfo(x.dtype).eps, peak(x)
+        # A longer move rises above more noise, and a shorter one stays clear of a sharp bend.
+        shares = np.array([limits.target_error, limits.worst_error / 2, limits.target_error / 16])
+        move = x * irregular(len(x), eps.dtype)
+
+        def attempt(k: jax.Array, is_open: jax.Array, found: jax.Array) -> tuple[Any, ...]:
+            near = x[None] + jnp.asarray(shares, eps.dtype)[k] * jnp.stack([move, -move])
+            back, _ = _correction(J, jax.vmap(self.function)(near), is_open)
+            away = near - x[None]
+            distance, miss = (_ratio(peak(each).max(), size) for each in (away, away - back))
+            curvature = 2 * _ratio(miss, distance**2)
+            drift = curvature * miss + (curvature * _ratio(peak(step), size)) ** 2
+            passes = is_open & (miss <= distance / 4) & (drift <= limits.worst_error)
+            return k + 1, is_open & ~passes, jnp.where(passes, miss + eps, found)
+
+        start = np.int32(0), wanted, jnp.full_like(size, jnp.inf)
+        return while_loop(
+            lambda k, is_open, _: (k < len(shares)) & any_member(is_open), attempt, start
+        )[-1]
 
 
 def _correction(J: Factor, r: jax.Array, wanted: jax.Array) -> tuple[jax.Array, SolveInfo]:

@@ -15,6 +15,7 @@ from jax_sla._jacobian.flat_layout import FlatLayout
 from jax_sla._jacobian.jacobian import jacobian
 from jax_sla._matrix.convert import as_pattern
 from jax_sla._matrix.operators import OnPattern
+from jax_sla._matrix.sparse_matrix import SparseMatrix
 from jax_sla._method import Method
 from jax_sla._native.batches import vary_like
 from jax_sla._nonlinear.newton import Newton
@@ -106,10 +107,13 @@ def nonlinear_solve(
         )
 
     def solve(x: jax.Array, b: jax.Array) -> jax.Array:
-        # The last factor's own values, with the derivatives of the Jacobian at the root.
-        values = jacobian(of_x, x, pattern).values
-        matrix = OnPattern(last._matrix.values + (values - jax.lax.stop_gradient(values)), pattern)
-        return Systems(matrix, method, last._state).solve(b, Policy.DERIVATIVE)[0]
+        """By the last factor, which is one step from the root, with a correction for that step."""
+        at_root = jacobian(of_x, x, pattern).values
+        lag = jax.lax.stop_gradient(at_root) - last._matrix.values
+        values = last._matrix.values + (at_root - jax.lax.stop_gradient(at_root))
+        systems = Systems(OnPattern(values, pattern), method, last._state)
+        first = systems.solve(b, Policy.DERIVATIVE)[0]
+        return first - systems.solve(SparseMatrix(pattern, lag) @ first, Policy.DERIVATIVE)[0]
 
     x = as_root(x, info.status, function, parameters, solve)
     x = with_failed_derivatives(x, info.status, [start, *parameters])

@@ -1,4 +1,4 @@
-"""Building, least squares, what a factor knows and Newton's method all lower for other devices."""
+"""Building, least squares and what a factor knows all lower for other devices."""
 
 import jax
 import numpy as np
@@ -14,10 +14,10 @@ CALLS = {
     "inverse": lambda A, b: sla.factor(A, "cholesky").inverse_diagonal(),
     "inertia": lambda A, b: b * sla.factor(A, "ldl").inertia()[0],
     "sample": lambda A, b: sla.factor(A, "cholesky").sample(jax.random.key(0)),
-    "newton": lambda A, b: sla.nonlinear_solve(lambda x: A @ x + x**3 - b, b),
 }
 
 
+@pytest.mark.filterwarnings("ignore:jax_sla.s sparse solves on")
 @pytest.mark.parametrize("name", CALLS)
 def test_a_call_and_its_gradient_need_no_handler_of_the_cpu(name):
     traced = jax.jit(with_gradients(CALLS[name])).trace(

@@ -30,6 +30,13 @@ FUNCTIONS = {
     "solve": lambda v, b, m: sla.solve(matrix(v), b, m),
     "factor": lambda v, b, m: sla.factor(matrix(v), m).H.solve(matrix(v) @ b),
     "spsolve": lambda v, b, m: sla.spsolve(v[0], *LAYOUT, b[0], m),
+    "spsolve_coo": lambda v, b, m: sla.spsolve_coo(
+        BCOO((v[0], TEMPLATE.indices), shape=A.shape), b[0], method=m
+    ),
+    "spsolve_csr": lambda v, b, m: sla.spsolve_csr(matrix(v[0]), b[0], method=m),
+    "nonlinear_solve": lambda v, b, m: sla.nonlinear_solve(
+        lambda x: matrix(v[0]) @ x + x**3 - b[0], b[0], method=m
+    ),
     "spsolve_batch_same_layout": lambda v, b, m: sla.spsolve_batch_same_layout(v, *LAYOUT, b, m),
     "spsolve_batch_different_layout": lambda v, b, m: sla.spsolve_batch_different_layout(
         [(v[0], *LAYOUT), (v[1, :1], [0], [0], (1, 1))], [b[0], b[1, :1]], m

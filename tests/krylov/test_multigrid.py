@@ -199,8 +199,9 @@ def test_a_full_row_leaves_the_hierarchy_as_it_was(shows_values):
     A = sla.as_sparse(scipy.sparse.block_array([[shifted, spokes.T], [spokes, np.ones((1, 1))]]))
     amg = sla.AMG(A.values if shows_values else None)
     assert steps(A, np.r_[b, 1], amg) <= 14
-    with pytest.raises(sla.TooLargeError, match="pads rows"):
-        sla.solve(A, np.r_[b, 1], sla.CG(preconditioner=amg, implementation="xla"))
+    if shows_values:  # the full row makes no work in plain JAX either
+        method = sla.CG(rtol=1e-8, maxiter=14, preconditioner=amg, implementation="xla")
+        assert solve(A, np.r_[b, 1], method)[1].ok
 
 
 def test_an_indefinite_cycle_ends_minres():
