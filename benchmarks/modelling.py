@@ -19,8 +19,8 @@ from benchmarks.workloads import require_within_tolerance
 _TARGET_ERROR = 1e-7
 
 
-def _ours(name: str, run: Callable[..., Any], *rest: Any) -> Contender:
-    return Contender("jax_sla", name, run, *rest, group=Group.OURS)
+def _ours(name: str, run: Callable[..., Any], place: Any, gather: Any = np.asarray) -> Contender:
+    return Contender("jax_sla", name, run, place, gather, Group.OURS)
 
 
 def product(make: Callable[[], Problem], batch: int, is_analysis: bool, with_peers: bool) -> Race:
@@ -73,7 +73,7 @@ def pose_graph(poses: int, stiffness: float, with_peers: bool) -> Race:
     edge, end, i, j = np.indices((len(first), 2, 3, 3)).reshape(4, -1)
     row = np.r_[3 * edge + i, 3 * len(first) + np.arange(3)]
     col = np.r_[3 * np.where(end, second[edge], first[edge]) + j, np.arange(3)]
-    pattern = sla.Pattern(row, col, (row.max() + 1, 3 * poses))
+    pattern = sla.Pattern(row, col, (3 * len(first) + 3, 3 * poses))
 
     def draw(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         heading = np.exp(1j * rng.normal(0, 0.3, poses).cumsum())
@@ -149,8 +149,8 @@ def bratu(side: int, batch: int, is_gradient: bool, with_peers: bool) -> Race:
             yield Contender("optimistix", "SparseSolver", run, on_device)
 
     def check(loads: np.ndarray, _: np.ndarray, answer: np.ndarray) -> None:
-        member, u = loads.argmax(), np.zeros(side**2)
-        for _ in range(9):
+        member, u = int(loads.argmax()), np.zeros(side**2)
+        for _step in range(9):
             source = area * loads[member] * np.exp(u)
             lu = scipy.sparse.linalg.splu(laplacian - scipy.sparse.diags_array(source).tocsc())
             u -= lu.solve(laplacian @ u - source)

@@ -52,7 +52,8 @@ class Experiment:
         self.mesh = disc_mesh(nodes)
         # Each triangle brings its own 3 x 3 entries. The pattern adds those that coincide.
         local = laplace.elemental(skfem.Basis(self.mesh, skfem.ElementTriP1()))
-        self.pattern, self.stiffness = sla.Pattern(*local.indices, local.shape), local.data
+        row, col = local.indices
+        self.pattern, self.stiffness = sla.Pattern(row, col, local.shape), local.data
         self.heat = bumps(self.mesh.p, 0.85 * sunflower(HEATERS), 0.1)
         self.sensors = rng.choice(nodes, int(SENSOR_SHARE * nodes), replace=False)
 

@@ -36,7 +36,8 @@ class Cantilever:
         basis = skfem.Basis(mesh, skfem.ElementVector(skfem.ElementQuad1()))
         # Each cell brings its own 8 x 8 entries. The pattern adds those that coincide.
         local = linear_elasticity(*plane_stress(1.0, POISSON_RATIO)).elemental(basis)
-        self.pattern = sla.Pattern(*local.indices, local.shape)
+        row, col = local.indices
+        self.pattern = sla.Pattern(row, col, local.shape)
         self.stiffness = local.data.reshape(-1, mesh.nelements)
         x, y = mesh.p
         self.clamped = basis.nodal_dofs[:, x == 0].ravel()

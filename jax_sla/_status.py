@@ -37,7 +37,7 @@ class Status(enum.IntEnum):
 LAST_OK = int(Status.PRECISION_LIMIT)
 
 
-def first_status(*findings: tuple[jax.Array, Status]) -> jax.Array:
+def first_status(*findings: tuple[jax.Array, Status | jax.Array]) -> jax.Array:
     """The status of the first finding that holds, or SUCCESS."""
     status = jnp.int32(Status.SUCCESS)
     for holds, cause in reversed(findings):

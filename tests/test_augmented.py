@@ -1,5 +1,7 @@
 """Least squares by the augmented system, and the choice that `"auto"` makes."""
 
+from fractions import Fraction
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -73,6 +75,32 @@ def test_it_is_accurate_where_the_normal_equations_are_not(dtype, condition):
     x = rng.integers(1, 5, 12).astype(float)
     assert np.linalg.cond(dense.astype(float)) > condition / 10
     assert_accurate(*sla.solve(dense, (dense @ x).astype(dtype), return_info=True), x)
+
+
+@pytest.mark.parametrize("is_wide", [False, True])
+@pytest.mark.parametrize("method", ["auto", "lsmr"])
+def test_derivatives_with_heavily_weighted_rows(is_wide, method):
+    rng, weights = np.random.default_rng(0), np.r_[1e8, 1e8, np.ones(7)][:, None]
+    A, change = normal(rng, (2, 9, 4)) * weights
+    b, g = normal(rng, 9) * weights[:, 0], normal(rng, 4)
+
+    def exact(step):
+        """`g . pinv(A) b`, by Gauss-Jordan elimination on fractions."""
+        a, d, rhs, left = map(np.vectorize(Fraction), (A, change, b, g))
+        a += step * d
+        rows = np.c_[a.T @ a, a.T @ rhs]
+        for k in range(4):
+            pivot = rows[k] / rows[k, k]
+            rows -= np.outer(rows[:, k], pivot)
+            rows[k] = pivot
+        return left @ rows[:, -1]
+
+    def ours(A):
+        return b @ sla.solve(A.T, g, method) if is_wide else g @ sla.solve(A, b, method)
+
+    step = Fraction(1, 10**60)
+    slope = (jax.jit(jax.grad(ours))(A) * change).sum()
+    assert slope == pytest.approx(float((exact(step) - exact(0)) / step), rel=1e-7)
 
 
 @pytest.mark.parametrize("shape", [(7, 4), (4, 7)])

@@ -1,5 +1,7 @@
 """`nonlinear_solve`, against roots in closed form and an unrolled dense Newton's method."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +15,7 @@ from jax.sharding import PartitionSpec as P
 import jax_sla as sla
 from jax_sla import Status
 from tests import transformations
-from tests.accuracy import assert_accurate
+from tests.accuracy import TARGET
 from tests.meshes import KINDS, mesh_of_kind, needs_devices
 from tests.pairs import each_value
 from tests.support import (
@@ -146,6 +148,7 @@ DIODE_VOLTAGE = scipy.optimize.brentq(lambda x: 1e-14 * np.expm1(x / 0.025) + x 
 SCALAR_CASES = [
     (jnp.arctan, 30, 0),  # undamped steps diverge
     (lambda x: jnp.exp(x) - 1, 3, 0),
+    (lambda x: x - 2 * jnp.tanh(x) / math.tanh(2), 900, 2),  # 0 is a root too
     (lambda x: jnp.log(x) - 1, 50, np.e),  # a full step leaves the domain
     (lambda x: 1e-14 * jnp.expm1(x / 0.025) + x - 5, 0, DIODE_VOLTAGE),
     (lambda x: 1e-20 * (x**2 - 2), 1, 2**0.5),
@@ -174,12 +177,27 @@ def test_hard_scalar_equations(dtype):
     np.testing.assert_allclose(x[info.ok], [root for root in roots if root is not None], rtol=2e-6)
 
 
-def test_a_small_unknown_converges_too():
-    def f(x):
-        return jnp.stack([x[0] - 1, (1e15 * x[1]) ** 3 - 8])
+@pytest.mark.parametrize(("dtype", "large"), [("float32", 2e5), ("float64", 1e15)])
+def test_a_small_unknown_converges_too_or_has_no_root(dtype, large):
+    def flow(k):
+        def f(x):
+            return jnp.stack([x[0] - large, k * x[1] ** 2 - x[0] / large])
 
-    x, info = sla.nonlinear_solve(f, np.array([0, 1e-14]), return_info=True)
-    assert_accurate(x, info, np.array([1, 2e-15]), units=np.array([1, 1e15]))
+        x, info = sla.nonlinear_solve(f, np.array([large, 1], dtype), return_info=True)
+        return x[1], info.ok
+
+    k = np.array([4, 1e2, 1e4, -0.5, -4, -1e2], dtype)
+    (q, ok), slope = jax.jit(jax.vmap(jax.value_and_grad(flow, has_aux=True)))(k)
+    assert ok.tolist() == (k > 0).tolist()
+    expected = k[:3] ** -0.5, -(k[:3] ** -1.5) / 2
+    np.testing.assert_allclose([q[:3], slope[:3]], expected, rtol=10 * TARGET[np.finfo(dtype).bits])
+
+
+def test_eager_forward_mode_on_a_python_number():
+    assert jax.jvp(lambda s: sla.nonlinear_solve(lambda x: x * s - 2, 1.0), (1.0,), (1.0,)) == (
+        2,
+        -2,
+    )
 
 
 def test_own_tolerances_and_limits():

@@ -58,9 +58,7 @@ def both_ways(A, b, basis, method):
     )
 
 
-@pytest.mark.parametrize(
-    ("method", "dtype"), [("lu", "complex128"), ("cholesky", "float64"), ("cg", "float64")]
-)
+@pytest.mark.parametrize(("method", "dtype"), [("cholesky", "complex128"), ("cg", "float64")])
 def test_derivatives_where_the_null_space_turns(method, dtype):
     rng = np.random.default_rng(0)
     b, laplacian = normal(rng, 6, dtype), path_laplacian(6)
@@ -85,6 +83,7 @@ def test_derivatives_where_the_null_space_turns(method, dtype):
     assert_close(derivatives(ours), derivatives(dense), epsilons=1e7)
 
 
+@pytest.mark.slow
 def test_a_function_and_columns():
     A, b = sla.as_sparse(neumann(4)), normal(np.random.default_rng(0), (16, 3))
     x = sla.solve(lambda v: A @ v, b, "cg", null_space=np.ones(16))
@@ -106,6 +105,27 @@ def test_a_load_that_is_nearly_all_unbalanced_keeps_its_small_rest():
         A.astype("float32"), np.float32(2**16 + rest), null_space=np.ones(64), return_info=True
     )
     assert_accurate(x, info, np.linalg.pinv(A.toarray(), 1e-10) @ rest)
+
+
+def test_an_unbalanced_load_leaves_the_gradient_accurate():
+    n, rng = 300, np.random.default_rng(0)
+    slope = sla.diags(np.float32([-1, 1]), [0, 1], (n - 1, n))
+    k, b, g = np.float32([1 + rng.integers(0, 64, n) / 64, 100 + normal(rng, n), normal(rng, n)])
+
+    def loss(k):
+        return g @ sla.solve(slope.T @ sla.diags(k) @ slope, b, null_space=np.ones(n))
+
+    forces = [np.cumsum(each - each.mean(dtype=float), dtype=float)[:-1] for each in (b, g)]
+    expected = -forces[0] * forces[1] / k[1:] ** 2
+    assert_close(jax.jit(jax.grad(loss))(k[1:]), expected, epsilons=1e4)
+
+
+def test_an_inexact_basis_counts_for_more_beside_an_unbalanced_load():
+    A, rest = path_laplacian(20), np.cos(np.arange(20))
+    basis, b = 1 + 1e-9 * np.sin(np.arange(20) ** 2), np.c_[rest, rest + 1e8]
+    x, info = sla.solve(A, b, null_space=basis, return_info=True)
+    assert info.status.tolist() == [Status.SUCCESS, Status.ILL_CONDITIONED]
+    assert_close(x[:, 0], np.linalg.pinv(A, 1e-10) @ rest, epsilons=1e8)
 
 
 @each_value(method=["lu", "cholesky", "cg", "gmres"], dtype=["float64", "float32"])

@@ -45,6 +45,7 @@ def in_sparse_layout(
 
 def triangle_pattern(task: Factorisation) -> Pattern:
     """The entries of `G`. It is a triangle in the order of elimination, not in the caller's."""
+    assert task.pattern is not None
     return _triangle_pattern(task.pattern, task.layout)
 
 

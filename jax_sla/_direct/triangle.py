@@ -71,7 +71,7 @@ def _hermitian_on_triangle(task: Factorisation, matrix: algebra.Matrix) -> jax.A
 
 def _triangle_jvp(primals: Any, tangents: Any, *, task: Factorisation) -> Any:
     g, error = results = triangle_p(*primals, task=task)
-    changes = [ad.Zero(jax.typeof(each).to_tangent_aval()) for each in (g, error)]
+    changes: list[Any] = [ad.Zero(jax.typeof(each).to_tangent_aval()) for each in (g, error)]
     if type(tangents[1]) is not ad.Zero:  # the stored factor has no derivative
         assert task.pattern is not None
         r = _hermitian_on_triangle(task, (task.pattern._owner, tangents[1])) / 2

@@ -26,9 +26,12 @@ def _refine(indices: Any, plan: Any, *operands: Any, solver: Any, transpose: boo
     def is_near_rounding(r: Any, x: Any, values: Any, *rest: Any) -> jax.Array:
         positions = rest[0] if isinstance(operator, TracedPattern) else indices
         row, col = jnp.split(positions, 2)[:: -1 if transpose else 1]
-        sizes = scattering(row, col, abs(values), (length, len(x)))(abs(x))
-        rounding = jnp.finfo(x.dtype).eps * sizes.max(initial=0, keepdims=True)
-        return abs(r).max(initial=0) * tolerances(x.dtype).target_error < rounding
+        terms = scattering(row, col, abs(values), (length, len(x)))
+        rounding, rows = jnp.finfo(x.dtype).eps * terms(abs(x)), terms(jnp.ones_like(x.real))
+        # In dA^H r, a heavy row's error counts for more.
+        weights = jnp.stack([jnp.ones_like(rows), rows / rows.max()])
+        allowed = tolerances(x.dtype).target_error * (weights * abs(r)).max(-1)
+        return (allowed < (weights * rounding).max(-1)).any(keepdims=True)
 
     def refine() -> jax.Array:
         r = operator.precise_residual(indices, b, x, *own, transpose=transpose)

@@ -14,6 +14,7 @@ from jax_sla._matrix.pattern import Table
 from jax_sla._native.extension import cpu
 from jax_sla._native.implementation import lower_by_choice
 from jax_sla._native.primitive import NO_TABLE, BatchedPrimitive
+from jax_sla._solving import projection
 from jax_sla._solving.failure import Policy
 from jax_sla._solving.implicit import solution_types
 
@@ -44,11 +45,29 @@ class KrylovSolver:
         needs_plan = self.plain.pattern is not None and not self.is_plain_everywhere
         return kernel_plan(self.plain) if needs_plan else NO_TABLE
 
+    @property
+    def _refines_residuals(self) -> bool:
+        """Unless the operator is a function, or the caller has set a tolerance."""
+        return not isinstance(self.operator, Closure) and self.plain.options.derivatives_check_error
+
+    @property
+    def null_part(self) -> Any:
+        return projection.null_part if self._refines_residuals else None
+
     def refined_residual(self, *operands: Any, transpose: bool) -> jax.Array:
-        """Refines `r`, unless the operator is a function or the caller has set a tolerance."""
-        if isinstance(self.operator, Closure) or not self.plain.options.derivatives_check_error:
+        if not self._refines_residuals:
             return operands[2]
         return residuals.refine_p(*operands, solver=self, transpose=transpose)[0]
+
+    def project(
+        self, indices: Any, plan: Any, v: jax.Array, *arrays: Any, transpose: bool
+    ) -> jax.Array:
+        """The part of `v` in the null space, which is a residual for the adjoint."""
+        b, own, other = v.conj(), arrays[: self.operator.array_count], not transpose
+        y = self.apply(plan, b, None, *arrays, transpose=other, policy=Policy.DERIVATIVE)[0]
+        image = self.operator.product(indices, y, *own, transpose=other)
+        rough = jnp.where((y == 0).all(-1, keepdims=True), b, b - image)  # a masked A may be NaN
+        return self.refined_residual(indices, plan, rough, b, y, *arrays, transpose=other).conj()
 
     def prepare(self, plan: Any, *arrays: jax.Array) -> list[jax.Array]:
         if self.is_plain_everywhere or not self.plain.makes_state(arrays):

@@ -44,16 +44,15 @@ def constrain(A: Any, b: Any, dofs: Any, values: Any = 0.0) -> tuple[SparseMatri
 
     if values.ndim == 0:
         values = jnp.broadcast_to(values, fixed.nnz)
-    elif fixed.nnz not in values.shape[-2:]:
-        raise ValueError(
-            f"values has shape {values.shape}, but dofs has {fixed.nnz} items; give a scalar or "
-            "one value for each, as in values[dofs]"
-        )
     dtype = floating_dtype(A=A.values, b=b, values=values)
-    layouts = [
-        VectorLayout.of(name, array, A.batch_shape, length)
-        for name, array, length in (("b", b, n), ("values", values, fixed.nnz))
-    ]
+    layouts = [VectorLayout.of("b", b, A.batch_shape, n)]
+    try:
+        layouts.append(VectorLayout.of("values", values, A.batch_shape, fixed.nnz))
+    except ValueError:
+        raise ValueError(
+            f"values has shape {values.shape}, but must be a scalar, or be laid out like b with "
+            f"{fixed.nnz} items in place of {n}: one for each of dofs, as in values[dofs]"
+        ) from None
     joint = max(layouts, key=lambda layout: layout.has_columns)
     b, values = (
         layout.swap(array) if layout.has_columns else joint.share(array)

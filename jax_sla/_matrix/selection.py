@@ -59,6 +59,8 @@ def selectors_of(key: Any, shape: tuple[int, int]) -> list[Pattern | None]:
             f"the index is {key!r}, but a SparseMatrix takes rows, or rows and columns; its batch "
             "axes are those of A.values"
         )
+    rows: Any
+    columns: Any
     rows, columns = (*pair, slice(None), slice(None))[:2]
     shapes = [None if isinstance(each, slice) else np.shape(each) for each in (rows, columns)]
     if () in shapes and shapes != [(), ()]:

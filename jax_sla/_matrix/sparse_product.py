@@ -6,7 +6,6 @@ two, and is closed under differentiation. `ffi/core/sparse_product.h` is its ker
 """
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -63,8 +62,12 @@ def _product_entries(a: csr_array, b: csr_array) -> tuple[csr_array, Table]:
         made.append(empty_table(2 * count))
         return made[0]
 
-    arrays = (x.astype(np.int32, copy=False) for m in (a, b) for x in (m.indptr, m.indices))
-    start = cpu.product_pattern(*arrays, b.shape[1], most_entries(), allocate)
+    a_start, a_col, b_start, b_col = (
+        x.astype(np.int32, copy=False) for m in (a, b) for x in (m.indptr, m.indices)
+    )
+    start = cpu.product_pattern(
+        a_start, a_col, b_start, b_col, b.shape[1], most_entries(), allocate
+    )
     columns = made[0][start[-1] :]
     return csr_array((np.ones(len(columns), bool), columns, start), (a.shape[0], b.shape[1])), made[
         0
@@ -154,9 +157,8 @@ def _found(
     return scan(advance, first, strides, reverse=True)
 
 
-def _portable(*operands: Any, **params: Any) -> list[jax.Array]:
-    one = functools.partial(by_terms, operands[:3], **params)
-    return [over_batch(lambda *known: one(known), *operands[3:])]
+def _portable(*operands: Any, sizes: ProductSizes, wanted: int) -> list[jax.Array]:
+    return [over_batch(lambda *known: by_terms(operands[:3], known, sizes, wanted), *operands[3:])]
 
 
 class _Gustavson(CpuHandler[Call]):

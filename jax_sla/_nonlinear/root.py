@@ -74,7 +74,7 @@ def with_failed_derivatives(x: jax.Array, status: jax.Array, inputs: Sequence[An
 
 
 def _is_inexact(array: Any) -> bool:
-    return jnp.issubdtype(array.dtype, jnp.inexact)
+    return jnp.issubdtype(jax.typeof(array).dtype, jnp.inexact)
 
 
 def _root_jvp(primals: Any, tangents: Any, *, tangent: Any) -> tuple[jax.Array, jax.Array]:

@@ -112,6 +112,6 @@ def _product(
     left: tuple[csr_array, jax.Array], right: tuple[csr_array, jax.Array], result: csr_array
 ) -> jax.Array:
     """The values of a product, given its pattern."""
-    (a, b), values = zip(left, right, strict=True)
+    a, b, values = left[0], right[0], (left[1], right[1])
     tables = [as_table(each.indptr, each.indices) for each in (a, b, result)]
     return by_terms(tables, values, ProductSizes.of(a, b, result), cpu.ProductPart.RESULT)

@@ -24,7 +24,6 @@ from jax_sla._checks.powers import exponents, magnitude, normaliser, times_power
 from jax_sla._checks.probe import irregular
 from jax_sla._checks.refinement import relative_error
 from jax_sla._direct.solver import DirectSolver
-from jax_sla._krylov import residuals
 from jax_sla._matrix.analysis import require_entries
 from jax_sla._matrix.derived import derived
 from jax_sla._matrix.operators import FixedPattern
@@ -32,9 +31,9 @@ from jax_sla._matrix.pattern import Pattern, checked_shape
 from jax_sla._matrix.products import matvec, precise_residual
 from jax_sla._matrix.selection import picked
 from jax_sla._native.batches import align
-from jax_sla._pseudoinverse.null_tangent import null_part
 from jax_sla._pseudoinverse.refinement import Solution, refined
 from jax_sla._solving.failure import Policy
+from jax_sla._solving.projection import null_part
 from jax_sla._solving.staging import staged
 
 
@@ -56,7 +55,7 @@ class AugmentedSolver:
     operator: FixedPattern
     pattern: Pattern
     square: DirectSolver
-    null_part = staticmethod(null_part)
+    null_part = left_null_part = staticmethod(null_part)
 
     def prepare(self, plan: Any, values: jax.Array) -> list[jax.Array]:
         return self.square.prepare(plan, *staged(AugmentedSolver._entries, self, values))
@@ -77,7 +76,7 @@ class AugmentedSolver:
         return found.reported(found.x, b, r, policy)
 
     def project(
-        self, plan: Any, v: jax.Array, values: jax.Array, *state: jax.Array, transpose: bool
+        self, _: Any, plan: Any, v: jax.Array, values: jax.Array, *state: jax.Array, transpose: bool
     ) -> jax.Array:
         """The part of `v` in the null space of `T^T`, which is a residual for `conj(T)`."""
         found = self._solve(plan, v.conj(), values, state, is_given_y=False, wants_u=True)
@@ -97,7 +96,7 @@ class AugmentedSolver:
         (k,), scales = self._entries(values), self._column_scales(values)
         indices = self.square.task.pattern._indices  # type: ignore[union-attr]
         eps = np.finfo(b.dtype).eps
-        rows, columns = scales if is_given_y else np.int32(0), np.int32(0) if wants_u else scales
+        rows, columns = scales if is_given_y else jnp.int32(0), jnp.int32(0) if wants_u else scales
         answer = slice(0, m) if wants_u else slice(m, m + n)
 
         def solve(rhs: jax.Array) -> Solution:
@@ -133,9 +132,6 @@ class AugmentedSolver:
     def status(self, values: jax.Array, *state: jax.Array) -> list[jax.Array]:
         """What any solve with this matrix would find, such as that it is singular."""
         return [self.square.status(*self._entries(values), *state)]
-
-    def refined_residual(self, *operands: Any, transpose: bool) -> jax.Array:
-        return residuals.refine_p(*operands, solver=self, transpose=transpose)[0]
 
     def choice(self, backend: str, b: Any, values: Any) -> Any:
         k: Any = self.square.task.pattern

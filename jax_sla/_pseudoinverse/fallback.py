@@ -16,7 +16,7 @@ from jax_sla._matrix.operators import FixedPattern
 from jax_sla._native.batches import vary_like
 from jax_sla._native.loops import select
 from jax_sla._pseudoinverse.augmented import AugmentedSolver
-from jax_sla._pseudoinverse.null_tangent import null_part
+from jax_sla._solving.projection import null_part
 from jax_sla._solving.staging import staged
 from jax_sla._status import Status
 
@@ -28,7 +28,7 @@ class FallbackSolver:
     direct: AugmentedSolver
     krylov: KrylovSolver
     reports_rank = True
-    null_part = staticmethod(null_part)
+    null_part = left_null_part = staticmethod(null_part)
 
     @property
     def operator(self) -> FixedPattern:
@@ -58,11 +58,19 @@ class FallbackSolver:
     def refined_residual(self, *operands: Any, transpose: bool) -> jax.Array:
         return residuals.refine_p(*operands, solver=self, transpose=transpose)[0]
 
-    def project(self, plan: Any, v: jax.Array, *arrays: Any, transpose: bool) -> jax.Array:
-        """It is asked only of the members that have a factor."""
+    def project(
+        self, indices: Any, plan: Any, v: jax.Array, *arrays: Any, transpose: bool
+    ) -> jax.Array:
         values, *state, status = arrays
-        tried = jnp.where(_has_no_factor(status), jnp.nan, values)
-        return self.direct.project(plan, v, tried, *state, transpose=transpose)
+        falls_back = _has_no_factor(status)
+        tried = jnp.where(falls_back, jnp.nan, values)
+        first = self.direct.project(indices, plan, v, tried, *state, transpose=transpose)
+
+        def with_krylov() -> jax.Array:
+            operands = indices, self.krylov.plan, jnp.where(falls_back, v, 0), values
+            return jnp.where(falls_back, self.krylov.project(*operands, transpose=transpose), first)
+
+        return jax.lax.cond(falls_back.any(), with_krylov, lambda: first)
 
     def choice(self, *call: Any) -> Any:
         return self.direct.choice(*call)

@@ -115,7 +115,7 @@ class WithNullSpace(Method):
                 f"null_space has batch shape {basis.shape[:-2]}, which does not broadcast to the "
                 f"matrix's {batch}"
             )
-        return WithNullSpace(method, jax.lax.stop_gradient(basis)) if basis.size else method
+        return WithNullSpace(method, basis) if basis.size else method
 
     def for_each_of(self, values: jax.Array) -> "WithNullSpace":
         """With the batch axes of these values, which every array of a `Factor` has."""

@@ -16,6 +16,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.interpreters import ad
 
 from jax_sla._checks.powers import magnitude, norm, peak
 from jax_sla._checks.probe import irregular
@@ -28,10 +29,11 @@ from jax_sla._matrix.operators import Operator
 from jax_sla._matrix.pattern import Pattern
 from jax_sla._matrix.products import precise_residual
 from jax_sla._native.batches import align
-from jax_sla._pseudoinverse import null_tangent
 from jax_sla._pseudoinverse.null_basis import NullBasis
 from jax_sla._pseudoinverse.refinement import Solution, refined
+from jax_sla._solving.failed_derivatives import stand_in
 from jax_sla._solving.failure import Policy
+from jax_sla._solving.implicit import Linearisation
 from jax_sla._solving.staging import staged
 from jax_sla._status import LAST_OK, Status, first_status
 
@@ -48,14 +50,14 @@ class NullSpaceSolver:
     """Its arrays are the operator's, the basis, those of a preconditioner, and then its state.
 
     The state is the findings on the basis, what the pins add, and the square solver's own. The
-    findings are a status, the error of the basis, and a bound on the condition number.
+    findings are a status, the error of the basis, how far that moves `x` for each unit of `b` in
+    the null space, and a bound on the condition number.
     """
 
     pattern: Pattern | None
     square: DirectSolver | KrylovSolver
     checking: DirectSolver | KrylovSolver  # the same, but at the default tolerances
     given_count: int
-    solution_tangent = staticmethod(null_tangent.solution_tangent)
 
     @property
     def operator(self) -> Operator:
@@ -69,7 +71,7 @@ class NullSpaceSolver:
     ) -> Solution:
         given, state = arrays[: self.given_count], arrays[self.given_count :]
         findings, pins, *of_square = state or self._state(*given)
-        status, wrong_by, condition = jnp.split(findings.real, 3, -1)
+        status, wrong_by, leak, condition = jnp.split(findings.real, 4, -1)
         basis, eps = self._basis(given).of_transpose(transpose), np.finfo(b.dtype).eps
         operands = *self._square_arrays(given, pins), *of_square
         quiet = Policy.DERIVATIVE if policy is Policy.DERIVATIVE else Policy.KEEP
@@ -96,12 +98,35 @@ class NullSpaceSolver:
         found = refined(first, residual, solve, relative_error)
         status = jnp.where(status > LAST_OK, status.astype(np.int32), found.status)
         status = jnp.where(jnp.isfinite(b).all(-1, keepdims=True), status, Status.NON_FINITE.value)
+        wrong_by += relative_error(leak * abs(b - high), found.x)[..., None] * (leak > 0)
         found = found._replace(status=status, error=jnp.maximum(found.error, wrong_by))
         rest = basis.without(high)
         return found.reported(found.x, rest, rest - self._times(given, found.x, transpose), policy)
 
-    def project(self, plan: Any, v: jax.Array, *arrays: Any, transpose: bool) -> jax.Array:
-        return self._basis(arrays).of_transpose(transpose).part(v)
+    def solution_tangent(
+        self, matrix: Linearisation, b: jax.Array, db: Any, results: Any, dbasis: Any, *_: Any
+    ) -> jax.Array:
+        """`dx = A^+ (db - dA x + dP b) + dP x`, where `dP` comes from the tangent of the basis.
+
+        `dP` also follows from `dA`, but by terms with the square of the condition number. Where the
+        null space stays as it is, they would leave only their rounding errors.
+        """
+        failed = results[1] > LAST_OK
+        x, b = stand_in(results[0], failed), stand_in(b, failed)
+        rhs = jnp.zeros_like(b) if type(db) is ad.Zero else db
+        if any(type(each) is not ad.Zero for each in matrix.tangents):
+            rhs -= matrix.change_times(x)
+        if type(dbasis) is ad.Zero:
+            return matrix.solve(rhs)[0]
+
+        def parts(given: jax.Array) -> tuple[jax.Array, jax.Array]:
+            n = b.shape[-1]
+            sound = jnp.eye(given.shape[-1] // n, n, dtype=b.dtype).ravel()
+            basis = NullBasis.of(jnp.where(failed, sound, given), n).of_transpose(matrix.transpose)
+            return basis.part(b), basis.part(x)
+
+        of_b, of_x = jax.jvp(parts, (matrix.arrays[self.operator.array_count],), (dbasis,))[1]
+        return matrix.solve(rhs - of_b)[0] - of_x
 
     def _basis(self, arrays: Sequence[jax.Array]) -> NullBasis:
         return NullBasis.of(arrays[self.operator.array_count], self.operator.shape[0])
@@ -170,21 +195,26 @@ class NullSpaceSolver:
         # A direct method has a sharper test of its own.
         growth = norm(roots * probe.x)[..., None] * (not is_direct)
 
-        def check(transpose: bool) -> tuple[jax.Array, jax.Array]:
-            """Whether `N^H A N` is zero, and how far `A^+ A N` would move a vector of the basis."""
+        def check(transpose: bool) -> tuple[jax.Array, ...]:
+            """Whether `N^H A N` is 0, how far `A^+ A` moves `N`, and whether `A N` is not 0."""
             q = basis.of_transpose(transpose).q
             v = times(q.mT, irregular(k, dtype))
             v = align([v, sizes], 2)[0]
             image = self._residual(given, jnp.zeros_like(v), v, transpose)
             allowed = _ROUNDINGS * eps * times(abs(q), sizes) * peak(v)[..., None]
             is_null = (abs(times(q.conj(), image)) <= allowed).all(-1, keepdims=True)
-            bound = condition * _ratio(image / sizes, v)
-            is_needed = is_null & probe.ok & (bound > tolerances(dtype).target_error)
+            misfit = _ratio(image / sizes, v)
+            bound, is_inexact = condition * misfit, misfit > _ROUNDINGS * eps
+            is_needed = is_null & probe.ok & (is_inexact | (bound > tolerances(dtype).target_error))
             move = solve(jnp.where(is_needed, image, 0), transpose)
-            return is_null, jnp.where(is_needed, jnp.where(move.ok, _ratio(move.x, v), 1), bound)
+            error = jnp.where(is_needed & move.ok, _ratio(move.x, v), bound)
+            return is_null, error, is_inexact
 
-        (right, right_error), (left, left_error) = check(False), check(True)
+        (right, right_error, _), (left, left_error, is_inexact) = check(False), check(True)
         error = jnp.maximum(right_error, left_error)
+        # A basis that is right to the rounding of `A` defines the null space, and so leaks nothing.
+        gain = math.sqrt(n) * peak(probe.x)[..., None] / roots.mean(-1, keepdims=True)
+        leak = jnp.where(is_inexact, left_error * gain, 0)
         is_finite = jnp.isfinite(given[self.operator.array_count]).all(-1, keepdims=True)
         is_of_matrix = jnp.isin(probe.status, np.int32([Status.NON_FINITE, Status.NOT_SYMMETRIC]))
         status = first_status(
@@ -195,7 +225,7 @@ class NullSpaceSolver:
             (eps * growth > tolerances(dtype).singular_from, Status.SINGULAR),
             (error > tolerances(dtype).worst_error, Status.BREAKDOWN),
         )
-        numbers = (jnp.where(status > LAST_OK, 0, each) for each in (error, condition))
+        numbers = (jnp.where(status > LAST_OK, 0, each) for each in (error, leak, condition))
         findings = jnp.concatenate(jnp.broadcast_arrays(status.astype(error.dtype), *numbers), -1)
         return [findings.astype(dtype), jnp.where(jnp.isfinite(pins), pins, 0), *of_square]
 

@@ -17,9 +17,10 @@ A solver may have these members besides those of `Solver`:
 - `reports_rank`, which is true if it also takes matrices of lower rank. Its `apply` then returns
   one more flag, which says whether the rank may be lacking.
 - `refined_residual`, which computes `r` more accurately.
-- `null_part`, which computes `w - A^+ A w` without cancellation, for a wide matrix of full rank.
-- `solution_tangent`, which replaces the formulas above.
+- `null_part` and `left_null_part`, which are `projection.null_part`. It then computes `w - A^+ A w`
+  for a wide matrix, and `r` for a tall one, without cancellation.
 - `given_count`, the number of its arrays that come before the state, if not only the operator's do.
+- `solution_tangent`, which replaces the formulas above. It also gets the tangents of those arrays.
 """
 
 import dataclasses
@@ -246,8 +247,13 @@ def _solution_tangent(
         rhs = db + rhs
     if not is_tall and not is_wide and may_lack_rank is None:
         return matrix.solve(matrix.refined(rhs, db, b, x, ~failed & jnp.isfinite(error)))[0]
+    solver: Any = matrix.solver
     if is_tall or may_lack_rank is not None:
-        residual = term(stand_in(matrix.residual(b, x), failed), is_tall)
+        if is_tall and hasattr(solver, "left_null_part"):
+            residual = solver.left_null_part(matrix.T, jnp.where(failed, 0, b).conj()).conj()
+        else:
+            residual = matrix.residual(b, x)
+        residual = term(stand_in(residual, failed), is_tall)
         # dA^H r has the square of the problem's scale, which may be out of range.
         size, inverse = size_and_inverse(residual)
         change = matrix.T.solve(matrix.T.change_times(residual.conj() * inverse))[0]
@@ -256,12 +262,11 @@ def _solution_tangent(
         return matrix.solve(rhs)[0]
     multipliers = stand_in(matrix.T.solve(term(x.conj(), is_wide))[0], failed)
     w = term(matrix.T.change_times(multipliers).conj(), is_wide)
-    projected: Any = 0
-    if is_wide and hasattr(matrix.solver, "null_part"):
-        is_full = ~failed if may_lack_rank is None else ~(failed | may_lack_rank)
-        projected = cast(Any, matrix.solver).null_part(matrix, jnp.where(is_full, w, 0))
-        w = jnp.where(is_full, 0, w)
-    return matrix.solve(rhs - matrix.without_nan().times(w))[0] + w + projected
+    if is_wide and getattr(solver, "null_part", None):
+        return matrix.solve(rhs)[0] + jnp.where(
+            failed, w, solver.null_part(matrix, jnp.where(failed, 0, w))
+        )
+    return matrix.solve(rhs - matrix.without_nan().times(w))[0] + w
 
 
 def size_and_inverse(vectors: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -278,10 +283,11 @@ def _solve_jvp(
     indices, plan, b, *operands = primals
     arrays, guesses = _split_guess(operands, has_guess)
     count = solver.operator.array_count
-    db, *darrays = tangents[2 : 3 + count]
-    if len(arrays) == getattr(solver, "given_count", count):
+    given = getattr(solver, "given_count", count)
+    db, *darrays = tangents[2 : 3 + given]
+    if len(arrays) == given:
         arrays = *arrays, *prepare(solver, plan, *arrays)
-    matrix = Linearisation(solver, indices, plan, arrays, darrays, transpose)
+    matrix = Linearisation(solver, indices, plan, arrays, darrays[:count], transpose)
 
     _, status, *_ = results = matrix.solve(b, *guesses, policy=policy)
     result_tangents: list[Any] = [ad.Zero(jax.typeof(each).to_tangent_aval()) for each in results]
@@ -290,7 +296,7 @@ def _solve_jvp(
             masked = (status > LAST_OK) & (b == 0).all(-1, keepdims=True)
             matrix = dataclasses.replace(matrix, masked=masked)
         rule = getattr(solver, "solution_tangent", _solution_tangent)
-        result_tangents[0] = nan_if_failed(rule(matrix, b, db, results), status)
+        result_tangents[0] = nan_if_failed(rule(matrix, b, db, results, *darrays[count:]), status)
     elif type(db) is not ad.Zero:
         result_tangents[0] = nan_if_failed(matrix.solve(db)[0], status)
     return results, result_tangents

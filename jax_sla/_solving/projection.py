@@ -1,11 +1,9 @@
-"""The derivative of `A^+ b` where a null space is given, and that of a projection on one.
+"""The projection `v - A^+ A v` on the null space of a wide matrix, as a differentiable primitive.
 
-It is the rule of `_solving/implicit.py` for a pseudo-inverse. The two projections in that rule are
-made from the basis, which is more accurate than a difference such as `b - A x`. The basis is no
-operand with a derivative of its own, since the matrix decides how the null space turns.
+The derivative of least squares needs it, and that difference can cancel. A solver's `project` finds
+it directly.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -19,18 +17,6 @@ from jax_sla._solving.implicit import Linearisation, size_and_inverse
 from jax_sla._status import LAST_OK
 
 
-def solution_tangent(
-    matrix: Linearisation, b: jax.Array, db: Any, results: Sequence[jax.Array]
-) -> jax.Array:
-    failed = results[1] > LAST_OK
-    x, r = (stand_in(each, failed) for each in (results[0], null_part(matrix.T, b.conj())))
-    size, inverse = size_and_inverse(r)
-    rhs = matrix.T.solve(matrix.T.change_times(r * inverse))[0].conj() * size
-    rhs -= matrix.change_times(x)
-    rhs = rhs if type(db) is ad.Zero else rhs + db
-    return matrix.solve(rhs)[0] + _turn_of_null_space(matrix, x)
-
-
 def _turn_of_null_space(matrix: Linearisation, v: jax.Array) -> jax.Array:
     """`(I - P) dA^H A^+H v`"""
     size, inverse = size_and_inverse(v)
@@ -40,15 +26,15 @@ def _turn_of_null_space(matrix: Linearisation, v: jax.Array) -> jax.Array:
 
 
 def null_part(matrix: Linearisation, v: jax.Array) -> jax.Array:
-    """`(I - P) v`, where `P = A^+ A`, as a function of the matrix. The solver must `project`."""
+    """`(I - P) v`, where `P = A^+ A`, as a function of the matrix."""
     options = {"solver": matrix.solver, "transpose": matrix.transpose}
     return _null_part_p(matrix.indices, matrix.plan, v, *matrix.arrays, **options)[0]
 
 
 def _project(
-    _: Any, plan: Any, v: jax.Array, *arrays: jax.Array, solver: Any, transpose: bool
+    indices: Any, plan: Any, v: jax.Array, *arrays: jax.Array, solver: Any, transpose: bool
 ) -> list[jax.Array]:
-    return [solver.project(plan, v, *arrays, transpose=transpose)]
+    return [solver.project(indices, plan, v, *arrays, transpose=transpose)]
 
 
 def _null_part_jvp(primals: Any, tangents: Any, *, solver: Any, transpose: bool) -> Any:
