@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -16,6 +17,7 @@ from benchmarks.copy_workloads import COPY, CopyWorkload
 from benchmarks.dense_contenders import dense_contenders
 from benchmarks.dense_workloads import DENSE, DenseWorkload
 from benchmarks.determinant_contenders import determinant_contenders
+from benchmarks.factor_knowledge import FACTOR
 from benchmarks.gpu_contenders import gpu_contenders
 from benchmarks.gpu_workloads import GPU, GpuWorkload
 from benchmarks.modelling import MODELLING
@@ -104,7 +106,8 @@ SUITES = {
         (Group.PEER, Group.THREADED),
         7,
     ),
-    "modelling": Suite(MODELLING, lambda race, with_peers: race(with_peers), (Group.PEER,)),
+    "factor": Suite(FACTOR, operator.call, (Group.PEER,), 5),
+    "modelling": Suite(MODELLING, operator.call, (Group.PEER,)),
     "gpu": Suite(GPU, _gpu_race, (Group.PEER, Group.PLAIN, Group.DENSE, Group.CUPY), 7),
     "thresholds": Suite(THRESHOLDS, _threshold_race, (Group.PEER,), 5),
     "dense": Suite(DENSE, _dense_race, (Group.PEER, Group.THREADED, Group.PYTORCH), 7, ("torch",)),

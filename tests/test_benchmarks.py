@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import pytest
 
-from benchmarks import krylov_peers
+from benchmarks import krylov_peers, modelling
 from benchmarks.attention_contenders import attention_contenders
 from benchmarks.attention_workloads import AttentionWorkload
 from benchmarks.copy_contenders import copy_contenders
@@ -159,3 +159,22 @@ def test_the_copy_check_passes_each_contender_and_no_wrong_number(is_ragged):
     wrong[table[-1, 0, 3] + table[-1, 2, 3] - 1, -1] += 1
     with pytest.raises(AssertionError, match="misses"):
         workload.check(source, table, wrong)
+
+
+@pytest.mark.parametrize(
+    "race",
+    [
+        lambda: modelling.product(lambda: grid(4, 4), 2, False, True),
+        lambda: modelling.product(lambda: grid(4, 4), 1, True, True),
+        lambda: modelling.pose_graph(250, 1, True),
+        lambda: modelling.bratu(6, 2, False, False),
+    ],
+)
+def test_the_modelling_checks_pass_every_contender_and_fail_a_wrong_answer(race):
+    race = race()
+    drawn = race.draw(np.random.default_rng(0))
+    for contender in race.contenders:
+        answer = np.array(contender.gather(contender.run(*contender.place(*drawn))))
+        race.check(*drawn, answer)
+    with pytest.raises(AssertionError, match="misses"):
+        race.check(*drawn, answer * (1 + 1e-6))

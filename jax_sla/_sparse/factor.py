@@ -147,7 +147,7 @@ class Factor(Prepared):
     ) -> Any:
         """Normal vectors with mean 0 and covariance `A^-1`, for Cholesky.
 
-        For a fixed key they are differentiable in the matrix. Each costs about half a solve.
+        For a fixed key they are differentiable in the matrix. Each costs one substitution.
 
         Args:
             key: A key from `jax.random.key`.
