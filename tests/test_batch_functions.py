@@ -1,13 +1,9 @@
 """The torch-sla style functions on one pattern, with concrete and with traced indices."""
 
-import re
-from types import SimpleNamespace
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import scipy.sparse
 from jax.experimental.sparse import BCOO, BCSR
 
 import jax_sla as sla
@@ -16,7 +12,6 @@ from tests.gpu.support import backend_in_use
 from tests.krylov.support import KRYLOV, krylov, tight
 from tests.pairs import each_value
 from tests.support import (
-    ROOT,
     assert_close,
     custom_calls,
     dense_solve,
@@ -215,7 +210,8 @@ TRIPLETS = [1.0, 1], [0, 1], [0, 1], (2, 2)
         ),
     ],
 )
-def test_misuse(call, error, message):
+def test_misuse(call, error, message, monkeypatch):
+    monkeypatch.setattr("jax_sla._native.sparse_libraries.obstacle", lambda _: "it is absent")
     with pytest.raises(error, match=message):
         call()
 
@@ -256,16 +252,3 @@ def test_jaxs_matrices_with_padding(form, solve, shape):
     dense, b = tridiagonal(5, upper=0.5)[:, : shape[1]], np.arange(5.0)
     A = form.fromdense(dense, nse=15)
     assert_close([solve(A, b), jax.jit(solve)(A, b)], 2 * [np.linalg.pinv(dense) @ b], epsilons=1e7)
-
-
-def test_the_manuals_solver_for_jax_fem():
-    (code,) = re.findall(
-        r"```python\n(def custom_solver.*?)```", (ROOT / "docs/porting.md").read_text(), re.DOTALL
-    )
-    names, A = {"sla": sla, "scipy": scipy}, scipy.sparse.csr_array(tridiagonal(5, upper=0.5))
-    exec(code, names)
-    petsc = SimpleNamespace(
-        getValuesCSR=lambda: (A.indptr, A.indices, A.data), getSize=lambda: A.shape
-    )
-    x = names["options"]["custom_solver"](petsc, np.ones(5), None, names["options"])
-    assert_close(A @ x, np.ones(5))

@@ -1,12 +1,15 @@
 import re
 import shlex
 import tomllib
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
+import scipy.sparse
 
 import jax_sla as sla
 from jax_sla.interop import lineax
-from tests.support import ROOT, run_python
+from tests.support import ROOT, assert_close, run_python, tridiagonal
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -59,3 +62,16 @@ def test_every_public_name_is_in_a_guide_and_in_the_reference(module):
     assert [name for name in public if not re.search(rf"{prefix}{name}\b", guides)] == []
     listed = re.findall(rf"(?:::: {module.__name__}\.|`)(\w+)", reference.read_text())
     assert public - set(listed) == set()
+
+
+def test_the_manuals_solver_for_jax_fem():
+    (code,) = re.findall(
+        r"```python\n(def custom_solver.*?)```", (ROOT / "docs/porting.md").read_text(), re.DOTALL
+    )
+    names, A = {"sla": sla, "scipy": scipy}, scipy.sparse.csr_array(tridiagonal(5, upper=0.5))
+    exec(code, names)
+    petsc = SimpleNamespace(
+        getValuesCSR=lambda: (A.indptr, A.indices, A.data), getSize=lambda: A.shape
+    )
+    x = names["options"]["custom_solver"](petsc, np.ones(5), None, names["options"])
+    assert_close(A @ x, np.ones(5))

@@ -151,3 +151,14 @@ def test_empty_and_malformed_lists():
         sla.spsolve_batch_different_layout([banded(4)], [np.ones(4)])
     with pytest.raises(ValueError, match="one damp"):
         sla.spsolve_batch_different_layout([good] * 2, [np.ones(3)] * 2, sla.LSMR(np.ones(2)))
+
+
+@pytest.mark.parametrize("method", [sla.BiCGStab, sla.CG])
+def test_padding_does_not_make_a_system_look_singular_in_plain_jax(method):
+    """The matrices are dominant, diffusive or neither, which each have their own error estimate."""
+    kinds = [tridiagonal(9, diagonal=3), tridiagonal(9), tridiagonal(9, 1, 2, 1)]
+    matrices = [kind[:n, :n] for kind in kinds for n in (3, 4, 6, 9)]
+    b_list = [np.cos(np.arange(len(matrix))) for matrix in matrices]
+    triples, method = list(map(triplets, matrices)), method(implementation="xla")
+    found = sla.spsolve_batch_different_layout(triples, b_list, method, on_failure="raise")
+    assert_close(found, list(map(dense_solve, matrices, b_list)), epsilons=1e8)

@@ -86,10 +86,13 @@ class EntrySource:
         scaled = scaled.transposed() if self.transpose else scaled
         signs, moduli = jnp.where(diagonal.real < 0, -1, 1).astype(eps.dtype), abs(scaled.values)
         sums, lengths = map(scaled.row_sums, (moduli, (moduli > 0).astype(eps.dtype)))
-        margin = (2 * abs(diagonal) - sums * (1 + eps * lengths)).min(initial=jnp.inf)
+        # An unknown with no entry in its row or column, such as padding, takes no part.
+        is_absent = (sums == 0) & (scaled.transposed().row_sums(moduli) == 0)
+        margins = 2 * abs(diagonal) - sums * (1 + eps * lengths)
+        margin = jnp.where(is_absent, jnp.inf, margins).min(initial=jnp.inf)
         columns = system.scales.columns
         given = scaled.times_powers(take(columns.min() - columns, scaled.col))
-        system = dataclasses.replace(system, diagonal_signs=signs)
+        system = dataclasses.replace(system, diagonal_signs=jnp.where(is_absent, 0, signs))
         return system.knowing(
             # A margin at rounding level proves nothing of use.
             inverse_norm=jnp.where(margin > eps, 1 / margin, jnp.inf),

@@ -263,9 +263,8 @@ def _solution_tangent(
     multipliers = stand_in(matrix.T.solve(term(x.conj(), is_wide))[0], failed)
     w = term(matrix.T.change_times(multipliers).conj(), is_wide)
     if is_wide and getattr(solver, "null_part", None):
-        return matrix.solve(rhs)[0] + jnp.where(
-            failed, w, solver.null_part(matrix, jnp.where(failed, 0, w))
-        )
+        projected = solver.null_part(matrix, jnp.where(failed, 0, w))
+        return matrix.solve(rhs)[0] + jnp.where(failed, w, projected)
     return matrix.solve(rhs - matrix.without_nan().times(w))[0] + w
 
 

@@ -39,10 +39,8 @@ def _project(
 
 def _null_part_jvp(primals: Any, tangents: Any, *, solver: Any, transpose: bool) -> Any:
     """`I - P = I - A^+ A` changes by `-A^+ dA (I - P)` and by the adjoint of that."""
-    (indices, plan, v, *arrays), (dv, *moving) = (
-        primals,
-        tangents[2 : 3 + solver.operator.array_count],
-    )
+    indices, plan, v, *arrays = primals
+    dv, *moving = tangents[2 : 3 + solver.operator.array_count]
     matrix = Linearisation(solver, indices, plan, arrays, moving, transpose)
     part, terms = null_part(matrix, v), []
     if type(dv) is not ad.Zero:
