@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 
 import jax_sla as sla
+from jax_sla._native.backends import NATIVE
 from jax_sla.dense import grouped
 from tests.dense import reference
 from tests.dense.support import ROUTINES, all_clear, assert_matches, example, general
+from tests.gpu.support import backend_in_use
 from tests.support import assert_close, custom_calls
 
 SIZES = [3, 6, 3, 3, 6]
@@ -28,7 +30,7 @@ def test_each_routine_makes_one_call_for_each_shape(name):
     items = [[array[i] for array in batches[n]] for i, n in enumerate(SIZES)]
     lists = list(zip(*items, strict=True))
     assert_matches(grouped(ours, *lists), [theirs(*item) for item in items])
-    if jax.default_backend() == "cpu":
+    if backend_in_use() == NATIVE:
         assert custom_calls(functools.partial(grouped, ours), *lists) == [f"jax_sla_{name}"] * 2
 
 

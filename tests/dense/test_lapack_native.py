@@ -11,7 +11,7 @@ import pytest
 import jax_sla as sla
 from tests.dense.support import ROUTINES, example
 
-pytestmark = pytest.mark.skipif("jax.default_backend() != 'cpu'", reason="needs the CPU as default")
+pytestmark = pytest.mark.cpu_kernels
 
 
 @pytest.mark.parametrize("name", ROUTINES)

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import jax
 
 from benchmarks import __main__ as command
-from benchmarks import measure, suites
+from benchmarks import cudss_peer, measure, suites
 from benchmarks.problems import grid
 from tests.gpu.support import running_on
 
@@ -36,6 +36,7 @@ if __name__ == "__main__":
         workloads = suites.SUITES[name].workloads
         workloads.update({key: shrink(each) for key, each in workloads.items()})
     suites.is_on_cpu = lambda: False
+    cudss_peer.open_library = lambda: None  # its double is no library that a peer could call
     measure._EXTRA_TIME = measure._PATIENCE = 0
     command._workers = lambda _: ThreadPoolExecutor(1)
     with running_on("cuda"):
