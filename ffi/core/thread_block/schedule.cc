@@ -109,8 +109,14 @@ ThreadBlockSchedule krylov_schedule(const ThreadBlockJob& job, DeviceLimits devi
   const bool shares =
       systems > device.processors && !job.options.is_least_squares() &&
       hot + kReservedBytes + shape.sum_bytes + ThreadBlockMemory::kAlignment <= half;
-  const int64_t shared_bytes = shares && workspace > 0 ? half : device.shared_bytes;
-  return required(fitted<KrylovWorker>(shape, job, device, shared_bytes, systems, workspace));
+  if (shares) {
+    // A job that fits in the whole shared memory has been given no workspace for the rest.
+    const ThreadBlockSchedule shared =
+        fitted<KrylovWorker>(shape, job, device, half, systems, workspace);
+    if (shared.blocks > 0) return shared;
+  }
+  return required(
+      fitted<KrylovWorker>(shape, job, device, device.shared_bytes, systems, workspace));
 }
 
 // Most of the time is spent at barriers and in loading indices. Lanes share both costs, so there
