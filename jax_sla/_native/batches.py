@@ -30,6 +30,11 @@ def unflatten(array: jax.Array, shape: tuple[int, ...]) -> jax.Array:
     return array.reshape(*array.shape[:-1], *shape)
 
 
+def broadcasts_to(shape: tuple[int, ...], full: tuple[int, ...]) -> bool:
+    sizes = zip(shape[::-1], full[::-1], strict=False)
+    return len(shape) <= len(full) and all(size in (1, wanted) for size, wanted in sizes)
+
+
 def sum_shared_axes(cotangent: jax.Array, matrix: ShapedArray) -> jax.Array:
     """The cotangent of a matrix operand, from one for each system that uses it."""
     axes = [i for i, size in enumerate(matrix.shape) if size != cotangent.shape[i]]

@@ -15,7 +15,7 @@ from jax_sla._matrix.algebra import with_diagonal
 from jax_sla._matrix.operators import FixedPattern, Operator
 from jax_sla._matrix.pattern import Pattern, Table
 from jax_sla._method import Method
-from jax_sla._native.batches import align, flatten, unflatten
+from jax_sla._native.batches import align, broadcasts_to, flatten, unflatten
 from jax_sla._native.extension import TooLargeError, cpu
 from jax_sla._pseudoinverse.augmented import AugmentedSolver, augmented_pattern
 from jax_sla._pseudoinverse.fallback import FallbackSolver
@@ -109,8 +109,7 @@ class WithNullSpace(Method):
                 f"null_space has shape {given.shape}, but must be [{n}] or [{n}, k], with one "
                 "vector in each column"
             )
-        sizes = zip(basis.shape[-3::-1], batch[::-1], strict=False)
-        if basis.ndim - 2 > len(batch) or any(own not in (1, full) for own, full in sizes):
+        if not broadcasts_to(basis.shape[:-2], batch):
             raise ValueError(
                 f"null_space has batch shape {basis.shape[:-2]}, which does not broadcast to the "
                 f"matrix's {batch}"

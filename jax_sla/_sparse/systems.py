@@ -13,7 +13,7 @@ from jax_sla._krylov.methods import LeastSquares
 from jax_sla._matrix.operators import Coefficients, OnPattern
 from jax_sla._matrix.pattern import Table
 from jax_sla._method import Method
-from jax_sla._native.batches import align
+from jax_sla._native.batches import align, broadcasts_to
 from jax_sla._native.primitive import NO_TABLE
 from jax_sla._solving.failure import Policy
 from jax_sla._solving.implicit import Solver, implicit_solve
@@ -111,19 +111,14 @@ def _indices(matrix: Coefficients) -> Table:
 
 def _check_batch(name: str, shape: tuple[int, ...], layout: VectorLayout) -> None:
     batch = layout.batch[: len(layout.batch) - layout.has_columns]
-    if not _broadcasts_to(shape, batch):
+    if not broadcasts_to(shape, batch):
         raise ValueError(
             f"{name} has batch shape {shape}, which does not broadcast to the systems' {batch}"
         )
 
 
-def _broadcasts_to(shape: tuple[int, ...], full: tuple[int, ...]) -> bool:
-    sizes = zip(shape[::-1], full[::-1], strict=False)
-    return len(shape) <= len(full) and all(size in (1, wanted) for size, wanted in sizes)
-
-
 def _checked_guess(x0: jax.Array, layout: VectorLayout, length: int) -> jax.Array:
     shape, core = layout.result_shape(length), 2 if layout.has_columns else 1
-    if x0.ndim < core or x0.shape[-core] != length or not _broadcasts_to(x0.shape, shape):
+    if x0.ndim < core or x0.shape[-core] != length or not broadcasts_to(x0.shape, shape):
         raise ValueError(f"x0 has shape {x0.shape}, but must be shaped like x, {shape}")
     return x0

@@ -6,7 +6,6 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import lineax as lx
-import numpy as np
 
 from jax_sla._jacobian.detection import pattern_of_map
 from jax_sla._jacobian.flat_layout import FlatLayout
@@ -14,9 +13,8 @@ from jax_sla._jacobian.off_pattern import explanation
 from jax_sla._jacobian.pattern_check import missed_row
 from jax_sla._jacobian.recovery import coloured_products, layout_of, read_values
 from jax_sla._krylov.methods import Krylov, LeastSquares
-from jax_sla._matrix.analysis import require_room
+from jax_sla._matrix.algebra import with_diagonal
 from jax_sla._matrix.convert import as_pattern
-from jax_sla._matrix.derived import derived
 from jax_sla._matrix.pattern import Pattern
 from jax_sla._matrix.sparse_matrix import SparseMatrix
 from jax_sla._method import Method
@@ -141,12 +139,5 @@ class SparseSolver(lx.AbstractLinearSolver):
         return not isinstance(self.method, LeastSquares | AugmentedOrLSMR)
 
 
-@derived
 def _with_diagonal(pattern: Pattern) -> Pattern:
-    if pattern.shape[0] != pattern.shape[1]:
-        return pattern
-    require_room(pattern, per_line=12, per_entry=0)
-    is_absent = np.ones(pattern.shape[0], bool)
-    is_absent[pattern.row[pattern.row == pattern.col]] = False
-    absent = np.flatnonzero(is_absent)
-    return Pattern(np.r_[pattern.row, absent], np.r_[pattern.col, absent], pattern.shape)
+    return with_diagonal(pattern) if pattern.shape[0] == pattern.shape[1] else pattern
