@@ -120,6 +120,44 @@ def test_an_unbalanced_load_leaves_the_gradient_accurate():
     assert_close(jax.jit(jax.grad(loss))(k[1:]), expected, epsilons=1e4)
 
 
+@each_value(method=["cholesky", "lu", "cg"], dtype=["float64", "complex128"])
+def test_a_constant_basis_follows_a_null_space_that_turns(method, dtype):
+    s = np.arange(6)
+    b, g, rates = np.cos(s), np.sin(s) + 1, s * (1 + 1j if dtype == "complex128" else 1)
+
+    def derivatives(solve):
+        def loss(t):
+            d = 1 + t * rates
+            return (g @ solve(d.conj()[:, None] * path_laplacian(6) * d)).real
+
+        return jax.jit(lambda t: (jax.jacfwd(loss)(t), *jax.jvp(jax.grad(loss), (t,), (1.0,))))(0.0)
+
+    pattern = sla.as_sparse(path_laplacian(6)).pattern
+
+    def ours(dense):
+        A = sla.SparseMatrix(pattern, dense[pattern.row, pattern.col])
+        return sla.solve(A, b, method, null_space=np.ones(6))
+
+    expected = derivatives(lambda dense: jnp.linalg.pinv(dense, 1e-10) @ b)
+    assert_close(derivatives(ours), expected, epsilons=1e8)
+
+
+def test_a_turn_that_would_swamp_the_gradient_makes_it_nan():
+    n, rng = 300, np.random.default_rng(0)
+    d = np.float32(2.0 ** rng.integers(0, 2, n))
+    slope = sla.diags(np.float32([-1, 1]), [0, 1], (n - 1, n)) @ sla.diags(d)
+    smooth = np.float32(np.cos(np.pi * (np.arange(n) + 0.5) / n) * d)
+
+    def loss(k, b, g):
+        return g @ sla.solve(slope.T @ sla.diags(k) @ slope, b, null_space=1 / d)
+
+    rough = np.float32(100 / d + normal(rng, n))
+    b, g = np.stack([smooth, rough, smooth]), np.stack([smooth, smooth, rough])
+    found = jax.jit(jax.vmap(jax.grad(loss), (None, 0, 0)))(np.ones(n - 1, np.float32), b, g)
+    assert_close(found[0], -(np.cumsum(smooth / d, dtype=float)[:-1] ** 2), epsilons=1e5)
+    assert np.isnan(found[1:]).all()
+
+
 def test_an_inexact_basis_counts_for_more_beside_an_unbalanced_load():
     A, rest = path_laplacian(20), np.cos(np.arange(20))
     basis, b = 1 + 1e-9 * np.sin(np.arange(20) ** 2), np.c_[rest, rest + 1e8]

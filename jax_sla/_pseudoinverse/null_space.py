@@ -31,9 +31,11 @@ from jax_sla._matrix.products import precise_residual
 from jax_sla._native.batches import align
 from jax_sla._pseudoinverse.null_basis import NullBasis
 from jax_sla._pseudoinverse.refinement import Solution, refined
+from jax_sla._pseudoinverse.turning import guarded
 from jax_sla._solving.failed_derivatives import stand_in
 from jax_sla._solving.failure import Policy
-from jax_sla._solving.implicit import Linearisation
+from jax_sla._solving.implicit import Linearisation, size_and_inverse
+from jax_sla._solving.projection import null_part
 from jax_sla._solving.staging import staged
 from jax_sla._status import LAST_OK, Status, first_status
 
@@ -106,18 +108,20 @@ class NullSpaceSolver:
     def solution_tangent(
         self, matrix: Linearisation, b: jax.Array, db: Any, results: Any, dbasis: Any, *_: Any
     ) -> jax.Array:
-        """`dx = A^+ (db - dA x + dP b) + dP x`, where `dP` comes from the tangent of the basis.
-
-        `dP` also follows from `dA`, but by terms with the square of the condition number. Where the
-        null space stays as it is, they would leave only their rounding errors.
-        """
+        """`dx = A^+ (db - dA x + dP b) + dP x`. `dP` is best had from the basis, if that moves."""
         failed = results[1] > LAST_OK
         x, b = stand_in(results[0], failed), stand_in(b, failed)
         rhs = jnp.zeros_like(b) if type(db) is ad.Zero else db
         if any(type(each) is not ad.Zero for each in matrix.tangents):
             rhs -= matrix.change_times(x)
         if type(dbasis) is ad.Zero:
-            return matrix.solve(rhs)[0]
+            r = null_part(matrix, jnp.where(failed, 0, b))
+            size, inverse = size_and_inverse(r)
+            of_b = matrix.T.solve(matrix.T.change_times(r.conj() * inverse))[0].conj() * size
+            of_b = self.guard_null_part(matrix, jnp.where(failed, 0, of_b), b, lambda _: x)
+            multipliers = stand_in(matrix.T.solve(x.conj())[0], failed)
+            of_x = jnp.where(failed, 0, matrix.T.change_times(multipliers).conj())
+            return matrix.solve(rhs + of_b)[0] + jnp.where(failed, 0, null_part(matrix, of_x))
 
         def parts(given: jax.Array) -> tuple[jax.Array, jax.Array]:
             n = b.shape[-1]
@@ -127,6 +131,23 @@ class NullSpaceSolver:
 
         of_b, of_x = jax.jvp(parts, (matrix.arrays[self.operator.array_count],), (dbasis,))[1]
         return matrix.solve(rhs - of_b)[0] - of_x
+
+    def project(
+        self, _: Any, __: Any, v: jax.Array, *arrays: jax.Array, transpose: bool
+    ) -> jax.Array:
+        return self._basis(arrays).of_transpose(transpose).part(v)
+
+    def guard_null_part(
+        self, matrix: Linearisation, term: jax.Array, v: jax.Array, solution: Any = None
+    ) -> jax.Array:
+        """See `guarded`."""
+        arrays, rhs = jax.lax.stop_gradient((matrix.arrays, v))
+        fixed = dataclasses.replace(matrix, arrays=arrays)
+        solution = solution or (lambda wanted: fixed.solve(jnp.where(wanted, rhs, 0))[0])
+        basis = self._basis(arrays).of_transpose(matrix.transpose)
+        size = peak(self._row_sizes(arrays))[..., None]
+        condition = arrays[self.given_count][..., 3:].real / _CONDITION_MARGIN
+        return guarded(term, v, solution, basis, size, condition)
 
     def _basis(self, arrays: Sequence[jax.Array]) -> NullBasis:
         return NullBasis.of(arrays[self.operator.array_count], self.operator.shape[0])

@@ -1,7 +1,7 @@
-"""The projection `v - A^+ A v` on the null space of a wide matrix, as a differentiable primitive.
+"""The projection `v - A^+ A v` on the null space of a matrix, as a differentiable primitive.
 
 The derivative of least squares needs it, and that difference can cancel. A solver's `project` finds
-it directly.
+it directly, and its `guard_null_part`, if it has one, reviews the projection of a cotangent.
 """
 
 from typing import Any
@@ -56,6 +56,8 @@ def _null_part_transpose(cotangents: Any, *operands: Any, solver: Any, transpose
     if type(cotangents[0]) is not ad.Zero:
         matrix = Linearisation(solver, indices, plan, arrays, (), transpose)
         result[2] = null_part(matrix, cotangents[0].conj()).conj()
+        if hasattr(solver, "guard_null_part"):
+            result[2] = solver.guard_null_part(matrix.T, result[2], cotangents[0])
     return result
 
 

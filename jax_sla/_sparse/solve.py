@@ -46,7 +46,6 @@ def solve(
         null_space: For a singular square matrix, a basis `N` of shape `[n]` or `[..., n, k]`, with
             `A N = 0` and `A.H N = 0`. Then `x` is `pinv(A) b`: the part of `b` along `N` is
             dropped, and `x` is orthogonal to `N`. A wrong or incomplete basis is a failure.
-            If `N` depends on the parameters of `A`, compute it from them, for the derivative.
         columns: Overrides the rule for `b`: True for columns, False for vectors.
         on_failure: What a failed system gives: `"nan"`, its last iterate (`"keep"`), or an error
             that names it (`"raise"`).
