@@ -164,6 +164,27 @@ SCALAR_CASES = [
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_kink_at_zero_has_no_derivative_unless_the_zero_is_held(dtype):
+    equations = [
+        lambda x, p: x + abs(x) / 2 - p,
+        lambda x, p: x + jnp.sign(x) - p,
+        lambda x, p: x + x * abs(x) - p,  # smooth enough
+        lambda x, p: x + abs(x) / 2,  # held at zero
+    ]
+
+    def root(p, k):
+        def f(x):
+            return jnp.stack([jax.lax.switch(k, equations, x[0], p), x[1] - x[0] - p - 1])
+
+        return sla.nonlinear_solve(f, jnp.array([0, 2], dtype)).sum()
+
+    p, k = np.array([0, 0, 0, 0, 3], dtype), np.array([0, 1, 2, 3, 0])
+    x, slope = jax.jit(jax.vmap(jax.value_and_grad(root)))(p, k)
+    np.testing.assert_allclose(x, [1, 1, 1, 1, 8], rtol=1e-6)
+    np.testing.assert_allclose(slope, [np.nan, np.nan, 3, 1, 7 / 3], rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_hard_scalar_equations(dtype):
     functions, guesses, roots = zip(*SCALAR_CASES, strict=True)
 

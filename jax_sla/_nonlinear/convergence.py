@@ -64,6 +64,27 @@ def error_of_root(
     )[-1]
 
 
+def has_kink_at_zero(f: VectorFunction, J: Factor, x: jax.Array, change: jax.Array) -> jax.Array:
+    """Whether `f` or its slope jumps as the zeros of `x` answer a `change` of `f`.
+
+    A move by a share of `x` leaves its zeros alone. They have no scale, so here they move by almost
+    nothing, and the slopes on both sides are compared. A zero that is held in place does not count.
+    """
+    tiny, has_zeros = np.finfo(x.dtype).tiny, (x == 0).any()
+
+    def check() -> jax.Array:
+        d = correction(J, change, has_zeros)[0]
+        d = ratio(d, peak(d))
+        move = jnp.where(x == 0, tiny**0.5 * d, 0)
+        (up, up_slope), (down, down_slope) = (jax.jvp(f, (x + m,), (d,)) for m in (move, -move))
+        # One side may be outside the domain.
+        jump, bend = (jnp.nan_to_num(each) for each in (up - down, up_slope - down_slope))
+        effect = correction(J, jnp.stack([bend, jump / tiny**0.25]), has_zeros)[0]
+        return has_zeros & ~(peak(effect).max() <= tolerances(x.dtype).worst_error)
+
+    return jax.lax.cond(any_member(has_zeros), check, lambda: has_zeros)
+
+
 def sum_of_terms(J: Factor, x: jax.Array) -> jax.Array:
     """`|J| |x|`"""
     return SparseMatrix(J._matrix.pattern, magnitude(J._matrix.values)) @ magnitude(x)

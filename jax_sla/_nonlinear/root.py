@@ -16,7 +16,7 @@ from jax.interpreters import ad, batching, mlir
 from jax_sla._arguments import is_traced
 from jax_sla._solving.failed_derivatives import nan_if_failed, stand_in
 from jax_sla._solving.implicit import jvp_along
-from jax_sla._status import LAST_OK
+from jax_sla._status import LAST_OK, Status
 
 
 def hoisted(function: Callable[..., Any], *examples: Any) -> tuple[Callable[..., Any], list[Any]]:
@@ -38,12 +38,17 @@ def as_root(
     function: Callable[[Sequence[Any], jax.Array], jax.Array],
     parameters: Sequence[Any],
     solve: Callable[[jax.Array, jax.Array], jax.Array],
+    has_kink: Callable[[jax.Array, jax.Array], jax.Array],
 ) -> jax.Array:
-    """`x`, as a root of `function(parameters, x)`. `solve(x, b)` is `J(x)^-1 b`."""
+    """`x`, as a root of `function(parameters, x)`.
+
+    `solve(x, b)` is `J(x)^-1 b`, and `has_kink(x, b)` says whether `J` jumps in that direction.
+    """
     if not any(map(_is_inexact, parameters)):
         return x
     pure_solve, captured = hoisted(solve, x, x)
-    count = len(parameters)
+    pure_has_kink, also_captured = hoisted(has_kink, x, x)
+    count, end = len(parameters), len(parameters) + len(captured)
 
     def tangent(operands: Sequence[Any], moving: dict[int, Any]) -> jax.Array:
         # A failed member may hold NaN, which must not reach the parameters that it shares.
@@ -54,9 +59,17 @@ def as_root(
         ]
         moving = {k - 2: jnp.where(failed, 0, d) for k, d in moving.items() if 0 <= k - 2 < count}
         change = jvp_along(lambda *p: function(p, x), rest[:count], moving)[1]
-        return jnp.where(failed, 0, pure_solve(rest[count:], x, -change))
+        dx = jnp.where(failed, 0, pure_solve(rest[count:end], x, -change))
 
-    return _root_p.bind(x, status > LAST_OK, *parameters, *captured, tangent=tangent)
+        # In reverse mode the tangents are unknown, so an irregular change stands in for them.
+        at, fixed = jax.lax.stop_gradient((x, rest))
+        probes = {k: _irregular_like(fixed[k]) for k in moving}
+        change = jvp_along(lambda *p: function(p, at), fixed[:count], probes)[1]
+        is_kinked = ~failed & pure_has_kink(fixed[end:], at, change)
+        return nan_if_failed(dx, jnp.where(is_kinked, Status.ILL_CONDITIONED.value, 0)[None])
+
+    operands = *parameters, *captured, *also_captured
+    return _root_p.bind(x, status > LAST_OK, *operands, tangent=tangent)
 
 
 def with_failed_derivatives(x: jax.Array, status: jax.Array, inputs: Sequence[Any]) -> jax.Array:
@@ -71,6 +84,10 @@ def with_failed_derivatives(x: jax.Array, status: jax.Array, inputs: Sequence[An
         x.dtype
     )
     return x + nan_if_failed(zeros * (1 + 1j) if jnp.iscomplexobj(x) else zeros, status[None])
+
+
+def _irregular_like(array: jax.Array) -> jax.Array:
+    return stand_in(jnp.ravel(array), jnp.bool_(True)).reshape(jnp.shape(array))
 
 
 def _is_inexact(array: Any) -> bool:
@@ -96,7 +113,7 @@ def _mapped(tangent: Any, axes: tuple[Any, ...], operands: Any, moving: dict[int
     return jax.vmap(tangent, (axes, {k: axes[k] for k in moving}), axes[0])(operands, moving)
 
 
-# Operands: the root, whether it has failed, the parameters, and what the solve closes over.
+# Operands: the root, whether it has failed, the parameters, and what the two functions close over.
 _root_p = Primitive("jax_sla_root")
 _root_p.def_impl(lambda x, *_, **__: x)
 _root_p.def_abstract_eval(lambda x, *_, **__: x)

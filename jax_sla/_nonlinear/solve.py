@@ -18,6 +18,7 @@ from jax_sla._matrix.operators import OnPattern
 from jax_sla._matrix.sparse_matrix import SparseMatrix
 from jax_sla._method import Method
 from jax_sla._native.batches import vary_like
+from jax_sla._nonlinear.convergence import has_kink_at_zero
 from jax_sla._nonlinear.newton import Newton
 from jax_sla._nonlinear.root import as_root, hoisted, with_failed_derivatives
 from jax_sla._solving.checked import reported
@@ -115,7 +116,8 @@ def nonlinear_solve(
         first = systems.solve(b, Policy.DERIVATIVE)[0]
         return first - systems.solve(SparseMatrix(pattern, lag) @ first, Policy.DERIVATIVE)[0]
 
-    x = as_root(x, info.status, function, parameters, solve)
+    has_kink = functools.partial(has_kink_at_zero, frozen, last)
+    x = as_root(x, info.status, function, parameters, solve, has_kink)
     x = with_failed_derivatives(x, info.status, [start, *parameters])
     if policy is not Policy.KEEP:
         x += jnp.where(info.ok, 0, jnp.nan).astype(x.dtype)
