@@ -174,14 +174,14 @@ def test_a_kink_at_zero_has_no_derivative_unless_the_zero_is_held(dtype):
 
     def root(p, k):
         def f(x):
-            return jnp.stack([jax.lax.switch(k, equations, x[0], p), x[1] - x[0] - p - 1])
+            return jnp.stack([jax.lax.switch(k, equations, x[0], p), x[1] - x[0] - 1e6 * p - 1])
 
-        return sla.nonlinear_solve(f, jnp.array([0, 2], dtype)).sum()
+        return sla.nonlinear_solve(f, jnp.array([0, 2], dtype))[0]
 
     p, k = np.array([0, 0, 0, 0, 3], dtype), np.array([0, 1, 2, 3, 0])
     x, slope = jax.jit(jax.vmap(jax.value_and_grad(root)))(p, k)
-    np.testing.assert_allclose(x, [1, 1, 1, 1, 8], rtol=1e-6)
-    np.testing.assert_allclose(slope, [np.nan, np.nan, 3, 1, 7 / 3], rtol=1e-6)
+    np.testing.assert_allclose(x, [0, 0, 0, 0, 2], rtol=1e-6)
+    np.testing.assert_allclose(slope, [np.nan, np.nan, 1, 0, 2 / 3], rtol=1e-6)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -1,5 +1,7 @@
 """`null_space=`, against dense pseudo-inverses."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -107,17 +109,25 @@ def test_a_load_that_is_nearly_all_unbalanced_keeps_its_small_rest():
     assert_accurate(x, info, np.linalg.pinv(A.toarray(), 1e-10) @ rest)
 
 
-def test_an_unbalanced_load_leaves_the_gradient_accurate():
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_an_unbalanced_load_gives_an_accurate_gradient_or_nan(dtype):
     n, rng = 300, np.random.default_rng(0)
-    slope = sla.diags(np.float32([-1, 1]), [0, 1], (n - 1, n))
-    k, b, g = np.float32([1 + rng.integers(0, 64, n) / 64, 100 + normal(rng, n), normal(rng, n)])
+    slope = sla.diags(np.array([-1, 1], dtype), [0, 1], (n - 1, n))
+    k, b, g = np.array(
+        [1 + rng.integers(0, 64, n) / 64, 100 + normal(rng, n), normal(rng, n)], dtype
+    )
 
-    def loss(k):
-        return g @ sla.solve(slope.T @ sla.diags(k) @ slope, b, null_space=np.ones(n))
+    def loss(k, b):
+        return g @ sla.solve(slope.T @ sla.diags(k) @ slope, b, null_space=np.ones(n, dtype))
 
     forces = [np.cumsum(each - each.mean(dtype=float), dtype=float)[:-1] for each in (b, g)]
     expected = -forces[0] * forces[1] / k[1:] ** 2
-    assert_close(jax.jit(jax.grad(loss))(k[1:]), expected, epsilons=1e4)
+    unbalanced, balanced = map(functools.partial(jax.jit(jax.grad(loss)), k[1:]), (b, b - 100))
+    assert_close(balanced, expected, epsilons=1e4)
+    if dtype == "float32":  # its entries would cancel in the assembly, and leave an error of 40%
+        assert np.isnan(unbalanced).all()
+    else:
+        np.testing.assert_allclose(unbalanced, expected, atol=1e-7 * abs(expected).max())
 
 
 @each_value(method=["cholesky", "lu", "cg"], dtype=["float64", "complex128"])

@@ -74,13 +74,15 @@ def has_kink_at_zero(f: VectorFunction, J: Factor, x: jax.Array, change: jax.Arr
 
     def check() -> jax.Array:
         d = correction(J, change, has_zeros)[0]
-        d = ratio(d, peak(d))
-        move = jnp.where(x == 0, tiny**0.5 * d, 0)
-        (up, up_slope), (down, down_slope) = (jax.jvp(f, (x + m,), (d,)) for m in (move, -move))
+        d = jnp.where(x == 0, d, 0)
+        d, step = ratio(d, peak(d)), tiny**0.5
+        (up, up_slope), (down, down_slope) = (jax.jvp(f, (x + s * d,), (d,)) for s in (step, -step))
         # One side may be outside the domain.
-        jump, bend = (jnp.nan_to_num(each) for each in (up - down, up_slope - down_slope))
-        effect = correction(J, jnp.stack([bend, jump / tiny**0.25]), has_zeros)[0]
-        return has_zeros & ~(peak(effect).max() <= tolerances(x.dtype).worst_error)
+        jump, bend = (abs(jnp.nan_to_num(each)) for each in (up - down, up_slope - down_slope))
+        # Each equation is held to its own terms. The floor is far above what a smooth one changes.
+        floor = step**0.5 * sum_of_terms(J, jnp.ones_like(x))
+        allowed = tolerances(x.dtype).worst_error * sum_of_terms(J, d) + floor
+        return has_zeros & ((bend > allowed) | (jump > floor)).any()
 
     return jax.lax.cond(any_member(has_zeros), check, lambda: has_zeros)
 

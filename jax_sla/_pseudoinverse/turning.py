@@ -21,6 +21,8 @@ from jax_sla._status import Status
 
 # A term that is at most this many times `dA x` adds little to the rounding of that.
 _HARMLESS_EXCESS = 16
+# The bound on the rounding is for the worst cotangent, with all errors adding up.
+_MARGIN = 4
 
 
 def guarded(
@@ -33,17 +35,20 @@ def guarded(
 ) -> jax.Array:
     """`term`, which is due to the null part of `v`, unless its rounding would swamp a derivative.
 
-    It is then NaN. A basis of indicator vectors comes from the graph and not from a parameter, so
-    there it is zero. `solution(wanted)` is `A^+ v` for the wanted members, and `size` is `|A|`.
+    It is then NaN. `solution(wanted)` is `A^+ v` for the wanted members, and `size` is `|A|`.
     """
     v, basis, size, condition = jax.lax.stop_gradient((v, basis, size, condition))
     eps, worst = np.finfo(v.dtype).eps, tolerances(v.dtype).worst_error
-    harmless = jnp.maximum(_HARMLESS_EXCESS, worst / (eps * condition))
     response = norm(basis.part(v))[..., None] * condition  # at most, in units of 1 / size
-    least = norm(v)[..., None]
-    x = jax.lax.stop_gradient(solution(response > harmless * least))
-    swamps = response > harmless * jnp.fmax(least, size * norm(x)[..., None])
-    entries = abs(basis.given)
-    is_indicator = ((entries == 0) | (entries == peak(entries)[..., None])).all((-2, -1))[..., None]
-    status = jnp.where(swamps & ~is_indicator, np.int32(Status.ILL_CONDITIONED), 0)
-    return nan_if_failed(jnp.where(swamps & is_indicator, 0, term), status)
+
+    def swamps(x_size: jax.Array, slope_size: jax.Array) -> jax.Array:
+        is_large = response > _HARMLESS_EXCESS * x_size
+        return is_large & (eps * condition * response > _MARGIN * worst * slope_size)
+
+    # A derivative in the caller's parameters goes with the energy `v . x`, not with `|x|^2`.
+    least, inverse = norm(v)[..., None], 1 / peak(v)[..., None]
+    x = jax.lax.stop_gradient(solution(swamps(least, least)))
+    x_size = jnp.fmax(least, size * norm(x)[..., None])
+    energy = abs(((v * inverse).conj() * (x * inverse * size)).sum(-1, keepdims=True))
+    is_lost = swamps(x_size, jnp.fmax(x_size, jnp.sqrt(condition * energy) / inverse))
+    return nan_if_failed(term, jnp.where(is_lost, np.int32(Status.ILL_CONDITIONED), 0))
