@@ -42,17 +42,19 @@ add_library(
   ffi/core/analysis/aggregation.cc
   ffi/core/analysis/analyse.cc
   ffi/core/analysis/band_order.cc
+  ffi/core/analysis/block_triangular.cc
   ffi/core/analysis/colouring.cc
+  ffi/core/analysis/lines.cc
   ffi/core/analysis/product_pattern.cc
   ffi/core/analysis/elimination_tree.cc
   ffi/core/analysis/matching.cc
   ffi/core/analysis/minimum_degree.cc
   ffi/core/analysis/pivot_order.cc
   ffi/core/analysis/row_plan.cc
+  ffi/core/analysis/sweep_tasks.cc
   ffi/core/thread_block/analyse.cc
   ffi/cpu/direct/blas/left_looking.cc
   ffi/cpu/direct/blas/inverse.cc
-  ffi/cpu/direct/blas/solves.cc
   ffi/cpu/direct/blas/square.cc
   ffi/cpu/direct/blas/tree.cc
   ffi/cpu/copy/run.cc
@@ -64,9 +66,13 @@ add_library(
   ffi/cpu/direct/kept/inspection.cc
   ffi/cpu/direct/kept/triangle.cc
   ffi/cpu/direct/pivoting/determinant_review.cc
+  ffi/cpu/direct/pivoting/memo.cc
+  ffi/cpu/direct/pivoting/multifrontal.cc
+  ffi/cpu/direct/pivoting/multifrontal_inverse.cc
   ffi/cpu/direct/pivoting/solver.cc
   ffi/cpu/direct/run.cc
   ffi/cpu/direct/schedule.cc
+  ffi/cpu/direct/single/task_graph.cc
   ffi/cpu/failure_report.cc
   ffi/cpu/instruction_sets.cc
   ffi/cpu/krylov/run.cc
@@ -75,6 +81,7 @@ add_library(
   ffi/cpu/memory.cc
   ffi/cpu/memory_limit.cc
   ffi/cpu/products.cc
+  ffi/cpu/sparse_products.cc
   ffi/cpu/threads.cc
   ffi/cpu/traced_indices.cc)
 target_link_libraries(common PUBLIC options)
@@ -88,7 +95,8 @@ target_link_libraries(thread_block_schedule PUBLIC options)
 # The linker keeps the first copy of an inline function, so the narrowest sets come first.
 set(kernel_objects common thread_block_schedule)
 macro(add_instruction_set name)
-  add_library(${name} OBJECT ffi/cpu/dense/kernels.cc ffi/cpu/lane_kernels.cc ffi/cpu/krylov/kernels.cc)
+  add_library(${name} OBJECT ffi/cpu/dense/kernels.cc ffi/cpu/lane_kernels.cc
+                             ffi/cpu/direct/single/kernels.cc ffi/cpu/krylov/kernels.cc)
   target_link_libraries(${name} PUBLIC options)
   target_compile_definitions(${name} PRIVATE JAX_SLA_TARGET=${name})
   # The lanes are vectorised by hand, and the loops around them are too short to gain.

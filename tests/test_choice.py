@@ -116,7 +116,7 @@ def test_explain_names_what_runs():
         (batch_of(grid(9), 3), "sparse", layouts.SUPERNODAL),
         (batch_of(np.eye(20) + 1, 3), "dense", layouts.DENSE),
         (batch_of(cube, 1), "blocked", layouts.BLOCKED),
-        (batch_of(cube, 8), "sparse", layouts.SUPERNODAL),
+        (batch_of(cube, 8), "sparse", layouts.BLOCKED),  # a kept factor has one layout
     ]:
         report = sla.explain(A, "cholesky")
         assert chosen_in(report) == name
@@ -136,7 +136,8 @@ def test_explain_counts_the_fill():
     ring = path - np.eye(50, k=49) - np.eye(50, k=-49)
     assert "Fill: 99 entries" in sla.explain(path)
     assert "Fill: 147 entries" in sla.explain(ring)
-    assert "Ordering: approximate minimum degree" in sla.explain(path)
+    assert "Ordering: the given one, for a band" in sla.explain(path)
+    assert "Ordering: approximate minimum degree" in sla.explain(ring)
 
 
 def sizes_in(report):
@@ -183,6 +184,6 @@ def test_the_public_statuses_and_the_stub_agree_with_the_kernels():
     stub = ast.parse((ROOT / "jax_sla" / "_cpu.pyi").read_text())
     classes = {each.name: each.body for each in stub.body if isinstance(each, ast.ClassDef)}
     enums = {name: kind for name, kind in vars(cpu).items() if isinstance(kind, enum.EnumType)}
-    assert len(enums) == 10
+    assert len(enums) == 11
     for name, kind in enums.items():
         assert [line.targets[0].id for line in classes[name]] == list(kind.__members__)

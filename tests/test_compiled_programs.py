@@ -73,7 +73,7 @@ def test_call_sites_share_the_index_tables():
         text = jax.jit(jax.grad(chain)).lower(A, jnp.ones(1600)).as_text()
         return len(re.findall(r"constant.*tensor<\d{4,}xi32>", text))
 
-    assert tables(5) == tables(1) <= 2
+    assert tables(5) == tables(2) <= 4  # the plan, the indices, and the rows and the columns
 
 
 def test_equal_patterns_share_one_compilation():

@@ -88,8 +88,8 @@ def test_a_factor_may_move_between_back_ends(method, implementation):
 
 def test_the_size_of_a_factor_shows_the_choice():
     line, full = tridiagonal(20), np.ones((20, 20))
-    assert factor_size(line, "auto") == 42 < factor_size(line, "dense") == 423
-    assert factor_size(full, "sparse") == 213 < factor_size(full, "auto") == 423
+    assert factor_size(line, "auto") == 62 < factor_size(line, "dense") == 423
+    assert factor_size(full, "sparse") == 233 < factor_size(full, "auto") == 423
 
 
 def test_a_repr_shows_only_an_override():

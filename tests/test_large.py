@@ -117,12 +117,12 @@ def test_analysis_picks_the_kernels():
     assert factor_size(cube(22), "blocked") < 1.6 * factor_size(cube(22), "sparse")
 
 
-def test_a_batch_in_lanes_and_one_blocked_member_share_their_factors():
+def test_a_batch_and_one_member_share_their_factors():
     A, scales = sla.as_sparse(cube(20)), np.arange(1.0, 9)[:, None]
     batch, b = sla.SparseMatrix(A.pattern, scales * A.values), np.ones(20**3)
     together, alone = sla.factor(batch, "cholesky"), sla.factor(A, "cholesky")
     assert [jax.tree.leaves(F)[2].ravel()[-2:].tolist() for F in (together, alone)] == [
-        [cpu.FactorLayout.SUPERNODAL, sla.Status.SUCCESS],
+        [cpu.FactorLayout.BLOCKED, sla.Status.SUCCESS],
         [cpu.FactorLayout.BLOCKED, sla.Status.SUCCESS],
     ]
     x = scipy.sparse.linalg.spsolve(cube(20).tocsc(), b, "MMD_AT_PLUS_A")

@@ -11,7 +11,7 @@ from jax.test_util import check_grads
 import jax_sla as sla
 from jax_sla._matrix import products
 from tests.pairs import each_value
-from tests.support import DTYPES, adjoint, assert_close, each_dtype, normal
+from tests.support import DTYPES, adjoint, assert_close, densify, each_dtype, normal, with_gradients
 
 # Rectangular, with a duplicate, an empty row and a missing diagonal entry.
 PATTERN = sla.Pattern([3, 0, 0, 1, 3, 0], [1, 0, 2, 2, 1, 0], (4, 3))
@@ -82,8 +82,35 @@ def test_portable_products_match_the_kernels():
         np.testing.assert_allclose(products.matvec(indices, vector, values, **options), portable)
     (portable,) = products.portable_outer(indices, y, x, length=6)
     np.testing.assert_allclose(
-        products._outer_p(indices, y, x, length=6, precise=False)[0], portable
+        products._outer_p(indices, y, x, length=6, precise=False, pattern=None, width=1)[0],
+        portable,
     )
+
+
+@pytest.mark.parametrize("width", [1, 3, 37])
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_products_by_rows_with_their_gradients(width, is_sorted):
+    """The rows have very different lengths, and are enough for several threads."""
+    rng = np.random.default_rng(0)
+    row, col = (900 * rng.random(40_000) ** 4).astype(int), rng.integers(0, 700, 40_000)
+    order = np.lexsort((col, row)) if is_sorted else slice(None)
+    pattern, values = sla.Pattern(row[order], col[order], (1000, 700)), normal(rng, 40_000)
+    x, dense = normal(rng, (700, width)), np.array(densify(pattern, values))
+    product = with_gradients(lambda values, x: sla.SparseMatrix(pattern, values) @ x)
+    y = dense @ x
+    assert_close(
+        jax.jit(product)(values, x), (y, ((y @ x.T)[pattern.row, pattern.col], dense.T @ y))
+    )
+
+    for transpose, given, expected in [(False, x, y), (True, y, dense.T @ y)]:
+        for precise in (False, True):
+            options = {"length": expected.size, "transpose": transpose, "precise": precise}
+            portable = functools.partial(
+                products.portable_matvec, pattern=pattern, width=width, **options
+            )
+            arrays = pattern._indices, given.ravel(), values
+            assert_close(jax.jit(portable)(*arrays)[0], expected.ravel())
+            assert "scatter" not in str(jax.make_jaxpr(portable)(*arrays))
 
 
 def test_values_is_the_only_leaf():

@@ -1,5 +1,7 @@
 """Matrices that defeat static pivots, and ones that should not."""
 
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
@@ -10,11 +12,13 @@ from skfem.models.general import divergence
 from skfem.models.poisson import vector_laplace
 
 import jax_sla as sla
-from tests.pairs import each_value
+from tests.accuracy import assert_accurate
+from tests.pairs import each_pair, each_value
 from tests.support import (
     DTYPES,
     assert_close,
     backward_error,
+    cube,
     dense_solve,
     grid,
     needs_pivoting,
@@ -105,3 +109,83 @@ def test_a_dense_row_and_column_stay_on_the_fast_path():
     x, info = sla.solve(matrix, b, "ldl", return_info=True)
     assert not info.pivoted
     np.testing.assert_allclose(x, 0.1, rtol=1e-9)
+
+
+def hollow(laplacian, dtype, rng):
+    """Random on a mesh, with a diagonal so small that half of the pivots are delayed."""
+    matrix = scipy.sparse.coo_array(laplacian)
+    tiny = np.where(matrix.row == matrix.col, np.finfo(dtype).eps * 3, 1)
+    values = (normal(rng, matrix.nnz, dtype) * tiny).astype(dtype)
+    return scipy.sparse.csr_array((values, (matrix.row, matrix.col)))
+
+
+@each_pair(dtype=DTYPES, implementation=["sparse", "blocked"], columns=[1, 9])
+def test_delayed_pivots_on_a_mesh(dtype, implementation, columns):
+    rng = np.random.default_rng(1)
+    matrix, b = hollow(cube(8), dtype, rng), normal(rng, (512, columns), dtype)
+    F = sla.factor(matrix, sla.LU(implementation=implementation))
+    for factor, dense in [(F, matrix.toarray()), (F.T, matrix.toarray().T)]:
+        x, info = factor.solve(b, return_info=True)
+        assert_accurate(x.T, info, dense_solve(dense, b.T))
+        assert backward_error(dense, x[:, 0], b[:, 0]) < 4 * np.finfo(dtype).eps
+        np.testing.assert_array_equal(factor.solve(b), x)  # which finds its pivots in the memo
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_the_determinant_and_its_gradient_with_delayed_pivots(dtype):
+    A = sla.as_sparse(hollow(cube(8), dtype, np.random.default_rng(1)))
+    dense = np.asarray(A.todense())
+    found, info = sla.factor(A).slogdet(return_info=True)
+    assert info.pivoted
+    assert_close(found, tuple(np.linalg.slogdet(dense)), epsilons=1e5)
+    slope = jax.grad(lambda A: sla.factor(A).slogdet()[1])(A).values
+    assert_close(slope, np.linalg.inv(dense).T[A.pattern.row, A.pattern.col], epsilons=1e6)
+
+
+def test_a_memo_serves_only_its_own_values():
+    dense, b = needs_pivoting(), np.ones(40)
+    for k in range(5):
+        dense[k, 20] += 1
+        assert_close(sla.factor(dense).solve(b), dense_solve(dense, b), epsilons=1000)
+
+
+@pytest.mark.cpu_kernels
+@each_pair(method=["lu", "ldl"], dtype=["float32", "float64"], is_kept=[False, True])
+def test_a_floating_mesh_is_singular_but_not_one_that_is_barely_held(method, dtype, is_kept):
+    rng = np.random.default_rng(0)
+    lower = scipy.sparse.tril(cube(8), -1, "csr")
+    lower.data = -rng.integers(1, 64, lower.nnz) / 32
+    floating = lower + lower.T - scipy.sparse.diags_array((lower + lower.T).sum(1))
+    leak = 1024 * np.finfo(dtype).eps
+    for held, status in [(0, sla.Status.SINGULAR), (leak, sla.Status.SUCCESS)]:
+        A = (floating + held * scipy.sparse.eye_array(512)).astype(dtype)
+        solve = sla.factor(A, method).solve if is_kept else partial(sla.solve, A, method=method)
+        x, info = solve(np.full(512, leak, dtype), return_info=True)
+        assert info.status == status
+    assert_accurate(x, info, np.ones(512))
+
+
+@pytest.mark.cpu_kernels
+def test_growth_that_passes_from_chain_to_chain_is_not_singular():
+    """Three chains double at each step. A copy and a difference between them hide the next."""
+    dense, exponents = np.eye(256), np.zeros(256)
+    for first in (0, 57, 114):
+        for k in range(first + 1, first + 56):
+            dense[k, k - 1], exponents[k] = -2, exponents[k - 1] + 2
+        if first < 114:
+            dense[[k + 1, k + 2, k + 2], [k, k, k + 1]] = -1, -1, 1
+            exponents[k + 1 : k + 3] = exponents[k]
+    x, info = sla.solve(dense, dense @ 2**exponents, return_info=True)
+    assert info.ok
+    np.testing.assert_allclose(x, 2**exponents, rtol=1e-7)
+
+
+@pytest.mark.cpu_kernels
+def test_a_large_matrix_that_is_only_badly_scaled_is_not_singular():
+    """Its inverse grows by 2 in each row, but as `D^-1 A D` it is well conditioned."""
+    n = 400
+    dense = np.eye(n) - 2 * np.eye(n, k=-1) + np.eye(n, k=1) / 64
+    x = 2.0 ** np.arange(n)
+    found, info = sla.solve(dense, dense @ x, return_info=True)
+    assert info.ok
+    np.testing.assert_allclose(found, x, rtol=1e-7)

@@ -149,3 +149,18 @@ def test_bad_arguments(change, error, message):
 def test_one_triangle_is_refused(method, triangle):
     with pytest.raises(ValueError, match=r"triangle.*[Mm]irror"):
         sla.solve(triangle(tridiagonal(4)), np.ones(4), method)
+
+
+def test_a_numpy_b_may_be_changed_as_soon_as_the_call_returns():
+    A = sla.as_sparse(np.diag([1.0, 2, 4]))
+    slowly = jax.jit(
+        lambda values: values + 0 * jax.numpy.sin(jax.numpy.arange(1e6) * values[0]).sum()
+    )
+    memory = np.empty(16)
+    b, found = memory[-memory.ctypes.data % 64 // 8 :][:3], []  # XLA uses an aligned one in place
+    for k in range(10):
+        b[:] = k
+        found.append(
+            sla.solve(sla.SparseMatrix(A.pattern, slowly(A.values)), b, return_info=True)[0]
+        )
+    np.testing.assert_array_equal(found, np.arange(10)[:, None] / [1, 2, 4])

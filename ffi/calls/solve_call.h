@@ -20,10 +20,10 @@ inline Solutions solutions_of(const Call& call, const Input& model, int64_t leng
           call.result(5, model, 1, ffi::ToReal(dtype))};
 }
 
-// For each member of `values`, a tag and room for a factor of this size.
+// For each member of `values`, a tag and room for so many numbers.
 inline StoredFactors factors_of(const Input& numbers, const Input& tags, const Input& values,
                                 int64_t size) {
-  const int64_t stride = std::max(length_of(numbers), size + StoredFactors::kEstimates);
+  const int64_t stride = std::max(length_of(numbers), size);
   return {checked("the factor", numbers, values, stride),
           static_cast<FactorTag*>(checked("the factor's tag", tags, values, 2, ffi::S32)), stride};
 }

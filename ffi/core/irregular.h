@@ -12,4 +12,10 @@ JAX_SLA_INLINE Float<P> irregular(int64_t i) {
   return static_cast<Float<P>>((mixed ^ mixed >> 15) * 0x2c1b3c6du >> 8) * Float<P>{0x1p-24};
 }
 
+// For item i of a team's arrays. A team whose lanes hold the rows of one system has its own.
+template <class P, class Team>
+JAX_SLA_INLINE Real<P> irregular(const Team&, int64_t i) {
+  return splat<Real<P>>(irregular<P>(i));
+}
+
 }  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -11,6 +11,7 @@ struct DirectJob;
 struct DirectSchedule;
 struct KrylovJob;
 struct KrylovSchedule;
+struct OneSolve;
 template <class T>
 struct PanelKernels;
 class Threads;
@@ -20,6 +21,7 @@ struct LaneKernels {
   const char* name;
   int vector_bytes;
   void (*run_direct)(const DirectJob&, const DirectSchedule&, const Threads&);
+  void (*solve_one)(const OneSolve&, const Threads&, int workers);
   void (*run_dense)(const DenseJob&, const DenseSchedule&, const Threads&);
   void (*run_krylov)(const KrylovJob&, const KrylovSchedule&, const Threads&);
   const PanelKernels<float>* float_panels;

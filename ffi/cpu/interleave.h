@@ -8,6 +8,13 @@
 
 namespace jax_sla::inline JAX_SLA_TARGET {
 
+// The processor is slow to notice many streams, and loses each at the end of a page. A prefetch
+// past the end of an array is harmless.
+template <int kBytes = 2048>
+JAX_SLA_INLINE void prefetch_ahead(const void* address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(address) + kBytes));
+}
+
 // Exchanges the off-diagonal kBlock x kBlock blocks between two rows of a square.
 template <int kBlock, class X, int... kLane>
 JAX_SLA_INLINE void exchange_blocks(X& top, X& bottom, std::integer_sequence<int, kLane...>) {
@@ -69,7 +76,7 @@ class LaneArrays {
 #pragma GCC unroll 16
         for (int i = 0; i < kWidth; ++i) {
           std::memcpy(&square[i], arrays_[i] + k * kParts, sizeof(X));
-          prefetch_ahead(arrays_[i] + k * kParts);
+          prefetch_ahead<512>(arrays_[i] + k * kParts);
         }
         transpose_square(square);
 #pragma GCC unroll 16
@@ -91,7 +98,7 @@ class LaneArrays {
 #pragma GCC unroll 16
         for (int i = 0; i < kWidth; ++i) {
           std::memcpy(arrays_[i] + k * kParts, &square[i], sizeof(X));
-          prefetch_ahead(arrays_[i] + k * kParts);
+          prefetch_ahead<512>(arrays_[i] + k * kParts);
         }
       }
     }
@@ -117,11 +124,6 @@ class LaneArrays {
  private:
   JAX_SLA_INLINE static int64_t in_squares(int64_t count) {
     return kWidth > 1 ? count & -kBlock : 0;
-  }
-
-  // The processor is slow to notice this many streams. A prefetch past the end is harmless.
-  JAX_SLA_INLINE static void prefetch_ahead(const void* address) {
-    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(address) + 512));
   }
 
   JAX_SLA_INLINE static P join(const X* parts) {

@@ -12,6 +12,11 @@ void run_dense_groups(const DenseJob& job, const DenseSchedule& schedule, const 
 // The fast path of a direct solve whose plan is dense.
 void run_dense_solves(const DirectJob& job, const DirectSchedule& schedule, const Threads& threads);
 
+// The same for sparse matrices that are taken one at a time.
+void run_single_solves(const DirectJob& job, const DirectSchedule& schedule,
+                       const Threads& threads);
+void solve_one(const OneSolve& solve, const Threads& threads, int workers);
+
 // Leaves each system's last iterate and status, or each matrix's preconditioner.
 void run_krylov_groups(const KrylovJob& job, const KrylovSchedule& schedule,
                        const Threads& threads);

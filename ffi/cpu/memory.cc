@@ -95,6 +95,16 @@ BlockPool& pool() {
 
 }  // namespace
 
+void advise_large_pages([[maybe_unused]] void* buffer, [[maybe_unused]] size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  if (bytes < 2 * kLargePage) return;
+  const auto address = reinterpret_cast<uintptr_t>(buffer);
+  const uintptr_t first = round_up(address, kLargePage);
+  madvise(reinterpret_cast<void*>(first), (address + bytes - first) / kLargePage * kLargePage,
+          MADV_HUGEPAGE);
+#endif
+}
+
 Arena::Arena() = default;
 
 Arena::~Arena() {

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "cpu/memory_limit.h"
@@ -11,6 +12,10 @@ namespace jax_sla {
 
 // Half of all memory, which leaves room for XLA's buffers.
 inline double workspace_limit() { return 0.5 * static_cast<double>(memory_limit()); }
+
+// Asks for large pages under a large buffer that is about to be filled, as NumPy does for its
+// arrays. Faulting in small ones can take longer than a kernel that only streams through it.
+void advise_large_pages(void* buffer, size_t bytes);
 
 // Uninitialised scratch arrays, aligned for any vector, that all last as long as the arena.
 class Arena {
@@ -42,6 +47,32 @@ class Arena {
 
   std::vector<Block> blocks_;
   Block unused_{};
+};
+
+// One uninitialised array that can be moved. A large one comes from the arenas' pool.
+template <class T>
+class Buffer {
+ public:
+  Buffer() = default;
+  explicit Buffer(int64_t count) : bytes_(count * sizeof(T)) {
+    if (bytes_ < kLeastPooled) {
+      data_ = (small_ = std::make_unique_for_overwrite<T[]>(count)).get();
+    } else {
+      large_ = std::make_unique<Arena>();
+      data_ = large_->take<T>(count);
+    }
+  }
+
+  T* data() const { return data_; }
+  double bytes() const { return bytes_; }
+
+ private:
+  static constexpr size_t kLeastPooled = 1 << 20;
+
+  size_t bytes_ = 0;
+  T* data_ = nullptr;
+  std::unique_ptr<T[]> small_;
+  std::unique_ptr<Arena> large_;
 };
 
 // An arena that begins on the stack, since a small batch takes no longer than locking the pool.

@@ -81,17 +81,23 @@ NB_MODULE(_cpu, module) {
   module.def("memory_limit", &find_memory_limit);
   module.def("cgroup_memory_limit", &cgroup_memory_limit);
   bind_constants(module);
+  nb::enum_<Freedom>(module, "Freedom")
+      .value("SYMMETRIC", Freedom::kSymmetric)
+      .value("ANY_PIVOTS", Freedom::kAnyPivots)
+      .value("BLOCK_TRIANGULAR", Freedom::kBlockTriangular);
   nb::class_<PivotOrder>(module, "PivotOrder")
       .def_ro("ordering", &PivotOrder::ordering)
       .def_prop_ro("is_on_diagonal",
                    [](const PivotOrder& order) { return order.rows == order.tree.order; })
+      .def_prop_ro("is_band", [](const PivotOrder& order) { return order.lower_bandwidth > 0; })
+      .def_prop_ro("has_stages", [](const PivotOrder& order) { return !order.stages.empty(); })
       .def_prop_ro("entries", [](const PivotOrder& order) { return order.tree.entries(); })
       .def_prop_ro("work", [](const PivotOrder& order) { return order.tree.multiply_adds(); });
-  module.def("analyse", [](IndexArray row, IndexArray column, int32_t n, bool symmetric,
+  module.def("analyse", [](IndexArray row, IndexArray column, int32_t n, Freedom freedom,
                            nb::callable dissect) {
     check_pattern(row, column, n, n);
     const Dissect by_library = [&](const Lists& graph) { return order_by(dissect, graph); };
-    return unlocked([&] { return analyse(view(row), view(column), n, symmetric, by_library); });
+    return unlocked([&] { return analyse(view(row), view(column), n, freedom, by_library); });
   });
   module.def("sparse_plan",
              [](IndexArray row, IndexArray column, const PivotOrder& order, bool is_blocked) {
@@ -111,6 +117,12 @@ NB_MODULE(_cpu, module) {
     check_pattern(row, column, rows, columns);
     return to_numpy(
         unlocked([&] { return compress_rows(view(row), view(column), rows, columns, symmetric); }));
+  });
+  module.def("sorted_lines", [](IndexArray line, IndexArray index, int32_t lines, int32_t width) {
+    check_pattern(line, index, lines, width);
+    return to_numpy(unlocked([&] {
+      return flatten_tables(kLinesTag, sort_into_lines(view(line), view(index), lines));
+    }));
   });
   module.def("aggregate", [](IndexArray start, IndexArray neighbours) {
     return to_numpy(unlocked([&] { return aggregate(view(start), view(neighbours)); }));
@@ -134,7 +146,7 @@ NB_MODULE(_cpu, module) {
     return PreconditionerChoice{kind, block_size}.state_size(RowPlan(view(plan)));
   });
   module.def("stored_factor_size", [](IndexArray plan, Structure structure) {
-    return factor_size(Plan(view(plan)), structure) + StoredFactors::kEstimates;
+    return stored_size(Plan(view(plan)), structure);
   });
   module.def("triangle_size", [](IndexArray words) {
     const Plan plan(view(words));

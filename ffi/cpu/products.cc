@@ -1,121 +1,189 @@
-// Shares products with sparse matrices among threads.
+// The products of a sparse matrix with dense vectors or columns, and their transposes.
 #include "cpu/products.h"
 
 #include <algorithm>
 
-#include "core/analysis/lists.h"
 #include "core/checks/extra_precision.h"
-#include "cpu/memory.h"
+#include "core/tiles.h"
+#include "cpu/interleave.h"
 
 namespace jax_sla {
 namespace {
 
-// Replaces each number of y by a precise sum. Where that overflows, the plain one stands.
-template <class T>
-void sum_precisely(const ProductJob& job, const T* values, const T* x, T* y) {
-  std::vector<PreciseSum<T>> sums(job.rows);
-  for (size_t k = 0; k < job.row.size(); ++k) {
-    PreciseSum<T>& sum = sums[job.row[k]];
-    sum.subtract_product(T{} - values[k], x[job.column[k]]);
-    sum = sum.normalised();  // or the errors of a million terms would themselves add up badly
-  }
-  for (int64_t i = 0; i < job.rows; ++i) {
-    const T zero_if_finite = sums[i].high - sums[i].high;
-    if (squared_modulus(zero_if_finite) == 0) y[i] = sums[i].high;
-  }
-}
+// The multiply-adds in one task. They take about a nanosecond each.
+constexpr int64_t kTermsInTask = 1 << 14;
 
-// Whether neighbouring rows start far apart. The hardware cannot then guess what is read next.
-template <class T>
-bool is_scattered(const RowMatrix<T>& a, int64_t i) {
-  if (a.start[i + 1] == a.start[i + 2]) return false;
-  return std::abs(a.column[a.start[i + 1]] - a.column[a.start[i]]) > 64;
-}
-
-// Asks for the rows of B that row i of A names.
-template <class T>
-void prefetch_rows(const RowMatrix<T>& a, int64_t i, const RowMatrix<T>& b) {
-  for (int64_t k = a.start[i]; k < a.start[i + 1]; ++k) {
-    const int64_t first = b.start[a.column[k]];
-    __builtin_prefetch(b.values + first), __builtin_prefetch(&b.column[0] + first);
-  }
-}
-
-// Every row adds to B, so only the other two can be cut into pieces.
-template <ProductPart kWanted, class T>
-void multiply_in_pieces(const SparseProductJob& job, const Threads& threads) {
-  const auto count = [&](int k) { return std::ssize(job.patterns[k].column); };
-  const int workers = threads.worth_using(2.0 * job.members * (count(0) + count(1) + count(2)));
-  const bool is_cut = kWanted != ProductPart::kRight && workers > 1 && job.members < 8 * workers;
-  const int64_t pieces = is_cut ? 4 * workers : 1;
-  Arena arena;
-  int32_t* places = arena.take<int32_t>(workers * job.columns);
-  threads.for_each(workers, job.members * pieces, [&](int worker, int64_t task) {
-    const int64_t member = task / pieces, piece = task % pieces;
-    const auto matrix = [&](int k) {
-      return RowMatrix<T>(job.patterns[k], static_cast<T*>(job.values[k]) + member * count(k));
-    };
-    const RowMatrix<T> a = matrix(0), b = matrix(1), c = matrix(2);
-    if (kWanted == ProductPart::kRight) std::fill_n(b.values, count(1), T{});
-    int32_t* place = places + worker * job.columns;
-    for (int64_t i = c.rows * piece / pieces, end = c.rows * (piece + 1) / pieces; i < end; ++i) {
-      if (i + 2 < end && is_scattered(a, i)) prefetch_rows(a, i + 2, b);
-      multiply_row<kWanted>(i, a, b, c, place);
-    }
-  });
-}
-
-}  // namespace
-
-void check_indices(const ProductJob& job) {
-  if (!all_below(job.row, job.rows) || !all_below(job.column, job.columns)) {
+void check(const ProductJob& job, std::span<const int32_t> row, std::span<const int32_t> column) {
+  if (!all_below(row, job.rows) || !all_below(column, job.columns)) {
     throw std::invalid_argument("an index lies outside the matrix");
   }
 }
 
-void multiply(const ProductJob& job, const BatchLayout& layout, const void* values, const void* x,
-              void* y, bool precise, const Threads& threads) {
-  const int64_t count = std::ssize(job.row);
-  const int32_t *row = job.row.data(), *column = job.column.data();
-  const int workers = threads.worth_using(1.0 * count * layout.systems());
+template <class T>
+void add_precisely(PreciseSum<T>& sum, T a, T x) {
+  sum.subtract_product(T{} - a, x);
+  sum = sum.normalised();  // or the errors of a million terms would themselves add up badly
+}
+
+// Where a precise sum overflows, the plain one stands.
+template <class T>
+void adopt_if_finite(PreciseSum<T> sum, T& plain) {
+  if (taint(sum.high) == 0) plain = sum.high;
+}
+
+// Calls visit(values, x, y, piece) for each piece of each system.
+template <class T, class Visit>
+void for_each_piece(const ProductJob& job, const BatchLayout& layout, int64_t entries,
+                    int64_t pieces, const void* values, const void* x, void* y,
+                    const Threads& threads, const Visit& visit) {
+  const int workers = threads.worth_using(1.0 * entries * job.width * layout.systems());
+  threads.for_each(workers, layout.systems() * pieces, [&](int, int64_t task) {
+    const int64_t k = task / pieces, member = k / layout.columns();
+    const int64_t first = layout.system(member, k % layout.columns()) * job.width;
+    visit(static_cast<const T*>(values) + layout.matrix(member) * entries,
+          static_cast<const T*>(x) + first * job.columns, static_cast<T*>(y) + first * job.rows,
+          task % pieces);
+  });
+}
+
+// One matrix, by rows. Its values are in the order of the rows unless `kHasSource`.
+template <class T, bool kHasSource>
+struct RowProduct {
+  const int32_t *start, *index, *source;
+  const T *values, *x;
+  T* y;
+
+  T entry(int64_t k) const { return values[kHasSource ? source[k] : k]; }
+
+  template <int kCount>
+  JAX_SLA_INLINE void sum_row(int64_t i, int64_t width, int64_t first) const {
+    T sums[kCount] = {};
+    for (int64_t k = start[i], end = start[i + 1]; k < end; ++k) {
+      const T a = entry(k), *from = x + index[k] * width + first;
+      for (int c = 0; c < kCount; ++c) sums[c] = plus_product(sums[c], a, from[c]);
+      if constexpr (kCount == 1) asm("");  // vectorising so short a loop only slows it
+    }
+    std::copy_n(sums, kCount, y + i * width + first);
+  }
+
+  void of_vector(int64_t first, int64_t end) const {
+    for (int64_t i = first; i < end; ++i) {
+      prefetch_ahead(values + start[i]), prefetch_ahead(index + start[i]);
+      sum_row<1>(i, 1, 0);
+    }
+  }
+
+  // The sums of a strip of columns stay in registers.
+  void of_columns(int64_t first, int64_t end, int64_t width) const {
+    constexpr int kStrip = 128 / sizeof(T), kShort = 4, kRowsAhead = 8;
+    for (int64_t i = first; i < end; ++i) {
+      // In a mesh's order, a row's last column is mostly new to the cache.
+      if (const int64_t ahead = i + kRowsAhead; ahead < end && start[ahead] > start[i]) {
+        const T* fresh = x + index[start[ahead] - 1] * width;
+        for (int64_t c = 0; c < width; c += 64 / sizeof(T)) __builtin_prefetch(fresh + c);
+      }
+      int64_t c = 0;
+      for (; c + kStrip <= width; c += kStrip) sum_row<kStrip>(i, width, c);
+      for (; c < width; c += kShort) {
+        with_constant<kShort>(width - c, [&](auto count) { sum_row<count>(i, width, c); });
+      }
+    }
+  }
+
+  void refine(int64_t first, int64_t end, int64_t width) const {
+    for (int64_t i = first; i < end; ++i) {
+      for (int64_t c = 0; c < width; ++c) {
+        PreciseSum<T> sum;
+        for (int64_t k = start[i]; k < start[i + 1]; ++k) {
+          add_precisely(sum, entry(k), x[index[k] * width + c]);
+        }
+        adopt_if_finite(sum, y[i * width + c]);
+      }
+    }
+  }
+};
+
+template <class T>
+T dot(const T* a, const T* b, int64_t count) {
+  constexpr int kSums = 4;
+  T sums[kSums] = {};
+  int64_t c = 0;
+  for (; c + kSums <= count; c += kSums) {
+    for (int k = 0; k < kSums; ++k) sums[k] = plus_product(sums[k], a[c + k], b[c + k]);
+  }
+  for (; c < count; ++c) sums[0] = plus_product(sums[0], a[c], b[c]);
+  return (sums[0] + sums[2]) + (sums[1] + sums[3]);
+}
+
+}  // namespace
+
+void multiply(const ProductJob& job, const Coordinates& entries, const BatchLayout& layout,
+              const void* values, const void* x, void* y, bool precise, const Threads& threads) {
+  check(job, entries.row, entries.column);
+  if (job.width != 1) throw std::invalid_argument("a product with columns needs compressed rows");
+  const int64_t count = std::ssize(entries.row);
+  const int32_t *row = entries.row.data(), *column = entries.column.data();
   with_dtype(job.dtype, [&]<class T>() {
-    threads.for_each(workers, layout.systems(), [&](int, int64_t task) {
-      const int64_t member = task / layout.columns();
-      const int64_t system = layout.system(member, task % layout.columns());
-      const T* a = static_cast<const T*>(values) + layout.matrix(member) * count;
-      const T* in = static_cast<const T*>(x) + system * job.columns;
-      T* out = static_cast<T*>(y) + system * job.rows;
+    const auto run = [&](const T* a, const T* in, T* out, int64_t) {
       std::fill_n(out, job.rows, T{});
       for (int64_t k = 0; k < count; ++k) out[row[k]] = out[row[k]] + a[k] * in[column[k]];
-      if (precise) sum_precisely(job, a, in, out);
-    });
+      if (!precise) return;
+      std::vector<PreciseSum<T>> sums(job.rows);
+      for (int64_t k = 0; k < count; ++k) add_precisely(sums[row[k]], a[k], in[column[k]]);
+      for (int64_t i = 0; i < job.rows; ++i) adopt_if_finite(sums[i], out[i]);
+    };
+    for_each_piece<T>(job, layout, count, 1, values, x, y, threads, run);
   });
 }
 
-void sample_outer(const ProductJob& job, int64_t systems, const void* y, const void* x,
-                  void* values, const Threads& threads) {
-  const int64_t count = std::ssize(job.row);
-  const int32_t *row = job.row.data(), *column = job.column.data();
+void multiply(const ProductJob& job, const Lines<TableView>& rows, const BatchLayout& layout,
+              const void* values, const void* x, void* y, bool precise, const Threads& threads) {
+  // A piece of a large result covers a large page, which one thread then clears and fills.
+  const int64_t count = std::ssize(rows.index);
+  const int64_t pages = job.rows * job.width * number_bytes(job.dtype) >> 21;
+  const int workers = threads.worth_using(1.0 * count * job.width);
+  const int64_t pieces = pages >= 4 * workers ? pages : 1 + count * job.width / kTermsInTask;
+  // The pieces have about equally many entries.
+  const auto first_row = [&](int64_t piece) -> int64_t {
+    if (piece == pieces) return job.rows;
+    return std::ranges::lower_bound(rows.start, count * piece / pieces) - rows.start.begin();
+  };
   with_dtype(job.dtype, [&]<class T>() {
-    threads.for_each(threads.worth_using(1.0 * count * systems), systems, [&](int, int64_t system) {
-      const T* left = static_cast<const T*>(y) + system * job.rows;
-      const T* right = static_cast<const T*>(x) + system * job.columns;
+    const auto run = [&](const T* a, const T* in, T* out, int64_t piece) {
+      const int64_t first = first_row(piece), end = first_row(piece + 1);
+      const auto by = [&]<bool kHasSource>() {
+        const RowProduct<T, kHasSource> product{
+            rows.start.data(), rows.index.data(), rows.source.data(), a, in, out};
+        job.width == 1 ? product.of_vector(first, end) : product.of_columns(first, end, job.width);
+        if (precise) product.refine(first, end, job.width);
+      };
+      rows.source.empty() ? by.template operator()<false>() : by.template operator()<true>();
+    };
+    for_each_piece<T>(job, layout, count, pieces, values, x, y, threads, run);
+  });
+}
+
+void sample_outer(const ProductJob& job, const Coordinates& entries, int64_t systems, const void* y,
+                  const void* x, void* values, const Threads& threads) {
+  const int64_t count = std::ssize(entries.row), width = job.width;
+  const int64_t pieces = 1 + count * width / kTermsInTask;
+  const int32_t *row = entries.row.data(), *column = entries.column.data();
+  const bool checks_each_piece = systems == 1;  // while it is in the cache
+  if (!checks_each_piece) check(job, entries.row, entries.column);
+  with_dtype(job.dtype, [&]<class T>() {
+    const int workers = threads.worth_using(1.0 * count * width * systems);
+    threads.for_each(workers, systems * pieces, [&](int, int64_t task) {
+      const int64_t system = task / pieces, piece = task % pieces;
+      const int64_t first = count * piece / pieces, end = count * (piece + 1) / pieces;
+      if (checks_each_piece) check(job, {row + first, row + end}, {column + first, column + end});
+      const T* left = static_cast<const T*>(y) + system * job.rows * width;
+      const T* right = static_cast<const T*>(x) + system * job.columns * width;
       T* out = static_cast<T*>(values) + system * count;
-      for (int64_t k = 0; k < count; ++k) out[k] = left[row[k]] * right[column[k]];
+      for (int64_t k = first; k < end && width == 1; ++k) out[k] = left[row[k]] * right[column[k]];
+      for (int64_t k = first; k < end && width != 1; ++k) {
+        out[k] = dot(left + row[k] * width, right + column[k] * width, width);
+      }
     });
-  });
-}
-
-void multiply_sparse(const SparseProductJob& job, const Threads& threads) {
-  with_dtype(job.dtype, [&]<class T>() {
-    switch (job.wanted) {
-      case ProductPart::kLeft:
-        return multiply_in_pieces<ProductPart::kLeft, T>(job, threads);
-      case ProductPart::kRight:
-        return multiply_in_pieces<ProductPart::kRight, T>(job, threads);
-      case ProductPart::kResult:
-        return multiply_in_pieces<ProductPart::kResult, T>(job, threads);
-    }
   });
 }
 

@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "core/analysis/lines.h"
 #include "core/batch_layout.h"
 #include "core/dtype.h"
 #include "core/sparse_product.h"
@@ -10,23 +11,28 @@
 
 namespace jax_sla {
 
+// Each row of x and of y holds `width` numbers.
 struct ProductJob {
-  std::span<const int32_t> row, column;
-  int64_t rows, columns;
+  int64_t rows, columns, width;
   DType dtype;
 };
 
-// Throws std::invalid_argument if an index lies outside the shape.
-void check_indices(const ProductJob& job);
+// The row and the column of each entry. The kernels throw std::invalid_argument if one lies
+// outside.
+struct Coordinates {
+  std::span<const int32_t> row, column;
+};
 
-// y[row] += values * x[column] for each system, from y = 0. If `precise`, sums are formed in
-// twice the working precision.
-void multiply(const ProductJob& job, const BatchLayout& layout, const void* values, const void* x,
-              void* y, bool precise, const Threads& threads);
+// y[row] += values * x[column] for each system, from y = 0. If `precise`, sums are formed in twice
+// the working precision. With coordinates, one thread takes each system.
+void multiply(const ProductJob& job, const Coordinates& entries, const BatchLayout& layout,
+              const void* values, const void* x, void* y, bool precise, const Threads& threads);
+void multiply(const ProductJob& job, const Lines<TableView>& rows, const BatchLayout& layout,
+              const void* values, const void* x, void* y, bool precise, const Threads& threads);
 
-// values = y[row] * x[column] for each of `systems` pairs of vectors.
-void sample_outer(const ProductJob& job, int64_t systems, const void* y, const void* x,
-                  void* values, const Threads& threads);
+// values = y[row] . x[column] for each of `systems` pairs.
+void sample_outer(const ProductJob& job, const Coordinates& entries, int64_t systems, const void* y,
+                  const void* x, void* values, const Threads& threads);
 
 // A, B and C = A B, for each of `members`. The values of the wanted one are found from the others.
 struct SparseProductJob {

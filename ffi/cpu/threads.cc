@@ -8,6 +8,7 @@
 #include <memory>
 #include <new>
 #include <thread>
+#include <vector>
 
 #include "core/interrupt.h"
 #include "cpu/subnormals.h"
@@ -89,5 +90,42 @@ void Threads::run(int workers, int64_t tasks, const void* closure, Call call) co
   progress->wait_until_finished(tasks);
   if (progress->failed) std::rethrow_exception(progress->error);
 }
+
+// Each helper watches a desk. What it leaves there may be replaced, since no loop needs a helper.
+struct Crew::Desks {
+  using Task = std::function<void()>;
+
+  struct alignas(64) Desk {
+    std::atomic<Task*> task{nullptr};
+    ~Desk() { delete task.load(); }
+  };
+
+  std::vector<Desk> each;
+  alignas(64) std::atomic<bool> is_dismissed{false};
+  alignas(64) std::atomic<size_t> handed_out{0};
+
+  explicit Desks(int count) : each(count) {}
+
+  void serve(Desk& desk) const {
+    // After so many turns without work, a helper goes back to the pool, which may have other tasks.
+    constexpr int kPatience = 1 << 21;
+    for (int idle = 0; idle < kPatience && !is_dismissed.load(std::memory_order_relaxed); ++idle) {
+      if (!desk.task.load(std::memory_order_relaxed)) continue;
+      (*std::unique_ptr<Task>(desk.task.exchange(nullptr)))();
+      idle = 0;
+    }
+  }
+};
+
+Crew::Crew(const Threads& pool, int workers)
+    : desks_(std::make_shared<Desks>(workers - 1)),
+      threads_(workers, [desks = desks_.get()](Desks::Task task) {
+        auto& desk = desks->each[desks->handed_out++ % desks->each.size()];
+        delete desk.task.exchange(new Desks::Task(std::move(task)));
+      }) {
+  for (auto& desk : desks_->each) pool.schedule_([desks = desks_, &desk] { desks->serve(desk); });
+}
+
+Crew::~Crew() { desks_->is_dismissed = true; }
 
 }  // namespace jax_sla

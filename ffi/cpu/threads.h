@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 
 namespace jax_sla {
 
@@ -27,11 +28,30 @@ class Threads {
   }
 
  private:
+  friend class Crew;
   using Call = void (*)(const void* closure, int worker, int64_t index);
   void run(int workers, int64_t tasks, const void* closure, Call call) const;
 
   int count_;
   Schedule schedule_;
+};
+
+// Helpers that stay awake while it lives. It is for a quick series of short loops, in which waking
+// a thread for each would take longer than its share of the work.
+class Crew {
+ public:
+  Crew(const Threads& pool, int workers);
+  Crew(const Crew&) = delete;
+  Crew& operator=(const Crew&) = delete;
+  ~Crew();
+
+  const Threads& threads() const { return threads_; }
+
+ private:
+  struct Desks;
+
+  std::shared_ptr<Desks> desks_;
+  Threads threads_;
 };
 
 }  // namespace jax_sla

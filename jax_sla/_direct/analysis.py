@@ -8,25 +8,27 @@ from jax_sla._native.extension import cpu
 
 
 @once_per_pattern
-def pivot_order(pattern: Pattern, symmetric: bool, spare: int) -> cpu.PivotOrder:
-    """With `symmetric`, all pivots lie on the diagonal.
+def pivot_order(pattern: Pattern, freedom: cpu.Freedom, spare: int) -> cpu.PivotOrder:
+    """Static pivots that keep the fill small.
 
     The last `spare` entries are diagonal ones that are mostly zero. An order that keeps to the
     diagonal has room for them anyway, and is better for not counting on them as pivots.
     """
-    _check(pattern, symmetric)
+    _check(pattern, freedom)
     row, col = pattern.row[: pattern.nnz - spare], pattern.col[: pattern.nnz - spare]
-    order = cpu.analyse(row, col, pattern.shape[0], symmetric, _dissect)
-    return order if order.is_on_diagonal or not spare else pivot_order(pattern, symmetric, 0)
+    order = cpu.analyse(row, col, pattern.shape[0], freedom, _dissect)
+    return order if order.is_on_diagonal or not spare else pivot_order(pattern, freedom, 0)
 
 
 @once_per_pattern
-def direct_plan(pattern: Pattern, symmetric: bool, spare: int, layout: cpu.FactorLayout) -> Table:
+def direct_plan(
+    pattern: Pattern, freedom: cpu.Freedom, spare: int, layout: cpu.FactorLayout
+) -> Table:
     """The index tables with which the CPU's kernels make a factor in this layout."""
     if layout == cpu.FactorLayout.DENSE:
-        _check(pattern, symmetric)
+        _check(pattern, freedom)
         return as_table(cpu.scattered_plan(pattern.row, pattern.col, pattern.shape[0]))
-    order, is_blocked = pivot_order(pattern, symmetric, spare), layout == cpu.FactorLayout.BLOCKED
+    order, is_blocked = pivot_order(pattern, freedom, spare), layout == cpu.FactorLayout.BLOCKED
     return as_table(cpu.sparse_plan(pattern.row, pattern.col, order, is_blocked))
 
 
@@ -38,9 +40,9 @@ def _dissect(start: np.ndarray, neighbours: np.ndarray) -> Table:
     return np.array(pymetis.nested_dissection(pymetis.CSRAdjacency(*arrays))[0], np.int32)
 
 
-def _check(pattern: Pattern, symmetric: bool) -> None:
+def _check(pattern: Pattern, freedom: cpu.Freedom) -> None:
     below, above = (pattern.row > pattern.col).any(), (pattern.row < pattern.col).any()
-    if symmetric and below != above:
+    if freedom == cpu.Freedom.SYMMETRIC and below != above:
         raise ValueError(
             f"A holds only its {'lower' if below else 'upper'} triangle, but Cholesky and LDL "
             "take the whole matrix. Mirror it: add each off-diagonal entry again with row and col "

@@ -14,10 +14,13 @@ class Blas(CpuKernels):
         if call.task.pattern is None:
             return "the indices are traced"
         order = call.task.order
+        if order.is_band:
+            return "the pattern is a narrow band"
         least = max(tuning.BLAS_FROM_WORK, tuning.BLAS_FROM_WORK_PER_ENTRY * order.entries)
         if order.work < least:
             return f"it pays only from {least:.2g} multiply-adds"
-        if call.members < tuning.LANES_FROM_MEMBERS:
+        # A factor that is kept has one layout, whatever batch it is made in or used in.
+        if call.is_stored or call.members < tuning.LANES_FROM_MEMBERS:
             return None
         size = call.task.in_layout(self.layout).triangle_size
         is_modest = order.work / tuning.LANES_TO_WORK_PER_ENTRY < size < tuning.LANES_TO_ENTRIES

@@ -51,7 +51,9 @@ def triangle_pattern(task: Factorisation) -> Pattern:
 
 @derived
 def _triangle_pattern(pattern: Pattern, layout: cpu.FactorLayout) -> Pattern:
-    row, col = np.split(cpu.triangle_indices(direct_plan(pattern, True, 0, layout)), 2)
+    row, col = np.split(
+        cpu.triangle_indices(direct_plan(pattern, cpu.Freedom.SYMMETRIC, 0, layout)), 2
+    )
     return Pattern(row, col, pattern.shape)
 
 

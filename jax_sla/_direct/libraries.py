@@ -26,18 +26,19 @@ class _Library(ThreadBlocks):
 
     def drawback(self, call: DirectCall) -> str | None:
         least = tuning.LIBRARY_FROM_WORK_IF_STORED if call.is_stored else tuning.LIBRARY_FROM_WORK
-        if max(call.task.order.work, tuning.WORK_PER_UNKNOWN * call.task.shape[0]) < least:
+        if (
+            max(call.task.for_gpu().order.work, tuning.WORK_PER_UNKNOWN * call.task.shape[0])
+            < least
+        ):
             return f"it pays only from {least:.2g} multiply-adds"
         most = tuning.LIBRARY_TO_MEMBERS[call.backend]
         return f"it pays only for up to {most} members" if call.members > most else None
 
     def solve(self, call: DirectCall) -> Rule:
-        task = call.task
+        task = call.task.for_gpu()
         if task.shape[0] == 0:  # which no library takes
             return self._rule(call, "direct_solve")
-        plan = gpu_plan(
-            task.pattern, task.is_symmetric, task.spare, task.layout, self._tables(call)
-        )
+        plan = gpu_plan(task.pattern, task.freedom, task.spare, task.layout, self._tables(call))
         further = {"pattern": plan.fingerprint, "factor_size": np.int64(task.stored_size)}
         unstored = dataclasses.replace(call, operands=call.operands[:2])
         return handler_rule(unstored, "library_solve", plan, call.attributes | further, False)

@@ -93,23 +93,27 @@ def direct_solver(
     """`pattern` is the operator's, if that is fixed. Traced indices leave a factor's size open."""
     if pattern is None:
         return DirectSolver(operator, Factorisation(structure, wanted, operator.shape, None))
+    # In a process that has a GPU, a factor may move between devices.
+    is_for_cpu = jax.default_backend() == "cpu" and BACKENDS["cpu"] == NATIVE
     if wanted == "auto":
-        first = _for_one_matrix(pattern, structure, operator, spare)
+        first = _for_one_matrix(pattern, structure, operator, spare, is_for_cpu)
     else:
         first = next(each for each in IMPLEMENTATIONS if each.name == wanted)
-    task = Factorisation(structure, wanted, operator.shape, pattern, spare, first.layout)
+    shape = operator.shape
+    task = Factorisation(structure, wanted, shape, pattern, spare, first.layout, is_for_cpu)
     return DirectSolver(operator, task, first.keeps_factor)
 
 
 @kept_with_pattern
 def _for_one_matrix(
-    pattern: Pattern, structure: cpu.Structure, operator: Operator, spare: int
+    pattern: Pattern, structure: cpu.Structure, operator: Operator, spare: int, is_for_cpu: bool
 ) -> DirectImplementation:
     """What a CPU runs for a single matrix. Its layout sizes a stored factor.
 
     That size must be fixed before the device and the batch are known. No other choice needs more.
     """
-    solver = DirectSolver(operator, Factorisation(structure, "auto", pattern.shape, pattern, spare))
+    task = Factorisation(structure, "auto", pattern.shape, pattern, spare, is_for_cpu=is_for_cpu)
+    solver = DirectSolver(operator, task)
     b, values = (ShapedArray((size,), np.float32) for size in (pattern.shape[0], pattern.nnz))
     return choose(*solver.choice(NATIVE, b, values))
 

@@ -1,5 +1,6 @@
 """Our own GPU kernel, in `ffi/core/thread_block`."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -22,10 +23,19 @@ class ThreadBlocks(DirectImplementation):
         return None if call.task.pattern else "it needs concrete indices, and these are traced"
 
     def factor(self, call: DirectCall) -> Rule:
+        if call.task.order.has_stages:
+            return DirectImplementation.factor(self, call)
         return self._rule(call, "direct_factor")
 
     def solve(self, call: DirectCall) -> Rule:
         b, values, *_ = call.operands
+        if call.task.order.has_stages:  # it was traced for a CPU, whose factor takes less room
+
+            def afresh(_: Any, *arrays: jax.Array, solver: Any, **options: Any) -> Any:
+                solver = dataclasses.replace(solver, task=call.task.for_gpu())
+                return solver.apply(solver.task.plan, arrays[0], None, arrays[1], **options)
+
+            return jax_rule(afresh)
         if call.is_stored or b.shape[:-1] == values.shape[:-1]:
             return self._rule(call, "direct_solve")
 
@@ -44,14 +54,18 @@ class ThreadBlocks(DirectImplementation):
         return handler_rule(call, handler, self._plan(call), call.attributes)
 
     def _plan(self, call: DirectCall) -> ThreadBlockPlan:
-        task = call.task
+        task = call.task.for_gpu()
         tables = cpu.FactorTables.LEVELS
-        return gpu_plan(task.pattern, task.is_symmetric, task.spare, self.layout, tables)
+        return gpu_plan(task.pattern, task.freedom, task.spare, self.layout, tables)
 
 
 @once_per_pattern
 def gpu_plan(
-    pattern: Any, symmetric: bool, spare: int, layout: cpu.FactorLayout, tables: cpu.FactorTables
+    pattern: Any,
+    freedom: cpu.Freedom,
+    spare: int,
+    layout: cpu.FactorLayout,
+    tables: cpu.FactorTables,
 ) -> ThreadBlockPlan:
-    plan = direct_plan(pattern, symmetric, spare, layout)
+    plan = direct_plan(pattern, freedom, spare, layout)
     return ThreadBlockPlan(*cpu.direct_thread_block_plan(plan, pattern.row, pattern.col, tables))

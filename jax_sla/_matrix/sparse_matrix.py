@@ -14,7 +14,7 @@ from jax_sla._matrix import algebra, duplicates
 from jax_sla._matrix.analysis import require_memory
 from jax_sla._matrix.convert import as_pattern, is_sparse, pattern_and_values
 from jax_sla._matrix.pattern import Pattern, check_count
-from jax_sla._matrix.products import matvec
+from jax_sla._matrix.products import matvec, times_columns
 from jax_sla._matrix.selection import picked, selection, selectors_of
 from jax_sla._native.batches import for_each
 from jax_sla._solving.rank_rule import VectorLayout
@@ -120,11 +120,16 @@ class SparseMatrix:
         x = as_numbers("x", x)
         layout = VectorLayout.of("x", x, self.batch_shape, self.shape[1])
         dtype = floating_dtype(values=self.values, x=x)
-        vectors = layout.swap(as_dtype(x, dtype))
-        values = layout.share(as_dtype(self.values, dtype))
-        precise = duplicates.needs_precise_products(self.pattern)
-        y = matvec(self.pattern._indices, vectors, values, length=self.shape[0], precise=precise)
-        return layout.swap(y)
+        x, values, pattern = as_dtype(x, dtype), as_dtype(self.values, dtype), self.pattern
+        precise = duplicates.needs_precise_products(pattern)
+        is_fixed_width = isinstance(x.shape[-1], int) and x.shape[-1] > 0
+        # On a mesh the columns are a batch axis instead, so that they can stay sharded.
+        if layout.has_columns and is_fixed_width and jax.typeof(x).sharding.mesh.empty:
+            return times_columns(pattern, x, values, precise)
+        options: dict[str, Any] = {"length": self.shape[0], "precise": precise, "pattern": pattern}
+        return layout.swap(
+            matvec(pattern._indices, layout.swap(x), layout.share(values), **options)
+        )
 
     def __rmatmul__(self, x: Any) -> Any:
         """The product with a sparse matrix, vectors `[..., m]` or rows `[..., k, m]`."""

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jax_sla._arguments import as_count, as_numbers
+from jax_sla._arguments import as_count, as_numbers, checked_numbers
 from jax_sla._arguments.narrowing import is_narrowed
 from jax_sla._direct.methods import LDL, Cholesky, Direct
 from jax_sla._direct.solver import DirectSolver
@@ -16,9 +16,10 @@ from jax_sla._matrix.operators import FixedPattern, OnPattern
 from jax_sla._matrix.pattern import Pattern
 from jax_sla._matrix.sparse_matrix import SparseMatrix, check_values
 from jax_sla._method import Prepared
-from jax_sla._solving.checked import run_checked, with_wording
+from jax_sla._solving.checked import reported, run_checked, with_wording
 from jax_sla._solving.failure import OnFailure, Policy, Wording
 from jax_sla._sparse import hermitian
+from jax_sla._sparse.eager import compiled_solve, is_small_and_concrete, own_copy
 from jax_sla._sparse.inverse import inverse_at
 from jax_sla._sparse.slogdet import slogdet
 from jax_sla._sparse.systems import Systems
@@ -53,9 +54,22 @@ class Factor(Prepared):
         return_info: bool = False,
     ) -> Any:
         """Like `jax_sla.solve`, and as differentiable in the matrix that was factored."""
-        matrix, b = self._matrix, as_numbers("b", b)
+        matrix, b = self._matrix, checked_numbers("b", b)
         check_values(matrix)
         policy = Policy.of(on_failure, return_info)
+        wording = Wording(is_narrowed(matrix.values), self._method._note)
+        arrays, is_plain = (b, matrix.values, *self._state), x0 is None and columns is None
+        if (
+            is_plain
+            and not self._conjugated
+            and is_small_and_concrete(matrix.pattern, self._method, arrays)
+        ):
+            options = self._method, self._transposed, policy.quiet, bool(return_info)
+            x, info = compiled_solve(matrix.pattern, *options)(*map(own_copy, arrays))
+            results = (x, info) if return_info else x
+            return reported(info.status if return_info else info, policy, results, wording)
+
+        b = as_numbers("b", b)
         systems = Systems(
             OnPattern(matrix.values, matrix.pattern), self._method, self._state, self._transposed
         )
@@ -67,7 +81,6 @@ class Factor(Prepared):
             x, info = systems.solve(b.conj(), policy, guess, columns)
             return x.conj(), info
 
-        wording = Wording(is_narrowed(matrix.values), self._method._note)
         x, info = with_wording(run, wording, policy)
         return (x, info) if return_info else x
 

@@ -196,3 +196,32 @@ def test_methods_are_hashable_pytrees():
 def test_bad_options(make, error, message):
     with pytest.raises(error, match=message):
         make()
+
+
+@pytest.mark.cpu_kernels
+@each_value(dtype=DTYPES, is_shuffled=[False, True, True], spread=[1, 1, 1000])
+def test_cg_on_half_of_a_hermitian_matrix_takes_scipys_steps(dtype, is_shuffled, spread):
+    """The last member has an identity row, so it alone needs both triangles."""
+    rng, n = np.random.default_rng(0), 144
+    order = rng.permutation(n) if is_shuffled else np.arange(n)
+    turn = np.exp(1j * np.arange(n)) if np.dtype(dtype).kind == "c" else 1
+    d = spread ** rng.uniform(0, 0.5, (16, n)) * turn
+    dense = (d.conj()[:, :, None] * grid(12).toarray()[order][:, order] * d[:, None]).astype(dtype)
+    b = normal(rng, (16, n), dtype)
+    method = sla.CG(rtol=1e-4, preconditioner="jacobi")
+    pattern = sla.as_sparse(dense).pattern
+
+    def solve_all():
+        A = sla.SparseMatrix(pattern, dense[:, pattern.row, pattern.col])
+        return sla.solve(A, b, method, return_info=True)
+
+    before = solve_all()[0]
+    dense[-1, 0], b[-1, 0] = np.eye(n)[0], 0
+    x, info = solve_all()
+    assert info.ok.all()
+    np.testing.assert_array_equal(x[:-1], before[:-1])
+    residuals = np.linalg.norm(b - np.matvec(dense, x), axis=-1)
+    assert (residuals <= 1e-4 * np.linalg.norm(b, axis=-1)).all()
+    steps, jacobi = [], np.diag(1 / dense[0].diagonal())
+    scipy.sparse.linalg.cg(dense[0], b[0], rtol=1e-4, M=jacobi, callback=steps.append)
+    assert len(steps) - 1 <= info.iterations[0] <= len(steps) + 4

@@ -88,12 +88,12 @@ TEST_CASE("a tree and a star have no fill, and a grid has about n log n") {
   const Lists forest = collect_lists(n, [&](auto add) {
     for (int v = 0; v < n; ++v) add(v, v), add(v, v < n / 2 ? v / 2 : n / 2);
   });
-  CHECK(choose_pivots(forest, true).tree.entries() == 2 * n - 2);
+  CHECK(choose_pivots(forest, Freedom::kSymmetric).tree.entries() == 2 * n - 2);
   const Lists grid = collect_lists(n, [&](auto add) {
     for (int v = 0; v < n; ++v)
       add(v, v), add(v, v % 100 ? v - 1 : v), add(v, v < 100 ? v : v - 100);
   });
-  CHECK(choose_pivots(grid, true).tree.entries() < 1.4 * n * std::log2(n));
+  CHECK(choose_pivots(grid, Freedom::kSymmetric).tree.entries() < 1.4 * n * std::log2(n));
 }
 
 TEST_CASE("matchings are the cheapest, and their prices prove it") {
@@ -132,7 +132,7 @@ TEST_CASE("matchings are the cheapest, and their prices prove it") {
 
 TEST_CASE("too much fill, and damaged plans, are refused") {
   const Indices row = {0, 1, 1, 0}, column = {0, 0, 1, 1};
-  const PivotOrder pivots = analyse(row, column, 2, false);
+  const PivotOrder pivots = analyse(row, column, 2, Freedom::kAnyPivots);
   CHECK_THROWS_AS(sparse_plan(row, column, pivots, false, 2), TooLarge);
   Indices words = sparse_plan(row, column, pivots, false, 3);
   CHECK(Plan(words).triangle_size() == 3);

@@ -29,10 +29,10 @@ struct Batch {
 
   // Random matrices with `diagonal` times n on the diagonal, which is given in two halves.
   Batch(int n, double density, Structure structure, int64_t members, int64_t columns,
-        R diagonal = 2)
+        R diagonal = 2, int bandwidth = 1 << 30)
       : n(n), members(members), columns(columns), structure(structure), random(n) {
     for (int i = 0; i < n; ++i) {
-      for (int j = 0; j <= i; ++j) {
+      for (int j = std::max(i - bandwidth, 0); j <= i; ++j) {
         if (i != j && !std::bernoulli_distribution(density)(random)) continue;
         row.insert(row.end(), {i, j});
         column.insert(column.end(), {j, i});
@@ -52,10 +52,12 @@ struct Batch {
   }
 
   void plan(bool is_dense) {
-    const PivotOrder pivots = analyse(row, column, n, structure != Structure::kGeneral);
+    const PivotOrder pivots =
+        analyse(row, column, n,
+                structure == Structure::kGeneral ? Freedom::kBlockTriangular : Freedom::kSymmetric);
     words = is_dense ? scattered_plan(row, column, n, 1 << 30)
                      : sparse_plan(row, column, pivots, false, 1 << 30);
-    stride = factor_size(Plan(words), structure) + StoredFactors::kEstimates;
+    stride = stored_size(Plan(words), structure);
     stored.resize(members * stride);
     tags.assign(members, {layout_for(Plan(words)), Status::kNeedsPivoting});
   }
@@ -161,6 +163,41 @@ TEST_CASE_TEMPLATE("each instruction set, in each use of its lanes", T, EACH_DTY
   }
 }
 
+TEST_CASE_TEMPLATE("one matrix on several threads: tasks, a band, and stages", T, EACH_DTYPE) {
+  enum Kind { kTasks, kTridiagonal, kBand, kStages };
+  for (Kind kind : {kTasks, kTridiagonal, kBand, kStages}) {
+    const Structure structure = kind == kBand ? Structure::kHermitian : Structure::kGeneral;
+    const int widths[] = {12, 1, 3, 9};
+    Batch<T> batch(kind == kTasks ? 4500 : 131, kind == kTasks || kind == kStages ? 0.3 : 1,
+                   structure, 1, 3, 2, widths[kind]);
+    if (kind == kStages) {  // most entries move below the diagonal
+      for (size_t k = 0; k < batch.row.size(); ++k) {
+        if (batch.row[k] / 5 < batch.column[k] / 5) std::swap(batch.row[k], batch.column[k]);
+      }
+      batch.plan(false);
+    }
+    const Plan plan(batch.words);
+    REQUIRE((plan.tasks.size() > 2) == (kind == kTasks));
+    REQUIRE((plan.bandwidth() > 0) == (kind == kTridiagonal || kind == kBand));
+    REQUIRE((plan.stages.size() > 2) == (kind == kStages));
+    for (const LaneKernels* kernels : usable_kernels()) {
+      for (LanesHold hold : {LanesHold::kNothing, LanesHold::kColumns}) {
+        INFO(std::string(kernels->name), " kind=", kind, " lanes=", hold);
+        TestPool pool;
+        const Threads threads = pool.threads(4);
+        const DirectSchedule schedule{hold, 1, 1, LapackTurn::kNone, 4};
+        kernels->run_direct(batch.factor_job(), schedule, threads);
+        const Crew crew(threads, 4);
+        for (bool transpose : {false, true}) {
+          kernels->run_direct(batch.solve_job(true, transpose), schedule, crew.threads());
+          batch.check_solutions(transpose);
+          CHECK(std::ranges::max(batch.iterations) <= 1);
+        }
+      }
+    }
+  }
+}
+
 // The diagonal's two halves are 1 / 2 and 1 / 2 + tiny, and all other entries are 1, so that
 // A = ones + tiny I. The sums are inexact, and b, which adds up to zero, is tiny times x.
 TEST_CASE_TEMPLATE("each instruction set refines in extra precision", T, EACH_DTYPE) {
@@ -193,7 +230,8 @@ TEST_CASE_TEMPLATE("each instruction set refines in extra precision", T, EACH_DT
 }
 
 TEST_CASE_TEMPLATE("pivoting takes over where a stored factor is noise", T, EACH_DTYPE) {
-  for (int n : {2, 9, 21, 40}) {
+  for (int n : {2, 9, 21, 40, 150}) {
+    if (n > 20 && !has_lapack()) continue;  // larger fronts may call BLAS
     Batch<T> batch(n, n < 30 ? 1 : 0.3, Structure::kGeneral, 5, 3, 0);
     batch.plan(n < 30 && has_lapack());
     std::ranges::generate(batch.stored, [&] { return draw<T>(batch.random); });
@@ -262,18 +300,24 @@ TEST_CASE("one matrix with many columns puts the columns in lanes and on all thr
 
 TEST_CASE_TEMPLATE("the two products are each other's transpose", T, EACH_DTYPE) {
   Batch<T> batch(11, 0.3, Structure::kGeneral, 3, 1);
-  ProductJob job{batch.row, batch.column, 11, 11, dtype_of<T>()};
+  ProductJob job{11, 11, 1, dtype_of<T>()};
+  const Coordinates entries{batch.row, batch.column};
+  const auto sorted = sort_into_lines(batch.row, batch.column, 11);
+  const Lines<TableView> rows{sorted.start, sorted.index, sorted.source};
   std::vector<T> y(batch.b.rbegin(), batch.b.rend()), product(y.size()), outer(batch.values.size());
   TestPool pool;
-  sample_outer(job, 3, y.data(), batch.b.data(), outer.data(), pool.threads(1));
+  sample_outer(job, entries, 3, y.data(), batch.b.data(), outer.data(), pool.threads(1));
   const T right = std::inner_product(outer.begin(), outer.end(), batch.values.begin(), T{});
+  const auto left_side = [&](const auto& pattern, bool precise) {
+    multiply(job, pattern, batch.layout(1), batch.values.data(), batch.b.data(), product.data(),
+             precise, pool.threads(1));
+    return std::inner_product(y.begin(), y.end(), product.begin(), T{});
+  };
   for (const bool precise : {false, true}) {
-    multiply(job, batch.layout(1), batch.values.data(), batch.b.data(), product.data(), precise,
-             pool.threads(1));
-    const T left = std::inner_product(y.begin(), y.end(), product.begin(), T{});
-    CHECK(std::abs(left - right) < 1e-5 * std::abs(left));
+    CHECK(std::abs(left_side(entries, precise) - right) < 1e-5 * std::abs(right));
+    CHECK(std::abs(left_side(rows, precise) - right) < 1e-5 * std::abs(right));
   }
 
   job.columns = 10;
-  CHECK_THROWS_AS(check_indices(job), std::invalid_argument);
+  CHECK_THROWS_AS(left_side(entries, false), std::invalid_argument);
 }

@@ -24,7 +24,8 @@ class Grid {
         if (j >= 0 && j < n && is_in_line) row.push_back(i), column.push_back(j);
       }
     }
-    const auto words = sparse_plan(row, column, analyse(row, column, n, false), false, 1 << 30);
+    const auto words =
+        sparse_plan(row, column, analyse(row, column, n, Freedom::kAnyPivots), false, 1 << 30);
     direct_ = direct_thread_block_plan(Plan(words), row, column, FactorTables::kLevels);
     krylov_ = krylov_thread_block_plan(RowPlan(compress_rows(row, column, n, n, false)));
   }

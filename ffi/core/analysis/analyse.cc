@@ -7,6 +7,7 @@
 
 #include "core/analysis/amalgamation.h"
 #include "core/analysis/plan.h"
+#include "core/analysis/sweep_tasks.h"
 #include "core/interrupt.h"
 #include "core/too_large.h"
 
@@ -14,6 +15,12 @@ namespace jax_sla {
 namespace {
 
 using Tables = PlanTables<OwnedTable>;
+
+// The tables are 32-bit, and the matrix has up to two slots for each entry of the triangle.
+void refuse_above(int64_t max_entries, int64_t entries) {
+  const int64_t limit = std::min<int64_t>(max_entries, std::numeric_limits<int32_t>::max() / 2);
+  if (entries > limit) throw TooLarge("the factor of this pattern", entries, limit, "entries");
+}
 
 // Where each supernode starts, and then the end.
 Indices find_supernodes(const EliminationTree& tree) {
@@ -45,16 +52,31 @@ Indices cut_panels(const Indices& supernodes, bool is_blocked, Tables& plan) {
 
 // Lists the couplings, and sends each input value to its slot in the permuted matrix.
 void place_entries(std::span<const int32_t> row, std::span<const int32_t> column,
-                   const Indices& panel_of, Tables& plan) {
+                   const Indices& panel_of, const Indices& stage_of, Tables& plan) {
   const auto n = static_cast<int32_t>(panel_of.size());
+  const auto is_outer = [&](int32_t i, int32_t j) {
+    return !stage_of.empty() && stage_of[i] != stage_of[j];
+  };
   const auto permuted = [&](size_t k) {
     return std::pair(plan.row_position[row[k]], plan.column_position[column[k]]);
   };
   const Lists below = collect_lists(n, [&](auto add) {
     for (size_t k = 0; k < row.size(); ++k) {
-      if (const auto [i, j] = permuted(k); i != j) add(std::min(i, j), std::max(i, j));
+      const auto [i, j] = permuted(k);
+      if (i != j && !is_outer(i, j)) add(std::min(i, j), std::max(i, j));
     }
   });
+  const Lists outer = collect_lists(length(stage_of), [&](auto add) {
+    for (size_t k = 0; k < row.size() && !stage_of.empty(); ++k) {
+      if (const auto [i, j] = permuted(k); is_outer(i, j)) add(i, j);
+    }
+  });
+  plan.stages = {{0, 0, 0}};
+  for (int32_t i = 0; i < outer.size(); ++i) {
+    if (i > 0 && is_outer(i, i - 1)) plan.stages.push_back({panel_of[i], length(plan.outer), 0});
+    for (int32_t j : outer[i]) plan.outer.push_back({i, j});
+  }
+  plan.stages.push_back({length(plan.panels) - 1, length(plan.outer), 0});
   plan.couplings.reserve(below.items.size());
   for (int32_t j = 0; j < n; ++j) {
     for (int32_t i : below[j]) plan.couplings.push_back({i, j});
@@ -67,9 +89,12 @@ void place_entries(std::span<const int32_t> row, std::span<const int32_t> column
   };
   for (size_t p = 0; p + 1 < plan.panels.size(); ++p) std::sort(start(p), start(p + 1));
 
-  std::vector<bool> filled(n + 2 * plan.couplings.size());
+  const int64_t first_outer = n + 2 * std::ssize(plan.couplings);
+  refuse_above(std::numeric_limits<int32_t>::max(), (first_outer + std::ssize(plan.outer)) / 2);
+  std::vector<bool> filled(first_outer + plan.outer.size());
   const auto slot_of = [&](int32_t i, int32_t j) -> int64_t {
     if (i == j) return i;
+    if (is_outer(i, j)) return first_outer + outer.locate(i, j);
     const Coupling coupling{std::max(i, j), std::min(i, j)};
     const int32_t p = panel_of[coupling.column];
     return n + 2 * (std::lower_bound(start(p), start(p + 1), coupling) - start(0)) + (i < j);
@@ -193,10 +218,40 @@ void resolve_targets(bool is_blocked, Tables& plan) {
   plan.updates.resize(kept);
 }
 
-// The tables are 32-bit, and the matrix has up to two slots for each entry of the triangle.
-void refuse_above(int64_t max_entries, int64_t entries) {
-  const int64_t limit = std::min<int64_t>(max_entries, std::numeric_limits<int32_t>::max() / 2);
-  if (entries > limit) throw TooLarge("the factor of this pattern", entries, limit, "entries");
+// Compresses the pattern in the caller's order, and links its entries to their slots.
+void list_entries(std::span<const int32_t> row, std::span<const int32_t> column, Tables& plan) {
+  const int32_t n = length(plan.row_position);
+  const Lines<OwnedTable> sorted = sort_into_lines(row, column, n);
+  const bool is_in_order = sorted.source.empty() && !plan.summary[0].has_duplicates;
+  Lines<OwnedTable>& rows = plan.by_rows;
+  Indices row_of;
+  if (!is_in_order) plan.entries.resize(row.size());
+  for (int32_t i = 0; i < n; ++i) {
+    rows.start.push_back(length(rows.index));
+    for (int32_t k = sorted.start[i]; k < sorted.start[i + 1]; ++k) {
+      const int32_t value = sorted.source.empty() ? k : sorted.source[k];
+      if (k == sorted.start[i] || sorted.index[k] != sorted.index[k - 1]) {
+        rows.index.push_back(sorted.index[k]), row_of.push_back(i);
+        if (!is_in_order) plan.entry_slots.push_back(plan.slots[value]);
+      }
+      if (!is_in_order) plan.entries[value] = length(rows.index) - 1;
+    }
+  }
+  rows.start.push_back(length(rows.index));
+  Lines<OwnedTable>& columns = plan.by_columns = sort_into_lines(rows.index, row_of, n);
+  if (columns.source.empty()) columns.source = identity_order(length(rows.index));
+  if (columns.start == rows.start && columns.index == rows.index)
+    columns.start = columns.index = {};
+}
+
+// Fowler, Noll and Vo's hash, with a shift that carries the high bits back down.
+void take_fingerprint(Tables& plan) {
+  uint64_t hash = static_cast<uint64_t>(plan.summary[0].storage);
+  for (const Indices* table : {&plan.row_position, &plan.column_position, &plan.by_rows.start,
+                               &plan.by_rows.index, &plan.slots}) {
+    for (int32_t word : *table) hash = (hash ^ hash >> 32 ^ word) * 0x100000001b3 + 1;
+  }
+  std::memcpy(plan.summary[0].fingerprint, &hash, sizeof hash);
 }
 
 Tables dense_tables(int32_t n, Storage storage) {
@@ -226,30 +281,39 @@ std::vector<int32_t> dense_plan(int32_t n) {
 }
 
 PivotOrder analyse(std::span<const int32_t> row, std::span<const int32_t> column, int32_t n,
-                   bool symmetric, const Dissect& dissect) {
+                   Freedom freedom, const Dissect& dissect) {
   const auto each_entry = [&](auto add) {
     for (size_t k = 0; k < row.size(); ++k) add(column[k], row[k]);
   };
-  return choose_pivots(collect_lists(n, each_entry), symmetric, dissect);
+  return choose_pivots(collect_lists(n, each_entry), freedom, dissect);
 }
 
 std::vector<int32_t> sparse_plan(std::span<const int32_t> row, std::span<const int32_t> column,
                                  PivotOrder pivots, bool is_blocked, int64_t max_entries) {
   refuse_above(max_entries, pivots.tree.entries());
   const double work = pivots.tree.multiply_adds();
-  const Indices supernodes = is_blocked ? amalgamate(pivots) : find_supernodes(pivots.tree);
+  const bool is_band = pivots.lower_bandwidth > 0 && !is_blocked;
+  const Indices supernodes = is_blocked ? amalgamate(pivots)
+                             : is_band  ? identity_order(length(pivots.rows) + 1)
+                                        : find_supernodes(pivots.tree);
 
   Tables plan;
-  plan.summary = {
-      {is_blocked ? Storage::kBlocked : Storage::kSupernodal, 0, 0, static_cast<float>(work)}};
+  plan.summary = {{is_blocked ? Storage::kBlocked : Storage::kSupernodal, 0, 0,
+                   static_cast<float>(work), is_band * pivots.lower_bandwidth,
+                   is_band * pivots.upper_bandwidth}};
   plan.row_position = inverse_order(pivots.rows);
   plan.column_position = inverse_order(pivots.tree.order);
   const Indices panel_of = cut_panels(supernodes, is_blocked, plan);
-  place_entries(row, column, panel_of, plan);
+  const Indices stage_of =
+      pivots.stages.empty() ? Indices{} : pick(pivots.stages, pivots.tree.order);
+  place_entries(row, column, panel_of, stage_of, plan);
   find_rows(panel_of, plan);
   refuse_above(max_entries, place_panels(is_blocked, plan));
   schedule_updates(panel_of, plan);
   resolve_targets(is_blocked, plan);
+  if (!is_band) cut_into_tasks(plan);
+  list_entries(row, column, plan);
+  take_fingerprint(plan);
   return flatten_tables(Plan::kLayoutTag, plan);
 }
 

@@ -11,7 +11,7 @@ namespace jax_sla {
 
 // The first step tells the fill and the work of a factor, on which the choice of kernel rests.
 PivotOrder analyse(std::span<const int32_t> row, std::span<const int32_t> column, int32_t n,
-                   bool symmetric, const Dissect& dissect = nullptr);
+                   Freedom freedom, const Dissect& dissect = nullptr);
 
 // These throw TooLarge if one triangular factor would have more than `max_entries` entries.
 std::vector<int32_t> sparse_plan(std::span<const int32_t> row, std::span<const int32_t> column,

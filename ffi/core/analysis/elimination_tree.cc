@@ -42,9 +42,7 @@ void renumber_in_postorder(EliminationTree& tree) {
     first[j] = first[above(j)] + offset[j];
     position[j] = first[j] + size[j] - 1;
   }
-  for (int32_t& parent : tree.parent) parent = parent == kNone ? kNone : position[parent];
-  const Indices old = inverse_order(position);
-  tree = {pick(tree.order, old), pick(tree.parent, old), pick(tree.length, old)};
+  tree.renumber(inverse_order(position));
 }
 
 // Row i of L is the union of the tree paths from its earlier neighbours up to i. Put +1 on each
@@ -77,6 +75,12 @@ Indices count_columns(const Lists& graph, const EliminationTree& tree) {
 }
 
 }  // namespace
+
+void EliminationTree::renumber(const Indices& old) {
+  const Indices position = inverse_order(old);
+  for (int32_t& above : parent) above = above == kNone ? kNone : position[above];
+  *this = {pick(order, old), pick(parent, old), pick(length, old)};
+}
 
 int64_t EliminationTree::entries() const {
   return std::accumulate(length.begin(), length.end(), int64_t{0});

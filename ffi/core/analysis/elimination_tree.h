@@ -13,6 +13,9 @@ struct EliminationTree {
 
   int64_t entries() const;
   double multiply_adds() const;  // of a symmetric factorisation
+
+  // Column k becomes the one that was `old[k]`. Each must still come before its parent.
+  void renumber(const Indices& old);
 };
 
 // The tree for eliminating `graph` in `order`, in nearly linear time whatever the fill.

@@ -54,6 +54,11 @@ Lists collect_lists(int32_t count, const Visit& visit) {
   return lists;
 }
 
+template <class Table>
+int32_t length(const Table& table) {
+  return static_cast<int32_t>(table.size());
+}
+
 // Whether every index lies in [0, size).
 inline bool all_below(std::span<const int32_t> indices, int64_t size) {
   bool outside = false;

@@ -1,6 +1,9 @@
 // Fills the diagonal by a matching, and keeps the cheaper of two fill-reducing orders.
 #include "core/analysis/pivot_order.h"
 
+#include <optional>
+
+#include "core/analysis/block_triangular.h"
 #include "core/analysis/matching.h"
 #include "core/analysis/minimum_degree.h"
 
@@ -64,14 +67,55 @@ Indices fill_the_diagonal(const Lists& columns) {
   return found ? found->row_of_column : identity_order(columns.size());
 }
 
+// The given order, if the pattern is a narrow band that is at least half full, and fills up.
+std::optional<PivotOrder> as_band(const Lists& columns) {
+  constexpr int32_t kWidestBand = 16;  // on its narrower side; beyond it, supernodes are faster
+  const int32_t n = columns.size();
+  int32_t lower = 0, upper = 0;
+  for (int32_t j = 0; j < n; ++j) {
+    if (!columns.contains(j, j)) return std::nullopt;
+    lower = std::max(lower, columns[j].back() - j), upper = std::max(upper, j - columns[j].front());
+  }
+  const int32_t narrower = std::min(lower, upper), width = std::max(lower, upper);
+  if (narrower == 0 || narrower > kWidestBand || n < 8 * int64_t{width} ||
+      n * (lower + upper + 1.0) > 1.5 * columns.items.size()) {
+    return std::nullopt;
+  }
+  const Indices order = identity_order(n);
+  EliminationTree tree = elimination_tree(symmetrised_graph(columns, order), order);
+  for (int32_t j = 0; j < n; ++j) {
+    if (tree.order[j] != j || tree.length[j] != std::min(width + 1, n - j)) return std::nullopt;
+  }
+  return PivotOrder{order, std::move(tree), "the given one, for a band", {}, lower, upper};
+}
+
+// Without the entries that lie outside the diagonal blocks.
+Lists diagonal_blocks(const Lists& columns, const Indices& pivot_row, const Indices& stages) {
+  const Indices stage_of_row = pick(stages, inverse_order(pivot_row));
+  return collect_lists(columns.size(), [&](auto add) {
+    for (int32_t column = 0; column < columns.size(); ++column) {
+      for (int32_t row : columns[column]) {
+        if (stage_of_row[row] == stages[column]) add(column, row);
+      }
+    }
+  });
+}
+
 }  // namespace
 
-PivotOrder choose_pivots(const Lists& columns, bool symmetric, const Dissect& dissect) {
+PivotOrder choose_pivots(const Lists& columns, Freedom freedom, const Dissect& dissect) {
+  if (auto band = as_band(columns)) return std::move(*band);
+  const bool symmetric = freedom == Freedom::kSymmetric;
   const bool prefers_diagonal = symmetric || is_structurally_symmetric(columns);
   const auto partner = prefers_diagonal ? find_partners(columns) : std::nullopt;
   const Indices pivot_row =
       symmetric || partner ? identity_order(columns.size()) : fill_the_diagonal(columns);
-  const Lists graph = symmetrised_graph(columns, pivot_row);
+  Indices stages;
+  if (freedom == Freedom::kBlockTriangular && !partner) stages = find_stages(columns, pivot_row);
+  if (std::ranges::all_of(stages, [](int32_t stage) { return stage == 0; })) stages = {};
+  const Lists graph =
+      stages.empty() ? symmetrised_graph(columns, pivot_row)
+                     : symmetrised_graph(diagonal_blocks(columns, pivot_row, stages), pivot_row);
 
   const auto tree_for = [&](Indices order) {
     if (partner) delay_until_partners(order, *partner);
@@ -92,7 +136,12 @@ PivotOrder choose_pivots(const Lists& columns, bool symmetric, const Dissect& di
       ordering = dissects ? "nested dissection, by METIS" : "approximate minimum mean fill";
     }
   }
-  return {pick(pivot_row, tree.order), std::move(tree), ordering};
+  if (!stages.empty()) {
+    Indices by_stage = identity_order(graph.size());
+    std::ranges::stable_sort(by_stage, {}, [&](int32_t j) { return stages[tree.order[j]]; });
+    tree.renumber(by_stage);
+  }
+  return {pick(pivot_row, tree.order), std::move(tree), ordering, std::move(stages)};
 }
 
 }  // namespace jax_sla

@@ -4,7 +4,7 @@
 
 #include <compare>
 
-#include "core/analysis/flat_tables.h"
+#include "core/analysis/lines.h"
 
 namespace jax_sla {
 
@@ -41,10 +41,29 @@ struct Term {
 };
 
 // Entry (row, column) below the diagonal of the permuted matrix, with its mirror image. The
-// matrix is stored as n diagonal entries, then the lower and upper entry of each coupling.
+// matrix is stored in slots: n diagonal entries, the lower and upper entry of each coupling, and
+// then the outer entries, which lie below the diagonal blocks and are not factored.
 struct Coupling {
   int32_t row, column;
   auto operator<=>(const Coupling&) const = default;
+};
+
+// Diagonal blocks that do not depend on each other. Their rows have outer entries only in the
+// columns of earlier stages. Most patterns have one stage.
+struct BlockStage {
+  int32_t first_panel, first_outer, first_task;
+};
+
+// Panels that one thread takes in a triangular solve. Its boundary is the later rows that it
+// updates. It adds up those updates apart, and their owners collect them as spills.
+struct SweepTask {
+  int32_t first_panel, end_panel;
+  int32_t first_boundary, first_spill, first_updated;
+};
+
+// A run of the boundary of an earlier task, which is counted from the first of the stage.
+struct Spill {
+  int32_t task, first, end;
 };
 
 // A dense plan has only positions, which are the identity, and any `places`.
@@ -60,6 +79,9 @@ struct PlanSummary {
   int32_t has_gaps;        // some stored entry has no input value
   int32_t has_duplicates;  // some stored entry has several
   float multiply_adds;     // for one triangular factor
+  // Of a band in the caller's order, whose panels are single columns. Otherwise they are 0.
+  int32_t lower_bandwidth = 0, upper_bandwidth = 0;
+  uint32_t fingerprint[2] = {};  // of the pattern and its order
 };
 
 template <template <class> class Table>
@@ -73,18 +95,35 @@ struct PlanTables {
   Table<int32_t> rows;
   Table<Update> updates;
   Table<Term> terms;
-  Table<Coupling> places;  // of each input value in a dense matrix
+  Table<Coupling> places;    // of each input value in a dense matrix
+  Table<Coupling> outer;     // by row
+  Table<BlockStage> stages;  // with one more, as for the tasks
+  Table<int32_t> columns;    // of U beside `rows`, if pivoting has made them differ
+
+  Table<SweepTask> tasks;
+  Table<int32_t> boundaries, updated_tasks;
+  Table<Spill> spills;
+
+  // The matrix in the caller's order, without duplicates. `by_columns` finds its values among those
+  // of `by_rows`, and has no other tables if the pattern is symmetric.
+  Lines<Table> by_rows, by_columns;
+  // The entry of `by_rows` for each input value, and its slot. Both are empty if those are in
+  // order.
+  Table<int32_t> entries, entry_slots;
 
   template <class Visit>
   void for_each_table(const Visit& visit) {
     visit(summary), visit(row_position), visit(column_position), visit(slots);
-    visit(couplings), visit(coupling_targets), visit(panels), visit(rows), visit(updates),
-        visit(terms), visit(places);
+    visit(couplings), visit(coupling_targets), visit(panels), visit(rows), visit(updates);
+    visit(terms), visit(places), visit(outer), visit(stages), visit(columns);
+    visit(tasks), visit(boundaries), visit(updated_tasks), visit(spills);
+    by_rows.for_each_table(visit), by_columns.for_each_table(visit);
+    visit(entries), visit(entry_slots);
   }
 };
 
 struct Plan : PlanTables<TableView> {
-  static constexpr int32_t kLayoutTag = 0x534c4103;
+  static constexpr int32_t kLayoutTag = 0x534c4104;
 
   // Throws std::invalid_argument unless `words` comes from `flatten_tables` with this tag.
   explicit Plan(std::span<const int32_t> words) { view_tables(kLayoutTag, words, *this); }
@@ -98,7 +137,11 @@ struct Plan : PlanTables<TableView> {
     return storage() == Storage::kDense ? size() * size() : std::ssize(slots) + std::ssize(places);
   }
   int64_t coupling_count() const { return static_cast<int64_t>(couplings.size()); }
-  int64_t slot_count() const { return size() + 2 * coupling_count(); }
+  int64_t slot_count() const { return first_outer_slot() + std::ssize(outer); }
+  int64_t first_outer_slot() const { return size() + 2 * coupling_count(); }
+  int64_t bandwidth() const {
+    return std::max(summary[0].lower_bandwidth, summary[0].upper_bandwidth);
+  }
   int64_t panel_count() const { return static_cast<int64_t>(panels.size()) - 1; }
   int64_t triangle_size() const { return panels.back().first_value; }
 };

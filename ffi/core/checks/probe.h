@@ -23,6 +23,13 @@ struct ProbeSizes {
   JAX_SLA_INLINE X backward_error() const { return miss / (condition + 1); }
 };
 
+// Gives an entry of p, which holds its size, the sign that enlarges `value`. Returns their sum.
+template <class P>
+JAX_SLA_INLINE P push_further(P& entry, P value) {
+  entry = signed_like(value, real_part(entry));
+  return value + entry;
+}
+
 template <class P, template <class> class Array = Pointer>
 struct Probe {
   using X = Real<P>;
@@ -41,6 +48,15 @@ struct Probe {
   JAX_SLA_INLINE P push_further(int64_t i, P value, Weights weight) const {
     p[i] = signed_like(value, invert_power(weight[i]) * (1 - irregular<P>(i) / 2));
     return value + p[i];
+  }
+
+  // The first half of that, for a solve that gives p its signs by the free `push_further`.
+  template <class Matrix>
+  JAX_SLA_ANYWHERE void set_sizes(const Matrix& matrix) const {
+    const auto team = matrix.team();
+    team.for_each(matrix.size(), [=, p = p, weight = matrix.rows().weight](int64_t i) {
+      p[i] = from_real<P>(invert_power(weight[i]) * (1 - irregular<P>(team, i) / 2));
+    });
   }
 
   // Finds the residual of a z that has been solved for.
@@ -71,7 +87,8 @@ struct Probe {
   JAX_SLA_ANYWHERE void aim(const Matrix& matrix) const {
     const X unit = normaliser(peak_of(matrix.team(), matrix.size(), z));
     matrix.team().for_each(matrix.size(), [&](int64_t i) {
-      z[i] = conjugate(z[i]) * unit + from_real<P>(splat<X>((irregular<P>(i) - Float<P>{0.5}) / 8));
+      z[i] = conjugate(z[i]) * unit +
+             from_real<P>((irregular<P>(matrix.team(), i) - Float<P>{0.5}) / 8);
     });
   }
 

@@ -116,7 +116,8 @@ struct Refinement {
     active = goes_on | measures_noise;
     if (!matrix.team().any(measures_noise)) return;
     matrix.team().for_each(matrix.size(), [&](int64_t i) {
-      const X noise = v.size[i] * (kEpsilon * kEpsilon * (irregular<V>(i) - Float<V>{0.5}));
+      const X noise =
+          v.size[i] * (kEpsilon * kEpsilon * (irregular<V>(matrix.team(), i) - Float<V>{0.5}));
       v.r[i] = select(measures_noise & !is_zero(v.r[i]), from_real<V>(noise), v.r[i]);
     });
   }

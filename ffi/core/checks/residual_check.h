@@ -46,7 +46,8 @@ template <class Matrix, class X>
 struct ResidualCheck {
   const Matrix& matrix;
   bool transpose;
-  X condition;  // infinite if it is not known
+  X condition;            // infinite if it is not known
+  bool is_large = false;  // a sparse matrix of at least `kLeastLargeOrder`
 
   template <class V, template <class> class Array>
   JAX_SLA_ANYWHERE ResidualErrors<X> operator()(const SolveVectors<V, Array>& v) const {
@@ -73,8 +74,32 @@ struct ResidualCheck {
     const X forward =
         larger(x / (b + Limits<V>::min()), condition) * backward *
         magnification_by_units<X>(x * kUnderflow * found.scale.value, found.given_x.value, 2);
-    return {select(normwise <= kNormwiseTolerance<V>, local, normwise), backward,
-            select(b > 0, forward, X{})};
+    auto is_stable = normwise <= kNormwiseTolerance<V>;
+    if (is_large && matrix.team().any(!is_stable)) {
+      is_stable = is_stable | (has_small_norm(v) & (normwise >= 0));
+    }
+    return {select(is_stable, local, normwise), backward, select(b > 0, forward, X{})};
+  }
+
+  // The plain normwise test, in the scaled units and in the caller's. The weights overstate that
+  // error by a factor of 2 or 3, which the rounding in a large factor's long rows would use up.
+  template <class V, template <class> class Array>
+  JAX_SLA_OUTLINED Mask<X> has_small_norm(const SolveVectors<V, Array>& v) const {
+    constexpr Float<V> kUnderflow = Limits<V>::min() / Limits<V>::epsilon();
+    using Pair = Both<Largest<X>, Largest<X>>;
+    const auto scale = matrix.rows(transpose).scale;
+    const auto [scaled, given] =
+        tally<Both<Pair, Pair>>(matrix.team(), matrix.size(), [&](auto& total, int64_t i) {
+          const X r = magnitude(v.r[i]), size = v.size[i];
+          total.first.first.add(r), total.first.second.add(size);
+          total.second.first.add(r * kUnderflow * invert_power(scale[i]));
+          total.second.second.add(size * kUnderflow * invert_power(scale[i]));
+        });
+    const auto passes = [](Pair both) {
+      const X allowed = both.second.value * kNormwiseTolerance<V>;
+      return (both.first.value <= allowed) & (allowed >= Limits<V>::min()) & (taint(allowed) == 0);
+    };
+    return passes(scaled) & passes(given);
   }
 
   struct Sizes {

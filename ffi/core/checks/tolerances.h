@@ -26,6 +26,9 @@ inline constexpr Float<P> kNormwiseTolerance = 4 * Limits<P>::epsilon();
 template <class P>
 inline constexpr Float<P> kComponentwiseTolerance = 1024 * Limits<P>::epsilon();
 
+// From this order on, a narrow miss of the normwise one is measured again, more exactly.
+inline constexpr int kLeastLargeOrder = 1024;
+
 // Refinement gets enough steps to reach the target by halving the error. It stops early once a
 // correction is `kStalledFrom` times the one before, or more.
 inline constexpr int kMaxRefinements = 30;
@@ -46,6 +49,14 @@ inline constexpr Float<P> kClearAtOnceBelow = kRootEpsilon<P>;
 // either. In double precision the estimate is raised by a margin, which costs no refinement there.
 template <class P>
 inline constexpr Float<P> kConditionMargin = by_precision<P>(1, 4);
+
+// A factor with this backward error shows a matrix to be singular, if its null vectors overlap by
+// this share; see `cpu/direct/single/singularity.h`. Small matrices get every attempt instead.
+template <class P>
+inline constexpr Float<P> kStableBackwardError = 64 * Limits<P>::epsilon();
+template <class P>
+inline constexpr Float<P> kLeastOverlap = 0x1p-10;
+inline constexpr int kLeastOrderNamedAtOnce = 256;
 
 // The largest |a_ij - conj(a_ji)| allowed once the diagonal, or row maximum, is scaled into [1, 4).
 // Cancellation can leave far more than eps, and a mistake in a model leaves far more than this.

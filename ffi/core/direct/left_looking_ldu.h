@@ -4,7 +4,7 @@
 // the same rule with the roles of L and U swapped. Under symmetry that second half is skipped.
 #pragma once
 
-#include "core/direct/scaled_matrix.h"
+#include "core/checks/probe.h"
 #include "core/direct/supernodal_factor.h"
 #include "core/tiles.h"
 
@@ -63,18 +63,27 @@ class LeftLookingLdu {
  public:
   using X = Real<P>;
 
-  // `row_offset` is scratch space for n numbers.
-  LeftLookingLdu(const ScaledMatrix<P>& matrix, Structure structure, P* factor, int32_t* row_offset)
-      : matrix_(matrix),
-        plan_(matrix.plan()),
+  // `slots` holds the scaled matrix, and `row_offset` is scratch space for n numbers.
+  LeftLookingLdu(const Plan& plan, Structure structure, const P* slots, P* factor,
+                 int32_t* row_offset)
+      : slots_(slots),
+        plan_(plan),
         triangle_{factor, kGeneral ? factor + plan_.triangle_size() : factor},
         row_offset_(row_offset),
         conjugated_(is_self_adjoint(structure)) {}
 
-  // Calls `finished(panel)` while each panel is still in cache.
+  const PivotExtremes<X>& pivots() const { return pivots_; }
+
+  // Factors a column that is a block by itself, and returns the reciprocal of its pivot.
+  JAX_SLA_INLINE P take_lone_pivot(int64_t column, int64_t place) {
+    const P pivot = pivots_.admit(slots_[column], !kGeneral && conjugated_);
+    return triangle_[0][place] = triangle_[1][place] = reciprocal(pivot);
+  }
+
+  // Factors a range of panels, and calls `finished(panel)` while each is still in cache.
   template <class Finished>
-  PivotExtremes<X> run(const Finished& finished) {
-    for (int64_t p = 0; p < plan_.panel_count(); ++p) {
+  void run(int64_t first_panel, int64_t end_panel, const Finished& finished) {
+    for (int64_t p = first_panel; p < end_panel; ++p) {
       const PanelShape panel(plan_, p);
       assemble(p, panel);
       subtract_terms(p, panel);
@@ -85,7 +94,6 @@ class LeftLookingLdu {
       }
       finished(panel);
     }
-    return pivots_;
   }
 
  private:
@@ -110,9 +118,9 @@ class LeftLookingLdu {
         for (int64_t k = 0; k < size; ++k) target[k] = P{};
       }
       for (int64_t j = 0; j < panel.width; ++j) {
-        target[j * (j + 3) / 2] = matrix_.diagonal()[panel.first_column + j];
+        target[j * (j + 3) / 2] = slots_[panel.first_column + j];
       }
-      const P* entries = matrix_.off_diagonal() + side;
+      const P* entries = slots_ + plan_.size() + side;
       for (int64_t k = begin; k < end; ++k) target[plan_.coupling_targets[k]] = entries[2 * k];
     }
   }
@@ -234,12 +242,43 @@ class LeftLookingLdu {
     }
   }
 
-  const ScaledMatrix<P>& matrix_;
+  const P* slots_;
   const Plan& plan_;
   P* triangle_[2];
   int32_t* row_offset_;  // of each row of the current panel, among its values
   bool conjugated_;
   PivotExtremes<X> pivots_;
 };
+
+// Factors the scaled matrix in `slots`. On the way it solves for any x, and for the probe z, from
+// zero and the sizes in p. Their forward steps use each panel while it is still in the cache.
+template <class P>
+[[gnu::noinline]] PivotExtremes<Real<P>> factor_and_probe(const Plan& plan, Structure structure,
+                                                          const P* slots, P* factor,
+                                                          int32_t* row_offset, P* p, P* z, P* x) {
+  const auto forward = [=](const PanelShape& panel) {
+    forward_step(panel, factor, z, [=](int64_t i, P value) { return push_further(p[i], value); });
+    if (x) forward_step(panel, factor, x, kUnadjusted);
+  };
+  P* const outer = FactorParts(plan, structure, factor).outer;
+  std::copy(slots + plan.first_outer_slot(), slots + plan.slot_count(), outer);
+  const SupernodalFactor<P> made(plan, structure, factor);
+  const auto run = [&](auto ldu) {
+    solve_in_stages(plan, outer, {z, x}, false, [&](const BlockStage* stage) {
+      const auto divide = [&](int64_t j, int64_t place) {
+        const P inverse = ldu.take_lone_pivot(j, place);
+        z[j] = push_further(p[j], z[j]) * inverse;
+        if (x) x[j] = x[j] * inverse;
+      };
+      if (visit_if_diagonal(plan, stage, divide)) return;
+      ldu.run(stage->first_panel, stage[1].first_panel, forward);
+      made.finish_solve(stage->first_panel, stage[1].first_panel, z, false, x);
+    });
+    return ldu.pivots();
+  };
+  return structure == Structure::kGeneral
+             ? run(LeftLookingLdu<P, true>(plan, structure, slots, factor, row_offset))
+             : run(LeftLookingLdu<P, false>(plan, structure, slots, factor, row_offset));
+}
 
 }  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -25,9 +25,7 @@ class ScaledMatrix {
   Alone team() const { return {}; }
   const Plan& plan() const { return plan_; }
   int64_t size() const { return plan_.size(); }
-  const P* diagonal() const { return slots_; }
-  // The lower and the upper entry of each coupling, in turn.
-  const P* off_diagonal() const { return slots_ + plan_.size(); }
+  const P* slots() const { return slots_; }
   const Axis<X>& rows(bool transpose = false) const { return transpose ? columns_ : rows_; }
   const Axis<X>& columns(bool transpose = false) const { return rows(!transpose); }
 
@@ -97,6 +95,7 @@ class ScaledMatrix {
       visit(at.row, at.column, *slot++);
       visit(at.column, at.row, *slot++);
     }
+    for (const Coupling at : plan_.outer) visit(at.row, at.column, *slot++);
   }
 
   template <bool kGeneral>
@@ -133,6 +132,11 @@ class ScaledMatrix {
         asymmetry = larger(asymmetry, magnitude(lower - mirror(upper)));
       }
     }
+    for (const auto [i, j] : plan_.outer) {
+      lower_taint += taint(*slot);
+      *slot = scaled(*slot, by_row[i], by_column[j]);
+      row_sum[i] += magnitude(*slot), column_sum[j] += magnitude(*slot), ++slot;
+    }
     for (int64_t j = 0; j < n; ++j) {
       row_sum[j] = normaliser(row_sum[j]);
       if constexpr (kGeneral) column_sum[j] = normaliser(column_sum[j]);
@@ -156,7 +160,7 @@ void find_residual(const ScaledMatrix<M>& matrix, bool transpose, const V* b, co
     r[i] = minus_product(r[i], known, entry);
     if constexpr (kWithSize) size[i] += magnitude(known) * magnitude(entry);
   };
-  const M* entry = matrix.diagonal();
+  const M* entry = matrix.slots();
   for (int64_t j = 0, n = matrix.plan().size(); j < n; ++j) {
     if constexpr (kWithSize) size[j] = magnitude(b[j]);
     r[j] = b[j];
@@ -167,6 +171,9 @@ void find_residual(const ScaledMatrix<M>& matrix, bool transpose, const V* b, co
     subtract(i, entry[lower], x[j]);
     subtract(j, entry[upper], x[i]);
     entry += 2;
+  }
+  for (const auto [i, j] : matrix.plan().outer) {
+    subtract(transpose ? j : i, *entry++, x[transpose ? i : j]);
   }
 }
 

@@ -92,8 +92,10 @@ class SelectedInverse {
     }
   }
 
-  // The gradient of log det A is Z^T. This puts it in the order of the matrix's slots.
+  // The gradient of log det A is Z^T. This puts it in the order of the matrix's slots. Z is block
+  // triangular like A, so the outer entries get 0.
   void read_gradient(P* slots) const {
+    std::fill(slots + plan_.first_outer_slot(), slots + plan_.slot_count(), P{});
     P* couplings = slots + plan_.size();
     for (int64_t p = 0; p < plan_.panel_count(); ++p) {
       const PanelShape panel(plan_, p);

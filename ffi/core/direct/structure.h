@@ -32,7 +32,7 @@ struct FactorTag {
 };
 
 // The factors that outlive a call. Each member has a tag, and `stride` numbers: its factor, two
-// condition estimates, and then zeros if the array was sized for a larger layout.
+// condition estimates, any scales, and then zeros if the array was sized for a larger layout.
 struct StoredFactors {
   static constexpr int kEstimates = 2;
 
@@ -43,12 +43,31 @@ struct StoredFactors {
   constexpr explicit operator bool() const { return tags != nullptr; }
 };
 
-// The numbers in one member's factor: L, and U unless it mirrors L. A dense or blocked one is
-// followed by its pivots.
+// The parts of one member's sparse factor: L, U unless it mirrors L, the pivots of a blocked one,
+// and a copy of the outer entries.
+template <class P>
+struct FactorParts {
+  P *lower, *upper, *pivots, *outer;
+
+  FactorParts(const Plan& plan, Structure structure, P* numbers)
+      : lower(numbers),
+        upper(lower + (structure == Structure::kGeneral ? plan.triangle_size() : 0)),
+        pivots(upper + plan.triangle_size()),
+        outer(pivots + (plan.is_blocked() ? plan.size() : 0)) {}
+};
+
+// The numbers in one member's factor. A dense one is followed by its pivots.
 inline int64_t factor_size(const Plan& plan, Structure structure) {
   if (plan.is_dense()) return plan.size() * (plan.size() + 1);
   return plan.triangle_size() * (structure == Structure::kGeneral ? 2 : 1) +
-         (plan.is_blocked() ? plan.size() : 0);
+         (plan.is_blocked() ? plan.size() : 0) + std::ssize(plan.outer);
+}
+
+// After its estimates, a sparse factor has a number for each row, and if it is general for each
+// column, as in `core/direct/stored_scales.h`.
+inline int64_t stored_size(const Plan& plan, Structure structure) {
+  const int64_t axes = plan.is_dense() ? 0 : structure == Structure::kGeneral ? 2 : 1;
+  return factor_size(plan, structure) + StoredFactors::kEstimates + axes * plan.size();
 }
 
 }  // namespace jax_sla

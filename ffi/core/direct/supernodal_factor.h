@@ -5,7 +5,7 @@
 #pragma once
 
 #include "core/checks/scaling.h"
-#include "core/direct/structure.h"
+#include "core/direct/block_substitution.h"
 #include "core/tiles.h"
 
 namespace jax_sla::inline JAX_SLA_TARGET {
@@ -71,30 +71,32 @@ class SupernodalFactor {
 
   SupernodalFactor(const Plan& plan, Structure structure, const M* values)
       : plan_(plan),
-        lower_(values),
-        upper_(values + factor_size(plan, structure) - plan.triangle_size()),
+        parts_(plan, structure, values),
         conjugated_(kIsComplex<M> && is_self_adjoint(structure)) {}
 
   // x <- A^-1 x, or A^-T x. V is M, or holds several right-hand sides for one matrix.
   template <class V>
   void solve(V* x, bool transpose) const {
     conjugate_if(transpose, x);
-    const M* triangle = transpose ? upper_ : lower_;
-    for (int64_t p = 0; p < plan_.panel_count(); ++p) {
-      forward_step(PanelShape(plan_, p), triangle, x, kUnadjusted);
-    }
-    finish_solve(x, transpose);
+    const M* triangle = transpose ? parts_.upper : parts_.lower;
+    solve_in_stages(plan_, parts_.outer, {x}, transpose, [&](const BlockStage* stage) {
+      for (int64_t p = stage->first_panel, end = stage[1].first_panel; p < end; ++p) {
+        forward_step(PanelShape(plan_, p), triangle, x, kUnadjusted);
+      }
+      finish_solve(stage->first_panel, stage[1].first_panel, x, transpose);
+    });
   }
 
-  // The half of `solve` that follows the forward steps. A second vector, if given, shares the
-  // pass over the factor.
+  // The half of a stage's solve that follows the forward steps. A second vector, if given, shares
+  // the pass over the factor.
   template <class V>
-  void finish_solve(V* x, bool transpose, V* second = nullptr) const {
+  [[gnu::noinline]] void finish_solve(int64_t first_panel, int64_t end_panel, V* x, bool transpose,
+                                      V* second = nullptr) const {
     V* const vectors[] = {x, second};
     const std::span<V* const> all(vectors, second ? 2 : 1);
-    const M* triangle = transpose ? lower_ : upper_;
+    const M* triangle = transpose ? parts_.lower : parts_.upper;
     for (V* v : all) conjugate_if(true, v);
-    for (int64_t p = plan_.panel_count() - 1; p >= 0; --p) {
+    for (int64_t p = end_panel - 1; p >= first_panel; --p) {
       const PanelShape panel(plan_, p);
       for (V* v : all) backward_step(panel, triangle, v);
     }
@@ -103,6 +105,7 @@ class SupernodalFactor {
 
  private:
   // When U^T is the conjugate of the stored L, the vector is conjugated before and after instead.
+  // There is only one stage then.
   template <class V>
   void conjugate_if(bool needed, V* x) const {
     if (!conjugated_ || !needed) return;
@@ -110,7 +113,7 @@ class SupernodalFactor {
   }
 
   const Plan& plan_;
-  const M *lower_, *upper_;
+  FactorParts<const M> parts_;
   bool conjugated_;
 };
 

@@ -12,7 +12,7 @@ class SupernodalPanels {
   // `room` holds two of the largest squares.
   SupernodalPanels(const Plan& plan, Structure structure, const P* factor, P* room)
       : plan_(plan),
-        sides_{factor, factor + factor_size(plan, structure) - plan.triangle_size()},
+        sides_{factor, FactorParts(plan, structure, factor).upper},
         conjugates_(is_self_adjoint(structure)),
         room_(room) {}
 

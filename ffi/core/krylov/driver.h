@@ -43,9 +43,9 @@ class Driver {
   JAX_SLA_ANYWHERE SpareVectors<P> spare_vectors() const { return {work_, d_, iterate.r}; }
 
   // The iterate holds b and any guess beforehand, and the solution afterwards.
-  template <class Team>
-  JAX_SLA_ANYWHERE Outcome<X> solve(const Team& team, const AnyRecurrence<P>& recurrence,
-                                    bool is_wide, bool has_guess) {
+  template <class Team, class Recurrences>
+  JAX_SLA_ANYWHERE Outcome<X> solve(const Team& team, const Recurrences& recurrence, bool is_wide,
+                                    bool has_guess) {
     const MatrixFacts<X>& facts = system_.facts;
     const X tainted = iterate.begin(team, has_guess) + facts.taint;
     StoppingCriterion<X> criterion(options_, facts, is_wide, iterate.b_norm, iterate.first_noise,
@@ -104,8 +104,8 @@ class Driver {
   };
 
   // Solves A d = r times `unit` in working precision, by as many cycles as that takes.
-  template <class Team>
-  JAX_SLA_OUTLINED Correction<X> correct(const Team& team, const AnyRecurrence<P>& recurrence,
+  template <class Team, class Recurrences>
+  JAX_SLA_OUTLINED Correction<X> correct(const Team& team, const Recurrences& recurrence,
                                          const Round<X>& round, const ResidualNorms<X>& norms,
                                          X unit, Bits<X>& steps) const {
     const MatrixFacts<X>& facts = system_.facts;

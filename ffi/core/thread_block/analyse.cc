@@ -59,7 +59,8 @@ FlatThreadBlockPlan krylov_thread_block_plan(const RowPlan& rows) {
 
 FlatThreadBlockPlan direct_thread_block_plan(const Plan& analysis, std::span<const int32_t> row,
                                              std::span<const int32_t> column, FactorTables tables) {
-  if (analysis.is_dense() || (analysis.is_blocked() && tables == FactorTables::kLevels)) {
+  if (analysis.is_dense() || !analysis.outer.empty() ||
+      (analysis.is_blocked() && tables == FactorTables::kLevels)) {
     throw std::invalid_argument("the plan is for other kernels");
   }
   const auto n = static_cast<int32_t>(analysis.size());

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/checks/verdict.h"
+#include "core/direct/stored_scales.h"
 #include "core/thread_block/checked_solve.h"
 #include "core/thread_block/level_factor.h"
 
@@ -80,11 +81,21 @@ class DirectWorker {
       if (k == 0) job_.factors.tags[matrix] = {FactorLayout::kSupernodal, status};
       if (k < size) {
         stored[k] = status == Status::kSuccess ? factor_.values()[k] : T{};
+      } else if (const int64_t line = k - size - StoredFactors::kEstimates; line < 0) {
+        stored[k] = from_real<T>(verdict.stored_condition(k > size));
       } else {
-        const bool is_estimate = k < size + StoredFactors::kEstimates;
-        stored[k] = is_estimate ? from_real<T>(verdict.stored_condition(k > size)) : T{};
+        stored[k] = from_real<T>(stored_scale(line));
       }
     });
+  }
+
+  // For a CPU, which may get the factor. The rows come first, and then any columns.
+  JAX_SLA_ANYWHERE X stored_scale(int64_t line) const {
+    const int64_t n = matrix_.size();
+    if (line >= (job_.structure == Structure::kGeneral ? 2 * n : n)) return 0;
+    const auto axis = matrix_.rows(line >= n);
+    const int32_t at = axis.position[line % n];
+    return StoredScale<X>{axis.scale[at], axis.weight[at]}.packed();
   }
 
   Team team_;

@@ -50,6 +50,8 @@ class DenseScheme {
     });
   }
 
+  int64_t store_scales(const LaneArrays<M>&) const { return 0; }
+
   void recall(const LaneArrays<M>& stored) {
     jax_sla::load(stored, factor_.entries());
     factor_.invert_diagonal();

@@ -13,7 +13,7 @@ class DenseLastResort {
   using Matrix = DenseMatrix<T>;
   static constexpr bool kIsLastResort = true;
 
-  DenseLastResort(const Matrix& matrix, const Indices& /*matched_row*/, double /*max_bytes*/)
+  explicit DenseLastResort(const Matrix& matrix)
       : matrix_(matrix), n_(matrix.size()), lu_(n_, false, arena_), tau_(arena_.take<T>(n_)) {}
 
   // LU comes first, as it keeps small entries apart from large ones. An attempt that

@@ -44,7 +44,8 @@ class CheckedFactor {
     // A rejected factor may hold NaN, which would trip jax_debug_nans on a healthy system.
     scheme_.store(stored, verdict_.status == 0);
     for (int k : {0, 1}) stored.set(size_ + k, from_real<M>(verdict_.stored_condition(k)));
-    const int64_t end = size_ + StoredFactors::kEstimates;
+    int64_t end = size_ + StoredFactors::kEstimates;
+    end += scheme_.store_scales(stored.from(end));
     stored.from(end).write(to.stride - end, [](int64_t) { return M{}; });
     for (int i = 0; i < kLanes<M>; ++i) {
       to.tags[rows[i]] = {layout, static_cast<Status>(static_cast<int>(lane(verdict_.status, i)))};

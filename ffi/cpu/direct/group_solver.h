@@ -17,8 +17,8 @@ namespace jax_sla::inline JAX_SLA_TARGET {
 template <template <class> class Scheme, class M, class V>
 class GroupSolver {
  public:
-  GroupSolver(const DirectJob& job, int column_workers, const auto&... helpers)
-      : job_(job), checked_(job.plan, job.structure, arena_, helpers...) {
+  GroupSolver(const DirectJob& job, int column_workers)
+      : job_(job), checked_(job.plan, job.structure, arena_) {
     for (int worker = 0; worker < column_workers; ++worker) {
       vectors_.emplace_back(with_slack<V>(job.plan.size()), arena_);
     }
@@ -62,7 +62,8 @@ class GroupSolver {
       const auto& verdict = checked_.verdict();
       const Real<V> condition = verdict.condition_of(job_.transpose) + Real<V>{};
       solve.finish(checked_.factor(), verdict.status,
-                   ResidualCheck<Matrix, Real<V>>{checked_.matrix(), job_.transpose, condition});
+                   ResidualCheck<Matrix, Real<V>>{checked_.matrix(), job_.transpose, condition,
+                                                  job_.is_large()});
     };
     const int64_t tasks = (columns + kColumns - 1) / kColumns;
     tasks == 1 ? solve_columns(0, 0) : threads.for_each(workers, tasks, solve_columns);
@@ -86,16 +87,14 @@ class GroupSolver {
   std::vector<SolveVectors<V>> vectors_;  // for each column worker
 };
 
-// `helpers` go to the scheme, if it shares one matrix among threads.
 template <template <class> class Scheme, class M, class V>
-void run_groups(const DirectJob& job, const DirectSchedule& schedule, const Threads& threads,
-                const auto&... helpers) {
+void run_groups(const DirectJob& job, const DirectSchedule& schedule, const Threads& threads) {
   using Solver = GroupSolver<Scheme, M, V>;
   std::vector<std::unique_ptr<Solver>> solvers(schedule.member_workers);
   const int64_t groups = (job.layout.members() + kLanes<M> - 1) / kLanes<M>;
   threads.for_each(schedule.member_workers, groups, [&](int worker, int64_t group) {
     auto& solver = solvers[worker];
-    if (!solver) solver = std::make_unique<Solver>(job, schedule.column_workers, helpers...);
+    if (!solver) solver = std::make_unique<Solver>(job, schedule.column_workers);
     solver->run(group, threads);
   });
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/batch_layout.h"
+#include "core/checks/tolerances.h"
 #include "core/direct/structure.h"
 #include "core/dtype.h"
 #include "core/solutions.h"
@@ -35,6 +36,8 @@ struct DirectJob {
   bool transpose = false;
   FailureFill failure_fill = FailureFill::kNan;
   Determinants determinants = {};
+
+  bool is_large() const { return !plan.is_dense() && plan.size() >= kLeastLargeOrder; }
 };
 
 enum class LanesHold { kNothing, kMembers, kColumns };
@@ -44,8 +47,20 @@ struct DirectSchedule {
   int member_workers;
   int column_workers;  // for each member worker
   LapackTurn::Kind lapack = LapackTurn::kNone;
-  int panel_workers = 1;  // for each member worker, if the plan is blocked
+  int panel_workers = 1;  // for each member worker that takes one sparse matrix at a time
   double bytes = 0;       // of all workspaces
+  // If there are any, only these members are taken, with pivoting, and `bytes` is their limit.
+  std::span<const int64_t> to_pivot = {};
+};
+
+// x <- A^-1 x or A^-T x, unchecked, for one sparse factor and a vector in the order of its pivots.
+struct OneSolve {
+  const Plan& plan;
+  Structure structure;
+  DType dtype;
+  const void* factor;
+  void* x;
+  bool transpose;
 };
 
 // Finds the quickest schedule within `memory` bytes of workspace. It throws TooLarge if even

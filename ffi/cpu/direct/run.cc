@@ -1,4 +1,6 @@
 // The steps of a direct job in order: the fast path, pivoting, and the fill of failed results.
+#include <optional>
+
 #include "cpu/direct/pivoting/solver.h"
 
 namespace jax_sla {
@@ -10,6 +12,12 @@ bool has_unusable_factor(const DirectJob& job) {
     if (tag.layout != layout_for(job.plan)) return true;
   }
   return false;
+}
+
+// Whether it is one solve with a modest kept factor. Each of its loops takes only some
+// microseconds.
+bool is_quick(const DirectJob& job) {
+  return job.stored_factor && job.b && job.layout.systems() == 1 && job.plan.slot_count() < 1 << 20;
 }
 
 void fill_failed_determinants(const DirectJob& job) {
@@ -40,7 +48,9 @@ void run_direct(const DirectJob& job, const Threads& threads, double memory) {
   {
     const auto [kernels, schedule] = choose_schedule(job, threads, memory);
     const LapackTurn turn(schedule.lapack);
-    kernels->run_direct(job, schedule, threads);
+    std::optional<Crew> crew;
+    if (schedule.panel_workers > 1 && is_quick(job)) crew.emplace(threads, schedule.panel_workers);
+    kernels->run_direct(job, schedule, crew ? crew->threads() : threads);
   }
   if (job.determinants.sign) {
     find_determinants_with_pivoting(job, threads, memory);

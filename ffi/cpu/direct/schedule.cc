@@ -13,6 +13,9 @@ namespace {
 // A step on full vectors takes longer than on one number, mostly for the cache that it needs.
 double slowdown(int lanes, int vector_bytes) { return lanes == 1 ? 1 : 1.1 + vector_bytes / 80.0; }
 
+// Threads share the solve of one matrix from so many entries on.
+constexpr int64_t kLeastShared = 20000;
+
 class CostModel {
  public:
   CostModel(const DirectJob& job, const Threads& threads, double memory)
@@ -36,8 +39,8 @@ class CostModel {
     const double entries = plan.is_dense() ? plan.size() * (plan.size() + 32.0) : plan.slot_count();
     const double matrix_numbers =
         (job_.determinants.gradient ? 2 : 1) * (factor_size(plan, job_.structure) + entries) +
-        plan.has_duplicates() * entries + 8.0 * plan.size();
-    const double vector_bytes = 5.0 * plan.size() * vector_lanes * number_bytes_;
+        (plan.has_duplicates() + !plan.entries.empty()) * entries + 10.0 * plan.size();
+    const double vector_bytes = 7.0 * plan.size() * vector_lanes * number_bytes_;
     const double worker_bytes = matrix_numbers * member_lanes * number_bytes_ + vector_bytes;
     least_bytes_ = std::min(least_bytes_, worker_bytes);
     if (worker_bytes > memory_) return;
@@ -60,8 +63,10 @@ class CostModel {
     if (time >= best_time_) return;
     best_time_ = time;
     const double bytes = workers * (worker_bytes + (helpers - 1) * vector_bytes);
-    best_ = {kernels,
-             {lanes_hold, static_cast<int>(workers), static_cast<int>(helpers), turn, 1, bytes}};
+    const int sharers = plan.slot_count() < kLeastShared ? 1 : static_cast<int>(useful / workers);
+    best_ = {
+        kernels,
+        {lanes_hold, static_cast<int>(workers), static_cast<int>(helpers), turn, sharers, bytes}};
   }
 
   Scheduled<DirectSchedule> best() const {
@@ -81,14 +86,27 @@ class CostModel {
     const Plan& plan = job_.plan;
     const double sides = job_.structure == Structure::kGeneral ? 2 : 1;
     const double solve = 20.0 * plan.size() + plan.slot_count() + plan.triangle_size() + 100;
-    const double factor =
-        sides * (0.3 * plan.summary[0].multiply_adds + 4.0 * plan.triangle_size());
+    const bool is_alone = member_lanes == 1 && !job_.determinants.sign;
+    // A band of one matrix is factored only as far as each side reaches.
+    const double products = is_alone && plan.bandwidth() > 0
+                                ? plan.size() * (plan.summary[0].lower_bandwidth * 1.0) *
+                                      plan.summary[0].upper_bandwidth / 2
+                                : plan.summary[0].multiply_adds;
+    const double factor = sides * (0.3 * products + 4.0 * plan.triangle_size());
     const double determinant =
         (job_.determinants.sign ? solve : 0) + (job_.determinants.gradient ? 2 * factor : 0);
-    const double matrix =
-        2.0 * plan.slot_count() + (job_.stored_factor ? 0 : factor + solve) + determinant;
+    // One matrix is read in place. Lanes have to transpose it, and a stored factor too, which is
+    // far slower once a group's does not fit the cache.
+    const double stored = job_.stored_factor ? factor_size(plan, job_.structure) : 0;
+    const double transposing = stored * (stored * member_lanes * number_bytes_ > 2e6 ? 10 : 2);
+    const double loading = (is_alone && stored ? 0 : 2.0 * plan.slot_count()) +
+                           (member_lanes > 1 && job_.b ? transposing : 0);
+    const double matrix = loading + (job_.stored_factor ? 0 : factor + solve) + determinant;
+    // The checks of one real vector have its rows in their lanes.
+    const double vector =
+        vector_lanes == 1 && arithmetic() == 1 ? solve - 12.0 * plan.size() : solve;
     return {arithmetic() * matrix * slowdown(member_lanes, vector_bytes),
-            job_.b ? arithmetic() * solve * slowdown(vector_lanes, vector_bytes) : 0};
+            job_.b ? arithmetic() * vector * slowdown(vector_lanes, vector_bytes) : 0};
   }
 
   DenseWork dense_work() const {
@@ -119,8 +137,8 @@ DirectSchedule blocked_schedule(const DirectJob& job, const Threads& threads, do
   const int64_t members = job.layout.members(), columns = job.layout.columns();
   const bool is_own = !job.stored_factor && !job.factor_to_store, has_columns = columns > 2;
   const double numbers = (is_own + !!job.determinants.gradient) * factor_size(plan, job.structure) +
-                         (1 + plan.has_duplicates()) * plan.slot_count() + 10.0 * plan.size();
-  const double vector_bytes = has_columns ? 5.0 * plan.size() * 128 : 0;
+                         (2 + plan.has_duplicates()) * plan.slot_count() + 16.0 * plan.size();
+  const double vector_bytes = has_columns ? 8.0 * plan.size() * 128 : 0;
   const double bytes = numbers * number_bytes(job.dtype) + vector_bytes;
   if (bytes > memory) throw TooLarge("one factor's workspace", bytes, memory, "bytes");
 
@@ -147,8 +165,9 @@ Scheduled<DirectSchedule> choose_schedule(const DirectJob& job, const Threads& t
   model.consider(usable_kernels().back(), LanesHold::kNothing);
   for (const LaneKernels* kernels : preferred_kernels()) {
     model.consider(kernels, LanesHold::kMembers);
-    model.consider(kernels, LanesHold::kColumns);
+    if (job.plan.is_dense()) model.consider(kernels, LanesHold::kColumns);
   }
+  if (!job.plan.is_dense()) model.consider(usable_kernels().back(), LanesHold::kColumns);
   return model.best();
 }
 

@@ -3,6 +3,7 @@
 
 #include "core/checks/probe.h"
 #include "core/direct/scaled_matrix.h"
+#include "core/direct/stored_scales.h"
 #include "cpu/interleave.h"
 #include "cpu/memory.h"
 
@@ -41,8 +42,19 @@ class SparseScheme {
   }
 
   void store(const LaneArrays<M>& stored, Mask<M> sound) const {
-    if (kLanes<M> == 1 && any_lane(sound)) return;
     stored.write(size_, [=, factor = factor_](int64_t k) { return select(sound, factor[k], M{}); });
+  }
+
+  // In the caller's order. Returns how many numbers they take.
+  int64_t store_scales(const LaneArrays<M>& stored) const {
+    const int64_t n = plan_.size(), axes = structure_ == Structure::kGeneral ? 2 : 1;
+    for (int axis = 0; axis < axes; ++axis) {
+      stored.from(axis * n).write(n, [lines = matrix_.rows(axis)](int64_t i) {
+        const int32_t at = lines.position[i];
+        return from_real<M>(StoredScale<Real<M>>{lines.scale[at], lines.weight[at]}.packed());
+      });
+    }
+    return axes * n;
   }
 
   void recall(const LaneArrays<M>& stored) {

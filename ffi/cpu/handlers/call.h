@@ -7,6 +7,7 @@
 #include "calls/buffers.h"
 #include "core/too_large.h"
 #include "cpu/interpreter.h"
+#include "cpu/memory.h"
 #include "cpu/threads.h"
 
 namespace jax_sla {
@@ -37,6 +38,10 @@ ffi::Error guarded(ffi::ThreadPool pool, ffi::RemainingArgs operands, ffi::Remai
                    ffi::Dictionary attributes) {
   try {
     const Interruptible call = interruptible_call(PoolAndRun::run);
+    if (results.size() > 0) {
+      const Input first = *required(results.get<Input>(0));
+      advise_large_pages(first.untyped_data(), first.size_bytes());
+    }
     kBody(Call{operands, results, attributes},
           Threads(static_cast<int>(pool.num_threads()),
                   [&](std::function<void()> task) { pool.Schedule(std::move(task)); }));

@@ -22,7 +22,7 @@ DirectJob direct_job(std::span<const int32_t> words, Structure structure, const 
 
 StoredFactors factors_for(const DirectJob& job, const Input& numbers, const Input& tags,
                           const Input& values) {
-  return factors_of(numbers, tags, values, factor_size(job.plan, job.structure));
+  return factors_of(numbers, tags, values, stored_size(job.plan, job.structure));
 }
 
 void factor_on(std::span<const int32_t> plan, Structure structure, const Call& call,
@@ -125,10 +125,12 @@ std::vector<int32_t> plan_at_run_time(const PatternRun& run, int32_t n, bool sym
                                       const Call& call) {
   const auto from = [&](const char* name) { return call.attribute<double>(name); };
   const auto most = static_cast<int64_t>(run.memory / sizeof(float));
-  PivotOrder pivots = analyse(run.row, run.column, n, symmetric);
+  PivotOrder pivots =
+      analyse(run.row, run.column, n, symmetric ? Freedom::kSymmetric : Freedom::kBlockTriangular);
   const double entries = pivots.tree.entries(), work = pivots.tree.multiply_adds();
   if (entries >= from("dense_entries")) return scattered_plan(run.row, run.column, n, most);
   const bool is_blocked =
+      pivots.lower_bandwidth == 0 &&
       work >= std::max(from("blas_work"), from("blas_work_per_entry") * entries);
   return sparse_plan(run.row, run.column, std::move(pivots), is_blocked, most);
 }

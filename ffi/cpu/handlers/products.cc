@@ -7,32 +7,46 @@
 namespace jax_sla {
 namespace {
 
-// `indices` holds all rows and then all columns.
-ProductJob product_job(std::span<const int32_t> indices, const Input& y, const Input& x,
-                       bool transpose) {
-  const size_t count = indices.size() / 2;
-  const auto first = indices.first(count), second = indices.last(count);
-  const ProductJob job{transpose ? second : first, transpose ? first : second, length_of(y),
-                       length_of(x), dtype_of(x)};
-  check_indices(job);
-  return job;
+ProductJob product_job(const Call& call, const Input& y, const Input& x) {
+  const int64_t width = call.ranged("width", int64_t{1});
+  if (length_of(y) % width || length_of(x) % width)
+    throw std::invalid_argument("a row is cut short");
+  return {length_of(y) / width, length_of(x) / width, width, dtype_of(x)};
 }
 
-// x, indices, values -> y
+// `indices` holds all rows and then all columns.
+Coordinates coordinates(std::span<const int32_t> indices, bool transpose) {
+  const auto first = indices.first(indices.size() / 2), second = indices.last(first.size());
+  return {transpose ? second : first, transpose ? first : second};
+}
+
+// x, indices or compressed rows, values -> y
 void matvec(const Call& call, const Threads& threads) {
   const Input x = call.operand(0), values = call.operand(2), y = call.result(0);
-  const ProductJob job = product_job(call.table(1), y, x, call.flag("transpose"));
-  multiply(job, call.layout(x, values),
-           checked("values", values, values, std::ssize(job.row), x.element_type()),
-           x.untyped_data(), checked("y", y, x, job.rows), call.flag("precise"), threads);
+  const ProductJob job = product_job(call, y, x);
+  const auto run = [&](const auto& entries, int64_t count) {
+    multiply(job, entries, call.layout(x, values),
+             checked("values", values, values, count, x.element_type()), x.untyped_data(),
+             checked("y", y, x, length_of(y)), call.flag("precise"), threads);
+  };
+  if (!call.flag("by_rows")) {
+    return run(coordinates(call.table(1), call.flag("transpose")), call.table(1).size() / 2);
+  }
+  Lines<TableView> rows;
+  view_tables(kLinesTag, call.table(1), rows);
+  if (rows.size() != job.rows || call.ranged("columns") != job.columns) {
+    throw std::invalid_argument("the pattern does not fit the vectors");
+  }
+  run(rows, std::ssize(rows.index));
 }
 
 // y, x, indices -> values
 void outer(const Call& call, const Threads& threads) {
   const Input y = call.operand(0), x = call.operand(1);
-  const ProductJob job = product_job(call.table(2), y, x, false);
-  sample_outer(job, unshared_layout(x).systems(), checked("y", y, x, job.rows), x.untyped_data(),
-               checked("values", call.result(0), x, std::ssize(job.row)), threads);
+  const Coordinates entries = coordinates(call.table(2), false);
+  sample_outer(product_job(call, y, x), entries, unshared_layout(x).systems(),
+               checked("y", y, x, length_of(y)), x.untyped_data(),
+               checked("values", call.result(0), x, std::ssize(entries.row)), threads);
 }
 
 // two of A, B and C = A B; the row starts and columns of each of the three -> the third

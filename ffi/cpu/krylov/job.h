@@ -29,6 +29,12 @@ struct KrylovJob {
   // The lengths of b and x.
   int64_t rows() const { return plan.rows(transpose).size(); }
   int64_t columns() const { return plan.rows(!transpose).size(); }
+
+  // Whether `FoldedCg` may suit its matrices.
+  bool can_fold() const {
+    return b && options.recurrence == Recurrence::kCg && options.preconditioner.is_diagonal() &&
+           plan.plain.column.data() == plan.transposed.column.data();
+  }
 };
 
 // What the SIMD lanes hold.

@@ -33,6 +33,7 @@ class IterationCosts {
     vector_numbers_ = (10 + basis) * std::max(job.rows(), job.columns()) + basis * basis / 2;
     // For scaling, the checks and BiCGStab as a stand-in. No step reads them.
     idle_numbers_ = 2.0 * job.plan.entry_count() + 12.0 * std::max(job.rows(), job.columns());
+    idle_numbers_ += job.can_fold() * (job.plan.entry_count() / 2.0 + 5.0 * job.rows());
     const double least = (numbers() + idle_numbers_) * number_bytes_;
     if (least > memory) {
       throw TooLarge(

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/krylov/driver.h"
+#include "cpu/krylov/folded_cg.h"
 #include "cpu/krylov/loader.h"
 #include "cpu/krylov/sliced_system.h"
 
@@ -15,6 +16,37 @@ void report(const KrylovJob& job, int64_t system, const Outcome<X>& outcome, int
                residual, lane(outcome.may_lack_rank, i), lane(outcome.error, i));
 }
 
+// The recurrences of a group. `FoldedCg` takes the lanes that it suits, whatever their neighbours.
+template <class P>
+class GroupRecurrences : public AnyRecurrence<P> {
+ public:
+  GroupRecurrences(const KrylovJob& job, const KrylovSchedule& schedule, Arena& arena)
+      : AnyRecurrence<P>(job.options, job.columns(), arena) {
+    this->take_stand_in(job.options, job.columns(), arena);
+    if (schedule.team_size == 1 && job.can_fold()) folded_.emplace(job.plan, arena);
+  }
+
+  void load(const System<P>& system) {
+    if (folded_) is_folded_ = folded_->load(system);
+  }
+
+  template <class Team, class System, class Confirm>
+  void run(const Team& team, const System& system, P* r, P* normal, P* d, Cycle<Real<P>>& cycle,
+           const Confirm& confirm) const {
+    if (const Mask<P> others = cycle.active & !is_folded_; any_lane(cycle.active & is_folded_)) {
+      cycle.stop_unless(is_folded_);
+      folded_->run(r, d, cycle, confirm);
+      cycle.active = others;
+      if (!cycle.is_running()) return;
+    }
+    AnyRecurrence<P>::run(team, system, r, normal, d, cycle, confirm);
+  }
+
+ private:
+  std::optional<FoldedCg<P>> folded_;
+  Mask<P> is_folded_{};
+};
+
 // Each lane holds a system.
 template <class P>
 class GroupWorker {
@@ -23,13 +55,11 @@ class GroupWorker {
  public:
   static constexpr int kSystems = kLanes<P>;
 
-  GroupWorker(const KrylovJob& job, const KrylovSchedule&)
+  GroupWorker(const KrylovJob& job, const KrylovSchedule& schedule)
       : job_(job),
         loader_(job, arena_),
         driver_(loader_.system, job.options, arena_),
-        recurrence_(job.options, job.columns(), arena_) {
-    recurrence_.take_stand_in(job.options, job.columns(), arena_);
-  }
+        recurrence_(job, schedule, arena_) {}
 
   void run(int64_t group, const CpuTeam& given) {
     const BatchLayout& layout = job_.layout;
@@ -46,6 +76,7 @@ class GroupWorker {
       load_and_probe(team, static_cast<System<P>&>(loader_.system), job_.rows() > job_.columns(),
                      job_.first_guess, job_.options, driver_.spare_vectors(),
                      [&](Mask<X> scalable) { loader_.load(team, scalable); });
+      recurrence_.load(loader_.system);
     }
     solve(given, systems);
   }
@@ -74,7 +105,7 @@ class GroupWorker {
   Arena arena_;
   Loader<P> loader_;
   Driver<P, System<P>> driver_;
-  AnyRecurrence<P> recurrence_;
+  GroupRecurrences<P> recurrence_;
 };
 
 // The lanes hold rows of one system.

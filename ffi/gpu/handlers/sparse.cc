@@ -91,9 +91,11 @@ void run_krylov(const DeviceCall& call, ThreadBlockJob job) {
 void run_direct(const DeviceCall& call, ThreadBlockJob job) {
   job.structure = structure_of(call);
   if (!job.solves()) {
-    job.factors = factors_of(call.result(0), call.result(1), call.operand(0), job.factor_size());
+    job.factors = factors_of(call.result(0), call.result(1), call.operand(0),
+                             job.factor_size() + StoredFactors::kEstimates);
   } else if (call.operands.size() > 3) {
-    job.factors = factors_of(call.operand(3), call.operand(4), call.operand(2), job.factor_size());
+    job.factors = factors_of(call.operand(3), call.operand(4), call.operand(2),
+                             job.factor_size() + StoredFactors::kEstimates);
   }
   if (job.layout.systems() == 0) return;
   const std::span<char> workspace = workspace_of(call);

@@ -40,14 +40,25 @@ def stand_in(eqn: Any, operands: Sequence[Value]) -> StandIn | None:
     return functools.partial(_BY_NAME[name], **params) if name in _BY_NAME else None
 
 
-def _matvec(indices: Any, x: Any, values: Any, *, length: int, transpose: bool, **_: Any) -> Any:
-    row, col = jnp.split(indices, 2)[:: -1 if transpose else 1]
-    return jnp.zeros((*x.shape[:-1], length), x.dtype).at[..., row].add(values + x[..., col])
+def _by_rows(x: Any, width: int) -> Any:
+    return x.reshape(*x.shape[:-1], x.shape[-1] // width, width)
 
 
-def _sampled_outer(indices: Any, y: Any, x: Any, **_: Any) -> Any:
+def _matvec(
+    indices: Any, x: Any, values: Any, *, length: int, transpose: bool, width: int, **others: Any
+) -> Any:
+    pattern = others["pattern"]
+    row, col = ((pattern.row, pattern.col) if pattern else jnp.split(indices, 2))[
+        :: -1 if transpose else 1
+    ]
+    y = jnp.zeros((*x.shape[:-1], length), x.dtype)
+    terms = values[..., None] + _by_rows(x, width)[..., col, :]
+    return _by_rows(y, width).at[..., row, :].add(terms).reshape(y.shape)
+
+
+def _sampled_outer(indices: Any, y: Any, x: Any, *, width: int, **_: Any) -> Any:
     row, col = jnp.split(indices, 2)
-    return y[..., row] + x[..., col]
+    return (_by_rows(y, width)[..., row, :] + _by_rows(x, width)[..., col, :]).sum(-1)
 
 
 def _sparse_product(tables: Sequence[np.ndarray], *operands: Any, sizes: Any, wanted: int) -> Any:

@@ -1,5 +1,5 @@
-// The two steps of a real blocked factorisation that BLAS does poorly: products that are scattered
-// as they are made, and substitutions with small triangles.
+// The steps of a real sparse factorisation that BLAS does poorly: products that are shallow or are
+// scattered as they are made, and substitutions with small triangles.
 #pragma once
 
 #include "core/analysis/plan.h"
@@ -26,6 +26,8 @@ template <class T>
 struct PanelKernels {
   // Subtracts a b^T, for operands that are stored by rows. `room` holds kRoom numbers.
   void (*subtract_scattered)(const View<T>& a, const View<T>& b, const Scatter<T>& to, T* room);
+  // c -= a b, for operands that are stored by columns. `a` has at most kLargestVectorTriangle.
+  void (*subtract_product)(const View<T>& c, const View<T>& a, const View<T>& b);
   // y <- a^-1 y
   void (*substitute)(const View<T>& a, Triangle triangle, Diagonal diagonal, const View<T>& y);
 

@@ -200,6 +200,8 @@ class BlockedLeftLooking {
 
 template <class T>
 std::pair<double, double> BlockedFactor<T>::factorise(const T* slots) const {
+  std::copy(slots + plan.first_outer_slot(), slots + plan.slot_count(),
+            FactorParts(plan, structure, values).outer);
   const auto [least, smallest] = BlockedLeftLooking<T>(*this, slots).run();
   return {least, smallest};
 }

@@ -2,7 +2,7 @@
 // rows below that, each in one piece: so the rows that update a later panel are one matrix for
 // BLAS.
 //
-// A general factor has a second such array, whose rows are the columns of U. The pivots follow.
+// A general factor has a second such array, whose rows are the columns of U.
 #pragma once
 
 #include "core/dense/view.h"
@@ -18,7 +18,7 @@ struct BlockedPanel : PanelShape {
       : PanelShape(plan, index),
         lower(factor + first_value),
         upper(lower + (structure == Structure::kGeneral ? plan.triangle_size() : 0)),
-        pivots(factor + factor_size(plan, structure) - plan.size() + first_column) {}
+        pivots(FactorParts(plan, structure, factor).pivots + first_column) {}
 
   View<T> square() const { return {lower, width, width, 1, width}; }
 

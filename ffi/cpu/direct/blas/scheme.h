@@ -1,7 +1,8 @@
-// The scheme of a `CheckedFactor` for one large sparse matrix, on a `BlockedFactor`.
+// The scheme of a `CheckedFactor` for the determinant of one large sparse matrix.
 #pragma once
 
 #include "cpu/direct/blas/factor.h"
+#include "cpu/direct/single/sweeps.h"
 #include "cpu/direct/sparse_scheme.h"
 
 namespace jax_sla::inline JAX_SLA_TARGET {
@@ -11,38 +12,20 @@ class BlockedScheme : public SparseScheme<T> {
   using SparseScheme<T>::plan_, SparseScheme<T>::structure_;
 
  public:
-  static constexpr bool kIsLastResort = false;
-
   BlockedScheme(const Plan& plan, Structure structure, Arena& arena, const Threads& threads,
                 int workers)
-      : SparseScheme<T>(plan, structure, arena), tree_(plan, threads, workers) {}
+      : SparseScheme<T>(plan, structure, arena), threads_(threads), tree_(plan, threads, workers) {}
 
-  const BlockedScheme& factor() const { return *this; }
-
-  // The probe and x are solved for together, in one pass over the factor.
-  PivotExtremes<Real<T>> factorise(const Probe<T> probe, T* x) {
-    this->storage();  // allocates the factor on first use
-    const auto [least, smallest] = blocked().factorise(this->matrix().diagonal());
-    const int64_t n = plan_.size();
-    Arena arena;
-    const View<T> both =
-        x ? View<T>{arena.take<T>(2 * n), n, 2, 2, 1} : View<T>{probe.z, n, 1, 1, 1};
-    for (int64_t i = 0; x && i < n; ++i) both(i, 0) = T{}, both(i, 1) = x[i];
-    const Real<T>* weight = this->matrix().rows().weight;
-    blocked().solve(both, false, [&](int64_t first, int64_t end) {
-      for (int64_t i = first; i < end; ++i) both(i, 0) = probe.push_further(i, both(i, 0), weight);
-    });
-    for (int64_t i = 0; x && i < n; ++i) probe.z[i] = both(i, 0), x[i] = both(i, 1);
-    return {static_cast<Real<T>>(least), static_cast<Real<T>>(smallest)};
+  Sweeps<T, T> factor() const {
+    return {plan_, structure_, this->factor_, threads_, tree_.workers()};
   }
 
-  // V is T, or holds several right-hand sides.
-  template <class V>
-  void solve(V* x, bool transpose) const {
-    const int64_t n = plan_.size();
-    regroup<true>(x, n);
-    blocked().solve({reinterpret_cast<T*>(x), n, kLanes<V>, kLanes<V>, 1}, transpose);
-    regroup<false>(x, n);
+  PivotExtremes<Real<T>> factorise(const Probe<T> probe, T* /*x*/) {
+    this->storage();  // allocates the factor on first use
+    const auto [least, smallest] = blocked().factorise(this->matrix().slots());
+    probe.set_sizes(this->matrix());
+    factor().solve(probe.z, false, probe.p);
+    return {static_cast<Real<T>>(least), static_cast<Real<T>>(smallest)};
   }
 
   template <class Visit>
@@ -86,7 +69,8 @@ class BlockedScheme : public SparseScheme<T> {
       for (int64_t j = 0; j < panel.width; ++j)
         own[j] = own[j] * Square<T>(panel, structure_).pivot_size(j);
     }
-    blocked().finish_solve({y, plan_.size(), 1, 1, 1}, transpose);
+    BlockedSteps<T, T>(plan_, structure_, this->factor_, transpose)
+        .backward(0, plan_.panel_count(), y);
   }
 
   void find_gradient(T* slots, Arena&) const { blocked().find_gradient(slots); }
@@ -94,22 +78,7 @@ class BlockedScheme : public SparseScheme<T> {
  private:
   BlockedFactor<T> blocked() const { return {plan_, structure_, tree_, this->factor_}; }
 
-  // A complex pack has its real parts together, and BLAS wants each beside its imaginary part.
-  template <bool kToPairs, class V>
-  static void regroup(V* x, int64_t n) {
-    if constexpr (kIsComplex<V> && kLanes<V> > 1) {
-      for (int64_t i = 0; i < n; ++i) {
-        Float<V> from[2 * kLanes<V>], to[2 * kLanes<V>];
-        std::memcpy(from, x + i, sizeof from);
-        for (int k = 0; k < 2 * kLanes<V>; ++k) {
-          const int in_pack = k % 2 * kLanes<V> + k / 2;
-          to[kToPairs ? k : in_pack] = from[kToPairs ? in_pack : k];
-        }
-        std::memcpy(x + i, to, sizeof to);
-      }
-    }
-  }
-
+  const Threads& threads_;
   PanelTree tree_;
 };
 

@@ -59,17 +59,11 @@ void Square<T>::factor_indefinitely(int32_t* pivots) const {
   }
 }
 
-// A stored factor has been in the caller's hands, so its pivots may be anything.
 template <class T>
 void Square<T>::exchange(const View<T>& y, bool undo) const {
-  if (structure_ == Structure::kPositiveDefinite) return;
-  const int64_t n = a_.rows;
-  for (int64_t step = 0; step < n; ++step) {
-    const int64_t k = undo ? n - 1 - step : step;
-    const Real<T> other = real_part(pivots_[k]);
-    if (!(other > k && other < n)) continue;
-    for (int64_t j = 0; j < y.columns; ++j) std::swap(y(k, j), y(static_cast<int64_t>(other), j));
-  }
+  for_each_exchange(undo, [&](int64_t a, int64_t b) {
+    for (int64_t j = 0; j < y.columns; ++j) std::swap(y(a, j), y(b, j));
+  });
 }
 
 template <class T>
@@ -92,25 +86,11 @@ void Square<T>::backward(const View<T>& y, bool transpose) const {
   exchange(y, true);
 }
 
-// A block of two is inverted relative to its large entries off the diagonal.
 template <class T>
 void Square<T>::divide(const View<T>& y) const {
-  if (!has_blocks()) return;
-  for (int64_t k = 0; k < a_.rows; ++k) {
-    if (k + 1 == a_.rows || magnitude(a_(k, k + 1)) == 0) {
-      const T inverse = reciprocal(a_(k, k));
-      for (int64_t j = 0; j < y.columns; ++j) y(k, j) = y(k, j) * inverse;
-      continue;
-    }
-    const T above = reciprocal(a_(k, k + 1)), below = mirror(above);
-    const T first = a_(k, k) * above, second = a_(k + 1, k + 1) * below;
-    const T inverse = reciprocal(first * second - from_real<T>(1));
-    for (int64_t j = 0; j < y.columns; ++j) {
-      const T u = y(k, j) * above, v = y(k + 1, j) * below;
-      y(k, j) = (second * u - v) * inverse, y(k + 1, j) = (first * v - u) * inverse;
-    }
-    ++k;
-  }
+  divide_by_blocks([&](const auto& step) {
+    for (int64_t j = 0; j < y.columns; ++j) step([&](int64_t i) -> T& { return y(i, j); });
+  });
 }
 
 template <class T>

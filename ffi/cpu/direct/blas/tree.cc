@@ -9,7 +9,9 @@ namespace {
 // A panel's work in multiply-adds, with allowances for memory traffic and for calls of BLAS.
 double work_of(const Plan& plan, int32_t index) {
   const PanelShape panel(plan, index);
-  double work = panel.width * (panel.width + panel.height) * (panel.width + 100.0);
+  const double rows = panel.width + panel.height;
+  double work = panel.width * rows * (panel.width + 100.0);
+  if (!plan.is_blocked()) return work + 5000 + rows * rows * (panel.width + 30);  // for its front
   for (int32_t u = plan.panels[index].first_update; u < plan.panels[index + 1].first_update; ++u) {
     const Update update = plan.updates[u];
     const Panel* source = &plan.panels[update.source];
@@ -23,13 +25,13 @@ double work_of(const Plan& plan, int32_t index) {
 
 PanelTree::PanelTree(const Plan& plan, const Threads& threads, int workers)
     : threads_(threads), workers_(workers) {
-  // A panel's parent is the first that it updates. The roots hang from one more node.
   const auto count = static_cast<int32_t>(plan.panel_count());
-  Indices parent(count, count);
+  Indices panel_of(plan.size());
+  Indices& parent = parent_ = Indices(count, count);
   for (int32_t p = count - 1; p >= 0; --p) {
-    for (int32_t u = plan.panels[p].first_update; u < plan.panels[p + 1].first_update; ++u) {
-      parent[plan.updates[u].source] = p;
-    }
+    const PanelShape panel(plan, p);
+    std::fill_n(&panel_of[panel.first_column], panel.width, p);
+    if (panel.height > 0) parent[p] = panel_of[panel.rows[0]];
   }
   std::vector<double> work(count + 1);
   for (int32_t p = 0; p < count; ++p) work[parent[p]] += work[p] += work_of(plan, p);

@@ -14,6 +14,8 @@ class PanelTree {
   PanelTree(const Plan& plan, const Threads& threads, int workers);
 
   int workers() const { return workers_; }
+  // The first panel that this one updates. For a root it is the number of panels.
+  int32_t parent(int32_t panel) const { return parent_[panel]; }
 
   // Call visit(worker, panel, is_top). Panels of the top come one at a time, on worker 0.
   template <class Visit>
@@ -50,7 +52,7 @@ class PanelTree {
   const Threads& threads_;
   int workers_;
   Lists subtrees_;  // the largest first
-  Indices top_;
+  Indices parent_, top_;
 };
 
 }  // namespace jax_sla

@@ -44,6 +44,25 @@ class VectorKernels {
     }
   }
 
+  static void subtract_product(const View<T>& c, const View<T>& a, const View<T>& b) {
+    const int64_t depth = a.columns;
+    for (int64_t i = 0; i < c.rows; i += kVectors * kWidth) {
+      const int64_t height = smaller<int64_t>(c.rows - i, kVectors * kWidth);
+      with_constant<kVectors>((height + kWidth - 1) / kWidth, [&](auto vectors) {
+        P packed[kLargestVectorTriangle][vectors];
+        for (int64_t k = 0; k < depth; ++k) {
+          packed[k][vectors - 1] = P{};
+          for (int v = 0; v < vectors; ++v) {
+            copy_lanes(&packed[k][v], &a(i + v * kWidth, k), height - v * kWidth);
+          }
+        }
+        for (int64_t j = 0; j < c.columns; j += kRows) {
+          subtract_columns<vectors>(c.block(i, j, height, c.columns - j), packed, b.from(0, j));
+        }
+      });
+    }
+  }
+
   static void substitute(const View<T>& a, Triangle triangle, Diagonal diagonal, const View<T>& y) {
     const int64_t n = a.rows;
     const bool is_lower = triangle == Triangle::kLower;
@@ -136,6 +155,38 @@ class VectorKernels {
     }
   }
 
+  // On the first kRows columns of c.
+  template <int kCount>
+  [[gnu::noinline, gnu::flatten]] static void subtract_columns(const View<T> c,
+                                                               const P (*a)[kCount],
+                                                               const View<T> b) {
+    const T* columns[kRows];
+    for (int r = 0; r < kRows; ++r) {
+      const int64_t j = smaller<int64_t>(r, c.columns - 1);
+      columns[r] = &b(0, j);
+      for (int v = 0; v < kCount; ++v) __builtin_prefetch(&c(v * kWidth, j));
+      __builtin_prefetch(&c(c.rows - 1, j));
+    }
+    P sum[kRows][kCount] = {};
+    for (int64_t k = 0; k < b.rows; ++k) {
+      each<kRows, kCount>([&](int r, int v) { sum[r][v] += columns[r][k] * a[k][v]; });
+    }
+    each<kRows, kCount>([&](int r, int v) {
+      if (r >= c.columns) return;
+      T* const target = &c(v * kWidth, r);
+      if (v + 1 < kCount || c.rows == kCount * kWidth) {
+        P entries;
+        std::memcpy(&entries, target, sizeof(P));
+        entries -= sum[r][v];
+        std::memcpy(target, &entries, sizeof(P));
+      } else {
+        const P last = sum[r][v];
+#pragma GCC unroll 1
+        for (int64_t i = 0; i < c.rows - v * kWidth; ++i) target[i] -= last[i];
+      }
+    });
+  }
+
   // Finishes kHeight rows of x from row i on, given those before them.
   template <int kHeight, int kCount>
   [[gnu::noinline, gnu::flatten]] static void solve_rows(const View<T> l, const T* inverse,
@@ -185,6 +236,7 @@ class VectorKernels {
 
 template <class T>
 inline constexpr PanelKernels<T> kPanelKernels = {&VectorKernels<T>::subtract_scattered,
+                                                  &VectorKernels<T>::subtract_product,
                                                   &VectorKernels<T>::substitute};
 
 }  // namespace jax_sla::inline JAX_SLA_TARGET

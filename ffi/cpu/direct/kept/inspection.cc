@@ -9,7 +9,6 @@
 #include <utility>
 
 #include "core/checks/residual_check.h"
-#include "core/direct/supernodal_factor.h"
 #include "cpu/direct/blas/factor.h"
 #include "cpu/direct/kept/triangle.h"
 #include "cpu/direct/pivoting/bunch_kaufman.h"
@@ -60,12 +59,14 @@ double error_of_factor(const ScaledMatrix<T>& matrix, const auto& solve) {
 template <class T>
 struct StaticFactor {
   const DirectJob& job;
+  const Threads& threads;
   const PanelTree* tree;  // if the plan is blocked
   T* numbers;
 
   void solve(T* x) const {
-    if (!tree) return SupernodalFactor<T>(job.plan, job.structure, numbers).solve(x, false);
-    blocked().solve({x, job.plan.size(), 1, 1, 1}, false);
+    const DType dtype = std::is_same_v<T, InDouble<T>> ? kDoubleDType<T> : job.dtype;
+    usable_kernels().back()->solve_one({job.plan, job.structure, dtype, numbers, x, false}, threads,
+                                       tree ? tree->workers() : 1);
   }
 
   int32_t negative() const {
@@ -149,7 +150,7 @@ class Inspector {
     if (tag.layout != layout_for(job_.plan) || tag.status != Status::kSuccess) return INFINITY;
     Arena arena;
     const ScaledMatrix<V> matrix = scaled_matrix(job_, values, arena);
-    const StaticFactor<V> factor{job_, tree_ ? &*tree_ : nullptr,
+    const StaticFactor<V> factor{job_, threads_, tree_ ? &*tree_ : nullptr,
                                  static_cast<V*>(stored.numbers) + row * stored.stride};
     if (out_.negative) {
       out_.negative[member] = factor.negative();
@@ -163,7 +164,7 @@ class Inspector {
   }
 
   double factor_and_read(int64_t member, const std::vector<W>& values) const {
-    const int64_t size = factor_size(job_.plan, job_.structure) + StoredFactors::kEstimates;
+    const int64_t size = stored_size(job_.plan, job_.structure);
     if (1.0 * size * sizeof(W) > memory_) {
       throw TooLarge("a factor in double precision", 1.0 * size * sizeof(W), memory_, "bytes");
     }

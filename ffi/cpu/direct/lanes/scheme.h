@@ -19,22 +19,10 @@ class SupernodalScheme : public SparseScheme<M> {
 
   SupernodalFactor<M> factor() const { return {plan_, structure_, factor_}; }
 
-  // The forward solves use each panel as soon as it is factored, while it is still in the cache.
   PivotExtremes<Real<M>> factorise(const Probe<M> probe, M* x) {
-    const Real<M>* weight = matrix_.rows().weight;
-    const auto push_further = [=](int64_t i, M value) {
-      return probe.push_further(i, value, weight);
-    };
-    const auto finished = [=, lower = storage()](const PanelShape& panel) {
-      forward_step(panel, lower, probe.z, push_further);
-      if (x) forward_step(panel, lower, x, kUnadjusted);
-    };
-    const auto pivots =
-        structure_ == Structure::kGeneral
-            ? LeftLookingLdu<M, true>(matrix_, structure_, factor_, row_offset_).run(finished)
-            : LeftLookingLdu<M, false>(matrix_, structure_, factor_, row_offset_).run(finished);
-    factor().finish_solve(probe.z, false, x);
-    return pivots;
+    probe.set_sizes(matrix_);
+    return factor_and_probe(plan_, structure_, matrix_.slots(), storage(), row_offset_, probe.p,
+                            probe.z, x);
   }
 
   template <class Visit>
@@ -63,7 +51,9 @@ class SupernodalScheme : public SparseScheme<M> {
     return found.value;
   }
 
-  void solve_unit_triangle(M* y, bool transpose) const { factor().finish_solve(y, transpose); }
+  void solve_unit_triangle(M* y, bool transpose) const {
+    factor().finish_solve(0, plan_.panel_count(), y, transpose);
+  }
 
   // Writes the gradient of log det, in the slots of the scaled matrix.
   void find_gradient(M* slots, Arena& arena) const {

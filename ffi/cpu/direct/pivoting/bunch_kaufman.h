@@ -24,7 +24,7 @@ class BunchKaufman {
         place_(matrix.size(), -1),
         is_done_(matrix.size()),
         memory_(memory) {
-    const T* entry = matrix.diagonal();
+    const T* entry = matrix.slots();
     for (double& each : diagonal_) each = real_part(*entry++);
     for (const auto [i, j] : matrix.plan().couplings) {
       const T lower = (entry[0] + conjugate(entry[1])) * 0.5;

@@ -87,7 +87,9 @@ class PreciseDeterminant {
     }
     for (int64_t k = 0; k < plan_.value_count(); ++k) {
       const Coupling place = place_of(k);
-      gradient[k] = scaled(rows_[place.row].at(place.column).slope.high * multiple_, place);
+      gradient[k] = is_outer(k)
+                        ? T{}
+                        : scaled(rows_[place.row].at(place.column).slope.high * multiple_, place);
     }
   }
 
@@ -134,9 +136,13 @@ class PreciseDeterminant {
     return Number{first, a.high * inverse}.normalised();
   }
 
+  // The determinant does not depend on such a value.
+  bool is_outer(int64_t value) const { return plan_.slots[value] >= plan_.first_outer_slot(); }
+
   Coupling place_of(int64_t value) const {
     const int32_t slot = plan_.slots[value], past = slot - static_cast<int32_t>(plan_.size());
     if (past < 0) return {slot, slot};
+    if (is_outer(value)) return plan_.outer[slot - plan_.first_outer_slot()];
     const Coupling lower = plan_.couplings[past / 2];
     return past % 2 ? Coupling{lower.column, lower.row} : lower;
   }
@@ -153,7 +159,7 @@ class PreciseDeterminant {
   void choose_scales(const T* values) {
     for (const bool by_rows : {true, false}) {
       for (int64_t k = 0; k < plan_.value_count(); ++k) {
-        if (is_zero(values[k])) continue;
+        if (is_zero(values[k]) || is_outer(k)) continue;
         const auto [i, j] = place_of(k);
         int& largest = by_rows ? row_exponent_[i] : column_exponent_[j];
         const int exponent = std::ilogb(magnitude(values[k] * 0.5)) + 1;
@@ -169,6 +175,7 @@ class PreciseDeterminant {
     }
     for (Row& row : rows_) std::ranges::sort(row.entries, {}, &Entry::column);
     for (int64_t k = 0; k < plan_.value_count(); ++k) {
+      if (is_outer(k)) continue;
       const Coupling place = place_of(k);
       Number& sum = rows_[place.row].at(place.column).value;
       subtract(sum, {scaled(values[k], place)}, {from_real<T>(-multiple_)});

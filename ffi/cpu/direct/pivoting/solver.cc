@@ -2,27 +2,50 @@
 #include "cpu/direct/pivoting/solver.h"
 
 #include "core/analysis/matching.h"
-#include "core/direct/pivoted_factor.h"
 #include "cpu/dense/lapack_threads.h"
 #include "cpu/dense/last_resort.h"
 #include "cpu/direct/checked_determinant.h"
 #include "cpu/direct/checked_solve.h"
+#include "cpu/direct/pivoting/matched_factor.h"
 #include "cpu/direct/sparse_scheme.h"
 #include "cpu/memory.h"
 
 namespace jax_sla {
 namespace {
 
+struct FoundMatching {
+  std::optional<Matching> matching;
+
+  double bytes() const { return matching ? 20.0 * matching->row_of_column.size() : 0; }
+};
+
 // Scales an unscaled matrix, and returns the matching if there is one.
 template <class T, class Matrix>
-std::optional<Matching> match_and_scale(const Matrix& matrix, MatchedScaling<Matrix>& scaling) {
+std::optional<Matching> match_and_scale(const DirectJob& job, const Matrix& matrix,
+                                        MatchedScaling<Matrix>& scaling) {
   std::optional<Matching> found;
   scaling.match_and_scale([&](auto cost_of) {
-    std::vector<T> values;
-    const Lists columns = nonzero_columns(matrix, false, values);
-    std::vector<double> cost(values.size());
-    std::ranges::transform(columns.items, values, cost.begin(), cost_of);
-    found = cheapest_matching(columns, columns.size(), cost);
+    const auto match = [&] {
+      const auto for_each_nonzero = [&](auto visit) {
+        matrix.for_each_entry([&](int32_t i, int32_t j, T a) {
+          if (magnitude(a) > 0) visit(i, j, a);
+        });
+      };
+      const Lists columns = collect_lists(static_cast<int32_t>(matrix.size()), [&](auto add) {
+        for_each_nonzero([&](int32_t i, int32_t j, T) { add(j, i); });
+      });
+      std::vector<double> cost(columns.items.size());
+      for_each_nonzero(
+          [&](int32_t i, int32_t j, T a) { cost[columns.locate(j, i)] = cost_of(i, a); });
+      return FoundMatching{cheapest_matching(columns, columns.size(), cost)};
+    };
+    if constexpr (std::is_same_v<Matrix, ScaledMatrix<T>>) {
+      found = remembered<FoundMatching>(job, matrix.slots(), job.plan.slot_count(), Memo::kMatching,
+                                        match)
+                  ->matching;
+    } else {
+      found = match().matching;
+    }
     return found ? &*found : nullptr;
   });
   return found;
@@ -49,9 +72,15 @@ class PivotingSolver {
     const auto load = [&] { load_matrices(job_.values, &row_, matrix_); };
     load();
     MatchedScaling scaling(matrix_, job_.transpose, arena_);
-    const auto matching = match_and_scale<T>(matrix_, scaling);
+    const auto matching = match_and_scale<T>(job_, matrix_, scaling);
     if (!matching) return;
-    Factor factor(matrix_, matching->row_of_column, memory);
+    Factor factor = [&] {
+      if constexpr (std::is_same_v<Factor, DenseLastResort<T>>) {
+        return Factor(matrix_);
+      } else {
+        return Factor(job_, matrix_, matching->row_of_column, threads, workers, memory);
+      }
+    }();
     const int64_t length = with_slack<T>(matrix_.size());
     for (int worker = 0; worker < workers; ++worker) vectors_.emplace_back(length, arena_);
     const Probe<T> probe(length, arena_);
@@ -78,16 +107,16 @@ class PivotingSolver {
 };
 
 template <class T>
-Status pivoted_determinant(const DirectJob& job, int64_t member, double memory) {
+Status pivoted_determinant(const DirectJob& job, int64_t member, const Threads& threads,
+                           int workers, double memory) {
   Arena arena;
   ScaledMatrix<T> matrix(job.plan, Structure::kGeneral, arena);
   const auto load = [&] { load_matrices(job.values, &member, matrix); };
   load();
   MatchedScaling scaling(matrix, false, arena);
-  const auto matching = match_and_scale<T>(matrix, scaling);
+  const auto matching = match_and_scale<T>(job, matrix, scaling);
   if (!matching) return Status::kSingular;
-  PivotedFactor<T> factor(matrix, matching->row_of_column, memory,
-                          job.determinants.gradient ? Purpose::kGradient : Purpose::kDeterminant);
+  MatchedFactor<T> factor(job, matrix, matching->row_of_column, threads, workers, memory);
   const Probe<T> probe(matrix.size(), arena), check(matrix.size(), arena);
   // Even with partial pivoting, the error grows with the length of the factor's rows.
   const double most = std::max<double>(kMostGrowth, 8 * std::sqrt(matrix.size()));
@@ -114,8 +143,46 @@ Status pivoted_determinant(const DirectJob& job, int64_t member, double memory) 
   return status;
 }
 
-// Per entry of a triangular factor: roughly 100 ns, and 128 bytes with indices and room to grow.
-constexpr double kTimePerEntry = 100, kBytesPerEntry = 128;
+// How the members that pivot share the threads and the memory.
+struct Shares {
+  int workers, helpers;  // the second for each worker
+  double memory;         // for each worker
+
+  Shares(const DirectJob& job, int64_t members, const Threads& threads, double all_memory) {
+    // For each entry of a triangular factor, with the fronts and with room for delayed pivots.
+    constexpr double kNanoseconds = 50, kNumbers = 16;
+    const double entries = 1 + factor_size(job.plan, Structure::kGeneral) / 2.0;
+    const int useful =
+        std::min(threads.worth_using(kNanoseconds * entries * members * job.layout.columns()),
+                 most_lapack_callers());
+    const double fitting = all_memory / (kNumbers * number_bytes(job.dtype) * entries);
+    workers = static_cast<int>(std::clamp<double>(std::min<double>(fitting, members), 1, useful));
+    helpers = useful / workers, memory = all_memory / workers;
+  }
+};
+
+std::vector<int64_t> members_to_pivot(const DirectJob& job) {
+  const BatchLayout& layout = job.layout;
+  std::vector<int64_t> members;
+  for (int64_t member = 0; member < layout.members(); ++member) {
+    for (int64_t column = 0; column < layout.columns(); ++column) {
+      if (job.solutions.status[layout.system(member, column)] != Status::kNeedsPivoting) continue;
+      members.push_back(member);
+      break;
+    }
+  }
+  return members;
+}
+
+// With the fast path's scales and order, which nearly always succeeds.
+void pivot_in_own_order(const DirectJob& job, std::span<const int64_t> members,
+                        const Threads& threads, double memory) {
+  const Shares shares(job, std::ssize(members), threads, memory);
+  const LanesHold lanes_hold = job.layout.columns() > 3 ? LanesHold::kColumns : LanesHold::kNothing;
+  usable_kernels().back()->run_direct(
+      job, {lanes_hold, shares.workers, 1, LapackTurn::kSerial, shares.helpers, memory, members},
+      threads);
+}
 
 }  // namespace
 
@@ -126,44 +193,29 @@ void find_determinants_with_pivoting(const DirectJob& job, const Threads& thread
     out.pivoted[member] = out.status[member] == Status::kNeedsPivoting;
     if (out.pivoted[member]) members.push_back(member);
   }
-  const double entries = 1.0 + job.plan.triangle_size();
-  const int useful = threads.worth_using(kTimePerEntry * entries * members.size());
-  const int workers =
-      static_cast<int>(std::clamp<double>(memory / (kBytesPerEntry * entries), 1, useful));
-  threads.for_each(workers, std::ssize(members), [&](int, int64_t k) {
+  if (members.empty()) return;
+  const Shares shares(job, std::ssize(members), threads, memory);
+  const LapackTurn turn(LapackTurn::kSerial);
+  threads.for_each(shares.workers, std::ssize(members), [&](int, int64_t k) {
     out.status[members[k]] = with_dtype(job.dtype, [&]<class T>() {
-      return pivoted_determinant<T>(job, members[k], memory / workers);
+      return pivoted_determinant<T>(job, members[k], threads, shares.helpers, shares.memory);
     });
   });
 }
 
 void run_with_pivoting(const DirectJob& job, const Threads& threads, double memory) {
-  const BatchLayout& layout = job.layout;
-  const Status* status = job.solutions.status;
-  std::vector<int64_t> members;
-  for (int64_t member = 0; member < layout.members(); ++member) {
-    for (int64_t column = 0; column < layout.columns(); ++column) {
-      if (status[layout.system(member, column)] != Status::kNeedsPivoting) continue;
-      members.push_back(member);
-      break;
-    }
-  }
+  std::vector<int64_t> members = members_to_pivot(job);
   if (members.empty()) return;
+  const LapackTurn turn(LapackTurn::kSerial);
   const bool is_dense = job.plan.is_dense();
-  const double entries = factor_size(job.plan, Structure::kGeneral) / 2.0;
-  const int useful =
-      threads.worth_using(kTimePerEntry * entries * members.size() * layout.columns());
-  const double most = std::min<double>(is_dense ? most_lapack_callers() : useful, members.size());
-  const int workers = static_cast<int>(
-      std::clamp<double>(memory / (kBytesPerEntry * entries), 1, std::min<double>(useful, most)));
-  const LapackTurn turn(is_dense ? LapackTurn::kSerial : LapackTurn::kNone);
-  threads.for_each(workers, std::ssize(members), [&](int, int64_t k) {
-    const auto run = [&](auto&& solver) {
-      solver.run(threads, useful / workers, memory / workers);
-    };
+  if (!is_dense) pivot_in_own_order(job, members, threads, memory), members = members_to_pivot(job);
+
+  const Shares shares(job, std::ssize(members), threads, memory);
+  threads.for_each(shares.workers, std::ssize(members), [&](int, int64_t k) {
+    const auto run = [&](auto&& solver) { solver.run(threads, shares.helpers, shares.memory); };
     with_dtype(job.dtype, [&]<class T>() {
       is_dense ? run(PivotingSolver<T, DenseLastResort<T>>(job, members[k]))
-               : run(PivotingSolver<T, PivotedFactor<T>>(job, members[k]));
+               : run(PivotingSolver<T, MatchedFactor<T>>(job, members[k]));
     });
   });
 }

@@ -1,0 +1,227 @@
+// The factor of one sparse matrix, with its verdict: made, recalled, or made again with pivoting.
+#pragma once
+
+#include <optional>
+
+#include "core/checks/verdict.h"
+#include "core/direct/left_looking_ldu.h"
+#include "cpu/direct/blas/factor.h"
+#include "cpu/direct/job.h"
+#include "cpu/direct/pivoting/memo.h"
+#include "cpu/direct/pivoting/multifrontal.h"
+#include "cpu/direct/single/singularity.h"
+#include "cpu/direct/single/views.h"
+
+namespace jax_sla::inline JAX_SLA_TARGET {
+
+template <class T>
+class SingleFactor {
+  using X = Real<T>;
+  using Matrix = MatrixView<T, false>;
+  using V = typename Matrix::V;
+
+ public:
+  SingleFactor(const DirectJob& job, const Threads& threads, int workers, Arena& arena)
+      : job_(job),
+        plan_(job.plan),
+        threads_(threads),
+        workers_(workers),
+        arena_(arena),
+        size_(factor_size(plan_, job.structure)),
+        rows_(plan_, job.structure, arena, threads, workers) {}
+
+  const ScaledRows<T>& rows() const { return rows_; }
+  const FactorAt<T>& factor() const { return factor_; }
+  const Verdict<X>& verdict() const { return verdict_; }
+
+  // Each of these takes the row of the member's values.
+
+  void make(int64_t row) {
+    if (!own_) own_ = arena_.take<T>(size_);
+    make_in(own_, row, job_.transpose);
+    if (is_singular()) verdict_.status = status_code<X>(Status::kSingular);
+  }
+
+  void make_and_store(int64_t row) {
+    const StoredFactors& to = job_.factor_to_store;
+    T* const numbers = static_cast<T*>(to.numbers) + row * to.stride;
+    make_in(numbers, row, true);
+    // A rejected factor may hold NaN, which would trip jax_debug_nans on a healthy system.
+    if (verdict_.status != 0) std::fill_n(numbers, size_, T{});
+    for (int k : {0, 1}) numbers[size_ + k] = from_real<T>(verdict_.stored_condition(k));
+    rows_.store_scales(numbers + size_ + StoredFactors::kEstimates);
+    std::fill(numbers + stored_size(plan_, job_.structure), numbers + to.stride, T{});
+    to.tags[row] = {layout_for(plan_), static_cast<Status>(static_cast<int>(verdict_.status))};
+  }
+
+  void recall(int64_t row) {
+    const StoredFactors& from = job_.stored_factor;
+    const T* numbers = static_cast<const T*>(from.numbers) + row * from.stride;
+    const Status claimed = from.tags[row].status;
+    factor_ = {&plan_, job_.structure, numbers};
+    Findings<T> findings{true, true};
+    if (claimed != Status::kNeedsPivoting) {
+      rows_.load(values(row));
+      const T* scales = numbers + size_ + StoredFactors::kEstimates;
+      if (claimed != Status::kSuccess || !rows_.recall_scales(scales))
+        findings = rows_.equilibrate();
+    }
+    verdict_ = recalled_verdict(job_.structure, findings, status_code<X>(claimed),
+                                [&](int k) { return numbers[size_ + k]; });
+  }
+
+  // On the plan's order, with delayed pivots. It stays kNeedsPivoting if that is not enough.
+  void make_with_pivoting(int64_t row, double memory) {
+    rows_.load(values(row));
+    bool is_scaled = false;
+    pivoted_ = remembered<Pivoted>(job_, values(row), plan_.value_count(), Memo::kOwnOrder, [&] {
+      is_scaled = true;
+      return factor_with_pivoting(memory);
+    });
+    if (!is_scaled && !rows_.recall_scales(pivoted_->scales.data())) rows_.equilibrate();
+    verdict_ = pivoted_->verdict;
+    factor_ = pivoted_->factor ? at(*pivoted_->factor) : FactorAt<T>{};
+  }
+
+ private:
+  struct Pivoted {
+    std::unique_ptr<const MultifrontalFactor<T>> factor;
+    Verdict<X> verdict;
+    std::vector<T> scales;
+
+    double bytes() const { return (factor ? factor->bytes() : 0) + sizeof(T) * scales.size(); }
+  };
+
+  const T* values(int64_t row) const {
+    return static_cast<const T*>(job_.values) + row * plan_.value_count();
+  }
+
+  static FactorAt<T> at(const MultifrontalFactor<T>& made) {
+    return {&made.plan(), Structure::kGeneral, made.numbers()};
+  }
+
+  FactorView<T, false> view() const { return {{rows_}, factor_, ordered_[0], threads_, workers_}; }
+
+  // Equilibrates, and writes the sizes of the probe's right-hand side.
+  void prepare() {
+    findings_ = rows_.equilibrate();
+    if (!probe_) {
+      probe_.emplace(rows_.packs(), arena_);
+      for (T*& room : ordered_) room = arena_.take<T>(plan_.size());
+    }
+    probe_->set_sizes(Matrix{rows_});
+  }
+
+  T* slots() {
+    if (!slots_) slots_ = arena_.take<T>(plan_.slot_count());
+    rows_.write_slots(slots_);
+    return slots_;
+  }
+
+  // Calls solve(p, z) in the order of the pivots. It gives p its signs.
+  template <class Solve>
+  void probe_in_pivot_order(const Solve& solve) {
+    const Plan& plan = *factor_.plan;
+    T *const p = Matrix::by_rows(probe_->p), *const z = Matrix::by_rows(probe_->z);
+    FactorView<T, false>::to_pivot_order(p, plan.row_position, ordered_[0]);
+    std::fill_n(ordered_[1], plan.size(), T{});
+    solve(ordered_[0], ordered_[1]);
+    FactorView<T, false>::from_pivot_order(ordered_[0], plan.row_position, p);
+    FactorView<T, false>::from_pivot_order(ordered_[1], plan.column_position, z);
+  }
+
+  void probe_blocked() {
+    probe_in_pivot_order([&](T* p, T* z) {
+      Sweeps<T, T>(*factor_.plan, factor_.structure, factor_.numbers, threads_, workers_)
+          .solve(z, false, p);
+    });
+  }
+
+  [[gnu::noinline]] void make_in(T* numbers, int64_t row, bool may_transpose) {
+    rows_.load(values(row));
+    prepare();
+    factor_ = {&plan_, job_.structure, numbers};
+    PivotExtremes<X> pivots;
+    if (plan_.is_blocked()) {
+      if (!tree_) tree_.emplace(plan_, threads_, workers_);
+      const auto [least, smallest] =
+          BlockedFactor<T>{plan_, job_.structure, *tree_, numbers}.factorise(slots());
+      pivots = {static_cast<X>(least), static_cast<X>(smallest)};
+      probe_blocked();
+    } else if (plan_.bandwidth() > 0) {
+      const Band<T> band(plan_, job_.structure, numbers);
+      rows_.for_each_row([=](int64_t i, const auto& entries) {
+        band.set_row(
+            i, [&](const auto& put) { entries([&](int64_t j, T a, int64_t) { put(j, a); }); });
+      });
+      T* const z = Matrix::by_rows(probe_->z);
+      pivots = band.factorise(Matrix::by_rows(probe_->p), z);
+      conjugate_if<T>(is_self_adjoint(job_.structure), {z, plan_.size(), 1, 1, 1});
+    } else {
+      if (!row_offset_) row_offset_ = arena_.take<int32_t>(plan_.size());
+      probe_in_pivot_order([&](T* p, T* z) {
+        pivots = factor_and_probe<T>(plan_, job_.structure, slots(), numbers, row_offset_, p, z,
+                                     nullptr);
+      });
+    }
+    judge(pivots, may_transpose);
+  }
+
+  [[gnu::noinline]] void judge(PivotExtremes<X> pivots, bool may_transpose) {
+    using Lanes = Real<V>;
+    const Matrix matrix{rows_};
+    matrix.clear_spare_lanes(Matrix::by_rows(probe_->z));
+    const auto in_lanes = [](bool holds) { return splat<Lanes>(holds) > 0; };
+    const Verdict<Lanes> found = probed_verdict<V>(
+        job_.structure, {in_lanes(findings_.finite), in_lanes(findings_.has_structure)},
+        {splat<Lanes>(pivots.least), splat<Lanes>(pivots.smallest)}, *probe_, matrix, view(),
+        may_transpose);
+    verdict_ = {lane(found.status, 0), lane(found.condition, 0),
+                lane(found.transposed_condition, 0)};
+  }
+
+  bool is_singular() {
+    return verdict_.status == status_code<X>(Status::kNeedsPivoting) &&
+           is_singular_in_any_scaling(*probe_, Matrix{rows_}, view());
+  }
+
+  Pivoted factor_with_pivoting(double memory) {
+    prepare();
+    Pivoted made{nullptr,
+                 {first_status<T>(job_.structure, findings_, {}), 0, 0},
+                 std::vector<T>(2 * plan_.size())};
+    rows_.store_scales(made.scales.data());
+    if (made.verdict.status != 0) return made;
+    made.factor =
+        MultifrontalFactor<T>::make(plan_, slots(), {.memory = memory}, threads_, workers_);
+    made.verdict.status = status_code<X>(Status::kNeedsPivoting);
+    if (!made.factor) return made;
+    factor_ = at(*made.factor);
+    probe_blocked();
+    judge({1, static_cast<X>(made.factor->smallest_pivot())}, true);
+    if (is_singular()) verdict_.status = status_code<X>(Status::kSingular);
+    made.verdict = verdict_;
+    if (verdict_.status == status_code<X>(Status::kNeedsPivoting)) made.factor = nullptr;
+    return made;
+  }
+
+  const DirectJob& job_;
+  const Plan& plan_;
+  const Threads& threads_;
+  int workers_;
+  Arena& arena_;
+  int64_t size_;
+  ScaledRows<T> rows_;
+  FactorAt<T> factor_{};
+  Findings<T> findings_{};
+  Verdict<X> verdict_{};
+  std::shared_ptr<const Pivoted> pivoted_;
+
+  // What only a factorisation needs is allocated on first use.
+  std::optional<Probe<V>> probe_;
+  std::optional<PanelTree> tree_;
+  T *own_ = nullptr, *slots_ = nullptr, *ordered_[2] = {};
+  int32_t* row_offset_ = nullptr;
+};
+
+}  // namespace jax_sla::inline JAX_SLA_TARGET

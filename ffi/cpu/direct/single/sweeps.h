@@ -1,0 +1,91 @@
+// The triangular solves with one sparse factor, in the order of its pivots.
+#pragma once
+
+#include "cpu/direct/single/band.h"
+#include "cpu/direct/single/panel_steps.h"
+#include "cpu/direct/single/task_graph.h"
+#include "cpu/memory.h"
+
+namespace jax_sla::inline JAX_SLA_TARGET {
+
+// V is T, or holds several right-hand sides.
+template <class T, class V>
+class Sweeps {
+ public:
+  Sweeps(const Plan& plan, Structure structure, const T* numbers, const Threads& threads,
+         int workers)
+      : plan_(plan),
+        structure_(structure),
+        numbers_(numbers),
+        threads_(threads),
+        workers_(workers) {}
+
+  // x <- A^-1 x, or A^-T x. A blocked factor also takes a probe, as in `BlockedSteps`.
+  [[gnu::noinline]] void solve(V* x, bool transpose, V* probe = nullptr) const {
+    // Where U is the conjugate of L^T, the vectors are conjugated around it.
+    const View<V> column{x, plan_.size(), 1, 1, 1};
+    conjugate_if(is_self_adjoint(structure_) && transpose, column);
+    if (plan_.is_blocked()) {
+      run(BlockedSteps<T, V>(plan_, structure_, numbers_, transpose, probe), x, transpose);
+    } else if (plan_.bandwidth() > 0) {
+      Band<const T>(plan_, structure_, numbers_).solve(x, transpose);
+    } else {
+      run(SupernodalSteps<T, V>(plan_, structure_, numbers_, transpose), x, transpose);
+    }
+    conjugate_if(is_self_adjoint(structure_) && !transpose, column);
+  }
+
+ private:
+  template <class Steps>
+  void run(const Steps& steps, V* x, bool transpose) const {
+    const T* outer = FactorParts(plan_, structure_, numbers_).outer;
+    solve_in_stages(plan_, outer, {x}, transpose, [&](const BlockStage* stage) {
+      const auto divide = [=, this](int64_t j, int64_t place) { x[j] = x[j] * numbers_[place]; };
+      if (!plan_.outer.empty() && visit_if_diagonal(plan_, stage, divide)) return;
+      if (const int64_t count = stage[1].first_task - stage->first_task; count > 0) {
+        return share(steps, plan_.tasks.subspan(stage->first_task, count), x);
+      }
+      steps.forward(stage->first_panel, stage[1].first_panel, x);
+      steps.backward(stage->first_panel, stage[1].first_panel, x);
+    });
+  }
+
+  // A forward task works in a vector of its worker's own, where its boundary starts from zero.
+  template <class Steps>
+  [[gnu::noinline]] void share(const Steps& steps, std::span<const SweepTask> tasks, V* x) const {
+    const int32_t* boundaries = plan_.boundaries.data();
+    const int64_t n = plan_.size();
+    const int workers = static_cast<int>(std::min<int64_t>(workers_, std::ssize(tasks)));
+    Arena arena;
+    V* const spilt = arena.take<V>(std::ssize(plan_.boundaries));
+    V* const rooms = arena.take<V>(workers * n);
+    const auto step = [&](int worker, const SweepTask& task, bool is_forward) {
+      if (!is_forward) return steps.backward(task.first_panel, task.end_panel, x);
+      const SweepTask& next = (&task)[1];
+      const int64_t first = plan_.panels[task.first_panel].first_column,
+                    end = plan_.panels[task.end_panel].first_column;
+      V* const own = rooms + worker * n;
+      std::copy(x + first, x + end, own + first);
+      for (int32_t s = task.first_spill; s < next.first_spill; ++s) {
+        for (int32_t k = plan_.spills[s].first; k < plan_.spills[s].end; ++k) {
+          own[boundaries[k]] = own[boundaries[k]] + spilt[k];
+        }
+      }
+      for (int32_t k = task.first_boundary; k < next.first_boundary; ++k) own[boundaries[k]] = V{};
+      steps.forward(task.first_panel, task.end_panel, own);
+      for (int32_t k = task.first_boundary; k < next.first_boundary; ++k) {
+        spilt[k] = own[boundaries[k]];
+      }
+      std::copy(own + first, own + end, x + first);
+    };
+    run_sweep_tasks(plan_, tasks, threads_, workers, std::cref(step));
+  }
+
+  const Plan& plan_;
+  Structure structure_;
+  const T* numbers_;
+  const Threads& threads_;
+  int workers_;
+};
+
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -1,0 +1,97 @@
+"""Solves with factors that are large enough to be cut into tasks, and with the scales they keep."""
+
+import hashlib
+
+import jax
+import numpy as np
+import pytest
+import scipy.sparse
+import scipy.sparse.linalg
+
+import jax_sla as sla
+from tests.pairs import each_pair
+from tests.support import DTYPES, METHODS, assert_close, cube, grid, implemented, normal, run_python
+
+pytestmark = pytest.mark.cpu_kernels
+
+
+def mesh_matrix(rng, laplacian, method, dtype):
+    """Well conditioned, with the symmetry that the method needs and no more."""
+    lower = scipy.sparse.tril(laplacian, -1, "csr")
+    lower.data = normal(rng, lower.nnz, dtype)
+    upper = {"lu": 0.5 * lower.T, "ldl_symmetric": lower.T}.get(method, lower.conj().T)
+    rest = lower + upper
+    signs = 1 if method == "cholesky" else rng.choice([-1, 1], lower.shape[0])
+    return (rest + scipy.sparse.diags_array(signs * (1 + abs(rest).sum(1)))).astype(dtype).tocsc()
+
+
+@each_pair(method=METHODS, dtype=DTYPES, implementation=["sparse", "blocked"], columns=[1, 11])
+def test_every_view_of_a_factor_with_tasks(method, dtype, implementation, columns):
+    rng = np.random.default_rng(0)
+    A = mesh_matrix(rng, cube(15), method, dtype)
+    b, F = (
+        normal(rng, (A.shape[0], columns), dtype),
+        sla.factor(A, implemented(method, implementation)),
+    )
+    reference = scipy.sparse.linalg.splu(A.astype("complex128"), "MMD_AT_PLUS_A")
+    for factor, view in [(F, "N"), (F.T, "T")]:
+        x, info = factor.solve(b, return_info=True)
+        assert_close(x, reference.solve(b.astype("complex128"), view))
+        assert not info.pivoted.any()
+        assert info.iterations.max() <= 1  # so refinement has not hidden a fault in the sweeps
+
+
+@pytest.mark.parametrize("method", ["cholesky", "lu"])
+def test_the_steps_of_a_heat_equation_need_no_refinement(method):
+    F = sla.factor(scipy.sparse.eye_array(20**3) + cube(20), method)
+
+    def step(x, _):
+        x, info = F.solve(x, return_info=True)
+        return x, info
+
+    info = jax.lax.scan(step, np.ones(20**3), length=20)[1]
+    assert info.ok.all()
+    assert info.error.max() < 1e-12
+    assert not info.iterations.any()
+
+
+@each_pair(dtype=["float32", "float64"], exponent=[0, 18, 30, 50], batch=[(), (17,)])
+def test_scales_of_any_size_are_kept_or_found_again(dtype, exponent, batch):
+    rng = np.random.default_rng(0)
+    A, x = mesh_matrix(rng, grid(6), "lu", dtype).toarray(), normal(rng, 36)
+    rows, columns = 2.0 ** rng.integers(-exponent, exponent + 1, (2, 36))
+    dense = np.broadcast_to((rows[:, None] * A * columns).astype(dtype), (*batch, 36, 36))
+    F = jax.tree.map(lambda leaf: leaf[3] if batch else leaf, sla.factor(dense))
+    assert_close(F.solve((rows * (A @ x)).astype(dtype)) * columns.astype(dtype), x)
+
+
+def test_a_factor_is_checked_against_the_values_that_it_now_holds():
+    A, b = grid(9), np.ones(81)
+    (values, numbers, tag), structure = jax.tree.flatten(sla.factor(A, "cholesky"))
+    expected = np.linalg.solve(A.toarray(), b)
+    assert_close(structure.unflatten([1.01 * values, numbers, tag]).solve(b), expected / 1.01, 1e9)
+    for damaged in (0 * numbers, 1e-30 * numbers, numbers + 1):
+        changed = numbers.at[-81:].set(damaged[-81:])
+        assert_close(structure.unflatten([values, changed, tag]).solve(b), expected)
+    _, info = structure.unflatten([values.at[5].set(np.nan), numbers, tag]).solve(
+        b, return_info=True
+    )
+    assert info.status == sla.Status.NON_FINITE
+
+
+def digest_of_solves():
+    digest = hashlib.sha256()
+    for A in (grid(90), cube(22), grid(70) - (4 - 1e-9) * scipy.sparse.eye_array(4900)):
+        x = sla.factor(A).solve(np.cos(np.arange(A.shape[0])))
+        digest.update(np.asarray(x).tobytes())
+    return digest.hexdigest()
+
+
+@pytest.mark.slow
+def test_one_thread_gives_the_same_bits_as_all():
+    script = (
+        "import os; hasattr(os, 'sched_setaffinity') and "
+        "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); "
+        "from tests.test_kept_factors import *; print(digest_of_solves())"
+    )
+    assert run_python("-c", script, JAX_ENABLE_X64="1").stdout.strip() == digest_of_solves()
