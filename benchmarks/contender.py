@@ -68,6 +68,10 @@ class Contender:
     steps: Callable[..., int] | None = None  # its iterations, on the arguments of its last run
 
 
+def ours(name: str, run: Callable[..., Any], place: Any, gather: Any = np.asarray) -> Contender:
+    return Contender("jax_sla", name, run, place, gather, Group.OURS)
+
+
 @dataclasses.dataclass(frozen=True)
 class Race:
     """`draw` gives new values and `b`. `check` takes those and an answer, and raises if it errs."""

@@ -1,4 +1,4 @@
-"""sparsax, klujax and Pardiso, each in every form that might be its fastest."""
+"""sparsax, klujax, SuperLU and Pardiso, each in every form that might be its fastest."""
 
 import functools
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import scipy.sparse.linalg
 
 from benchmarks.contender import Contender, Group, compiled, on_device
 from benchmarks.problems import Problem
@@ -72,22 +73,29 @@ def _klujax(workload: Workload, problem: Problem) -> Iterator[Contender]:
     yield Contender("klujax", "KLU refactor", refactor, place)
 
 
-def _pardiso(workload: Workload, problem: Problem) -> Iterator[Contender]:
-    if not workload.is_large or workload.task != "solve":
-        return
-    import pardiso_mkl_jax as pardiso
+def superlu(matrix: Any, keeps_diagonal: bool) -> Any:
+    """Where no pivoting is needed, its symmetric mode has far less fill."""
+    if not keeps_diagonal:
+        return scipy.sparse.linalg.splu(matrix.tocsc())
+    options = {"diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}
+    return scipy.sparse.linalg.splu(matrix.tocsc(), "MMD_AT_PLUS_A", **options)
 
-    kinds = pardiso.MatrixType
-    kind = (
-        kinds.REAL_SYMMETRIC_POSITIVE_DEFINITE
-        if problem.positive_definite
-        else kinds.REAL_STRUCTURALLY_SYMMETRIC
-    )
+
+def pardiso_solver(problem: Problem, has_matching: bool = False) -> tuple[Any, np.ndarray]:
+    """A solver, and which values it takes. An indefinite matrix needs its matching and scaling."""
+    from pardiso_mkl_jax import MatrixType, PardisoSolver
+
+    kind = MatrixType.REAL_NONSYMMETRIC if has_matching else MatrixType.REAL_STRUCTURALLY_SYMMETRIC
+    if problem.positive_definite:
+        kind = MatrixType.REAL_SYMMETRIC_POSITIVE_DEFINITE
     kept = (problem.row <= problem.col) | (not problem.positive_definite)
     start = np.searchsorted(problem.row[kept], np.arange(problem.n + 1)).astype(np.int32)
-    solver = pardiso.PardisoSolver(
-        *map(jax.numpy.asarray, (start, problem.col[kept])), matrix_type=kind
-    )
+    solver = PardisoSolver(*map(jax.numpy.asarray, (start, problem.col[kept])), matrix_type=kind)
+    return solver.__enter__(), kept
+
+
+def pardiso(problem: Problem, has_matching: bool = False) -> Contender:
+    solver, kept = pardiso_solver(problem, has_matching)
     unanalysed = [solver]
 
     def run(values: jax.Array, b: jax.Array) -> jax.Array:
@@ -98,7 +106,12 @@ def _pardiso(workload: Workload, problem: Problem) -> Iterator[Contender]:
     def place(values: np.ndarray, b: np.ndarray) -> tuple[Any, ...]:
         return on_device(values[0, kept], b[0])
 
-    yield Contender("MKL", "Pardiso", run, place, lambda x: np.asarray(x)[None], Group.PARDISO)
+    return Contender("MKL", "Pardiso", run, place, lambda x: np.asarray(x)[None], Group.PARDISO)
+
+
+def _pardiso(workload: Workload, problem: Problem) -> Iterator[Contender]:
+    if workload.is_large and workload.task == "solve":
+        yield pardiso(problem)
 
 
 PEERS = {"sparsax": _sparsax, "klujax": _klujax, "pardiso_mkl_jax": _pardiso}

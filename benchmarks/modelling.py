@@ -12,15 +12,12 @@ import numpy as np
 import scipy.sparse.linalg
 
 import jax_sla as sla
-from benchmarks.contender import Contender, Group, Race, on_device
+from benchmarks.contender import Contender, Race, on_device, ours
+from benchmarks.direct_peers import superlu
 from benchmarks.problems import Problem, grid, mesh
-from benchmarks.workloads import require_within_tolerance
+from benchmarks.workloads import require_close
 
 _TARGET_ERROR = 1e-7
-
-
-def _ours(name: str, run: Callable[..., Any], place: Any, gather: Any = np.asarray) -> Contender:
-    return Contender("jax_sla", name, run, place, gather, Group.OURS)
 
 
 def product(make: Callable[[], Problem], batch: int, is_analysis: bool, with_peers: bool) -> Race:
@@ -40,9 +37,9 @@ def product(make: Callable[[], Problem], batch: int, is_analysis: bool, with_pee
     def contenders() -> Iterator[Contender]:
         square = jax.jit(lambda A: A @ A)
         if is_analysis:
-            yield _ours("analysis", analyse, place, lambda r: (r[0] @ r[0] @ r[1])[:, : problem.n])
+            yield ours("analysis", analyse, place, lambda r: (r[0] @ r[0] @ r[1])[:, : problem.n])
         else:
-            yield _ours("A @ B", lambda A, b: (square(A), b), place, lambda r: r[0] @ r[1])
+            yield ours("A @ B", lambda A, b: (square(A), b), place, lambda r: r[0] @ r[1])
         if with_peers:
             yield Contender(
                 "scipy",
@@ -54,7 +51,7 @@ def product(make: Callable[[], Problem], batch: int, is_analysis: bool, with_pee
 
     def check(values: np.ndarray, b: np.ndarray, answer: np.ndarray) -> None:
         A = problem.matrix(values[-1])
-        _require_close(answer[-1], A @ (A @ b[-1]), 1e-13)
+        require_close(answer[-1], A @ (A @ b[-1]), 1e-13)
 
     return Race(contenders(), lambda rng: problem.draw(rng, batch), check)
 
@@ -91,10 +88,7 @@ def pose_graph(poses: int, stiffness: float, with_peers: bool) -> Race:
         return scipy.sparse.csr_array((values, (row, col)), pattern.shape)
 
     def normal_equations(A: scipy.sparse.csr_array, b: np.ndarray) -> np.ndarray:
-        options = {"diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}
-        return scipy.sparse.linalg.splu((A.T @ A).tocsc(), "MMD_AT_PLUS_A", **options).solve(
-            A.T @ b
-        )
+        return superlu(A.T @ A, True).solve(A.T @ b)
 
     def check(values: np.ndarray, b: np.ndarray, answer: np.ndarray) -> None:
         A, m = matrix(values), len(b)
@@ -103,11 +97,11 @@ def pose_graph(poses: int, stiffness: float, with_peers: bool) -> Race:
         z = lu.solve(rhs)
         for _ in range(3):
             z += lu.solve((rhs - K.astype(np.longdouble) @ z).astype(float))
-        _require_close(answer, z[m:], _TARGET_ERROR)
+        require_close(answer, z[m:], _TARGET_ERROR)
 
     solve = jax.jit(lambda values, b: sla.solve(sla.SparseMatrix(pattern, values), b))
     peer = Contender("scipy", "normal equations", normal_equations, lambda v, b: (matrix(v), b))
-    return Race([_ours("auto", solve, on_device), *[peer] * with_peers], draw, check)
+    return Race([ours("auto", solve, on_device), *[peer] * with_peers], draw, check)
 
 
 def bratu(side: int, batch: int, is_gradient: bool, with_peers: bool) -> Race:
@@ -130,8 +124,8 @@ def bratu(side: int, batch: int, is_gradient: bool, with_peers: bool) -> Race:
         return jax.jit(jax.vmap(jax.grad(lambda *x: root(*x).sum()) if is_gradient else root))
 
     def contenders() -> Iterator[Contender]:
-        ours = compiled(lambda load, u: sla.nonlinear_solve(f, u, load))
-        yield _ours("nonlinear_solve", ours, on_device)
+        run = compiled(lambda load, u: sla.nonlinear_solve(f, u, load))
+        yield ours("nonlinear_solve", run, on_device)
         if with_peers and importlib.util.find_spec("optimistix"):
             import optimistix as optx
 
@@ -155,15 +149,11 @@ def bratu(side: int, batch: int, is_gradient: bool, with_peers: bool) -> Race:
             lu = scipy.sparse.linalg.splu(laplacian - scipy.sparse.diags_array(source).tocsc())
             u -= lu.solve(laplacian @ u - source)
         expected = lu.solve(source).sum() / loads[member] if is_gradient else u
-        _require_close(answer[member].ravel(), expected, _TARGET_ERROR)
+        require_close(answer[member].ravel(), expected, _TARGET_ERROR)
 
     return Race(
         contenders(), lambda rng: (rng.uniform(0.5, 6, batch), np.zeros((batch, side, side))), check
     )
-
-
-def _require_close(found: np.ndarray, expected: np.ndarray, tolerance: float) -> None:
-    require_within_tolerance(abs(found - expected).max() / abs(expected).max() / tolerance)
 
 
 _PRODUCTS = {

@@ -22,7 +22,10 @@ from benchmarks.gpu_contenders import gpu_contenders
 from benchmarks.gpu_workloads import GPU, GpuWorkload
 from benchmarks.modelling import MODELLING
 from benchmarks.problems import UnavailableError
+from benchmarks.products import PRODUCTS
 from benchmarks.sparse_contenders import contenders
+from benchmarks.stepping import STEPPING
+from benchmarks.structure import STRUCTURE
 from benchmarks.thresholds import THRESHOLDS, Choice, dense_rivals, sparse_rivals
 from benchmarks.traffic import bytes_moved
 from benchmarks.workloads import DETERMINANT, DIRECT, KRYLOV, MULTIGRID, SINGLE, Workload
@@ -98,6 +101,9 @@ class Suite:
 SUITES = {
     "direct": Suite(DIRECT, _sparse_race, (Group.PEER, Group.THREADED)),
     "single": Suite(SINGLE, _sparse_race, (Group.PEER, Group.PARDISO), 5),
+    "stepping": Suite(STEPPING, operator.call, (Group.PEER, Group.PARDISO), 7),
+    "structure": Suite(STRUCTURE, operator.call, (Group.PEER, Group.PARDISO), 5),
+    "products": Suite(PRODUCTS, operator.call, (Group.PEER,)),
     "krylov": Suite(KRYLOV, _sparse_race, (Group.PEER, Group.THREADED, Group.PLAIN, Group.TORCH)),
     "multigrid": Suite(MULTIGRID, _sparse_race, (Group.PEER,), 3),
     "determinant": Suite(

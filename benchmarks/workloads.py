@@ -63,6 +63,10 @@ def require_within_tolerance(error: float) -> None:
         raise AssertionError(f"the answer misses its tolerance by a factor of {error:.3g}")
 
 
+def require_close(found: np.ndarray, expected: np.ndarray, tolerance: float) -> None:
+    require_within_tolerance(abs(found - expected).max() / abs(expected).max() / tolerance)
+
+
 def _sum_rows(problem: Problem) -> scipy.sparse.csr_array:
     nnz = len(problem.row)
     return scipy.sparse.csr_array((np.ones(nnz), (problem.row, np.arange(nnz))))

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import pytest
 
-from benchmarks import krylov_peers, modelling
+from benchmarks import krylov_peers, modelling, products, special_matrices, stepping, structure
 from benchmarks.attention_contenders import attention_contenders
 from benchmarks.attention_workloads import AttentionWorkload
 from benchmarks.copy_contenders import copy_contenders
@@ -168,13 +168,28 @@ def test_the_copy_check_passes_each_contender_and_no_wrong_number(is_ragged):
         lambda: modelling.product(lambda: grid(4, 4), 1, True, True),
         lambda: modelling.pose_graph(250, 1, True),
         lambda: modelling.bratu(6, 2, False, False),
+        lambda: stepping.steps(lambda: grid(4, 4), 3, True, batch=2, columns=2),
+        lambda: stepping.steps(lambda: grid(4, 4, upwind=2), 3, True, transpose=True),
+        lambda: stepping.gradient(4, 3, True),
+        lambda: products.product(lambda: grid(4, 4), (3,), True),
+        lambda: products.eager_solves(True),
+        lambda: structure.solve(lambda: special_matrices.flowsheet(90), structure._general, True),
+        *(
+            lambda upper=upper: structure.solve(
+                lambda: special_matrices.lopsided_band(30, 1, upper), structure._banded, True
+            )
+            for upper in (1, 3)
+        ),
+        lambda: structure.kept_solve(lambda: special_matrices.stencil((4, 4), 0.1), "ldl", True),
     ],
 )
-def test_the_modelling_checks_pass_every_contender_and_fail_a_wrong_answer(race):
+def test_a_race_passes_every_contender_and_fails_a_wrong_answer(race):
     race = race()
     drawn = race.draw(np.random.default_rng(0))
     for contender in race.contenders:
         answer = np.array(contender.gather(contender.run(*contender.place(*drawn))))
         race.check(*drawn, answer)
     with pytest.raises(AssertionError, match="misses"):
-        race.check(*drawn, answer * (1 + 1e-6))
+        race.check(
+            *drawn, answer * (1 + 1e-6 * np.cos(np.arange(answer.size))).reshape(answer.shape)
+        )
