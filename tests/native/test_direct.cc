@@ -168,7 +168,7 @@ TEST_CASE_TEMPLATE("one matrix on several threads: tasks, a band, and stages", T
   for (Kind kind : {kTasks, kTridiagonal, kBand, kStages}) {
     const Structure structure = kind == kBand ? Structure::kHermitian : Structure::kGeneral;
     const int widths[] = {12, 1, 3, 9};
-    Batch<T> batch(kind == kTasks ? 4500 : 131, kind == kTasks || kind == kStages ? 0.3 : 1,
+    Batch<T> batch(kind == kTasks ? 9000 : 131, kind == kTasks || kind == kStages ? 0.3 : 1,
                    structure, 1, 3, 2, widths[kind]);
     if (kind == kStages) {  // most entries move below the diagonal
       for (size_t k = 0; k < batch.row.size(); ++k) {
@@ -279,15 +279,15 @@ TEST_CASE("tight memory gives fewer lanes and threads, and then a refusal") {
   const Threads threads = pool.threads(4);
   const DirectJob job = batch.solve_job(false, false);
   const DirectSchedule ample = choose_schedule(job, threads, kAmpleMemory).schedule;
-  const DirectSchedule tight = choose_schedule(job, threads, 1e5).schedule;
+  const DirectSchedule tight = choose_schedule(job, threads, 2e5).schedule;
   CHECK((ample.lanes_hold == LanesHold::kMembers && ample.member_workers == 4));
   CHECK((tight.lanes_hold == LanesHold::kNothing && tight.member_workers == 1));
-  run_direct(job, threads, 1e5);
+  run_direct(job, threads, 2e5);
   batch.check_solutions(false);
   CHECK_THROWS_AS(run_direct(job, threads, 1e4), TooLarge);
 
   std::ranges::fill(batch.stored, -1);
-  CHECK_THROWS_WITH(run_direct(batch.solve_job(true, false), threads, 1e5),
+  CHECK_THROWS_WITH(run_direct(batch.solve_job(true, false), threads, 2e5),
                     doctest::Contains("a factor with pivoting needs"));
 }
 

@@ -97,9 +97,11 @@ struct ResidualCheck {
         });
     const auto passes = [](Pair both) {
       const X allowed = both.second.value * kNormwiseTolerance<V>;
-      return (both.first.value <= allowed) & (allowed >= Limits<V>::min()) & (taint(allowed) == 0);
+      const auto is_normal = allowed >= Limits<V>::min(), is_finite = taint(allowed) == 0;
+      return (both.first.value <= allowed) & is_normal & is_finite;
     };
-    return passes(scaled) & passes(given);
+    const auto passes_scaled = passes(scaled);
+    return passes_scaled & passes(given);
   }
 
   struct Sizes {

@@ -22,8 +22,8 @@ struct StoredScale {
   // It is 0 unless both are tame.
   JAX_SLA_INLINE X packed() const {
     const Bits<X> exponent = (to_bits(weight) - kLeastWeight) >> kWeightBits;
-    return select(is_tame(scale) & is_tame(weight), from_bits<X>(to_bits(scale) | exponent | kMark),
-                  X{});
+    const X both = from_bits<X>(to_bits(scale) | exponent | kMark);
+    return select(is_tame(scale), select(is_tame(weight), both, X{}), X{});
   }
 
   JAX_SLA_INLINE static StoredScale unpacked(X number) {
