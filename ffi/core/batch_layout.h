@@ -54,7 +54,10 @@ class BatchLayout {
   }
   int64_t system(int64_t member, int64_t column) const {
     return offset(member_axes_, first_member_ + member, &Axis::vector_stride) +
-           offset(column_axes_, column, &Axis::vector_stride);
+           column_offset(column);
+  }
+  int64_t column_offset(int64_t column) const {
+    return offset(column_axes_, column, &Axis::vector_stride);
   }
 
   // In no particular order.

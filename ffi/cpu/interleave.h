@@ -1,6 +1,7 @@
 // Moves between one array for each system, as JAX holds them, and one lane for each system.
 #pragma once
 
+#include <concepts>
 #include <cstring>
 #include <utility>
 
@@ -52,6 +53,12 @@ class LaneArrays {
   LaneArrays(const void* buffer, int64_t row_length, const int64_t* rows) {
     auto* floats = static_cast<Float<P>*>(const_cast<void*>(buffer));
     for (int i = 0; i < kWidth; ++i) arrays_[i] = floats + rows[i] * row_length * kParts;
+  }
+
+  // Lane i has `array_of(i)`.
+  template <std::invocable<int> ArrayOf>
+  LaneArrays(const ArrayOf& array_of) {
+    for (int i = 0; i < kWidth; ++i) arrays_[i] = reinterpret_cast<Float<P>*>(array_of(i));
   }
 
   // The same arrays without their first `count` numbers.

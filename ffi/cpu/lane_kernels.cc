@@ -14,7 +14,7 @@ void run_direct_groups(const DirectJob& job, const DirectSchedule& schedule,
   if (job.plan.is_dense()) return run_dense_solves(job, schedule, threads);
   if (schedule.lanes_hold != LanesHold::kMembers) return run_single_solves(job, schedule, threads);
   with_dtype(job.dtype, [&]<class T>() {
-    run_groups<SupernodalScheme, Wide<T>, Wide<T>>(job, schedule, threads);
+    run_groups<GroupSolver<SupernodalScheme, Wide<T>, Wide<T>>>(job, schedule, threads);
   });
 }
 

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jax_sla._dense import routines
+from jax_sla._dense.column_order import in_column_order, takes_columns
 from jax_sla._dense.composed import cholesky, determinant, inverse, least_squares, orthogonal, solve
 from jax_sla._dense.portable import cholesky as portable_cholesky
 from jax_sla._dense.portable import indefinite, lu, qr, triangular
@@ -35,7 +36,13 @@ class _CpuKernels(CpuHandler[Call]):
         # The matrix comes first, or else it follows a right-hand side.
         rows, columns = shapes[call.primitive.vectors < len(shapes)]
         given = {"rows": rows, "columns": columns, **options}
+        if call.primitive is routines.solve.primitive:
+            given["by_columns"] = takes_columns(call)
         return {key: x if isinstance(x, bool) else np.int64(x) for key, x in given.items()}
+
+    def lowering(self, call: Call) -> Rule:
+        rule = super().lowering(call)
+        return in_column_order(rule) if takes_columns(call) else rule
 
 
 class _Functions(Implementation[Call]):
@@ -56,7 +63,8 @@ class _Functions(Implementation[Call]):
 
     def lowering(self, call: Call) -> Rule:
         first = [call.backend] if self.backends else []
-        return jax_rule(on_flat_arrays(functools.partial(self._functions[call.primitive], *first)))
+        rule = jax_rule(on_flat_arrays(functools.partial(self._functions[call.primitive], *first)))
+        return lambda *operands, by_columns=False, **options: rule(*operands, **options)
 
 
 class _LuWithoutRocsolver(Implementation[Call]):

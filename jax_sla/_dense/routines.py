@@ -102,6 +102,7 @@ rq = Routine("rq", (2,), _two_factors)
 
 # These three check their results, and give failed members the `failure_fill` of a `Policy`.
 # b [n], a, and perhaps the results of `factor`; transpose, failure_fill -> x, report
+# The option `by_columns` is a hint that b was transposed from columns, and that x will be.
 solve = Routine("dense_solve", (1, 2, 1, 1), _with_report, has_rhs=True)
 # a; failure_fill -> inverse, report. The residual is that of a probe vector.
 inv = Routine("dense_inv", (2,), _with_report)

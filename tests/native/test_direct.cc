@@ -147,8 +147,10 @@ TEST_CASE_TEMPLATE("each instruction set, in each use of its lanes", T, EACH_DTY
       batch.plan(is_dense);
       REQUIRE(Plan(batch.words).is_dense() == is_dense);
       for (const LaneKernels* kernels : usable_kernels()) {
-        for (LanesHold hold : {LanesHold::kNothing, LanesHold::kMembers, LanesHold::kColumns}) {
-          if (is_dense && hold != LanesHold::kMembers && !has_lapack()) continue;
+        using enum LanesHold;
+        for (LanesHold hold : {kNothing, kMembers, kColumns, kMembersThenColumns}) {
+          if (is_dense && hold != kMembers && !has_lapack()) continue;
+          if (!is_dense && hold == kMembersThenColumns) continue;
           INFO(std::string(kernels->name), " n=", n, " structure=", structure, " lanes=", hold);
           TestPool pool;
           kernels->run_direct(batch.factor_job(), {hold, 2, 1}, pool.threads(2));
@@ -170,6 +172,13 @@ TEST_CASE_TEMPLATE("one matrix on several threads: tasks, a band, and stages", T
     const int widths[] = {12, 1, 3, 9};
     Batch<T> batch(kind == kTasks ? 9000 : 131, kind == kTasks || kind == kStages ? 0.3 : 1,
                    structure, 1, 3, 2, widths[kind]);
+    if (kind == kTasks) {  // the band falls into pieces, which the last unknown joins
+      for (size_t k = 0; k < batch.row.size(); ++k) {
+        int32_t &i = batch.row[k], &j = batch.column[k];
+        if (i / 1500 != j / 1500) (i > j ? i : j) = batch.n - 1;
+      }
+      batch.plan(false);
+    }
     if (kind == kStages) {  // most entries move below the diagonal
       for (size_t k = 0; k < batch.row.size(); ++k) {
         if (batch.row[k] / 5 < batch.column[k] / 5) std::swap(batch.row[k], batch.column[k]);

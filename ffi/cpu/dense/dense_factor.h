@@ -45,7 +45,7 @@ class DenseFactor {
     return extremes;
   }
 
-  void invert_diagonal() {
+  void invert_diagonal() const {
     for (int64_t k = 0; k < entries_.rows; ++k) inverse_[k] = reciprocal(entries_(k, k));
   }
 

@@ -2,6 +2,7 @@
 #include "core/analysis/analyse.h"
 #include "cpu/dense/checked_routines.h"
 #include "cpu/dense/cholesky_routines.h"
+#include "cpu/dense/column_solver.h"
 #include "cpu/dense/indefinite_routines.h"
 #include "cpu/dense/lu_routines.h"
 #include "cpu/dense/qr_routines.h"
@@ -83,6 +84,10 @@ void run_dense_groups(const DenseJob& job, const DenseSchedule& schedule, const 
 
 void run_dense_solves(const DirectJob& job, const DirectSchedule& schedule,
                       const Threads& threads) {
+  if (schedule.lanes_hold == LanesHold::kMembersThenColumns) {
+    return with_dtype(job.dtype,
+                      [&]<class T>() { run_groups<ColumnSolver<T>>(job, schedule, threads); });
+  }
   if (!is_tiny(job, schedule)) return run_fast_path<DenseScheme>(job, schedule, threads);
   const bool is_single = job.dtype == DType::kFloat32;
   (is_single ? run_tiny_solves<Wide<float>> : run_tiny_solves<Wide<double>>)(job, schedule,

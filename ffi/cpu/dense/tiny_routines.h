@@ -60,7 +60,7 @@ inline bool is_tiny(const DirectJob& job, const DirectSchedule& schedule) {
   return !is_complex(job.dtype) && schedule.lanes_hold == LanesHold::kMembers &&
          job.plan.storage() == Storage::kDense && job.structure == Structure::kGeneral &&
          job.plan.size() >= 2 && job.plan.size() <= kLargestTinyOrder && job.b &&
-         job.layout.columns() == 1 && !job.stored_factor && !job.transpose;
+         job.layout.columns() == 1 && job.side_by_side == 1 && !job.stored_factor && !job.transpose;
 }
 
 template <class X, int kOrder, class General>

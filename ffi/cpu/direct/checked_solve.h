@@ -2,8 +2,8 @@
 #pragma once
 
 #include "core/checks/scaled_vectors.h"
+#include "cpu/direct/columns.h"
 #include "cpu/direct/job.h"
-#include "cpu/interleave.h"
 
 namespace jax_sla::inline JAX_SLA_TARGET {
 
@@ -45,6 +45,11 @@ class CheckedSolve {
     const auto refined = refine(matrix_, factor, job_.transpose, v_, wanted, check);
     const auto store = [&](const auto& unscaled) {
       Losses<X> losses{};
+      if (has_columns()) {
+        for (int64_t j = 0; j < matrix_.size(); ++j) v_.spare[j] = unscaled(losses, j);
+        columns_of(job_.solutions.x).write(v_.spare);
+        return losses;
+      }
       LaneArrays<V>(job_.solutions.x, matrix_.size(), systems_)
           .write(matrix_.size(), [&](int64_t j) { return unscaled(losses, j); });
       return losses;
@@ -54,10 +59,21 @@ class CheckedSolve {
   }
 
  private:
+  bool has_columns() const {
+    return requires { Matrix::kTakesColumns; } && job_.side_by_side > 1;
+  }
+  LaneColumns<V> columns_of(const void* buffer) const {
+    return {buffer, matrix_.size(), job_.side_by_side, systems_};
+  }
+
   VectorScale<V> read_and_scale() const {
     const int32_t* position = matrix_.rows(job_.transpose).position;
-    LaneArrays<V>(job_.b, matrix_.size(), systems_)
-        .read(matrix_.size(), [=, b = v_.b](int64_t i, V value) { b[position[i]] = value; });
+    if (has_columns()) {
+      columns_of(job_.b).read(v_.b);
+    } else {
+      LaneArrays<V>(job_.b, matrix_.size(), systems_)
+          .read(matrix_.size(), [=, b = v_.b](int64_t i, V value) { b[position[i]] = value; });
+    }
     return {matrix_, job_.transpose, v_};
   }
 

@@ -17,6 +17,8 @@ namespace jax_sla::inline JAX_SLA_TARGET {
 template <template <class> class Scheme, class M, class V>
 class GroupSolver {
  public:
+  static constexpr int kMembers = kLanes<M>;
+
   GroupSolver(const DirectJob& job, int column_workers)
       : job_(job), checked_(job.plan, job.structure, arena_) {
     for (int worker = 0; worker < column_workers; ++worker) {
@@ -87,11 +89,10 @@ class GroupSolver {
   std::vector<SolveVectors<V>> vectors_;  // for each column worker
 };
 
-template <template <class> class Scheme, class M, class V>
+template <class Solver>
 void run_groups(const DirectJob& job, const DirectSchedule& schedule, const Threads& threads) {
-  using Solver = GroupSolver<Scheme, M, V>;
   std::vector<std::unique_ptr<Solver>> solvers(schedule.member_workers);
-  const int64_t groups = (job.layout.members() + kLanes<M> - 1) / kLanes<M>;
+  const int64_t groups = (job.layout.members() + Solver::kMembers - 1) / Solver::kMembers;
   threads.for_each(schedule.member_workers, groups, [&](int worker, int64_t group) {
     auto& solver = solvers[worker];
     if (!solver) solver = std::make_unique<Solver>(job, schedule.column_workers);
@@ -104,11 +105,11 @@ void run_fast_path(const DirectJob& job, const DirectSchedule& schedule, const T
   with_dtype(job.dtype, [&]<class T>() {
     switch (schedule.lanes_hold) {
       case LanesHold::kNothing:
-        return run_groups<Scheme, T, T>(job, schedule, threads);
-      case LanesHold::kMembers:
-        return run_groups<Scheme, Wide<T>, Wide<T>>(job, schedule, threads);
+        return run_groups<GroupSolver<Scheme, T, T>>(job, schedule, threads);
       case LanesHold::kColumns:
-        return run_groups<Scheme, T, Wide<T>>(job, schedule, threads);
+        return run_groups<GroupSolver<Scheme, T, Wide<T>>>(job, schedule, threads);
+      default:
+        return run_groups<GroupSolver<Scheme, Wide<T>, Wide<T>>>(job, schedule, threads);
     }
   });
 }

@@ -36,11 +36,15 @@ struct DirectJob {
   bool transpose = false;
   FailureFill failure_fill = FailureFill::kNan;
   Determinants determinants = {};
+  // In b and x, so many systems in a row are the columns of one row-major matrix. Only a dense job
+  // may have more than 1.
+  int64_t side_by_side = 1;
 
   bool is_large() const { return !plan.is_dense() && plan.size() >= kLeastLargeOrder; }
 };
 
-enum class LanesHold { kNothing, kMembers, kColumns };
+// The last is for dense matrices: members while they are factored, and columns in the solves.
+enum class LanesHold { kNothing, kMembers, kColumns, kMembersThenColumns };
 
 struct DirectSchedule {
   LanesHold lanes_hold;

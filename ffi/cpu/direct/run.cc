@@ -36,6 +36,23 @@ void fill_failed_determinants(const DirectJob& job) {
   });
 }
 
+template <class T>
+struct Column {
+  T* top;
+  int64_t stride;
+
+  T& operator[](int64_t i) const { return top[i * stride]; }
+};
+
+template <class T>
+void fill_failed_system(const DirectJob& job, int64_t system) {
+  const int64_t n = job.plan.size(), width = job.side_by_side;
+  const int64_t top = system / width * width * n + system % width;
+  report_failure(Alone{}, job.solutions, job.failure_fill, system, job.solutions.status[system],
+                 Column<const T>{static_cast<const T*>(job.b) + top, width},
+                 Column<T>{static_cast<T*>(job.solutions.x) + top, width}, n);
+}
+
 }  // namespace
 
 void run_direct(const DirectJob& job, const Threads& threads, double memory) {
@@ -68,11 +85,7 @@ void run_direct(const DirectJob& job, const Threads& threads, double memory) {
   run_with_pivoting(job, threads, memory);
   with_dtype(job.dtype, [&]<class T>() {
     job.layout.for_each_system([&](int64_t system) {
-      const Status status = job.solutions.status[system];
-      if (status == Status::kSuccess) return;
-      const int64_t n = job.plan.size();
-      report_failure(Alone{}, job.solutions, job.failure_fill, system, status,
-                     static_cast<const T*>(job.b) + system * n, n);
+      if (job.solutions.status[system] != Status::kSuccess) fill_failed_system<T>(job, system);
     });
   });
 }

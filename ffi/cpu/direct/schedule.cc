@@ -27,19 +27,22 @@ class CostModel {
 
   void consider(const LaneKernels* kernels, LanesHold lanes_hold) {
     const int width = kernels->vector_bytes / float_bytes_;
-    const int member_lanes = lanes_hold == LanesHold::kMembers ? width : 1;
+    const bool deals_out = lanes_hold == LanesHold::kMembersThenColumns;
+    const int member_lanes = lanes_hold == LanesHold::kMembers || deals_out ? width : 1;
     const int vector_lanes = lanes_hold == LanesHold::kNothing ? 1 : width;
     const double member_groups = std::ceil(1.0 * job_.layout.members() / member_lanes);
     const double column_groups =
-        std::ceil(1.0 * job_.layout.columns() * member_lanes / vector_lanes);
+        deals_out ? width * std::ceil(1.0 * job_.layout.columns() / width)
+                  : std::ceil(1.0 * job_.layout.columns() * member_lanes / vector_lanes);
     const Plan& plan = job_.plan;
     const auto [matrix_time, column_time] =
-        plan.is_dense() ? dense_times(member_lanes, vector_lanes, kernels->vector_bytes)
+        plan.is_dense() ? dense_times(lanes_hold, kernels->vector_bytes)
                         : sparse_times(member_lanes, vector_lanes, kernels->vector_bytes);
     const double entries = plan.is_dense() ? plan.size() * (plan.size() + 32.0) : plan.slot_count();
-    const double matrix_numbers =
-        (job_.determinants.gradient ? 2 : 1) * (factor_size(plan, job_.structure) + entries) +
-        (plan.has_duplicates() + !plan.entries.empty()) * entries + 10.0 * plan.size();
+    const double matrix_numbers = (job_.determinants.gradient || deals_out ? 2 : 1) *
+                                      (factor_size(plan, job_.structure) + entries) +
+                                  (plan.has_duplicates() + !plan.entries.empty()) * entries +
+                                  10.0 * plan.size();
     const double vector_bytes = 7.0 * plan.size() * vector_lanes * number_bytes_;
     const double worker_bytes = matrix_numbers * member_lanes * number_bytes_ + vector_bytes;
     least_bytes_ = std::min(least_bytes_, worker_bytes);
@@ -55,7 +58,7 @@ class CostModel {
       workers = share.workers, turn = share.turn, speed = share.speed;
     }
     const double helpers =
-        std::min({std::floor(useful / workers), column_groups,
+        std::min({std::floor(useful / workers), deals_out ? 1 : column_groups,
                   1.0 * threads_.worth_using(column_groups * column_time),
                   1 + std::floor((memory_ / workers - worker_bytes) / vector_bytes)});
     const double time = std::ceil(member_groups / workers) *
@@ -116,10 +119,22 @@ class CostModel {
   }
 
   // Without lanes of vectors, a solve still fills its vectors along each row.
-  Times dense_times(int member_lanes, int vector_lanes, int vector_bytes) const {
-    const double n = job_.plan.size(), per_entry = vector_lanes > 1 ? 1 : float_bytes_ / 32.0;
-    return {member_lanes > 1 ? lanes_time(dense_work(), vector_bytes) : lapack_time(dense_work()),
-            job_.b ? arithmetic() * (100 + 30 * n + per_entry * n * n) : 0};
+  Times dense_times(LanesHold lanes_hold, int vector_bytes) const {
+    const double n = job_.plan.size();
+    const auto column = [&](double per_row, double per_entry) {
+      return job_.b ? arithmetic() * (100 + per_row * n + per_entry * n * n) : 0;
+    };
+    const double in_lanes = lanes_time(dense_work(), vector_bytes);
+    switch (lanes_hold) {
+      case LanesHold::kNothing:
+        return {lapack_time(dense_work()), column(30, float_bytes_ / 32.0)};
+      case LanesHold::kMembers:
+        return {in_lanes, column(30, 1)};
+      case LanesHold::kColumns:
+        return {lapack_time(dense_work()), column(30, 1)};
+      default:
+        return {in_lanes + 4 * n * n, column(20, 0.6)};
+    }
   }
 
   const DirectJob& job_;
@@ -165,7 +180,10 @@ Scheduled<DirectSchedule> choose_schedule(const DirectJob& job, const Threads& t
   model.consider(usable_kernels().back(), LanesHold::kNothing);
   for (const LaneKernels* kernels : preferred_kernels()) {
     model.consider(kernels, LanesHold::kMembers);
-    if (job.plan.is_dense()) model.consider(kernels, LanesHold::kColumns);
+    if (!job.plan.is_dense()) continue;
+    model.consider(kernels, LanesHold::kColumns);
+    if (job.b && !job.plan.has_duplicates())
+      model.consider(kernels, LanesHold::kMembersThenColumns);
   }
   if (!job.plan.is_dense()) model.consider(usable_kernels().back(), LanesHold::kColumns);
   return model.best();

@@ -38,6 +38,7 @@ class SquareSolver:
     """Its state is the result of `routines.factor`."""
 
     operator: DenseOperator
+    by_columns: bool = False  # whether the caller holds the vectors as columns
 
     def prepare(self, plan: Any, *arrays: jax.Array) -> list[jax.Array]:
         return routines.factor(unflatten(arrays[0], self.operator.shape))
@@ -46,7 +47,8 @@ class SquareSolver:
         self, plan: Any, b: jax.Array, guess: Any, *arrays: Any, transpose: bool, policy: Policy
     ) -> list[jax.Array]:
         a, *state = unflatten(arrays[0], self.operator.shape), *arrays[1:]
-        return _flat(routines.solve(b, a, *state, transpose=transpose, failure_fill=policy.fill))
+        options = {"transpose": transpose, "failure_fill": policy.fill}
+        return _flat(routines.solve(b, a, *state, by_columns=self.by_columns, **options))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -77,7 +77,7 @@ def _solve(
         return implicit_solve(solver, *operands, transpose=m < n, policy=policy)
 
     if m == n:
-        x, info = solve_by(SquareSolver(DenseOperator((n, n))), b)
+        x, info = solve_by(SquareSolver(DenseOperator((n, n)), layout.has_columns), b)
     else:
         # The longer part of an augmented vector comes first.
         padding = [(0, 0)] * (b.ndim - 1) + [(n, 0) if m < n else (0, n)]

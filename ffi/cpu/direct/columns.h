@@ -1,0 +1,57 @@
+// Vectors that are the columns of row-major matrices, so that XLA need not transpose them.
+#pragma once
+
+#include "cpu/sweep.h"
+
+namespace jax_sla::inline JAX_SLA_TARGET {
+
+// A column for each lane of V, in a buffer of `rows` by `width` matrices. Systems count the columns
+// of one matrix after another.
+template <class V>
+class LaneColumns {
+  using T = std::conditional_t<kIsComplex<V>, Complex<Float<V>>, Float<V>>;
+
+ public:
+  LaneColumns(const void* buffer, int64_t rows, int64_t width, const int64_t* systems)
+      : buffer_(static_cast<T*>(const_cast<void*>(buffer))), rows_(rows), width_(width) {
+    int64_t first = -width;  // the first system of a matrix; neighbours share the slow division
+    for (int i = 0; i < kLanes<V>; ++i) {
+      if (systems[i] < first || systems[i] >= first + width) first = systems[i] / width * width;
+      tops_[i] = first * rows + systems[i] - first;
+      are_adjacent_ &= tops_[i] == tops_[0] + i;
+    }
+  }
+
+  [[gnu::noinline]] void read(V* to) const {
+    if constexpr (kLanes<V> > 1) {
+      if (are_adjacent_) return each_row([=](int64_t i, auto at, T* row) { to[i] = at(row); });
+    }
+    const LaneArrays<V> apart(buffer_, 1, tops_);
+    for (int64_t i = 0; i < rows_; ++i) to[i] = apart.get(i * width_);
+  }
+
+  [[gnu::noinline]] void write(const V* from) const {
+    if constexpr (kLanes<V> > 1) {
+      if (are_adjacent_) return each_row([=](int64_t i, auto at, T* row) { at.set(row, from[i]); });
+    }
+    const LaneArrays<V> apart(buffer_, 1, tops_);
+    for (int64_t i = 0; i < rows_; ++i) apart.set(i * width_, from[i]);
+  }
+
+ private:
+  // The processor does not foresee so long a stride, so this asks for the next lanes' columns.
+  template <class Visit>
+  JAX_SLA_INLINE void each_row(const Visit& visit) const {
+    T* row = buffer_ + tops_[0];
+    for (int64_t i = 0, rows = rows_, width = width_; i < rows; ++i) {
+      visit(i, Step<T, false>{i * width, {}}, row);
+      prefetch_ahead<2 * sizeof(V)>(row + i * width);
+    }
+  }
+
+  T* buffer_;
+  int64_t rows_, width_, tops_[kLanes<V>];
+  bool are_adjacent_ = true;
+};
+
+}  // namespace jax_sla::inline JAX_SLA_TARGET
