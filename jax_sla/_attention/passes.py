@@ -63,18 +63,35 @@ def _backward_over_queries(space: Workspace, sums: Stored | None = None) -> tupl
     logits, dtype = space.problem.logits, space.problem.accumulator
     q, d_out = space.load("q"), space.load("d_out")
     peak, excess = space.load("peak")[..., None], space.load("excess")[..., None]
-    delta = (d_out.astype(dtype) * space.load("out").astype(dtype)).sum(-1) - space.load("d_lse")
     if sums is not None:
         # Rows without a key have weights of 0, which would still pass on their NaN.
         q, d_out = (jnp.where(space.has_partner()[..., None], x, 0) for x in (q, d_out))
+
+    def recomputed(block: Block, k: jax.Array) -> Arrays:
+        """The scores, the weights and their cotangents."""
+        scores = logits.scores(_pair(q, k))
+        weights = jnp.exp2(logits.exponent(block.hide(scores), peak) - excess)
+        return scores, weights, _pair(d_out, block.load("v"))
+
+    def add_to_delta(delta: jax.Array, block: Block) -> jax.Array:
+        _, weights, d_weights = recomputed(block, block.load("k"))
+        return delta + (weights * d_weights).sum(-1)
+
+    if space.problem.dtype == dtype:
+        delta = (d_out * space.load("out")).sum(-1)
+    else:
+        # A row of `d_logits` must sum to 0, or the mean of the keys enters `d_q`. An output in half
+        # precision is too coarse for that, so this takes a sweep of its own.
+        delta = space.sweep(add_to_delta, jnp.zeros(q.shape[:-1], dtype))
+    delta -= space.load("d_lse")
+    if sums is not None:
         delta = jnp.where(space.has_partner(), delta, 0)
 
     def absorb(state: tuple[jax.Array, Any], block: Block) -> tuple[jax.Array, Any]:
         d_q, sums = state
         k = block.load("k")
-        scores = logits.scores(_pair(q, k))
-        weights = jnp.exp2(logits.exponent(block.hide(scores), peak) - excess)
-        d_logits = weights * (_pair(d_out, block.load("v")) - delta[..., None])
+        scores, weights, d_weights = recomputed(block, k)
+        d_logits = weights * (d_weights - delta[..., None])
         d_products = logits.pull_back(d_logits, scores)
         if sums is not None:
             sums = block.add(sums, "d_v", _mix(weights.mT, d_out))

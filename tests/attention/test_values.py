@@ -16,6 +16,7 @@ from tests.attention.support import (
     each_implementation,
     further,
     sequences,
+    xla_and_further,
 )
 
 # The tests of huge logits share one program.
@@ -90,6 +91,25 @@ def test_low_precision_errs_at_most_twice_as_much_as_plain_code(
     plain, exact = data.expected(reference.plain, **options), data.expected(**options)
     for name, ours, theirs, truth in zip(RESULTS, found, plain, exact, strict=True):
         assert abs(ours - truth).max() <= 2 * abs(theirs - truth).max(), name
+
+
+@xla_and_further
+@pytest.mark.parametrize(("mean", "outlier"), [(3, 0), (10, 0), (0, 30)])
+def test_low_precision_gradients_withstand_means_and_outliers(implementation, mean, outlier):
+    data = sequences([300], size=64, dtype="bfloat16")
+    offset = mean + outlier * (np.arange(64) == 5)
+    data.k, data.v = ([(x + offset).astype(x.dtype)] for (x,) in (data.k, data.v))
+    data.d_lse[0][:] = 0
+
+    def attend_as_jax_does(q, k, v, d_out, d_lse):
+        out, pull_back = jax.vjp(jax.nn.dot_product_attention, q, k, v)
+        return out, d_lse, *pull_back(d_out)
+
+    found, exact = attend(data, implementation=implementation), data.expected()
+    plain = data.expected(jax.jit(attend_as_jax_does))
+    for index in map(RESULTS.index, ["out", "d_q", "d_k", "d_v"]):
+        ours, theirs = (np.linalg.norm(each[index] - exact[index]) for each in (found, plain))
+        assert ours <= 2 * theirs, RESULTS[index]
 
 
 @pytest.mark.slow
