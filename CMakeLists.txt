@@ -73,6 +73,8 @@ add_library(
   ffi/cpu/direct/run.cc
   ffi/cpu/direct/schedule.cc
   ffi/cpu/direct/single/task_graph.cc
+  ffi/cpu/eigen/run.cc
+  ffi/cpu/eigen/small_pencil.cc
   ffi/cpu/failure_report.cc
   ffi/cpu/instruction_sets.cc
   ffi/cpu/krylov/run.cc

@@ -24,6 +24,7 @@ class Group(enum.StrEnum):
     THREADED = "threaded peer"
     PLAIN = "plain JAX form"
     PARDISO = "Pardiso"
+    PRIMME = "PRIMME"
     DENSE = "dense"
     CUPY = "CuPy"
     STATIC = "static lengths"

@@ -17,6 +17,7 @@ from benchmarks.copy_workloads import COPY, CopyWorkload
 from benchmarks.dense_contenders import dense_contenders
 from benchmarks.dense_workloads import DENSE, DenseWorkload
 from benchmarks.determinant_contenders import determinant_contenders
+from benchmarks.eigen import EIGEN
 from benchmarks.factor_knowledge import FACTOR
 from benchmarks.gpu_contenders import gpu_contenders
 from benchmarks.gpu_workloads import GPU, GpuWorkload
@@ -112,6 +113,7 @@ SUITES = {
         (Group.PEER, Group.THREADED),
         7,
     ),
+    "eigen": Suite(EIGEN, operator.call, (Group.PEER, Group.THREADED, Group.PRIMME), 5),
     "factor": Suite(FACTOR, operator.call, (Group.PEER,), 5),
     "modelling": Suite(MODELLING, operator.call, (Group.PEER,)),
     "gpu": Suite(GPU, _gpu_race, (Group.PEER, Group.PLAIN, Group.DENSE, Group.CUPY), 7),

@@ -9,6 +9,10 @@ from jax_sla._copy.dispatch import CopyInfo
 from jax_sla._copy.packing import pack, unpack
 from jax_sla._copy.ranges import copy_ranges, swap_ranges
 from jax_sla._direct.methods import LDL, LU, Cholesky
+from jax_sla._eigen.eigs import eigs
+from jax_sla._eigen.eigsh import eigsh
+from jax_sla._eigen.methods import LOBPCG
+from jax_sla._eigen.svds import svds
 from jax_sla._jacobian.detection import jacobian_pattern
 from jax_sla._jacobian.jacobian import hessian, jacobian
 from jax_sla._krylov.methods import CG, GMRES, LSMR, LSQR, MINRES, BiCGStab
@@ -42,6 +46,7 @@ __all__ = [
     "CG",
     "GMRES",
     "LDL",
+    "LOBPCG",
     "LSMR",
     "LSQR",
     "LU",
@@ -69,6 +74,8 @@ __all__ = [
     "dense",
     "diags",
     "dot_product_attention",
+    "eigs",
+    "eigsh",
     "explain",
     "eye",
     "factor",
@@ -88,6 +95,7 @@ __all__ = [
     "spsolve_batch_same_layout",
     "spsolve_coo",
     "spsolve_csr",
+    "svds",
     "swap_ranges",
     "tril",
     "triu",

@@ -10,7 +10,7 @@ from tests.support import ROOT
 PYTHON_LAYERS = [
     {"interop", "__main__"},
     {"__init__"},
-    {"_nonlinear"},
+    {"_nonlinear", "_eigen"},
     {"_jacobian", "_torch_sla", "dense"},
     {"_sparse", "_attention", "_copy"},
     {"_pseudoinverse"},

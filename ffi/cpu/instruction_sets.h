@@ -9,6 +9,7 @@ struct DenseJob;
 struct DenseSchedule;
 struct DirectJob;
 struct DirectSchedule;
+struct FilterJob;
 struct KrylovJob;
 struct KrylovSchedule;
 struct OneSolve;
@@ -22,6 +23,7 @@ struct LaneKernels {
   int vector_bytes;
   void (*run_direct)(const DirectJob&, const DirectSchedule&, const Threads&);
   void (*solve_one)(const OneSolve&, const Threads&, int workers);
+  void (*run_filter)(const FilterJob&, const Threads&, int workers, int helpers);
   void (*run_dense)(const DenseJob&, const DenseSchedule&, const Threads&);
   void (*run_krylov)(const KrylovJob&, const KrylovSchedule&, const Threads&);
   const PanelKernels<float>* float_panels;

@@ -21,7 +21,8 @@ void run_direct_groups(const DirectJob& job, const DirectSchedule& schedule,
 }  // namespace
 
 extern const LaneKernels kKernels = {
-    kTargetName,       kVectorBytes,       &run_direct_groups,    &solve_one,
-    &run_dense_groups, &run_krylov_groups, &kPanelKernels<float>, &kPanelKernels<double>};
+    kTargetName,        kVectorBytes,          &run_direct_groups,
+    &solve_one,         &run_filter,           &run_dense_groups,
+    &run_krylov_groups, &kPanelKernels<float>, &kPanelKernels<double>};
 
 }  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -20,8 +20,9 @@ from jax_sla._method import Method
 from jax_sla._native.batches import vary_like
 from jax_sla._nonlinear.convergence import has_kink_at_zero
 from jax_sla._nonlinear.newton import Newton
-from jax_sla._nonlinear.root import as_root, hoisted, with_failed_derivatives
+from jax_sla._nonlinear.root import as_root, hoisted
 from jax_sla._solving.checked import reported
+from jax_sla._solving.failed_derivatives import with_failed_derivatives
 from jax_sla._solving.failure import OnFailure, Policy, Wording
 from jax_sla._sparse.methods import resolve_method
 from jax_sla._sparse.systems import Systems

@@ -4,6 +4,7 @@ That lets a caller mask a failed system. Its x is NaN, and zero times NaN would 
 derivative rule works on a finite stand-in for x, and then puts NaN wherever the result is not zero.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -30,6 +31,24 @@ def nan_where_failed(result: jax.Array, status: jax.Array) -> jax.Array:
     return nan_if_failed(result, status) + jnp.where(status > LAST_OK, jnp.nan, 0).astype(
         result.dtype
     )
+
+
+def with_failed_derivatives(x: jax.Array, status: jax.Array, inputs: Sequence[Any]) -> jax.Array:
+    """`x`. If it has failed, its derivative in each input is NaN, unless a caller masks it."""
+    zero = jnp.zeros((), x.real.dtype)
+    for each in filter(is_inexact, inputs):
+        change = jnp.where(jnp.isfinite(each), each - jax.lax.stop_gradient(each), 0).ravel()
+        change *= stand_in(jax.lax.stop_gradient(change), jnp.bool_(True))
+        zero += (change.real + change.imag).sum().astype(zero.dtype)
+    # It is still zero, but none of its derivatives is, at any order.
+    zeros = jnp.broadcast_to(jnp.where(status > LAST_OK, jnp.expm1(zero), 0), x.shape).astype(
+        x.dtype
+    )
+    return x + nan_if_failed(zeros * (1 + 1j) if jnp.iscomplexobj(x) else zeros, status[None])
+
+
+def is_inexact(array: Any) -> bool:
+    return jnp.issubdtype(jax.typeof(array).dtype, jnp.inexact)
 
 
 def _nan_if_failed(tangent: jax.Array, status: jax.Array) -> list[jax.Array]:

@@ -1,0 +1,109 @@
+// A block of vectors, one in each lane, and the dense products of such blocks.
+#pragma once
+
+#include <complex>
+#include <vector>
+
+#include "cpu/direct/single/row_team.h"
+#include "cpu/memory.h"
+
+namespace jax_sla::inline JAX_SLA_TARGET {
+
+// A block is `packs` arrays of n rows, one after another. Small matrices are in double precision.
+template <class T>
+class Blocks {
+ public:
+  using V = Wide<T>;
+  using W = std::conditional_t<kIsComplex<T>, std::complex<double>, double>;
+  static constexpr int kWidth = kLanes<V>;
+
+  Blocks(int64_t n, int64_t least_width, const Threads& threads, int workers)
+      : n(n), packs((least_width + kWidth - 1) / kWidth), team(threads, workers) {}
+
+  int64_t width() const { return packs * kWidth; }
+
+  JAX_SLA_INLINE static T get(const V& pack, int i) {
+    if constexpr (kIsComplex<T>) {
+      return {pack.re[i], pack.im[i]};
+    } else {
+      return pack[i];
+    }
+  }
+  JAX_SLA_INLINE static void set(V& pack, int i, T value) {
+    if constexpr (kIsComplex<T>) {
+      pack.re[i] = value.re, pack.im[i] = value.im;
+    } else {
+      pack[i] = value;
+    }
+  }
+
+  // Entry (i, j) becomes x_i^H y_j.
+  [[gnu::noinline]] void gram(const V* x, const V* y, std::vector<W>& out) const {
+    for (int64_t a = 0; a < packs; ++a) {
+      for (int64_t b = 0; b < packs; ++b) {
+        const V *left = x + a * n, *right = y + b * n;
+        const Square sums = tally<Square>(team, n, [=](Square& total, int64_t row) {
+#pragma GCC unroll 16
+          for (int i = 0; i < kWidth; ++i) {
+            total.rows[i] = minus_product(total.rows[i], right[row], conjugate(get(left[row], i)));
+          }
+        });
+        for (int k = 0; k < kWidth * kWidth; ++k) {
+          const int i = k / kWidth, j = k % kWidth;
+          out[(a * kWidth + i) * width() + b * kWidth + j] = -widened(get(sums.rows[i], j));
+        }
+      }
+    }
+  }
+
+  // Vector j of `out` becomes the sum of c(j, i) x_i.
+  [[gnu::noinline]] void combine(const std::vector<W>& c, const V* x, V* out) const {
+    for (int64_t b = 0; b < packs; ++b) {
+      for (int64_t a = 0; a < packs; ++a) {
+        Square weights{};
+        for (int k = 0; k < kWidth * kWidth; ++k) {
+          const int i = k / kWidth, j = k % kWidth;
+          set(weights.rows[i], j, narrowed(-c[(b * kWidth + j) * width() + a * kWidth + i]));
+        }
+        team.for_each(n, [=, from = x + a * n, to = out + b * n](int64_t row) {
+          V sum = a == 0 ? V{} : to[row];
+#pragma GCC unroll 16
+          for (int i = 0; i < kWidth; ++i) {
+            sum = minus_product(sum, weights.rows[i], get(from[row], i));
+          }
+          to[row] = sum;
+        });
+      }
+    }
+  }
+
+  const int64_t n, packs;
+  const RowTeam<T, false> team;
+
+ private:
+  struct Square {
+    V rows[kWidth];
+
+    JAX_SLA_INLINE Square operator+(Square other) const {
+      for (int i = 0; i < kWidth; ++i) other.rows[i] = other.rows[i] + rows[i];
+      return other;
+    }
+  };
+
+  static W widened(T value) {
+    if constexpr (kIsComplex<T>) {
+      return {value.re, value.im};
+    } else {
+      return value;
+    }
+  }
+  static T narrowed(W value) {
+    if constexpr (kIsComplex<T>) {
+      return {static_cast<Real<T>>(value.real()), static_cast<Real<T>>(value.imag())};
+    } else {
+      return static_cast<T>(value);
+    }
+  }
+};
+
+}  // namespace jax_sla::inline JAX_SLA_TARGET

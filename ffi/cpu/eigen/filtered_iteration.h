@@ -1,0 +1,203 @@
+// One worker's subspace iteration. It stays in the factor's own order and scaling throughout.
+#pragma once
+
+#include "core/direct/stored_scales.h"
+#include "cpu/direct/single/sweeps.h"
+#include "cpu/eigen/block.h"
+#include "cpu/eigen/job.h"
+
+namespace jax_sla::inline JAX_SLA_TARGET {
+
+template <class T>
+class FilteredIteration {
+  using X = Real<T>;
+  using V = typename Blocks<T>::V;
+  static constexpr int kWidth = Blocks<T>::kWidth;
+
+ public:
+  FilteredIteration(const FilterJob& job, const Threads& threads, int workers)
+      : job_(job),
+        threads_(threads),
+        workers_(workers),
+        n_(job.plan.size()),
+        blocks_(n_, job.width, threads, workers),
+        theta_(blocks_.width()),
+        residuals_(blocks_.width()),
+        g_(blocks_.width() * blocks_.width()),
+        h_(g_),
+        y_(g_),
+        scale_(arena_.take<X>(n_)),
+        mass_(arena_.take<T>(std::ssize(job.mass.index))) {
+    for (V** block : {&x_, &image_, &spare_}) *block = arena_.take<V>(blocks_.packs * n_);
+  }
+
+  void run(int64_t member) {
+    const T* start = static_cast<const T*>(job_.start) + member * job_.width * n_;
+    T* vectors = static_cast<T*>(job_.vectors) + member * job_.width * n_;
+    X* values = static_cast<X*>(job_.values) + member * job_.width;
+    steps_ = 0;
+    if (job_.most_steps[member] > 0 && load(member) && iterate(start, job_.most_steps[member])) {
+      write(vectors);
+      std::copy_n(theta_.begin(), job_.width, values);
+    } else {
+      std::copy_n(start, job_.width * n_, vectors);
+      std::fill_n(values, job_.width, X{});
+    }
+    job_.steps[member] = steps_;
+  }
+
+ private:
+  // The factor is that of S B S, so M is scaled in the same way. Returns whether it can be used.
+  [[gnu::noinline]] bool load(int64_t member) {
+    const FactorTag tag = job_.factors.tags[member];
+    if (tag.layout != layout_for(job_.plan) || tag.status != Status::kSuccess) return false;
+    factor_ = static_cast<const T*>(job_.factors.numbers) + member * job_.factors.stride;
+    const T* stored = factor_ + factor_size(job_.plan, job_.structure) + StoredFactors::kEstimates;
+    for (int64_t i = 0; i < n_; ++i) {
+      if (real_part(stored[i]) == 0) return false;
+      scale_[job_.plan.row_position[i]] = StoredScale<X>::unpacked(real_part(stored[i])).scale;
+    }
+    const OrderedMass& m = job_.mass;
+    const T* given = static_cast<const T*>(job_.mass_values) + member * job_.mass_count;
+    for (int64_t i = 0; i < n_; ++i) {
+      for (int64_t k = m.start[i]; k < m.start[i + 1]; ++k) {
+        const T value = m.source[k] < 0 ? from_real<T>(1) : given[m.source[k]];
+        mass_[k] = value * (scale_[i] * scale_[m.index[k]]);
+      }
+    }
+    return true;
+  }
+
+  bool iterate(const T* start, int most_steps) {
+    read(start);
+    FilterChoice choice(job_, Limits<T>::epsilon());
+    while (find_ritz_pairs()) {
+      Filter filter = choice.next(theta_, residuals_);
+      filter.degree = std::min(filter.degree, most_steps - steps_);
+      if (filter.degree <= 0) return true;
+      apply(filter);
+    }
+    return false;
+  }
+
+  // Lanes that the caller's block leaves free get vectors of their own, which speed the others up.
+  [[gnu::noinline]] void read(const T* start) {
+    for (int64_t a = 0; a < blocks_.packs; ++a) {
+      const int given = static_cast<int>(smaller<int64_t>(job_.width - a * kWidth, kWidth));
+      read_packs(rows_of(start, a), n_, spare_);
+      for (int64_t i = 0; i < n_; ++i) {
+        const int64_t row = job_.plan.row_position[i];
+        V& pack = x_[a * n_ + row] = spare_[i] * invert_power(scale_[row]);
+        for (int j = given; j < kWidth; ++j) {
+          Blocks<T>::set(pack, j, from_real<T>(irregular<T>(i * kWidth + j) - X{0.5}));
+        }
+      }
+    }
+  }
+
+  // The image T x / theta is closer than x, and has no part in the null space of M.
+  [[gnu::noinline]] void write(T* vectors) {
+    for (int64_t a = 0; a < blocks_.packs; ++a) {
+      const int given = static_cast<int>(smaller<int64_t>(job_.width - a * kWidth, kWidth));
+      const Real<V> unit = reciprocal(values_of(a));
+      for (int64_t i = 0; i < n_; ++i) {
+        const int64_t row = job_.plan.row_position[i];
+        spare_[i] = image_[a * n_ + row] * (unit * scale_[row]);
+        for (int j = given; j < kWidth; ++j) {
+          Blocks<T>::set(spare_[i], j, Blocks<T>::get(spare_[i], given - 1));
+        }
+      }
+      write_packs(spare_, n_, rows_of(vectors, a));
+    }
+  }
+
+  LaneArrays<V> rows_of(const T* block, int64_t pack) const {
+    int64_t rows[kWidth];
+    for (int j = 0; j < kWidth; ++j) rows[j] = smaller(pack * kWidth + j, job_.width - 1);
+    return {block, n_, rows};
+  }
+
+  Real<V> values_of(int64_t pack) const {
+    Real<V> values{};
+    for (int j = 0; j < kWidth; ++j) values[j] = static_cast<X>(theta_[pack * kWidth + j]);
+    return values;
+  }
+
+  // Gives row i of M x.
+  auto mass_times(const V* x) const {
+    return [x, mass = mass_, start = job_.mass.start.data(),
+            index = job_.mass.index.data()](int64_t i) {
+      V sum{};
+      for (int64_t k = start[i]; k < start[i + 1]; ++k) sum = sum + x[index[k]] * mass[k];
+      return sum;
+    };
+  }
+
+  [[gnu::noinline]] void multiply_by_mass(const V* x, V* to) const {
+    for (int64_t first = 0; first < blocks_.packs * n_; first += n_) {
+      blocks_.team.for_each(
+          n_, [=, row = mass_times(x + first)](int64_t i) { to[first + i] = row(i); });
+    }
+  }
+
+  // to = T x
+  void step(const V* x, V* to) {
+    Interruptible::check();
+    multiply_by_mass(x, to);
+    const Sweeps<T, V> sweeps(job_.plan, job_.structure, factor_, threads_, workers_);
+    for (int64_t a = 0; a < blocks_.packs; ++a) sweeps.solve(to + a * n_, false);
+    ++steps_;
+  }
+
+  // Turns x into Ritz vectors, and leaves their images and residuals.
+  [[gnu::noinline]] bool find_ritz_pairs() {
+    step(x_, image_);
+    multiply_by_mass(x_, spare_);
+    blocks_.gram(spare_, x_, g_), blocks_.gram(spare_, image_, h_);
+    if (!solve_small_pencil(g_, h_, 16 * Limits<T>::epsilon(), theta_, y_)) return false;
+    blocks_.combine(y_, x_, spare_), std::swap(x_, spare_);
+    blocks_.combine(y_, image_, spare_), std::swap(image_, spare_);
+    for (int64_t a = 0; a < blocks_.packs; ++a) {
+      V* const r = spare_;
+      blocks_.team.for_each(
+          n_, [=, unit = reciprocal(values_of(a)), x = x_ + a * n_,
+               image = image_ + a * n_](int64_t i) { r[i] = image[i] * unit - x[i]; });
+      const Real<V> squares = blocks_.team.sum(
+          n_, [=, row = mass_times(r)](int64_t i) { return real_inner(r[i], row(i)); });
+      for (int j = 0; j < kWidth; ++j) {
+        if (!std::isfinite(residuals_[a * kWidth + j] = std::sqrt(std::abs(squares[j]))))
+          return false;
+      }
+    }
+    return true;
+  }
+
+  // Chebyshev's recurrence, whose first step takes the images that are at hand.
+  [[gnu::noinline]] void apply(Filter filter) {
+    const X centre = static_cast<X>(filter.centre), gain = static_cast<X>(1 / filter.radius);
+    for (int degree = 1; degree <= filter.degree; ++degree) {
+      if (degree > 1) step(x_, image_);
+      blocks_.team.for_each(blocks_.packs * n_,
+                            [=, x = x_, image = image_, older = spare_](int64_t i) {
+                              const V mapped = (image[i] - x[i] * centre) * gain;
+                              older[i] = degree == 1 ? mapped : mapped + mapped - older[i];
+                            });
+      std::swap(x_, spare_);
+    }
+  }
+
+  const FilterJob& job_;
+  const Threads& threads_;
+  int workers_, steps_ = 0;
+  int64_t n_;
+  Arena arena_;
+  Blocks<T> blocks_;
+  std::vector<double> theta_, residuals_;
+  std::vector<typename Blocks<T>::W> g_, h_, y_;
+  X* scale_;
+  T* mass_;
+  const T* factor_ = nullptr;
+  V *x_, *image_, *spare_;
+};
+
+}  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -1,0 +1,222 @@
+"""The differentiable pairs of one general pencil.
+
+Arnoldi's residuals alone prove little, since a small one may come with a large error. So each pair
+is refined by inverse iteration on a factor of its own, which also gives its left vector `y`, with
+`y^T A = w y^T M` and `y^T M x = 1`. For a simple value, with `f = (dA - w dM) x`,
+
+    dw = y^T f        (A - w M) dx = dw M x - f        y^T M dx = 0
+
+and likewise for `y`. All three have a tangent, so the rule holds at every order.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jax_sla._checks.tolerances import tolerances
+from jax_sla._eigen.arnoldi import Arnoldi
+from jax_sla._eigen.blocks import epsilon, gram, norms, only, peaks, phases, quotient
+from jax_sla._eigen.factors import Shifted
+from jax_sla._eigen.pencil import Matrices
+from jax_sla._eigen.search import RUNNING, one_member
+from jax_sla._native.loops import any_member, select, while_loop
+from jax_sla._solving.failed_derivatives import nan_if_failed
+from jax_sla._solving.implicit import jvp_along
+from jax_sla._solving.own_tangent import held_if, with_tangent
+from jax_sla._status import LAST_OK, SolveInfo, Status, first_status
+
+_MOST_STEPS = 24
+
+
+class _Triples(NamedTuple):
+    w: jax.Array
+    x: jax.Array
+    y: jax.Array
+    offsets: jax.Array  # of each factor's shift from the value; 0 if that is repeated
+    units: jax.Array
+    info: SolveInfo
+
+
+def general_pairs(
+    search: Arnoldi, sigma: jax.Array, start: jax.Array, *arrays: jax.Array
+) -> tuple[jax.Array, jax.Array, SolveInfo]:
+    dtype, real, k = start.dtype, start.real.dtype, search.k
+    values, block = (
+        jax.ShapeDtypeStruct((k,), dtype),
+        jax.ShapeDtypeStruct((k, search.pencil.n), dtype),
+    )
+    scalars = (jax.ShapeDtypeStruct((), each) for each in (np.int32, np.int32, real, bool, real))
+    sizes = (jax.ShapeDtypeStruct((length,), real) for length in (k, 2))
+    types = _Triples(values, block, block, *sizes, SolveInfo(*scalars))  # type: ignore[arg-type,call-arg]
+    found = one_member(_find, search, types, sigma, start, *arrays)
+    operands = *arrays, found.offsets, found.units, found.info.status > LAST_OK
+    w, x, _ = with_tangent(functools.partial(_tangents, search), found[:3], operands)
+    x *= phases(x) / jnp.linalg.norm(x, axis=-1, keepdims=True)
+    return w * (found.units[1] / found.units[0]), x, found.info
+
+
+def _find(search: Arnoldi, sigma: jax.Array, start: jax.Array, *arrays: jax.Array) -> _Triples:
+    units, status = search.pencil.inspect(arrays, start)
+    matrices, target, k = (
+        search.pencil.load(arrays, units, start),
+        sigma[0] * (units[0] / units[1]),
+        search.k,
+    )
+    is_finite = (status == 0) & jnp.isfinite(target) & jnp.isfinite(start).all()
+    status = jnp.where(is_finite, RUNNING, Status.NON_FINITE.value).astype(np.int32)
+    ritz = search.find(
+        matrices, status, target, search.filled(start, matrices.irregular(search.width))
+    )
+
+    eps, limits, has_converged = epsilon(start), tolerances(start.dtype), ritz.status <= LAST_OK
+    w, x = jnp.where(jnp.isfinite(ritz.w[:k]), ritz.w[:k], 0), ritz.x[:k]
+    noise = quotient(matrices.noise(x), norms(matrices.m(x)))
+    widths = noise + 16 * ritz.doubt[:k] + 8 * eps / limits.worst_error * abs(w)
+    apart = abs(w[:, None] - ritz.w)
+    is_tied = apart <= widths[:, None]
+    gaps = jnp.where(is_tied, jnp.inf, apart).min(-1)
+    gaps = jnp.where(jnp.isfinite(gaps), gaps, 1 + abs(w))
+    offsets = jnp.minimum(jnp.maximum(gaps * eps**0.2, 256 * noise), gaps / 4)
+
+    polish = functools.partial(_polished, search, matrices, has_converged)
+    new_w, new_x, y, errors = jax.lax.map(lambda each: polish(*each), (w, x, offsets))
+    extent = jnp.maximum(abs(new_w).max(), gaps.min())
+    mx = matrices.m(new_x)
+    error = (errors + eps * norms(y) * norms(mx) * abs(new_w) / extent).max()
+    # A pair that has moved far was not the one that Arnoldi ranked, and may now be there twice.
+    overlaps = jnp.where(is_tied[:, :k] & ~jnp.eye(k, dtype=bool), abs(gram(new_x, new_x)), 0)
+    is_same = (abs(new_w - w) <= gaps / 4).all() & (overlaps.max() < 1 - limits.target_error)
+    residual = quotient(norms(matrices.residuals(new_x, new_w)), extent * norms(mx)).max()
+    status = first_status(
+        (~has_converged, ritz.status),
+        (~is_same | ~(error <= limits.worst_error), Status.ILL_CONDITIONED),
+        (jnp.isinf(new_w * (units[1] / units[0])).any(), Status.NON_FINITE),
+        (~search.is_done(residual, error), Status.PRECISION_LIMIT),
+    )
+    w, x, y = select(status <= LAST_OK, (new_w, new_x, y), (w, x, jnp.zeros_like(y)))
+    x = jnp.where(norms(x)[:, None] > 0, x, 1)
+    order, offsets = (
+        jnp.argsort(search.ranks(w, target)),
+        jnp.where(is_tied.sum(-1) > 1, 0, offsets),
+    )
+    info = SolveInfo(
+        status, ritz.steps, residual, jnp.bool_(False), jnp.where(has_converged, error, jnp.inf)
+    )
+    return _Triples(w[order], x[order], y[order], offsets[order], units, info)
+
+
+def _beside(search: Arnoldi, matrices: Matrices, w: jax.Array, offset: jax.Array) -> Shifted:
+    return Shifted.of(search.lu, matrices, w + (0.6 + 0.8j) * offset)
+
+
+def _polished(
+    search: Arnoldi, matrices: Matrices, is_wanted: Any, w: Any, x: Any, offset: Any
+) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
+    """One value, its right and left vectors, and their error."""
+    factor, flipped = _beside(search, matrices, w, offset), matrices.transposed()
+    goal, size = tolerances(x.dtype).target_error / 4, abs(w) + offset
+
+    def corrected(side: Matrices, v: jax.Array, w: jax.Array, transpose: bool) -> Any:
+        new = v - factor.solve(side.residuals(v, w[None]), transpose)
+        new /= norms(new)
+        return new, norms(new - v * quotient(gram(v, new)[0], norms(v) ** 2))[0]
+
+    def is_going(_: Any, __: Any, ___: Any, error: jax.Array, steps: Any) -> jax.Array:
+        return is_wanted & (error > goal) & (steps < _MOST_STEPS)
+
+    def step(*state: Any) -> Any:
+        w, x, y, _, steps = state
+        (x, turn), (y, left_turn) = corrected(matrices, x, w, False), corrected(flipped, y, w, True)
+        y /= (y * matrices.m(x)).sum()
+        change = (y * matrices.residuals(x, w[None])).sum()
+        error = 4 * (turn + left_turn) + abs(change) / size
+        return select(is_going(*state), (w + change, x, y, error, steps + 1), state)
+
+    x = x[None]
+    y = matrices.m(x).conj() + matrices.irregular(1) * norms(matrices.m(x)) / 64
+    start = w, x, y, jnp.full_like(offset, jnp.inf), jnp.int32(0)
+    w, x, y, error, _ = while_loop(lambda *state: any_member(is_going(*state)), step, start)
+    return w, x[0], y[0], error
+
+
+def _tangents(search: Arnoldi, results: Any, operands: Any, moving: dict[int, Any]) -> list[Any]:
+    (w, x, y), (*arrays, offsets, units, failed) = results, operands
+    arrays, moving = held_if(failed, arrays, {k: d for k, d in moving.items() if k < len(arrays)})
+    offsets, values = jnp.where(failed, 0, offsets), w[:, None]
+
+    def products(*own: Any) -> Sequence[jax.Array]:
+        matrices = search.pencil.load(own, units, x)
+        flipped = matrices.transposed()
+        return matrices.residuals(x, w), flipped.residuals(y, w), matrices.m(x), flipped.m(y)
+
+    (_, _, mx, my), (f, left_f, dmx, _) = jvp_along(products, arrays, moving)
+
+    def solver(transpose: bool) -> Any:
+        step, block = (
+            (_solve_left if transpose else _solve_right),
+            jax.ShapeDtypeStruct(x.shape, x.dtype),
+        )
+        rest = w, x.ravel(), y.ravel(), offsets, units, *arrays
+        return lambda _, b: one_member(step, search, block, only(offsets > 0, b).ravel(), *rest)
+
+    def solved(b: jax.Array, transpose: bool) -> jax.Array:
+        def operator(z: jax.Array) -> jax.Array:
+            """The last term makes it regular, and changes no solution that is wanted."""
+            matrices = search.pencil.load(arrays, units, x)
+            side, own, other = (matrices.transposed(), my, mx) if transpose else (matrices, mx, my)
+            return side.a(z) - values * side.m(z) + own * (other * z).sum(-1, keepdims=True)
+
+        return jax.lax.custom_linear_solve(operator, b, solver(transpose), solver(not transpose))
+
+    dw = (y * f).sum(-1, keepdims=True)
+    dx = solved(dw * mx - f, False)
+    dy = solved(dw * my - left_f, True) - y * (y * dmx).sum(-1, keepdims=True)
+    # A repeated value has no derivative. These terms are not zero unless nothing moves.
+    status = jnp.where((offsets == 0) & ~failed, Status.ILL_CONDITIONED.value, 0)[:, None]
+    stirred = jnp.where(
+        status > 0,
+        (f * jnp.cos(jnp.arange(f.shape[1], dtype=offsets.dtype))).sum(-1, keepdims=True),
+        0,
+    )
+    dw, dx, dy = (nan_if_failed(each + stirred, status) for each in (dw, dx, dy))
+    return [dw[:, 0], dx, dy]
+
+
+def _solve(transpose: bool, search: Arnoldi, b: Any, w: Any, x: Any, y: Any, *rest: Any) -> Any:
+    """Inverts the `operator` above, by refinement on each pair's own factor."""
+    (offsets, units, *arrays), limits = rest, tolerances(b.dtype)
+    matrices = search.pencil.load(arrays, units, x)
+    side, (x, y) = (matrices.transposed(), (y, x)) if transpose else (matrices, (x, y))
+
+    def one(b: jax.Array, x: jax.Array, y: jax.Array, w: jax.Array, offset: jax.Array) -> jax.Array:
+        factor, mx, size = _beside(search, matrices, w, offset), side.m(x), peaks(b)[0]
+        b *= quotient(1, size)
+
+        def is_going(_: Any, error: jax.Array, steps: Any) -> jax.Array:
+            return (size > 0) & (error > limits.target_error / 4) & (steps < _MOST_STEPS)
+
+        def step(z: jax.Array, error: jax.Array, steps: Any) -> Any:
+            r = b - side.residuals(z, w[None])
+            d = factor.solve(r - mx * (y * r).sum(), transpose)
+            d -= x * (y * side.m(d)).sum()
+            new = z + d, norms(d)[0] / norms(z + d + along)[0], steps + 1
+            return select(is_going(z, error, steps), new, (z, error, steps))
+
+        along, start = (
+            x * (y * b).sum(),
+            (jnp.zeros_like(b), jnp.full_like(size, jnp.inf), jnp.int32(0)),
+        )
+        z, error, _ = while_loop(lambda *state: any_member(is_going(*state)), step, start)
+        return jnp.where(
+            size == 0, 0, jnp.where(error <= limits.worst_error / 4, (z + along) * size, jnp.nan)
+        )
+
+    blocks = (each.reshape(search.k, 1, -1) for each in (b, x, y))
+    return jax.lax.map(lambda each: one(*each), (*blocks, w, offsets))
+
+
+_solve_right, _solve_left = functools.partial(_solve, False), functools.partial(_solve, True)

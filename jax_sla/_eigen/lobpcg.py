@@ -1,0 +1,189 @@
+"""The lowest values without a factor, by the locally optimal block preconditioned iteration.
+
+Each step takes the best block from the span of the vectors, their preconditioned residuals and
+their last change. The error of a vector is at most its residual over the gap to the other values.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jax_sla._eigen import blocks
+from jax_sla._eigen.blocks import BlockFunction, combine, dots, epsilon, gram, norms, quotient
+from jax_sla._eigen.pencil import Matrices
+from jax_sla._eigen.resolvent import Equation
+from jax_sla._eigen.search import RUNNING, HermitianSearch, Pairs
+from jax_sla._eigen.separation import Ties, split, tie_widths, ties
+from jax_sla._krylov.plain import PlainSolver
+from jax_sla._native.loops import any_member, select, while_loop
+from jax_sla._preconditioners.choice import BuiltIn, Preconditioner
+from jax_sla._status import Status, first_status
+
+# Its residuals do not fall in every step, so it takes this many without progress to stall.
+_MOST_STALLS = 24
+# A step count after which a Ritz value, less this many residuals, is taken for a lower bound.
+_LEAST_STEPS, _RESIDUALS_BELOW = 20, 100
+
+
+class _Measures(NamedTuple):
+    w: jax.Array
+    ties: Ties
+    residual: jax.Array
+    error: jax.Array
+    largest: jax.Array  # of the inner vectors' residuals
+    is_at_floor: jax.Array
+
+
+@dataclasses.dataclass(frozen=True)
+class Lobpcg(HermitianSearch):
+    """Its own arrays are those of a Krylov solver with the same preconditioner, if it has one."""
+
+    krylov: PlainSolver | None
+
+    @property
+    def preconditioner(self) -> Preconditioner | None:
+        return self.krylov.preconditioner if self.krylov else None
+
+    def find(self, matrices: Matrices, status: Any, target: Any, x: jax.Array, *own: Any) -> Pairs:
+        mass, precondition = matrices.mass_diagonal, self._inverse(matrices, own)
+        is_indefinite = (status == RUNNING) & ~(mass > 0).all()
+        status = jnp.where(is_indefinite, Status.NOT_POSITIVE_DEFINITE.value, status)
+
+        def step(
+            x: Any, change: Any, _: Any, status: Any, steps: Any, least: Any, stalls: Any
+        ) -> Any:
+            ax, mx = matrices.a(x), matrices.m(x)
+            found, r = self._measured(matrices, x, ax, mx)
+            stalls = jnp.where(found.is_at_floor & (found.largest > 0.9 * least), stalls + 1, 0)
+            is_clear = (steps >= _LEAST_STEPS) & (
+                found.w[0] - _RESIDUALS_BELOW * found.largest > target
+            )
+            is_done = (steps > 0) & self.is_done(found.residual, found.error)
+            status = first_status(
+                (status != RUNNING, status),
+                (~jnp.isfinite(found.largest), Status.BREAKDOWN),
+                (
+                    jnp.bool_(True),
+                    self.status_of(is_done | is_clear, stalls >= _MOST_STALLS, steps, found.error),
+                ),
+            )
+            found = found._replace(w=jnp.where(is_clear, jnp.inf, found.w))
+            x, change = jax.lax.cond(
+                any_member(status == RUNNING),
+                lambda: select(
+                    status == RUNNING,
+                    self._improved(matrices, (x, ax, mx), precondition(r), change),
+                    (x, change),
+                ),
+                lambda: (x, change),
+            )
+            return (
+                x,
+                change,
+                found,
+                status,
+                steps + (status == RUNNING),
+                jnp.minimum(least, found.largest),
+                stalls,
+            )
+
+        # There is no count, so every eigenvector must have a share in the start.
+        x = x * quotient(1, jnp.sqrt(dots(x, x * mass)))[:, None]
+        x += epsilon(x) ** 0.25 * matrices.irregular(self.width, 1)
+        x = blocks.orthonormalised(x, x[:0], matrices.m, mass)
+        unknown = jax.eval_shape(lambda x: self._measured(matrices, x, x, x)[0], x)
+        found = jax.tree.map(lambda each: jnp.zeros(each.shape, each.dtype), unknown)
+        start = (
+            x,
+            matrices.irregular(self.width, 2),
+            found,
+            status,
+            jnp.int32(0),
+            found.largest + jnp.inf,
+            jnp.int32(0),
+        )
+        x, _, found, end, steps, *_ = while_loop(
+            lambda *state: any_member(state[3] == RUNNING), step, start
+        )
+        order, clusters, gaps, _ = found.ties
+        w = jnp.where(status == RUNNING, found.w[order], jnp.inf)
+        return Pairs(
+            w, x[order], clusters, gaps, target, target, end, steps, found.residual, found.error
+        )
+
+    def _improved(self, matrices: Matrices, held: Any, search: Any, change: Any) -> Any:
+        """The next block and its change. `held` is the block, with its products."""
+        fresh = jnp.concatenate([search, change])
+        fresh = blocks.orthonormalised(fresh, held[0], matrices.m, matrices.mass_diagonal)
+        parts = fresh, matrices.a(fresh), matrices.m(fresh)
+        whole = (jnp.concatenate(both) for both in zip(held, parts, strict=True))
+        y = blocks.rayleigh_ritz(*whole)[1][:, : self.width]
+        change = combine(fresh, y[self.width :])
+        return combine(held[0], y[: self.width]) + change, change
+
+    def _measured(self, matrices: Matrices, x: Any, ax: Any, mx: Any) -> tuple[_Measures, Any]:
+        """For a block by ascending value. The residuals come second."""
+        masses = dots(x, mx)
+        w, noise = quotient(dots(x, ax), masses), matrices.noise(x)
+        r = ax - w[:, None] * mx
+        # The diagonal stands in for M in the norm of its inverse.
+        sizes = jnp.sqrt(dots(r, r / matrices.mass_diagonal)) * (2 if matrices.pencil.m else 1)
+        distance = jnp.where(masses > 0.5, w - w[0], jnp.inf)
+        spread = jnp.where(masses > 0.5, distance, 0).max()
+        widths = tie_widths(w, noise)
+        is_inner, edge, gap, is_crowded = split(distance, self.k, spread, widths, x.shape[1])
+        # The next value may still fall by about its residual.
+        following = jnp.where(is_inner, jnp.inf, distance - sizes).min() - edge
+        gap = jnp.where(
+            jnp.isfinite(following), jnp.minimum(gap, following), jnp.maximum(gap, abs(w).max())
+        )
+        gap = jnp.where(is_inner.all() & (gap == 0), 1, gap)
+        is_crowded &= ~is_inner.all()
+        gap = jnp.where(is_crowded, abs(w[self.k - 1]) / 64, gap)
+        largest = jnp.where(is_inner, sizes, 0).max() + 0 * sizes.sum()
+        is_repeated = is_crowded & (distance >= edge - widths)
+        outer_gaps = jnp.where(is_repeated, 0, edge + gap - distance)
+        error = jnp.where(gap > 0, largest / gap, jnp.inf)
+        doubt = jnp.where(gap > 0, error * largest, 0)
+        found = ties(
+            w, jnp.where(is_inner, distance, jnp.inf), widths + 4 * doubt, outer_gaps, self.k
+        )
+        error = jnp.maximum(error, doubt / found.least_gap)
+        extent = jnp.maximum(jnp.where(is_inner, abs(w), 0).max(), gap)
+        residual = quotient(norms(r), extent * norms(mx))[found.order].max()
+        is_at_floor = largest <= 64 * jnp.where(is_inner, noise, 0).max()
+        return _Measures(w, found, residual, error, largest, is_at_floor), r
+
+    def _inverse(self, matrices: Matrices, own: Sequence[jax.Array]) -> BlockFunction:
+        if self.krylov is None:
+            return lambda r: r / matrices.mass_diagonal
+        choice = self.krylov.preconditioner
+        if isinstance(choice, BuiltIn):
+            inverse = choice.linear_map(self.krylov.entries(own[0])[0], *own[1:])
+        else:
+            inverse = choice.linear_map(*own)
+        # With the vectors along the last axis, a gather moves whole rows of the block.
+        return lambda r: jax.vmap(inverse.forward, 1, 1)(r.T).T
+
+    def equation(self, matrices: Matrices, pairs: Pairs, *own: Any) -> Equation:
+        """Outside the lowest vectors, `A - w M` itself is positive definite."""
+        x, mx, inverse = pairs.x, matrices.m(pairs.x), self._inverse(matrices, own)
+
+        def outside(b: jax.Array) -> jax.Array:
+            return b - combine(mx, gram(x, b))
+
+        def precondition(r: jax.Array) -> jax.Array:
+            z = inverse(r)
+            return z - combine(x, gram(mx, z))
+
+        return Equation(
+            right_hand_side=outside,
+            operator=lambda z: outside(matrices.a(z) - pairs.w[:, None] * matrices.m(z)),
+            weigh=lambda r: r,
+            precondition=precondition,
+            inverse_norm=quotient(1, pairs.gaps * matrices.mass_diagonal.mean()),
+            remainder=0,
+        )
