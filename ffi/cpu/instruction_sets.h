@@ -10,6 +10,7 @@ struct DenseSchedule;
 struct DirectJob;
 struct DirectSchedule;
 struct FilterJob;
+struct PreciseRows;
 struct KrylovJob;
 struct KrylovSchedule;
 struct OneSolve;
@@ -24,6 +25,7 @@ struct LaneKernels {
   void (*run_direct)(const DirectJob&, const DirectSchedule&, const Threads&);
   void (*solve_one)(const OneSolve&, const Threads&, int workers);
   void (*run_filter)(const FilterJob&, const Threads&, int workers, int helpers);
+  void (*refine_rows)(const PreciseRows&);
   void (*run_dense)(const DenseJob&, const DenseSchedule&, const Threads&);
   void (*run_krylov)(const KrylovJob&, const KrylovSchedule&, const Threads&);
   const PanelKernels<float>* float_panels;

@@ -4,6 +4,7 @@
 #include "cpu/direct/blas/vector_kernels.h"
 #include "cpu/direct/group_solver.h"
 #include "cpu/direct/lanes/scheme.h"
+#include "cpu/precise_rows.h"
 #include "cpu/sweep.h"
 
 namespace jax_sla::inline JAX_SLA_TARGET {
@@ -21,8 +22,8 @@ void run_direct_groups(const DirectJob& job, const DirectSchedule& schedule,
 }  // namespace
 
 extern const LaneKernels kKernels = {
-    kTargetName,        kVectorBytes,          &run_direct_groups,
-    &solve_one,         &run_filter,           &run_dense_groups,
-    &run_krylov_groups, &kPanelKernels<float>, &kPanelKernels<double>};
+    kTargetName,           kVectorBytes,          &run_direct_groups, &solve_one,
+    &run_filter,           &refine_rows,          &run_dense_groups,  &run_krylov_groups,
+    &kPanelKernels<float>, &kPanelKernels<double>};
 
 }  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -3,9 +3,10 @@
 
 #include <algorithm>
 
-#include "core/checks/extra_precision.h"
 #include "core/tiles.h"
+#include "cpu/instruction_sets.h"
 #include "cpu/interleave.h"
+#include "cpu/precise_rows.h"
 
 namespace jax_sla {
 namespace {
@@ -17,18 +18,6 @@ void check(const ProductJob& job, std::span<const int32_t> row, std::span<const 
   if (!all_below(row, job.rows) || !all_below(column, job.columns)) {
     throw std::invalid_argument("an index lies outside the matrix");
   }
-}
-
-template <class T>
-void add_precisely(PreciseSum<T>& sum, T a, T x) {
-  sum.subtract_product(T{} - a, x);
-  sum = sum.normalised();  // or the errors of a million terms would themselves add up badly
-}
-
-// Where a precise sum overflows, the plain one stands.
-template <class T>
-void adopt_if_finite(PreciseSum<T> sum, T& plain) {
-  if (taint(sum.high) == 0) plain = sum.high;
 }
 
 // Calls visit(values, x, y, piece) for each piece of each system.
@@ -84,20 +73,9 @@ struct RowProduct {
       }
       int64_t c = 0;
       for (; c + kStrip <= width; c += kStrip) sum_row<kStrip>(i, width, c);
+      if (c + kStrip / 2 <= width) sum_row<kStrip / 2>(i, width, c), c += kStrip / 2;
       for (; c < width; c += kShort) {
         with_constant<kShort>(width - c, [&](auto count) { sum_row<count>(i, width, c); });
-      }
-    }
-  }
-
-  void refine(int64_t first, int64_t end, int64_t width) const {
-    for (int64_t i = first; i < end; ++i) {
-      for (int64_t c = 0; c < width; ++c) {
-        PreciseSum<T> sum;
-        for (int64_t k = start[i]; k < start[i + 1]; ++k) {
-          add_precisely(sum, entry(k), x[index[k] * width + c]);
-        }
-        adopt_if_finite(sum, y[i * width + c]);
       }
     }
   }
@@ -130,7 +108,7 @@ void multiply(const ProductJob& job, const Coordinates& entries, const BatchLayo
       if (!precise) return;
       std::vector<PreciseSum<T>> sums(job.rows);
       for (int64_t k = 0; k < count; ++k) add_precisely(sums[row[k]], a[k], in[column[k]]);
-      for (int64_t i = 0; i < job.rows; ++i) adopt_if_finite(sums[i], out[i]);
+      for (int64_t i = 0; i < job.rows; ++i) out[i] = precise_if_finite(sums[i], out[i]);
     };
     for_each_piece<T>(job, layout, count, 1, values, x, y, threads, run);
   });
@@ -148,6 +126,7 @@ void multiply(const ProductJob& job, const Lines<TableView>& rows, const BatchLa
     if (piece == pieces) return job.rows;
     return std::ranges::lower_bound(rows.start, count * piece / pieces) - rows.start.begin();
   };
+  const LaneKernels& kernels = *usable_kernels().back();
   with_dtype(job.dtype, [&]<class T>() {
     const auto run = [&](const T* a, const T* in, T* out, int64_t piece) {
       const int64_t first = first_row(piece), end = first_row(piece + 1);
@@ -155,9 +134,9 @@ void multiply(const ProductJob& job, const Lines<TableView>& rows, const BatchLa
         const RowProduct<T, kHasSource> product{
             rows.start.data(), rows.index.data(), rows.source.data(), a, in, out};
         job.width == 1 ? product.of_vector(first, end) : product.of_columns(first, end, job.width);
-        if (precise) product.refine(first, end, job.width);
       };
       rows.source.empty() ? by.template operator()<false>() : by.template operator()<true>();
+      if (precise) kernels.refine_rows({job.dtype, rows, job.width, first, end, a, in, out});
     };
     for_each_piece<T>(job, layout, count, pieces, values, x, y, threads, run);
   });

@@ -17,6 +17,15 @@ struct ProductJob {
   DType dtype;
 };
 
+// Rows `first` to `end` of y = A x, whose plain sums are to be replaced by precise ones.
+struct PreciseRows {
+  DType dtype;
+  const Lines<TableView>& rows;
+  int64_t width, first, end;
+  const void *values, *x;
+  void* y;
+};
+
 // The row and the column of each entry. The kernels throw std::invalid_argument if one lies
 // outside.
 struct Coordinates {

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -15,7 +16,9 @@ from jax_sla._eigen.pencil import Matrices, Pencil
 from jax_sla._eigen.resolvent import Equation
 from jax_sla._matrix.linear_map import over_batch
 from jax_sla._matrix.operators import Closure
+from jax_sla._native.implementation import partitions
 from jax_sla._native.jax_lowering import jax_rule, local_jax_rule
+from jax_sla._native.loops import scan
 from jax_sla._native.primitive import BatchedPrimitive
 from jax_sla._status import SolveInfo, Status, first_status
 
@@ -24,6 +27,8 @@ RUNNING = -1  # in the place of a status
 _WIDTH_STEP = 8
 # Rounds without progress after which a search has reached what rounding allows.
 MOST_STALLS = 4
+# A CPU takes a large batch in groups whose blocks stay in its cache, and reuses their memory.
+_GROUP_NUMBERS, _GROUP_STEP = 2**16, 8
 
 
 class Pairs(NamedTuple):
@@ -115,12 +120,30 @@ def pair_types(k: int, n: int, dtype: Any) -> Pairs:
     return Pairs(*map(jax.ShapeDtypeStruct, shapes, dtypes))  # type: ignore[arg-type]
 
 
-def _run(*arrays: jax.Array, step: Any, search: Search, types: Any) -> Sequence[jax.Array]:
+def _run(
+    *arrays: jax.Array, step: Any, search: Search, types: Any, is_grouped: bool
+) -> Sequence[jax.Array]:
     def one(*own: jax.Array) -> list[jax.Array]:
         leaves = jax.tree.leaves(step(search, *own))
         return [jnp.ravel(x).astype(dtype) for x, (_, dtype) in zip(leaves, types, strict=True)]
 
-    return over_batch(one, *arrays)
+    count, *others = arrays[0].shape[:-1] or (1,)
+    numbers = math.prod(others) * search.width * search.pencil.n
+    if not is_grouped or not isinstance(count * numbers, int) or count * numbers == 0:
+        return over_batch(one, *arrays)
+    size = _GROUP_STEP * max(_GROUP_NUMBERS // (_GROUP_STEP * numbers), 1)
+    if count < 2 * size:
+        return over_batch(one, *arrays)
+
+    def group(results: Any, index: jax.Array) -> Any:
+        """The last one overlaps the one before."""
+        first = jnp.minimum(index * size, count - size)
+        own = (x if len(x) == 1 else jax.lax.dynamic_slice_in_dim(x, first, size) for x in arrays)
+        both = zip(results, over_batch(one, *own), strict=True)
+        return [jax.lax.dynamic_update_slice_in_dim(*each, first, 0) for each in both]
+
+    empty = [jnp.zeros((count, *others, length), dtype) for length, dtype in types]
+    return scan(group, empty, jnp.arange(-(-count // size)))
 
 
 def _lower(ctx: Any, *operands: Any, search: Search, **params: Any) -> Any:
@@ -129,9 +152,10 @@ def _lower(ctx: Any, *operands: Any, search: Search, **params: Any) -> Any:
         isinstance(each, Closure)
         for each in (search.pencil.given_a, getattr(search, "preconditioner", None))
     )
-    return (jax_rule if has_function else local_jax_rule)(_run)(
-        ctx, *operands, search=search, **params
-    )
+    # Groups would cut across a batch that XLA splits among devices.
+    is_grouped = ctx.module_context.platforms == ("cpu",) and partitions(ctx) == 1
+    rule = (jax_rule if has_function else local_jax_rule)(_run)
+    return rule(ctx, *operands, search=search, is_grouped=is_grouped and not has_function, **params)
 
 
 _step_p = BatchedPrimitive(

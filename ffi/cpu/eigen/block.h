@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cpu/direct/single/row_team.h"
+#include "cpu/eigen/twin.h"
 #include "cpu/memory.h"
 
 namespace jax_sla::inline JAX_SLA_TARGET {
@@ -13,7 +14,8 @@ namespace jax_sla::inline JAX_SLA_TARGET {
 template <class T>
 class Blocks {
  public:
-  using V = Wide<T>;
+  static constexpr bool kIsTwin = !kIsComplex<T> && kLanes<Wide<T>> < 8;
+  using V = std::conditional_t<kIsTwin, Twin<Wide<T>>, Wide<T>>;
   using W = std::conditional_t<kIsComplex<T>, std::complex<double>, double>;
   static constexpr int kWidth = kLanes<V>;
 
@@ -32,25 +34,28 @@ class Blocks {
   JAX_SLA_INLINE static void set(V& pack, int i, T value) {
     if constexpr (kIsComplex<T>) {
       pack.re[i] = value.re, pack.im[i] = value.im;
+    } else if constexpr (kIsTwin) {
+      pack.set(i, value);
     } else {
       pack[i] = value;
     }
   }
 
-  // Entry (i, j) becomes x_i^H y_j.
+  // Entry (i, j) becomes x_i^H y_j. It takes as many rows at a time as there are registers for.
   [[gnu::noinline]] void gram(const V* x, const V* y, std::vector<W>& out) const {
-    for (int64_t a = 0; a < packs; ++a) {
+    for (int64_t first = 0; first < width(); first += kStrip) {
       for (int64_t b = 0; b < packs; ++b) {
-        const V *left = x + a * n, *right = y + b * n;
-        const Square sums = tally<Square>(team, n, [=](Square& total, int64_t row) {
+        const V *left = x + first / kWidth * n, *right = y + b * n;
+        const Strip sums = tally<Strip>(team, n, [=](Strip& total, int64_t row) {
 #pragma GCC unroll 16
-          for (int i = 0; i < kWidth; ++i) {
-            total.rows[i] = minus_product(total.rows[i], right[row], conjugate(get(left[row], i)));
+          for (int i = 0; i < kStrip; ++i) {
+            const T own = conjugate(stored(left + row, first % kWidth + i));
+            total.rows[i] = minus_product(total.rows[i], right[row], own);
           }
         });
-        for (int k = 0; k < kWidth * kWidth; ++k) {
+        for (int k = 0; k < kStrip * kWidth; ++k) {
           const int i = k / kWidth, j = k % kWidth;
-          out[(a * kWidth + i) * width() + b * kWidth + j] = -widened(get(sums.rows[i], j));
+          out[(first + i) * width() + b * kWidth + j] = -widened(get(sums.rows[i], j));
         }
       }
     }
@@ -60,16 +65,16 @@ class Blocks {
   [[gnu::noinline]] void combine(const std::vector<W>& c, const V* x, V* out) const {
     for (int64_t b = 0; b < packs; ++b) {
       for (int64_t a = 0; a < packs; ++a) {
-        Square weights{};
+        std::array<V, kWidth> weights{};
         for (int k = 0; k < kWidth * kWidth; ++k) {
           const int i = k / kWidth, j = k % kWidth;
-          set(weights.rows[i], j, narrowed(-c[(b * kWidth + j) * width() + a * kWidth + i]));
+          set(weights[i], j, narrowed(-c[(b * kWidth + j) * width() + a * kWidth + i]));
         }
         team.for_each(n, [=, from = x + a * n, to = out + b * n](int64_t row) {
           V sum = a == 0 ? V{} : to[row];
 #pragma GCC unroll 16
           for (int i = 0; i < kWidth; ++i) {
-            sum = minus_product(sum, weights.rows[i], get(from[row], i));
+            sum = minus_product(sum, weights[i], stored(from + row, i));
           }
           to[row] = sum;
         });
@@ -81,14 +86,30 @@ class Blocks {
   const RowTeam<T, false> team;
 
  private:
-  struct Square {
-    V rows[kWidth];
+  static constexpr int kStrip = std::min(kWidth, sizeof(V) > kVectorBytes ? 4 : 8);
 
-    JAX_SLA_INLINE Square operator+(Square other) const {
-      for (int i = 0; i < kWidth; ++i) other.rows[i] = other.rows[i] + rows[i];
+  struct Strip {
+    V rows[kStrip];
+
+    JAX_SLA_INLINE Strip operator+(Strip other) const {
+      for (int i = 0; i < kStrip; ++i) other.rows[i] = other.rows[i] + rows[i];
       return other;
     }
   };
+
+  // As `get`, but one load spreads it over a vector.
+  JAX_SLA_INLINE static T stored(const V* pack, int i) {
+    const auto part = [=](int k) {
+      Real<T> number;
+      std::memcpy(&number, reinterpret_cast<const char*>(pack) + k * sizeof number, sizeof number);
+      return number;
+    };
+    if constexpr (kIsComplex<T>) {
+      return {part(i), part(kWidth + i)};
+    } else {
+      return part(i);
+    }
+  }
 
   static W widened(T value) {
     if constexpr (kIsComplex<T>) {

@@ -84,14 +84,17 @@ class FilteredIteration {
   [[gnu::noinline]] void read(const T* start) {
     for (int64_t a = 0; a < blocks_.packs; ++a) {
       const int given = static_cast<int>(smaller<int64_t>(job_.width - a * kWidth, kWidth));
-      read_packs(rows_of(start, a), n_, spare_);
-      for (int64_t i = 0; i < n_; ++i) {
+      blocks_.team.for_each(n_, [=, this](int64_t i) {
         const int64_t row = job_.plan.row_position[i];
-        V& pack = x_[a * n_ + row] = spare_[i] * invert_power(scale_[row]);
-        for (int j = given; j < kWidth; ++j) {
-          Blocks<T>::set(pack, j, from_real<T>(irregular<T>(i * kWidth + j) - X{0.5}));
+        V pack{};
+#pragma GCC unroll 16
+        for (int j = 0; j < kWidth; ++j) {
+          Blocks<T>::set(pack, j,
+                         j < given ? start[(a * kWidth + j) * n_ + i] * invert_power(scale_[row])
+                                   : from_real<T>(irregular<T>(i * kWidth + j) - X{0.5}));
         }
-      }
+        x_[a * n_ + row] = pack;
+      });
     }
   }
 
@@ -99,34 +102,30 @@ class FilteredIteration {
   [[gnu::noinline]] void write(T* vectors) {
     for (int64_t a = 0; a < blocks_.packs; ++a) {
       const int given = static_cast<int>(smaller<int64_t>(job_.width - a * kWidth, kWidth));
-      const Real<V> unit = reciprocal(values_of(a));
-      for (int64_t i = 0; i < n_; ++i) {
+      blocks_.team.for_each(n_, [=, this, unit = inverse_values(a)](int64_t i) {
         const int64_t row = job_.plan.row_position[i];
-        spare_[i] = image_[a * n_ + row] * (unit * scale_[row]);
-        for (int j = given; j < kWidth; ++j) {
-          Blocks<T>::set(spare_[i], j, Blocks<T>::get(spare_[i], given - 1));
+        const V pack = image_[a * n_ + row] * (unit * scale_[row]);
+#pragma GCC unroll 16
+        for (int j = 0; j < kWidth; ++j) {
+          if (j < given) vectors[(a * kWidth + j) * n_ + i] = Blocks<T>::get(pack, j);
         }
-      }
-      write_packs(spare_, n_, rows_of(vectors, a));
+      });
     }
   }
 
-  LaneArrays<V> rows_of(const T* block, int64_t pack) const {
-    int64_t rows[kWidth];
-    for (int j = 0; j < kWidth; ++j) rows[j] = smaller(pack * kWidth + j, job_.width - 1);
-    return {block, n_, rows};
-  }
-
-  Real<V> values_of(int64_t pack) const {
-    Real<V> values{};
-    for (int j = 0; j < kWidth; ++j) values[j] = static_cast<X>(theta_[pack * kWidth + j]);
+  Real<V> inverse_values(int64_t pack) const {
+    X numbers[kWidth];
+    for (int j = 0; j < kWidth; ++j) numbers[j] = static_cast<X>(1 / theta_[pack * kWidth + j]);
+    Real<V> values;
+    std::memcpy(static_cast<void*>(&values), numbers, sizeof numbers);
     return values;
   }
 
   // Gives row i of M x.
   auto mass_times(const V* x) const {
-    return [x, mass = mass_, start = job_.mass.start.data(),
-            index = job_.mass.index.data()](int64_t i) {
+    return [x, mass = mass_, start = job_.mass.start.data(), index = job_.mass.index.data(),
+            is_diagonal = job_.mass.is_diagonal](int64_t i) {
+      if (is_diagonal) return x[i] * mass[i];
       V sum{};
       for (int64_t k = start[i]; k < start[i + 1]; ++k) sum = sum + x[index[k]] * mass[k];
       return sum;
@@ -140,10 +139,9 @@ class FilteredIteration {
     }
   }
 
-  // to = T x
-  void step(const V* x, V* to) {
+  // to <- B^-1 to
+  void solve(V* to) {
     Interruptible::check();
-    multiply_by_mass(x, to);
     const Sweeps<T, V> sweeps(job_.plan, job_.structure, factor_, threads_, workers_);
     for (int64_t a = 0; a < blocks_.packs; ++a) sweeps.solve(to + a * n_, false);
     ++steps_;
@@ -151,7 +149,7 @@ class FilteredIteration {
 
   // Turns x into Ritz vectors, and leaves their images and residuals.
   [[gnu::noinline]] bool find_ritz_pairs() {
-    step(x_, image_);
+    multiply_by_mass(x_, image_), solve(image_);
     multiply_by_mass(x_, spare_);
     blocks_.gram(spare_, x_, g_), blocks_.gram(spare_, image_, h_);
     if (!solve_small_pencil(g_, h_, 16 * Limits<T>::epsilon(), theta_, y_)) return false;
@@ -160,8 +158,9 @@ class FilteredIteration {
     for (int64_t a = 0; a < blocks_.packs; ++a) {
       V* const r = spare_;
       blocks_.team.for_each(
-          n_, [=, unit = reciprocal(values_of(a)), x = x_ + a * n_,
-               image = image_ + a * n_](int64_t i) { r[i] = image[i] * unit - x[i]; });
+          n_, [=, unit = inverse_values(a), x = x_ + a * n_, image = image_ + a * n_](int64_t i) {
+            r[i] = image[i] * unit - x[i];
+          });
       const Real<V> squares = blocks_.team.sum(
           n_, [=, row = mass_times(r)](int64_t i) { return real_inner(r[i], row(i)); });
       for (int j = 0; j < kWidth; ++j) {
@@ -176,12 +175,17 @@ class FilteredIteration {
   [[gnu::noinline]] void apply(Filter filter) {
     const X centre = static_cast<X>(filter.centre), gain = static_cast<X>(1 / filter.radius);
     for (int degree = 1; degree <= filter.degree; ++degree) {
-      if (degree > 1) step(x_, image_);
-      blocks_.team.for_each(blocks_.packs * n_,
-                            [=, x = x_, image = image_, older = spare_](int64_t i) {
-                              const V mapped = (image[i] - x[i] * centre) * gain;
-                              older[i] = degree == 1 ? mapped : mapped + mapped - older[i];
-                            });
+      if (degree > 1 && !job_.mass.is_diagonal) multiply_by_mass(x_, image_);
+      if (degree > 1) solve(image_);
+      for (int64_t first = 0; first < blocks_.packs * n_; first += n_) {
+        blocks_.team.for_each(
+            n_, [=, x = x_ + first, image = image_ + first, older = spare_ + first,
+                 mass = job_.mass.is_diagonal ? mass_ : nullptr](int64_t i) {
+              const V mapped = (image[i] - x[i] * centre) * gain;
+              const V next = older[i] = degree == 1 ? mapped : mapped + mapped - older[i];
+              if (mass) image[i] = next * mass[i];  // which saves the next step a pass
+            });
+      }
       std::swap(x_, spare_);
     }
   }

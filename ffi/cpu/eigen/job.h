@@ -15,6 +15,7 @@ namespace jax_sla {
 // The pattern of M in the order of the pivots. Each entry's value is the caller's `source`.
 struct OrderedMass {
   Indices start, index, source;
+  bool is_diagonal = true;  // and so has one entry in each row
 
   // From all rows and then all columns. With no entries it is the identity, whose sources are -1.
   OrderedMass(const Plan& plan, std::span<const int32_t> indices);

@@ -36,6 +36,8 @@ OrderedMass::OrderedMass(const Plan& plan, std::span<const int32_t> indices)
     const int32_t place = next[plan.row_position[indices[k]]]++;
     index[place] = plan.row_position[indices[count + k]], source[place] = k;
   }
+  for (int64_t i = 0; i < n; ++i)
+    is_diagonal = is_diagonal && start[i + 1] == i + 1 && index[i] == i;
 }
 
 Filter FilterChoice::next(const std::vector<double>& theta, const std::vector<double>& residuals) {
@@ -74,7 +76,7 @@ Filter FilterChoice::next(const std::vector<double>& theta, const std::vector<do
   }
   // The first estimates of the edge are far too low, so the first filters are short.
   filter.degree =
-      static_cast<int>(std::clamp<double>(degree, 1, std::min(2 * rounds_, kMostDegree)));
+      static_cast<int>(std::clamp<double>(degree, 1, std::min(3 * rounds_, kMostDegree)));
   return filter;
 }
 

@@ -59,6 +59,14 @@ struct Rectangle {
     return {entries + i * width, row(i + 1), row(i + 2), row(i + 3)};
   }
 
+  // The backward sweep reads rows forwards but takes them backwards, which misleads the hardware.
+  JAX_SLA_INLINE static void prefetch_before(const T* row, int64_t count) {
+    const auto first = reinterpret_cast<uintptr_t>(row) - larger<int64_t>(count * sizeof(T), 2048);
+    for (size_t k = 0; k < count * sizeof(T); k += 64) {
+      __builtin_prefetch(reinterpret_cast<const void*>(first + k));
+    }
+  }
+
   // The last chunk of a row overlaps the one before, so no load leaves the row.
   template <class V, int kLength>
   [[gnu::noinline]] void forward(Stride<V, kLength> stride, const V* own, V* x) const {
@@ -88,6 +96,7 @@ struct Rectangle {
     for (int64_t i = (self.height - 1) & -4; i >= 0; i -= 4) {
       const FourLines<T> lines = self.rows_from(i);
       V known[4];
+      if constexpr (!kIsOneReal<V>) prefetch_before(lines[0], 4 * self.width);
 #pragma GCC unroll 4
       for (int r = 0; r < 4; ++r) known[r] = i + r < self.height ? x[self.index[i + r]] : V{};
       for (int64_t k = 0; k < whole; k += kLength) {
@@ -193,8 +202,10 @@ class SupernodalSteps {
   template <class Narrow, class AnyWidth>
   JAX_SLA_INLINE void by_width(int64_t index, const Narrow& narrow, const AnyWidth& wide) const {
     PanelShape panel(plan_, index);
-    if constexpr (kIsOneReal<V>) {
+    if constexpr (!kIsComplex<V>) {
       if (panel.width == 1) return panel.width = 1, narrow(panel);
+    }
+    if constexpr (kIsOneReal<V>) {
       if (panel.width == 2) return panel.width = 2, narrow(panel);
       if (panel.width == 3) return panel.width = 3, narrow(panel);
       wide(panel);
@@ -223,8 +234,9 @@ class SupernodalSteps {
     V* own = x + panel.first_column;
     V sums[kMaxPanelWidth] = {};
     below(panel, block).backward(x, sums);
-    substitute_in_fours<false, Side::kBefore>(
-        panel.width, row, sums, [=](int64_t i, V sum) { return own[i] += sum * row(i)[i]; });
+    substitute_in_fours<false, Side::kBefore>(panel.width, row, sums, [=](int64_t i, V sum) {
+      return own[i] = own[i] + sum * row(i)[i];
+    });
   }
 
   const Plan& plan_;
