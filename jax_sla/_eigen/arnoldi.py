@@ -93,7 +93,7 @@ class Arnoldi(Search):
             bad = jnp.where(shift == shifts.further_from(tried, target), tried.now, tried.bad)
             is_hopeless = (ritz.status == RUNNING) & (attempts >= _MOST_ATTEMPTS)
             status = jnp.where(is_hopeless, Status.SINGULAR.value, ritz.status)
-            return ritz._replace(status=status), Shifts(shift, tried.good, bad), attempts + 1
+            return ritz._replace(status=status), tried._replace(now=shift, bad=bad), attempts + 1
 
         state = start, Shifts.at(target), jnp.int32(0)
         return while_loop(lambda ritz, *_: any_member(ritz.status == RUNNING), attempt, state)[0]

@@ -75,7 +75,8 @@ def wanted_pairs(
     """For one member, by ascending value. The arrays begin with the first vectors."""
 
     def pairs(target: Any, sign: Any) -> tuple[jax.Array, jax.Array, SolveInfo]:
-        return hermitian_pairs(search, jnp.stack([target, sign]).astype(sigma.dtype), *arrays)
+        goal = jnp.where(jnp.arange(2) == 0, target, sign).astype(sigma.dtype)
+        return hermitian_pairs(search, goal, *arrays)
 
     if which == "SM":
         return pairs(sigma, 1)

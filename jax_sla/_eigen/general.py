@@ -30,6 +30,8 @@ from jax_sla._solving.own_tangent import held_if, with_tangent
 from jax_sla._status import LAST_OK, SolveInfo, Status, first_status
 
 _MOST_STEPS = 24
+# A factor's shift is this power of eps times the gap from its value, so each step gains that much.
+_OFFSET_POWER = 0.2
 
 
 class _Triples(NamedTuple):
@@ -80,7 +82,7 @@ def _find(search: Arnoldi, sigma: jax.Array, start: jax.Array, *arrays: jax.Arra
     is_tied = apart <= widths[:, None]
     gaps = jnp.where(is_tied, jnp.inf, apart).min(-1)
     gaps = jnp.where(jnp.isfinite(gaps), gaps, 1 + abs(w))
-    offsets = jnp.minimum(jnp.maximum(gaps * eps**0.2, 256 * noise), gaps / 4)
+    offsets = jnp.minimum(jnp.maximum(gaps * eps**_OFFSET_POWER, 256 * noise), gaps / 4)
 
     polish = functools.partial(_polished, search, matrices, has_converged)
     new_w, new_x, y, errors = jax.lax.map(lambda each: polish(*each), (w, x, offsets))
@@ -113,12 +115,19 @@ def _beside(search: Arnoldi, matrices: Matrices, w: jax.Array, offset: jax.Array
     return Shifted.of(search.lu, matrices, w + (0.6 + 0.8j) * offset)
 
 
+def _goal(w: jax.Array, offset: jax.Array) -> jax.Array:
+    """Close values make derivatives large, and a loss may cancel them. So they get more digits."""
+    eps = epsilon(offset)
+    closeness = jnp.minimum(offset / (eps**_OFFSET_POWER * abs(w)), 1)
+    return jnp.maximum(tolerances(w.dtype).target_error / 4 * closeness, 64 * eps)
+
+
 def _polished(
     search: Arnoldi, matrices: Matrices, is_wanted: Any, w: Any, x: Any, offset: Any
 ) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
     """One value, its right and left vectors, and their error."""
     factor, flipped = _beside(search, matrices, w, offset), matrices.transposed()
-    goal, size = tolerances(x.dtype).target_error / 4, abs(w) + offset
+    goal, size = _goal(w, offset), abs(w) + offset
 
     def corrected(side: Matrices, v: jax.Array, w: jax.Array, transpose: bool) -> Any:
         new = v - factor.solve(side.residuals(v, w[None]), transpose)
@@ -197,7 +206,7 @@ def _solve(transpose: bool, search: Arnoldi, b: Any, w: Any, x: Any, y: Any, *re
         b *= quotient(1, size)
 
         def is_going(_: Any, error: jax.Array, steps: Any) -> jax.Array:
-            return (size > 0) & (error > limits.target_error / 4) & (steps < _MOST_STEPS)
+            return (size > 0) & (error > _goal(w, offset)) & (steps < _MOST_STEPS)
 
         def step(z: jax.Array, error: jax.Array, steps: Any) -> Any:
             r = b - side.residuals(z, w[None])

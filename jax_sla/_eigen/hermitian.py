@@ -153,7 +153,6 @@ def _solve(search: HermitianSearch, b: jax.Array, *operands: jax.Array) -> jax.A
     same, shares = clusters == clusters[:, None], gram(x, b)
     along = combine(x, quotient(shares, w[:, None] - w + same * _pin(pairs)))
     equation = search.equation(matrices, pairs, *arrays[count:])
-    z = refined(
-        equation, lambda z: outside(b - matrices.residuals(z, w)), outside(b), along, search.maxiter
-    )
+    b = outside(outside(b))
+    z = refined(equation, lambda z: outside(b - matrices.residuals(z, w)), b, along, search.maxiter)
     return jnp.where(size == 0, 0, (along + z) * size)

@@ -5,15 +5,15 @@ their last change. The error of a vector is at most its residual over the gap to
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from jax_sla._eigen import blocks
-from jax_sla._eigen.blocks import BlockFunction, combine, dots, epsilon, gram, norms, quotient
-from jax_sla._eigen.pencil import Matrices
+from jax_sla._eigen.blocks import combine, dots, epsilon, gram, norms, quotient
+from jax_sla._eigen.pencil import Matrices, diagonal
 from jax_sla._eigen.resolvent import Equation
 from jax_sla._eigen.search import RUNNING, HermitianSearch, Pairs
 from jax_sla._eigen.separation import Ties, split, tie_widths, ties
@@ -42,6 +42,7 @@ class Lobpcg(HermitianSearch):
     """Its own arrays are those of a Krylov solver with the same preconditioner, if it has one."""
 
     krylov: PlainSolver | None
+    is_jacobi: bool = False
 
     @property
     def preconditioner(self) -> Preconditioner | None:
@@ -75,7 +76,7 @@ class Lobpcg(HermitianSearch):
                 any_member(status == RUNNING),
                 lambda: select(
                     status == RUNNING,
-                    self._improved(matrices, (x, ax, mx), precondition(r), change),
+                    self._improved(matrices, (x, ax, mx), precondition(r, found.w[0]), change),
                     (x, change),
                 ),
                 lambda: (x, change),
@@ -157,16 +158,25 @@ class Lobpcg(HermitianSearch):
         is_at_floor = largest <= 64 * jnp.where(is_inner, noise, 0).max()
         return _Measures(w, found, residual, error, largest, is_at_floor), r
 
-    def _inverse(self, matrices: Matrices, own: Sequence[jax.Array]) -> BlockFunction:
+    def _inverse(self, matrices: Matrices, own: Sequence[jax.Array]) -> Callable[..., jax.Array]:
+        """A function of the residuals and of the lowest value."""
+        mass = matrices.mass_diagonal
+
+        def jacobi(r: jax.Array, lowest: jax.Array) -> jax.Array:
+            """Of `A - s M`, with an `s` for which that is positive definite."""
+            depth = jnp.maximum(-lowest, 0) * mass
+            sizes = abs(diagonal(self.pencil.a, matrices.a_values).real + depth) + depth / 4
+            return r / jnp.where(sizes > epsilon(r) * mass, sizes, mass)
+
         if self.krylov is None:
-            return lambda r: r / matrices.mass_diagonal
+            return jacobi if self.is_jacobi else lambda r, _: r / mass
         choice = self.krylov.preconditioner
         if isinstance(choice, BuiltIn):
             inverse = choice.linear_map(self.krylov.entries(own[0])[0], *own[1:])
         else:
             inverse = choice.linear_map(*own)
         # With the vectors along the last axis, a gather moves whole rows of the block.
-        return lambda r: jax.vmap(inverse.forward, 1, 1)(r.T).T
+        return lambda r, _: jax.vmap(inverse.forward, 1, 1)(r.T).T
 
     def equation(self, matrices: Matrices, pairs: Pairs, *own: Any) -> Equation:
         """Outside the lowest vectors, `A - w M` itself is positive definite."""
@@ -176,7 +186,7 @@ class Lobpcg(HermitianSearch):
             return b - combine(mx, gram(x, b))
 
         def precondition(r: jax.Array) -> jax.Array:
-            z = inverse(r)
+            z = inverse(r, pairs.w[0])
             return z - combine(x, gram(mx, z))
 
         return Equation(

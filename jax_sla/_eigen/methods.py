@@ -12,7 +12,7 @@ from jax_sla._eigen.lobpcg import Lobpcg
 from jax_sla._eigen.pencil import Pencil, identity_on
 from jax_sla._eigen.search import HermitianSearch
 from jax_sla._eigen.shift_invert import ShiftInvert
-from jax_sla._krylov.methods import CG, MINRES, Krylov
+from jax_sla._krylov.methods import CG
 from jax_sla._matrix.operators import Closure, FixedPattern
 from jax_sla._native.extension import cpu
 from jax_sla._preconditioners.choice import BuiltIn
@@ -25,19 +25,18 @@ class LOBPCG:
 
     Args:
         preconditioner: As for `CG`. It must be positive definite, and near the inverse of `A`, or
-            of `A - s M` for an `s` below all eigenvalues. It serves only `which="SA"`.
+            of `A - s M` for an `s` below all eigenvalues. Only Jacobi's, the default, serves
+            for a `which` other than `"SA"`.
     """
 
     def __init__(self, preconditioner: Any = "auto") -> None:
-        # Jacobi's is taken as for MINRES, where it is positive whatever the diagonal's signs.
-        is_jacobi = isinstance(preconditioner, str) and preconditioner in ("auto", "jacobi")
-        self._krylov: Krylov = (MINRES if is_jacobi else CG)(preconditioner=preconditioner)
+        self._krylov = CG(preconditioner=preconditioner)
 
     @property
     def preconditioner(self) -> Any:
         return self._krylov.preconditioner
 
-    def tree_flatten(self) -> tuple[tuple[Krylov], None]:
+    def tree_flatten(self) -> tuple[tuple[CG], None]:
         return (self._krylov,), None
 
     @classmethod
@@ -106,21 +105,19 @@ def _without_factor(
             "LOBPCG finds only the ends of the spectrum, so it takes neither sigma nor which='SM'; "
             "for the smallest values of a positive semidefinite A, use which='SA'"
         )
-    given, options = request.pencil.given_a, request.options(max(500, min(request.pencil.n, 5000)))
-    is_default = method.preconditioner is None or method == LOBPCG()
+    given, options = request.pencil.given_a, request.options(5000)
+    name = method.preconditioner
+    if name is None or (isinstance(name, str) and name in ("auto", "jacobi")):
+        return Lobpcg(*options, None, name is not None and request.pencil.a is not None), []
     if request.which != "SA":
-        if not is_default:
-            raise ValueError(
-                f"which is {request.which!r}, but a preconditioner serves only 'SA'; use LOBPCG()"
-            )
-        return Lobpcg(*options, None), []
+        raise ValueError(
+            f"which is {request.which!r}, but a preconditioner serves only 'SA'; use LOBPCG()"
+        )
     pattern = None if isinstance(given, Closure) else given
     operator = given if isinstance(given, Closure) else FixedPattern(given.shape)
     solver, plan, own = method._krylov._solver(operator, pattern, (like, *arrays), 0)
     choice = solver.plain.preconditioner
     if isinstance(choice, BuiltIn):
-        if not choice.has_state:
-            return Lobpcg(*options, None), []
         # A slightly larger diagonal keeps the set-up finite for a singular matrix.
         values = arrays[0] * (1 + epsilon(like) ** (2 / 3) * identity_on(pattern, like))
         own = [values, *(own or prepare(solver, plan, values))]

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jax_sla._checks.tolerances import tolerances
-from jax_sla._eigen.blocks import BlockFunction, dots, norms, only, peaks, quotient
+from jax_sla._eigen.blocks import BlockFunction, dots, epsilon, norms, only, peaks, quotient
 from jax_sla._native.loops import any_member, while_loop
 
 _MOST_ROUNDS = 4
@@ -26,8 +26,13 @@ class Equation(NamedTuple):
 def refined(
     equation: Equation, residuals: BlockFunction, b: jax.Array, rest: jax.Array, maxiter: int
 ) -> jax.Array:
-    """`residuals(z)` is `b - (A - w M) z`. It is NaN where `z + rest` would not be accurate."""
-    limits, least = tolerances(b.dtype), norms(rest)
+    """`residuals(z)` is `b - (A - w M) z`. The result is NaN where it would not be accurate.
+
+    It is added to `rest`, which close values make huge. A loss may cancel all of that, so only
+    its rounding errors excuse an error here.
+    """
+    limits = tolerances(b.dtype)
+    least = norms(rest) * (epsilon(b) / limits.target_error)
 
     def measured(z: jax.Array, residual: jax.Array) -> tuple[jax.Array, jax.Array]:
         r = equation.right_hand_side(residual)

@@ -75,9 +75,9 @@ def review(
 
     distance, reach = abs(w - target), edge + offset
     edge = jnp.where(is_pair, distance, 0).max()
-    widths = tie_widths(own, noise)
+    widths, noise = tie_widths(own, noise), jnp.where(is_pair, noise, 0).max()
     margin = jnp.maximum(4 * jnp.where(is_pair, widths, 0).max(), 64 * eps)
-    clearing = _clearing(correction, reach, margin, abs(own).max())
+    clearing = _clearing(correction, reach, margin, abs(own).max(), noise)
     gap, margin = jnp.where(is_crowded, clearing, gap), jnp.where(is_crowded, margin, 0)
     proven = jnp.where(is_crowded, gap, CUT_SHARE * gap)
     error = correction * (reach + proven) / proven
@@ -100,7 +100,7 @@ def review(
         gap=gap,
         margin=margin,
         ties=found,
-        noise=jnp.where(is_pair, noise, 0).max(),
+        noise=noise,
         correction=correction,
         residual=quotient(norms(r), extent * norms(mx))[found.order].max(),
         error=error,
@@ -108,10 +108,11 @@ def review(
     )
 
 
-def _clearing(correction: Any, reach: Any, margin: jax.Array, size: jax.Array) -> jax.Array:
+def _clearing(correction: Any, reach: Any, margin: jax.Array, size: Any, noise: Any) -> jax.Array:
     """The gap that must follow a cluster which outgrows the block, for its pairs to be accurate."""
     limits = tolerances(margin.dtype)
-    for_vectors = reach * jnp.minimum(2 * correction / limits.target_error, 1 / 64)
+    widest = jnp.maximum(reach / 64, 2 * noise / limits.target_error)
+    for_vectors = jnp.minimum(2 * correction * reach / limits.target_error, widest)
     is_about_zero = size * limits.worst_error < margin
     return jnp.maximum(for_vectors, margin * jnp.where(is_about_zero, 1 / limits.worst_error, 8))
 

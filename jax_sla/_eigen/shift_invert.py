@@ -40,6 +40,7 @@ class _Progress(NamedTuple):
     found: Review
     status: jax.Array
     next_shift: jax.Array
+    clearance: jax.Array
     steps: jax.Array
     least_correction: jax.Array
     stalls: jax.Array
@@ -90,7 +91,7 @@ class ShiftInvert(HermitianSearch):
                 retry = jnp.where(is_test, usual, shifts.further_below(state.shifts, bound))
             else:
                 retry = shifts.further_from(state.shifts, target)
-            moved = Shifts(retry, state.shifts.good, factor.shift)
+            moved = state.shifts._replace(now=retry, bad=factor.shift)
             status = jnp.where(is_test & is_regular, Status.SUCCESS.value, RUNNING)
             new = select(has_worked, new, state._replace(shifts=moved, status=status))
             never_worked = Status.NOT_POSITIVE_DEFINITE if self.is_lowest else Status.SINGULAR
@@ -136,9 +137,8 @@ class ShiftInvert(HermitianSearch):
         owed = select(
             is_owed, count._replace(radius=count.radius + self.is_lowest * now), state.owed
         )
-        moved = Shifts(
-            jnp.where(has_converged & is_owed, now, end.next_shift), now, state.shifts.bad
-        )
+        following = jnp.where(has_converged & is_owed, now, end.next_shift)
+        moved = state.shifts._replace(now=following, good=now, clearance=end.clearance)
         return _State(found._replace(x=x), status, moved, owed, end.steps, state.attempts, doubts)
 
     def _iterate(
@@ -171,7 +171,8 @@ class ShiftInvert(HermitianSearch):
 
         found = Review.before(x, self.k)._replace(w=_values(theta, shift))
         infinite, zero = jnp.full_like(shift, jnp.inf), jnp.int32(0)
-        start = _Progress(found, jnp.int32(RUNNING), shift, state.steps + steps, infinite, zero)
+        counts = state.steps + steps, infinite, zero
+        start = _Progress(found, jnp.int32(RUNNING), shift, state.shifts.clearance, *counts)
         return while_loop(lambda each, _: any_member(is_going(each)), step, (start, theta[0] != 0))[
             0
         ]
@@ -221,18 +222,27 @@ class ShiftInvert(HermitianSearch):
         is_singular = is_short & (stalls >= _MOST_SHORT_CYCLES)
         status = jnp.where(is_singular, Status.SINGULAR.value, status)
 
-        distances = abs(found.w - shift)
-        if self.is_lowest:
-            doubt = jnp.maximum(
-                2 * correction * distances.min(), 16 * found.noise + 64 * epsilon(shift)
-            )
-            better = shifts.better_below(state.shifts, distances, found.edge, doubt)
-        else:
-            radius = found.edge + found.gap
-            better = shifts.better_beside(state.shifts, target, distances.min(), found.edge, radius)
+        better, clearance = self._better_shift(found, target, state.shifts)
         better = jnp.where(is_short | ~jnp.isfinite(better), shift, better)
         least = jnp.minimum(correction, before.least_correction)
-        return _Progress(found, status, better, steps.astype(np.int32), least, stalls)
+        return _Progress(found, status, better, clearance, steps.astype(np.int32), least, stalls)
+
+    def _better_shift(self, found: Review, target: Any, tried: Shifts) -> tuple[Any, Any]:
+        """It may be the same one. The clearance comes second."""
+        shift, distances = tried.now, abs(found.w - tried.now)
+        # Rounding splits a cluster that outgrows the block, and a near shift would magnify that.
+        needed = (found.margin > 0) * 4 * found.noise / tolerances(shift.dtype).target_error
+        wary = tried._replace(clearance=jnp.maximum(tried.clearance, needed))
+        if self.is_lowest:
+            doubt = 2 * found.correction * distances.min()
+            doubt = jnp.maximum(doubt, 16 * found.noise + 64 * epsilon(shift))
+            better = shifts.better_below(wary, distances, found.edge, doubt)
+        else:
+            radius = found.edge + found.gap
+            better = shifts.better_beside(wary, target, distances.min(), found.edge, radius)
+        is_magnified = distances[self.k - 1] < needed / 2
+        retreat = jnp.minimum(shift, target) - needed, needed
+        return select(is_magnified, retreat, (better, tried.clearance))
 
     def equation(self, matrices: Matrices, pairs: Pairs, *_: Any) -> Equation:
         """`(A - w M) z = b` is `(I - (w - shift) T) z = (A - shift M)^-1 b`.

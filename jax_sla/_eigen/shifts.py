@@ -17,10 +17,12 @@ class Shifts(NamedTuple):
     now: jax.Array
     good: jax.Array  # the last that worked; infinite if none has
     bad: jax.Array  # the last that did not
+    clearance: jax.Array  # the least distance, once a large cluster has needed one
 
     @classmethod
     def at(cls, shift: jax.Array) -> "Shifts":
-        return cls(shift, jnp.full_like(shift, jnp.inf), jnp.full_like(shift, jnp.inf))
+        never = jnp.full_like(shift, jnp.inf)
+        return cls(shift, never, never, jnp.zeros_like(shift.real))
 
 
 def lower_bound(matrices: Matrices) -> jax.Array:
@@ -67,7 +69,7 @@ def better_below(
     """From the distances of all Ritz values, and how far the lowest one may still fall."""
     nearest = distances.min()
     spread = jnp.where(jnp.isfinite(distances), distances, 0).max() - nearest
-    nearer = jnp.maximum(jnp.maximum(spread, nearest / 32), doubt)
+    nearer = jnp.maximum(jnp.maximum(spread, nearest / 32), doubt + shifts.clearance)
     known = jnp.where(shifts.bad > shifts.now, (shifts.now + shifts.bad) / 2, jnp.inf)
     raised = jnp.minimum(shifts.now + nearest - nearer, known)
     is_far = (nearest > 4 * spread) & (raised > shifts.now + nearest / 4)
@@ -81,6 +83,7 @@ def better_beside(
     """`edge` is the distance of the last inner value from the target, and `radius` of the next."""
     offset = abs(shifts.now - target)
     least = jnp.where(jnp.isfinite(shifts.bad), 4 * abs(shifts.bad - target), 0)
+    least = jnp.maximum(least, shifts.clearance)
     wanted = jnp.maximum(jnp.minimum(radius, nearest / epsilon(edge)) / 15.7, least)
     is_far = (offset > radius / 4) & (wanted < offset / 2)
     # Once it is that far out, the shift is near another value, and the other side is tried.

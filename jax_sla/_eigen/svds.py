@@ -126,7 +126,7 @@ def _smallest(search: HermitianSearch, pattern: Pattern, values: jax.Array, star
         """The values, the parts `r` and the vectors, which are the right ones if `of_columns`."""
         mass = ((jnp.arange(m + n) >= m) == of_columns).astype(values.dtype)
         entries = jnp.concatenate([values, values.conj(), alpha * (mass - 1)])
-        goal = jnp.stack([target, 1]).astype(values.real.dtype)
+        goal = jnp.where(jnp.arange(2) == 0, target, 1).astype(values.real.dtype)
         w, x, info = hermitian_pairs(search, goal, start, entries, mass)
         return w, *jnp.split(x, [m], 1)[:: 1 if of_columns else -1], info
 

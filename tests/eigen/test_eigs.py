@@ -1,0 +1,123 @@
+"""`eigs` against SciPy's dense solver."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.linalg
+
+import jax_sla as sla
+from jax_sla._eigen.small_eig import by_qr_iteration
+from tests.eigen.support import (
+    GRID,
+    bounds,
+    compiled,
+    mass_on_grid,
+    members,
+    random_on_grid,
+    ranks,
+    stored,
+    wide,
+)
+from tests.public_matrices import needs_matrices, read
+from tests.support import normal, tridiagonal
+
+slow = pytest.mark.slow
+
+
+def assert_general_pairs(found, a, m=None, **wanted):
+    (w, v), info = found
+    assert info.ok, sla.Status(int(info.status))
+    m = np.eye(len(a)) if m is None else wide(m)
+    exact, error = scipy.linalg.eigvals(wide(a), m), bounds(w.dtype)[0]
+    slack = error * abs(w).max()
+    assert abs(exact[:, None] - w).min(0).max() <= slack
+    np.testing.assert_allclose(
+        ranks(w, **wanted), np.sort(ranks(exact, **wanted))[: len(w)], atol=4 * slack
+    )
+    np.testing.assert_allclose(a @ v, m @ v * w, atol=error * abs(a).max())
+    np.testing.assert_allclose(np.linalg.norm(v, axis=0), 1, rtol=1e-5)
+    assert np.linalg.svd(v, compute_uv=False)[-1] > 1e-3
+
+
+@pytest.mark.parametrize(
+    ("dtype", "wanted"),
+    [
+        ("complex128", {"sigma": 0.02 + 0.03j}),
+        ("float64", {"which": "LR"}),
+        pytest.param("float32", {"which": "LM"}, marks=slow),
+        pytest.param("complex64", {"which": "SM"}, marks=slow),
+    ],
+    ids=str,
+)
+def test_a_batch_of_random_pencils(dtype, wanted):
+    rng = np.random.default_rng(0)
+    a, m = random_on_grid(rng, dtype, (3,)), mass_on_grid(rng, dtype, (3,))
+    a[2, 0, 0] = np.inf
+    found = sla.eigs(stored(a), 4, stored(m), return_info=True, **wanted)
+    for one, *pencil in zip(members(found)[:2], a, m, strict=False):
+        assert_general_pairs(one, *pencil, **wanted)
+    assert found[1].status[2] == sla.Status.NON_FINITE
+
+
+def test_repeats_a_singular_shift_and_values_that_rounding_would_move():
+    find = compiled(sla.eigs, 3)
+    for sigma in (0.0, np.linalg.eigvalsh(GRID)[1]):
+        assert_general_pairs(find(stored(GRID), sigma=sigma), GRID, sigma=sigma)
+    jordan = np.diag(np.r_[0, 0, 0, np.arange(1.0, 38)]) + np.diag(np.arange(39) < 2, 1)
+    q = np.linalg.qr(normal(np.random.default_rng(0), (40, 40)))[0]
+    for a in (q @ jordan @ q.T, q @ tridiagonal(40, -1.9, 2, -0.1) @ q.T):
+        assert not find(stored(a), sigma=0.1)[1].ok
+
+
+@pytest.mark.parametrize(
+    "derivative",
+    [jax.grad, *(pytest.param(each, marks=slow) for each in (jax.jacfwd, jax.hessian))],
+)
+def test_derivatives_of_simple_pairs(derivative):
+    a, da, dm = normal(np.random.default_rng(0), (3, 9, 9), "complex128")
+
+    def loss(w, v):
+        return (jnp.sin(w) * abs(a[0] @ v) ** 2).imag.sum()
+
+    def ours(t):
+        return loss(*sla.eigs(stored(a + t * da), 2, stored(np.eye(9) + t * dm), 0.5))
+
+    def dense(t):
+        w, v = scipy.linalg.eig(a + t * da, np.eye(9) + t * dm)
+        chosen = np.argsort(abs(w - 0.5))[:2]
+        return loss(w[chosen], v[:, chosen] / np.linalg.norm(v[:, chosen], axis=0))
+
+    h = 2e-5
+    first, second = (dense(h) - dense(-h)) / (2 * h), (dense(h) - 2 * dense(0) + dense(-h)) / h**2
+    expected = second if derivative is jax.hessian else first
+    np.testing.assert_allclose(jax.jit(derivative(ours))(0.0), expected, rtol=1e-5)
+
+
+@slow
+def test_a_repeated_value_has_no_derivative():
+    def values(t):
+        return sla.eigs(stored(np.diag([1.0, 2, 2, 5]) + t * np.ones((4, 4))), 3, sigma=0.0)[0].real
+
+    for jacobian in (jax.jacfwd, jax.jacrev):
+        np.testing.assert_allclose(jax.jit(jacobian(values))(0.0), [1, np.nan, np.nan])
+
+
+def test_the_small_solver_of_other_devices():
+    solve = jax.jit(by_qr_iteration)
+    for h in (normal(np.random.default_rng(0), (12, 12)), np.roll(np.eye(12), 1, 0), np.eye(12)):
+        w, y = solve(h + 0j)
+        np.testing.assert_allclose(h @ y, y * w, atol=1e-12)
+        assert np.linalg.cond(y) < 1e3
+
+
+@slow
+@needs_matrices
+@pytest.mark.parametrize(
+    ("name", "wanted"),
+    [("young1c", {"which": "SM"}), ("west0479", {"which": "LM"}), ("west0067", {"which": "LR"})],
+    ids=str,
+)
+def test_public_matrices(name, wanted):
+    a = read(f"{name}.mtx")
+    assert_general_pairs(sla.eigs(a, return_info=True, **wanted), a.toarray(), **wanted)

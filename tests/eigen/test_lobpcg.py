@@ -1,0 +1,79 @@
+"""The lowest pairs without a factor."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import jax_sla as sla
+from tests.eigen.support import (
+    GRID,
+    assert_pairs,
+    compiled,
+    hermitian_on_grid,
+    mass_on_grid,
+    members,
+    stored,
+    with_spectrum,
+)
+from tests.eigen.test_values import SPECTRA
+from tests.support import cube, tridiagonal
+
+slow = pytest.mark.slow
+
+
+@pytest.mark.parametrize(
+    ("dtype", "which"),
+    [("complex128", "SA"), *(pytest.param("float32", each, marks=slow) for each in ("LM", "LA"))],
+)
+def test_a_batch_of_random_pencils(dtype, which):
+    rng = np.random.default_rng(0)
+    a, m = hermitian_on_grid(rng, dtype, (3,)), mass_on_grid(rng, dtype, (3,))
+    found = sla.eigsh(stored(a), 4, stored(m), which=which, method="lobpcg", return_info=True)
+    for one, *pencil in zip(members(found), a, m, strict=True):
+        assert_pairs(one, *pencil, which=which)
+
+
+@pytest.mark.parametrize("family", SPECTRA)
+@given(seed=st.integers(0, 2**32 - 1))
+def test_an_ok_answer_is_right_for_hard_spectra(family, seed):
+    rng = np.random.default_rng(seed)
+    a = with_spectrum(rng, SPECTRA[family](rng))
+    found = compiled(sla.eigsh, 6, which="SA", method="lobpcg")(stored(a))
+    if found[1].ok or family == "one outlier":
+        assert_pairs(found, a, which="SA")
+
+
+def test_multigrid_keeps_the_steps_few():
+    side, method = 20, sla.LOBPCG("amg")
+    (w, _), info = sla.eigsh(cube(side), 4, which="SA", method=method, return_info=True)
+    line = np.linalg.eigvalsh(tridiagonal(side))
+    np.testing.assert_allclose(w, [3 * line[0], *3 * [2 * line[0] + line[1]]], rtol=1e-12)
+    assert info.iterations < 30
+
+
+@slow
+@pytest.mark.parametrize("name", ["ic0", "factor", "function", None])
+def test_other_preconditioners(name):
+    made = {"factor": sla.factor(stored(GRID), "cholesky"), "function": lambda r: r / 4}
+    method = sla.LOBPCG(made.get(name, name))
+    assert_pairs(
+        sla.eigsh(stored(GRID), which="SA", method=method, return_info=True), GRID, which="SA"
+    )
+
+
+def test_a_function_is_differentiable_in_what_it_closes_over():
+    potential = np.linspace(0, 1, 30)
+
+    def lowest(potential):
+        def operator(x):
+            return (2 + potential) * x - jnp.pad(x[1:], (0, 1)) - jnp.pad(x[:-1], (1, 0))
+
+        return sla.eigsh(operator, 1, which="SA", v0=jnp.ones(30))[0][0]
+
+    w, v = np.linalg.eigh(tridiagonal(30) + np.diag(potential))
+    value, gradient = jax.jit(jax.value_and_grad(lowest))(potential)
+    np.testing.assert_allclose(value, w[0], rtol=1e-12)
+    np.testing.assert_allclose(gradient, v[:, 0] ** 2, atol=1e-7)
