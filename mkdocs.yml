@@ -52,6 +52,7 @@ nav:
       - least-squares.md
       - factors.md
       - nonlinear.md
+      - eigenvalues.md
       - krylov.md
       - large.md
       - sparse-gpu.md

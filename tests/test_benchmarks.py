@@ -10,7 +10,15 @@ import jax
 import numpy as np
 import pytest
 
-from benchmarks import krylov_peers, modelling, products, special_matrices, stepping, structure
+from benchmarks import (
+    eigen,
+    krylov_peers,
+    modelling,
+    products,
+    special_matrices,
+    stepping,
+    structure,
+)
 from benchmarks.attention_contenders import attention_contenders
 from benchmarks.attention_workloads import AttentionWorkload
 from benchmarks.copy_contenders import copy_contenders
@@ -193,3 +201,16 @@ def test_a_race_passes_every_contender_and_fails_a_wrong_answer(race):
         race.check(
             *drawn, answer * (1 + 1e-6 * np.cos(np.arange(answer.size))).reshape(answer.shape)
         )
+
+
+@pytest.mark.slow
+def test_the_eigenvalue_check_passes_each_contender_and_no_other_pairs():
+    problem = grid(9, 7)
+    race = eigen.lowest(lambda: problem, True, batch=2)
+    given = race.draw(np.random.default_rng(0))
+    for each in race.contenders:
+        race.check(*given, each.gather(each.run(*each.place(*given))))
+    w, v = np.linalg.eigh([problem.matrix(values).toarray() for values in given[0]])
+    for wrong in ((w[:, 1:7], v[..., 1:7]), (w[:, :6] * 1.001, v[..., :6])):
+        with pytest.raises(AssertionError):
+            race.check(*given, wrong)

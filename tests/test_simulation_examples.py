@@ -10,6 +10,7 @@ import numpy as np
 import optimistix as optx
 import pytest
 import scipy.fft
+import scipy.linalg
 import scipy.optimize
 import scipy.stats
 import skfem
@@ -22,6 +23,7 @@ from examples import (
     random_field,
     reaction_diffusion,
     topology_optimisation,
+    vibrating_plate,
 )
 from jax_sla.interop.lineax import SparseSolver
 
@@ -73,6 +75,22 @@ def test_topology_optimisation_beats_a_plain_beam(drawn_by):
     bar, flanges = np.zeros_like(density), np.full_like(density, 0.25)
     bar[:, 6:14] = flanges[:, :2] = flanges[:, -2:] = 1
     assert compliances[-1] < 0.5 * min(map(cantilever_compliance, (bar, flanges)))
+
+
+def test_a_plate_is_stiffened_until_its_lowest_modes_meet(drawn_by):
+    plate, thickness, history = drawn_by(vibrating_plate, "--refinements", 3, "--steps", 80)
+    assert thickness.mean() == pytest.approx(1)
+    assert history[-1, 0] > 3 * history[0, 0]
+    assert history[0, 2] > 1.3 * history[0, 0]
+    assert history[-1, 1] < 1.03 * history[-1, 0]
+
+    def assembled(form, weights):
+        weighted = skfem.BilinearForm(lambda u, v, w: weights[:, None] * form.form(u, v, w))
+        return weighted.assemble(plate.basis).toarray()[np.ix_(plate.free, plate.free)]
+
+    K = assembled(vibrating_plate.bending, thickness**3)
+    squares = scipy.linalg.eigvalsh(K, assembled(vibrating_plate.mass, thickness))
+    np.testing.assert_allclose(history[-1] ** 2, squares[:4], rtol=1e-7)
 
 
 def transmitted_by_mode_matching(k, modes=12):

@@ -38,14 +38,14 @@ _ADVICE = {
         "rank of M, and remove unknowns that appear in neither matrix"
     ),
     Status.NOT_POSITIVE_DEFINITE: (
-        "M is not positive semidefinite, or not definite as LOBPCG needs. Or it is singular, and "
-        "the spectrum has no finite end on that side; then give a sigma"
+        "M is not positive semidefinite, or not as clearly definite as LOBPCG needs. Or it is "
+        "singular, and the spectrum has no finite end on that side; then give a sigma"
     ),
     Status.NOT_SYMMETRIC: "A or M is not symmetric (Hermitian, if complex); use eigs",
     Status.NON_FINITE: "A, M, sigma or v0 holds NaN or infinity, or a value overflows",
     Status.ILL_CONDITIONED: (
         "the pairs are too sensitive to rounding to be found in this precision; try float64, which "
-        "needs jax_enable_x64, or a k that takes in their whole cluster"
+        "needs jax_enable_x64, or another k, or an rtol if only the values matter"
     ),
 }
 

@@ -22,6 +22,8 @@ from jax_sla._status import Status, first_status
 # The blocks of a cycle, with an inverse and without one.
 _DEPTHS = {True: 8, False: 16}
 _MOST_ATTEMPTS = 8
+# Inverse iteration follows, so residuals of eps to this power only have to tell values apart.
+_TOLERANCE_POWER = 0.58
 
 
 class Ritz(NamedTuple):
@@ -40,9 +42,16 @@ class Arnoldi(Search):
     lu: DirectSolver
 
     def ranks(self, w: jax.Array, target: jax.Array) -> jax.Array:
-        """Lower is more wanted. Of a conjugate pair, the upper value comes first."""
+        """Lower is more wanted."""
         rank = {"SM": abs(w - target), "LM": -abs(w), "SR": w.real, "LR": -w.real}[self.which]
-        return jnp.where(jnp.isfinite(w), rank - tolerances(w.dtype).target_error * w.imag, jnp.inf)
+        return jnp.where(jnp.isfinite(w), rank, jnp.inf)
+
+    def order(self, w: jax.Array, target: jax.Array) -> jax.Array:
+        """By rank. Of a conjugate pair that only rounding would order, the upper value is first."""
+        ranks, near = self.ranks(w, target), tolerances(w.dtype).target_error * abs(w)[:, None]
+        is_partner = (abs(w - w.conj()[:, None]) < near) & (abs(ranks - ranks[:, None]) < near)
+        shared = jnp.minimum(ranks, jnp.where(is_partner, ranks, jnp.inf).min(-1))
+        return jnp.lexsort((-w.imag, jnp.where(abs(w.imag) > near[:, 0], shared, ranks)))
 
     def find(self, matrices: Matrices, status: jax.Array, target: jax.Array, x: Any) -> Ritz:
         unknown = jnp.full(len(x), jnp.inf, x.dtype)
@@ -114,20 +123,30 @@ class Arnoldi(Search):
         largest = jnp.where(exists, abs(theta), 0).max()
         if is_inverse:
             exists &= theta != 0
+        typical = jnp.nanmedian(jnp.where(exists, abs(theta), jnp.nan))
         w = jnp.where(exists, shift + quotient(1, theta) if is_inverse else theta, jnp.inf)
-        best = jnp.argsort(self.ranks(w, target))[: len(x)]
+        best = self.order(w, target)[: len(x)]
         w, theta, y = w[best], theta[best], y[:, best]
         x = combine(basis.vectors, y)
         misses = norms(combine(basis.images, y) - theta[:, None] * x)
-        relative = quotient(misses, abs(theta) if is_inverse else largest)
-        doubt = jnp.maximum(relative, 16 * eps) * (abs(w - shift) if is_inverse else largest)
+        if is_inverse:
+            allowed, doubt = (
+                eps**_TOLERANCE_POWER * (abs(theta)),
+                jnp.maximum(quotient(misses, abs(theta)), 16 * eps) * abs(w - shift),
+            )
+        else:
+            allowed = jnp.maximum(
+                eps**_TOLERANCE_POWER * (jnp.maximum(abs(theta), typical)), 16 * eps * largest
+            )
+            doubt = jnp.maximum(misses, 4 * eps * largest)
 
-        # Inverse iteration follows, so this only has to tell the values apart.
-        tolerance, steps = eps**0.58, ritz.steps + depth
+        # Isolated values converge first, while a better one may still hide behind a guard.
+        ranks, steps = self.ranks(w, target), ritz.steps + depth
+        is_beaten = (jnp.arange(len(w)) >= self.k) & ~(ranks - 2 * doubt <= ranks[self.k - 1])
         status = first_status(
             (~is_finite, Status.BREAKDOWN),
             (jnp.isinf(w[self.k - 1]), Status.SINGULAR),
-            ((relative[: self.k] <= tolerance).all(), Status.SUCCESS),
+            (((misses <= allowed) | is_beaten).all(), Status.SUCCESS),
             (steps >= self.maxiter, Status.MAX_ITERATIONS),
             (jnp.bool_(True), jnp.int32(RUNNING)),
         )

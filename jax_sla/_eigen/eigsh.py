@@ -76,7 +76,8 @@ def wanted_pairs(
 
     def pairs(target: Any, sign: Any) -> tuple[jax.Array, jax.Array, SolveInfo]:
         goal = jnp.where(jnp.arange(2) == 0, target, sign).astype(sigma.dtype)
-        return hermitian_pairs(search, goal, *arrays)
+        w, x, found = hermitian_pairs(search, goal, *arrays)
+        return w, x, found.info
 
     if which == "SM":
         return pairs(sigma, 1)

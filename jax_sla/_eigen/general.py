@@ -102,7 +102,7 @@ def _find(search: Arnoldi, sigma: jax.Array, start: jax.Array, *arrays: jax.Arra
     w, x, y = select(status <= LAST_OK, (new_w, new_x, y), (w, x, jnp.zeros_like(y)))
     x = jnp.where(norms(x)[:, None] > 0, x, 1)
     order, offsets = (
-        jnp.argsort(search.ranks(w, target)),
+        search.order(w, target),
         jnp.where(is_tied.sum(-1) > 1, 0, offsets),
     )
     info = SolveInfo(

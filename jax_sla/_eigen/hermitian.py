@@ -17,21 +17,34 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jax_sla._eigen.blocks import combine, gram, irregular_block, only, peaks, phases, quotient
+from jax_sla._checks.tolerances import tolerances
+from jax_sla._eigen.blocks import (
+    combine,
+    epsilon,
+    gram,
+    irregular_block,
+    only,
+    peaks,
+    phases,
+    quotient,
+)
 from jax_sla._eigen.repeats import single_changes
 from jax_sla._eigen.resolvent import refined
 from jax_sla._eigen.search import RUNNING, HermitianSearch, Pairs, one_member, pair_types
+from jax_sla._eigen.separation import closeness
+from jax_sla._solving.failed_derivatives import nan_if_failed
 from jax_sla._solving.implicit import jvp_along
 from jax_sla._solving.own_tangent import held_if, with_tangent
-from jax_sla._status import LAST_OK, SolveInfo, Status, first_status
+from jax_sla._status import LAST_OK, Status, first_status
 
 
 def hermitian_pairs(
     search: HermitianSearch, goal: jax.Array, start: jax.Array, *arrays: jax.Array
-) -> tuple[jax.Array, jax.Array, SolveInfo]:
+) -> tuple[jax.Array, jax.Array, Pairs]:
     """The values and vectors of `sign A`, for `goal = [target, sign]` and any first vectors.
 
-    A search for the lowest values is skipped if the target is minus infinity.
+    A search for the lowest values is skipped if the target is minus infinity. The third result
+    is the search's own, and has no derivative.
     """
     types = pair_types(search.k, search.pencil.n, start.dtype)
     pairs = one_member(_find, search, types, goal, start, *arrays)
@@ -39,7 +52,7 @@ def hermitian_pairs(
     w, x = with_tangent(rule, pairs[:2], [*arrays, *pairs])
     if jnp.iscomplexobj(x):
         x *= phases(x)
-    return w * (pairs.units[1] / abs(pairs.units[0])), x * jnp.sqrt(pairs.units[1]), pairs.info
+    return w * (pairs.units[1] / abs(pairs.units[0])), x * jnp.sqrt(pairs.units[1]), pairs
 
 
 def _find(search: HermitianSearch, goal: jax.Array, start: jax.Array, *arrays: Any) -> Pairs:
@@ -79,13 +92,27 @@ def _single_tangents(
     small, x = with_tangent(rule, [jnp.diag(w).astype(x.dtype), x], operands)
     d_small, dx, f = _changes(search, [small, x], operands, moving)
 
-    reach = jnp.sqrt((abs(pairs.x) ** 2).mean(0))
-    probe = irregular_block(x.shape, x) * (reach + reach.mean() / 1024)
+    # Second derivatives hold the square of 1 / closeness, and beyond this no digit is safe.
+    is_lost = (closeness(w, pairs.clusters, gaps) < epsilon(w) ** 0.25) & ~is_absent
+    status = jnp.where(is_lost, Status.ILL_CONDITIONED.value, 0)[:, None]
+    zeros = only(is_lost, x - jax.lax.stop_gradient(x))
+    dx *= 1 + nan_if_failed(zeros, status).sum(-1, keepdims=True)
+
     same = pairs.clusters == pairs.clusters[:, None]
+    probe = _probe(search, arrays, pairs, same)
     is_cut = (gaps == 0) & ~is_absent
     change, factors = single_changes(d_small, (probe * f).sum(-1), same, is_cut)
     turns = jnp.where(same & ~jnp.eye(len(w), dtype=bool), change, 0)
     return [change.diagonal().real, dx + combine(x, turns) + factors[:, None] * probe]
+
+
+def _probe(search: HermitianSearch, arrays: Any, pairs: Pairs, same: jax.Array) -> jax.Array:
+    """Irregular vectors with the sizes of each cluster's own, but with no zeros."""
+    own = jax.lax.stop_gradient(arrays[: search.pencil.array_count])
+    mass = search.pencil.load(own, pairs.units, pairs.x).mass_diagonal
+    reach = jnp.sqrt(combine(abs(pairs.x) ** 2, same / same.sum(0, mass.dtype)))
+    least = jnp.where(mass > 0, jax.lax.rsqrt(mass * len(mass)), reach.mean(-1, keepdims=True))
+    return irregular_block(reach.shape, pairs.x) * (reach + least / 32)
 
 
 def _cluster_tangents(search: HermitianSearch, *arguments: Any) -> Sequence[jax.Array]:
@@ -154,5 +181,11 @@ def _solve(search: HermitianSearch, b: jax.Array, *operands: jax.Array) -> jax.A
     along = combine(x, quotient(shares, w[:, None] - w + same * _pin(pairs)))
     equation = search.equation(matrices, pairs, *arrays[count:])
     b = outside(outside(b))
-    z = refined(equation, lambda z: outside(b - matrices.residuals(z, w)), b, along, search.maxiter)
+    # A second derivative divides the error of z by the square of the closeness.
+    limits = tolerances(b.dtype)
+    goal = limits.worst_error / 16 * closeness(w, clusters, gaps).min() ** 2
+    goal = jnp.clip(goal, 16 * epsilon(b), limits.target_error)
+    z = refined(
+        equation, lambda z: outside(b - matrices.residuals(z, w)), b, along, goal, search.maxiter
+    )
     return jnp.where(size == 0, 0, (along + z) * size)

@@ -14,11 +14,11 @@ import jax.numpy as jnp
 from jax_sla._eigen import blocks
 from jax_sla._eigen.blocks import combine, dots, epsilon, gram, norms, quotient
 from jax_sla._eigen.pencil import Matrices, diagonal
-from jax_sla._eigen.resolvent import Equation
+from jax_sla._eigen.resolvent import Equation, conjugate_gradients
 from jax_sla._eigen.search import RUNNING, HermitianSearch, Pairs
 from jax_sla._eigen.separation import Ties, split, tie_widths, ties
 from jax_sla._krylov.plain import PlainSolver
-from jax_sla._native.loops import any_member, select, while_loop
+from jax_sla._native.loops import any_member, scan, select, while_loop
 from jax_sla._preconditioners.choice import BuiltIn, Preconditioner
 from jax_sla._status import Status, first_status
 
@@ -26,6 +26,7 @@ from jax_sla._status import Status, first_status
 _MOST_STALLS = 24
 # A step count after which a Ritz value, less this many residuals, is taken for a lower bound.
 _LEAST_STEPS, _RESIDUALS_BELOW = 20, 100
+_MOST_MASS_STEPS = 500
 
 
 class _Measures(NamedTuple):
@@ -50,14 +51,15 @@ class Lobpcg(HermitianSearch):
 
     def find(self, matrices: Matrices, status: Any, target: Any, x: jax.Array, *own: Any) -> Pairs:
         mass, precondition = matrices.mass_diagonal, self._inverse(matrices, own)
-        is_indefinite = (status == RUNNING) & ~(mass > 0).all()
+        lightest, inverse_norm = _lightest_direction(matrices)
+        is_indefinite = (status == RUNNING) & ~((mass > 0).all() & (inverse_norm > 0))
         status = jnp.where(is_indefinite, Status.NOT_POSITIVE_DEFINITE.value, status)
 
         def step(
             x: Any, change: Any, _: Any, status: Any, steps: Any, least: Any, stalls: Any
         ) -> Any:
             ax, mx = matrices.a(x), matrices.m(x)
-            found, r = self._measured(matrices, x, ax, mx)
+            found, r = self._measured(matrices, inverse_norm, x, ax, mx)
             stalls = jnp.where(found.is_at_floor & (found.largest > 0.9 * least), stalls + 1, 0)
             is_clear = (steps >= _LEAST_STEPS) & (
                 found.w[0] - _RESIDUALS_BELOW * found.largest > target
@@ -94,8 +96,9 @@ class Lobpcg(HermitianSearch):
         # There is no count, so every eigenvector must have a share in the start.
         x = x * quotient(1, jnp.sqrt(dots(x, x * mass)))[:, None]
         x += epsilon(x) ** 0.25 * matrices.irregular(self.width, 1)
+        x = x.at[-1].add(lightest)
         x = blocks.orthonormalised(x, x[:0], matrices.m, mass)
-        unknown = jax.eval_shape(lambda x: self._measured(matrices, x, x, x)[0], x)
+        unknown = jax.eval_shape(lambda x: self._measured(matrices, inverse_norm, x, x, x)[0], x)
         found = jax.tree.map(lambda each: jnp.zeros(each.shape, each.dtype), unknown)
         start = (
             x,
@@ -125,13 +128,14 @@ class Lobpcg(HermitianSearch):
         change = combine(fresh, y[self.width :])
         return combine(held[0], y[: self.width]) + change, change
 
-    def _measured(self, matrices: Matrices, x: Any, ax: Any, mx: Any) -> tuple[_Measures, Any]:
+    def _measured(
+        self, matrices: Matrices, inverse_norm: jax.Array, x: Any, ax: Any, mx: Any
+    ) -> tuple[_Measures, Any]:
         """For a block by ascending value. The residuals come second."""
         masses = dots(x, mx)
         w, noise = quotient(dots(x, ax), masses), matrices.noise(x)
         r = ax - w[:, None] * mx
-        # The diagonal stands in for M in the norm of its inverse.
-        sizes = jnp.sqrt(dots(r, r / matrices.mass_diagonal)) * (2 if matrices.pencil.m else 1)
+        sizes = jnp.sqrt(dots(r, r / matrices.mass_diagonal) * inverse_norm)  # bounds r^H M^-1 r
         distance = jnp.where(masses > 0.5, w - w[0], jnp.inf)
         spread = jnp.where(masses > 0.5, distance, 0).max()
         widths = tie_widths(w, noise)
@@ -197,3 +201,28 @@ class Lobpcg(HermitianSearch):
             inverse_norm=quotient(1, pairs.gaps * matrices.mass_diagonal.mean()),
             remainder=0,
         )
+
+
+def _lightest_direction(matrices: Matrices) -> tuple[jax.Array, jax.Array]:
+    """Inverse iteration on `D^-1 M`, for the diagonal `D`: a vector, and the norm of the inverse.
+
+    An irregular start has almost no mass in that direction. The norm is NaN if CG fails.
+    """
+    pencil, mass = matrices.pencil, matrices.mass_diagonal
+    if pencil.m is None or pencil.m.nnz == pencil.n:
+        return jnp.zeros(pencil.n, matrices.like.dtype), jnp.ones((), mass.dtype)
+    scale, goal = jax.lax.rsqrt(mass), 1e-2 / pencil.n**0.5
+
+    def scaled(x: jax.Array) -> jax.Array:
+        return scale * matrices.m(scale * x)
+
+    def step(carry: Any, _: Any) -> Any:
+        b, size = carry
+        z = conjugate_gradients(equation, b, lambda z: goal, _MOST_MASS_STEPS)
+        is_solved = norms(b - scaled(z))[0] <= max(8 * goal, epsilon(b) ** 0.5)
+        return z / norms(z), jnp.where(is_solved, norms(z)[0], jnp.nan) + 0 * size
+
+    equation = Equation(scaled, scaled, lambda r: r, lambda r: r, jnp.ones((), mass.dtype), 0)
+    b = blocks.irregular_block((1, pencil.n), matrices.like, 3)
+    z, size = scan(step, (b / norms(b), jnp.zeros((), mass.dtype)), jnp.arange(3))
+    return z[0] * scale * jnp.sqrt(size), 2 * size

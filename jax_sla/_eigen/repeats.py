@@ -50,7 +50,10 @@ def single_changes(
         weights, probes = cotangents
         turns, rounding = jnp.where(is_diagonal, 0, weights), in_cluster(abs(probes))
         allowed = limits.worst_error / 4
-        is_uneven = spread(weights) > allowed * abs(weights.diagonal()).max()
+        sizes = abs(weights.diagonal())
+        is_uneven = (
+            spread(weights) > allowed * in_cluster(sizes) + 16 * epsilon(sizes) * sizes.max()
+        )
         is_turned = in_cluster(abs(turns - turns.conj().T)) > (
             allowed * in_cluster(abs(turns)) + 256 * epsilon(weights) * rounding
         )

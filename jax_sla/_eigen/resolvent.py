@@ -1,5 +1,6 @@
 """Solves `(A - w_j M) z_j = b_j` outside the eigenvectors, by CG with refinement."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -24,7 +25,12 @@ class Equation(NamedTuple):
 
 
 def refined(
-    equation: Equation, residuals: BlockFunction, b: jax.Array, rest: jax.Array, maxiter: int
+    equation: Equation,
+    residuals: BlockFunction,
+    b: jax.Array,
+    rest: jax.Array,
+    goal: jax.Array,
+    maxiter: int,
 ) -> jax.Array:
     """`residuals(z)` is `b - (A - w M) z`. The result is NaN where it would not be accurate.
 
@@ -32,7 +38,7 @@ def refined(
     its rounding errors excuse an error here.
     """
     limits = tolerances(b.dtype)
-    least = norms(rest) * (epsilon(b) / limits.target_error)
+    least = norms(rest) * (epsilon(b) / goal)
 
     def measured(z: jax.Array, residual: jax.Array) -> tuple[jax.Array, jax.Array]:
         r = equation.right_hand_side(residual)
@@ -40,13 +46,13 @@ def refined(
         return r, jnp.where(bound == 0, 0, bound / (least + norms(z)))
 
     def is_open(error: jax.Array) -> jax.Array:
-        return error > limits.target_error
+        return error > goal
 
     def one_round(z: jax.Array, r: jax.Array, error: jax.Array, rounds: Any) -> Any:
-        goal = limits.target_error / 4
-        z += _conjugate_gradients(
-            equation, only(is_open(error), r), least + norms(z), goal, maxiter
-        )
+        def allowed(change: jax.Array) -> jax.Array:
+            return goal / 4 * jnp.maximum(least + norms(z), norms(change))
+
+        z += conjugate_gradients(equation, only(is_open(error), r), allowed, maxiter)
         return z, *measured(z, residuals(z)), rounds + 1
 
     def is_going(_: Any, __: Any, error: jax.Array, rounds: Any) -> jax.Array:
@@ -57,10 +63,10 @@ def refined(
     return jnp.where((error <= limits.worst_error)[:, None], z, jnp.nan)
 
 
-def _conjugate_gradients(
-    equation: Equation, r: jax.Array, size: jax.Array, goal: float, maxiter: int
+def conjugate_gradients(
+    equation: Equation, r: jax.Array, allowed: Callable[[jax.Array], Any], maxiter: int
 ) -> jax.Array:
-    """Until the error is within `goal` of the solution, or of `size` if that is larger."""
+    """Until the error of each `z` is within `allowed(z)`."""
 
     def step(z: Any, r: Any, p: Any, product: Any, is_open: Any, steps: Any) -> Any:
         s = equation.precondition(r)
@@ -69,12 +75,14 @@ def _conjugate_gradients(
         image = equation.operator(p)
         length = quotient(new_product, dots(equation.weigh(p), image))[:, None]
         z, r = z + length * p, r - length * image
-        is_far = equation.inverse_norm * norms(r) > goal * jnp.maximum(size, norms(z))
+        is_far = equation.inverse_norm * norms(r) > allowed(z)
         return z, r, p, new_product, is_open & is_far & (length[:, 0] > 0), steps + 1
 
     def is_going(*state: Any) -> jax.Array:
         return any_member(state[-2].any()) & (state[-1] < maxiter)
 
     zero = jnp.zeros_like(r)
-    z, r, *_ = while_loop(is_going, step, (zero, r, zero, jnp.zeros_like(size), peaks(r) > 0, 0))
+    z, r, *_ = while_loop(
+        is_going, step, (zero, r, zero, jnp.zeros_like(peaks(r)), peaks(r) > 0, 0)
+    )
     return z + equation.remainder * r

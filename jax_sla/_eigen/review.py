@@ -50,12 +50,24 @@ class Review(NamedTuple):
 
 
 def review(
-    matrices: Matrices, factor: Shifted, x: jax.Array, w: jax.Array, target: jax.Array, k: int
+    matrices: Matrices,
+    factor: Shifted,
+    x: jax.Array,
+    w: jax.Array,
+    target: jax.Array,
+    k: int,
+    is_fine: jax.Array,
 ) -> Review:
-    """`w` estimates the values of the block, and is infinite for a vector that does not exist."""
+    """`w` estimates the values of the block, and is infinite for a vector that does not exist.
+
+    If `is_fine`, a gap between tied values counts too, as long as rounding cannot explain it.
+    """
     offset, eps = abs(factor.shift - target), epsilon(x)
     noise = matrices.noise(x)
-    is_inner, edge, gap, is_crowded = split(abs(w - target), k, offset, noise, x.shape[1])
+    wanted = w[jnp.argsort(abs(w - target))[:k]]
+    coarse = tie_widths(jnp.where(jnp.isfinite(wanted), wanted, 0), noise + 16 * eps)
+    least = jnp.where(is_fine, noise, coarse)
+    is_inner, edge, gap, is_crowded = split(abs(w - target), k, offset, least, x.shape[1])
     order = jnp.argsort(~is_inner)
 
     ax, mx = matrices.a(x, True), matrices.m(x, True)

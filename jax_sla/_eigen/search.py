@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -59,6 +59,7 @@ class Search(abc.ABC):
     k: int
     rtol: float | None
     maxiter: int
+    has_count: ClassVar[bool] = False
 
     @property
     def width(self) -> int:
@@ -67,8 +68,11 @@ class Search(abc.ABC):
         return min(self.pencil.n, -(-least // _WIDTH_STEP) * _WIDTH_STEP)
 
     def filled(self, start: jax.Array, others: jax.Array) -> jax.Array:
-        """A whole block: the caller's vectors, and then some of the others."""
-        given = start.reshape(-1, self.pencil.n)[: self.width]
+        """A whole block: the caller's vectors, and then some of the others.
+
+        Without a count, only guards that owe nothing to the caller can find what a guess lacks.
+        """
+        given = start.reshape(-1, self.pencil.n)[: self.width if self.has_count else self.k]
         return jnp.concatenate([given, others[len(given) :]])
 
     def status_of(self, is_done: Any, is_stalled: Any, steps: Any, error: jax.Array) -> jax.Array:

@@ -26,7 +26,7 @@ class Split(NamedTuple):
     is_crowded: jax.Array  # value k is repeated to the end of the block, so there is no gap
 
 
-def split(distance: jax.Array, k: int, offset: jax.Array, noise: jax.Array, n: int) -> Split:
+def split(distance: jax.Array, k: int, offset: jax.Array, least_gaps: jax.Array, n: int) -> Split:
     """For values at these distances from the target, which is `offset` away from the shift.
 
     A vector that does not exist is infinitely far away.
@@ -36,7 +36,7 @@ def split(distance: jax.Array, k: int, offset: jax.Array, noise: jax.Array, n: i
     far = jnp.append(near[1:], jnp.inf if len(near) == n else near[-1])
     gaps = jnp.where(jnp.isinf(far), near + offset, far - near)
     shares = quotient(gaps, jnp.where(jnp.isinf(far), gaps, far + offset))
-    is_real = (shares > epsilon(distance) ** 0.5) & (gaps > noise[order]) & jnp.isfinite(near)
+    is_real = (shares > 16 * epsilon(distance)) & (gaps > least_gaps[order]) & jnp.isfinite(near)
     scores = jnp.where(
         is_real & (jnp.arange(len(near)) >= k - 1), jnp.minimum(shares, _WIDE_GAP), 0
     )
@@ -75,3 +75,12 @@ def ties(
     # A cluster that goes on beyond the k values does so for all its members.
     gaps = jnp.where((is_tied[:, order] & (gaps <= 0)).any(-1), 0, gaps)
     return Ties(order, labels[order], gaps, jnp.where(is_tied, jnp.inf, apart).min())
+
+
+def closeness(w: jax.Array, clusters: jax.Array, gaps: jax.Array) -> jax.Array:
+    """Each value's distance to the nearest one that it is not tied with, over the range of all.
+
+    The derivatives of the vectors hold terms like its inverse, which a loss may cancel.
+    """
+    apart = jnp.where(clusters == clusters[:, None], jnp.inf, abs(w - w[:, None])).min(-1)
+    return jnp.minimum(apart / (w.max() - w.min() + gaps.min() + epsilon(w) ** 2), 1)

@@ -29,7 +29,7 @@ from jax_sla._status import LAST_OK, Status, first_status
 
 _DEPTH = 8  # blocks in a cycle
 _MOST_ATTEMPTS = 48
-_MOST_DOUBTFUL_COUNTS = 3
+_MOST_DOUBTFUL_COUNTS = 4
 # A cycle may drop a vector by chance, so only this many in a row show that there are no more.
 _MOST_SHORT_CYCLES = 3
 
@@ -61,6 +61,7 @@ class ShiftInvert(HermitianSearch):
     is_lowest: bool
     cholesky: DirectSolver
     ldl: DirectSolver
+    has_count = True
 
     @property
     def _solver(self) -> DirectSolver:
@@ -165,7 +166,7 @@ class ShiftInvert(HermitianSearch):
                 ),
                 lambda: old,
             )
-            found = review(matrices, factor, x, w, target, self.k)
+            found = review(matrices, factor, x, w, target, self.k, state.doubts % 2 == 1)
             new = self._judged(found, progress, progress.steps + depth * needs_cycle, target, state)
             return select(is_going(progress), new, progress), jnp.zeros_like(is_fresh)
 
@@ -210,7 +211,7 @@ class ShiftInvert(HermitianSearch):
         correction, shift, owed = found.correction, state.shifts.now, state.owed
         is_short = jnp.isfinite(found.w).sum() < self.k
         is_stuck = (correction > 0.98 * before.least_correction) & (
-            correction < epsilon(correction) ** 0.4
+            correction < epsilon(correction) ** 0.2
         )
         stalls = jnp.where(is_short | is_stuck | (correction == 0), before.stalls + 1, 0)
         held = (found.w if self.is_lowest else found.distance) < owed.radius

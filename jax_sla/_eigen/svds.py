@@ -25,7 +25,7 @@ from jax_sla._eigen.arguments import (
     for_each_member,
     with_failures,
 )
-from jax_sla._eigen.blocks import combine, epsilon, norms, peaks, phases, quotient
+from jax_sla._eigen.blocks import combine, epsilon, gram, norms, peaks, phases, quotient
 from jax_sla._eigen.eigsh import joined
 from jax_sla._eigen.hermitian import hermitian_pairs
 from jax_sla._eigen.methods import LOBPCG, hermitian_search
@@ -109,11 +109,11 @@ def _largest(search: HermitianSearch, pattern: Pattern, values: jax.Array, start
         jnp.array([jnp.inf, -1], values.real.dtype),
         jnp.zeros(sum(pattern.shape), values.dtype),
     )
-    w, x, info = hermitian_pairs(
+    w, x, found = hermitian_pairs(
         search, goal, start, jnp.concatenate([values, values.conj(), zeros])
     )
     u, v = jnp.split(x * 2**0.5, pattern.shape[:1], 1)
-    return _completed(u), jnp.where(w > 0, w, -w), _completed(v), info
+    return _completed(u), jnp.where(w > 0, w, -w), _completed(v), found.info
 
 
 def _smallest(search: HermitianSearch, pattern: Pattern, values: jax.Array, start: Any) -> Triplets:
@@ -127,27 +127,39 @@ def _smallest(search: HermitianSearch, pattern: Pattern, values: jax.Array, star
         mass = ((jnp.arange(m + n) >= m) == of_columns).astype(values.dtype)
         entries = jnp.concatenate([values, values.conj(), alpha * (mass - 1)])
         goal = jnp.where(jnp.arange(2) == 0, target, 1).astype(values.real.dtype)
-        w, x, info = hermitian_pairs(search, goal, start, entries, mass)
-        return w, *jnp.split(x, [m], 1)[:: 1 if of_columns else -1], info
+        w, x, found = hermitian_pairs(search, goal, start, entries, mass)
+        return w, *jnp.split(x, [m], 1)[:: 1 if of_columns else -1], found
 
-    w, images, short, info = pairs(is_tall, 0)
+    w, images, short, found = pairs(is_tall, 0)
+    info, clusters = found.info, found.clusters[::-1]
     # The eigenproblem tells values apart by their squares, and this does so by their sizes.
     _, s, turn = jnp.linalg.svd(jax.lax.stop_gradient(images.T) * alpha, full_matrices=False)
     images, short = (combine(each, turn.conj().T) for each in (images, short))
     is_zero = s <= jnp.maximum(8 * eps, eps / limits.worst_error * s[0])
+    # Where only the squares are tied, the eigenproblem's derivatives are those of other vectors.
+    is_mixed = ((clusters == clusters[:, None]) & (abs(s - s[:, None]) > 64 * eps)).any(-1)
     status = jnp.where(is_zero, Status.SINGULAR.value, 0)[:, None]
-    change = (w - jax.lax.stop_gradient(w))[::-1]
-    root = jnp.sqrt(jnp.where(is_zero, 1, s**2 + alpha * change))
-    s = jnp.where(is_zero, s + nan_if_failed(change[:, None], status)[:, 0], root)
+    mixed = jnp.where(is_mixed & info.ok, Status.ILL_CONDITIONED.value, 0)[:, None]
+    images, short, change = (
+        jax.lax.stop_gradient(x) + nan_if_failed(x - jax.lax.stop_gradient(x), mixed)
+        for x in (images, short, (w - jax.lax.stop_gradient(w))[::-1, None])
+    )
+    root = jnp.sqrt(jnp.where(is_zero, 1, s**2 + alpha * change[:, 0]))
+    s = jnp.where(is_zero, s + nan_if_failed(change, status)[:, 0], root)
 
     # A zero value leaves no image, so its other vector comes from the other side's problem.
-    _, _, null, other_info = pairs(not is_tall, jnp.where(is_zero.any() & info.ok, 0, -jnp.inf))
+    _, _, null, other = pairs(not is_tall, jnp.where(is_zero.any() & info.ok, 0, -jnp.inf))
     lengths = jnp.linalg.norm(jnp.where(is_zero[:, None], 1, images), axis=-1, keepdims=True)
     lost = nan_if_failed((images - jax.lax.stop_gradient(images)), status)
     long = _completed(
         jnp.where(is_zero[:, None], jax.lax.stop_gradient(null[::-1]) + lost, images / lengths)
     )
-    info = joined(info, jax.tree.map(lambda each: each * is_zero.any(), other_info), is_zero.any())
+    # Within a cluster the images turn towards each other. Each of these steps mends one more order.
+    for _ in range(2):
+        long = 1.5 * long - 0.5 * combine(
+            long, jnp.where(clusters == clusters[:, None], gram(long, long), 0)
+        )
+    info = joined(info, jax.tree.map(lambda each: each * is_zero.any(), other.info), is_zero.any())
 
     u, v = (long, short) if is_tall else (short, long)
     misfit = functools.partial(_misfit, s=s)

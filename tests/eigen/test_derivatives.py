@@ -115,6 +115,21 @@ def test_the_gradient_of_a_projector_is_right_as_a_pair_closes(gap):
     np.testing.assert_allclose(found["sum"], np.trace(v[:, :2].T @ da @ v[:, :2]), atol=1e-12)
 
 
+def test_a_second_derivative_is_right_or_nan_as_a_pair_closes():
+    rng = np.random.default_rng(0)
+    da, c = with_spectrum(rng, [1, -2, 3, 0]), with_spectrum(rng, [1, 2, -1, 0])
+
+    def loss(v):
+        return (v * (c @ v)).sum()
+
+    second = jax.jit(jax.hessian(lambda t, a: loss(ours(a + t * da, None, 2)[1])))
+    for gap in 10.0 ** -np.arange(12):
+        a, h = with_spectrum(rng, [1, 1 + gap, 4, 6]), 2e-4
+        near = [loss(np.linalg.eigh(a + t * da)[1][:, :2]) for t in (-h, 0, h)]
+        if gap >= 1e-3 or not np.isnan(second(0.0, a)):
+            np.testing.assert_allclose(second(0.0, a), np.diff(near, 2)[0] / h**2, atol=1e-4)
+
+
 @slow
 def test_the_second_derivative_of_a_clusters_sum():
     da = coupling(0, 2) + coupling(0, 1)

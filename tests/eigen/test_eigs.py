@@ -70,6 +70,21 @@ def test_repeats_a_singular_shift_and_values_that_rounding_would_move():
         assert not find(stored(a), sigma=0.1)[1].ok
 
 
+def test_neither_a_guess_nor_a_fast_oscillation_hides_the_rightmost_values():
+    n, find = 200, compiled(sla.eigs, 2, which="LR")
+    band = -50 * tridiagonal(n - 2) + np.diag(np.linspace(0, 1, n - 2))
+    stable, guess = np.linalg.eigh(band)[1][:, -9:-1], np.zeros((n, 8))
+    for block, vectors in (([[-1, 5e3], [-5e3, -1]], 0), (-np.eye(2), stable)):
+        a, guess[2:] = scipy.linalg.block_diag(block, band), vectors
+        found = find(stored(a, tridiagonal(n)), v0=guess)
+        assert_general_pairs(found, a, which="LR")
+    # Conjugates stay together, the upper one first, however small their real parts are beside them.
+    turns = [[[re, im], [-im, re]] for re, im in [(0.02, 1e3), (-0.02, 9e5), (-0.03, 1e6)]]
+    a = scipy.linalg.block_diag(*turns, -np.diag(np.arange(1.0, n - 5)))
+    (w, _), _ = find(stored(a, tridiagonal(n)), v0=0 * guess)
+    np.testing.assert_allclose(w, [0.02 + 1e3j, 0.02 - 1e3j])
+
+
 @pytest.mark.parametrize(
     "derivative",
     [jax.grad, *(pytest.param(each, marks=slow) for each in (jax.jacfwd, jax.hessian))],

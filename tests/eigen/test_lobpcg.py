@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.linalg
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -77,3 +78,21 @@ def test_a_function_is_differentiable_in_what_it_closes_over():
     value, gradient = jax.jit(jax.value_and_grad(lowest))(potential)
     np.testing.assert_allclose(value, w[0], rtol=1e-12)
     np.testing.assert_allclose(gradient, v[:, 0] ** 2, atol=1e-7)
+
+
+@pytest.mark.parametrize("lightness", [1e-2, 1e-8])
+def test_a_mode_with_little_mass_is_not_missed(lightness):
+    n, pair = 60, np.array([[1, -1], [-1, 1]]) / 2
+    a = scipy.linalg.block_diag(
+        lightness / 4 * pair + 9 * abs(pair), np.diag(np.arange(1.0, n - 1))
+    )
+    m = scipy.linalg.block_diag(lightness * pair + abs(pair), np.eye(n - 2))
+    find = compiled(sla.eigsh, 2, which="SA", method="lobpcg")
+    (w, _), _ = find(stored(a, tridiagonal(n)), M=stored(m, tridiagonal(n)))
+    np.testing.assert_allclose(w, [0.25, 1], rtol=1e-6)
+
+
+def test_a_wrong_guess_does_not_satisfy_a_loose_tolerance():
+    w, v = np.linalg.eigh(GRID)
+    found, _ = sla.eigsh(stored(GRID), 2, which="SA", method="lobpcg", rtol=1e-3, v0=v[:, 20:28])
+    np.testing.assert_allclose(found, w[:2], rtol=1e-4)

@@ -58,7 +58,7 @@ def test_spectra_with_repeats_zeros_and_a_wide_range(which, shape, dtype):
 @pytest.mark.parametrize(
     ("which", "dtype", "derivative"),
     [
-        ("SM", "float64", jax.grad),
+        ("LM", "float64", jax.grad),
         pytest.param("LM", "complex128", jax.hessian, marks=slow),
         pytest.param("SM", "complex128", jax.hessian, marks=slow),
     ],
@@ -78,6 +78,28 @@ def test_derivatives(which, dtype, derivative):
         return jax.jit(derivative(loss))(0.0)
 
     np.testing.assert_allclose(slope(lambda a: sla.svds(stored(a), 3, which)), slope(dense), 1e-6)
+
+
+def test_derivatives_at_small_values_that_are_repeated_or_tiny():
+    rng = np.random.default_rng(0)
+    da, weights = normal(rng, (2, 9, 6))
+
+    def losses(u, s, vh):
+        return jnp.stack([(weights * (u @ vh)).sum(), s[-1]])
+
+    @jax.jit
+    def slopes(a):
+        def along(t):
+            return losses(*sla.svds(stored(a + t * da), 3, "SM"))
+
+        return jax.jacrev(along)(0.0), jax.jacfwd(along)(0.0)
+
+    a, h = with_values(rng, (9, 6), [5, 4, 3, 2, 1, 1]), 1e-6
+    near = [np.linalg.svd(a + t * da, full_matrices=False) for t in (-h, h)]
+    change = np.diff([losses(u[:, 3:], s, vh[3:])[0] for u, s, vh in near])[0]
+    np.testing.assert_allclose(slopes(a)[0], [change / (2 * h), np.nan], rtol=1e-6)
+    # Their squares cannot be told apart.
+    assert np.isnan(slopes(with_values(rng, (9, 6), [5, 4, 3, 0.2, 2e-10, 1e-10]))).all()
 
 
 @slow

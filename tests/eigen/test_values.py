@@ -122,6 +122,13 @@ def test_graphs_that_fall_apart(seed, cut, spread):
     assert_pairs(lowest(a), a, which="SA")
 
 
+@pytest.mark.parametrize("width", [1e-9, 1e-10, 1e-13, 0])
+def test_a_cluster_that_is_wider_than_the_block(width):
+    rng = np.random.default_rng(7)
+    a = with_spectrum(rng, np.r_[0.6, 0.7, 1 + width * rng.normal(size=14), rng.uniform(2, 4, 8)])
+    assert_pairs(lowest(a), a, which="SA")
+
+
 def test_a_singular_mass_leaves_fewer_finite_values():
     a, m = tridiagonal(7), np.diag([0.0, 1, 0, 1, 0, 1, 0])
     (w, v), _ = lowest(a, 3, m)

@@ -10,6 +10,7 @@
 #include "core/checks/tolerances.h"
 #include "core/too_large.h"
 #include "cpu/direct/job.h"
+#include "cpu/eigen/job.h"
 #include "cpu/products.h"
 #include "dtypes.h"
 #include "system_lapack.h"
@@ -305,6 +306,52 @@ TEST_CASE("one matrix with many columns puts the columns in lanes and on all thr
   TestPool pool;
   const auto chosen = choose_schedule(batch.solve_job(false, false), pool.threads(4), kAmpleMemory);
   CHECK((chosen.schedule.lanes_hold == LanesHold::kColumns && chosen.schedule.column_workers == 4));
+}
+
+TEST_CASE_TEMPLATE("each instruction set filters a block to the lowest pairs", T, EACH_DTYPE) {
+  // M is A with three larger diagonal entries, so A^-1 M has values near 4, 3 and 2, and else 1.
+  constexpr int kOrder = 2100, kWidth = 11, kWanted = 3;
+  Batch<T> batch(kOrder, 0.5, Structure::kPositiveDefinite, 1, kWidth, 2, 4);
+  TestPool pool;
+  run_direct(batch.factor_job(), pool.threads(1), kAmpleMemory);
+  std::vector<T> mass = batch.values;
+  for (size_t k = 0; k < mass.size(); ++k) {
+    if (batch.row[k] == batch.column[k] && batch.row[k] < kWanted) mass[k] *= 2 + batch.row[k];
+  }
+  std::vector<int32_t> indices = batch.row;
+  indices.insert(indices.end(), batch.column.begin(), batch.column.end());
+  const Plan plan(batch.words);
+  const OrderedMass ordered(plan, indices);
+  for (const LaneKernels* kernels : usable_kernels()) {
+    INFO(std::string(kernels->name));
+    std::vector<T> vectors(batch.b.size());
+    std::vector<PartOf<T>> values(kWidth);
+    int32_t most = 50, steps = 0;
+    const FilterJob job{plan,
+                        batch.structure,
+                        dtype_of<T>(),
+                        1,
+                        batch.factors(),
+                        ordered,
+                        mass.data(),
+                        std::ssize(mass),
+                        kWidth,
+                        kWanted,
+                        1e-4,
+                        batch.b.data(),
+                        &most,
+                        vectors.data(),
+                        values.data(),
+                        &steps};
+    kernels->run_filter(job, pool.threads(2), 1, 2);
+    CHECK(steps < most);
+    for (int j = 0; j < kWanted; ++j) {
+      CHECK(std::abs(values[j] - (4 - j)) < 1e-3);
+      const T* x = &vectors[j * kOrder];
+      CHECK(std::ranges::max_element(x, x + kOrder, {}, [](T z) { return std::abs(z); }) - x ==
+            2 - j);
+    }
+  }
 }
 
 TEST_CASE_TEMPLATE("the two products are each other's transpose", T, EACH_DTYPE) {
