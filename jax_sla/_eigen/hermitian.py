@@ -92,8 +92,8 @@ def _single_tangents(
     small, x = with_tangent(rule, [jnp.diag(w).astype(x.dtype), x], operands)
     d_small, dx, f = _changes(search, [small, x], operands, moving)
 
-    # Second derivatives hold the square of 1 / closeness, and beyond this no digit is safe.
-    is_lost = (closeness(w, pairs.clusters, gaps) < epsilon(w) ** 0.25) & ~is_absent
+    # Second derivatives hold powers of 1 / closeness, whose rounding then passes the worst error.
+    is_lost = (closeness(w, pairs.clusters, gaps) < epsilon(w) ** 0.22) & ~is_absent
     status = jnp.where(is_lost, Status.ILL_CONDITIONED.value, 0)[:, None]
     zeros = only(is_lost, x - jax.lax.stop_gradient(x))
     dx *= 1 + nan_if_failed(zeros, status).sum(-1, keepdims=True)

@@ -56,17 +56,18 @@ def review(
     w: jax.Array,
     target: jax.Array,
     k: int,
-    is_fine: jax.Array,
+    doubts: jax.Array,
 ) -> Review:
     """`w` estimates the values of the block, and is infinite for a vector that does not exist.
 
-    If `is_fine`, a gap between tied values counts too, as long as rounding cannot explain it.
+    `doubts` counts the failed proofs. After one, a cluster that outgrows the block may be as wide
+    as the target error. After more, any gap will do that rounding cannot explain.
     """
     offset, eps = abs(factor.shift - target), epsilon(x)
     noise = matrices.noise(x)
     wanted = w[jnp.argsort(abs(w - target))[:k]]
     coarse = tie_widths(jnp.where(jnp.isfinite(wanted), wanted, 0), noise + 16 * eps)
-    least = jnp.where(is_fine, noise, coarse)
+    least = jnp.where(doubts > 1, noise, coarse)
     is_inner, edge, gap, is_crowded = split(abs(w - target), k, offset, least, x.shape[1])
     order = jnp.argsort(~is_inner)
 
@@ -88,7 +89,9 @@ def review(
     distance, reach = abs(w - target), edge + offset
     edge = jnp.where(is_pair, distance, 0).max()
     widths, noise = tie_widths(own, noise), jnp.where(is_pair, noise, 0).max()
-    margin = jnp.maximum(4 * jnp.where(is_pair, widths, 0).max(), 64 * eps)
+    margin = jnp.maximum(4 * jnp.where(is_pair, widths, 0).max(), 64 * eps * (1 + reach))
+    widest = tolerances(x.dtype).target_error / 4 * abs(own).max()
+    margin = jnp.maximum(margin, (doubts == 1) * widest)
     clearing = _clearing(correction, reach, margin, abs(own).max(), noise)
     gap, margin = jnp.where(is_crowded, clearing, gap), jnp.where(is_crowded, margin, 0)
     proven = jnp.where(is_crowded, gap, CUT_SHARE * gap)

@@ -166,7 +166,7 @@ class ShiftInvert(HermitianSearch):
                 ),
                 lambda: old,
             )
-            found = review(matrices, factor, x, w, target, self.k, state.doubts % 2 == 1)
+            found = review(matrices, factor, x, w, target, self.k, state.doubts)
             new = self._judged(found, progress, progress.steps + depth * needs_cycle, target, state)
             return select(is_going(progress), new, progress), jnp.zeros_like(is_fresh)
 
