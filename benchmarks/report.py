@@ -20,7 +20,7 @@ from benchmarks.traffic import bandwidth
 Results = dict[str, list[Timing]]
 
 NAME_WIDTH = max(len(name) for suite in SUITES.values() for name in suite.workloads)
-_PACKAGES = "jax", "sparsax", "klujax", "pardiso-mkl-jax", "pyamg", "torch", "torch-sla"
+_PACKAGES = "jax", "sparsax", "klujax", "pardiso-mkl-jax", "pyamg", "primme", "torch", "torch-sla"
 
 
 @functools.cache
