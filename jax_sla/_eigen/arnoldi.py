@@ -130,10 +130,8 @@ class Arnoldi(Search):
         x = combine(basis.vectors, y)
         misses = norms(combine(basis.images, y) - theta[:, None] * x)
         if is_inverse:
-            allowed, doubt = (
-                eps**_TOLERANCE_POWER * (abs(theta)),
-                jnp.maximum(quotient(misses, abs(theta)), 16 * eps) * abs(w - shift),
-            )
+            allowed = eps**_TOLERANCE_POWER * abs(theta)
+            doubt = jnp.maximum(quotient(misses, abs(theta)), 16 * eps) * abs(w - shift)
         else:
             allowed = jnp.maximum(
                 eps**_TOLERANCE_POWER * (jnp.maximum(abs(theta), typical)), 16 * eps * largest

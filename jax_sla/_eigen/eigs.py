@@ -48,10 +48,8 @@ def eigs(
         Complex `(w, v)`, or `((w, v), info)`. `w[..., k]` begins with the most wanted value. The
         columns of `v[..., n, k]` have unit length, and the phases of `eigsh`.
     """
-    policy, which = (
-        Policy.of(on_failure, return_info),
-        as_choice("which", which, "LM", "SM", "LR", "SR"),
-    )
+    policy = Policy.of(on_failure, return_info)
+    which = as_choice("which", which, "LM", "SM", "LR", "SR")
     as_choice("method", method, "auto", "arnoldi")
     problem = Problem.of(A, M, sigma, v0, False, which, k=k, rtol=rtol, maxiter=maxiter)
     pattern = problem.request.pencil.a

@@ -54,10 +54,8 @@ def eigsh(
         `(w, v)`, or `((w, v), info)`. `w[..., k]` ascends, and the columns of `v[..., n, k]` are
         `M`-orthonormal. In each, the first entry within 1% of the largest magnitude is positive.
     """
-    policy, which = (
-        Policy.of(on_failure, return_info),
-        as_choice("which", which, "LM", "SM", "LA", "SA"),
-    )
+    policy = Policy.of(on_failure, return_info)
+    which = as_choice("which", which, "LM", "SM", "LA", "SA")
     problem = Problem.of(A, M, sigma, v0, True, which, k=k, rtol=rtol, maxiter=maxiter)
     search, own = hermitian_search(method, problem.request, problem.arrays, problem.start)
 

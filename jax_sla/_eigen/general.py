@@ -47,10 +47,8 @@ def general_pairs(
     search: Arnoldi, sigma: jax.Array, start: jax.Array, *arrays: jax.Array
 ) -> tuple[jax.Array, jax.Array, SolveInfo]:
     dtype, real, k = start.dtype, start.real.dtype, search.k
-    values, block = (
-        jax.ShapeDtypeStruct((k,), dtype),
-        jax.ShapeDtypeStruct((k, search.pencil.n), dtype),
-    )
+    values = jax.ShapeDtypeStruct((k,), dtype)
+    block = jax.ShapeDtypeStruct((k, search.pencil.n), dtype)
     scalars = (jax.ShapeDtypeStruct((), each) for each in (np.int32, np.int32, real, bool, real))
     sizes = (jax.ShapeDtypeStruct((length,), real) for length in (k, 2))
     types = _Triples(values, block, block, *sizes, SolveInfo(*scalars))  # type: ignore[arg-type,call-arg]
@@ -63,11 +61,9 @@ def general_pairs(
 
 def _find(search: Arnoldi, sigma: jax.Array, start: jax.Array, *arrays: jax.Array) -> _Triples:
     units, status = search.pencil.inspect(arrays, start)
-    matrices, target, k = (
-        search.pencil.load(arrays, units, start),
-        sigma[0] * (units[0] / units[1]),
-        search.k,
-    )
+    matrices = search.pencil.load(arrays, units, start)
+    target = sigma[0] * (units[0] / units[1])
+    k = search.k
     is_finite = (status == 0) & jnp.isfinite(target) & jnp.isfinite(start).all()
     status = jnp.where(is_finite, RUNNING, Status.NON_FINITE.value).astype(np.int32)
     ritz = search.find(
@@ -101,10 +97,8 @@ def _find(search: Arnoldi, sigma: jax.Array, start: jax.Array, *arrays: jax.Arra
     )
     w, x, y = select(status <= LAST_OK, (new_w, new_x, y), (w, x, jnp.zeros_like(y)))
     x = jnp.where(norms(x)[:, None] > 0, x, 1)
-    order, offsets = (
-        search.order(w, target),
-        jnp.where(is_tied.sum(-1) > 1, 0, offsets),
-    )
+    order = search.order(w, target)
+    offsets = jnp.where(is_tied.sum(-1) > 1, 0, offsets)
     info = SolveInfo(
         status, ritz.steps, residual, jnp.bool_(False), jnp.where(has_converged, error, jnp.inf)
     )
@@ -165,10 +159,8 @@ def _tangents(search: Arnoldi, results: Any, operands: Any, moving: dict[int, An
     (_, _, mx, my), (f, left_f, dmx, _) = jvp_along(products, arrays, moving)
 
     def solver(transpose: bool) -> Any:
-        step, block = (
-            (_solve_left if transpose else _solve_right),
-            jax.ShapeDtypeStruct(x.shape, x.dtype),
-        )
+        step = _solve_left if transpose else _solve_right
+        block = jax.ShapeDtypeStruct(x.shape, x.dtype)
         rest = w, x.ravel(), y.ravel(), offsets, units, *arrays
         return lambda _, b: one_member(step, search, block, only(offsets > 0, b).ravel(), *rest)
 
@@ -215,10 +207,8 @@ def _solve(transpose: bool, search: Arnoldi, b: Any, w: Any, x: Any, y: Any, *re
             new = z + d, norms(d)[0] / norms(z + d + along)[0], steps + 1
             return select(is_going(z, error, steps), new, (z, error, steps))
 
-        along, start = (
-            x * (y * b).sum(),
-            (jnp.zeros_like(b), jnp.full_like(size, jnp.inf), jnp.int32(0)),
-        )
+        along = x * (y * b).sum()
+        start = (jnp.zeros_like(b), jnp.full_like(size, jnp.inf), jnp.int32(0))
         z, error, _ = while_loop(lambda *state: any_member(is_going(*state)), step, start)
         return jnp.where(
             size == 0, 0, jnp.where(error <= limits.worst_error / 4, (z + along) * size, jnp.nan)

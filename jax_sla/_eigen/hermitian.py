@@ -153,10 +153,8 @@ def _changes(
     dx = jax.lax.custom_linear_solve(operator, b, solve, lambda _, b: solve(_, b.conj()).conj())
     if moves_mass:
         n = within(x, dmx)
-        d_small, dx = (
-            d_small + (combine(n.T, small) - combine(small.T, n)).T / 2,
-            dx - combine(x, n) / 2,
-        )
+        d_small = d_small + (combine(n.T, small) - combine(small.T, n)).T / 2
+        dx = dx - combine(x, n) / 2
     return d_small, dx, f
 
 

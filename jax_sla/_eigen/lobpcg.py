@@ -38,6 +38,16 @@ class _Measures(NamedTuple):
     is_at_floor: jax.Array
 
 
+class _State(NamedTuple):
+    x: jax.Array
+    change: jax.Array
+    found: _Measures
+    status: jax.Array
+    steps: jax.Array
+    least_residual: jax.Array
+    stalls: jax.Array
+
+
 @dataclasses.dataclass(frozen=True)
 class Lobpcg(HermitianSearch):
     """Its own arrays are those of a Krylov solver with the same preconditioner, if it has one."""
@@ -55,43 +65,35 @@ class Lobpcg(HermitianSearch):
         is_indefinite = (status == RUNNING) & ~((mass > 0).all() & (inverse_norm > 0))
         status = jnp.where(is_indefinite, Status.NOT_POSITIVE_DEFINITE.value, status)
 
-        def step(
-            x: Any, change: Any, _: Any, status: Any, steps: Any, least: Any, stalls: Any
-        ) -> Any:
+        def step(state: _State) -> tuple[_State]:
+            x, steps = state.x, state.steps
             ax, mx = matrices.a(x), matrices.m(x)
             found, r = self._measured(matrices, inverse_norm, x, ax, mx)
-            stalls = jnp.where(found.is_at_floor & (found.largest > 0.9 * least), stalls + 1, 0)
-            is_clear = (steps >= _LEAST_STEPS) & (
-                found.w[0] - _RESIDUALS_BELOW * found.largest > target
-            )
-            is_done = (steps > 0) & self.is_done(found.residual, found.error)
+            is_stuck = found.is_at_floor & (found.largest > 0.9 * state.least_residual)
+            stalls = jnp.where(is_stuck, state.stalls + 1, 0)
+            lower_bound = found.w[0] - _RESIDUALS_BELOW * found.largest
+            is_clear = (steps >= _LEAST_STEPS) & (lower_bound > target)
+            is_done = is_clear | (steps > 0) & self.is_done(found.residual, found.error)
             status = first_status(
-                (status != RUNNING, status),
+                (state.status != RUNNING, state.status),
                 (~jnp.isfinite(found.largest), Status.BREAKDOWN),
                 (
                     jnp.bool_(True),
-                    self.status_of(is_done | is_clear, stalls >= _MOST_STALLS, steps, found.error),
+                    self.status_of(is_done, stalls >= _MOST_STALLS, steps, found.error),
                 ),
             )
-            found = found._replace(w=jnp.where(is_clear, jnp.inf, found.w))
-            x, change = jax.lax.cond(
-                any_member(status == RUNNING),
-                lambda: select(
-                    status == RUNNING,
-                    self._improved(matrices, (x, ax, mx), precondition(r, found.w[0]), change),
-                    (x, change),
-                ),
-                lambda: (x, change),
-            )
-            return (
-                x,
-                change,
-                found,
-                status,
-                steps + (status == RUNNING),
-                jnp.minimum(least, found.largest),
-                stalls,
-            )
+            is_running, old = status == RUNNING, (x, state.change)
+
+            def improved() -> Any:
+                search = precondition(r, found.w[0])
+                return select(
+                    is_running, self._improved(matrices, (x, ax, mx), search, old[1]), old
+                )
+
+            new_x, change = jax.lax.cond(any_member(is_running), improved, lambda: old)
+            report = found._replace(w=jnp.where(is_clear, jnp.inf, found.w))
+            least = jnp.minimum(state.least_residual, found.largest)
+            return (_State(new_x, change, report, status, steps + is_running, least, stalls),)
 
         # There is no count, so every eigenvector must have a share in the start.
         x = x * quotient(1, jnp.sqrt(dots(x, x * mass)))[:, None]
@@ -100,18 +102,10 @@ class Lobpcg(HermitianSearch):
         x = blocks.orthonormalised(x, x[:0], matrices.m, mass)
         unknown = jax.eval_shape(lambda x: self._measured(matrices, inverse_norm, x, x, x)[0], x)
         found = jax.tree.map(lambda each: jnp.zeros(each.shape, each.dtype), unknown)
-        start = (
-            x,
-            matrices.irregular(self.width, 2),
-            found,
-            status,
-            jnp.int32(0),
-            found.largest + jnp.inf,
-            jnp.int32(0),
-        )
-        x, _, found, end, steps, *_ = while_loop(
-            lambda *state: any_member(state[3] == RUNNING), step, start
-        )
+        change, zero = matrices.irregular(self.width, 2), jnp.int32(0)
+        start = _State(x, change, found, status, zero, found.largest + jnp.inf, zero)
+        (last,) = while_loop(lambda state: any_member(state.status == RUNNING), step, (start,))
+        x, _, found, end, steps, *_ = last
         order, clusters, gaps, _ = found.ties
         w = jnp.where(status == RUNNING, found.w[order], jnp.inf)
         return Pairs(

@@ -40,11 +40,9 @@ class Review(NamedTuple):
     def before(cls, x: jax.Array, k: int) -> "Review":
         """Of a block that nothing is known about."""
         real, whole = x.real.dtype, jnp.zeros(k, np.int32)
-        unknown, far, zero = (
-            jnp.full(len(x), jnp.inf, real),
-            jnp.array(jnp.inf, real),
-            jnp.zeros((), real),
-        )
+        unknown = jnp.full(len(x), jnp.inf, real)
+        far = jnp.array(jnp.inf, real)
+        zero = jnp.zeros((), real)
         none = Ties(whole, whole, jnp.zeros(k, real), far)
         return cls(x, unknown, unknown, whole[0], zero, zero, zero, none, zero, zero, far, far, far)
 

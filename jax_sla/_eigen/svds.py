@@ -71,10 +71,8 @@ def svds(
         `(u, s, vh)`, or `((u, s, vh), info)`, laid out as by `jnp.linalg.svd`, so `s` descends.
         The right vectors have the signs of `eigsh`.
     """
-    policy, is_smallest = (
-        Policy.of(on_failure, return_info),
-        as_choice("which", which, "LM", "SM") == "SM",
-    )
+    policy = Policy.of(on_failure, return_info)
+    is_smallest = as_choice("which", which, "LM", "SM") == "SM"
     if callable(A):
         raise TypeError("A is a function, but svds needs a matrix")
     matrix = as_sparse(A)
@@ -105,10 +103,8 @@ def svds(
 
 
 def _largest(search: HermitianSearch, pattern: Pattern, values: jax.Array, start: Any) -> Triplets:
-    goal, zeros = (
-        jnp.array([jnp.inf, -1], values.real.dtype),
-        jnp.zeros(sum(pattern.shape), values.dtype),
-    )
+    goal = jnp.array([jnp.inf, -1], values.real.dtype)
+    zeros = jnp.zeros(sum(pattern.shape), values.dtype)
     w, x, found = hermitian_pairs(
         search, goal, start, jnp.concatenate([values, values.conj(), zeros])
     )

@@ -52,6 +52,21 @@ struct Batch {
     plan(false);
   }
 
+  // Leaves the same matrices with no duplicates. A new plan must follow.
+  void join_halves() {
+    struct {
+      std::vector<int32_t> row, column;
+      std::vector<T> values;
+    } joined;
+    for (size_t k = 0; k < values.size(); ++k) {
+      const int32_t i = row[k % row.size()], j = column[k % row.size()];
+      if (i == j && k % 2) continue;
+      joined.values.push_back(i == j ? values[k] + values[k + 1] : values[k]);
+      if (k < row.size()) joined.row.push_back(i), joined.column.push_back(j);
+    }
+    row = joined.row, column = joined.column, values = joined.values;
+  }
+
   void plan(bool is_dense) {
     const PivotOrder pivots =
         analyse(row, column, n,
@@ -137,24 +152,32 @@ TEST_CASE_TEMPLATE("each instruction set, in each use of its lanes", T, EACH_DTY
     int n;
     double density;
     int members, columns;
-    bool is_dense = false;
+    bool is_dense = false, has_duplicates = true;
   };
   // The fourth has full panels, and updates between them.
-  constexpr Shape kShapes[] = {{1, 1, 1, 1},    {23, 0.1, 19, 1},     {37, 0.06, 2, 18},
-                               {75, 0.4, 2, 1}, {17, 1, 19, 1, true}, {38, 0.8, 2, 18, true}};
-  for (const auto [n, density, members, columns, is_dense] : kShapes) {
+  constexpr Shape kShapes[] = {{1, 1, 1, 1},
+                               {23, 0.1, 19, 1},
+                               {37, 0.06, 2, 18},
+                               {75, 0.4, 2, 1},
+                               {17, 1, 19, 1, true},
+                               {38, 0.8, 2, 18, true},
+                               {21, 0.8, 5, 18, true, false}};
+  for (const auto [n, density, members, columns, is_dense, has_duplicates] : kShapes) {
     for (Structure structure : kStructures) {
       Batch<T> batch(n, density, structure, members, columns);
+      if (!has_duplicates) batch.join_halves();
       batch.plan(is_dense);
       REQUIRE(Plan(batch.words).is_dense() == is_dense);
       for (const LaneKernels* kernels : usable_kernels()) {
         using enum LanesHold;
         for (LanesHold hold : {kNothing, kMembers, kColumns, kMembersThenColumns}) {
           if (is_dense && hold != kMembers && !has_lapack()) continue;
-          if (!is_dense && hold == kMembersThenColumns) continue;
+          if (has_duplicates && hold == kMembersThenColumns) continue;
           INFO(std::string(kernels->name), " n=", n, " structure=", structure, " lanes=", hold);
           TestPool pool;
-          kernels->run_direct(batch.factor_job(), {hold, 2, 1}, pool.threads(2));
+          // The last use of the lanes needs right-hand sides.
+          const LanesHold to_factor = hold == kMembersThenColumns ? kMembers : hold;
+          kernels->run_direct(batch.factor_job(), {to_factor, 2, 1}, pool.threads(2));
           for (int mode = 0; mode < 4; ++mode) {
             kernels->run_direct(batch.solve_job(mode & 1, mode & 2), {hold, 2, 2}, pool.threads(4));
             batch.check_solutions(mode & 2);
@@ -285,19 +308,20 @@ TEST_CASE_TEMPLATE("extreme values give a status, and NaN exactly on failure", T
 
 TEST_CASE("tight memory gives fewer lanes and threads, and then a refusal") {
   Batch<double> batch(60, 1, Structure::kGeneral, 64, 1);
+  batch.join_halves(), batch.plan(false);
   TestPool pool;
   const Threads threads = pool.threads(4);
   const DirectJob job = batch.solve_job(false, false);
   const DirectSchedule ample = choose_schedule(job, threads, kAmpleMemory).schedule;
-  const DirectSchedule tight = choose_schedule(job, threads, 2e5).schedule;
+  const DirectSchedule tight = choose_schedule(job, threads, 1e5).schedule;
   CHECK((ample.lanes_hold == LanesHold::kMembers && ample.member_workers == 4));
   CHECK((tight.lanes_hold == LanesHold::kNothing && tight.member_workers == 1));
-  run_direct(job, threads, 2e5);
+  run_direct(job, threads, 1e5);
   batch.check_solutions(false);
   CHECK_THROWS_AS(run_direct(job, threads, 1e4), TooLarge);
 
   std::ranges::fill(batch.stored, -1);
-  CHECK_THROWS_WITH(run_direct(batch.solve_job(true, false), threads, 2e5),
+  CHECK_THROWS_WITH(run_direct(batch.solve_job(true, false), threads, 1e5),
                     doctest::Contains("a factor with pivoting needs"));
 }
 

@@ -1,7 +1,9 @@
 // A block of vectors, one in each lane, and the dense products of such blocks.
 #pragma once
 
+#include <array>
 #include <complex>
+#include <cstring>
 #include <vector>
 
 #include "cpu/direct/single/row_team.h"
@@ -14,8 +16,7 @@ namespace jax_sla::inline JAX_SLA_TARGET {
 template <class T>
 class Blocks {
  public:
-  static constexpr bool kIsTwin = !kIsComplex<T> && kLanes<Wide<T>> < 8;
-  using V = std::conditional_t<kIsTwin, Twin<Wide<T>>, Wide<T>>;
+  using V = std::conditional_t<!kIsComplex<T> && (kLanes<Wide<T>> < 8), Twin<Wide<T>>, Wide<T>>;
   using W = std::conditional_t<kIsComplex<T>, std::complex<double>, double>;
   static constexpr int kWidth = kLanes<V>;
 
@@ -24,20 +25,18 @@ class Blocks {
 
   int64_t width() const { return packs * kWidth; }
 
+  // These go through memory, where one load spreads a number over a vector.
   JAX_SLA_INLINE static T get(const V& pack, int i) {
-    if constexpr (kIsComplex<T>) {
-      return {pack.re[i], pack.im[i]};
-    } else {
-      return pack[i];
+    Real<T> parts[kParts];
+    for (int k = 0; k < kParts; ++k) {
+      std::memcpy(&parts[k], reinterpret_cast<const char*>(&pack) + place(k, i), sizeof parts[k]);
     }
+    return __builtin_bit_cast(T, parts);
   }
   JAX_SLA_INLINE static void set(V& pack, int i, T value) {
-    if constexpr (kIsComplex<T>) {
-      pack.re[i] = value.re, pack.im[i] = value.im;
-    } else if constexpr (kIsTwin) {
-      pack.set(i, value);
-    } else {
-      pack[i] = value;
+    const auto parts = __builtin_bit_cast(std::array<Real<T>, kParts>, value);
+    for (int k = 0; k < kParts; ++k) {
+      std::memcpy(reinterpret_cast<char*>(&pack) + place(k, i), &parts[k], sizeof parts[k]);
     }
   }
 
@@ -49,7 +48,7 @@ class Blocks {
         const Strip sums = tally<Strip>(team, n, [=](Strip& total, int64_t row) {
 #pragma GCC unroll 16
           for (int i = 0; i < kStrip; ++i) {
-            const T own = conjugate(stored(left + row, first % kWidth + i));
+            const T own = conjugate(get(left[row], first % kWidth + i));
             total.rows[i] = minus_product(total.rows[i], right[row], own);
           }
         });
@@ -74,7 +73,7 @@ class Blocks {
           V sum = a == 0 ? V{} : to[row];
 #pragma GCC unroll 16
           for (int i = 0; i < kWidth; ++i) {
-            sum = minus_product(sum, weights[i], stored(from + row, i));
+            sum = minus_product(sum, weights[i], get(from[row], i));
           }
           to[row] = sum;
         });
@@ -97,18 +96,10 @@ class Blocks {
     }
   };
 
-  // As `get`, but one load spreads it over a vector.
-  JAX_SLA_INLINE static T stored(const V* pack, int i) {
-    const auto part = [=](int k) {
-      Real<T> number;
-      std::memcpy(&number, reinterpret_cast<const char*>(pack) + k * sizeof number, sizeof number);
-      return number;
-    };
-    if constexpr (kIsComplex<T>) {
-      return {part(i), part(kWidth + i)};
-    } else {
-      return part(i);
-    }
+  // Where the real or the imaginary part of lane i lies in a pack.
+  static constexpr int kParts = kIsComplex<T> ? 2 : 1;
+  JAX_SLA_INLINE static size_t place(int part, int i) {
+    return (part * kWidth + i) * sizeof(Real<T>);
   }
 
   static W widened(T value) {

@@ -114,11 +114,11 @@ class FilteredIteration {
   }
 
   Real<V> inverse_values(int64_t pack) const {
-    X numbers[kWidth];
-    for (int j = 0; j < kWidth; ++j) numbers[j] = static_cast<X>(1 / theta_[pack * kWidth + j]);
-    Real<V> values;
-    std::memcpy(static_cast<void*>(&values), numbers, sizeof numbers);
-    return values;
+    V values{};
+    for (int j = 0; j < kWidth; ++j) {
+      Blocks<T>::set(values, j, from_real<T>(static_cast<X>(1 / theta_[pack * kWidth + j])));
+    }
+    return real_part(values);
   }
 
   // Gives row i of M x.

@@ -24,9 +24,6 @@ struct Twin {
   JAX_SLA_INLINE Float<X> operator[](int i) const {
     return i < kLanes<X> ? low[i] : high[i - kLanes<X>];
   }
-  JAX_SLA_INLINE void set(int i, Float<X> value) {
-    (i < kLanes<X> ? low : high)[i % kLanes<X>] = value;
-  }
 
   JAX_SLA_INLINE Twin operator+(Twin b) const { return {low + b.low, high + b.high}; }
   JAX_SLA_INLINE Twin operator-(Twin b) const { return {low - b.low, high - b.high}; }
