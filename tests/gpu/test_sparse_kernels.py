@@ -67,7 +67,8 @@ def test_the_factor_is_exact_without_refinement(seed, n, density, method, dtype,
 
 @each_value(method=METHODS, dtype=["float32", "complex128"])
 def test_a_factor_is_the_one_that_the_cpu_makes(method, dtype):
-    A, dense, b = on_grid(9, method, dtype, batch=9)
+    # Any CPU takes so many in lanes. One at a time, it would store the estimates of another probe.
+    A, dense, b = on_grid(9, method, dtype, batch=31)
     ours = sla.factor(A, sparse_kernel(method))
     with on_cpu():
         theirs = sla.factor(jax.device_get(A), sparse_kernel(method))
