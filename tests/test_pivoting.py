@@ -119,6 +119,7 @@ def hollow(laplacian, dtype, rng):
     return scipy.sparse.csr_array((values, (matrix.row, matrix.col)))
 
 
+@pytest.mark.cpu_kernels
 @each_pair(dtype=DTYPES, implementation=["sparse", "blocked"], columns=[1, 9])
 def test_delayed_pivots_on_a_mesh(dtype, implementation, columns):
     rng = np.random.default_rng(1)
@@ -126,11 +127,15 @@ def test_delayed_pivots_on_a_mesh(dtype, implementation, columns):
     F = sla.factor(matrix, sla.LU(implementation=implementation))
     for factor, dense in [(F, matrix.toarray()), (F.T, matrix.toarray().T)]:
         x, info = factor.solve(b, return_info=True)
-        assert_accurate(x.T, info, dense_solve(dense, b.T))
+        # LAPACK's answer alone errs by more than ours, so it is refined in extra precision.
+        exact = dense_solve(dense, b.T)
+        miss = b - dense.astype(np.result_type(dtype, np.longdouble)) @ exact.T
+        assert_accurate(x.T, info, exact + dense_solve(dense, miss.T.astype(exact.dtype)))
         assert backward_error(dense, x[:, 0], b[:, 0]) < 4 * np.finfo(dtype).eps
         np.testing.assert_array_equal(factor.solve(b), x)  # which finds its pivots in the memo
 
 
+@pytest.mark.cpu_kernels
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
 def test_the_determinant_and_its_gradient_with_delayed_pivots(dtype):
     A = sla.as_sparse(hollow(cube(8), dtype, np.random.default_rng(1)))
