@@ -5,6 +5,7 @@ The names in `__all__`, here and in `dense` and `interop.lineax`, are the whole 
 
 from jax_sla import dense
 from jax_sla._attention.api import dot_product_attention, qkv_packed_attention, varlen_attention
+from jax_sla._attention.info import AttentionInfo
 from jax_sla._copy.dispatch import CopyInfo
 from jax_sla._copy.packing import pack, unpack
 from jax_sla._copy.ranges import copy_ranges, swap_ranges
@@ -51,6 +52,7 @@ __all__ = [
     "LSQR",
     "LU",
     "MINRES",
+    "AttentionInfo",
     "Augmented",
     "BiCGStab",
     "BlockJacobi",

@@ -1,3 +1,5 @@
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -67,7 +69,6 @@ def test_vmap_gives_a_batch_of_spans():
         (lambda: jax.jit(Ragged.from_lengths)(np.ones(2)), TypeError, "use integers"),
         (lambda: Ragged([0], [1, 2]), ValueError, "starts has 1 entries and lengths has 2"),
         (lambda: Ragged([2**31 - 2], [5]), ValueError, "span 0 .* range of int32"),
-        (lambda: Ragged([9, 0, 4], [1, 5, 2]), ValueError, "span 1 .* overlaps span 2"),
         (lambda: Ragged.from_offsets([]), ValueError, "is empty"),
         (lambda: Ragged.from_offsets([0, 5, 3]), ValueError, r"cu_seqlens\[2\] is 3, after 5"),
         (lambda: Ragged.from_offsets([0, 2, 4], [2, 3]), ValueError, r"lengths\[1\] is 3"),
@@ -86,3 +87,20 @@ def test_overlaps_are_those_of_sets_of_rows(ranges):
     starts, lengths = np.array(ranges, np.int32).T
     assert overlapping(starts, starts + lengths).tolist() == expected
     assert jax.jit(overlapping)(starts, starts + lengths).tolist() == expected
+
+
+@given(st.lists(st.integers(-1, 5), min_size=7, max_size=7), st.sampled_from([2, 7]))
+def test_segment_ids_become_spans_or_fail(ids, most):
+    rows = [[*run] for i, run in itertools.groupby(range(7), ids.__getitem__) if i >= 0]
+    traced = spans_of_ids(np.array(ids), most)
+    if len(rows) > most or len(rows) > len(set(ids) - {-1}):
+        with pytest.raises(ValueError, match=r"max_sequences is 2|recurs"):
+            Ragged.from_segment_ids(ids, most)
+        assert ((traced.lengths < 0) | (traced.lengths > 7)).any()
+        return
+    for spans in (traced, Ragged.from_segment_ids(ids, most)):
+        pairs = zip(spans.starts.tolist(), spans.lengths.tolist(), strict=True)
+        assert [[*range(s, s + n)] for s, n in pairs] == rows + (most - len(rows)) * [[]]
+
+
+spans_of_ids = jax.jit(Ragged.from_segment_ids, static_argnums=1)

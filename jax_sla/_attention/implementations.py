@@ -3,22 +3,21 @@
 import abc
 import functools
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from jax_sla._attention import blockwise, kernel_configs, passes, triton
+from jax_sla._attention import blockwise, kernel_configs, operands, passes, triton
 from jax_sla._attention.passes import Pass
-from jax_sla._attention.problem import Field, Problem, Stored
-from jax_sla._attention.tiles import Spans
+from jax_sla._attention.problem import Problem, Stored
+from jax_sla._attention.spans import Spans, shares_keys
 from jax_sla._native.auto_split import per_device_rule
 from jax_sla._native.explicit_split import Rule
 from jax_sla._native.implementation import Call, Implementation
 
 
 class AttentionCall(Call):
-    """Its flat operands are the spans, and then the arrays that its first pass reads."""
+    """Its flat operands are the spans, and then the arrays of `operands.reads`."""
 
     advice = "use 'auto' or 'xla'"
 
@@ -33,6 +32,7 @@ class AttentionCall(Call):
 
 class _Passes(Implementation[AttentionCall]):
     backward: tuple[Pass, ...]
+    shareable: tuple[str, ...] = ()  # arrays that it can read if all buffers share one
 
     @abc.abstractmethod
     def run(self, call: AttentionCall, step: Pass, stored: Stored, spans: Spans) -> Stored:
@@ -42,30 +42,40 @@ class _Passes(Implementation[AttentionCall]):
         rule = per_device_rule(functools.partial(self._run_all, call))
         return lambda *arguments, **_: rule(*arguments)
 
-    def _run_all(self, call: AttentionCall, *operands: jax.Array) -> list[jax.Array]:
-        problem, batch = call.problem, operands[0].shape[:-1]
-        steps = self.backward if call.params["is_backward"] else [passes.FORWARD]
-        types = result_types(**call.params)
-        if not (buffers := math.prod(batch)):
+    def _run_all(self, call: AttentionCall, *flat: jax.Array) -> list[jax.Array]:
+        problem, batch = call.problem, flat[0].shape[:-1]
+        types = operands.result_types(**call.params)
+        if not math.prod(batch):
             return [jnp.zeros((*batch, length), dtype) for length, dtype in types]
-        spans = Spans(*(each.reshape(buffers, each.shape[-1]) for each in operands[:4]))
-        reads, results = _arrays(**call.params)
-        given = zip(reads.items(), operands[4:], strict=True)
-        stored = {name: _with_a_row(array, buffers, field) for (name, field), array in given}
-        for step in steps:
-            if problem.rows(step.side):
+        spans, stored = operands.unpack(**call.params, operands=flat, shareable=self.shareable)
+        run = functools.partial(self._run_passes, call, spans, stored)
+        has_key_pass = call.params["is_backward"] and passes.BACKWARD_KEYS in self.backward
+        if has_key_pass and problem.may_share_keys:
+            # A tile of keys meets one sequence only. Keys that several share need the other way.
+            is_shared = jax.vmap(functools.partial(shares_keys, problem))(spans).any()
+            found = jax.lax.cond(is_shared, lambda: _Xla()._run_passes(call, spans, stored), run)
+        else:
+            found = run()
+        return [
+            array.reshape(*batch, length) if length else jnp.zeros((*batch, 0), dtype)
+            for array, (length, dtype) in zip(found, types, strict=True)
+        ]
+
+    def _run_passes(self, call: AttentionCall, spans: Spans, stored: Stored) -> list[jax.Array]:
+        problem, stored = call.problem, dict(stored)
+        for step in self.backward if call.params["is_backward"] else [passes.FORWARD]:
+            step = step.with_options(problem)
+            if problem.rows(step.side) or step.adds:
                 stored |= self.run(call, step, stored, spans)
             else:
                 for name, field in problem.arrays(*step.writes).items():
-                    stored[name] = _with_a_row(jnp.zeros(0), buffers, field)
-        return [
-            stored[name].reshape(*batch, length) if length else jnp.zeros((*batch, 0), dtype)
-            for name, (length, dtype) in zip(results, types, strict=True)
-        ]
+                    stored[name] = operands.with_a_row(jnp.zeros(0), len(spans.q_starts), field)
+        return [stored[name] for name in operands.results(**call.params)]
 
 
 class _Xla(_Passes):
-    name, backward = "xla", (passes.BACKWARD_AT_ONCE, passes.NAN_FOR_INVALID_KEYS)
+    name, backward = "xla", (passes.BACKWARD_AT_ONCE,)
+    shareable = "q", "k", "v", "qkv", "bias", "mask"
 
     def run(self, call: AttentionCall, step: Pass, stored: Stored, spans: Spans) -> Stored:
         return blockwise.run(call.problem, step, stored, spans, platform=call.platform)
@@ -75,6 +85,9 @@ class _Interpreted(_Passes):
     name, backward = "pallas_interpret", (passes.BACKWARD_QUERIES, passes.BACKWARD_KEYS)
 
     def obstacle(self, call: AttentionCall) -> str | None:
+        for name, option in {"bias": "bias", "mask": "mask", "pages": "block_table"}.items():
+            if name in call.problem.extras:
+                return f"the kernels take no {option}"
         if call.problem.dtype.itemsize > 4:
             return f"the kernels do not take {call.problem.dtype}"
         if call.problem.head_dim > kernel_configs.MAX_HEAD_DIM:
@@ -97,24 +110,6 @@ class _Pallas(_Interpreted):
 
 
 IMPLEMENTATIONS = [_Pallas(), _Xla(), _Interpreted()]
-
-
-def _arrays(problem: Problem, is_backward: bool) -> tuple[dict[str, Field], dict[str, Field]]:
-    """Those that the primitive reads, and those that it returns."""
-    first = passes.BACKWARD_QUERIES if is_backward else passes.FORWARD
-    results = ("d_q", "d_k", "d_v") if is_backward else first.writes
-    return problem.arrays(*first.reads), problem.arrays(*results)
-
-
-def result_types(*_: Any, **params: Any) -> list[tuple[int, Any]]:
-    return [(math.prod(field.shape), field.dtype) for field in _arrays(**params)[1].values()]
-
-
-def _with_a_row(flat: jax.Array, buffers: int, field: Field) -> jax.Array:
-    """Even a loop that never runs cannot index an empty axis."""
-    if flat.size:
-        return flat.reshape(buffers, *field.shape)
-    return jnp.zeros((buffers, *(max(size, 1) for size in field.shape)), field.dtype)
 
 
 def nvidia_generation() -> int | None:

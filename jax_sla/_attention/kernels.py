@@ -16,7 +16,8 @@ from jax_sla._attention import triton
 from jax_sla._attention.kernel_configs import Config, padded_head_dim
 from jax_sla._attention.passes import Pass
 from jax_sla._attention.problem import Field, Problem, Side, Stored
-from jax_sla._attention.tiles import Spans, Tile, tile_table
+from jax_sla._attention.spans import Spans
+from jax_sla._attention.tiles import Tile, tile_table
 from jax_sla._attention.workspace import Workspace
 
 
@@ -28,6 +29,13 @@ def run(
     table = tile_table(problem, spans, step.side, *sizes)
     if problem.band_of(step.side).left is None:
         table = table[::-1]  # later tiles see more, and the longest programs should start first
+    programs = len(table)
+    if problem.has_segment_ids:
+        # There is a tile for each row, and nearly all are spare. So those go last, and each program
+        # of a smaller grid takes tiles until it meets one.
+        programs = len(spans.q_starts) * -(-2 * problem.q_rows // config.tile)
+        table = table[jnp.argsort(Tile(*table.T).rows == 0)]
+        table = jnp.pad(table, ((0, programs), (0, 0)))
 
     sources, targets = list(problem.arrays(*step.reads)), problem.arrays(*step.writes)
     types = {
@@ -42,22 +50,30 @@ def run(
             updated[name] = jnp.zeros_like(types[name])  # no program writes a head's padding
 
     def kernel(table: Any, *refs: Any) -> None:
-        index, head = pl.program_id(0), pl.program_id(1)
-        tile = Tile(*(table[index, column] for column in range(len(Tile._fields))))
+        first, head = pl.program_id(0), pl.program_id(1)
         named = dict(zip([*sources, *updated, *targets], refs, strict=True))
 
-        @pl.when(tile.rows > 0)
-        def _() -> None:
+        def has_rows(index: jax.Array) -> jax.Array:
+            return table[index, Tile._fields.index("rows")] > 0
+
+        def run_tile(index: jax.Array) -> jax.Array:
+            tile = Tile(*(table[index, column] for column in range(len(Tile._fields))))
             space = _OneHead(
                 problem, step.side, tile, *sizes, skips_masks=True, refs=named, head=head
             )
             for name, result in zip(step.writes, step.body(space), strict=True):
                 space.write(problem.field(name), result)
+            return index + programs
+
+        if problem.has_segment_ids:
+            jax.lax.while_loop(has_rows, run_tile, first)
+        else:
+            jax.lax.cond(has_rows(first), run_tile, lambda index: index, first)
 
     results = pl.pallas_call(
         kernel,
         out_shape=list(types.values()),
-        grid=(len(table), problem.heads if step.side is Side.QUERIES else problem.kv_heads),
+        grid=(programs, problem.heads if step.side is Side.QUERIES else problem.kv_heads),
         input_output_aliases={
             position: list(targets).index(name)
             for position, name in enumerate(updated, 1 + len(sources))
@@ -91,7 +107,8 @@ class _OneHead(Workspace):
         else:
             head = self.head * self.problem.group + turn
         index = self._index(field, row, head)
-        return triton.load(self.refs[field.array], index, self._mask(field, rows))
+        values = triton.load(self.refs[field.array], index, self._mask(field, rows))
+        return values.astype(self.problem.dtype) if field.is_vector else values
 
     def write(self, field: Field, result: jax.Array) -> None:
         index = self._index(field, self.tile.row, self.head)

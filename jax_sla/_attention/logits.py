@@ -16,15 +16,24 @@ class Logits:
 
     scale: float
     softcap: float | None
+    has_offsets: bool = False  # a bias or ALiBi, which are added in units of one
 
     @property
     def unit(self) -> float:
+        """That of the scores which enter the softmax."""
+        return 1.0 if self.has_offsets else self._first_unit
+
+    @property
+    def _first_unit(self) -> float:
         return self.softcap or (self.scale if self.scale > _LEAST_UNIT else 1.0)
 
     def scores(self, products: jax.Array) -> jax.Array:
         if self.softcap:
             return jnp.tanh(products * (self.scale / self.softcap))
-        return products if self.unit == self.scale else products * self.scale
+        return products if self._first_unit == self.scale else products * self.scale
+
+    def in_units_of_one(self, scores: jax.Array) -> jax.Array:
+        return scores * self._first_unit
 
     def exponent(self, scores: jax.Array, peak: jax.Array) -> jax.Array:
         """The base-2 logarithm of a weight, relative to that of `peak`.

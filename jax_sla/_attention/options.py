@@ -1,6 +1,7 @@
 """Checks the arrays and options of a call, and turns them into a `Problem`."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, Literal, TypedDict
 
 import jax
@@ -38,23 +39,29 @@ class Options(TypedDict, total=False):
     scale: float | None
     softcap: float | None
     head_dim: int | None
+    alibi_slopes: Any
+    dropout_rate: float
+    dropout_key: Any
     return_lse: bool
+    return_info: bool
     implementation: Literal["auto", "pallas", "pallas_interpret", "xla"]
 
 
-def as_operand(name: str, value: Any, axes: str) -> jax.Array:
+def as_operand(name: str, value: Any, axes: Sequence[str]) -> jax.Array:
     array = as_numbers(name, value)
     if array.ndim != len(axes):
         raise ValueError(f"{name} has shape {array.shape}; it must be [{', '.join(axes)}]")
     return array
 
 
-def as_operands(q: Any, k: Any, v: Any, axes: str) -> tuple[jax.Array, jax.Array, jax.Array]:
-    q, k, v = as_operand("q", q, axes), as_operand("k", k, axes), as_operand("v", v, axes)
+def as_operands(
+    q: Any, k: Any, v: Any, axes: str, kv_axes: Sequence[str]
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    q, k, v = as_operand("q", q, axes), as_operand("k", k, kv_axes), as_operand("v", v, kv_axes)
     if k.shape != v.shape:
         raise ValueError(f"k has shape {k.shape} and v has {v.shape}; they must be the same")
-    for axis, of_q, of_k in zip(axes, q.shape, k.shape, strict=True):
-        if axis in "BD" and of_q != of_k:
+    for axis in "BD":
+        if axis in axes and q.shape[axes.index(axis)] != k.shape[kv_axes.index(axis)]:
             raise ValueError(
                 f"q has shape {q.shape} and k has {k.shape}; as [{', '.join(axes)}] they must "
                 f"agree in {axis}"
@@ -81,9 +88,11 @@ def describe(layout: str, inputs: tuple[jax.Array, ...], options: Options) -> Pr
     head_dim = q["D"] if head_dim is None else as_count("head_dim", head_dim, 1, q["D"])
     align = as_choice("align", options.get("align", "bottom_right"), "bottom_right", "top_left")
     implementation = options.get("implementation", "auto")
+    dtype, stored = _dtype(inputs), {each.dtype for each in inputs[1:]}
     return Problem(
         layout=layout,
-        dtype=_dtype(inputs),
+        dtype=dtype,
+        kv_dtype=_kv_dtype(stored, dtype),
         q_rows=q["S"],
         kv_rows=k["S"],
         heads=q["H"],
@@ -96,6 +105,7 @@ def describe(layout: str, inputs: tuple[jax.Array, ...], options: Options) -> Pr
         aligns_ends=align == "bottom_right",
         logits=_logits(options.get("scale"), options.get("softcap"), head_dim),
         implementation=as_choice("implementation", implementation, *names_in(IMPLEMENTATIONS)),
+        is_reported=as_flag("return_info", options.get("return_info", False)),
     )
 
 
@@ -104,6 +114,12 @@ def _dtype(inputs: tuple[jax.Array, ...]) -> np.dtype:
     if dtype not in _DTYPES:
         raise TypeError(f"the inputs have dtype {dtype}; use float16, bfloat16, float32 or float64")
     return dtype
+
+
+def _kv_dtype(stored: set[np.dtype], dtype: np.dtype) -> np.dtype:
+    """A cache keeps a narrower dtype, so that only the rows that are read get widened."""
+    narrower = {each for each in _DTYPES if each.itemsize < dtype.itemsize}
+    return stored.pop() if len(stored) == 1 and stored <= narrower else dtype
 
 
 def _band(causal: Any, window: Any) -> Band:

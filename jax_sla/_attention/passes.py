@@ -6,6 +6,7 @@ With weights `p = softmax(logits)` and `out = p v`, the cotangents are
 
 The backward passes recompute `p` from the log-sum-exp. That is kept in two parts, the `peak` score
 and the base-2 `excess` over it, since their sum would round the excess away under large logits.
+An infinite excess marks a row from which a mask, a bias or the segment ids hide every key.
 
 Where tiles run in parallel, queries and keys have a backward pass each, so that nothing is added
 atomically and results repeat exactly. Where they run in turn, one pass does both. That is less
@@ -21,7 +22,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jax_sla._attention.problem import Side, Stored
+from jax_sla._attention.modifiers import distances, dropped, modified
+from jax_sla._attention.problem import Problem, Side, Stored
 from jax_sla._attention.workspace import Block, Workspace
 
 Arrays = tuple[jax.Array, ...]
@@ -31,10 +33,21 @@ Arrays = tuple[jax.Array, ...]
 class Pass:
     name: str
     side: Side
-    reads: tuple[str, ...]
-    writes: tuple[str, ...]
+    reads: tuple[str, ...] = dataclasses.field(compare=False)
+    writes: tuple[str, ...] = dataclasses.field(compare=False)
     body: Callable[..., Any]  # from a workspace to what it writes
-    adds: tuple[str, ...] = ()  # sums over tiles, which the body takes and returns last
+    # Sums over tiles, which the body takes and returns last.
+    adds: tuple[str, ...] = dataclasses.field(default=(), compare=False)
+
+    def with_options(self, problem: Problem) -> "Pass":
+        """An equal pass, which also lists the fields that the problem's options bring."""
+        wanted = problem.differentiates if self.body is _backward_over_queries else ()
+        return dataclasses.replace(
+            self,
+            reads=self.reads + problem.extras,
+            writes=self.writes + ("d_slopes",) * ("slopes" in wanted),
+            adds=self.adds + ("d_bias",) * ("bias" in wanted),
+        )
 
 
 def _forward(space: Workspace) -> Arrays:
@@ -43,67 +56,77 @@ def _forward(space: Workspace) -> Arrays:
 
     def absorb(state: Arrays, block: Block) -> Arrays:
         old_peak, total, weighted = state
-        scores = block.hide(logits.scores(_pair(q, block.load("k"))))
+        scores = modified(space, block, logits.scores(_pair(q, block.load("k"))))
         peak = jnp.maximum(old_peak, scores.max(-1))
         weights = jnp.exp2(logits.exponent(scores, peak[..., None]))
         decay = jnp.exp2(logits.exponent(old_peak, peak))
-        weighted = decay[..., None] * weighted + _mix(weights, block.load("v"))
-        return peak, decay * total + weights.sum(-1), weighted
+        mixed = _mix(dropped(space, block, weights), block.load("v"))
+        return peak, decay * total + weights.sum(-1), decay[..., None] * weighted + mixed
 
     # A finite start, so that a block in which a row sees nothing gives weights of 0, not NaN.
     lowest = jnp.full(q.shape[:-1], jnp.finfo(dtype).min, dtype)
     start: Arrays = lowest, jnp.zeros_like(lowest), jnp.zeros(q.shape, dtype)
     peak, total, weighted = space.sweep(absorb, start)
     excess = jnp.log2(total)
-    return weighted / total[..., None], logits.unit * peak + math.log(2) * excess, peak, excess
+    out, lse = weighted / total[..., None], logits.unit * peak + math.log(2) * excess
+    if space.problem.may_hide_rows:
+        is_hidden = total == 0
+        out, excess = jnp.where(is_hidden[..., None], 0, out), jnp.where(is_hidden, jnp.inf, excess)
+    return out, lse, peak, excess
 
 
 def _backward_over_queries(space: Workspace, sums: Stored | None = None) -> tuple[Any, ...]:
     """Gives `d_q`, and `delta` for the pass over keys; or else it adds to the keys' `sums`."""
-    logits, dtype = space.problem.logits, space.problem.accumulator
+    problem = space.problem
+    logits, dtype = problem.logits, problem.accumulator
     q, d_out = space.load("q"), space.load("d_out")
     peak, excess = space.load("peak")[..., None], space.load("excess")[..., None]
-    if sums is not None:
-        # Rows without a key have weights of 0, which would still pass on their NaN.
-        q, d_out = (jnp.where(space.has_partner()[..., None], x, 0) for x in (q, d_out))
+    # Rows without a key have weights of 0, which would still pass on their NaN.
+    needs_guard = sums is not None or problem.may_hide_rows
+    if needs_guard:
+        sees = space.has_partner() & (excess[..., 0] != jnp.inf)
+        q, d_out = (jnp.where(sees[..., None], x, 0) for x in (q, d_out))
+        excess = jnp.where(sees[..., None], excess, jnp.inf)
 
     def recomputed(block: Block, k: jax.Array) -> Arrays:
         """The scores, the weights and their cotangents."""
         scores = logits.scores(_pair(q, k))
-        weights = jnp.exp2(logits.exponent(block.hide(scores), peak) - excess)
-        return scores, weights, _pair(d_out, block.load("v"))
+        weights = _weights(space, modified(space, block, scores), peak, excess)
+        return scores, weights, dropped(space, block, _pair(d_out, block.load("v")))
 
     def add_to_delta(delta: jax.Array, block: Block) -> jax.Array:
         _, weights, d_weights = recomputed(block, block.load("k"))
         return delta + (weights * d_weights).sum(-1)
 
-    if space.problem.dtype == dtype:
+    if problem.dtype == dtype:
         delta = (d_out * space.load("out")).sum(-1)
     else:
         # A row of `d_logits` must sum to 0, or the mean of the keys enters `d_q`. An output in half
         # precision is too coarse for that, so this takes a sweep of its own.
         delta = space.sweep(add_to_delta, jnp.zeros(q.shape[:-1], dtype))
     delta -= space.load("d_lse")
-    if sums is not None:
-        delta = jnp.where(space.has_partner(), delta, 0)
+    if needs_guard:
+        delta = jnp.where(sees, delta, 0)
 
-    def absorb(state: tuple[jax.Array, Any], block: Block) -> tuple[jax.Array, Any]:
-        d_q, sums = state
+    def absorb(state: tuple[Any, ...], block: Block) -> tuple[Any, ...]:
+        d_q, d_slopes, sums = state
         k = block.load("k")
         scores, weights, d_weights = recomputed(block, k)
         d_logits = weights * (d_weights - delta[..., None])
         d_products = logits.pull_back(d_logits, scores)
         if sums is not None:
-            sums = block.add(sums, "d_v", _mix(weights.mT, d_out))
+            sums = block.add(sums, "d_v", _mix(dropped(space, block, weights).mT, d_out))
             sums = block.add(sums, "d_k", logits.scale * _mix(d_products.mT, q))
-        return d_q + _mix(d_products, k), sums
+        if "bias" in problem.differentiates:
+            sums = block.add(sums, "d_bias", d_logits)
+        d_slopes = [each - (d_logits * distances(space, block)).sum(-1) for each in d_slopes]
+        return d_q + _mix(d_products, k), d_slopes, sums
 
-    d_q, sums = space.sweep(absorb, (jnp.zeros(q.shape, dtype), sums))
-    return logits.scale * d_q, delta if sums is None else sums
-
-
-def _nothing_for_keys(space: Workspace) -> Arrays:
-    return 2 * (jnp.zeros_like(space.load("k"), space.problem.accumulator),)
+    d_slopes = [jnp.zeros_like(delta)] * ("slopes" in problem.differentiates)
+    d_q, d_slopes, sums = space.sweep(absorb, (jnp.zeros(q.shape, dtype), d_slopes, sums))
+    if sums is None:
+        return logits.scale * d_q, delta, *d_slopes
+    return logits.scale * d_q, *d_slopes, sums
 
 
 def _backward_over_keys(space: Workspace) -> Arrays:
@@ -114,16 +137,25 @@ def _backward_over_keys(space: Workspace) -> Arrays:
     def absorb(state: Arrays, block: Block) -> Arrays:
         d_k, d_v = state
         q, d_out = block.load("q"), block.load("d_out")
-        peak, excess, delta = (block.load(name)[..., None, :] for name in _STATISTICS)
+        peak, excess, delta = map(block.load, _STATISTICS)
+        if space.problem.may_hide_rows:
+            q, d_out = (jnp.where(excess[..., None] == jnp.inf, 0, x) for x in (q, d_out))
+        peak, excess, delta = (each[..., None, :] for each in (peak, excess, delta))
         scores = logits.scores(_pair(k, q))
-        weights = jnp.exp2(logits.exponent(block.hide(scores), peak) - excess)
-        d_v += _mix(weights, d_out)
-        d_logits = weights * (_pair(v, d_out) - delta)
+        weights = _weights(space, modified(space, block, scores), peak, excess)
+        d_v += _mix(dropped(space, block, weights), d_out)
+        d_logits = weights * (dropped(space, block, _pair(v, d_out)) - delta)
         return d_k + _mix(logits.pull_back(d_logits, scores), q), d_v
 
     start: Arrays = 2 * (jnp.zeros(k.shape, space.problem.accumulator),)
     d_k, d_v = space.sweep(absorb, start)
     return logits.scale * d_k, d_v
+
+
+def _weights(space: Workspace, scores: jax.Array, peak: jax.Array, excess: jax.Array) -> jax.Array:
+    weights = jnp.exp2(space.problem.logits.exponent(scores, peak) - excess)
+    # The bias of a row that is not in use may hold anything.
+    return jnp.where(excess == jnp.inf, 0, weights) if space.problem.logits.has_offsets else weights
 
 
 def _pair(rows: jax.Array, partners: jax.Array) -> jax.Array:
@@ -166,6 +198,6 @@ BACKWARD_KEYS = Pass(
     ("d_k", "d_v"),
     _backward_over_keys,
 )
-BACKWARD_AT_ONCE = dataclasses.replace(BACKWARD_QUERIES, writes=("d_q",), adds=("d_k", "d_v"))
-# That pass never visits the keys of an invalid sequence. This one does, only to write NaN there.
-NAN_FOR_INVALID_KEYS = Pass("invalid_keys", Side.KEYS, ("k",), ("d_k", "d_v"), _nothing_for_keys)
+BACKWARD_AT_ONCE = dataclasses.replace(
+    BACKWARD_QUERIES, name="backward_at_once", writes=("d_q",), adds=("d_k", "d_v")
+)

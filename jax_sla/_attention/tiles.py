@@ -1,4 +1,4 @@
-"""Cuts buffers into tiles, on the device, and finds the spans that are invalid.
+"""Cuts buffers into tiles, on the device.
 
 A *segment* is a span with the gap after it. Tiles cover the segments, and so every row once. Their
 number has a static bound, and each sequence is cut from its own first row, so its results do not
@@ -13,16 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_sla._attention.problem import Problem, Side
-from jax_sla._ragged.overlap import overlapping
-
-
-class Spans(NamedTuple):
-    """Each is `[buffers, sequences]`."""
-
-    q_starts: jax.Array
-    q_lengths: jax.Array
-    kv_starts: jax.Array
-    kv_lengths: jax.Array
+from jax_sla._attention.spans import Spans, check
 
 
 class Tile(NamedTuple):
@@ -47,34 +38,14 @@ def tile_table(problem: Problem, spans: Spans, side: Side, size: int, block: int
     return jnp.stack(tiles, axis=-1, dtype=np.int32).reshape(-1, len(Tile._fields))
 
 
-class _Claims(NamedTuple):
-    """The rows of a buffer that spans claim, whether or not they are valid."""
-
-    starts: jax.Array
-    lengths: jax.Array
-    is_invalid: jax.Array
-
-
-def _claims(starts: jax.Array, lengths: jax.Array, rows: int, longest: int) -> _Claims:
-    first = jnp.clip(starts, 0, rows)
-    claimed = jnp.clip(jnp.maximum(lengths, 0) + jnp.minimum(starts, 0), 0, rows - first)
-    is_invalid = (first != starts) | (claimed != lengths) | (lengths > longest)
-    return _Claims(first, claimed, is_invalid | overlapping(first, first + claimed))
-
-
 def _cut_buffer(
     problem: Problem, side: Side, size: int, block: int, buffer: jax.Array, spans: Spans
 ) -> Tile:
-    queries = _claims(spans.q_starts, spans.q_lengths, problem.q_rows, problem.max_q_length)
-    keys = _claims(spans.kv_starts, spans.kv_lengths, problem.kv_rows, problem.max_kv_length)
-    is_invalid = queries.is_invalid | keys.is_invalid
-    own, other = (queries, keys) if side is Side.QUERIES else (keys, queries)
-    # An invalid sequence with no rows on one side could show no NaN there, so all rows get NaN.
-    fails_all = jnp.any(is_invalid & ((own.lengths == 0) | (other.lengths == 0)))
-
+    checked = check(problem, spans)
+    own, other = checked.of(side), checked.of(side.other)
     end = problem.rows(side)
     by_start = jax.lax.sort(
-        (jnp.where(own.lengths > 0, own.starts, end), own.lengths, *other[:2], is_invalid),
+        (jnp.where(own.lengths > 0, own.starts, end), own.lengths, *other, checked.is_invalid),
         num_keys=1,
     )
     # The first segment is the gap before all spans.
@@ -88,12 +59,16 @@ def _cut_buffer(
     segment = jnp.cumsum(marks, dtype=np.int32) - 1
     start, length, other_start, other_length, failed = (each[segment] for each in segments)
     offset = jnp.minimum(jnp.arange(most, dtype=np.int32) - firsts[segment], counts[segment]) * size
-    failed |= fails_all
+    failed |= checked.fails_all
     live = jnp.where(failed, 0, jnp.clip(length - offset, 0, size))
 
     position = offset + other_length - length if problem.aligns_ends else offset
-    first, *reach = problem.band_of(side).reach(position, live, other_length, block)
+    reach = problem.band_of(side).reach(position, live, other_length, block)
+    if spans.ids is not None:
+        # Where ids interleave in one span, each of its blocks needs the mask.
+        changes = jnp.cumsum(spans.ids != jnp.roll(spans.ids, 1), dtype=np.int32)
+        is_mixed = changes[start] != changes[start + length - 1]
+        reach = reach._replace(inner_blocks=jnp.where(is_mixed, 0, reach.inner_blocks))
     rows = jnp.clip(stops[segment] - start - offset, 0, size)
-    return Tile(
-        jnp.full(most, buffer), start + offset, rows, live, failed, other_start + first, *reach
-    )
+    partner_row = other_start + reach.first
+    return Tile(jnp.full(most, buffer), start + offset, rows, live, failed, partner_row, *reach[1:])

@@ -35,8 +35,8 @@ def compiler_params(warps: int, stages: int) -> Any:
 def load(ref: Any, index: Index, mask: jax.Array | None) -> jax.Array:
     """Masked entries are 0, and may lie outside the array."""
     if triton := _module():
-        return triton.load(ref.at[index], mask=mask, other=None if mask is None else 0.0)
-    values = ref[...].at[_spelled_out(index)].get(mode="fill", fill_value=jnp.nan)
+        return triton.load(ref.at[index], mask=mask, other=None if mask is None else 0)
+    values = ref[...].at[_spelled_out(index)].get(mode="fill")
     return values if mask is None else jnp.where(mask, values, 0)
 
 

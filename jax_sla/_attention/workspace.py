@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 
-from jax_sla._attention.problem import Field, Problem, Side, Stored
+from jax_sla._attention.problem import PAIRS, Field, Problem, Side, Stored
 from jax_sla._attention.tiles import Tile
 
 State = TypeVar("State")
@@ -20,6 +20,8 @@ class Block(NamedTuple):
     load: Callable[[str], jax.Array]
     hide: Callable[[jax.Array], jax.Array]  # makes `[rows, partners]` scores -inf where masked
     add: Callable[[Stored, str, jax.Array], Stored]  # adds terms to the partners' rows of a sum
+    ahead: Callable[[], jax.Array]  # for each score, the key's position less the query's
+    is_inner: bool  # whether the band and the segment ids hide nothing in it
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +45,10 @@ class Workspace(abc.ABC):
     @abc.abstractmethod
     def read(self, field: Field, row: jax.Array, rows: jax.Array | None, turn: Any) -> jax.Array:
         """A tile or block from `row` on. Beyond `rows`, if given, it is 0 whatever is stored."""
+
+    def read_pairs(self, field: Field, partner_row: jax.Array) -> jax.Array:
+        """`[..., rows, partners]` of a bias or a mask."""
+        raise NotImplementedError
 
     def add(
         self, sums: Stored, field: Field, row: jax.Array, rows: jax.Array, terms: jax.Array
@@ -104,12 +110,22 @@ class Workspace(abc.ABC):
         row, rows = self.tile.partner_row + first, self.tile.partners - first
 
         def load(name: str) -> jax.Array:
-            return self.read(self.problem.field(name), row, None if is_inner else rows, turn)
+            if (field := self.problem.field(name)).axes == PAIRS:
+                return self.read_pairs(field, row)
+            return self.read(field, row, None if is_inner else rows, turn)
 
         def add(sums: Stored, name: str, terms: jax.Array) -> Stored:
             return self.add(sums, self.problem.field(name), row, rows, terms)
 
-        return Block(load, lambda scores: scores if is_inner else self._hide(first, scores), add)
+        def hide(scores: jax.Array) -> jax.Array:
+            return scores if is_inner else self._hide(first, scores)
+
+        def ahead() -> jax.Array:
+            positions = (self.tile.diagonal + self.offsets(self.side))[..., None]
+            partners = (first + self.offsets(self.side.other))[..., None, :]
+            return partners - positions if self.side is Side.QUERIES else positions - partners
+
+        return Block(load, hide, add, ahead, is_inner)
 
     def _hide(self, first: jax.Array, scores: jax.Array) -> jax.Array:
         positions = self.tile.diagonal + self.offsets(self.side)

@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sla._arguments import is_traced
+from jax_sla._arguments import as_count, is_traced
 from jax_sla._ragged.integers import INT32_MAX, as_row_counts, on_device, refuse_first
 from jax_sla._ragged.overlap import overlapping
+from jax_sla._ragged.segments import as_segment_ids, runs
 
 
 @jax.tree_util.register_pytree_node_class
@@ -17,9 +18,9 @@ from jax_sla._ragged.overlap import overlapping
 class Ragged:
     """Sequence `i` is rows `starts[i]` to `starts[i] + lengths[i] - 1` of a buffer.
 
-    Spans may come in any order and leave gaps, but may not overlap. Both fields are int32 leaves
-    of a pytree, so new values need no new compilation. Concrete values are checked at once; traced
-    ones are checked on the device, by the function that uses them.
+    Spans may come in any order and leave gaps. Only those of attention's keys may overlap. Both
+    fields are int32 leaves of a pytree, so new values need no new compilation. The function that
+    uses them checks them: at once if they are concrete, and otherwise on the device.
     """
 
     starts: jax.Array
@@ -33,7 +34,9 @@ class Ragged:
                 "give one of each for every sequence"
             )
         if not is_traced(starts, lengths):
-            _check_spans("span ", starts, lengths, INT32_MAX, "the range of int32")
+            _check_spans(
+                "span ", starts, lengths, INT32_MAX, "the range of int32", may_overlap=True
+            )
         vars(self).update(starts=on_device(starts), lengths=on_device(lengths))
 
     @classmethod
@@ -84,6 +87,34 @@ class Ragged:
         )
         return cls(offsets[:-1], lengths)
 
+    @classmethod
+    def from_segment_ids(cls, ids: Any, max_sequences: int) -> "Ragged":
+        """A span for each run of equal ids, and then empty ones. A negative id marks a gap.
+
+        More runs than `max_sequences`, or an id with several runs, raise an error. If the ids are
+        traced, they make a span invalid.
+        """
+        ids, most = as_segment_ids("ids", ids), as_count("max_sequences", max_sequences, 1)
+        if ids.ndim != 1:
+            raise ValueError(f"ids has shape {ids.shape}; give a vector, and use vmap for a batch")
+        if not len(ids):
+            return cls(*np.zeros((2, most), np.int32))
+        if is_traced(ids):
+            starts, lengths, recurs, count = runs(ids, most)
+            lengths = lengths.at[-1].max(jnp.where(count > most, np.int32(INT32_MAX), 0))
+            return cls(starts, jnp.where(recurs, -1, lengths))
+        with jax.ensure_compile_time_eval():
+            starts, lengths, recurs, count = runs(jnp.asarray(ids), most)
+        if int(count) > most:
+            raise ValueError(f"ids holds {count} sequences, but max_sequences is {most}; raise it")
+        refuse_first(
+            np.asarray(recurs),
+            lambda i: (
+                f"the id in row {np.asarray(starts)[i]} recurs after another; a span is one run"
+            ),
+        )
+        return cls(starts, lengths)
+
     @property
     def cu_seqlens(self) -> jax.Array:
         """0, and then the running sum of the lengths. It locates rows only if there are no gaps."""
@@ -101,7 +132,7 @@ class Ragged:
         return spans
 
 
-def checked_spans(name: str, spans: Any, rows: int) -> tuple[Any, Any]:
+def checked_spans(name: str, spans: Any, rows: int, may_overlap: bool = False) -> tuple[Any, Any]:
     """The starts and lengths of spans in a buffer of so many rows.
 
     A `Ragged` that was built inside jit, or by `jax.tree.map`, has not been checked yet.
@@ -116,11 +147,15 @@ def checked_spans(name: str, spans: Any, rows: int) -> tuple[Any, Any]:
     if len(starts) != len(lengths):
         raise ValueError(f"{name} has {len(starts)} starts and {len(lengths)} lengths")
     if not is_traced(starts, lengths):
-        _check_spans(f"{name}: span ", starts, lengths, rows, f"the buffer's {rows} rows")
+        _check_spans(
+            f"{name}: span ", starts, lengths, rows, f"the buffer's {rows} rows", may_overlap
+        )
     return starts, lengths
 
 
-def _check_spans(prefix: str, starts: Any, lengths: Any, rows: int, limit: str) -> None:
+def _check_spans(
+    prefix: str, starts: Any, lengths: Any, rows: int, limit: str, may_overlap: bool
+) -> None:
     starts = starts.astype(np.int64)
     stops = starts + lengths
 
@@ -133,4 +168,5 @@ def _check_spans(prefix: str, starts: Any, lengths: Any, rows: int, limit: str) 
         return f"{prefix}{span(i)} overlaps span {span(shares.argmax())}; spans must be disjoint"
 
     refuse_first(stops > rows, lambda i: f"{prefix}{span(i)} ends beyond {limit}")
-    refuse_first(overlapping(starts, stops), overlap)
+    if not may_overlap:
+        refuse_first(overlapping(starts, stops), overlap)

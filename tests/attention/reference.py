@@ -56,3 +56,15 @@ def plain(q, k, v, d_out, d_lse, scale=None, softcap=None, **mask):
         return *results, *pull_back((d_out, d_lse.astype(q.dtype)))
 
     return jax.jit(both_ways)(q, k, v, d_out, d_lse)
+
+
+def dense(q, k, v, sees=True, bias=0.0, kept=1.0, softcap=None):
+    """`out, lse` of a padded batch `[B, S, H, D]`. The other arrays broadcast to `[B, H, S, K]`."""
+    k, v = (jnp.repeat(x, q.shape[2] // k.shape[2], axis=2) for x in (k, v))
+    logits = jnp.einsum("bihd,bjhd->bhij", q, k) * q.shape[-1] ** -0.5
+    logits = (softcap * jnp.tanh(logits / softcap) if softcap else logits) + bias
+    sees = sees & (logits > -jnp.inf)
+    has_key = sees.any(-1, keepdims=True)
+    logits = jnp.where(sees, logits, jnp.where(has_key, -jnp.inf, 0))
+    out = jnp.einsum("bhij,bjhd->bihd", jax.nn.softmax(logits) * has_key * kept, v)
+    return out, jnp.where(has_key[..., 0], jax.nn.logsumexp(logits, -1), -jnp.inf).mT

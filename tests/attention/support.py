@@ -16,6 +16,8 @@ ON_GPU = jax.default_backend() == "gpu"
 KERNELS = "pallas" if ON_GPU and not triton.obstacle() else "pallas_interpret"
 IMPLEMENTATIONS = [KERNELS, "xla"]
 each_implementation = pytest.mark.parametrize("implementation", IMPLEMENTATIONS)
+# Those that take a bias, a mask and a paged cache.
+each_general_implementation = pytest.mark.parametrize("implementation", ["xla"])
 needs_triton = pytest.mark.skipif(bool(triton.obstacle()), reason=str(triton.obstacle()))
 RESULTS = "out", "lse", "d_q", "d_k", "d_v"
 

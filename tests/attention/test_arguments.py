@@ -10,6 +10,7 @@ from tests.attention.support import ON_GPU
 from tests.support import run_python
 
 X = np.ones((2, 6, 4, 8), "float32")
+IDS = np.zeros((2, 6), int)
 SPANS = sla.Ragged.from_lengths([2, 4])
 
 
@@ -19,6 +20,11 @@ def padded(q=X, k=X, v=X, **options):
 
 def packed(q_spans=SPANS, kv_spans=SPANS, **options):
     return sla.varlen_attention(X[0], X[0], X[0], q_spans, kv_spans, **options)
+
+
+def paged(table, lengths=(2, 4)):
+    kv_spans = sla.Ragged.from_lengths(lengths)
+    return sla.varlen_attention(X[0], X, X, SPANS, kv_spans, block_table=table)
 
 
 def like(*shape):
@@ -75,6 +81,29 @@ def like(*shape):
         ),
         (lambda: packed(max_q_length=3), ValueError, r"lengths\[1\] is 4, over max_q_length=3"),
         (lambda: packed(max_kv_length=-1), ValueError, "max_kv_length is -1"),
+        (lambda: packed(sla.Ragged([0, 1], [2, 2])), ValueError, "q_spans: span 0 .* overlaps"),
+        (lambda: packed(alibi_slopes=like(2, 4)), ValueError, "each of 4 query heads"),
+        (lambda: packed(bias=like(6, 6)), TypeError, "no option 'bias'"),
+        (lambda: padded(dropout_rate=1.0), ValueError, "below 1"),
+        (lambda: padded(dropout_rate=0.1), ValueError, "give a dropout_key"),
+        (lambda: padded(dropout_rate=0.1, dropout_key=3), TypeError, "must be one key"),
+        (lambda: padded(bias=like(6, 6) > 0), TypeError, "pass booleans as mask"),
+        (lambda: padded(bias=like(2, 6, 6)), ValueError, r"must broadcast .* \(2, 4, 6, 6\)"),
+        (lambda: padded(mask=like(6, 6)), TypeError, "use booleans"),
+        (lambda: padded(segment_ids=like(2, 6)), TypeError, "segment_ids"),
+        (lambda: padded(segment_ids=[0] * 6), ValueError, r"must be \(2, 6\)"),
+        (lambda: padded(X[:, :5], segment_ids=IDS), ValueError, "as many keys as queries"),
+        (
+            lambda: padded(segment_ids=IDS, q_lengths=[1, 1], kv_lengths=[1, 1]),
+            ValueError,
+            "not both",
+        ),
+        (lambda: packed(block_table=[[0], [1]]), ValueError, r"\[pages, page_size, H, D\]"),
+        (lambda: paged([0, 1]), ValueError, "a row of pages for each of 2"),
+        (lambda: paged([[0], [2]]), ValueError, r"block_table\[1, 0\] is 2, but k has 2 pages"),
+        (lambda: paged([[0], [2**32]]), ValueError, r"block_table\[1, 0\] is 429"),
+        (lambda: paged([[0], [1]], (2, 7)), ValueError, r"lengths\[1\] is 7, .* 6 rows"),
+        (lambda: paged([[0.0], [1.0]]), TypeError, "block_table"),
     ],
 )
 def test_bad_arguments_are_named(transform, call, error, message):

@@ -1,6 +1,9 @@
 """Traced spans cannot be refused, so they give NaN."""
 
+import functools
+
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given
@@ -68,27 +71,39 @@ def test_each_sequence_is_right_or_nan_and_no_fault_is_silent(small_blocks, impl
         vectors.flat[position] = value
     out, lse, d_q, d_k, d_v = run(vectors, implementation=implementation)
 
-    def claimed(starts, lengths):
+    def claimed(starts, lengths, may_overlap):
         spans = list(zip(starts.tolist(), lengths.tolist(), strict=True))
         rows = [{row for row in range(ROWS) if start <= row < start + n} for start, n in spans]
         is_valid = [
-            0 <= start <= start + n <= ROWS and not any(own & x for x in rows if x is not own)
+            0 <= start <= start + n <= ROWS
+            and (may_overlap or not any(own & x for x in rows if x is not own))
             for (start, n), own in zip(spans, rows, strict=True)
         ]
         return list(map(sorted, rows)), np.array(is_valid)
 
-    (q_rows, q_valid), (kv_rows, kv_valid) = claimed(*vectors[:2]), claimed(*vectors[2:])
+    q_rows, q_valid = claimed(*vectors[:2], may_overlap=False)
+    kv_rows, kv_valid = claimed(*vectors[2:], may_overlap=True)
     is_valid = q_valid & kv_valid
     assert [bool(spoiled_rows(x)) for x in (out, lse, d_q, d_k, d_v)] == 5 * [not is_valid.all()]
     is_contained = all(
         i and j for i, j, ok in zip(q_rows, kv_rows, is_valid, strict=True) if not ok
     )
+    sums, is_touched = np.zeros((2, *d_k.shape)), np.zeros(ROWS, bool)
     for i, j, ok in zip(q_rows, kv_rows, is_valid, strict=True):
         exact = reference.exact(X[0, i], X[1, j], X[2, j], X[3, i], X[3, i, :, 0])
-        for ours, truth in zip([out[i], lse[i], d_q[i], d_k[j], d_v[j]], exact, strict=True):
+        sums[:, j] += exact[3:]
+        # Other sequences are spared, but for keys that they share with an invalid one.
+        is_touched[j if not ok else []] = True
+        for ours, truth in zip([out[i], lse[i], d_q[i]], exact, strict=False):
             if not np.isnan(ours).all() or (ok and is_contained):
                 assert ok or not ours.size
                 np.testing.assert_allclose(ours, truth, atol=1e-5)
+    for ours, truth in zip((d_k, d_v), sums, strict=True):
+        is_nan = np.isnan(ours).all((1, 2))
+        assert is_nan[is_touched].all()
+        np.testing.assert_allclose(ours[~is_nan], truth[~is_nan], atol=1e-5)
+        for j in kv_rows:
+            assert not is_contained or is_touched[j].any() or not is_nan[j].any()
 
 
 @xla_and_further
@@ -114,3 +129,45 @@ def test_a_bad_length_spoils_only_its_member(implementation, length):
 def test_constructors_hide_no_fault(build, vectors):
     spans = jax.jit(build)(*map(np.array, vectors))
     assert np.isnan(jax.jit(sla.varlen_attention)(*X[:3], spans, spans)[:4]).all()
+
+
+@each_implementation
+@pytest.mark.parametrize("bad", [[5, 50], [-3, 5], [5, -1]], ids=str)
+def test_the_report_names_an_invalid_span_and_masking_it_leaves_right_gradients(
+    implementation, bad
+):
+    vectors = np.array([[0, 30, 10], [10, bad[0], 8], [0, 30, 10], [10, bad[1], 8]])
+    (_, info), gradients = masked_gradients(vectors, implementation)
+    assert info.ok.tolist() == [True, False, True]
+    assert info.first_invalid == 1
+    vectors[1::2, 1] = 0
+    (_, info), expected = masked_gradients(vectors, implementation)
+    assert info.first_invalid == -1
+    assert np.isfinite(expected).all()
+    np.testing.assert_array_equal(gradients, expected)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def masked_gradients(vectors, implementation):
+    def loss(x):
+        out, info = from_vectors(*x, vectors, return_info=True, implementation=implementation)
+        return (out[:18] * X[3, :18]).sum(), info
+
+    return jax.value_and_grad(loss, has_aux=True)(X[:3])
+
+
+def test_a_masked_member_leaves_shared_gradients_finite():
+    x, lengths = X[0].reshape(4, 10, 1, 4), np.array([3, 11, 0, 10])
+
+    @jax.jit
+    @jax.grad
+    def gradient(bias, lengths, masks):
+        both = {"q_lengths": lengths, "kv_lengths": lengths}
+        out, info = sla.dot_product_attention(x, x, x, bias=bias, return_info=True, **both)
+        return jnp.where(info.ok | ~masks, out.sum((1, 2, 3)), 0).sum()
+
+    bias = X[1, :25].reshape(10, 10)
+    expected = gradient(bias, np.array([3, 0, 0, 10]), True)
+    assert np.isfinite(expected).all()
+    np.testing.assert_array_equal(gradient(bias, lengths, True), expected)
+    assert np.isnan(gradient(bias, lengths, False)).all()
