@@ -5,6 +5,10 @@
 
 namespace jax_sla {
 
+namespace attention {
+struct Job;
+struct Schedule;
+}  // namespace attention
 struct DenseJob;
 struct DenseSchedule;
 struct DirectJob;
@@ -28,6 +32,7 @@ struct LaneKernels {
   void (*refine_rows)(const PreciseRows&);
   void (*run_dense)(const DenseJob&, const DenseSchedule&, const Threads&);
   void (*run_krylov)(const KrylovJob&, const KrylovSchedule&, const Threads&);
+  void (*run_attention)(const attention::Job&, const attention::Schedule&, const Threads&);
   const PanelKernels<float>* float_panels;
   const PanelKernels<double>* double_panels;
 };

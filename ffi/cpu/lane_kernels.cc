@@ -1,6 +1,7 @@
 // The direct kernels, and the table of all kernels. It is compiled once for each instruction set.
 #include "cpu/lane_kernels.h"
 
+#include "cpu/attention/kernels.h"
 #include "cpu/direct/blas/vector_kernels.h"
 #include "cpu/direct/group_solver.h"
 #include "cpu/direct/lanes/scheme.h"
@@ -22,8 +23,8 @@ void run_direct_groups(const DirectJob& job, const DirectSchedule& schedule,
 }  // namespace
 
 extern const LaneKernels kKernels = {
-    kTargetName,           kVectorBytes,          &run_direct_groups, &solve_one,
-    &run_filter,           &refine_rows,          &run_dense_groups,  &run_krylov_groups,
-    &kPanelKernels<float>, &kPanelKernels<double>};
+    kTargetName,           kVectorBytes,          &run_direct_groups,    &solve_one,
+    &run_filter,           &refine_rows,          &run_dense_groups,     &run_krylov_groups,
+    &attention::run_tasks, &kPanelKernels<float>, &kPanelKernels<double>};
 
 }  // namespace jax_sla::inline JAX_SLA_TARGET

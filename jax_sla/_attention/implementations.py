@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jax_sla._attention import blockwise, kernel_configs, operands, passes, triton
+from jax_sla._attention.native import Native
 from jax_sla._attention.passes import Pass
 from jax_sla._attention.problem import Problem, Stored
 from jax_sla._attention.spans import Spans, shares_keys
@@ -109,7 +110,7 @@ class _Pallas(_Interpreted):
         return device_obstacle(call.platform, call.is_only_platform) or super().obstacle(call)
 
 
-IMPLEMENTATIONS = [_Pallas(), _Xla(), _Interpreted()]
+IMPLEMENTATIONS = [Native(), _Pallas(), _Xla(), _Interpreted()]
 
 
 def nvidia_generation() -> int | None:

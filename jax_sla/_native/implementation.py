@@ -34,6 +34,7 @@ class Call:
     devices: int = 1  # over which XLA may split the batch
     platform: str | None = None
     is_only_platform: bool = True  # an exported program may be for several
+    is_exported: bool = False
     warns_without_extension: ClassVar[bool] = False  # if plain JAX is far slower on a GPU
 
     @property
@@ -123,7 +124,10 @@ def lower_by_choice(
         cpu.listen_for_ctrl_c()  # here Python's lock is held, and a handler must wait for it
         backend, types = BACKENDS.get(platform or "", PORTABLE), ctx.avals_in[primitive.tables :]
         is_alone = len(ctx.module_context.platforms) == 1
-        call = kind(primitive, backend, types, params, partitions(ctx), platform, is_alone)
+        is_exported = ctx.module_context.lowering_parameters.for_export
+        call = kind(
+            primitive, backend, types, params, partitions(ctx), platform, is_alone, is_exported
+        )
         if (
             kind.warns_without_extension
             and backend == PORTABLE

@@ -1,7 +1,7 @@
 import jax
 import pytest
 
-from jax_sla._attention import blockwise, kernel_configs
+from jax_sla._attention import blockwise, kernel_configs, native
 
 
 @pytest.fixture(scope="module", params=[(16, 16)], ids=str)
@@ -15,6 +15,7 @@ def small_blocks(request):
             blockwise.Loop(4, 3, False),
         )
         patch.setattr(blockwise, "choose_loops", lambda *_: loops)
+        patch.setattr(native, "choose_sizes", lambda _: native.Sizes(*request.param))
         jax.clear_caches()
         yield
     jax.clear_caches()

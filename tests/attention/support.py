@@ -14,10 +14,11 @@ from tests.attention import reference
 
 ON_GPU = jax.default_backend() == "gpu"
 KERNELS = "pallas" if ON_GPU and not triton.obstacle() else "pallas_interpret"
-IMPLEMENTATIONS = [KERNELS, "xla"]
+NATIVE = [] if ON_GPU else ["native"]
+IMPLEMENTATIONS = [KERNELS, "xla", *NATIVE]
 each_implementation = pytest.mark.parametrize("implementation", IMPLEMENTATIONS)
 # Those that take a bias, a mask and a paged cache.
-each_general_implementation = pytest.mark.parametrize("implementation", ["xla"])
+each_general_implementation = pytest.mark.parametrize("implementation", ["xla", *NATIVE])
 needs_triton = pytest.mark.skipif(bool(triton.obstacle()), reason=str(triton.obstacle()))
 RESULTS = "out", "lse", "d_q", "d_k", "d_v"
 
@@ -27,7 +28,11 @@ def further(*case):
     return pytest.param(*case, marks=[] if ON_GPU else pytest.mark.slow)
 
 
-xla_and_further = pytest.mark.parametrize("implementation", [further(KERNELS), "xla"])
+def on_cpu(*case):
+    return pytest.param(*case, marks=pytest.mark.skipif(ON_GPU, reason="it is for a CPU"))
+
+
+xla_and_further = pytest.mark.parametrize("implementation", [further(KERNELS), "xla", *NATIVE])
 
 
 @dataclasses.dataclass

@@ -14,8 +14,9 @@ from tests.attention.support import (
     attend,
     both_ways,
     each_implementation,
+    further,
+    on_cpu,
     sequences,
-    xla_and_further,
 )
 from tests.pairs import each_value
 
@@ -32,7 +33,7 @@ def test_rows_with_no_key_are_blank_whatever_their_cotangent(implementation, pla
     assert_match(attend(data, placement, causal=True, implementation=implementation), expected)
 
 
-@xla_and_further
+@pytest.mark.parametrize("implementation", [further(KERNELS), "xla"])
 def test_without_the_guard_they_are_not(implementation, monkeypatch, request):
     monkeypatch.setattr(Workspace, "guarded", lambda self, field, result: result)
     jax.clear_caches()
@@ -65,7 +66,11 @@ def test_slots_after_the_last_sequence(implementation):
 
 @pytest.mark.parametrize(
     ("implementation", "align", "means"),
-    [(KERNELS, "bottom_right", [2, 2.5]), ("xla", "top_left", [1, 1.5])],
+    [
+        (KERNELS, "bottom_right", [2, 2.5]),
+        ("xla", "top_left", [1, 1.5]),
+        on_cpu("native", "top_left", [1, 1.5]),
+    ],
 )
 def test_alignments(implementation, align, means):
     v = jnp.arange(1, 5, dtype="float32").reshape(1, 4, 1, 1)

@@ -16,6 +16,7 @@ from tests.attention.support import (
     both_ways,
     each_implementation,
     further,
+    on_cpu,
     xla_and_further,
 )
 
@@ -49,6 +50,7 @@ def spoiled_rows(result):
         ("xla", [[0, 30], [30, 11], [0, 30], [30, 10]], {}),
         ("xla", [[0, 30], [30, 10], [0, 30], [30, 2**32 + 3]], {}),
         ("xla", [[0, 30], [9, 10], [0, 30], [30, 5]], {"max_q_length": 9}),
+        on_cpu("native", [[0, 30], [9, 10], [0, 30], [30, 5]], {"max_q_length": 9}),
         further(KERNELS, [[0, 30], [30, 5], [0, 30], [9, 10]], {"max_kv_length": 9}),
     ],
 )

@@ -10,6 +10,7 @@ from tests.attention.support import (
     assert_match,
     attend,
     further,
+    on_cpu,
     sequences,
     xla_and_further,
 )
@@ -27,6 +28,8 @@ lengths = st.lists(st.integers(0, 70) | st.sampled_from([0, 1, 16, 32]), min_siz
         further((32, 16), KERNELS, {"window": (37, None)}),
         ((16, 32), "xla", {"window": (None, 16), "align": "top_left"}),
         ((16, 16), KERNELS, {"window": (15, 33)}),
+        on_cpu((16, 16), "native", {"window": (0, 0)}),
+        on_cpu((32, 16), "native", {"window": (37, 5), "align": "top_left"}),
         ((32, 16), "xla", {"window": (47, 5), "causal": True}),
         further((16, 32), KERNELS, {"window": (2**40, 2**29 - 1)}),
     ],
@@ -42,7 +45,8 @@ def test_random_spans(small_blocks, implementation, mask, q_lengths, kv_lengths,
 
 
 @pytest.mark.parametrize(
-    ("implementation", "placement"), [further(KERNELS, "BSHD"), ("xla", "BHSD"), (KERNELS, "qkv")]
+    ("implementation", "placement"),
+    [further(KERNELS, "BSHD"), ("xla", "BHSD"), (KERNELS, "qkv"), on_cpu("native", "BHSD")],
 )
 @settings(max_examples=20)
 @given(lengths=lengths)

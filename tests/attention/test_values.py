@@ -13,14 +13,16 @@ from tests.attention.support import (
     RESULTS,
     assert_match,
     attend,
+    each_general_implementation,
     each_implementation,
     further,
+    on_cpu,
     sequences,
     xla_and_further,
 )
 
 # The tests of huge logits share one program.
-HEADS, SIZE, ROWS = {KERNELS: (1, 1), "xla": (8, 2)}, 64, (369, 348)
+HEADS, SIZE, ROWS = {KERNELS: (1, 1), "xla": (8, 2), "native": (2, 1)}, 64, (369, 348)
 
 
 @pytest.mark.parametrize(
@@ -34,6 +36,8 @@ HEADS, SIZE, ROWS = {KERNELS: (1, 1), "xla": (8, 2)}, 64, (369, 348)
         ("xla", 64, (3, 3), "BHSD", {"scale": 0.0}),
         ("xla", 128, (2, 1), "gaps", {"softcap": 1.5}),
         ("xla", 256, (2, 1), "gaps", {}),
+        on_cpu("native", 1, (6, 1), "BHSD", {"scale": 0.0}),
+        on_cpu("native", 300, (2, 1), "gaps", {"softcap": 30.0, "scale": -0.05}),
     ],
     ids=str,
 )
@@ -80,6 +84,7 @@ def test_huge_logits_pick_one_key(implementation):
         (KERNELS, "bfloat16", 128, {"causal": True}),
         further(KERNELS, "float16", 40, {"window": (30, 5), "softcap": 4.0}),
         ("xla", "bfloat16", 64, {}),
+        on_cpu("native", "float16", 43, {"window": (30, 5), "softcap": 4.0}),
     ],
     ids=str,
 )
@@ -125,10 +130,12 @@ def test_xla_as_an_accelerator_runs_it(monkeypatch, request):
 
 
 @pytest.mark.optimised
-def test_double_precision():
+@each_general_implementation
+def test_double_precision(implementation):
     data = sequences([90, 5], [70, 11], (4, 2), dtype="float64")
     options = {"causal": True, "softcap": 3.0}
-    assert_match(attend(data, **options), data.expected(**options), tolerance=1e-14)
+    found = attend(data, implementation=implementation, **options)
+    assert_match(found, data.expected(**options), tolerance=1e-14)
 
 
 def test_the_two_references_agree():
@@ -143,6 +150,7 @@ def test_the_two_references_agree():
     [
         further(KERNELS, "bfloat16", [("gaps", 0), ("BSHD", 0), ("qkv", 40)]),
         further(KERNELS, "float32", [("gaps", 0), ("gaps", 8)]),
+        on_cpu("native", "float32", [("gaps", 0), ("BHSD", 3), ("qkv", 40)]),
         # XLA rounds differently in a buffer of another size, such as a padded one.
         ("xla", "float32", [("gaps", 0), ("qkv", 0)]),
     ],

@@ -8,6 +8,7 @@
 
 namespace jax_sla {
 
+std::vector<NamedHandler> attention_handlers();
 std::vector<NamedHandler> copy_handlers();
 std::vector<NamedHandler> dense_handlers();
 std::vector<NamedHandler> direct_handlers();

@@ -1,0 +1,134 @@
+// The matrix products of attention, on operands in the workspace.
+#pragma once
+
+#include "cpu/attention/vectors.h"
+
+namespace jax_sla::attention::inline JAX_SLA_TARGET {
+
+// A *panel* is so many vectors side by side. Their sums for several rows fill the registers.
+inline constexpr int kPanel = 3;
+template <int kVectors>
+inline constexpr int kPanelRows = kVectorRegisters == 32 || kVectors == 1 ? 8 : 12 / kVectors;
+
+// c = kept c + a b, where `a` holds single numbers and is `depth` wide. `kept` has a factor for
+// each vector of a panel. If it is null, c is overwritten.
+template <class V>
+struct Product {
+  Grid<Float<V>> a;
+  Grid<V> b, c;
+  int64_t depth;
+  const V* kept = nullptr;
+};
+
+template <int kRows, int kVectors, class V>
+JAX_SLA_INLINE void multiply_in_registers(const Product<V>& product, int64_t row) {
+  const Grid<Float<V>> a = product.a.from(row);
+  const Grid<V> b = product.b, c = product.c.from(row);
+  V sums[kRows][kVectors] = {};
+#pragma GCC unroll 2
+  for (int64_t k = 0; k < product.depth; ++k) {
+    V right[kVectors];
+#pragma GCC unroll 4
+    for (int n = 0; n < kVectors; ++n) right[n] = b(k, n);
+#pragma GCC unroll 8
+    for (int i = 0; i < kRows; ++i) {
+      const V left = splat<V>(a(i, k));
+#pragma GCC unroll 4
+      for (int n = 0; n < kVectors; ++n) sums[i][n] += left * right[n];
+    }
+  }
+  if (product.kept) {
+#pragma GCC unroll 4
+    for (int n = 0; n < kVectors; ++n) {
+      const V kept = product.kept[n];
+#pragma GCC unroll 8
+      for (int i = 0; i < kRows; ++i) sums[i][n] += kept * c(i, n);
+    }
+  }
+#pragma GCC unroll 8
+  for (int i = 0; i < kRows; ++i) {
+#pragma GCC unroll 4
+    for (int n = 0; n < kVectors; ++n) c(i, n) = sums[i][n];
+  }
+}
+
+template <int kVectors, class V>
+[[gnu::noinline]] void multiply_panel(const Product<V> product, int64_t rows) {
+  constexpr int kRows = kPanelRows<kVectors>;
+  int64_t row = 0;
+  for (; row + kRows <= rows; row += kRows) multiply_in_registers<kRows, kVectors>(product, row);
+  if constexpr (kRows > 4) {
+    if (row + 4 <= rows) multiply_in_registers<4, kVectors>(product, row), row += 4;
+  }
+  if (row + 2 <= rows) multiply_in_registers<2, kVectors>(product, row), row += 2;
+  if (row < rows) multiply_in_registers<1, kVectors>(product, row);
+}
+
+// The size of the next panel. It leaves no single vector over, whose product would be slow.
+constexpr int panel_of(int64_t vectors) {
+  return vectors == kPanel + 1 ? 2 : vectors < kPanel ? static_cast<int>(vectors) : kPanel;
+}
+
+// Each entry is summed in the order of the depth, so its rounding does not depend on the shape.
+template <class V>
+[[gnu::noinline]] void multiply(Product<V> product, int64_t rows, int64_t vectors) {
+  for (int size; vectors > 0; vectors -= size) {
+    size = panel_of(vectors);
+    with_constant<kPanel>(size, [&](auto count) { multiply_panel<count>(product, rows); });
+    if (size < vectors) product.b = product.b.from(0, size), product.c = product.c.from(0, size);
+  }
+}
+
+// Lane i of the result is the sum of the lanes of terms[i].
+template <int kBlock = 1, class V>
+JAX_SLA_INLINE V sum_each(V* terms) {
+  if constexpr (kBlock < kLanes<V>) {
+#pragma GCC unroll 8
+    for (int i = 0; i < kLanes<V>; i += 2 * kBlock) {
+      exchange_blocks<kBlock>(terms[i], terms[i + kBlock],
+                              std::make_integer_sequence<int, kLanes<V>>{});
+      terms[i] += terms[i + kBlock];
+    }
+    return sum_each<2 * kBlock>(terms);
+  } else {
+    return terms[0];
+  }
+}
+
+template <int kQueries, class V>
+JAX_SLA_INLINE void dot_in_registers(Grid<V> keys, Grid<V> queries, int64_t vectors, Grid<V> to) {
+  constexpr int kKeys = kLanes<V> / kQueries;
+  V sums[kLanes<V>] = {};
+  for (int64_t n = 0; n < vectors; ++n) {
+#pragma GCC unroll 16
+    for (int i = 0; i < kLanes<V>; ++i) sums[i] += keys(i / kQueries, n) * queries(i % kQueries, n);
+  }
+  const V products = sum_each(sums);
+  [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
+    const auto put = [&]<int kKey>(std::integral_constant<int, kKey>) {
+      if constexpr (kKey < kKeys) {
+        to(kKey, 0) = shuffle<(kKey * kQueries + kLane % kQueries)...>(products, products);
+      }
+    };
+    (put(std::integral_constant<int, kLane>{}), ...);
+  }(std::make_integer_sequence<int, kLanes<V>>{});
+}
+
+// Sets lane i of to(j, 0) to the dot product of key j and query i, for queries that fill at most
+// half the lanes. Here the lanes run along the head. Rows are read and written up to a multiple of
+// the number of lanes.
+template <int kQueries = 1, class V>
+[[gnu::noinline]] void dot_products(Grid<V> keys, int64_t count, Grid<V> queries, int64_t columns,
+                                    int64_t vectors, Grid<V> to) {
+  if constexpr (2 * kQueries < kLanes<V>) {
+    if (columns > kQueries) {
+      return dot_products<2 * kQueries>(keys, count, queries, columns, vectors, to);
+    }
+  }
+  keys.column_stride = queries.column_stride = 1;
+  for (int64_t j = 0; j < count; j += kLanes<V> / kQueries) {
+    dot_in_registers<kQueries>(keys.from(j), queries, vectors, to.from(j));
+  }
+}
+
+}  // namespace jax_sla::attention::inline JAX_SLA_TARGET
