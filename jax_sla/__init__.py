@@ -8,7 +8,7 @@ from jax_sla._attention.api import dot_product_attention, qkv_packed_attention, 
 from jax_sla._attention.info import AttentionInfo
 from jax_sla._copy.dispatch import CopyInfo
 from jax_sla._copy.packing import pack, unpack
-from jax_sla._copy.ranges import copy_ranges, swap_ranges
+from jax_sla._copy.ranges import copy_ranges, permute_ranges, swap_ranges
 from jax_sla._direct.methods import LDL, LU, Cholesky
 from jax_sla._eigen.eigs import eigs
 from jax_sla._eigen.eigsh import eigsh
@@ -88,6 +88,7 @@ __all__ = [
     "kron",
     "nonlinear_solve",
     "pack",
+    "permute_ranges",
     "qkv_packed_attention",
     "solve",
     "spsolve",

@@ -46,7 +46,13 @@ def index_dtype(rows: int) -> Any:
 
 
 def run(
-    b: Buffers, a: Buffers | None, is_swap: bool, given: Entries, names: Entries, failure: Failure
+    b: Buffers,
+    a: Buffers | None,
+    is_swap: bool,
+    given: Entries,
+    names: Entries,
+    failure: Failure,
+    permutes: bool = False,
 ) -> tuple[Buffers, Buffers | None, CopyInfo]:
     """The new `b`, and the new `a` if it was written. `given.exchanged` matters only in a swap."""
     if a:
@@ -61,8 +67,11 @@ def run(
         dtypes=dtypes,
         exchanges=is_swap,
         failure=failure,
+        staged_rows=b.rows if permutes else None,
     )
     entries = _checked(plan, given, names, max(map(len, (*b.leaves, *(a or b).leaves))))
+    if permutes and not is_traced(entries.lengths):
+        plan = dataclasses.replace(plan, staged_rows=_rows_to_stage(entries.lengths, b.rows))
     leaves, first_invalid = _move_shaped(plan, b.leaves, a.leaves if a else [], entries)
     new_a = a.with_leaves(leaves[len(dtypes) :]) if a and is_swap else None
     return b.with_leaves(leaves[: len(dtypes)]), new_a, CopyInfo(first_invalid)
@@ -85,6 +94,12 @@ def _checked(plan: Plan, given: Entries, names: Entries, rows: int) -> Entries:
     if not is_traced(entries):
         check_on_host(plan, entries, exact, names)
     return entries
+
+
+def _rows_to_stage(lengths: np.ndarray, rows: int) -> int:
+    """Their sum, rounded up to a power of two so that eager calls share a few programs."""
+    total = int(lengths.clip(0, rows).sum(dtype=np.int64))
+    return min(1 << max(total - 1, 0).bit_length(), rows)
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -1,5 +1,6 @@
 """The calls of our kernels, on a CPU and on a GPU."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sla._copy.plan import Plan, RoleOfA, mark
+from jax_sla._copy.plan import Failure, Plan, RoleOfA, mark
 from jax_sla._copy.portable import source_members
 from jax_sla._copy.rules import CAUSES, check_on_device
 from jax_sla._native.gpu import target_name
@@ -17,14 +18,31 @@ def move_on_cpu(*operands: jax.Array, plan: Plan) -> list[jax.Array]:
     """The kernel checks the entries too."""
     report = jax.ShapeDtypeStruct((*operands[0].shape[:-1], 1), np.int32)
     options = {"causes": CAUSES, "raises": plan.failure.raises, "has_nan": plan.has_nan}
-    return _call("jax_sla_copy", plan, operands, [], [report], **options)
+    name = "jax_sla_permute" if plan.permutes else "jax_sla_copy"
+    return _call(name, plan, operands, [], [report], **options)
 
 
 def move_on_gpu(platform: str, *operands: jax.Array, plan: Plan) -> list[jax.Array]:
-    """XLA checks the entries and sums their lengths, with its own sort and scan."""
-    entries, first_invalid = check_on_device(plan, plan.parts(operands)[2])
+    """XLA checks the entries and sums their lengths, with its own sort and scan.
+
+    A permutation takes two calls: into a staging buffer, and out of it.
+    """
+    b, _, given = plan.parts(operands)
+    entries, first_invalid = check_on_device(plan, given)
     ends = jnp.cumsum(entries.lengths, -1, entries.lengths.dtype)
     name = target_name(platform, "copy")
+    if plan.staged_rows is not None:
+        places, rows, batch = ends - entries.lengths, plan.staged_rows, ends.shape[:-1]
+        stage = [
+            jax.lax.empty((*batch, rows * w), x)
+            for w, x in zip(plan.widths, plan.dtypes, strict=True)
+        ]
+        plan = dataclasses.replace(plan, role_of_a=RoleOfA.READ, staged_rows=None)
+        out = dataclasses.replace(plan, b_rows=rows, failure=Failure())
+        operands = (*out.operands(stage, b, entries._replace(b_starts=places)),)
+        stage = _call(name, out, operands, [ends, first_invalid], [])
+        plan = dataclasses.replace(plan, a_rows=rows)
+        operands = (*plan.operands(b, stage, given._replace(a_starts=places)),)
     return [*_call(name, plan, operands, [ends, first_invalid], []), first_invalid]
 
 

@@ -2,6 +2,9 @@
 
 There is one operation. An entry names `length` rows in each of two buffers, `a` and `b`. The first
 `exchanged` of them trade places, and the rest are copied from `a` to `b`.
+
+A permutation is a copy within one buffer whose rows pass through a staging buffer. So every read
+sees the old rows, and sources may overlap destinations.
 """
 
 import dataclasses
@@ -62,10 +65,15 @@ class Plan:
     exchanges: bool  # whether any row may be exchanged
     failure: Failure
     is_transposed: bool = False
+    staged_rows: int | None = None  # in a permutation, a bound on the rows that move
 
     @property
     def written(self) -> int:
         return len(self.dtypes) * (2 if self.role_of_a is RoleOfA.WRITTEN else 1)
+
+    @property
+    def permutes(self) -> bool:
+        return self.staged_rows is not None
 
     @property
     def widths(self) -> list[int]:

@@ -46,7 +46,8 @@ def move(*operands: jax.Array, plan: Plan) -> list[jax.Array]:
     ]
     read_only = leaves[plan.written :]
 
-    def advance(step: jax.Array, written: list[jax.Array]) -> list[jax.Array]:
+    def rows_of(step: jax.Array) -> tuple[_Rows, jax.Array]:
+        """The rows of a chunk, and their places when the ranges are laid end to end."""
         place = step * chunk + jnp.arange(chunk, dtype=ends.dtype)
         search = functools.partial(jnp.searchsorted, v=place, side="right", method="scan_unrolled")
         entry = jax.vmap(search)(ends)
@@ -58,14 +59,34 @@ def move(*operands: jax.Array, plan: Plan) -> list[jax.Array]:
             is_live,
             offset < exchanged[own, entry],
         )
-        arrays = [*written, *read_only]
+        return rows, place[None]
+
+    def advance(step: jax.Array, written: list[jax.Array]) -> list[jax.Array]:
+        arrays, (rows, _) = [*written, *read_only], rows_of(step)
         for i in range(len(b)):
-            if arrays[i].size and arrays[partner := i + len(a)].size:
-                _move_rows(plan, arrays, partner, i, rows)
+            _move_rows(plan, arrays, i + len(a), i, rows)
         return arrays[: plan.written]
 
+    def advance_staged(is_out: bool, step: jax.Array, arrays: list[jax.Array]) -> list[jax.Array]:
+        """The staging buffers follow the leaves."""
+        arrays, (rows, place) = list(arrays), rows_of(step)
+        for i in range(len(b)):
+            if is_out:
+                _move_rows(plan, arrays, i, i + len(b), rows._replace(in_b=(own, place)))
+            else:
+                _move_rows(plan, arrays, i + len(b), i, rows._replace(in_a=(own, place)))
+        return arrays
+
     steps = -(-ends[:, -1].max() // chunk)
-    written = jax.lax.fori_loop(jnp.zeros_like(steps), steps, advance, leaves[: plan.written])
+    over_chunks = functools.partial(jax.lax.fori_loop, jnp.zeros_like(steps), steps)
+    if plan.permutes:
+        stages = [jnp.zeros_like(x, shape=(members, plan.staged_rows, x.shape[2])) for x in leaves]
+        arrays = [*leaves, *stages]
+        for is_out in (False, True) if plan.is_transposed else (True, False):
+            arrays = over_chunks(functools.partial(advance_staged, is_out), arrays)
+        written = arrays[: len(b)]
+    else:
+        written = over_chunks(advance, leaves[: plan.written])
     if plan.failure.marked:
         is_invalid = first_invalid.reshape(members, 1) >= 0
         if plan.is_transposed:
@@ -98,6 +119,8 @@ def as_rows(flat: jax.Array, width: int, widens: bool) -> jax.Array:
 
 def _move_rows(plan: Plan, arrays: list[jax.Array], a: int, b: int, rows: _Rows) -> None:
     """Replaces arrays `a` and `b`, which may be one. Each row is read before any is written."""
+    if not arrays[a].size or not arrays[b].size:
+        return
 
     def at(array: int, index: Any, chosen: jax.Array) -> Any:
         return arrays[array].at[index[0], jnp.where(chosen, index[1], arrays[array].shape[1])]

@@ -1,4 +1,4 @@
-"""The public functions that copy and swap ranges of rows."""
+"""The public functions that copy, permute and swap ranges of rows."""
 
 from typing import Any
 
@@ -41,6 +41,39 @@ def copy_ranges(
     names = Entries("src_starts", "dst_starts", "lengths", None)
     buffers = Buffers.of("dst", dst), None if src is None else Buffers.of("src", src)
     new, _, info = run(*buffers, False, given, names, failure)
+    return (new.tree(), info) if return_info else new.tree()
+
+
+def permute_ranges(
+    buffer: Any,
+    dst_starts: Any,
+    src_starts: Any,
+    lengths: Any,
+    *,
+    on_failure: str = "nan",
+    return_info: bool = False,
+) -> Any:
+    """Copies ranges within `buffer`, where every read sees the rows as they were before the call.
+
+    So sources may repeat and may overlap destinations, as when beams are reordered. Ranges must be
+    in bounds, and destinations must not overlap each other.
+
+    Args:
+        buffer: An array, or a pytree of arrays. Rows are along the first axis.
+        dst_starts: A vector of integers, with an entry for each range.
+        src_starts: Likewise.
+        lengths: Likewise. An entry of length 0 does nothing, whatever its starts.
+        on_failure: As for `copy_ranges`.
+        return_info: Whether to return a `CopyInfo` too.
+
+    Returns:
+        The new `buffer`. It takes the old one's memory if that is donated, or is a loop's carry.
+    """
+    failure = Failure.of(on_failure, return_info)
+    given = Entries(src_starts, dst_starts, lengths, None)
+    names = Entries("src_starts", "dst_starts", "lengths", None)
+    old = Buffers.of("buffer", buffer)
+    new, _, info = run(old, None, False, given, names, failure, permutes=True)
     return (new.tree(), info) if return_info else new.tree()
 
 

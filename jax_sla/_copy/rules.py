@@ -87,7 +87,7 @@ def _buffers(plan: Plan, entries: Entries) -> list[_Ranges]:
     if plan.exchanges:
         of_a.append((a, a + exchanged, written))
     groups = [of_b, of_a] if plan.exchanges else [of_b]
-    if plan.role_of_a is RoleOfA.SAME_AS_B:
+    if plan.role_of_a is RoleOfA.SAME_AS_B and not plan.permutes:
         groups = [of_b + of_a]
     return [_Ranges(*map(xp.concatenate, zip(*group, strict=True))) for group in groups]
 
@@ -110,8 +110,11 @@ def _describe_overlap(buffers: list[_Ranges], entry: int, count: int) -> str:
                 other = int(clashes.argmax())
                 verbs = ["writes" if is_written[k] else "reads" for k in (own, other)]
                 who = "it also" if other % count == entry else f"entry {other % count}"
+                mend = "give each row one source"
+                if "reads" in verbs:
+                    mend = "use a second call, a second buffer, or permute_ranges"
                 return (
                     f"it {verbs[0]} row {shared[other]}, which {who} {verbs[1]}; entries run in "
-                    "no order, so use a second call or a second buffer"
+                    f"no order, so {mend}"
                 )
     raise AssertionError("an invalid entry breaks no rule")

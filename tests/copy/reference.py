@@ -10,11 +10,12 @@ KINDS = {
     "swap": (True, False),
     "swap within": (True, True),
 }
+_ALL_KINDS = KINDS | {"permute": KINDS["copy within"]}
 
 
 def moves(kind, entry):
     """`(from, to)` for each row that an entry moves. A row is a buffer's name and an index."""
-    is_swap, is_within = KINDS[kind]
+    is_swap, is_within = _ALL_KINDS[kind]
     a, b, length, b_length = map(int, entry)
     pairs = [(("b" if is_within else "a", a + i), ("b", b + i)) for i in range(length)]
     return pairs + [pair[::-1] for pair in pairs[: b_length * is_swap]]
@@ -32,7 +33,7 @@ def looped(kind, a, b, entries):
 
 
 def first_invalid(kind, a_rows, b_rows, entries):
-    is_swap, is_within = KINDS[kind]
+    is_swap, is_within = _ALL_KINDS[kind]
     invalid, reads, writes = set(), [], []
     for index, entry in enumerate(zip(*entries, strict=True)):
         a, b, length, b_length = map(int, entry)
@@ -42,7 +43,8 @@ def first_invalid(kind, a_rows, b_rows, entries):
             continue
         rows = moves(kind, entry)
         writes += [(index, target) for _, target in rows]
-        reads += [(index, source) for source, _ in rows[b_length * is_swap : length]]
+        if kind != "permute":
+            reads += [(index, source) for source, _ in rows[b_length * is_swap : length]]
     for position, (index, row) in enumerate(writes):
         for other, theirs in reads + writes[:position]:
             invalid |= {index, other} if row == theirs else set()
@@ -51,7 +53,7 @@ def first_invalid(kind, a_rows, b_rows, entries):
 
 def destinations(kind, a_rows, b_rows, entries):
     """For each written buffer, whether any entry names each row as a destination."""
-    is_swap, is_within = KINDS[kind]
+    is_swap, is_within = _ALL_KINDS[kind]
     named = {"a": np.zeros(a_rows, bool), "b": np.zeros(b_rows, bool)}
     for entry in zip(*entries, strict=True):
         a, b, length, b_length = map(int, entry)
@@ -66,7 +68,7 @@ def valid_entries(kind, a_rows, b_rows, count, rng, longest=6):
     entries = np.zeros((4, count), np.int64)
     for index in range(count):
         length = rng.integers(longest + 1)
-        starts = rng.integers([b_rows if KINDS[kind][1] else a_rows, b_rows])
+        starts = rng.integers([b_rows if _ALL_KINDS[kind][1] else a_rows, b_rows])
         entries[:, index] = *starts, length, rng.choice([0, length, rng.integers(length + 1)])
         if first_invalid(kind, a_rows, b_rows, entries) >= 0:
             entries[2:, index] = 0

@@ -30,8 +30,11 @@ def in_turn(first=0, **parameters):
 
 def ours(kind, a, b, entries, **options):
     """Every kind moves rows from `a` to `b`. Gives the written buffers, and any `info`."""
-    is_swap, is_within = KINDS[kind]
     a_starts, b_starts, lengths, b_lengths = entries
+    if kind == "permute":
+        found = sla.permute_ranges(b, b_starts, a_starts, lengths, **options)
+        return list(found) if options.get("return_info") else [found]
+    is_swap, is_within = KINDS[kind]
     if not is_swap:
         found = sla.copy_ranges(b, None if is_within else a, b_starts, a_starts, lengths, **options)
         return list(found) if options.get("return_info") else [found]

@@ -56,14 +56,17 @@ void move_bytes(const CopyLeaf& leaf, const CopyEntries<Index>& entries, int64_t
 template <class Index>
 void CopyJob<Index>::check(const Threads& threads) const {
   const int workers = threads.worth_using(kNanosecondsPerEntry * entries.members * entries.count);
+  // A permutation has the rules of a copy from a second buffer.
+  const CopyBounds rules{bounds.a_rows, bounds.b_rows, bounds.is_one_buffer && !permutes};
   threads.for_each(workers, entries.members, [&](int, int64_t member) {
-    first_invalid[member] = copy_rules::first_invalid_entry(entries, member, bounds);
+    first_invalid[member] = copy_rules::first_invalid_entry(entries, member, rules);
   });
 }
 
 // All bytes to move are numbered by member, leaf and entry, and each task takes an equal share.
 template <class Index>
 void CopyJob<Index>::run(const Threads& threads) const {
+  if (permutes) return run_staged(threads);
   const int64_t members = entries.members, count = entries.count;
   int64_t row_bytes = 0;
   for (const CopyLeaf& leaf : leaves) row_bytes += leaf.row_bytes;
@@ -105,6 +108,37 @@ void CopyJob<Index>::run(const Threads& threads) const {
       }
     }
   });
+}
+
+// The rows that move are laid end to end in a staging buffer, and then copied to their places.
+template <class Index>
+void CopyJob<Index>::run_staged(const Threads& threads) const {
+  const int64_t members = entries.members, count = entries.count;
+  Scratch scratch;
+  Index *const places = scratch.take<Index>(members * count), *const lengths = scratch.take<Index>(
+                                                                  members * count);
+  int64_t most_rows = 0;
+  for (int64_t member = 0; member < members; ++member) {
+    Index rows = 0;
+    for (int64_t i = member * count; i < (member + 1) * count; rows += lengths[i++]) {
+      const bool moves = first_invalid[member] < 0 && entries.a_starts[i] != entries.b_starts[i];
+      places[i] = rows, lengths[i] = moves ? entries.lengths[i] : 0;
+    }
+    most_rows = std::max<int64_t>(most_rows, rows);
+  }
+
+  std::vector<CopyLeaf> out(leaves.begin(), leaves.end()), back = out;
+  for (size_t k = 0; k < leaves.size(); ++k) {
+    out[k].b_bytes = back[k].a_bytes = most_rows * leaves[k].row_bytes;
+    out[k].b = back[k].a = scratch.take<char>(members * out[k].b_bytes);
+  }
+  const auto copy = [&](std::span<const CopyLeaf> arrays, const Index* from, const Index* to) {
+    const CopyEntries<Index> ranges{from,    to,   lengths, entries.exchanged, entries.sources,
+                                    members, count};
+    CopyJob{arrays, ranges, bounds, first_invalid}.run(threads);
+  };
+  copy(out, entries.a_starts, places);
+  copy(back, places, entries.b_starts);
 }
 
 // Ranges that overlap are marked once, so the cost is bounded by the size of the buffers.

@@ -14,6 +14,7 @@ struct CopyJob {
   CopyEntries<Index> entries;
   CopyBounds bounds;
   int32_t* first_invalid;  // a result for each member
+  bool permutes = false;   // then there is one buffer, and its sources may overlap destinations
 
   // Sets `first_invalid`.
   void check(const Threads& threads) const;
@@ -23,6 +24,9 @@ struct CopyJob {
 
   // Marks rows of an invalid member, and returns whether there were any.
   bool mark(int64_t member, Marked marked) const;
+
+ private:
+  void run_staged(const Threads& threads) const;
 };
 
 }  // namespace jax_sla

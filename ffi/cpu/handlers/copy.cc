@@ -1,4 +1,4 @@
-// The CPU's handler for range copies and swaps.
+// The CPU's handlers for range copies, swaps and permutations.
 #include "calls/copy_call.h"
 #include "cpu/copy/run.h"
 #include "cpu/failure_report.h"
@@ -38,13 +38,16 @@ void handle_invalid(const CopyJob<Index>& job, const CopyCall& copy, const Call&
   }
 }
 
+template <bool kPermutes>
 void move_rows(const Call& call, const Threads& threads) {
   const CopyCall copy(call);
+  if (kPermutes && !copy.bounds.is_one_buffer)
+    throw std::invalid_argument("a permutation has one buffer");
   const Input report = call.result(call.results.size() - 1);
   auto* first_invalid =
       static_cast<int32_t*>(checked("the report", report, copy.model(), 1, ffi::S32));
   copy.with_entries([&]<class Index>(const CopyEntries<Index>& entries) {
-    const CopyJob<Index> job{copy.leaves, entries, copy.bounds, first_invalid};
+    const CopyJob<Index> job{copy.leaves, entries, copy.bounds, first_invalid, kPermutes};
     job.check(threads);
     handle_invalid(job, copy, call);
     job.run(threads);
@@ -53,6 +56,9 @@ void move_rows(const Call& call, const Threads& threads) {
 
 }  // namespace
 
-std::vector<NamedHandler> copy_handlers() { return {{"jax_sla_copy", handler<move_rows>}}; }
+std::vector<NamedHandler> copy_handlers() {
+  return {{"jax_sla_copy", handler<move_rows<false>>},
+          {"jax_sla_permute", handler<move_rows<true>>}};
+}
 
 }  // namespace jax_sla
