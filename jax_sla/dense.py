@@ -7,7 +7,7 @@ others check their results and are differentiable. `grouped` runs either kind on
 from jax_sla._dense.differentiable.cholesky import cho_solve, cholesky
 from jax_sla._dense.differentiable.inverse import inv, slogdet
 from jax_sla._dense.differentiable.orthogonal import qr, rq
-from jax_sla._dense.differentiable.systems import lstsq, solve
+from jax_sla._dense.differentiable.systems import lstsq, solve, solve_triangular
 from jax_sla._dense.grouped import grouped
 from jax_sla._dense.lapack.cholesky import potrf, potrs, trtrs
 from jax_sla._dense.lapack.indefinite import hetrf, hetrs
@@ -36,6 +36,7 @@ __all__ = [
     "rq",
     "slogdet",
     "solve",
+    "solve_triangular",
     "trtrs",
     "ungqr",
     "unmqr",

@@ -36,7 +36,7 @@ class _CpuKernels(CpuHandler[Call]):
         # The matrix comes first, or else it follows a right-hand side.
         rows, columns = shapes[call.primitive.vectors < len(shapes)]
         given = {"rows": rows, "columns": columns, **options}
-        if call.primitive is routines.solve.primitive:
+        if call.primitive in (routines.solve.primitive, routines.solve_triangular.primitive):
             given["by_columns"] = takes_columns(call)
         return {key: x if isinstance(x, bool) else np.int64(x) for key, x in given.items()}
 
@@ -93,7 +93,8 @@ IMPLEMENTATIONS: list[Implementation[Call]] = [
     _Functions(
         "composed",
         None,
-        *(solve.solve, solve.factor, inverse.inv, cholesky.cholesky, determinant.slogdet),
+        *(solve.solve, solve.solve_triangular, solve.factor),
+        *(inverse.inv, cholesky.cholesky, determinant.slogdet),
         *(orthogonal.qr, orthogonal.rq, least_squares.tall_factor, least_squares.tall_condition),
     ),
     _LuWithoutRocsolver(),

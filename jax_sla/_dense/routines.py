@@ -92,7 +92,7 @@ hetrf = Routine("hetrf", (2,), _with_pivots)
 # b [n, k], ld, pivots; lower -> x
 hetrs = Routine("hetrs", (2, 2, 1), _like_first, has_rhs=True)
 
-# The next six are single calls on the CPU, and are composed of those above elsewhere.
+# The next seven are single calls on the CPU, and are composed of those above elsewhere.
 
 # a [m, n]; width -> q [m, width], r [width, n], with width min(m, n) or m. All NaN unless a is
 # finite.
@@ -100,10 +100,12 @@ qr = Routine("qr", (2,), _two_factors)
 # The same for r [m, width], q [width, n], with width min(m, n) or n.
 rq = Routine("rq", (2,), _two_factors)
 
-# These three check their results, and give failed members the `failure_fill` of a `Policy`.
+# These four check their results, and give failed members the `failure_fill` of a `Policy`.
 # b [n], a, and perhaps the results of `factor`; transpose, failure_fill -> x, report
 # The option `by_columns` is a hint that b was transposed from columns, and that x will be.
 solve = Routine("dense_solve", (1, 2, 1, 1), _with_report, has_rhs=True)
+# b [n], a; lower, transpose, failure_fill, by_columns -> x, report. Uses one triangle of a.
+solve_triangular = Routine("dense_solve_triangular", (1, 2), _with_report, has_rhs=True)
 # a; failure_fill -> inverse, report. The residual is that of a probe vector.
 inv = Routine("dense_inv", (2,), _with_report)
 # a, the whole matrix; lower, failure_fill -> c, report. The residual and the error are both the

@@ -28,6 +28,8 @@ class Group:
     public: bool = False
     # Whether the methods' other implementations and preconditioners run here too.
     variants: bool = False
+    # Whether only the lower triangle of each matrix is kept.
+    triangular: bool = False
 
     def __str__(self):
         return f"{self.pattern}-{self.dtype}"
@@ -38,6 +40,8 @@ class Group:
         systems = family.draw(source, self.domain)
         if self.assembled:
             systems = systems.replace(A=systems.A.assembled())
+        if self.triangular:
+            systems = systems.replace(A=systems.A.lower())
         if self.dtype in COMPLEX and not self.public:
             left, right = (source.uniform(0, 2 * np.pi, size) for size in systems.A.shape)
             systems = systems.rotated(left, left if family.kind <= Kind.HERMITIAN else right)
@@ -97,6 +101,16 @@ def _groups(dtypes, pattern, *arguments, **options):
 # Rotation would blur an exact rank.
 _FULL_RANK = [family for family in families.RECTANGULAR if not family.lacks_rank]
 
+
+def _for_a_triangle(given):
+    """A triangle has neither the condition nor the rank of the whole matrix.
+
+    Small pivots would multiply, until gradients overflow and the reference finds no solution.
+    """
+    kept = [each for each in given if each.name != "small_pivots"]
+    return [dataclasses.replace(each, easy=False, lacks_rank=False) for each in kept]
+
+
 SEEDED = [
     *_groups(REAL, "mesh4", families.MESH, Mesh(4), 2000),
     *_groups(REAL, "mesh6", families.MESH, Mesh(6), 300, variants=True),
@@ -107,6 +121,8 @@ SEEDED = [
     *_groups(REAL, "wide", families.RECTANGULAR, (8, 24), 600),
     *_groups(COMPLEX, "mesh4", families.MESH, Mesh(4), 100),
     *_groups(COMPLEX, "tall", _FULL_RANK, (24, 8), 100),
+    *_groups(REAL, "lower-mesh", _for_a_triangle(families.MESH), Mesh(4), 300, triangular=True),
+    *_groups(REAL + COMPLEX, "lower", _for_a_triangle(families.FULL), 16, 300, triangular=True),
 ]
 PUBLIC = list(_public_groups())
 

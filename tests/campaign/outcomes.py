@@ -11,7 +11,7 @@ from tests.campaign import reference
 from tests.campaign.families import Family, Kind
 from tests.campaign.groups import Group
 from tests.campaign.reference import distance
-from tests.campaign.solvers import Determinant, Solver
+from tests.campaign.solvers import Determinant, Solver, Triangular
 
 # The relative errors that a solve aims for, and that it never exceeds, by the bits of a real.
 TARGET = {32: 1e-4, 64: 1e-7}
@@ -124,6 +124,7 @@ class _Sample:
 
 def run(group, solvers, families=None, share=1.0):
     """Yields an outcome for each solver and each family that suits it."""
+    solvers = [each for each in solvers if isinstance(each, Triangular) == group.triangular]
     samples = [
         _Sample(group, family, solvers, share)
         for family in group.families

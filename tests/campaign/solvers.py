@@ -80,6 +80,14 @@ class Dense(Solver):
         return self.method(A.todense(), b, return_info=True)
 
 
+class Triangular(Solver):
+    def suits(self, group, family):
+        return group.triangular
+
+    def solve(self, A, b):
+        return self.method(A.todense(), b, lower=True, return_info=True)
+
+
 class Determinant(Solver):
     def suits(self, group, family):
         is_cheap = np.dtype(group.dtype).kind == "f" and group.count >= 100
@@ -123,6 +131,7 @@ SOLVERS = [
     Rectangular("auto", Kind.ANY, "auto"),
     Rectangular("augmented", Kind.ANY, "augmented", share=0.2),
     Dense("dense.solve", Kind.SQUARE, sla.dense.solve),
+    Triangular("dense.solve_triangular", Kind.SQUARE, sla.dense.solve_triangular),
     Dense("dense.lstsq", Kind.ANY, sla.dense.lstsq),
     *_defaults(Determinant, _DIRECT, "slogdet/", share=0.1),
     *(_variant(Solver, method, implementation="blocked") for method in _DIRECT),

@@ -37,6 +37,10 @@ class Matrices:
         """The two factors meet first, so that a symmetric scaling keeps exact symmetry."""
         return self.with_values(self.values * (rows[:, self.row] * columns[:, self.col]))
 
+    def lower(self):
+        is_kept = self.row >= self.col
+        return Matrices(self.row[is_kept], self.col[is_kept], self.shape, self.values[:, is_kept])
+
     def assembled(self):
         positions, target = np.unique(self.row * self.shape[1] + self.col, return_inverse=True)
         adder = scipy.sparse.csr_array((np.ones(len(target)), (target, np.arange(len(target)))))

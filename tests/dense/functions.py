@@ -25,6 +25,10 @@ def _cho_solve(c, b, lower):
     return pseudo_solve(c @ adjoint(c), b)
 
 
+def _solve_triangular(a, b, lower):
+    return pseudo_solve(np.tril(a) if lower else np.triu(a), b)
+
+
 def scipy_rq(a, mode="economic"):
     pairs = [scipy.linalg.rq(member, mode=mode) for member in a.reshape(-1, *a.shape[-2:])]
     return tuple(np.reshape(x, (*a.shape[:-2], *x[0].shape)) for x in zip(*pairs, strict=True))
@@ -76,6 +80,9 @@ FUNCTIONS = {
     "cholesky_upper": _on_a_triangle(dense.cholesky, _cholesky, False),
     "cho_solve": _on_a_triangle(dense.cho_solve, _cho_solve, True, b_shape=(4,)),
     "cho_solve_upper": _on_a_triangle(dense.cho_solve, _cho_solve, False, b_shape=(4,)),
+    "solve_triangular": _on_a_triangle(
+        dense.solve_triangular, _solve_triangular, False, b_shape=(4,)
+    ),
     "qr_tall": Function(dense.qr, np.linalg.qr, (4, 3), make=_dominant_start),
     "qr_wide": Function(dense.qr, np.linalg.qr, (3, 4), make=_dominant_start),
     "rq_tall": Function(dense.rq, scipy_rq, (4, 3), make=_dominant_end),

@@ -50,7 +50,7 @@ def test_composed_forms_share_only_flags(backend, kind):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_shared_matrix_only_sums_its_gradient(backend, kind):
     skip_unless_native(backend)
-    for function in (FUNCTIONS["solve"], FUNCTIONS["cho_solve"]):
+    for function in (FUNCTIONS["solve"], FUNCTIONS["cho_solve"], FUNCTIONS["solve_triangular"]):
         arrays = function.arguments((1,))[0], function.arguments((12,))[1]
         assert check_on_mesh(kind, function, arrays, (P(), SPLIT)) == {"all-reduce"}
 

@@ -30,6 +30,7 @@ def test_nested_vmap_over_any_axis():
         "slogdet",
         "cholesky",
         "cho_solve",
+        "solve_triangular",
         "rq_wide",
     ]:
         function = FUNCTIONS[name]

@@ -50,6 +50,10 @@ inline constexpr Float<P> kClearAtOnceBelow = kRootEpsilon<P>;
 template <class P>
 inline constexpr Float<P> kConditionMargin = by_precision<P>(1, 4);
 
+// The probe of a substitution in twice the precision is raised by this margin, since its signs may
+// be poor. That still accepts condition numbers up to about 1 / eps.
+inline constexpr int kSubstitutionMargin = 1024;
+
 // A factor with this backward error shows a matrix to be singular, if its null vectors overlap by
 // this share; see `cpu/direct/single/singularity.h`. Small matrices get every attempt instead.
 template <class P>

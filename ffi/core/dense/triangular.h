@@ -11,7 +11,10 @@ class Divisor {
  public:
   JAX_SLA_INLINE explicit Divisor(P value)
       : scale_(normaliser(magnitude(value))), inverse_(reciprocal(value * scale_)) {}
-  JAX_SLA_INLINE P operator()(P numerator) const { return numerator * scale_ * inverse_; }
+  template <class V>
+  JAX_SLA_INLINE V operator()(V numerator) const {
+    return numerator * scale_ * inverse_;
+  }
 
  private:
   Real<P> scale_;

@@ -46,6 +46,11 @@ class DenseMatrix {
     jax_sla::for_each_entry(transpose ? entries_.transposed() : entries_, visit);
   }
 
+  void keep_triangle(Triangle kept) const {
+    for_each_entry([](int64_t i, int64_t j, P& entry) { entry = j <= i ? entry : P{}; },
+                   kept == Triangle::kUpper);
+  }
+
   // Chooses the same scales as `ScaledMatrix`.
   [[gnu::noinline, gnu::flatten]] void choose_scales() {
     const View<P> a = entries_;

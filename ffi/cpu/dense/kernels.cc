@@ -7,6 +7,7 @@
 #include "cpu/dense/lu_routines.h"
 #include "cpu/dense/qr_routines.h"
 #include "cpu/dense/tiny_routines.h"
+#include "cpu/dense/triangular_solver.h"
 #include "cpu/direct/group_solver.h"
 #include "cpu/lane_kernels.h"
 
@@ -84,6 +85,7 @@ void run_dense_groups(const DenseJob& job, const DenseSchedule& schedule, const 
 
 void run_dense_solves(const DirectJob& job, const DirectSchedule& schedule,
                       const Threads& threads) {
+  if (job.triangle) return run_as_scheduled<TriangularSolver>(job, schedule, threads);
   if (schedule.lanes_hold == LanesHold::kMembersThenColumns) {
     return with_dtype(job.dtype,
                       [&]<class T>() { run_groups<ColumnSolver<T>>(job, schedule, threads); });

@@ -100,18 +100,31 @@ void run_groups(const DirectJob& job, const DirectSchedule& schedule, const Thre
   });
 }
 
-template <template <class> class Scheme>
-void run_fast_path(const DirectJob& job, const DirectSchedule& schedule, const Threads& threads) {
+// Runs a `Solver<M, V>` with the packs of matrices and of vectors that the schedule asks for.
+template <template <class, class> class Solver>
+void run_as_scheduled(const DirectJob& job, const DirectSchedule& schedule,
+                      const Threads& threads) {
   with_dtype(job.dtype, [&]<class T>() {
     switch (schedule.lanes_hold) {
       case LanesHold::kNothing:
-        return run_groups<GroupSolver<Scheme, T, T>>(job, schedule, threads);
+        return run_groups<Solver<T, T>>(job, schedule, threads);
       case LanesHold::kColumns:
-        return run_groups<GroupSolver<Scheme, T, Wide<T>>>(job, schedule, threads);
+        return run_groups<Solver<T, Wide<T>>>(job, schedule, threads);
       default:
-        return run_groups<GroupSolver<Scheme, Wide<T>, Wide<T>>>(job, schedule, threads);
+        return run_groups<Solver<Wide<T>, Wide<T>>>(job, schedule, threads);
     }
   });
+}
+
+template <template <class> class Scheme>
+struct WithScheme {
+  template <class M, class V>
+  using Solver = GroupSolver<Scheme, M, V>;
+};
+
+template <template <class> class Scheme>
+void run_fast_path(const DirectJob& job, const DirectSchedule& schedule, const Threads& threads) {
+  run_as_scheduled<WithScheme<Scheme>::template Solver>(job, schedule, threads);
 }
 
 }  // namespace jax_sla::inline JAX_SLA_TARGET

@@ -1,8 +1,11 @@
 // One call of the CPU's direct kernels, and how it is spread over lanes and threads.
 #pragma once
 
+#include <optional>
+
 #include "core/batch_layout.h"
 #include "core/checks/tolerances.h"
+#include "core/dense/view.h"
 #include "core/direct/structure.h"
 #include "core/dtype.h"
 #include "core/solutions.h"
@@ -39,6 +42,8 @@ struct DirectJob {
   // In b and x, so many systems in a row are the columns of one row-major matrix. Only a dense job
   // may have more than 1.
   int64_t side_by_side = 1;
+  // A dense solve may have only one triangle of its values as the matrix.
+  std::optional<Triangle> triangle = {};
 
   bool is_large() const { return !plan.is_dense() && plan.size() >= kLeastLargeOrder; }
 };

@@ -36,8 +36,9 @@ class CostModel {
                   : std::ceil(1.0 * job_.layout.columns() * member_lanes / vector_lanes);
     const Plan& plan = job_.plan;
     const auto [matrix_time, column_time] =
-        plan.is_dense() ? dense_times(lanes_hold, kernels->vector_bytes)
-                        : sparse_times(member_lanes, vector_lanes, kernels->vector_bytes);
+        job_.triangle     ? triangular_times(lanes_hold)
+        : plan.is_dense() ? dense_times(lanes_hold, kernels->vector_bytes)
+                          : sparse_times(member_lanes, vector_lanes, kernels->vector_bytes);
     const double entries = plan.is_dense() ? plan.size() * (plan.size() + 32.0) : plan.slot_count();
     const double matrix_numbers = (job_.determinants.gradient || deals_out ? 2 : 1) *
                                       (factor_size(plan, job_.structure) + entries) +
@@ -53,7 +54,7 @@ class CostModel {
     double workers = std::min({useful, member_groups, std::floor(memory_ / worker_bytes)});
     LapackTurn::Kind turn = LapackTurn::kNone;
     double speed = 1;
-    if (plan.is_dense() && member_lanes == 1 && !job_.stored_factor) {
+    if (plan.is_dense() && member_lanes == 1 && !job_.stored_factor && !job_.triangle) {
       const LapackShare share = share_lapack(dense_work(), workers, static_cast<int>(useful));
       workers = share.workers, turn = share.turn, speed = share.speed;
     }
@@ -137,6 +138,20 @@ class CostModel {
     }
   }
 
+  Times triangular_times(LanesHold lanes_hold) const {
+    const double n = job_.plan.size(), parts = number_bytes_ / float_bytes_;
+    const double in_lanes = parts * parts * (60 + 20 * n + 0.7 * n * n);
+    const double one_matrix = 30 + 10 * n + number_bytes_ / 40.0 * n * n;
+    switch (lanes_hold) {
+      case LanesHold::kNothing:
+        return {one_matrix, parts * parts * (40 + 50 * n + float_bytes_ / 80.0 * n * n)};
+      case LanesHold::kMembers:
+        return {100 + 2.5 * parts * n * n, in_lanes};
+      default:
+        return {one_matrix, in_lanes};
+    }
+  }
+
   const DirectJob& job_;
   const Threads& threads_;
   double memory_;
@@ -182,7 +197,7 @@ Scheduled<DirectSchedule> choose_schedule(const DirectJob& job, const Threads& t
     model.consider(kernels, LanesHold::kMembers);
     if (!job.plan.is_dense()) continue;
     model.consider(kernels, LanesHold::kColumns);
-    if (job.b && !job.plan.has_duplicates())
+    if (job.b && !job.plan.has_duplicates() && !job.triangle)
       model.consider(kernels, LanesHold::kMembersThenColumns);
   }
   if (!job.plan.is_dense()) model.consider(usable_kernels().back(), LanesHold::kColumns);

@@ -36,14 +36,15 @@ void factor_on(std::span<const int32_t> plan, Structure structure, const Call& c
 
 // The values are operand k. The numbers and the tags of stored factors may follow them.
 void solve_on(std::span<const int32_t> plan, Structure structure, const Call& call, size_t k,
-              const Threads& threads, int64_t side_by_side = 1) {
+              const Threads& threads, int64_t side_by_side = 1,
+              std::optional<Triangle> triangle = {}) {
   const Input values = call.operand(k);
   DirectJob job = direct_job(plan, structure, call.layout(call.operand(0), values), values);
   if (call.operands.size() > k + 1) {
     job.stored_factor = factors_for(job, call.operand(k + 1), call.operand(k + 2), values);
   }
   read_solve(call, values, job.plan.size(), job.plan.size(), job);
-  job.side_by_side = side_by_side;
+  job.side_by_side = side_by_side, job.triangle = triangle;
   run_direct(job, threads, workspace_limit());
 }
 
@@ -57,17 +58,23 @@ void solve(const Call& call, const Threads& threads) {
   solve_on(call.table(1), structure_of(call), call, 2, threads);
 }
 
-// The next two have the same operands without the plan.
+// The dense ones have the same operands without the plan.
 void dense_factor(const Call& call, const Threads& threads) {
   factor_on(dense_plan(call.ranged<int32_t>("rows")), Structure::kGeneral, call, threads);
 }
 
 // With `by_columns`, b and x have the shape [..., k, n], but are laid out as [..., n, k].
-void dense_solve(const Call& call, const Threads& threads) {
+void dense_solve_on(std::optional<Triangle> triangle, const Call& call, const Threads& threads) {
   const BatchLayout::Shape batch = batch_of(call.operand(0));
   const int64_t side_by_side = call.flag("by_columns") && !batch.empty() ? batch.back() : 1;
   solve_on(dense_plan(call.ranged<int32_t>("rows")), Structure::kGeneral, call, 1, threads,
-           side_by_side);
+           side_by_side, triangle);
+}
+
+void dense_solve(const Call& call, const Threads& threads) { dense_solve_on({}, call, threads); }
+
+void dense_solve_triangular(const Call& call, const Threads& threads) {
+  dense_solve_on(call.flag("lower") ? Triangle::kLower : Triangle::kUpper, call, threads);
 }
 
 // For the operands values, numbers, tags and plan.
@@ -192,7 +199,8 @@ std::vector<NamedHandler> direct_handlers() {
           {"jax_sla_triangle_solve", handler<on_triangle<false>>},
           {"jax_sla_triangle_derivative", handler<on_triangle<true>>},
           {"jax_sla_dense_factor", handler<dense_factor>},
-          {"jax_sla_dense_solve", handler<dense_solve>}};
+          {"jax_sla_dense_solve", handler<dense_solve>},
+          {"jax_sla_dense_solve_triangular", handler<dense_solve_triangular>}};
 }
 
 }  // namespace jax_sla

@@ -24,11 +24,9 @@ def by_cholesky(c: jax.Array, lower: bool) -> Solve:
     return solve
 
 
-def by_substitution(r: jax.Array) -> Solve:
-    """For an upper triangle."""
-
+def by_substitution(r: jax.Array, lower: bool = False) -> Solve:
     def solve(b: jax.Array, transpose: bool) -> jax.Array:
-        options = {"lower": False, "conjugate": False, "unit_diagonal": False}
+        options = {"lower": lower, "conjugate": False, "unit_diagonal": False}
         return routines.trtrs(b[..., None], r, transpose=transpose, **options)[0][..., 0]
 
     return solve

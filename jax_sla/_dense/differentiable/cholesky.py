@@ -11,7 +11,8 @@ from jax_sla._checks.products import product
 from jax_sla._dense import routines
 from jax_sla._dense.arguments import as_matrices, promote
 from jax_sla._dense.differentiable.tangents import nan_if_failed, stand_in, whole
-from jax_sla._dense.differentiable.triangular import solve_triangular, triangle
+from jax_sla._dense.differentiable.triangular import solve_unchecked
+from jax_sla._dense.portable.triangular import triangle
 from jax_sla._solving.checked import run_checked
 from jax_sla._solving.failure import OnFailure, Policy
 from jax_sla._solving.implicit import jvp_along
@@ -57,8 +58,8 @@ def _cholesky_derivative(operands: Any, tangents: Any, *, lower: bool, failure_f
     # A = U^H U is A^T = U^T (U^T)^H.
     factor, da = (each if lower else each.mT for each in (c, *tangents))
     factor = triangle(stand_in(factor, status), lower=True)
-    half = solve_triangular(factor, (da + da.mT.conj()) / 2, lower=True)
-    both = solve_triangular(factor, half.mT.conj(), lower=True)
+    half = solve_unchecked(factor, (da + da.mT.conj()) / 2, lower=True)
+    both = solve_unchecked(factor, half.mT.conj(), lower=True)
     m = (triangle(both, lower=True) + triangle(both, lower=True, strict=True)) / 2
     change = nan_if_failed(triangle(product(factor, m), lower=True), status)
     return results, [change if lower else change.mT]
@@ -79,7 +80,7 @@ def _cho_solve_derivative(operands: Any, tangents: Any, *, lower: bool) -> Any:
     def in_two_steps(x: jax.Array, c: jax.Array) -> list[jax.Array]:
         for adjoint in (not lower, lower):
             factor = c.conj() if adjoint else c
-            x = solve_triangular(factor, x, lower=lower, transpose=adjoint, policy=Policy.NAN)
+            x = solve_unchecked(factor, x, lower=lower, transpose=adjoint, policy=Policy.NAN)
         return [x]
 
     moving = {k: each for k, each in enumerate(tangents) if each is not None}

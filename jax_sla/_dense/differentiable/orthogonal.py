@@ -11,8 +11,9 @@ from jax_sla._checks.products import product
 from jax_sla._dense import routines
 from jax_sla._dense.arguments import as_matrices, width_of_q
 from jax_sla._dense.differentiable.tangents import nan_if_failed, stand_in, whole
-from jax_sla._dense.differentiable.triangular import solve_triangular, triangle
+from jax_sla._dense.differentiable.triangular import solve_unchecked
 from jax_sla._dense.portable.members import reverse
+from jax_sla._dense.portable.triangular import triangle
 from jax_sla._dense.routine import Routine
 from jax_sla._status import Status, first_status
 
@@ -80,7 +81,7 @@ def _qr_tangents(a: jax.Array, da: jax.Array, q: jax.Array, r: jax.Array) -> Pai
     status = first_status((jnp.isinf(condition), Status.SINGULAR))
     q, r = stand_in(q, status), stand_in(r, status)
 
-    x = solve_triangular(r[..., :k], da[..., :k].mT, lower=False, transpose=True).mT
+    x = solve_unchecked(r[..., :k], da[..., :k].mT, lower=False, transpose=True).mT
     projected = product(q.mT.conj(), x)
     below = triangle(projected, lower=True) + triangle(projected, lower=True, strict=True)
     w = (below - below.mT.conj()) / 2

@@ -11,6 +11,7 @@ from jax_sla._checks.powers import exponents, normaliser, times_power
 from jax_sla._checks.products import precise_residual, times
 from jax_sla._dense import routines
 from jax_sla._dense.composed.least_squares import solve_augmented
+from jax_sla._dense.portable.triangular import triangle
 from jax_sla._native.batches import flatten, unflatten
 from jax_sla._solving.failure import Policy
 
@@ -20,17 +21,22 @@ class DenseOperator:
     """Its one array holds the entries, row after row."""
 
     shape: tuple[int, int]
+    lower: bool | None = None  # if given, only that triangle of the entries counts
     array_count: ClassVar[int] = 1
 
     def product(self, indices: Any, x: jax.Array, *arrays: Any, transpose: bool) -> jax.Array:
-        a = unflatten(arrays[0], self.shape)
+        a = self._matrix(arrays[0])
         return times(a.mT if transpose else a, x)
 
     def precise_residual(
         self, indices: Any, b: jax.Array, x: jax.Array, *arrays: Any, transpose: bool
     ) -> jax.Array:
-        a, zeros = unflatten(arrays[0], self.shape), jnp.zeros_like(x)
+        a, zeros = self._matrix(arrays[0]), jnp.zeros_like(x)
         return precise_residual((b, zeros), a.mT if transpose else a, (x, zeros))
+
+    def _matrix(self, values: jax.Array) -> jax.Array:
+        a = unflatten(values, self.shape)
+        return a if self.lower is None else triangle(a, self.lower)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +55,24 @@ class SquareSolver:
         a, *state = unflatten(arrays[0], self.operator.shape), *arrays[1:]
         options = {"transpose": transpose, "failure_fill": policy.fill}
         return _flat(routines.solve(b, a, *state, by_columns=self.by_columns, **options))
+
+
+@dataclasses.dataclass(frozen=True)
+class TriangularSolver:
+    """A triangle is its own factor, so there is no state."""
+
+    operator: DenseOperator
+    by_columns: bool
+
+    def prepare(self, plan: Any, *arrays: jax.Array) -> list[jax.Array]:
+        return []
+
+    def apply(
+        self, plan: Any, b: jax.Array, guess: Any, *arrays: Any, transpose: bool, policy: Policy
+    ) -> list[jax.Array]:
+        a, lower = unflatten(arrays[0], self.operator.shape), bool(self.operator.lower)
+        options = {"lower": lower, "transpose": transpose, "failure_fill": policy.fill}
+        return _flat(routines.solve_triangular(b, a, by_columns=self.by_columns, **options))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""`solve` and `lstsq`."""
+"""`solve`, `lstsq` and `solve_triangular`."""
 
 import functools
 from typing import Any
@@ -7,9 +7,14 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jax_sla._arguments import as_flag, as_numbers
+from jax_sla._arguments import as_choice, as_flag, as_numbers
 from jax_sla._dense.arguments import as_matrices, promote
-from jax_sla._dense.differentiable.solvers import AugmentedSolver, DenseOperator, SquareSolver
+from jax_sla._dense.differentiable.solvers import (
+    AugmentedSolver,
+    DenseOperator,
+    SquareSolver,
+    TriangularSolver,
+)
 from jax_sla._native.batches import flatten, gathered
 from jax_sla._native.primitive import NO_TABLE
 from jax_sla._solving.checked import run_checked
@@ -61,6 +66,43 @@ def lstsq(
     columns = None if columns is None else as_flag("columns", columns)
     arguments = as_matrices("a", a), as_numbers("b", b), columns
     return run_checked(_solve, *arguments, on_failure=on_failure, return_info=return_info)
+
+
+def solve_triangular(
+    a: ArrayLike,
+    b: ArrayLike,
+    *,
+    lower: bool,
+    trans: str = "N",
+    columns: bool | None = None,
+    on_failure: OnFailure = "nan",
+    return_info: bool = False,
+) -> Any:
+    """Solves with one triangle of `a[..., n, n]`, its transpose (`"T"`) or its adjoint (`"C"`).
+
+    Each solution is checked. The other triangle is ignored, and its gradient is zero. The other
+    arguments and the results are those of `solve`.
+    """
+    columns = None if columns is None else as_flag("columns", columns)
+    options = as_flag("lower", lower), as_choice("trans", trans, "N", "T", "C"), columns
+    arguments = as_matrices("a", a, square=True), as_numbers("b", b), *options
+    return run_checked(_substitute, *arguments, on_failure=on_failure, return_info=return_info)
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3, 4, 5))
+def _substitute(
+    a: jax.Array, b: jax.Array, lower: bool, trans: str, columns: bool | None, policy: Policy
+) -> tuple[jax.Array, SolveInfo]:
+    n = a.shape[-1]
+    layout = VectorLayout.of("b", b, a.shape[:-2], n, columns)
+    a, b = promote(a=a, b=b)
+    # A^H x = b is A^T conj(x) = conj(b).
+    conjugated: Any = jnp.conj if trans == "C" else jnp.asarray
+    values, b = layout.share(flatten(a, 2)), gathered(layout.swap(conjugated(b)), 1)
+    solver = TriangularSolver(DenseOperator((n, n), lower), layout.has_columns)
+    operands = NO_TABLE, NO_TABLE, b, None, values
+    x, info = implicit_solve(solver, *operands, transpose=trans != "N", policy=policy)
+    return conjugated(layout.swap(x)), info
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))

@@ -9,6 +9,7 @@ import numpy as np
 
 from jax_sla._checks.products import product
 from jax_sla._dense import routines
+from jax_sla._dense.portable.triangular import triangle
 from jax_sla._native.batches import flatten, unflatten
 from jax_sla._native.primitive import NO_TABLE
 from jax_sla._solving.failure import Policy
@@ -16,14 +17,7 @@ from jax_sla._solving.implicit import implicit_solve
 from jax_sla._status import Status, first_status
 
 
-def triangle(a: jax.Array, lower: bool, strict: bool = False) -> jax.Array:
-    """`a`, with zeros outside one triangle."""
-    rows, columns = a.shape[-2:]
-    inside = jnp.tri(rows, columns, k=-strict if lower else strict - 1, dtype=bool) == lower
-    return jnp.where(jnp.expand_dims(inside, range(a.ndim - 2)), a, 0)
-
-
-def solve_triangular(
+def solve_unchecked(
     a: jax.Array,
     b: jax.Array,
     *,

@@ -10,7 +10,7 @@ from jax_sla._dense.lapack.call import Caller, transposition
 
 _potrf = Caller(routines.potrf, "sla.dense.cholesky")
 _potrs = Caller(routines.potrs, "sla.dense.cho_solve")
-_trtrs = Caller(routines.trtrs, "sla.dense.solve on the triangle")
+_trtrs = Caller(routines.trtrs, "sla.dense.solve_triangular")
 
 
 def potrf(a: ArrayLike, lower: bool = True) -> tuple[jax.Array, jax.Array]:

@@ -12,6 +12,13 @@ from jax_sla._dense.portable.members import as_wide_system, first_flagged, nan_u
 substitute = functools.partial(jax.lax.linalg.triangular_solve, left_side=True)
 
 
+def triangle(a: jax.Array, lower: bool, strict: bool = False) -> jax.Array:
+    """`a`, with zeros outside one triangle."""
+    rows, columns = a.shape[-2:]
+    inside = jnp.tri(rows, columns, k=-strict if lower else strict - 1, dtype=bool) == lower
+    return jnp.where(jnp.expand_dims(inside, range(a.ndim - 2)), a, 0)
+
+
 def trtrs(
     b: jax.Array, a: jax.Array, *, transpose: bool, conjugate: bool, **options: bool
 ) -> list[jax.Array]:

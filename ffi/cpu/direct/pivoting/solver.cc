@@ -69,7 +69,12 @@ class PivotingSolver {
       job_.solutions.pivoted[system] = true;
       job_.solutions.status[system] = Status::kHasNoFactor;
     }
-    const auto load = [&] { load_matrices(job_.values, &row_, matrix_); };
+    const auto load = [&] {
+      load_matrices(job_.values, &row_, matrix_);
+      if constexpr (std::is_same_v<Matrix, DenseMatrix<T>>) {
+        if (job_.triangle) matrix_.keep_triangle(*job_.triangle);
+      }
+    };
     load();
     MatchedScaling scaling(matrix_, job_.transpose, arena_);
     const auto matching = match_and_scale<T>(job_, matrix_, scaling);
