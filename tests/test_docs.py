@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse
 
 import jax_sla as sla
-from jax_sla.interop import lineax
+from jax_sla.interop import flax, lineax
 from tests.support import ROOT, assert_close, run_python, tridiagonal
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
@@ -51,7 +51,7 @@ def test_shell_commands_name_what_exists():
                 pytest.fail(f"nothing checks {words}")
 
 
-@pytest.mark.parametrize("module", [sla, sla.dense, lineax], ids=["sla", "dense", "lineax"])
+@pytest.mark.parametrize("module", [sla, sla.dense, lineax, flax], ids=lambda x: x.__name__)
 def test_every_public_name_is_in_a_guide_and_in_the_reference(module):
     reference = ROOT / "docs/api.md"
     guides = "".join(page.read_text() for page in PAGES if page != reference)
