@@ -107,7 +107,7 @@ def _for_a_triangle(given):
 
     Small pivots would multiply, until gradients overflow and the reference finds no solution.
     """
-    kept = [each for each in given if each.name != "small_pivots"]
+    kept = [each for each in given if each.name not in ("small_pivots", "near_resonance")]
     return [dataclasses.replace(each, easy=False, lacks_rank=False) for each in kept]
 
 
