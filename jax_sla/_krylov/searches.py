@@ -50,9 +50,12 @@ class Search:
         has_searched = state.was_search & state.was_added & state.last.reached_goal
         return has_searched & (self._norms.norm <= 4 * depth)
 
+    def _is_close(self) -> jax.Array:
+        """Whether the residual is small in the rows as given, too."""
+        return self._norms.misfit.relative <= 4 * self._allowed.target_error
+
     def _is_within_reach(self) -> jax.Array:
-        is_close = self._norms.misfit.relative <= 4 * self._allowed.target_error
-        return (self._norms.norm <= self.reach()) & is_close
+        return (self._norms.norm <= self.reach()) & self._is_close()
 
     def _to_nearest_solution(self, hidden: jax.Array) -> jax.Array:
         """The error of a singular system: its residual times the largest gain that was seen.
@@ -109,7 +112,10 @@ class MatrixSearch(Search):
     def estimate(self, is_stuck: jax.Array) -> Estimate:
         state, norms, target = self._state, self._norms, self._allowed.target_error
         fits, is_at_floor = self._fits_each_row(2), self._is_within_reach()
-        is_deep = self._has_searched_to(self._depth) & fits
+        # A weak mode may lie in rows that scaling has shrunk, and a tiny step along it lets them
+        # fit to rounding. Unless they fit far better, the rows as given must rule that out.
+        fits_deeply = norms.worst_row <= self._allowed.search_depth * self._eps
+        is_deep = self._has_searched_to(self._depth) & fits & (self._is_close() | fits_deeply)
         is_in_range = is_at_floor & state.has_fitted & ~state.has_lagged & self._is_singular()
         is_in_range &= ~is_deep
         # A search that has stalled on a regular matrix still counts if it got well below the floor.

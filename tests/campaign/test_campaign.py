@@ -48,6 +48,16 @@ def test_rare_spectra_fool_no_krylov_method(name):
     assert not report.offenders(found), "\n".join(report.offenders(found))
 
 
+@pytest.mark.slow
+def test_rare_layers_do_not_fool_gmres():
+    """A stiff, floating layer whose rows come to fit by chance, while it has hardly moved."""
+    (group,) = (g for g in groups.SEEDED if str(g) == "mesh4-float32")
+    solvers = [each for each in DEFAULTS if each.name == "gmres"]
+    (found,) = outcomes.run(dataclasses.replace(group, count=16_000), solvers, ["layers"])
+    assert found.ok.mean() > 0.6
+    assert found.right[found.ok].all()
+
+
 def test_the_reference_is_exact_at_any_condition():
     """`[[1, 1], [1, 1 + d]]`, where `d` is a duplicate that a rounded sum would lose."""
     gaps, b = np.r_[10.0 ** -np.arange(40), 0], [0.1, 0.3]

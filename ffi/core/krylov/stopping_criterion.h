@@ -361,9 +361,14 @@ class StoppingCriterion {
     const X depth = depth_of(norms);
     const Mask<X> has_searched = was_search_ && was_added_ && last_.reached_goal;
     const Mask<X> fits = fits_each_row(norms, 2);
-    const Mask<X> is_deep = has_searched && (norms.norm <= 4 * depth) && fits;
-    const Mask<X> is_at_floor =
-        (norms.norm <= floor) && (norms.misfit.relative <= 4 * kTargetError<X>);
+    const Mask<X> is_close = norms.misfit.relative <= 4 * kTargetError<X>;
+    // A weak mode may lie in rows that scaling has shrunk, and a tiny step along it lets them fit
+    // to rounding. Unless they fit far better, the residual of the rows as given must rule that
+    // out.
+    const Mask<X> fits_deeply = norms.worst_row <= kSearchDepth<X> * kEpsilon;
+    const Mask<X> is_deep =
+        has_searched && (norms.norm <= 4 * depth) && fits && (is_close || fits_deeply);
+    const Mask<X> is_at_floor = (norms.norm <= floor) && is_close;
     const Mask<X> is_in_range =
         is_at_floor && has_fitted_ && !has_lagged_ && is_singular(norms) && !is_deep;
     // A search that has stalled on a regular matrix still counts if it got well below the floor.
