@@ -4,6 +4,8 @@
 // in A and B are the product's transposes, so one loop computes any of the three from the others.
 #pragma once
 
+#include <utility>
+
 #include "core/row_matrix.h"
 
 namespace jax_sla {
@@ -12,30 +14,34 @@ enum class ProductPart : int32_t { kLeft, kRight, kResult };
 
 inline namespace JAX_SLA_TARGET {
 
-// Sets place[j] to the entry in column j, for each entry of row i. It may clear them too.
+// Moves row i of C out of `dense`, which is then all zero again.
 template <class P>
-JAX_SLA_INLINE void map_row(const RowMatrix<P>& c, int64_t i, int32_t* place, bool clears) {
-  for (int32_t k = c.start[i], end = c.start[i + 1]; k < end; ++k) {
-    place[c.column[k]] = k;
-    if (clears) c.values[k] = P{};
+JAX_SLA_INLINE void gather_row(const RowMatrix<P>& c, int64_t i, P* dense) {
+  for (int64_t k = c.start[i], end = c.start[i + 1]; k < end; ++k) {
+    c.values[k] = std::exchange(dense[c.column[k]], P{});
   }
 }
 
-// Writes row i of A or of C, or adds that row's share to B. `place` has room for a row of C.
+// Writes row i of A or of C, or adds that row's share to B. `dense` holds the row of C in full, so
+// that a term needs no search for its place. It must be zero if C is wanted.
 template <ProductPart kWanted, class P>
 JAX_SLA_INLINE void multiply_row(int64_t i, const RowMatrix<P>& a, const RowMatrix<P>& b,
-                                 const RowMatrix<P>& c, int32_t* place) {
-  map_row(c, i, place, kWanted == ProductPart::kResult);
+                                 const RowMatrix<P>& c, P* dense) {
+  if constexpr (kWanted != ProductPart::kResult) {
+    for (int64_t k = c.start[i], end = c.start[i + 1]; k < end; ++k)
+      dense[c.column[k]] = c.values[k];
+  }
   for (int64_t k = a.start[i], last = a.start[i + 1]; k < last; ++k) {
     P left = kWanted == ProductPart::kLeft ? P{} : a.values[k];
     for (int64_t m = b.start[a.column[k]], end = b.start[a.column[k] + 1]; m < end; ++m) {
-      P &right = b.values[m], &result = c.values[place[b.column[m]]];
+      P &right = b.values[m], &result = dense[b.column[m]];
       if constexpr (kWanted == ProductPart::kLeft) left = plus_product(left, result, right);
       if constexpr (kWanted == ProductPart::kRight) right = plus_product(right, left, result);
       if constexpr (kWanted == ProductPart::kResult) result = plus_product(result, left, right);
     }
     if constexpr (kWanted == ProductPart::kLeft) a.values[k] = left;
   }
+  if constexpr (kWanted == ProductPart::kResult) gather_row(c, i, dense);
 }
 
 }  // namespace JAX_SLA_TARGET

@@ -31,7 +31,8 @@ void multiply_in_pieces(const SparseProductJob& job, const Threads& threads) {
   const bool is_cut = kWanted != ProductPart::kRight && workers > 1 && job.members < 8 * workers;
   const int64_t pieces = is_cut ? 4 * workers : 1;
   Arena arena;
-  int32_t* places = arena.take<int32_t>(workers * job.columns);
+  T* dense_rows = arena.take<T>(workers * job.columns);
+  if (kWanted == ProductPart::kResult) std::fill_n(dense_rows, workers * job.columns, T{});
   threads.for_each(workers, job.members * pieces, [&](int worker, int64_t task) {
     const int64_t member = task / pieces, piece = task % pieces;
     const auto matrix = [&](int k) {
@@ -39,10 +40,10 @@ void multiply_in_pieces(const SparseProductJob& job, const Threads& threads) {
     };
     const RowMatrix<T> a = matrix(0), b = matrix(1), c = matrix(2);
     if (kWanted == ProductPart::kRight) std::fill_n(b.values, count(1), T{});
-    int32_t* place = places + worker * job.columns;
+    T* dense = dense_rows + worker * job.columns;
     for (int64_t i = c.rows * piece / pieces, end = c.rows * (piece + 1) / pieces; i < end; ++i) {
       if (i + 2 < end && is_scattered(a, i)) prefetch_rows(a, i + 2, b);
-      multiply_row<kWanted>(i, a, b, c, place);
+      multiply_row<kWanted>(i, a, b, c, dense);
     }
   });
 }

@@ -31,7 +31,7 @@ class Multigrid {
     }
     // The set-up and the cycles never run together, so they share this scratch.
     scratch_ = memory.template take<P>(std::max({vectors, longest, coarsest_state_size(n)}));
-    places_ = memory.template take<int32_t>(kPieces * widest);
+    dense_rows_ = memory.template take<P>(kPieces * widest);
   }
 
   template <class Team>
@@ -84,7 +84,7 @@ class Multigrid {
   }
 
  private:
-  static constexpr int kPieces = 16;  // of a product's rows, each with its own `places_`
+  static constexpr int kPieces = 16;  // of a product's rows, each with its own dense row
   static constexpr int kPowerSteps = 8;
   static constexpr F kFirstWeight = 1.025, kSecondWeight = 2.67, kSafeUpTo = 1.3;
 
@@ -121,12 +121,14 @@ class Multigrid {
     });
   }
 
-  // Calls fill(i, place) for each row of c. `place` is scratch, with room for so many columns.
+  // Calls fill(i, dense) for each row of c. `dense` is so many zeros, and must be left so.
   template <class Team, class Fill>
   void by_rows(const Team& team, const RowMatrix<P>& c, int64_t columns, const Fill& fill) const {
     team.for_each(kPieces, [&](int64_t piece) {
+      P* dense = dense_rows_ + piece * columns;
+      for (int64_t j = 0; j < columns; ++j) dense[j] = P{};
       for (int64_t i = c.rows * piece / kPieces; i < c.rows * (piece + 1) / kPieces; ++i) {
-        fill(i, places_ + piece * columns);
+        fill(i, dense);
       }
     });
   }
@@ -135,11 +137,10 @@ class Multigrid {
   void smooth_prolongation(const Team& team, const Coarsening& step, const RowMatrix<P> a,
                            const Level& level) const {
     const int32_t* source = step.spreads_to.empty() ? a.column : step.spreads_to.data();
-    by_rows(team, level.prolongation, level.coarse.rows, [&](int64_t i, int32_t* place) {
-      map_row(level.prolongation, i, place, true);
+    by_rows(team, level.prolongation, level.coarse.rows, [&](int64_t i, P* dense) {
       const auto add = [&](int64_t row, X factor) {
         for (int32_t k = step.tentative.start[row]; k < step.tentative.start[row + 1]; ++k) {
-          P& entry = level.prolongation.values[place[step.tentative.column[k]]];
+          P& entry = dense[step.tentative.column[k]];
           entry = entry + from_real<P>(factor * static_cast<F>(step.tentative_values[k]));
         }
       };
@@ -147,6 +148,7 @@ class Multigrid {
       for (int64_t k = a.start[i]; k < a.start[i + 1]; ++k) {
         add(source[k], real_part(level.weights[i] * a.values[k]) * (F{-4} / 3));
       }
+      gather_row(level.prolongation, i, dense);
     });
   }
 
@@ -154,9 +156,8 @@ class Multigrid {
   template <class Team>
   [[gnu::noinline]] void multiply(const Team& team, const RowMatrix<P> a, const RowMatrix<P> b,
                                   const RowMatrix<P> c, int64_t columns) const {
-    by_rows(team, c, columns, [=](int64_t i, int32_t* place) {
-      multiply_row<ProductPart::kResult>(i, a, b, c, place);
-    });
+    by_rows(team, c, columns,
+            [=](int64_t i, P* dense) { multiply_row<ProductPart::kResult>(i, a, b, c, dense); });
   }
 
   template <class Team>
@@ -188,7 +189,7 @@ class Multigrid {
 
   Steps steps_;
   P* scratch_;
-  int32_t* places_;
+  P* dense_rows_;
 };
 
 }  // namespace jax_sla::inline JAX_SLA_TARGET
