@@ -3,6 +3,7 @@
 import abc
 import functools
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -110,7 +111,7 @@ class _Pallas(_Interpreted):
         return device_obstacle(call.platform, call.is_only_platform) or super().obstacle(call)
 
 
-IMPLEMENTATIONS = [Native(), _Pallas(), _Xla(), _Interpreted()]
+IMPLEMENTATIONS: list[Implementation[Any]] = [Native(), _Pallas(), _Xla(), _Interpreted()]
 
 
 def nvidia_generation() -> int | None:

@@ -25,13 +25,13 @@ class Backward {
         turns_(turns),
         vectors_(vectors_for<T>(job.head_dim)),
         view_(job, most_strips, arena_),
-        scores_(job, view_, arena_),
+        scores_(job, view_, prefetcher_, arena_),
         q_(take_strips(most_strips)),
         d_out_(take_strips(most_strips)),
         d_q_(take_strips(most_strips)),
         q_rows_(take_rows(most_strips * kW)),
         d_out_rows_(take_rows(most_strips * kW)),
-        k_(take_rows(job.block_size + kW)),
+        k_(take_rows(job.block_size)),
         v_(take_rows(job.block_size)),
         rows_(take_rows(std::max(job.block_size, kW))),
         weights_(take_grid<V>(arena_, job.block_size + kW, most_strips)),
@@ -51,9 +51,10 @@ class Backward {
     for (int32_t head = task.kv_heads.first; head < task.kv_heads.stop; ++head) {
       const int64_t turn = task.turn + head - task.kv_heads.first;
       for (int32_t strip = 0; strip < view_.strips(); ++strip) start(head, strip);
-      for (int32_t first = 0; first < tile.partners; first += job_.block_size) {
+      for (int32_t first = 0; first < tile.partners; first += task.block_size) {
         Interruptible::check();
-        view_.open_block(task.keys.within({first, first + job_.block_size}));
+        view_.open_block(task.keys.within({first, first + task.block_size}));
+        plan_ahead(task, head);
         absorb_block(head, turn);
       }
       turns_.pass(turn, Turns::kEnd);
@@ -92,11 +93,37 @@ class Backward {
     d_slopes_[strip] = V{};
   }
 
+  // This block's sums, and then the next block, or else what the next head starts with.
+  void plan_ahead(const Task& task, int32_t kv_head) {
+    const Range block = view_.block();
+    Range next = task.keys.within({block.stop, block.stop + task.block_size});
+    const auto add_queries = [&](const Field& field) {
+      for (int32_t strip = 0; strip < view_.strips(); ++strip) {
+        prefetcher_.add(view_.query_rows(field, kv_head, strip, job_.head_dim));
+      }
+    };
+    prefetcher_.restart();
+    prefetcher_.add(view_.key_rows(job_.d_v, kv_head, block));
+    prefetcher_.add(view_.key_rows(job_.d_k, kv_head, block));
+    if (next.is_empty()) {
+      add_queries(job_.d_q);
+      if (++kv_head < task.kv_heads.stop) {
+        for (const Field* field : {&job_.q, &job_.d_out, &job_.out}) add_queries(*field);
+        next = task.keys.within({0, task.block_size});
+      }
+    }
+    if (!next.is_empty()) {
+      prefetcher_.add(view_.key_rows(job_.k, kv_head, next));
+      prefetcher_.add(view_.key_rows(job_.v, kv_head, next));
+    }
+    prefetcher_.spread_over(4 * block.size() * vectors_ * view_.queries());
+  }
+
   void absorb_block(int32_t kv_head, int64_t turn) {
     const Range block = view_.block();
     const int32_t stop = view_.tile().partner_row + block.stop;
-    load_rows(view_.key_rows(job_.k, kv_head), k_);
-    load_rows(view_.key_rows(job_.v, kv_head), v_);
+    load_rows(view_.key_rows(job_.k, kv_head, block), k_);
+    load_rows(view_.key_rows(job_.v, kv_head, block), v_);
     if (job_.d_bias) turns_.wait(turn, stop);
     for (Range strips{0, 0}; strips.stop < view_.strips();) {
       strips = {strips.stop, strips.stop + panel_of(view_.strips() - strips.stop)};
@@ -112,9 +139,9 @@ class Backward {
     }
     sum_over_queries(weights_, d_out_rows_);
     turns_.wait(turn, stop);
-    add_to_rows(view_.key_rows(job_.d_v, kv_head), rows_, T{1});
+    add_to_rows(view_.key_rows(job_.d_v, kv_head, block), rows_, T{1});
     sum_over_queries(d_logits_, q_rows_);
-    add_to_rows(view_.key_rows(job_.d_k, kv_head), rows_, static_cast<T>(job_.scale));
+    add_to_rows(view_.key_rows(job_.d_k, kv_head, block), rows_, static_cast<T>(job_.scale));
     turns_.pass(turn, stop);
   }
 
@@ -122,10 +149,13 @@ class Backward {
   void absorb(const Patch& patch) {
     const int32_t first = patch.strips.first, strips = patch.strips.size();
     const int32_t skipped = patch.keys.first - view_.block().first, count = patch.keys.size();
-    const Grid<V> weights = weights_.from(skipped, first), d_logits = d_logits_.from(skipped, first);
+    const Grid<V> weights = weights_.from(skipped, first),
+                  d_logits = d_logits_.from(skipped, first);
     const Grid<V> k = k_.from(skipped), v = v_.from(skipped);
-    scores_.compute(patch, k, view_.is_narrow() ? q_rows_ : q_.from(0, first), weights, cap_slopes_);
-    multiply<V>({numbers(v), d_out_.from(0, first), d_logits, job_.head_dim}, count, strips);
+    scores_.compute(patch, k, view_.is_narrow() ? q_rows_ : q_.from(0, first), weights,
+                    cap_slopes_);
+    multiply<V>({numbers(v), d_out_.from(0, first), d_logits, job_.head_dim}, count, strips,
+                prefetcher_);
     if (job_.noise) scores_.drop(patch, d_logits);
     for (int32_t n = 0; n < strips; ++n) {
       pull_back_softmax(first + n, count, weights.from(0, n), d_logits.from(0, n));
@@ -139,7 +169,7 @@ class Backward {
     V ones[kPanel];
     std::fill_n(ones, kPanel, splat<V>(1));
     multiply<V>({numbers(k).transposed(), d_logits, d_q_.from(0, first), count, ones},
-                job_.head_dim, strips);
+                job_.head_dim, strips, prefetcher_);
   }
 
   // In place, from scores to weights, and from the weights' cotangents to those of the logits.
@@ -150,7 +180,8 @@ class Backward {
     in_pieces<4>(count, [&](int64_t j, auto size) {
       V weights[size];
 #pragma GCC unroll 4
-      for (int i = 0; i < size.value; ++i) weights[i] = (scores(j + i, 0) - peak) * to_exponent - excess;
+      for (int i = 0; i < size.value; ++i)
+        weights[i] = (scores(j + i, 0) - peak) * to_exponent - excess;
       raise_two_to<size>(weights);
 #pragma GCC unroll 4
       for (int i = 0; i < size.value; ++i) {
@@ -169,9 +200,9 @@ class Backward {
       const Range keys = block.within({block.first + j, block.first + j + step});
       const Range seeing = view_.seeing(keys);
       const int32_t first = seeing.is_empty() ? 0 : seeing.first;
-      multiply<V>({numbers(factors).from(j, first), queries.from(first), rows_.from(j),
-                   seeing.size()},
-                  keys.size(), vectors_);
+      multiply<V>(
+          {numbers(factors).from(j, first), queries.from(first), rows_.from(j), seeing.size()},
+          keys.size(), vectors_, prefetcher_);
     }
   }
 
@@ -192,6 +223,7 @@ class Backward {
   Turns& turns_;
   const int64_t vectors_;  // in a head
   Arena arena_;
+  Prefetcher prefetcher_;
   TileView<T> view_;
   Scores<T> scores_;
   Grid<V> q_, d_out_, d_q_;  // strips

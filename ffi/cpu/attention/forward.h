@@ -4,6 +4,7 @@
 // the softmax never mixes lanes.
 #pragma once
 
+#include <bit>
 #include <cmath>
 
 #include "cpu/attention/scores.h"
@@ -27,10 +28,10 @@ class Forward {
         turns_(turns),
         vectors_(vectors_for<T>(job.head_dim)),
         view_(job, most_strips, arena_),
-        scores_(job, view_, arena_),
+        scores_(job, view_, prefetcher_, arena_),
         q_(take_grid<V>(arena_, most_strips, vectors_ * kW).transposed()),
         mixed_(take_grid<V>(arena_, most_strips, vectors_ * kW).transposed()),
-        k_(take_grid<V>(arena_, job.block_size + kW, vectors_)),
+        k_(take_grid<V>(arena_, job.block_size, vectors_)),
         v_(take_grid<V>(arena_, job.block_size, vectors_)),
         rows_(take_grid<V>(arena_, kW, vectors_)),
         weights_{arena_.take<V>((job.block_size + kW) * kPanel), kPanel},
@@ -48,9 +49,10 @@ class Forward {
     }
     if (!task.tile->has_work()) return;
     for (int32_t head = heads_.first; head < heads_.stop; ++head) start(head);
-    for (int32_t first = task.keys.first; first < task.keys.stop; first += job_.block_size) {
+    for (int32_t first = task.keys.first; first < task.keys.stop; first += task.block_size) {
       Interruptible::check();
-      view_.open_block(task.keys.within({first, first + job_.block_size}));
+      view_.open_block(task.keys.within({first, first + task.block_size}));
+      plan_ahead(task);
       for (int32_t head = heads_.first; head < heads_.stop; ++head) absorb_block(head);
     }
     turns_.wait(task.turn, Turns::kEnd);
@@ -80,9 +82,36 @@ class Forward {
     }
   }
 
+  // Plans to fetch the next block, or in the last one the rows of the output.
+  void plan_ahead(const Task& task) {
+    const Range block = view_.block();
+    const Range next = task.keys.within({block.stop, block.stop + task.block_size});
+    prefetcher_.restart();
+    for (const Field* field : {&job_.k, &job_.v}) {
+      // Heads that lie side by side are fetched as one row, in the order of their addresses.
+      const bool is_one_row = field->head_bytes == job_.stored_dim * bytes_of(field->storage);
+      const int32_t together = is_one_row ? heads_.size() : 1;
+      for (int32_t head = heads_.first; head < heads_.stop && !next.is_empty(); head += together) {
+        StoredRows rows = view_.key_rows(*field, head, next);
+        rows.length += int64_t{together - 1} * job_.stored_dim;
+        prefetcher_.add(rows);
+      }
+    }
+    for (int32_t head = heads_.first; head < heads_.stop && next.is_empty(); ++head) {
+      for (int32_t strip = 0; strip < view_.strips(); ++strip) {
+        prefetcher_.add(view_.query_rows(job_.out, head, strip, job_.head_dim));
+      }
+    }
+    const int64_t lanes =
+        view_.is_narrow() ? std::bit_ceil<uint32_t>(view_.queries()) : view_.strips() * kW;
+    prefetcher_.spread_over(2 * block.size() * vectors_ * lanes * heads_.size());
+  }
+
   void absorb_block(int32_t kv_head) {
-    load_rows(view_.key_rows(job_.k, kv_head), k_);
-    load_rows(view_.key_rows(job_.v, kv_head), v_);
+    if (!view_.is_narrow()) {
+      load_rows(view_.key_rows(job_.k, kv_head, view_.block()), k_);
+      load_rows(view_.key_rows(job_.v, kv_head, view_.block()), v_);
+    }
     for (Range strips{0, 0}; strips.stop < view_.strips();) {
       strips = {strips.stop, strips.stop + panel_of(view_.strips() - strips.stop)};
       const Range keys = view_.seen_by(strips);
@@ -99,16 +128,14 @@ class Forward {
       decay[n] = to_weights(&weights_(0, n), count, peak_[first + n], total_[first + n]);
     }
     if (job_.noise) scores_.drop(patch, weights_);
-    const Grid<V> v = v_.from(skipped), mixed = in_slot(mixed_, first);
-    if (!view_.is_narrow()) {
-      return multiply<V>({numbers(v).transposed(), weights_, mixed, count, decay}, job_.head_dim,
-                         patch.strips.size());
+    const Grid<V> mixed = in_slot(mixed_, first);
+    if (view_.is_narrow()) {
+      mix_values(view_.key_rows(job_.v, patch.kv_head, patch.keys), weights_, view_.queries(),
+                 decay[0], mixed, prefetcher_);
+    } else {
+      multiply<V>({numbers(v_.from(skipped)).transposed(), weights_, mixed, count, decay},
+                  job_.head_dim, patch.strips.size(), prefetcher_);
     }
-    for (int32_t query = 0; query < view_.queries(); ++query) {
-      for (int64_t n = 0; n < vectors_; ++n) mixed(query, n) *= decay[0][query];
-    }
-    std::fill_n(decay, kPanel, splat<V>(1));
-    multiply<V>({numbers(weights_).transposed(), v, mixed, count, decay}, view_.queries(), vectors_);
   }
 
   // Turns a strip of scores into weights, and returns the factor by which earlier ones shrink.
@@ -180,6 +207,7 @@ class Forward {
   Turns& turns_;
   const int64_t vectors_;  // in a head
   Arena arena_;
+  Prefetcher prefetcher_;
   TileView<T> view_;
   Scores<T> scores_;
   Grid<V> q_, mixed_;  // a strip for each slot

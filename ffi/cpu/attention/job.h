@@ -12,7 +12,7 @@ namespace jax_sla::attention {
 // Positions and their differences then fit 32 bits.
 inline constexpr int32_t kMostRows = 1 << 29;
 
-enum class Storage { kFloat32, kFloat64, kFloat16, kBFloat16, kBool, kInteger32 };
+enum class Storage { kFloat16, kBFloat16, kFloat32, kFloat64, kBool, kInteger32 };
 
 constexpr int64_t bytes_of(Storage storage) {
   if (storage == Storage::kFloat16 || storage == Storage::kBFloat16) return 2;
@@ -71,7 +71,7 @@ struct Job {
   int32_t group() const { return heads / kv_heads; }
 
   // The stored page that holds a virtual one. A stray entry is clipped.
-  int32_t stored_page(int32_t buffer, int32_t page) const {
+  int32_t stored_page(int32_t buffer, int64_t page) const {
     const int32_t entry = *pages.at<int32_t>(buffer, 0, page), last = kv_rows / page_size - 1;
     return entry < 0 ? 0 : entry > last ? last : entry;
   }

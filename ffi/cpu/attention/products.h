@@ -1,6 +1,7 @@
 // The matrix products of attention, on operands in the workspace.
 #pragma once
 
+#include "cpu/attention/prefetcher.h"
 #include "cpu/attention/vectors.h"
 
 namespace jax_sla::attention::inline JAX_SLA_TARGET {
@@ -53,10 +54,15 @@ JAX_SLA_INLINE void multiply_in_registers(const Product<V>& product, int64_t row
 }
 
 template <int kVectors, class V>
-[[gnu::noinline]] void multiply_panel(const Product<V> product, int64_t rows) {
+[[gnu::noinline]] void multiply_panel(const Product<V> product, int64_t rows,
+                                      Prefetcher& prefetcher) {
   constexpr int kRows = kPanelRows<kVectors>;
   int64_t row = 0;
-  for (; row + kRows <= rows; row += kRows) multiply_in_registers<kRows, kVectors>(product, row);
+  for (; row + kRows <= rows; row += kRows) {
+    prefetcher.advance(kRows * kVectors * product.depth);
+    multiply_in_registers<kRows, kVectors>(product, row);
+  }
+  if (row < rows) prefetcher.advance((rows - row) * kVectors * product.depth);
   if constexpr (kRows > 4) {
     if (row + 4 <= rows) multiply_in_registers<4, kVectors>(product, row), row += 4;
   }
@@ -71,63 +77,13 @@ constexpr int panel_of(int64_t vectors) {
 
 // Each entry is summed in the order of the depth, so its rounding does not depend on the shape.
 template <class V>
-[[gnu::noinline]] void multiply(Product<V> product, int64_t rows, int64_t vectors) {
+[[gnu::noinline]] void multiply(Product<V> product, int64_t rows, int64_t vectors,
+                                Prefetcher& prefetcher) {
   for (int size; vectors > 0; vectors -= size) {
     size = panel_of(vectors);
-    with_constant<kPanel>(size, [&](auto count) { multiply_panel<count>(product, rows); });
+    with_constant<kPanel>(size,
+                          [&](auto count) { multiply_panel<count>(product, rows, prefetcher); });
     if (size < vectors) product.b = product.b.from(0, size), product.c = product.c.from(0, size);
-  }
-}
-
-// Lane i of the result is the sum of the lanes of terms[i].
-template <int kBlock = 1, class V>
-JAX_SLA_INLINE V sum_each(V* terms) {
-  if constexpr (kBlock < kLanes<V>) {
-#pragma GCC unroll 8
-    for (int i = 0; i < kLanes<V>; i += 2 * kBlock) {
-      exchange_blocks<kBlock>(terms[i], terms[i + kBlock],
-                              std::make_integer_sequence<int, kLanes<V>>{});
-      terms[i] += terms[i + kBlock];
-    }
-    return sum_each<2 * kBlock>(terms);
-  } else {
-    return terms[0];
-  }
-}
-
-template <int kQueries, class V>
-JAX_SLA_INLINE void dot_in_registers(Grid<V> keys, Grid<V> queries, int64_t vectors, Grid<V> to) {
-  constexpr int kKeys = kLanes<V> / kQueries;
-  V sums[kLanes<V>] = {};
-  for (int64_t n = 0; n < vectors; ++n) {
-#pragma GCC unroll 16
-    for (int i = 0; i < kLanes<V>; ++i) sums[i] += keys(i / kQueries, n) * queries(i % kQueries, n);
-  }
-  const V products = sum_each(sums);
-  [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
-    const auto put = [&]<int kKey>(std::integral_constant<int, kKey>) {
-      if constexpr (kKey < kKeys) {
-        to(kKey, 0) = shuffle<(kKey * kQueries + kLane % kQueries)...>(products, products);
-      }
-    };
-    (put(std::integral_constant<int, kLane>{}), ...);
-  }(std::make_integer_sequence<int, kLanes<V>>{});
-}
-
-// Sets lane i of to(j, 0) to the dot product of key j and query i, for queries that fill at most
-// half the lanes. Here the lanes run along the head. Rows are read and written up to a multiple of
-// the number of lanes.
-template <int kQueries = 1, class V>
-[[gnu::noinline]] void dot_products(Grid<V> keys, int64_t count, Grid<V> queries, int64_t columns,
-                                    int64_t vectors, Grid<V> to) {
-  if constexpr (2 * kQueries < kLanes<V>) {
-    if (columns > kQueries) {
-      return dot_products<2 * kQueries>(keys, count, queries, columns, vectors, to);
-    }
-  }
-  keys.column_stride = queries.column_stride = 1;
-  for (int64_t j = 0; j < count; j += kLanes<V> / kQueries) {
-    dot_in_registers<kQueries>(keys.from(j), queries, vectors, to.from(j));
   }
 }
 

@@ -1,7 +1,7 @@
 // Moves rows between XLA's buffers and the workspace. Narrow numbers are widened on the way in.
 #pragma once
 
-#include "cpu/attention/job.h"
+#include "cpu/attention/prefetcher.h"
 #include "cpu/attention/vectors.h"
 
 namespace jax_sla::attention::inline JAX_SLA_TARGET {
@@ -27,7 +27,8 @@ JAX_SLA_INLINE Pack<float, kCount> widen_halves(Pack<uint16_t, kCount> halves) {
   // The exponent's bias grows by 112. Subnormals are found by a subtraction, which is not flushed.
   const auto moved = (bits & 0x7fff) << 13, exponent = bits & 0x7c00;
   const Floats subnormal = from_bits<Floats>(moved + (113u << 23)) - 0x1p-14f;
-  const auto normal = select(exponent == 0x7c00, moved | kExponentBits<float>, moved + (112u << 23));
+  const auto normal =
+      select(exponent == 0x7c00, moved | kExponentBits<float>, moved + (112u << 23));
   const auto size = select(exponent == 0, to_bits(subnormal), normal);
   return from_bits<Floats>(size | (bits & 0x8000) << 16);
 }
@@ -47,13 +48,16 @@ JAX_SLA_INLINE V load_widened(const std::byte* from) {
   }
 }
 
-// Rows of an array, each at its own distance from `base`.
-struct StoredRows {
-  std::byte* base;
-  const int64_t* offsets;
-  int64_t count, length;
-  Storage storage;
-};
+// Calls `visit.template operator()<storage>()`, for a storage of real numbers that V can hold.
+template <class V, class Visit>
+JAX_SLA_INLINE void with_storage(Storage storage, const Visit& visit) {
+  if (storage == Storage::kFloat16) return visit.template operator()<Storage::kFloat16>();
+  if (storage == Storage::kBFloat16) return visit.template operator()<Storage::kBFloat16>();
+  if constexpr (sizeof(Float<V>) == 8) {
+    if (storage == Storage::kFloat64) return visit.template operator()<Storage::kFloat64>();
+  }
+  visit.template operator()<Storage::kFloat32>();
+}
 
 template <Storage kStorage, class V>
 [[gnu::noinline]] void load_rows_as(const StoredRows rows, const Grid<V> to) {
@@ -75,18 +79,7 @@ template <Storage kStorage, class V>
 // Zeros fill the last vector of each row.
 template <class V>
 void load_rows(const StoredRows& rows, Grid<V> to) {
-  switch (rows.storage) {
-    case Storage::kFloat16:
-      return load_rows_as<Storage::kFloat16>(rows, to);
-    case Storage::kBFloat16:
-      return load_rows_as<Storage::kBFloat16>(rows, to);
-    case Storage::kFloat64:
-      return load_rows_as<Storage::kFloat64>(rows, to);
-    case Storage::kBool:
-      return load_rows_as<Storage::kBool>(rows, to);
-    default:
-      return load_rows_as<Storage::kFloat32>(rows, to);
-  }
+  with_storage<V>(rows.storage, [&]<Storage kStorage>() { load_rows_as<kStorage>(rows, to); });
 }
 
 template <class T>

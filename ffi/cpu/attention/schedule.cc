@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <numeric>
 #include <utility>
 
 namespace jax_sla::attention {
@@ -12,7 +13,8 @@ namespace {
 constexpr int64_t kFewQueries = 64;
 // The forward pass of such a tile takes its keys in parts of about this size, in parallel.
 constexpr int32_t kPartKeys = 512;
-constexpr int64_t kMostHeads = 8;
+// It takes several heads at once, in blocks so small that the next one fits the cache beside them.
+constexpr int32_t kMostHeads = 8, kStreamedKeys = 16;
 constexpr double kFlopsPerNanosecond = 50;
 // Reading a key costs as much as its products with so many queries, and so does reading a query.
 constexpr int64_t kCostOfReading = 24;
@@ -27,6 +29,11 @@ int64_t cost_of(const Job& job, const Tile& tile) {
 int32_t part_size(const Job& job, const Tile& tile) {
   if (job.is_backward || queries_of(job, tile) > kFewQueries) return kMostRows;
   return (kPartKeys + job.block_size - 1) / job.block_size * job.block_size;
+}
+
+int32_t block_size(const Job& job, const Tile& tile) {
+  const bool is_streamed = queries_of(job, tile) <= kFewQueries && tile.partners > job.block_size;
+  return is_streamed ? std::gcd(job.block_size, kStreamedKeys) : job.block_size;
 }
 
 int32_t keys_of(const Tile& tile) { return tile.has_work() ? tile.partners : 0; }
@@ -118,6 +125,7 @@ Schedule make_schedule(const Job& job, const Threads& threads) {
         schedule.tasks.push_back({tile,
                                   {head, std::min(head + heads, job.kv_heads)},
                                   {first, std::min(first + part, keys)},
+                                  block_size(job, *tile),
                                   turn});
         if (!job.is_backward) schedule.previous.push_back(first ? turn - 1 : Schedule::kNone);
       }

@@ -22,7 +22,8 @@ struct Range {
 struct Task {
   const Tile* tile;
   Range kv_heads, keys;
-  int64_t turn;  // the backward pass has one for each key head, from this one on
+  int32_t block_size;  // it divides that of the table
+  int64_t turn;        // the backward pass has one for each key head, from this one on
 };
 
 // Tasks must begin in their order here, since a turn may wait for an earlier one.

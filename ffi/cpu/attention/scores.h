@@ -4,6 +4,7 @@
 #pragma once
 
 #include "cpu/attention/exponential.h"
+#include "cpu/attention/narrow_products.h"
 #include "cpu/attention/products.h"
 #include "cpu/attention/tile_view.h"
 
@@ -23,24 +24,27 @@ class Scores {
   static constexpr T kHidden = -Limits<T>::infinity();
 
  public:
-  Scores(const Job& job, const TileView<T>& view, Arena& arena)
+  Scores(const Job& job, const TileView<T>& view, Prefetcher& prefetcher, Arena& arena)
       : job_(job),
         view_(view),
+        prefetcher_(prefetcher),
         rows_(take_grid<V>(arena, kW, vectors_for<T>(job.block_size))),
         strip_{arena.take<V>(job.block_size + kW), 1} {}
 
   // The factor that turns a difference of scores into the base-2 logarithm of a weight.
   T to_exponent() const { return static_cast<T>(job_.unit * std::numbers::log2e); }
 
-  // `queries` holds the patch's strips, or its rows if the tile is narrow. If `cap_slopes` has any
-  // data, it gets the derivative of the cap.
+  // `queries` holds the patch's strips. A narrow tile has rows there, and reads its keys in place.
+  // If `cap_slopes` has any data, it gets the derivative of the cap.
   [[gnu::noinline]] void compute(const Patch& patch, Grid<V> keys, Grid<V> queries, Grid<V> scores,
                                  Grid<V> cap_slopes = {}) const {
     const int32_t count = patch.keys.size();
     if (view_.is_narrow()) {
-      dot_products(keys, count, queries, view_.queries(), vectors_for<T>(job_.head_dim), scores);
+      dot_products(view_.key_rows(job_.k, patch.kv_head, patch.keys), queries, view_.queries(),
+                   scores, prefetcher_);
     } else {
-      multiply<V>({numbers(keys), queries, scores, job_.head_dim}, count, patch.strips.size());
+      multiply<V>({numbers(keys), queries, scores, job_.head_dim}, count, patch.strips.size(),
+                  prefetcher_);
     }
     for (int32_t n = 0; n < patch.strips.size(); ++n) {
       const int32_t strip = patch.strips.first + n;
@@ -170,13 +174,18 @@ class Scores {
   [[gnu::noinline]] Grid<V> load_pairs(const Field& field, const Patch& patch,
                                        int32_t strip) const {
     const StoredRows stored = pair_rows(field, patch, strip);
-    load_rows(stored, rows_);
+    if (field.storage == Storage::kBool) {
+      load_rows_as<Storage::kBool>(stored, rows_);
+    } else {
+      load_rows(stored, rows_);
+    }
     rows_to_strip(rows_, vectors_for<T>(stored.length), strip_);
     return {strip_.data, field.has_keys ? 1 : 0};
   }
 
   const Job& job_;
   const TileView<T>& view_;
+  Prefetcher& prefetcher_;
   Grid<V> rows_, strip_;
 };
 

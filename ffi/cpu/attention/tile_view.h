@@ -20,7 +20,6 @@ class TileView {
       : job_(job),
         rows_(arena.take<int32_t>(most_strips * kW)),
         heads_(arena.take<int32_t>(most_strips * kW)),
-        key_rows_(arena.take<int64_t>(job.block_size)),
         offsets_(arena.take<int64_t>(std::max(job.block_size, kW))) {}
 
   // Spare lanes repeat the last query, so they read nothing that they should not.
@@ -39,8 +38,7 @@ class TileView {
   int32_t queries() const { return queries_; }
   int32_t strips() const { return static_cast<int32_t>(vectors_for<T>(queries_)); }
   int queries_in(int32_t strip) const { return std::min(kW, queries_ - strip * kW); }
-  // So few queries would leave most lanes idle, so their products run along the head instead.
-  bool is_narrow() const { return 2 * queries_ <= kW; }
+  bool is_narrow() const { return 2 * queries_ <= kW && job_.head_dim % kW == 0; }
 
   template <class X = T>
   X* at(const Field& field, int32_t kv_head, int32_t query) const {
@@ -64,20 +62,7 @@ class TileView {
     return {field.data + first * bytes_of(field.storage), offsets_, kW, length, field.storage};
   }
 
-  // Finds the stored rows of at most a block of keys.
-  void open_block(Range keys) {
-    keys_ = keys;
-    const int32_t first = tile_.partner_row + keys.first, size = job_.page_size;
-    if (!job_.pages) {
-      for (int32_t j = 0; j < keys.size(); ++j) key_rows_[j] = first + j;
-      return;
-    }
-    for (int32_t j = 0, page = first / size, row = first % size; j < keys.size(); ++page, row = 0) {
-      const int64_t start = int64_t{job_.stored_page(tile_.buffer, page)} * size;
-      for (; row < size && j < keys.size(); ++row, ++j) key_rows_[j] = start + row;
-    }
-  }
-
+  void open_block(Range keys) { keys_ = keys; }
   Range block() const { return keys_; }
 
   // Whether the band and the segment ids hide nothing in the block.
@@ -86,10 +71,16 @@ class TileView {
     return inner >= 0 && inner < tile_.inner_blocks;
   }
 
-  StoredRows key_rows(const Field& field, int32_t kv_head) const {
-    for (int32_t j = 0; j < keys_.size(); ++j) offsets_[j] = key_rows_[j] * field.row_bytes;
-    return {field.at(tile_.buffer, kv_head, 0), offsets_, keys_.size(), job_.head_dim,
-            field.storage};
+  // At most a block of keys. Like `query_rows`, the result lasts until the next call of either.
+  [[gnu::noinline]] StoredRows key_rows(const Field& field, int32_t kv_head, Range keys) const {
+    const int32_t first = tile_.partner_row + keys.first, count = keys.size();
+    const int64_t size = job_.pages ? job_.page_size : kMostRows, row_bytes = field.row_bytes;
+    int64_t* offsets = offsets_;
+    for (int64_t j = 0, page = first / size, row = first % size; j < count; ++page, row = 0) {
+      const int64_t start = job_.pages ? job_.stored_page(tile_.buffer, page) * size : 0;
+      for (; row < size && j < count; ++row, ++j) offsets[j] = (start + row) * row_bytes;
+    }
+    return {field.at(tile_.buffer, kv_head, 0), offsets, count, job_.head_dim, field.storage};
   }
 
   Integers<T> positions(int32_t strip) const {
@@ -139,7 +130,7 @@ class TileView {
   int32_t queries_ = 0;
   Range keys_{};
   int32_t *rows_, *heads_;  // of each query, within the tile and within its group
-  int64_t *key_rows_, *offsets_;
+  int64_t* offsets_;
 };
 
 }  // namespace jax_sla::attention::inline JAX_SLA_TARGET

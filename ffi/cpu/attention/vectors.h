@@ -68,6 +68,22 @@ void clear(Grid<V> grid, int64_t rows, int64_t columns) {
   }
 }
 
+// Lane i of the result is the sum of the lanes of terms[i].
+template <int kBlock = 1, class V>
+JAX_SLA_INLINE V sum_each(V* terms) {
+  if constexpr (kBlock < kLanes<V>) {
+#pragma GCC unroll 8
+    for (int i = 0; i < kLanes<V>; i += 2 * kBlock) {
+      exchange_blocks<kBlock>(terms[i], terms[i + kBlock],
+                              std::make_integer_sequence<int, kLanes<V>>{});
+      terms[i] += terms[i + kBlock];
+    }
+    return sum_each<2 * kBlock>(terms);
+  } else {
+    return terms[0];
+  }
+}
+
 // A *strip* is a column of vectors that holds a row of numbers in each lane. These two turn as many
 // rows as there are lanes into a strip, and back.
 template <class V>

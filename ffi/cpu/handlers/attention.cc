@@ -40,6 +40,7 @@ struct Extent {
 struct Fields {
   const Call& call;
   int64_t buffers;
+  Storage real;  // that of the sums
   bool are_results;
 
   // Without `wanted`, the field may have any dtype that is widened on load.
@@ -51,7 +52,7 @@ struct Fields {
     require(place.size() == 6 && *std::min_element(place.begin(), place.end()) >= 0);
     const Input array = are_results ? call.result(place[0]) : call.operand(place[0]);
     const Storage storage = storage_of(array);
-    require(wanted ? storage == *wanted : storage != Storage::kInteger32);
+    require(wanted ? storage == *wanted : storage <= real);
 
     const bool has_keys = extent.is_for_pairs && place[5] > 0 && extent.length > 1;
     const int64_t counts[] = {buffers, extent.heads, extent.rows};
@@ -99,8 +100,8 @@ void read_settings(const Call& call, Job& job) {
 }
 
 void find_fields(const Call& call, Job& job) {
-  const Fields in{call, job.buffers, false}, out{call, job.buffers, true};
   const Storage real = job.is_double ? Storage::kFloat64 : Storage::kFloat32;
+  const Fields in{call, job.buffers, real, false}, out{call, job.buffers, real, true};
   const Extent number{job.heads, job.q_rows}, query{job.heads, job.q_rows, job.head_dim};
   const Extent key{job.kv_heads, job.kv_rows, job.head_dim};
   const Extent pair{job.heads, job.q_rows, job.kv_rows, true};
