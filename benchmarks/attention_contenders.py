@@ -10,10 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 
 import jax_sla as sla
-from benchmarks.attention_workloads import AttentionWorkload
+from benchmarks.attention_workloads import Arrays, AttentionWorkload, offsets_of
 from benchmarks.contender import Contender, Group, finished, torch_device
 
 _MOST_UNROLLED = 32  # sequences; XLA would take minutes over hundreds
+
+
+def _with_lengths(workload: AttentionWorkload, qkv: Arrays, d_out: np.ndarray) -> Iterator[Any]:
+    """Each array with the lengths of its sequences."""
+    queries, keys = workload.q_lengths, workload.lengths
+    return zip((*qkv, d_out), (queries, keys, keys, queries), strict=True)
 
 
 def _in_jax(workload: AttentionWorkload, attend: Callable[..., Any]) -> Callable[..., Any]:
@@ -24,15 +30,15 @@ def _in_jax(workload: AttentionWorkload, attend: Callable[..., Any]) -> Callable
         out, pull_back = jax.vjp(functools.partial(attend, lengths), q, k, v)
         return out, *pull_back(d_out)
 
-    return functools.partial(run, jnp.array(workload.lengths, "int32"))
+    return functools.partial(run, jnp.array([workload.q_lengths, workload.lengths], "int32"))
 
 
 def _ours(workload: AttentionWorkload) -> Contender:
     def attend(lengths: jax.Array, q: Any, k: Any, v: Any) -> Any:
-        spans = sla.Ragged.from_lengths(lengths)
-        return sla.varlen_attention(q, k, v, spans, spans, causal=workload.causal)
+        q_spans, kv_spans = map(sla.Ragged.from_lengths, lengths)
+        return sla.varlen_attention(q, k, v, q_spans, kv_spans, causal=workload.causal)
 
-    def place(qkv: np.ndarray, d_out: np.ndarray) -> tuple[jax.Array, ...]:
+    def place(qkv: Arrays, d_out: np.ndarray) -> tuple[jax.Array, ...]:
         return tuple(map(jnp.array, (*qkv, d_out)))
 
     run = _in_jax(workload, attend)
@@ -41,36 +47,39 @@ def _ours(workload: AttentionWorkload) -> Contender:
 
 def _padded(workload: AttentionWorkload) -> Contender:
     uses_cudnn = workload.needs_gpu and "NVIDIA" in jax.devices()[0].device_kind
-    is_live = np.arange(-(-max(workload.lengths) // 8) * 8) < np.array(workload.lengths)[:, None]
+
+    def is_live(lengths: tuple[int, ...]) -> np.ndarray:
+        rows = 1 if max(lengths) == 1 else -(-max(lengths) // 8) * 8
+        return np.arange(rows) < np.array(lengths)[:, None]
 
     def attend(lengths: jax.Array, q: Any, k: Any, v: Any) -> Any:
-        given = None if is_live.all() else lengths
+        q_lengths, kv_lengths = (None, None) if is_live(workload.lengths).all() else lengths
         return jax.nn.dot_product_attention(
             q,
             k,
             v,
             is_causal=workload.causal,
-            query_seq_lengths=given,
-            key_value_seq_lengths=given,
+            query_seq_lengths=q_lengths,
+            key_value_seq_lengths=kv_lengths,
             implementation="cudnn" if uses_cudnn else "xla",
         )
 
-    def pad(packed: np.ndarray) -> jax.Array:
-        padded = np.zeros((*is_live.shape, *packed.shape[1:]), packed.dtype)
-        padded[is_live] = packed
+    def pad(packed: np.ndarray, lengths: tuple[int, ...]) -> jax.Array:
+        padded = np.zeros((*is_live(lengths).shape, *packed.shape[1:]), packed.dtype)
+        padded[is_live(lengths)] = packed
         return jnp.array(padded)
 
     return Contender(
         "jax.nn",
         "cuDNN" if uses_cudnn else "padded",
         _in_jax(workload, attend),
-        lambda qkv, d_out: tuple(map(pad, (*qkv, d_out))),
-        lambda results: [np.asarray(each)[is_live] for each in results],
+        lambda *given: tuple(itertools.starmap(pad, _with_lengths(workload, *given))),
+        lambda results: [np.asarray(each)[is_live(workload.q_lengths)] for each in results],
     )
 
 
-def _split(workload: AttentionWorkload, packed: np.ndarray) -> list[np.ndarray]:
-    return [packed[start:stop] for start, stop in itertools.pairwise(workload.offsets)]
+def _split(packed: np.ndarray, lengths: tuple[int, ...]) -> Arrays:
+    return np.split(packed, offsets_of(lengths)[1:-1])
 
 
 def _unrolled(workload: AttentionWorkload) -> Contender:
@@ -80,19 +89,30 @@ def _unrolled(workload: AttentionWorkload) -> Contender:
         "jax.nn",
         "static",
         _in_jax(workload, lambda _, q, k, v: list(map(one, q, k, v))),
-        lambda qkv, d_out: tuple(list(map(jnp.array, _split(workload, x))) for x in (*qkv, d_out)),
+        lambda *given: tuple(
+            list(map(jnp.array, _split(*each))) for each in _with_lengths(workload, *given)
+        ),
         lambda results: list(map(np.concatenate, results)),
         Group.STATIC,
     )
 
 
 def _in_torch(workload: AttentionWorkload, device: str) -> Contender:
-    """Its flash kernel: on a GPU one call for all sequences, and on a CPU one for each."""
+    """Its flash kernel: on a GPU one call for all sequences, and on a CPU one for each.
+
+    In decoding, the query heads of a group become rows, so that it too reads each key once.
+    """
     import torch
 
-    offsets, longest = torch.tensor(workload.offsets, device=device), max(workload.lengths)
+    offsets, longest = (
+        torch.tensor(offsets_of(workload.lengths), device=device),
+        max(workload.lengths),
+    )
 
     def attend(q: Any, k: Any, v: Any) -> Any:
+        if workload.is_decoding:
+            rows = q.view(1, -1, workload.group, workload.size)
+            return torch.nn.functional.scaled_dot_product_attention(rows, k, v).reshape(q.shape)
         if device == "cpu":
             return torch.nn.functional.scaled_dot_product_attention(
                 q, k, v, is_causal=workload.causal
@@ -100,10 +120,10 @@ def _in_torch(workload: AttentionWorkload, device: str) -> Contender:
         flash = torch.ops.aten._flash_attention_forward
         return flash(q, k, v, offsets, offsets, longest, longest, 0.0, workload.causal, False)[0]
 
-    def tensors(packed: np.ndarray) -> list[Any]:
+    def tensors(packed: np.ndarray, lengths: tuple[int, ...]) -> list[Any]:
         parts = [packed]
         if device == "cpu":
-            parts = [x.swapaxes(0, 1)[None] for x in _split(workload, packed)]
+            parts = [x.swapaxes(0, 1)[None] for x in _split(packed, lengths)]
         options = {"device": device, "dtype": getattr(torch, workload.dtype)}
         return [torch.tensor(np.ascontiguousarray(x, np.float32), **options) for x in parts]
 
@@ -123,7 +143,9 @@ def _in_torch(workload: AttentionWorkload, device: str) -> Contender:
         "PyTorch",
         "flash",
         run,
-        lambda qkv, d_out: finished(tuple(map(tensors, (*qkv, d_out))), device),
+        lambda *given: finished(
+            tuple(itertools.starmap(tensors, _with_lengths(workload, *given))), device
+        ),
         lambda results: list(map(packed, results)),
         Group.PYTORCH,
     )

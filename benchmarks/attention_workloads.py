@@ -9,11 +9,16 @@ import numpy as np
 from benchmarks.workloads import require_within_tolerance
 
 _SAMPLED_ROWS = 24
+Arrays = list[np.ndarray]
+
+
+def offsets_of(lengths: tuple[int, ...]) -> np.ndarray:
+    return np.cumsum([0, *lengths], dtype=np.int32)
 
 
 @dataclasses.dataclass(frozen=True)
 class AttentionWorkload:
-    """Self-attention on packed sequences. An answer is `[out]`, or `[out, d_q, d_k, d_v]`."""
+    """Attention on packed sequences. An answer is `[out]`, or `[out, d_q, d_k, d_v]`."""
 
     lengths: tuple[int, ...]
     heads: int = 8
@@ -22,34 +27,42 @@ class AttentionWorkload:
     causal: bool = True
     with_gradient: bool = False
     needs_gpu: bool = False
+    group: int = 1  # the query heads that share a head of keys
+    is_decoding: bool = False  # then a sequence has one query, and `lengths` counts its keys
 
     @property
-    def offsets(self) -> np.ndarray:
-        return np.cumsum([0, *self.lengths], dtype=np.int32)
+    def q_lengths(self) -> tuple[int, ...]:
+        return (1,) * len(self.lengths) if self.is_decoding else self.lengths
 
     def flops(self) -> float:
         """Of the products inside the mask: two in the forward pass, and five in the backward."""
-        pairs = sum(n * (n + 1) / 2 if self.causal else n * n for n in self.lengths)
+        both = zip(self.q_lengths, self.lengths, strict=True)
+        pairs = sum(n * (n + 1) / 2 if self.causal else m * n for m, n in both)
         return 2 * pairs * self.heads * self.size * (7 if self.with_gradient else 2)
 
-    def tokens(self, rng: np.random.Generator) -> np.ndarray:
-        shape = 4, sum(self.lengths), self.heads, self.size
-        return rng.standard_normal(shape, np.float32).astype(jnp.dtype(self.dtype))
+    def tokens(self, rng: np.random.Generator) -> Arrays:
+        queries = sum(self.q_lengths), self.heads, self.size
+        keys = sum(self.lengths), self.heads // self.group, self.size
+        return [
+            rng.standard_normal(shape, np.float32).astype(jnp.dtype(self.dtype))
+            for shape in (queries, keys, keys, queries)
+        ]
 
-    def draw(self, tokens: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """`q`, `k` and `v` stacked, and the output's cotangent: the tokens, rotated."""
-        rotated = np.roll(tokens, rng.integers(tokens.shape[1]), axis=1)
-        return rotated[:3], rotated[3]
+    def draw(self, tokens: Arrays, rng: np.random.Generator) -> tuple[Arrays, np.ndarray]:
+        """`q`, `k` and `v`, and the output's cotangent: the tokens, rotated."""
+        shift = rng.integers(sum(self.lengths))
+        *qkv, d_out = (np.roll(each, shift, axis=0) for each in tokens)
+        return qkv, d_out
 
-    def check(self, qkv: np.ndarray, d_out: np.ndarray, answer: Any) -> None:
+    def check(self, qkv: Arrays, d_out: np.ndarray, answer: Any) -> None:
         """Checks a sample of queries, and for the keys two sums over each sequence of one head."""
-        errors, offsets = [], self.offsets
-        rows = np.linspace(0, offsets[-1] - 1, _SAMPLED_ROWS).astype(int)
+        errors, q_offsets, offsets = [], offsets_of(self.q_lengths), offsets_of(self.lengths)
+        rows = np.linspace(0, q_offsets[-1] - 1, _SAMPLED_ROWS).astype(int)
         for count, row in enumerate(rows):
-            sequence, head = np.searchsorted(offsets, row, "right") - 1, count % self.heads
+            sequence, head = np.searchsorted(q_offsets, row, "right") - 1, count % self.heads
             seen = slice(offsets[sequence], row + 1 if self.causal else offsets[sequence + 1])
-            q, g = qkv[0, row, head].astype(float), d_out[row, head].astype(float)
-            k, v = qkv[1:, seen, head].astype(float)
+            q, g = qkv[0][row, head].astype(float), d_out[row, head].astype(float)
+            k, v = (each[seen, head // self.group].astype(float) for each in qkv[1:])
             weights = np.exp(k @ q / self.size**0.5)
             weights /= weights.sum()
             d_q = (weights * (v @ g - weights @ v @ g)) @ k / self.size**0.5
@@ -90,3 +103,12 @@ ATTENTION = {
     for name, workload in _FORWARD.items()
     for suffix in ("", "-gradient")
 }
+_DECODING = AttentionWorkload(
+    (4096, 1500, 2900, 1024, 2048, 1300, 2200, 1316),
+    32,
+    128,
+    causal=False,
+    group=4,
+    is_decoding=True,
+)
+ATTENTION |= {"decode": _DECODING, "decode-bf16": dataclasses.replace(_DECODING, dtype="bfloat16")}

@@ -139,15 +139,19 @@ def test_the_dense_suite_takes_patterns(tmp_path):
     assert not any(timing["misses"] for timing in timings)
 
 
-@pytest.mark.parametrize("with_gradient", [False, True])
-def test_the_attention_check_passes_each_contender_and_no_wrong_number(with_gradient):
-    workload = AttentionWorkload((5, 1, 9), heads=2, size=8, with_gradient=with_gradient)
+@pytest.mark.parametrize(
+    "options",
+    [{"with_gradient": True}, {"is_decoding": True, "causal": False, "group": 2}],
+    ids=str,
+)
+def test_the_attention_check_passes_each_contender_and_no_wrong_number(options):
+    workload = AttentionWorkload((5, 1, 9), heads=4, size=8, **options)
     rng = np.random.default_rng(0)
     given = workload.draw(workload.tokens(rng), rng)
     for each in attention_contenders(workload, with_peers=True):
         answer = list(map(np.array, each.gather(each.run(*each.place(*given)))))
         workload.check(*given, answer)
-    assert len(answer) == (4 if with_gradient else 1)
+    assert len(answer) == (4 if workload.with_gradient else 1)
     for index, error in itertools.product(range(len(answer)), [1e-3, np.nan]):
         wrong = [array.copy() for array in answer]
         wrong[index][-1, -1, -1] += error
