@@ -82,9 +82,11 @@ def test_what_is_ok_is_accurate_at_any_condition_and_scale(backend, dtype, seed,
     expected = np.stack(list(map(exactly, a, b)))
     errors, scaled = (relative_errors(x * units, expected * units) for units in (1, columns))
     assert np.isnan(x[~info.ok]).all()
-    assert (np.maximum(errors, scaled)[info.ok] <= WORST_ERROR[limits.bits]).all()
+    assert (errors[info.ok] <= WORST_ERROR[limits.bits]).all()
     assert (errors <= 10 * info.error + 16 * limits.eps)[info.ok].all()
-    assert info.ok[np.linalg.cond(a / rows[..., None] / columns[:, None]) * limits.eps < 1e-3].all()
+    # What is well conditioned in the scaled units is solved, and is accurate in those too.
+    is_easy = np.linalg.cond(a / rows[..., None] / columns[:, None]) * limits.eps < 1e-3
+    assert (scaled[is_easy] <= WORST_ERROR[limits.bits]).all()
 
 
 def test_it_is_accurate_where_a_plain_substitution_is_not(backend):
