@@ -85,6 +85,7 @@ def test_vmap_and_its_gradient(backend):
     assert_close(found, expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("outer", [jax.jacfwd, jax.jacrev])
 def test_second_derivatives(outer):
     def hessian(permute):
@@ -126,6 +127,7 @@ def test_a_donated_cache_is_updated_in_place(backend):
     assert memory.temp_size_in_bytes < 4 * cache[0].size / 8
 
 
+@pytest.mark.slow
 @needs_devices
 def test_a_sharded_batch(backend):
     expected = np.stack(list(map(looped, ROWS, BATCH)))

@@ -144,6 +144,7 @@ def test_the_other_policies_and_an_overflow(backend):
         solve(a, b, lower=True, on_failure="raise")
 
 
+@pytest.mark.slow
 def test_the_adjoints_derivatives_with_columns_are_those_of_jax(backend):
     skip_unless_native(backend)
     rng = np.random.default_rng(0)
