@@ -150,3 +150,24 @@ def test_a_matrix_without_entries(shape):
 def test_a_function_is_refused():
     with pytest.raises(TypeError, match="use 'lsmr'"):
         sla.solve(lambda x: x, np.ones(3), "augmented")
+
+
+@pytest.mark.parametrize("shape", [(8, 5), (5, 8)], ids=str)
+@pytest.mark.parametrize("method", ["auto", "dense", pytest.param("lsmr", marks=pytest.mark.slow)])
+def test_a_tangent_that_cancels_is_accurate_at_any_condition(shape, method):
+    """Scaling `A` by `s` divides `x` by `s`, though each term of `dx` is far larger than that."""
+    rng, pattern = np.random.default_rng(0), sla.Pattern(*np.indices(shape).reshape(2, -1), shape)
+    left, right = (np.linalg.qr(rng.standard_normal((100, n, 5)))[0] for n in shape)
+    sizes = np.logspace(0, -np.linspace(2, 7, 100), 5, axis=1)
+    matrices = ((left * sizes[:, None]) @ right.mT).astype("float32")
+    b = rng.standard_normal((100, shape[0])).astype("float32")
+
+    def solution(a):
+        if method == "dense":
+            return sla.dense.lstsq(a, b)
+        return sla.solve(sla.SparseMatrix(pattern, a.reshape(100, -1)), b, method)
+
+    x, dx = map(np.asarray, jax.jit(lambda a: jax.jvp(solution, (a,), (a,)))(matrices))
+    errors = abs(dx + x).max(1) / abs(x).max(1)
+    assert np.isfinite(errors).sum() > 40
+    assert not (errors > 1e-2).any()

@@ -1,7 +1,8 @@
 """The right-hand side `db - dA x` of a forward-mode derivative, in twice the precision.
 
 Its terms often cancel, as when `dA` is a Laplacian and `x` is nearly constant. The error in `x` can
-then outweigh what is left. So one more solve finds that error, and the product takes it in.
+then outweigh what is left. So one more solve finds that error, and the product takes it in. In
+least squares the same goes for the products with `dA^H`.
 
 This only reduces rounding errors. The plain expression is still what JAX differentiates and
 transposes, so reverse mode never runs that solve.
@@ -27,15 +28,22 @@ def _refine(
     values, *positions = arrays[: operator.array_count]
 
     def residual(b: jax.Array, x: jax.Array, values: jax.Array) -> jax.Array:
-        b, x = jnp.broadcast_arrays(b, x)
+        batch = jnp.broadcast_shapes(b.shape[:-1], x.shape[:-1])
+        b, x = (jnp.broadcast_to(each, (*batch, each.shape[-1])) for each in (b, x))
         return operator.precise_residual(indices, b, x, values, *positions, transpose=transpose)
 
     r = jnp.where(is_accurate, residual(b, x, values), 0)
     error = solver.apply(plan, r, None, *arrays, transpose=transpose, policy=Policy.DERIVATIVE)[0]
     # A singular matrix may have no solution for this residual.
-    error = jnp.broadcast_to(jnp.where(jnp.isfinite(error), error, 0), plain.shape)
-    refined = residual(jnp.zeros_like(plain) + sum(db), x, dvalues)
-    refined -= operator.product(indices, error, dvalues, *positions, transpose=transpose)
+    error = jnp.where(jnp.isfinite(error), error, 0)
+    error = jnp.broadcast_to(error, (*plain.shape[:-1], error.shape[-1]))
+    refined = jnp.zeros_like(plain) + sum(db)
+    if hasattr(operator, "minus_change"):
+        for part in (x, error):
+            refined = operator.minus_change(refined, part, values, dvalues, transpose=transpose)
+    else:
+        refined = residual(refined, x, dvalues)
+        refined -= operator.product(indices, error, dvalues, *positions, transpose=transpose)
     return [jnp.where(is_accurate & jnp.isfinite(refined), refined, plain)]
 
 

@@ -44,8 +44,9 @@ from jax_sla._status import LAST_OK, SolveInfo
 class Operator(Protocol):
     """The static side of a matrix: how the first of a solve's arrays act on a vector.
 
-    One that is linear in its first array may also have `precise_residual(indices, b, x, *arrays,
-    transpose)`, which gives `b - A x` with a single rounding. Forward mode then uses that.
+    It may also have `precise_residual(indices, b, x, *arrays, transpose)`, which gives `b - A x`
+    with a single rounding. Forward mode then uses that, and for `b - dA x` too if `A` is linear in
+    its first array. Otherwise it needs `minus_change(b, x, values, dvalues, transpose)`.
     """
 
     @property
@@ -199,7 +200,7 @@ class Linearisation:
         return refined + (rough - operands[0])  # with the derivative of the rough one
 
     def refined(self, rhs: jax.Array, db: Any, *solution: Any) -> jax.Array:
-        """`rhs`, which is `db - dA x`, with smaller errors. A must be square and regular.
+        """`rhs`, which is `db - dA x`, with smaller errors.
 
         `solution` holds `b`, `x` and whether `x` is accurate.
         """
@@ -242,11 +243,17 @@ def _solution_tangent(
         return vectors if is_always_needed else jnp.where(may_lack_rank & ~failed, vectors, 0)
 
     x, is_tall, is_wide = stand_in(x, failed), b.shape[-1] > x.shape[-1], b.shape[-1] < x.shape[-1]
+    is_accurate = ~failed & jnp.isfinite(error)
+
+    def adjoint_change(y: jax.Array, image: jax.Array) -> jax.Array:
+        """`dA^T y`, for a `y` that solves `A^T y = image`."""
+        zero = ad.Zero(jax.typeof(image))
+        return -matrix.T.refined(matrix.T.change_times(-y), zero, image, y, is_accurate)
+
     rhs = matrix.change_times(-x)
     if type(db) is not ad.Zero:
         rhs = db + rhs
-    if not is_tall and not is_wide and may_lack_rank is None:
-        return matrix.solve(matrix.refined(rhs, db, b, x, ~failed & jnp.isfinite(error)))[0]
+    rhs = matrix.refined(rhs, db, b, x, is_accurate)
     solver: Any = matrix.solver
     if is_tall or may_lack_rank is not None:
         if is_tall and hasattr(solver, "left_null_part"):
@@ -256,12 +263,13 @@ def _solution_tangent(
         residual = term(stand_in(residual, failed), is_tall)
         # dA^H r has the square of the problem's scale, which may be out of range.
         size, inverse = size_and_inverse(residual)
-        change = matrix.T.solve(matrix.T.change_times(residual.conj() * inverse))[0]
+        change = matrix.T.solve(adjoint_change(residual.conj() * inverse, jnp.zeros_like(x)))[0]
         rhs += term(change.conj() * size, is_tall)
     if not is_wide and may_lack_rank is None:
         return matrix.solve(rhs)[0]
-    multipliers = stand_in(matrix.T.solve(term(x.conj(), is_wide))[0], failed)
-    w = term(matrix.T.change_times(multipliers).conj(), is_wide)
+    image = term(x.conj(), is_wide)
+    multipliers = stand_in(matrix.T.solve(image)[0], failed)
+    w = term(adjoint_change(multipliers, image).conj(), is_wide)
     if is_wide and getattr(solver, "null_part", None):
         projected = solver.null_part(matrix, jnp.where(failed, 0, w))
         return matrix.solve(rhs)[0] + jnp.where(failed, w, projected)

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 
+from jax_sla._checks.extra_precision import Pair, two_sum
 from jax_sla._checks.powers import exponents, normaliser, times_power
 from jax_sla._checks.products import precise_residual, times
 from jax_sla._dense import routines
@@ -96,12 +97,20 @@ class AugmentedSolver:
         return self.rows + self.columns, self.rows + self.columns
 
     def product(self, indices: Any, x: jax.Array, *arrays: Any, transpose: bool) -> jax.Array:
-        a, u, v = self._matrix(arrays[0]), x[..., : self.rows], x[..., self.rows :]
-        # Without the scales, `A^H u` would have the square of the problem's size.
-        scales = normaliser(exponents(jax.lax.stop_gradient(a)), -2)[..., None, :]
-        scaled = times_power(a, scales).conj()
-        upper, lower = (scaled, a) if transpose else (a, scaled)
-        return jnp.concatenate([u + times(upper, v), times(lower.mT, u)], -1)
+        upper, lower = self._blocks(arrays[0], arrays[0], transpose)
+        u, v = jnp.split(x, [self.rows], -1)
+        return jnp.concatenate([u + times(upper, v), times(lower, u)], -1)
+
+    def precise_residual(
+        self, indices: Any, b: jax.Array, x: jax.Array, *arrays: Any, transpose: bool
+    ) -> jax.Array:
+        rest = two_sum(b, -x.at[..., self.rows :].set(0))
+        return self._minus_blocks(rest, x, *self._blocks(arrays[0], arrays[0], transpose))
+
+    def minus_change(
+        self, b: jax.Array, x: jax.Array, values: jax.Array, dvalues: jax.Array, transpose: bool
+    ) -> jax.Array:
+        return self._minus_blocks((b, 0 * b), x, *self._blocks(values, dvalues, transpose))
 
     def prepare(self, plan: Any, *arrays: jax.Array) -> list[jax.Array]:
         q, r, condition = routines.tall_factor(self._matrix(arrays[0]))
@@ -117,6 +126,22 @@ class AugmentedSolver:
 
     def _matrix(self, values: jax.Array) -> jax.Array:
         return unflatten(values, (self.rows, self.columns))
+
+    def _blocks(self, values: jax.Array, entries: jax.Array, transpose: bool) -> Pair:
+        """Those above and below the diagonal. `entries` are the values, or their tangent."""
+        # Without the scales, `A^H u` would have the square of the problem's size.
+        scales = normaliser(exponents(jax.lax.stop_gradient(self._matrix(values))), -2)
+        a = self._matrix(entries)
+        scaled = times_power(a, scales[..., None, :]).conj()
+        return (scaled, a.mT) if transpose else (a, scaled.mT)
+
+    def _minus_blocks(self, b: Pair, x: jax.Array, upper: jax.Array, lower: jax.Array) -> jax.Array:
+        (high_u, high_v), (low_u, low_v), (u, v) = (jnp.split(z, [self.rows], -1) for z in (*b, x))
+        parts = (
+            precise_residual((high_u, low_u), upper, (v, 0 * v)),
+            precise_residual((high_v, low_v), lower, (u, 0 * u)),
+        )
+        return jnp.concatenate(parts, -1)
 
 
 def _flat(results: Sequence[jax.Array]) -> list[jax.Array]:
