@@ -84,7 +84,7 @@ def varlen_attention(
         )
     if block_table is not None:
         problem, kv_starts, kv_lengths = extras.with_pages(
-            problem, arrays, block_table, *cache[:2], kv_lengths
+            problem, arrays, block_table, cache[0], cache[1], kv_lengths
         )
     problem = dataclasses.replace(
         problem,

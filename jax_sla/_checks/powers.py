@@ -61,3 +61,8 @@ def norm(x: jax.Array) -> jax.Array:
     """The 2-norm of each vector, without overflow in the squares."""
     unit = normaliser(exponents(x))
     return times_power(jnp.linalg.norm(times_power(x, unit[..., None]), axis=-1), -unit)
+
+
+def ratio(top: jax.Array, bottom: jax.typing.ArrayLike) -> jax.Array:
+    """`top / bottom`, where 0 / 0 counts as 0."""
+    return jnp.where(top == 0, 0, top / bottom)

@@ -129,8 +129,3 @@ def iterate(
 def reciprocal_or_zero(value: jax.Array) -> jax.Array:
     """`1 / value`, or 0, so that an exhausted Krylov space gives zero vectors and not NaN."""
     return jnp.where(value == 0, 0, 1 / value)
-
-
-def ratio(top: jax.Array, bottom: Any) -> jax.Array:
-    """`top / bottom`, where 0 / 0 counts as 0."""
-    return jnp.where(top == 0, 0, top / bottom)

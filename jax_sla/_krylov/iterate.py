@@ -15,9 +15,15 @@ import numpy as np
 
 from jax_sla._checks import powers
 from jax_sla._checks.extra_precision import Pair, add, two_sum
-from jax_sla._checks.powers import exponents, magnitude, normaliser, power_of_two, times_power
+from jax_sla._checks.powers import (
+    exponents,
+    magnitude,
+    normaliser,
+    power_of_two,
+    ratio,
+    times_power,
+)
 from jax_sla._checks.tolerances import tolerances
-from jax_sla._krylov.cycle import ratio
 from jax_sla._krylov.options import Options
 from jax_sla._krylov.reductions import norm, norms, peaks, sums
 from jax_sla._krylov.system import System

@@ -8,10 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sla._checks.powers import exponents, normaliser, power_of_two
+from jax_sla._checks.powers import exponents, normaliser, power_of_two, ratio
 from jax_sla._checks.tolerances import tolerances
 from jax_sla._krylov import probes
-from jax_sla._krylov.cycle import ratio
 from jax_sla._krylov.equilibration import equilibrate, overall_exponent
 from jax_sla._krylov.functions import FunctionSource
 from jax_sla._krylov.options import Options

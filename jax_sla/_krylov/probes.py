@@ -6,10 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sla._checks.powers import magnitude, times_power
+from jax_sla._checks.powers import magnitude, ratio, times_power
 from jax_sla._checks.tolerances import tolerances
 from jax_sla._krylov.bidiagonal import Bidiagonal
-from jax_sla._krylov.cycle import ratio
 from jax_sla._krylov.reductions import inner, norm
 from jax_sla._krylov.system import Facts, System
 from jax_sla._native.batches import vary_like

@@ -13,8 +13,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jax_sla._checks.powers import ratio
 from jax_sla._checks.tolerances import tolerances
-from jax_sla._krylov.cycle import ratio
 from jax_sla._krylov.iterate import Problem, ResidualNorms
 from jax_sla._krylov.progress import Correction, Estimate, Progress, Round
 from jax_sla._krylov.samples import Samples

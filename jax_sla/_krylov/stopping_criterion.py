@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jax_sla._checks.powers import ratio
 from jax_sla._checks.tolerances import tolerances
-from jax_sla._krylov.cycle import ratio
 from jax_sla._krylov.iterate import Problem, ResidualNorms
 from jax_sla._krylov.progress import Correction, Estimate, Progress, Round
 from jax_sla._krylov.searches import FunctionSearch, MatrixSearch, Search

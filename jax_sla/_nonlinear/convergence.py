@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sla._checks.powers import magnitude, peak
+from jax_sla._checks.powers import magnitude, peak, ratio
 from jax_sla._checks.probe import irregular
 from jax_sla._checks.tolerances import tolerances
 from jax_sla._matrix.linear_map import VectorFunction
@@ -95,7 +95,3 @@ def sum_of_terms(J: Factor, x: jax.Array) -> jax.Array:
 def correction(J: Factor, r: jax.Array, wanted: jax.Array) -> tuple[jax.Array, SolveInfo]:
     """`J^-1 r`. A member that has finished solves for zero, which is quick."""
     return J.solve(jnp.where(wanted, r, 0), columns=False, return_info=True)
-
-
-def ratio(top: jax.Array, bottom: jax.Array) -> jax.Array:
-    return jnp.where(top == 0, 0, top / bottom)
