@@ -29,9 +29,9 @@ class Sizes(NamedTuple):
 
 
 def choose_sizes(problem: Problem) -> Sizes:
-    """A tile's queries stay in a core's second cache, and a block's keys in its first."""
-    queries = 192
-    return Sizes(max(queries // problem.group, 1), 64)
+    """Large tiles read keys less often, but with few heads they would leave too few tasks."""
+    queries, block = (384, 128) if problem.heads >= 8 else (192, 64)
+    return Sizes(max(queries // problem.group, 1), block)
 
 
 class Native(Implementation[Call]):

@@ -1,4 +1,4 @@
-"""The CPU's kernel with its real sizes: tiles of 192 queries, and a cache in parts of 512 keys."""
+"""The CPU's kernel on lengths that cross its real tiles, its blocks and the parts of a cache."""
 
 import functools
 
@@ -31,7 +31,7 @@ LENGTHS = three(st.integers(0, 260) | st.sampled_from([1, 2, 4, 5, 25, 64, 65, 1
     ("heads", "size", "dtype", "placement", "options"),
     [
         ((1, 1), 32, "float32", "gaps", {"causal": True}),
-        ((3, 1), 21, "float32", "BHSD", {"window": (70, 30), "softcap": 5.0}),
+        ((9, 3), 21, "float32", "BHSD", {"window": (70, 30), "softcap": 5.0}),
         ((2, 2), 8, "float64", "gaps", {"window": (100, None), "align": "top_left"}),
     ],
     ids=str,

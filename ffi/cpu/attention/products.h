@@ -8,8 +8,15 @@ namespace jax_sla::attention::inline JAX_SLA_TARGET {
 
 // A *panel* is so many vectors side by side. Their sums for several rows fill the registers.
 inline constexpr int kPanel = 3;
+#if defined(__AVX512F__)
+inline constexpr int kMostSums = 24;
+#elif defined(__aarch64__)
+inline constexpr int kMostSums = 18;  // a register is needed for each row's factor too
+#else
+inline constexpr int kMostSums = 12;
+#endif
 template <int kVectors>
-inline constexpr int kPanelRows = kVectorRegisters == 32 || kVectors == 1 ? 8 : 12 / kVectors;
+inline constexpr int kPanelRows = kMostSums / kVectors < 8 ? kMostSums / kVectors : 8;
 
 // c = kept c + a b, where `a` holds single numbers and is `depth` wide. `kept` has a factor for
 // each vector of a panel. If it is null, c is overwritten.

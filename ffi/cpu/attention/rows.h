@@ -9,8 +9,8 @@ namespace jax_sla::attention::inline JAX_SLA_TARGET {
 template <Storage kStorage, int kCount>
 JAX_SLA_INLINE Pack<float, kCount> widen_halves(Pack<uint16_t, kCount> halves) {
   using Floats = Pack<float, kCount>;
+  // GCC widens vectors in many small steps. Every processor with AVX2 or NEON has one for float16.
 #if defined(__AVX2__)
-  // Every processor with AVX2 converts float16 itself. GCC would take three steps over bfloat16.
   if constexpr (kCount >= 8) {
     Floats wide;
     if constexpr (kStorage == Storage::kFloat16) {
@@ -20,6 +20,16 @@ JAX_SLA_INLINE Pack<float, kCount> widen_halves(Pack<uint16_t, kCount> halves) {
       asm("vpmovzxwd %1, %0" : "=x"(wide) : "x"(halves));
       return from_bits<Floats>(to_bits(wide) << 16);
     }
+  }
+#elif defined(__aarch64__)
+  if constexpr (kCount == 4) {
+    Floats wide;
+    if constexpr (kStorage == Storage::kFloat16) {
+      asm("fcvtl %0.4s, %1.4h" : "=w"(wide) : "w"(halves));
+    } else {
+      asm("shll %0.4s, %1.4h, #16" : "=w"(wide) : "w"(halves));
+    }
+    return wide;
   }
 #endif
   const auto bits = convert<Bits<Floats>>(halves);
