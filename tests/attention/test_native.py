@@ -19,6 +19,10 @@ NATIVE = {"implementation": "native"}
 SEEDS = st.integers(0, 99)
 
 
+def slow(*case):
+    return pytest.param(*case, marks=pytest.mark.slow)
+
+
 def three(lengths):
     return st.lists(lengths, min_size=3, max_size=3)
 
@@ -30,9 +34,9 @@ LENGTHS = three(st.integers(0, 260) | st.sampled_from([1, 2, 4, 5, 25, 64, 65, 1
 @pytest.mark.parametrize(
     ("heads", "size", "dtype", "placement", "options"),
     [
-        ((1, 1), 32, "float32", "gaps", {"causal": True}),
+        slow((1, 1), 32, "float32", "gaps", {"causal": True}),
         ((9, 3), 21, "float32", "BHSD", {"window": (70, 30), "softcap": 5.0}),
-        ((2, 2), 8, "float64", "gaps", {"window": (100, None), "align": "top_left"}),
+        slow((2, 2), 8, "float64", "gaps", {"window": (100, None), "align": "top_left"}),
     ],
     ids=str,
 )
@@ -45,7 +49,9 @@ def test_random_lengths(heads, size, dtype, placement, options, q_lengths, kv_le
     assert_match(found, data.expected(**options), 1e-5 if dtype == "float32" else 1e-14)
 
 
-@pytest.mark.parametrize(("heads", "dtype"), [((10, 10), "float16"), ((4, 2), "bfloat16")], ids=str)
+@pytest.mark.parametrize(
+    ("heads", "dtype"), [slow((10, 10), "float16"), ((4, 2), "bfloat16")], ids=str
+)
 @settings(max_examples=10)
 @given(q_lengths=three(st.integers(0, 5)), kv_lengths=three(st.integers(0, 1400)), seed=SEEDS)
 def test_decoding_on_a_long_paged_cache(heads, dtype, q_lengths, kv_lengths, seed):
@@ -72,7 +78,9 @@ def test_decoding_on_a_long_paged_cache(heads, dtype, q_lengths, kv_lengths, see
         np.testing.assert_allclose(ours.reshape(truth.shape).astype(float), truth, rounding, 2e-5)
 
 
-@pytest.mark.parametrize("bias_shape", [(200, 210), (4, 1, 210), (2, 4, 200, 1)], ids=str)
+@pytest.mark.parametrize(
+    "bias_shape", [(200, 210), slow((4, 1, 210)), slow((2, 4, 200, 1))], ids=str
+)
 def test_many_tiles_add_to_one_bias(bias_shape):
     rng = np.random.default_rng(0)
     q, k, v = (rng.standard_normal((2, *shape, 8)) for shape in [(200, 4), (210, 2), (210, 2)])
