@@ -34,7 +34,7 @@ class System(Protocol):
     def relative_error(self, error: jax.Array, x: jax.Array) -> jax.Array:
         """One number for each solution, from the errors of its entries."""
 
-    def hidden_error(self, x: jax.Array) -> jax.Array | float:
+    def hidden_error(self, x: jax.Array) -> jax.Array:
         """The relative error that no correction shows, since a precise residual is rounded too."""
 
     def image(self, x: jax.Array) -> jax.Array:
@@ -143,7 +143,11 @@ def _refined(
     is_active, steps = is_wanted & ~_is_settled(excess, error), jnp.zeros_like(error, np.int32)
     start = _Progress(jnp.int32(0), is_active, (x, zero), zero, error, excess, error, steps)
     end = jax.lax.while_loop(lambda now: now.is_active.any(), improve, start)
-    hidden = jnp.where(end.steps > 0, eps + system.hidden_error(end.x[0]), 0)
+
+    def find_hidden() -> jax.Array:
+        return jnp.where(end.steps > 0, eps + system.hidden_error(end.x[0]), 0)
+
+    hidden = jax.lax.cond((end.steps > 0).any(), find_hidden, lambda: jnp.zeros_like(end.error))
     return end.x[0], end.excess, end.error + hidden, end.steps
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from jax_sla._checks.backward_error import excess_backward_error
 from jax_sla._checks.extra_precision import Pair
 from jax_sla._checks.powers import peak
-from jax_sla._checks.probe import Solve
+from jax_sla._checks.probe import Solve, irregular
 from jax_sla._checks.products import precise_residual, times
 from jax_sla._checks.refinement import relative_error
 from jax_sla._checks.scaled_matrix import ScaledMatrix
@@ -43,9 +43,16 @@ class SquareSystem:
     def relative_error(self, error: jax.Array, x: jax.Array) -> jax.Array:
         return relative_error(error, x, self.matrix.columns)
 
-    def hidden_error(self, x: jax.Array) -> float:
-        """It is about `eps**2` times the condition number, which the rounding of `x` exceeds."""
-        return 0
+    def hidden_error(self, x: jax.Array) -> jax.Array:
+        """Solves for noise as large as a precise residual's rounding, and as entries' underflow.
+
+        It matters where an entry of `x` is tiny when scaled, but large in the caller's units.
+        """
+        limits = np.finfo(x.dtype)
+        noise = limits.eps**2 * times(abs(self.matrix.values), abs(x))
+        noise = noise * irregular(x.shape[-1], x.dtype)
+        lost = limits.tiny * peak(x)[..., None]
+        return self.relative_error(abs(self.solve(noise, False)) + lost, x)
 
     def image(self, x: jax.Array) -> jax.Array:
         return times(self.matrix.values, x)

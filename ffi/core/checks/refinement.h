@@ -4,10 +4,11 @@
 // Usually the first residual and the condition estimate show both. Otherwise the corrections
 // measure the error: each is nearly the error of the x that it corrects.
 //
-// Corrections miss two errors. One lies below the rounding of the precise residual, and matters
-// where an entry of x is tiny when scaled but large in the caller's units. There a last step solves
-// for noise of that size, and measures the result. The other is the corrections' own error. They
-// never fall below the rounding of x, so it stays at eps times the error of the first solve.
+// Corrections miss three errors, which matter where an entry of x is tiny when scaled but large in
+// the caller's units. One lies below the rounding of the precise residual, so a last step solves
+// for noise of that size, and measures the result. The next is the corrections' own error. They
+// never fall below the rounding of x, so it stays at eps times the error of a solve. The last comes
+// from entries of the matrix that underflowed when it was scaled.
 #pragma once
 
 #include "core/checks/residual_check.h"
@@ -38,6 +39,8 @@ struct Refinement {
 
   X excess, error, steps;  // the first two as in `ResidualErrors`
   X first_error;           // the size of the first correction, in the caller's units
+  X magnification;         // of a relative error when x is unscaled, at worst
+  X most_noise;            // a bound on the first two errors that corrections miss
   InBothUnits<X> last_correction;
   Mask<V> active;
   Mask<V> starts_plainly;  // the first correction is from a residual that may be mostly rounding
@@ -70,7 +73,8 @@ struct Refinement {
     }
     const ResidualErrors<X> found = check(v);
     excess = found.excess, error = found.forward, steps = X{};
-    first_error = X{}, last_correction = {}, measures_noise = Mask<V>{};
+    first_error = magnification = most_noise = X{}, last_correction = {},
+    measures_noise = Mask<V>{};
     // With pivoting, the error depends on the row scaling until one step has been taken (Skeel).
     active = wanted & (excess >= 0) & (kIsLastResort ? wanted : !is_done());
     // The plain residual serves where a backward error of eps would meet the target.
@@ -110,8 +114,9 @@ struct Refinement {
     const Mask<V> goes_on =
         corrects & (is_short | is_far) & (excess < 1) & (steps < kMaxRefinements);
     // The noise can add eps times the error that the condition allows, and that error is at most 1.
-    const X most_noise =
-        smaller(found.forward, solution.size[0].value * to_given) * kEpsilon + unseen;
+    magnification = select(corrects, solution.size[0].value * to_given, magnification);
+    most_noise =
+        select(corrects, smaller(found.forward, magnification) * kEpsilon + unseen, most_noise);
     measures_noise = corrects & !goes_on & is_stable() & (most_noise > error + 8 * kEpsilon);
     active = goes_on | measures_noise;
     if (!matrix.team().any(measures_noise)) return;
@@ -122,10 +127,63 @@ struct Refinement {
     });
   }
 
+  // Adds what is still unseen after the last step. Where that could matter, this plants a known
+  // error in the entries that rounding could swamp, one that is just too large for the caller. It
+  // then measures how much of it corrections leave, while each also meets the rounding of x.
+  template <class Matrix, class Factor, class Vectors>
+  JAX_SLA_OUTLINED void finish(const Matrix& matrix, const Factor& factor, bool transpose,
+                               const Vectors& v) {
+    const auto team = matrix.team();
+    const int64_t n = matrix.size();
+    error += 16 * Limits<V>::min() * magnification;
+    Mask<V> is_exposed = is_stable() & (16 * most_noise > kTargetError<V>);
+    if (!team.any(is_exposed)) return;
+    is_exposed = is_exposed & (peak_of(team, n, v.r) != 0);
+    const auto relative = relative_scales(matrix, transpose);
+    const auto sizes = tally<InBothUnits<X>>(
+        team, n, [&](auto& total, int64_t i) { total.add(magnitude(v.x[i]), relative(i)); });
+    constexpr Float<V> kEpsilon = Limits<V>::epsilon();
+    const X swamped = kEpsilon * sizes.size[0].value, given = sizes.size[1].value;
+    team.for_each(n, [&](int64_t i) {
+      const X too_large = 4 * kWorstError<V> * given * reciprocal(relative(i));
+      v.spare[i] = from_real<V>(select(too_large < swamped, too_large, X{}));
+    });
+    // A larger planted error can swamp a smaller one until it has gone, so a stall ends nothing.
+    X left{};
+    Mask<V> goes_on = is_exposed;
+    for (int step = 0; step < kMostPlantedSteps && team.any(goes_on); ++step) {
+      team.for_each(n, [&](int64_t i) {
+        v.spare[i] = v.spare[i] + v.x[i] * (4 * kEpsilon * (irregular<V>(team, i) + Float<V>{0.5}));
+        v.r[i] = V{};
+      });
+      find_residual(matrix, transpose, v.r, v.spare, v.r, v.size);
+      factor.solve(v.r, transpose);
+      const auto size = tally<Largest<X>>(team, n, [&](auto& total, int64_t i) {
+        v.spare[i] = v.spare[i] + v.r[i];
+        total.add(magnitude(v.spare[i]) * relative(i));
+      });
+      left = select(goes_on, size.value / (given + Limits<V>::min()), left);
+      goes_on = goes_on & (left > kTargetError<V>);
+    }
+    error = select(is_exposed, larger(error, left), error);
+    find_residual_precisely(matrix, transpose, v.b, v.x, v.r, v.size, v.spare);
+  }
+
  private:
+  // A function that gives each unknown's scale, over the largest.
+  template <class Matrix>
+  JAX_SLA_INLINE static auto relative_scales(const Matrix& matrix, bool transpose) {
+    using Scale = typename Matrix::X;
+    const auto scale = matrix.columns(transpose).scale;
+    const Scale unit = invert_power(peak_of(matrix.team(), matrix.size(), scale));
+    return [=](int64_t i) { return larger(scale[i] * unit, splat<Scale>(Limits<V>::min())); };
+  }
+
   // Where x should be exactly zero, refinement shrinks its noise for ever, and the componentwise
   // test never passes. So this step sets tiny entries to zero, and the next restores any real ones.
   static constexpr int kDroppingStep = 2;
+  // Each removes errors down to eps of the largest, so these span the range of single precision.
+  static constexpr int kMostPlantedSteps = 10;
 
   JAX_SLA_INLINE Mask<V> is_stable() const { return excess <= kNormwiseTolerance<V>; }
   JAX_SLA_INLINE Mask<V> is_done() const { return (excess == 0) & (error <= kTargetError<V>); }
@@ -163,19 +221,16 @@ struct Refinement {
   template <class Matrix, class Vectors>
   JAX_SLA_INLINE auto correct(const Matrix& matrix, bool transpose, const Vectors& v,
                               Mask<V> wanted, bool drops) const {
-    using Scale = typename Matrix::X;
     const auto team = matrix.team();
     const int64_t n = matrix.size();
-    const auto scale = matrix.columns(transpose).scale;
-    const Scale unit = invert_power(peak_of(team, n, scale));
+    const auto relative = relative_scales(matrix, transpose);
     X noise{};
     if (drops)
       noise = select(wanted & (excess > 0), peak_of(team, n, v.x) * Limits<V>::epsilon(), X{});
     return tally<Both<InBothUnits<X>, InBothUnits<X>>>(team, n, [&](auto& total, int64_t i) {
       const V sum = v.x[i] + v.r[i], next = select(magnitude(sum) < noise, V{}, sum);
-      const Scale relative = larger(scale[i] * unit, splat<Scale>(Limits<V>::min()));
-      total.first.add(magnitude(v.r[i]) + magnitude(sum - next), relative);
-      total.second.add(magnitude(next), relative);
+      total.first.add(magnitude(v.r[i]) + magnitude(sum - next), relative(i));
+      total.second.add(magnitude(next), relative(i));
       v.x[i] = select(wanted, next, v.x[i]);
     });
   }
@@ -186,10 +241,12 @@ JAX_SLA_ANYWHERE auto refine(const Matrix& matrix, const Factor& factor, bool tr
                              const SolveVectors<V, Array>& v, Mask<V> wanted, const Check& check) {
   Refinement<V, Factor::kIsLastResort> refinement;
   refinement.begin(matrix, transpose, v, wanted, check);
+  if (!matrix.team().any(refinement.active)) return refinement;
   for (int step = 1; matrix.team().any(refinement.active); ++step) {
     factor.solve(v.r, transpose);
     refinement.take_step(step, matrix, transpose, v, check);
   }
+  refinement.finish(matrix, factor, transpose, v);
   return refinement;
 }
 
