@@ -27,6 +27,9 @@ def modified(space: Workspace, block: Block, scores: jax.Array) -> jax.Array:
     problem = space.problem
     if problem.logits.has_offsets:
         scores = problem.logits.in_units_of_one(scores)
+    if problem.may_hide_rows:
+        # A product that has overflowed must not pass for a hidden key.
+        scores = jnp.where(scores == -jnp.inf, jnp.asarray(jnp.nan, scores.dtype), scores)
     if problem.bias_shape:
         scores += block.load("bias")
     if problem.has_alibi:

@@ -110,7 +110,10 @@ def describe(layout: str, inputs: tuple[jax.Array, ...], options: Options) -> Pr
 
 
 def _dtype(inputs: tuple[jax.Array, ...]) -> np.dtype:
-    dtype = inexact_dtype(*inputs)
+    tiny = [
+        x.dtype for x in inputs if jnp.issubdtype(x.dtype, jnp.floating) and x.dtype.itemsize < 2
+    ]
+    dtype = tiny[0] if tiny else inexact_dtype(*inputs)
     if dtype not in _DTYPES:
         raise TypeError(f"the inputs have dtype {dtype}; use float16, bfloat16, float32 or float64")
     return dtype

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from typing import Any
 
 import jax
@@ -16,6 +17,8 @@ from jax_sla._attention.spans import Spans
 from jax_sla._native.batches import align, flatten, sum_shared_axes, unflatten, vary_like
 from jax_sla._native.implementation import lower_by_choice
 from jax_sla._native.primitive import BatchedPrimitive
+
+_OPTIONAL = "slopes", "bias"  # their gradients cost extra
 
 
 def _refuse_higher_order(*_: Any, **__: Any) -> Any:
@@ -48,15 +51,22 @@ def _in_order(problem: Problem, inputs: Stored) -> list[jax.Array]:
 
 
 def _attend_and_save(problem: Problem, spans: Any, inputs: Any) -> tuple[Any, Any]:
-    wanted = tuple(name for name in ("slopes", "bias") if name in inputs and inputs[name].perturbed)
-    problem = dataclasses.replace(problem, differentiates=wanted)
+    # A shape says which gradients are wanted. A static value would change the tree of residuals,
+    # and JAX before 0.12.2 remembers only the last such tree for each function.
+    wanted = jnp.zeros((0, *(int(name in inputs and inputs[name].perturbed) for name in _OPTIONAL)))
     spans, inputs = custom_vjp_primal_tree_values((spans, inputs))
-    out, lse, peak, excess = _forward(problem, spans, inputs)
-    return (out, lse), (problem, spans, inputs, (out, peak, excess))
+    out, lse, peak, excess = _forward(_differentiating(problem, wanted), spans, inputs)
+    return (out, lse), (wanted, spans, inputs, (out, peak, excess))
 
 
-def _pull_back(_: Problem, saved: Any, cotangents: Any) -> tuple[None, Any]:
-    problem, spans, inputs, residuals = saved
+def _differentiating(problem: Problem, wanted: jax.Array) -> Problem:
+    names = tuple(itertools.compress(_OPTIONAL, wanted.shape[1:]))
+    return dataclasses.replace(problem, differentiates=names)
+
+
+def _pull_back(problem: Problem, saved: Any, cotangents: Any) -> tuple[None, Any]:
+    wanted, spans, inputs, residuals = saved
+    problem = _differentiating(problem, wanted)
     cotangents = [
         jnp.zeros_like(model) if isinstance(each, SymbolicZero) else each
         for each, model in zip(cotangents, residuals[:2], strict=True)

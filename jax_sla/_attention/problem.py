@@ -55,7 +55,6 @@ class Pages(NamedTuple):
     entries: int  # of the table, for all sequences together
 
 
-@jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class Problem:
     layout: str

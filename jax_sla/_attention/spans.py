@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_sla._attention.problem import Problem, Side
+from jax_sla._ragged.integers import INT32_MAX
 from jax_sla._ragged.overlap import overlapping
 
 
@@ -72,10 +73,12 @@ def spoiled_rows(
     own = checked.of(side)
     spoils = checked.is_invalid & (own.lengths > 0)
     if problem.pages and pages is not None:
-        size = problem.pages.size
-        spoils_page = jnp.repeat(spoils, len(pages) // max(len(spoils), 1)) & (pages >= 0)
-        marks = jnp.zeros(problem.kv_rows // size, bool).at[pages].max(spoils_page, mode="drop")
-        return jnp.repeat(marks, size) | checked.fails_all
+        size, count = problem.pages.size, problem.kv_rows // problem.pages.size
+        table = pages[: problem.pages.entries].reshape(len(spoils), -1 if len(spoils) else 0)
+        is_page = (table >= 0) & (table < count)
+        marks = jnp.zeros(count, bool).at[table].max(spoils[:, None] & is_page, mode="drop")
+        has_no_page = jnp.any(spoils & ~is_page.any(1))
+        return jnp.repeat(marks, size) | checked.fails_all | has_no_page
     starts = jnp.append(jnp.sort(jnp.where(own.lengths > 0, own.starts, rows)), rows)
     stops = starts[jnp.searchsorted(starts, own.stops)]
     steps = spoils.astype(np.int32)
@@ -88,9 +91,13 @@ def without_invalid(problem: Problem, spans: Spans, is_used: jax.Array) -> Spans
 
     So a caller who masks those rows gets finite gradients.
     """
-    keeps = ~check(problem, spans).is_invalid
-    keeps |= jnp.any(is_used & spoiled_rows(problem, Side.QUERIES, spans))
-    return jax.tree.map(lambda each: jnp.where(keeps, each, 0), spans)
+    checked = check(problem, spans)
+    is_felt = jnp.any(is_used & spoiled_rows(problem, Side.QUERIES, spans))
+    spans = jax.tree.map(lambda each: jnp.where(is_felt | ~checked.is_invalid, each, 0), spans)
+    # The gradient of the keys must then show NaN too, even if the sequence has none.
+    fails_all = is_felt & jnp.any(checked.is_invalid & (checked.keys.lengths == 0))
+    too_long = Spans(*2 * (np.int32(0), np.int32(INT32_MAX)))
+    return jax.tree.map(lambda bad, each: jnp.where(fails_all, bad, each), too_long, spans)
 
 
 def _claims(

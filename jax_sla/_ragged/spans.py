@@ -101,8 +101,9 @@ class Ragged:
             return cls(*np.zeros((2, most), np.int32))
         if is_traced(ids):
             starts, lengths, recurs, count = runs(ids, most)
-            lengths = lengths.at[-1].max(jnp.where(count > most, np.int32(INT32_MAX), 0))
-            return cls(starts, jnp.where(recurs, -1, lengths))
+            # A span that is too long is invalid, and so are all the later ones that it overlaps.
+            is_bad = recurs.at[-1].max(count > most)
+            return cls(starts, jnp.where(is_bad, INT32_MAX, lengths))
         with jax.ensure_compile_time_eval():
             starts, lengths, recurs, count = runs(jnp.asarray(ids), most)
         if int(count) > most:

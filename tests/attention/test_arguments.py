@@ -50,6 +50,7 @@ def like(*shape):
         (lambda: padded(*3 * [X[:, :, :0]]), ValueError, "0 heads"),
         (lambda: padded(*3 * [X[..., :0]]), ValueError, "head size"),
         (lambda: padded(1j * X), TypeError, "complex64"),
+        (lambda: padded(k=X.astype(jnp.float8_e4m3fn)), TypeError, "float8.*; use float16"),
         (lambda: padded("q"), TypeError, "q must be"),
         (lambda: padded(layout="THD"), ValueError, "layout is 'THD'"),
         (lambda: padded(is_causal=True), TypeError, "no option 'is_causal'; it has causal"),

@@ -101,3 +101,20 @@ def test_a_narrow_cache_is_not_widened_as_a_whole(implementation, is_paged):
     table = np.arange(5)[None] if is_paged else None
     compiled = jax.jit(attend).lower(q, cache, cache, *spans, block_table=table).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < cache.size / 5
+
+
+@each_general_implementation
+def test_a_sequence_with_no_page_at_all_shows_in_the_gradient_of_the_cache(
+    small_blocks, implementation
+):
+    k, v = (x.reshape(3, 20, 2, 8) for x in (K, V))
+    table, kv_spans = np.array([[0, 0], [-1, 7], [2, 0]]), sla.Ragged.from_lengths([9, 30, 20])
+    assert np.isnan(run(k, v, kv_spans, implementation, block_table=table)[3]).any()
+
+
+def test_a_paged_cache_may_have_no_sequences():
+    none, table = sla.Ragged([], []), np.zeros((0, 2), int)
+    gradient = jax.grad(
+        lambda k: sla.varlen_attention(Q, k, k, none, none, block_table=table).sum()
+    )
+    assert not gradient(K.reshape(3, 20, 2, 8)).any()

@@ -149,6 +149,26 @@ def test_the_report_names_an_invalid_span_and_masking_it_leaves_right_gradients(
     np.testing.assert_array_equal(gradients, expected)
 
 
+@each_implementation
+def test_an_invalid_span_without_keys_shows_in_their_gradient(implementation):
+    vectors = np.array([[0, 10, 30], [10, 8, 5], [0, ROWS + 1, 30], [10, 8, 5]])
+    (loss, info), gradients = masked_gradients(vectors, implementation)
+    assert info.first_invalid == 1
+    assert np.isnan(loss)
+    assert np.isnan(gradients).any((1, 2, 3)).all()
+
+
+def test_both_runs_of_a_recurring_id_are_reported():
+    @jax.jit
+    def attend(ids):
+        spans = sla.Ragged.from_segment_ids(ids, 5)
+        return sla.varlen_attention(*X[:3, :8], spans, spans, return_info=True)
+
+    out, info = attend(np.array([5, 5, 0, 0, 1, 1, 0, 0]))
+    assert info.ok.tolist() == [True, False, False, False, True]
+    assert spoiled_rows(np.asarray(out)) == list(range(2, 8))
+
+
 @functools.partial(jax.jit, static_argnums=1)
 def masked_gradients(vectors, implementation):
     def loss(x):

@@ -203,3 +203,22 @@ def test_a_vmap_may_map_the_bias_alone():
 
     for found, exact in zip(gradients(attend), gradients(reference.dense), strict=True):
         np.testing.assert_allclose(found, exact, atol=2e-5)
+
+
+def test_the_gradient_of_a_bias_does_not_depend_on_earlier_calls():
+    bias = np.float32(AHEAD / 30)
+
+    def loss(q, bias):
+        return (attend(q, K, V, bias=bias)[0] ** 2).sum()
+
+    first = jax.grad(loss, 1)(Q, bias)
+    jax.eval_shape(jax.grad(loss, 0), Q, bias)
+    assert abs(first).max() > 0
+    np.testing.assert_allclose(jax.grad(jax.checkpoint(loss), 1)(Q, bias), first, atol=1e-5)
+
+
+@each_general_implementation
+def test_products_that_overflow_are_not_taken_for_hidden_keys(implementation):
+    x = np.full((1, 2, 1, 1), 1e20, "float32")
+    out, _ = attend(x, -x, x, mask=True, implementation=implementation)
+    assert np.isnan(out).all()

@@ -50,6 +50,10 @@ class Scores {
       const int32_t strip = patch.strips.first + n;
       const Grid<V> own = scores.from(0, n);
       rescale(count, own, cap_slopes.data ? cap_slopes.from(0, n) : cap_slopes);
+      // A product that has overflowed must not pass for a hidden key.
+      for (int32_t j = 0; job_.may_hide_rows && j < count; ++j) {
+        own(j, 0) = select(own(j, 0) == kHidden, splat<V>(Limits<T>::quiet_NaN()), own(j, 0));
+      }
       add_offsets(patch, strip, own);
       hide(patch, strip, own);
     }
