@@ -3,7 +3,7 @@
 import jax
 
 import jax_sla
-from jax_sla._attention import implementations
+from jax_sla._attention import devices
 from jax_sla._native import sparse_libraries
 from jax_sla._native.gpu import OBSTACLES
 
@@ -18,8 +18,8 @@ def main() -> None:
         if not obstacle:
             name, reason = _LIBRARIES[platform], sparse_libraries.obstacle(platform)
             print(f"{name}: not loaded, as {reason}" if reason else f"{name}: loaded")
-    missing = implementations.device_obstacle("cuda")
-    print(f"attention on a GPU: plain XLA. {missing}" if missing else "attention on a GPU: Pallas")
+    for kernels, missing in devices.kernel_obstacles().items():
+        print(f"attention on {kernels}: " + (f"not used, as {missing}" if missing else "available"))
     try:
         device = jax.devices()[0]
     except RuntimeError as problem:

@@ -1,21 +1,28 @@
 """Compiles for an H100 without one: `python -m tests.h100`. It needs JAX's CUDA plugin and ptxas.
 
 It fails if an attention kernel outgrows its shared memory, or if XLA would not capture a copy
-or a sparse solve.
+or a sparse solve. With the argument `hopper` or `ampere` it compiles those Mosaic GPU kernels
+instead, and fails if one spills registers or if the compiler makes its products wait in line.
+A further argument, `plain` or `options`, picks half of their configurations.
 """
 
+import contextlib
 import functools
+import os
 import re
+import sys
 import tempfile
 from pathlib import Path
 
 import jax
+import numpy as np
 from jax.experimental import topologies
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 import jax_sla as sla
+from jax_sla._attention.mosaic import configs
 from jax_sla._native.backends import BACKENDS
-from tests.attention.lowering import CONFIGURED, lowered, pretend
+from tests.attention.lowering import CONFIGURED, lowered, lowered_by_mosaic, pretend, pretend_mosaic
 from tests.copy.capture import compile_captured, every_kind
 from tests.gpu.doubles import Doubles
 from tests.support import system
@@ -26,7 +33,7 @@ platform_name: "CUDA"
 runtime_version {{ major: 13 }}
 device_description_str: "NVIDIA H100"
 gpu_device_info {{
-  cuda_compute_capability {{ major: 9 }}
+  cuda_compute_capability {{ major: {major} }}
   core_count: 132  fpus_per_core: 128  clock_rate_ghz: 1.98
   threads_per_warp: 32  threads_per_block_limit: 1024  threads_per_core_limit: 2048
   block_dim_limit_x: 2147483647  block_dim_limit_y: 65535  block_dim_limit_z: 65535
@@ -39,8 +46,8 @@ gpu_device_info {{
 """
 
 
-def on_h100(shared_kilobytes=227, count=1, axis_type=AxisType.Auto):
-    target = TARGET.format(shared_memory=shared_kilobytes * 1024)
+def on_h100(shared_kilobytes=227, count=1, axis_type=AxisType.Auto, major=9):
+    target = TARGET.format(major=major, shared_memory=shared_kilobytes * 1024)
     topology = topologies.get_topology_desc(
         "h100", "cuda", target_config=target, topology=f"1x1x{count}"
     )
@@ -48,19 +55,21 @@ def on_h100(shared_kilobytes=227, count=1, axis_type=AxisType.Auto):
     return NamedSharding(Mesh(topology.devices, "x", axis_types=(axis_type,)), spec)
 
 
-def compile_sharded_attention():
+def compile_sharded_attention(is_mosaic=False):
     def both_ways(q, k, v):
-        attend = functools.partial(sla.dot_product_attention, causal=True, implementation="pallas")
+        attend = functools.partial(
+            sla.dot_product_attention, causal=not is_mosaic, implementation="pallas"
+        )
         out, pull_back = jax.vjp(attend, q, k, v)
         return out, pull_back(out)
 
-    for axis_type in (AxisType.Explicit, AxisType.Auto):
+    for axis_type in [AxisType.Auto] if is_mosaic else [AxisType.Explicit, AxisType.Auto]:
         sharding = on_h100(count=4, axis_type=axis_type)
         x = jax.ShapeDtypeStruct((8, 1000, 4, 64), "bfloat16", sharding=sharding)
-        with pretend("cuda", True, sharding):
+        with pretend_mosaic(9) if is_mosaic else pretend("cuda", True, sharding):
             traced = jax.jit(both_ways).trace(x, x, x)
             text = traced.lower(lowering_platforms=("cuda",)).compile().as_text()
-        assert text.count("__gpu$xla.gpu.triton") == 3
+        assert text.count('target="mosaic_gpu' if is_mosaic else "__gpu$xla.gpu.triton") == 3
         assert not re.search("all-gather|all-reduce|all-to-all|collective-permute", text)
         print("attention stays on its four devices:", axis_type.name, flush=True)
 
@@ -72,6 +81,58 @@ def compile_attention():
         compiled = lowered("cuda", dtype, size, is_roomy, sharding=sharding, causal=True).compile()
         assert compiled.as_text().count("__gpu$xla.gpu.triton") == 3
         print("attention compiles:", dtype, size, "roomy" if is_roomy else "compact", flush=True)
+
+
+@contextlib.contextmanager
+def ptxas_report():
+    """Gives a function that reads it. Mosaic prints it from C++."""
+    with tempfile.TemporaryFile("w+") as file:
+        output = os.dup(1)
+        os.dup2(file.fileno(), 1)
+        os.environ["MOSAIC_GPU_DUMP_PTXAS"] = "1"
+        try:
+            yield lambda: os.pread(file.fileno(), 2**20, 0).decode()
+        finally:
+            os.dup2(output, 1)
+
+
+def compile_mosaic(generation, dtype, size, layout, spills=0, **options):
+    sharding = on_h100() if generation == 9 else on_h100(99, major=generation)
+    program = lowered_by_mosaic(generation, dtype, size, layout, sharding, **options)
+    with ptxas_report() as read:
+        program.compile()
+        report = read()
+    registers = re.findall(r"Used (\d+) registers", report)
+    print("Mosaic:", generation, dtype, size, layout, *options, registers, flush=True)
+    assert len(registers) == 3, report
+    assert max(map(int, re.findall(r"(\d+) bytes spill stores", report))) <= spills, report
+    assert "Performance Loss" not in report, report
+    # Warpgroups that trade registers would wait for ever if they had started with fewer.
+    assert generation != 9 or set(registers) == {"168"}, report
+
+
+def compile_mosaic_kernels(generation, kinds):
+    """Each configuration. Options bring smaller blocks, so there are two kinds of them."""
+    slopes, key = np.float32([1, 2, 3, 4]), jax.random.key(0)
+    cases = {
+        ("plain", 64): ("float16", "BHSD", {}),
+        ("plain", 128): ("bfloat16", "THD", {"causal": True}),
+        ("plain", 256): ("bfloat16", "BSHD", {"causal": True}),
+        ("options", 64): ("float16", "ids", {"causal": True, "alibi_slopes": slopes}),
+        ("options", 128): ("bfloat16", "BSHD", {"dropout_rate": 0.1, "dropout_key": key}),
+        ("options", 256): ("bfloat16", "qkv", {"window": (300, 30), "softcap": 30.0}),
+    }
+    # The bytes that some passes over keys are known to spill.
+    known = {(8, "options", 128): 72}
+    if jax.__version_info__ < (0, 12):
+        known |= {(9, "plain", 256): 36, (9, "options", 256): 100}
+    for kind in kinds:
+        for size in configs.HOPPER if generation == 9 else configs.AMPERE:
+            dtype, layout, options = cases[kind, size]
+            spills = known.get((generation, kind, size), 0)
+            compile_mosaic(generation, dtype, size, layout, spills, **options)
+    if generation == 9 and "plain" in kinds:
+        compile_sharded_attention(is_mosaic=True)
 
 
 def compile_copies(folder):
@@ -101,8 +162,7 @@ def compile_sparse_solves(folder):
         print("captured, with its gradient:", method, flush=True)
 
 
-if __name__ == "__main__":
-    jax.config.update("jax_platforms", "cpu")
+def compile_the_rest():
     # XLA only asks a handler for its traits, so the build on test doubles serves.
     Doubles("cuda", xla_platform="CUDA")
     BACKENDS["cuda"] = "cuda"
@@ -111,3 +171,14 @@ if __name__ == "__main__":
         compile_sparse_solves(Path(scratch))
     compile_attention()
     compile_sharded_attention()
+
+
+if __name__ == "__main__":
+    jax.config.update("jax_platforms", "cpu")
+    if sys.argv[1:]:
+        # Mosaic keeps the architecture of its first compilation, so each needs its own process.
+        compile_mosaic_kernels(
+            {"hopper": 9, "ampere": 8}[sys.argv[1]], sys.argv[2:] or ["plain", "options"]
+        )
+    else:
+        compile_the_rest()

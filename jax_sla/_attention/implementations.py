@@ -8,7 +8,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jax_sla._attention import blockwise, kernel_configs, operands, passes, triton
+from jax_sla._attention import blockwise, devices, kernel_configs, operands, passes
+from jax_sla._attention.mosaic import configs as mosaic_configs
 from jax_sla._attention.native import Native
 from jax_sla._attention.passes import Pass
 from jax_sla._attention.problem import Problem, Stored
@@ -16,6 +17,9 @@ from jax_sla._attention.spans import Spans, shares_keys
 from jax_sla._native.auto_split import per_device_rule
 from jax_sla._native.explicit_split import Rule
 from jax_sla._native.implementation import Call, Implementation
+
+# With more keys than this for each query, reading them costs more than computing with them.
+_DECODING_RATIO = 16
 
 
 class AttentionCall(Call):
@@ -83,10 +87,20 @@ class _Xla(_Passes):
         return blockwise.run(call.problem, step, stored, spans, platform=call.platform)
 
 
-class _Interpreted(_Passes):
-    name, backward = "pallas_interpret", (passes.BACKWARD_QUERIES, passes.BACKWARD_KEYS)
+class _Kernels(_Passes):
+    """Pallas kernels, for a GPU or else for the interpreter."""
+
+    backward = passes.BACKWARD_QUERIES, passes.BACKWARD_KEYS
+
+    def __init__(self, name: str) -> None:
+        self.name, self.interprets = name, name != "pallas"
 
     def obstacle(self, call: AttentionCall) -> str | None:
+        if not self.interprets:
+            if call.platform not in ("cuda", "rocm"):
+                return "the kernels need a GPU, or else 'pallas_interpret'"
+            if not call.is_only_platform:
+                return "Pallas lowers for one platform at a time"
         for name, option in {"bias": "bias", "mask": "mask", "pages": "block_table"}.items():
             if name in call.problem.extras:
                 return f"the kernels take no {option}"
@@ -96,38 +110,63 @@ class _Interpreted(_Passes):
             return f"the head size is {call.problem.head_dim}, over {kernel_configs.MAX_HEAD_DIM}"
         return None
 
+
+class _Mosaic(_Kernels):
+    def obstacle(self, call: AttentionCall) -> str | None:
+        problem = call.problem
+        if self.interprets:
+            return super().obstacle(call) or devices.mosaic_interpreter_obstacle()
+        if problem.dtype.itemsize > 2 or problem.kv_dtype != problem.dtype:
+            return "Mosaic GPU takes only one dtype, of half precision"
+        if reason := super().obstacle(call) or devices.mosaic_obstacle(call.platform):
+            return reason
+        if not self._is_hopper() and problem.head_dim > (most := max(mosaic_configs.AMPERE)):
+            return f"on this GPU Mosaic takes a head size up to {most}"
+        return None
+
+    def drawback(self, call: AttentionCall) -> str | None:
+        problem = call.problem
+        if not (self._is_hopper() or devices.triton_obstacle(call.platform)):
+            return "on this GPU, Triton needs no copy of the arrays"
+        is_shared = len({each.shape[:-1] for each in call.operands}) > 1
+        is_copied = is_shared or not mosaic_configs.reads_keys_in_place(problem, self._is_hopper())
+        if is_copied and problem.kv_rows > _DECODING_RATIO * problem.q_rows:
+            return "it would copy many keys for a few queries"
+        return None
+
+    def run(self, call: AttentionCall, step: Pass, stored: Stored, spans: Spans) -> Stored:
+        from jax_sla._attention.mosaic import launch, plan
+
+        config = mosaic_configs.choose_config(call.problem, step, self._is_hopper())
+        return launch.run(plan.Plan(call.problem, step, config, self.interprets), stored, spans)
+
+    def _is_hopper(self) -> bool:
+        return self.interprets or devices.nvidia_generation() == 9
+
+
+class _Triton(_Kernels):
+    def obstacle(self, call: AttentionCall) -> str | None:
+        if (reason := super().obstacle(call)) or self.interprets:
+            return reason
+        if not (reason := devices.triton_obstacle(call.platform)):
+            return None
+        # Of two implementations with one name, the user is told only the last one's reason.
+        return f"{_MOSAIC.obstacle(call) or _MOSAIC.drawback(call)}, and {reason}"
+
     def run(self, call: AttentionCall, step: Pass, stored: Stored, spans: Spans) -> Stored:
         from jax_sla._attention import kernels
 
-        is_roomy = call.platform == "cuda" and nvidia_generation() in (9, 10)
+        is_roomy = call.platform == "cuda" and devices.nvidia_generation() in (9, 10)
         config = kernel_configs.choose_config(call.problem, step, is_roomy)
-        return kernels.run(call.problem, step, stored, spans, config, self.name != "pallas")
+        return kernels.run(call.problem, step, stored, spans, config, self.interprets)
 
 
-class _Pallas(_Interpreted):
-    name = "pallas"
-
-    def obstacle(self, call: AttentionCall) -> str | None:
-        return device_obstacle(call.platform, call.is_only_platform) or super().obstacle(call)
-
-
-IMPLEMENTATIONS: list[Implementation[Any]] = [Native(), _Pallas(), _Xla(), _Interpreted()]
-
-
-def nvidia_generation() -> int | None:
-    """The major compute capability of this process's GPU, if it has one."""
-    try:
-        device = jax.local_devices(backend="cuda")[0]
-    except RuntimeError:
-        return None
-    return int(device.compute_capability.partition(".")[0])
-
-
-def device_obstacle(platform: str | None, is_only_platform: bool = True) -> str | None:
-    if platform not in ("cuda", "rocm"):
-        return "the kernels need a GPU, or else 'pallas_interpret'"
-    if not is_only_platform:
-        return "Pallas lowers for one platform at a time"
-    if platform == "cuda" and (nvidia_generation() or 8) < 8:
-        return "Triton needs compute capability 8.0"
-    return triton.obstacle()
+_MOSAIC = _Mosaic("pallas")
+IMPLEMENTATIONS: list[Implementation[Any]] = [
+    Native(),
+    _MOSAIC,
+    _Triton("pallas"),
+    _Xla(),
+    _Triton("pallas_interpret"),
+    _Mosaic("mosaic_interpret"),
+]

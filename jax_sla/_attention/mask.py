@@ -11,8 +11,16 @@ import jax
 import jax.numpy as jnp
 
 
+class Cut(NamedTuple):
+    """The rows in a tile and in a block. Both start at a multiple of `alignment`."""
+
+    tile: int
+    block: int
+    alignment: int = 1
+
+
 class Reach(NamedTuple):
-    """The partners of a tile. Blocks count from the first partner."""
+    """The partners of a tile. Blocks count from the last aligned row up to the first partner."""
 
     first: jax.Array  # within the sequence
     partners: jax.Array
@@ -42,12 +50,15 @@ class Band:
         stop = partners if self.right is None else position + self.right + 1
         return jnp.maximum(first, 0), jnp.minimum(stop, partners)
 
-    def reach(self, position: jax.Array, rows: jax.Array, length: jax.Array, block: int) -> Reach:
-        """For a tile of `rows` rows from `position`, whose partners' sequence has this length."""
+    def reach(
+        self, position: jax.Array, rows: jax.Array, start: jax.Array, length: jax.Array, cut: Cut
+    ) -> Reach:
+        """For a tile of `rows` rows from `position`, whose partners' sequence has this span."""
         first, common_stop = self.seen_by(position, length)
         common_first, stop = self.seen_by(position + rows - 1, length)
         partners = jnp.where(rows > 0, jnp.maximum(stop - first, 0), 0)
-        inner_first = (common_first - first + block - 1) // block
-        inner_blocks = jnp.maximum((common_stop - first) // block - inner_first, 0)
+        origin = first - (start + first) % cut.alignment
+        inner_first = (common_first - origin + cut.block - 1) // cut.block
+        inner_blocks = jnp.maximum((common_stop - origin) // cut.block - inner_first, 0)
         inner_blocks = jnp.where(partners > 0, inner_blocks, 0)
         return Reach(first, partners, position - first, inner_first, inner_blocks)

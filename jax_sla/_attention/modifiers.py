@@ -14,8 +14,8 @@ from jax_sla._attention.workspace import Block, Workspace
 def of_queries(space: Workspace, block: Block, name: str) -> jax.Array:
     """A number for each query."""
     if space.side is Side.QUERIES:
-        return space.load(name)[..., None]
-    return block.load(name)[..., None, :]
+        return space.by_row(space.load(name))
+    return space.by_partner(block.load(name))
 
 
 def distances(space: Workspace, block: Block) -> jax.Array:
@@ -39,8 +39,10 @@ def modified(space: Workspace, block: Block, scores: jax.Array) -> jax.Array:
         scores = jnp.where(block.load("mask"), scores, hidden)
     if problem.has_segment_ids and not block.is_inner:
         own, other = ("ids", "k_ids") if space.side is Side.QUERIES else ("k_ids", "ids")
-        ids = space.load(own)[..., None]
-        scores = jnp.where((ids == block.load(other)[..., None, :]) & (ids >= 0), scores, hidden)
+        ids = space.by_row(space.load(own))
+        scores = jnp.where(
+            (ids == space.by_partner(block.load(other))) & (ids >= 0), scores, hidden
+        )
     return block.hide(scores)
 
 

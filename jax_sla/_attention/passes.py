@@ -22,7 +22,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jax_sla._attention.modifiers import distances, dropped, modified
+from jax_sla._attention.modifiers import distances, dropped, modified, of_queries
 from jax_sla._attention.problem import Problem, Side, Stored
 from jax_sla._attention.workspace import Block, Workspace
 
@@ -56,16 +56,16 @@ def _forward(space: Workspace) -> Arrays:
 
     def absorb(state: Arrays, block: Block) -> Arrays:
         old_peak, total, weighted = state
-        scores = modified(space, block, logits.scores(_pair(q, block.load("k"))))
+        scores = modified(space, block, logits.scores(space.pair(q, block.load("k"))))
         peak = jnp.maximum(old_peak, scores.max(-1))
         weights = jnp.exp2(logits.exponent(scores, peak[..., None]))
         decay = jnp.exp2(logits.exponent(old_peak, peak))
-        mixed = _mix(dropped(space, block, weights), block.load("v"))
-        return peak, decay * total + weights.sum(-1), decay[..., None] * weighted + mixed
+        total, weighted = decay * total + weights.sum(-1), decay[..., None] * weighted
+        return peak, total, space.mix(dropped(space, block, weights), block.load("v"), weighted)
 
     # A finite start, so that a block in which a row sees nothing gives weights of 0, not NaN.
     lowest = jnp.full(q.shape[:-1], jnp.finfo(dtype).min, dtype)
-    start: Arrays = lowest, jnp.zeros_like(lowest), jnp.zeros(q.shape, dtype)
+    start: Arrays = lowest, jnp.zeros_like(lowest), space.zeros_like(q)
     peak, total, weighted = space.sweep(absorb, start)
     excess = jnp.log2(total)
     out, lse = weighted / total[..., None], logits.unit * peak + math.log(2) * excess
@@ -80,25 +80,27 @@ def _backward_over_queries(space: Workspace, sums: Stored | None = None) -> tupl
     problem = space.problem
     logits, dtype = problem.logits, problem.accumulator
     q, d_out = space.load("q"), space.load("d_out")
-    peak, excess = space.load("peak")[..., None], space.load("excess")[..., None]
+    peak, excess = space.load("peak"), space.load("excess")
     # Rows without a key have weights of 0, which would still pass on their NaN.
     needs_guard = sums is not None or problem.may_hide_rows
     if needs_guard:
-        sees = space.has_partner() & (excess[..., 0] != jnp.inf)
-        q, d_out = (jnp.where(sees[..., None], x, 0) for x in (q, d_out))
-        excess = jnp.where(sees[..., None], excess, jnp.inf)
+        sees = space.has_partner() & (excess != jnp.inf)
+        if not space.has_zeroed_hidden_rows:
+            q, d_out = (jnp.where(sees[..., None], x, 0) for x in (q, d_out))
+        excess = jnp.where(sees, excess, jnp.inf)
 
     def recomputed(block: Block, k: jax.Array) -> Arrays:
         """The scores, the weights and their cotangents."""
-        scores = logits.scores(_pair(q, k))
-        weights = _weights(space, modified(space, block, scores), peak, excess)
-        return scores, weights, dropped(space, block, _pair(d_out, block.load("v")))
+        scores = logits.scores(space.pair(q, k))
+        statistics = space.by_row(peak), space.by_row(excess)
+        weights = _weights(space, modified(space, block, scores), *statistics)
+        return scores, weights, dropped(space, block, space.pair(d_out, block.load("v")))
 
     def add_to_delta(delta: jax.Array, block: Block) -> jax.Array:
         _, weights, d_weights = recomputed(block, block.load("k"))
         return delta + (weights * d_weights).sum(-1)
 
-    if problem.dtype == dtype:
+    if space.has_precise_output:
         delta = (d_out * space.load("out")).sum(-1)
     else:
         # A row of `d_logits` must sum to 0, or the mean of the keys enters `d_q`. An output in half
@@ -115,15 +117,15 @@ def _backward_over_queries(space: Workspace, sums: Stored | None = None) -> tupl
         d_logits = weights * (d_weights - delta[..., None])
         d_products = logits.pull_back(d_logits, scores)
         if sums is not None:
-            sums = block.add(sums, "d_v", _mix(dropped(space, block, weights).mT, d_out))
-            sums = block.add(sums, "d_k", logits.scale * _mix(d_products.mT, q))
+            sums = block.add(sums, "d_v", space.mix(dropped(space, block, weights).mT, d_out))
+            sums = block.add(sums, "d_k", logits.scale * space.mix(d_products.mT, q))
         if "bias" in problem.differentiates:
             sums = block.add(sums, "d_bias", d_logits)
         d_slopes = [each - (d_logits * distances(space, block)).sum(-1) for each in d_slopes]
-        return d_q + _mix(d_products, k), d_slopes, sums
+        return space.mix(d_products, k, d_q), d_slopes, sums
 
     d_slopes = [jnp.zeros_like(delta)] * ("slopes" in problem.differentiates)
-    d_q, d_slopes, sums = space.sweep(absorb, (jnp.zeros(q.shape, dtype), d_slopes, sums))
+    d_q, d_slopes, sums = space.sweep(absorb, (space.zeros_like(q), d_slopes, sums))
     if sums is None:
         return logits.scale * d_q, delta, *d_slopes
     return logits.scale * d_q, *d_slopes, sums
@@ -137,17 +139,18 @@ def _backward_over_keys(space: Workspace) -> Arrays:
     def absorb(state: Arrays, block: Block) -> Arrays:
         d_k, d_v = state
         q, d_out = block.load("q"), block.load("d_out")
-        peak, excess, delta = map(block.load, _STATISTICS)
-        if space.problem.may_hide_rows:
-            q, d_out = (jnp.where(excess[..., None] == jnp.inf, 0, x) for x in (q, d_out))
-        peak, excess, delta = (each[..., None, :] for each in (peak, excess, delta))
-        scores = logits.scores(_pair(k, q))
-        weights = _weights(space, modified(space, block, scores), peak, excess)
-        d_v += _mix(dropped(space, block, weights), d_out)
-        d_logits = weights * (dropped(space, block, _pair(v, d_out)) - delta)
-        return d_k + _mix(logits.pull_back(d_logits, scores), q), d_v
+        if space.problem.may_hide_rows and not space.has_zeroed_hidden_rows:
+            is_hidden = block.load("excess")[..., None] == jnp.inf
+            q, d_out = (jnp.where(is_hidden, 0, x) for x in (q, d_out))
+        scores = logits.scores(space.pair(k, q))
+        statistics = (of_queries(space, block, name) for name in ("peak", "excess"))
+        weights = _weights(space, modified(space, block, scores), *statistics)
+        d_v = space.mix(dropped(space, block, weights), d_out, d_v)
+        d_weights = dropped(space, block, space.pair(v, d_out))
+        d_logits = weights * (d_weights - of_queries(space, block, "delta"))
+        return space.mix(logits.pull_back(d_logits, scores), q, d_k), d_v
 
-    start: Arrays = 2 * (jnp.zeros(k.shape, space.problem.accumulator),)
+    start: Arrays = 2 * (space.zeros_like(k),)
     d_k, d_v = space.sweep(absorb, start)
     return logits.scale * d_k, d_v
 
@@ -156,28 +159,6 @@ def _weights(space: Workspace, scores: jax.Array, peak: jax.Array, excess: jax.A
     weights = jnp.exp2(space.problem.logits.exponent(scores, peak) - excess)
     # The bias of a row that is not in use may hold anything.
     return jnp.where(excess == jnp.inf, 0, weights) if space.problem.logits.has_offsets else weights
-
-
-def _pair(rows: jax.Array, partners: jax.Array) -> jax.Array:
-    """`rows partners^T`."""
-    return _product(rows, partners, partners.ndim - 1)
-
-
-def _mix(weights: jax.Array, partners: jax.Array) -> jax.Array:
-    """`weights partners`, with the weights rounded to the partners' dtype."""
-    return _product(weights.astype(partners.dtype), partners, partners.ndim - 2)
-
-
-def _product(a: jax.Array, b: jax.Array, b_axis: int) -> jax.Array:
-    """Accumulates in at least float32, and never rounds float32 to TF32."""
-    batch, is_half = tuple(range(a.ndim - 2)), a.dtype.itemsize == 2
-    return jax.lax.dot_general(
-        a,
-        b,
-        (((a.ndim - 1,), (b_axis,)), (batch, batch)),
-        jax.lax.Precision.DEFAULT if is_half else jax.lax.Precision.HIGHEST,
-        preferred_element_type=jnp.float32 if is_half else a.dtype,
-    )
 
 
 INPUTS, RESIDUALS = ("q", "k", "v"), ("out", "peak", "excess")

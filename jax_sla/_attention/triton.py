@@ -27,6 +27,15 @@ def obstacle() -> str | None:
     return f"Pallas has no Triton back end in JAX {jax.__version__} (the last with one is 0.12.1)"
 
 
+def knows_device() -> bool:
+    """From JAX 0.11 on, it lowers only for GPUs that it knows. Before 0.11.2 those are few."""
+    try:
+        getattr(_module(), "get_gpu_info", lambda: None)()
+    except ValueError:
+        return False
+    return True
+
+
 def compiler_params(warps: int, stages: int) -> Any:
     triton = _module()
     return triton and triton.CompilerParams(num_warps=warps, num_stages=stages)

@@ -61,6 +61,48 @@ class Workspace(abc.ABC):
         """How many heads of partners the tile meets one after another."""
         return 1
 
+    @property
+    def has_precise_output(self) -> bool:
+        """Whether the stored output has all the digits that it was summed with."""
+        return self.problem.dtype == self.problem.accumulator
+
+    @property
+    def has_zeroed_hidden_rows(self) -> bool:
+        """Whether `q` and `d_out` are already 0 for the queries that see no key."""
+        return False
+
+    @property
+    def lead(self) -> jax.Array | None:
+        """How many rows before the first partner the first block starts, if it may start early."""
+        return None
+
+    @property
+    def blocks(self) -> jax.Array:
+        rows = self.tile.partners
+        if self.lead is not None:
+            rows = jnp.where(rows > 0, rows + self.lead, 0)
+        return jax.lax.div(rows + (self.block_size - 1), jnp.int32(self.block_size))
+
+    def by_row(self, numbers: jax.Array) -> jax.Array:
+        """A number for each row, which broadcasts against `[..., rows, partners]`."""
+        return numbers[..., None]
+
+    def by_partner(self, numbers: jax.Array) -> jax.Array:
+        return numbers[..., None, :]
+
+    def zeros_like(self, vectors: jax.Array) -> jax.Array:
+        """An empty sum for `mix`."""
+        return jnp.zeros(vectors.shape, self.problem.accumulator)
+
+    def pair(self, rows: jax.Array, partners: jax.Array) -> jax.Array:
+        """`rows partners^T`."""
+        return _product(rows, partners, partners.ndim - 1)
+
+    def mix(self, weights: jax.Array, partners: jax.Array, onto: Any = None) -> jax.Array:
+        """`onto + weights partners`, with the weights rounded to the partners' dtype."""
+        product = _product(weights.astype(partners.dtype), partners, partners.ndim - 2)
+        return product if onto is None else onto + product
+
     def size(self, side: Side) -> int:
         return self.tile_size if side is self.side else self.block_size
 
@@ -69,8 +111,7 @@ class Workspace(abc.ABC):
 
     def sweep(self, step: Callable[[State, Block], State], state: State) -> State:
         """Folds `step` over the blocks of partners."""
-        tile, zero = self.tile, jnp.int32(0)
-        blocks = jax.lax.div(tile.partners + (self.block_size - 1), jnp.int32(self.block_size))
+        tile, blocks, zero = self.tile, self.blocks, jnp.int32(0)
         inner_blocks = tile.inner_blocks if self.skips_masks else zero
 
         def take_turn(turn: Any, state: State) -> State:
@@ -78,8 +119,7 @@ class Workspace(abc.ABC):
                 return step(state, self._block(tile.inner_first + count, turn, is_inner=True))
 
             def edge(count: jax.Array, state: State) -> State:
-                index = jnp.where(count < tile.inner_first, count, count + inner_blocks)
-                return step(state, self._block(index, turn, is_inner=False))
+                return step(state, self._block(self.edge_block(count), turn, is_inner=False))
 
             if self.skips_masks:
                 state = jax.lax.fori_loop(zero, _most(inner_blocks), inner, state)
@@ -88,6 +128,11 @@ class Workspace(abc.ABC):
         if self.turns == 1:
             return take_turn(0, state)
         return jax.lax.fori_loop(zero, jnp.int32(self.turns), take_turn, state)
+
+    def edge_block(self, count: jax.Array) -> jax.Array:
+        """The index of a block that needs the mask. A sweep takes those after all others."""
+        skipped = self.tile.inner_blocks if self.skips_masks else 0
+        return jnp.where(count < self.tile.inner_first, count, count + skipped)
 
     def has_partner(self) -> jax.Array:
         """For each row of the tile, whether it is live and sees anything."""
@@ -100,10 +145,11 @@ class Workspace(abc.ABC):
         """A result as it is stored: blank in rows without a partner, and NaN in an invalid tile."""
         keeps = self.has_partner()
         is_nan = jnp.broadcast_to(self.tile.is_invalid, keeps.shape) > 0
-        if field.is_vector:
-            keeps, is_nan = keeps[..., None], is_nan[..., None]
         nan, blank = (jnp.asarray(each, result.dtype) for each in (jnp.nan, field.blank))
-        return jnp.where(keeps, result, jnp.where(is_nan, nan, blank))
+        otherwise = jnp.where(is_nan, nan, blank)
+        if field.is_vector:
+            keeps, otherwise = keeps[..., None], otherwise[..., None]
+        return jnp.where(keeps, result, otherwise)
 
     def _block(self, index: jax.Array, turn: Any, is_inner: bool) -> Block:
         first = index * self.block_size
@@ -121,19 +167,35 @@ class Workspace(abc.ABC):
             return scores if is_inner else self._hide(first, scores)
 
         def ahead() -> jax.Array:
-            positions = (self.tile.diagonal + self.offsets(self.side))[..., None]
-            partners = (first + self.offsets(self.side.other))[..., None, :]
+            positions = self.by_row(self.tile.diagonal + self.offsets(self.side))
+            partners = self.by_partner(first + self.offsets(self.side.other))
             return partners - positions if self.side is Side.QUERIES else positions - partners
 
         return Block(load, hide, add, ahead, is_inner)
 
     def _hide(self, first: jax.Array, scores: jax.Array) -> jax.Array:
-        positions = self.tile.diagonal + self.offsets(self.side)
         partners = first + self.offsets(self.side.other)
         exists = partners < self.tile.partners
-        band = self.problem.band_of(self.side)
-        visible = band.sees(positions[..., None], partners[..., None, :], exists[..., None, :])
+        if self.lead is not None:
+            exists &= partners >= 0
+        band, visible = self.problem.band_of(self.side), self.by_partner(exists)
+        # Mosaic GPU searches without end for the layout of positions that nothing uses.
+        if (band.left, band.right) != (None, None):
+            positions = self.by_row(self.tile.diagonal + self.offsets(self.side))
+            visible = band.sees(positions, self.by_partner(partners), visible)
         return jnp.where(visible, scores, jnp.asarray(-jnp.inf, scores.dtype))
+
+
+def _product(a: jax.Array, b: jax.Array, b_axis: int) -> jax.Array:
+    """Accumulates in at least float32, and never rounds float32 to TF32."""
+    batch, is_half = tuple(range(a.ndim - 2)), a.dtype.itemsize == 2
+    return jax.lax.dot_general(
+        a,
+        b,
+        (((a.ndim - 1,), (b_axis,)), (batch, batch)),
+        jax.lax.Precision.DEFAULT if is_half else jax.lax.Precision.HIGHEST,
+        preferred_element_type=jnp.float32 if is_half else a.dtype,
+    )
 
 
 def _most(blocks: jax.Array) -> jax.Array:

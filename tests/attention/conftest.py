@@ -2,6 +2,7 @@ import jax
 import pytest
 
 from jax_sla._attention import blockwise, kernel_configs, native
+from jax_sla._attention.mosaic import configs
 
 
 @pytest.fixture(scope="module", params=[(16, 16)], ids=str)
@@ -16,6 +17,8 @@ def small_blocks(request):
         )
         patch.setattr(blockwise, "choose_loops", lambda *_: loops)
         patch.setattr(native, "choose_sizes", lambda _: native.Sizes(*request.param))
+        small = configs.Config(2 * config.tile, config.block, stages=2)
+        patch.setattr(configs, "choose_config", lambda *_: small)
         jax.clear_caches()
         yield
     jax.clear_caches()

@@ -2,13 +2,15 @@
 
 import contextlib
 import warnings
+from types import SimpleNamespace
 from unittest import mock
 
 import jax
+import jax.numpy as jnp
 from jax.sharding import AbstractDevice, AbstractMesh
 
 import jax_sla as sla
-from jax_sla._attention import implementations, kernel_configs
+from jax_sla._attention import devices, kernel_configs
 
 DEVICES = {"cuda": "NVIDIA H100", "rocm": "gfx942"}
 # Each dtype, head size and kind of GPU that has its own block configuration.
@@ -30,14 +32,43 @@ def pretend(platform, is_roomy, sharding=None):
             if sharding
             else AbstractMesh((), (), abstract_device=device)
         )
-    generation = mock.patch.object(implementations, "nvidia_generation", return_value=8 + is_roomy)
+    generation = mock.patch.object(devices, "nvidia_generation", return_value=8 + is_roomy)
     with mesh, generation, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The Pallas Triton backend is deprecated")
         yield
 
 
+@contextlib.contextmanager
+def pretend_mosaic(generation):
+    """Mosaic GPU lowers for the default device, whatever the program's own devices are."""
+    device = SimpleNamespace(
+        platform="gpu", device_kind=DEVICES["cuda"], compute_capability=f"{generation}.0"
+    )
+    with (
+        mock.patch.object(devices, "nvidia_generation", return_value=generation),
+        mock.patch.object(devices, "get_default_device", return_value=device),
+        mock.patch("jax.extend.backend.get_default_device", return_value=device),
+    ):
+        yield
+
+
 def lowered(platform, dtype, size, is_roomy, layout="THD", sharding=None, **options):
+    with pretend(platform, is_roomy, sharding):
+        return traced(dtype, size, layout, sharding, **options).lower(
+            lowering_platforms=(platform,)
+        )
+
+
+def lowered_by_mosaic(generation, *arguments, **options):
+    with pretend_mosaic(generation):
+        return traced(*arguments, **options).lower(lowering_platforms=("cuda",))
+
+
+def traced(dtype, size, layout="THD", sharding=None, **options):
     def attend(lengths, *arrays):
+        if layout == "ids":
+            ids = jnp.arange(1000) // lengths[:, None]
+            return sla.dot_product_attention(*arrays, segment_ids=ids, **options)
         if layout == "THD":
             spans = sla.Ragged.from_lengths(lengths)
             return sla.varlen_attention(*arrays, spans, spans, **options)
@@ -53,10 +84,10 @@ def lowered(platform, dtype, size, is_roomy, layout="THD", sharding=None, **opti
     shapes = {
         "THD": [(1000, 8), (1000, 2), (1000, 2)],
         "BSHD": 3 * [(3, 1000, 4)],
+        "ids": [(3, 1000, 4), (3, 1000, 2), (3, 1000, 2)],
         "BHSD": 3 * [(3, 4, 1000)],
         "qkv": [(3, 1000, 3, 4)],
     }[layout]
     types = [((3,), "int32"), *(((*shape, size), dtype) for shape in shapes)]
     arguments = [jax.ShapeDtypeStruct(*each, sharding=sharding) for each in types]
-    with pretend(platform, is_roomy, sharding):
-        return jax.jit(both_ways).trace(*arguments).lower(lowering_platforms=(platform,))
+    return jax.jit(both_ways).trace(*arguments)

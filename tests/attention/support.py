@@ -2,21 +2,23 @@
 
 import dataclasses
 import functools
+import inspect
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from hypothesis import given, settings
 
 import jax_sla as sla
-from jax_sla._attention import triton
+from jax_sla._attention import devices, triton
 from tests.attention import reference
 
 ON_GPU = jax.default_backend() == "gpu"
-KERNELS = "pallas" if ON_GPU and not triton.obstacle() else "pallas_interpret"
+KERNELS = "pallas_interpret" if devices.kernel_obstacles()["Triton"] else "pallas"
+MOSAIC = "mosaic_interpret"
 NATIVE = [] if ON_GPU else ["native"]
 IMPLEMENTATIONS = [KERNELS, "xla", *NATIVE]
-each_implementation = pytest.mark.parametrize("implementation", IMPLEMENTATIONS)
 # Those that take a bias, a mask and a paged cache.
 each_general_implementation = pytest.mark.parametrize("implementation", ["xla", *NATIVE])
 needs_triton = pytest.mark.skipif(bool(triton.obstacle()), reason=str(triton.obstacle()))
@@ -32,7 +34,36 @@ def on_cpu(*case):
     return pytest.param(*case, marks=pytest.mark.skipif(ON_GPU, reason="it is for a CPU"))
 
 
-xla_and_further = pytest.mark.parametrize("implementation", [further(KERNELS), "xla", *NATIVE])
+_NO_INTERPRETER = devices.mosaic_interpreter_obstacle()
+needs_mosaic = pytest.mark.skipif(bool(_NO_INTERPRETER), reason=str(_NO_INTERPRETER))
+
+
+def on_mosaic(*case):
+    """A case in Mosaic GPU's interpreter, which takes a millisecond for each access to memory."""
+    return pytest.param(*case, marks=[pytest.mark.slow, needs_mosaic])
+
+
+each_implementation = pytest.mark.parametrize(
+    "implementation", [*IMPLEMENTATIONS, on_mosaic(MOSAIC)]
+)
+xla_and_further = pytest.mark.parametrize(
+    "implementation", [further(KERNELS), "xla", *NATIVE, on_mosaic(MOSAIC)]
+)
+
+
+def at_random(examples=40, **strategies):
+    """Hypothesis's `given`, with few examples in Mosaic GPU's interpreter."""
+
+    def decorate(test):
+        def run(**fixed):
+            count = 3 if fixed["implementation"] == MOSAIC else examples
+            settings(max_examples=count)(given(**strategies)(test))(**fixed)
+
+        parameters = inspect.signature(test).parameters.values()
+        run.__signature__ = inspect.Signature([x for x in parameters if x.name not in strategies])
+        return run
+
+    return decorate
 
 
 @dataclasses.dataclass

@@ -11,7 +11,12 @@ from hypothesis import strategies as st
 
 import jax_sla as sla
 from tests.attention import reference
-from tests.attention.support import both_ways, each_general_implementation, xla_and_further
+from tests.attention.support import (
+    at_random,
+    both_ways,
+    each_general_implementation,
+    xla_and_further,
+)
 
 RNG = np.random.default_rng(0)
 Q, D_OUT = RNG.standard_normal((2, 30, 4, 8)).astype("float32")
@@ -43,7 +48,7 @@ triples = functools.partial(st.lists, min_size=3, max_size=3)
 
 
 @xla_and_further
-@given(starts=triples(st.integers(0, 25)), lengths=triples(st.integers(0, 35)))
+@at_random(starts=triples(st.integers(0, 25)), lengths=triples(st.integers(0, 35)))
 def test_gradients_of_shared_keys_add_up(small_blocks, implementation, starts, lengths):
     found = run(K, V, sla.Ragged(starts, lengths), implementation)
     assert_close(found, expected([s + np.arange(n) for s, n in zip(starts, lengths, strict=True)]))

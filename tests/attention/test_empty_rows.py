@@ -10,20 +10,25 @@ from jax_sla._attention.workspace import Workspace
 from tests.attention.support import (
     IMPLEMENTATIONS,
     KERNELS,
+    MOSAIC,
     assert_match,
     attend,
     both_ways,
     each_implementation,
     further,
     on_cpu,
+    on_mosaic,
     sequences,
 )
-from tests.pairs import each_value
+from tests.pairs import rows_of_each_value
 
 WITHOUT_KEYS = [5, 4, 3], [0, 2, 3]  # causality leaves two rows of the second sequence with none
 
 
-@each_value(implementation=IMPLEMENTATIONS, placement=["gaps", "BSHD"])
+@pytest.mark.parametrize(
+    ("implementation", "placement"),
+    [*rows_of_each_value([IMPLEMENTATIONS, ["gaps", "BSHD"]]), on_mosaic(MOSAIC, "gaps")],
+)
 def test_rows_with_no_key_are_blank_whatever_their_cotangent(implementation, placement):
     data = sequences(*WITHOUT_KEYS)
     expected = data.expected(causal=True)
@@ -78,7 +83,14 @@ def test_alignments(implementation, align, means):
     assert sla.dot_product_attention(0 * v[:, :2], v, v, **options).ravel().tolist() == means
 
 
-@each_value(implementation=IMPLEMENTATIONS, sizes=[(0, 3, 3), (2, 0, 3), (2, 3, 0), (2, 0, 0)])
+@pytest.mark.parametrize(
+    ("implementation", "sizes"),
+    [
+        *rows_of_each_value([IMPLEMENTATIONS, [(0, 3, 3), (2, 0, 3), (2, 3, 0), (2, 0, 0)]]),
+        on_mosaic(MOSAIC, (2, 0, 3)),
+        on_mosaic(MOSAIC, (2, 3, 0)),
+    ],
+)
 def test_empty_arrays(implementation, sizes):
     q, k = (np.ones((sizes[0], rows, 2, 4), "float32") for rows in sizes[1:])
     run = both_ways(sla.dot_product_attention, implementation=implementation)

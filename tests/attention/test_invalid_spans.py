@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given
 from hypothesis import strategies as st
 
 import jax_sla as sla
 from tests.attention import reference
 from tests.attention.support import (
     KERNELS,
+    at_random,
     both_ways,
     each_implementation,
     further,
@@ -60,7 +60,7 @@ def test_a_span_that_is_too_long_spoils_only_its_sequence(implementation, vector
 
 
 @each_implementation
-@given(
+@at_random(
     moves=st.lists(
         st.tuples(st.integers(0, 11), st.integers(-2, ROWS) | st.sampled_from(WILD)),
         min_size=1,

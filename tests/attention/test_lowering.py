@@ -1,13 +1,17 @@
 """Triton refuses much that the interpreter accepts."""
 
+import importlib.metadata
 import re
+import sys
+from types import SimpleNamespace
 
 import jax
 import numpy as np
 import pytest
 
 import jax_sla as sla
-from tests.attention.lowering import CONFIGURED, DEVICES, lowered
+from jax_sla._attention import devices
+from tests.attention.lowering import CONFIGURED, DEVICES, lowered, pretend_mosaic
 from tests.attention.support import needs_triton
 from tests.pairs import each_value
 
@@ -48,3 +52,51 @@ def test_other_targets_get_xla(platforms):
     x = np.ones((1, 5, 1, 4), "float32")
     traced = jax.jit(sla.dot_product_attention).trace(x, x, x)
     assert "custom_call" not in traced.lower(lowering_platforms=platforms).as_text()
+
+
+def chosen(generation, dtype="bfloat16", size=64, rows=(256, 256), **options):
+    q, k = (jax.ShapeDtypeStruct((1, count, 2, size), dtype) for count in rows)
+    traced = jax.jit(lambda q, k: sla.dot_product_attention(q, k, k, **options)).trace(q, k)
+    with pretend_mosaic(generation):
+        text = traced.lower(lowering_platforms=("cuda",)).as_text()
+    return "mosaic" if "mosaic_gpu" in text else "other"
+
+
+@pytest.mark.skipif(jax.__version_info__ < (0, 11, 2), reason="the kernels need JAX 0.11.2")
+@pytest.mark.parametrize(
+    ("generation", "options", "expected"),
+    [
+        (9, {"rows": (13, 77), "size": 40}, "mosaic"),
+        (9, {"rows": (1, 4096)}, "mosaic"),
+        (9, {"rows": (1, 4095)}, "other"),
+        (9, {"dtype": "float32"}, "other"),
+        (9, {"mask": np.ones((256, 256), bool)}, "other"),
+        (8, {}, "mosaic"),
+        (8, {"size": 256}, "other"),
+        (7, {}, "other"),
+        (10, {}, "other"),
+    ],
+    ids=str,
+)
+def test_auto_takes_mosaic_only_where_it_suits(monkeypatch, generation, options, expected):
+    monkeypatch.setitem(sys.modules, "jax.experimental.pallas.triton", None)
+    assert chosen(generation, **options) == expected
+
+
+def test_a_device_that_triton_does_not_know_gets_xla(monkeypatch):
+    def get_gpu_info():
+        raise ValueError("Unsupported GPU device kind: NVIDIA L40S")
+
+    module = SimpleNamespace(get_gpu_info=get_gpu_info)
+    monkeypatch.setitem(sys.modules, "jax.experimental.pallas.triton", module)
+    assert chosen(8, "float32") == "other"
+    with pytest.raises(ValueError, match=r"half precision, and .* does not know this device"):
+        chosen(8, "float32", implementation="pallas")
+
+
+@pytest.mark.skipif(jax.__version_info__ < (0, 11, 2), reason="the kernels need JAX 0.11.2")
+@pytest.mark.parametrize(("version", "is_faulty"), [("12.8.93", True), ("12.9.86", False)])
+def test_a_faulty_ptxas_is_avoided(monkeypatch, version, is_faulty):
+    monkeypatch.setattr(importlib.metadata, "version", lambda _: version)
+    with pretend_mosaic(9):
+        assert bool(devices.kernel_obstacles()["Mosaic GPU"]) == is_faulty

@@ -2,15 +2,17 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.attention.support import (
     KERNELS,
+    MOSAIC,
     assert_match,
+    at_random,
     attend,
     further,
     on_cpu,
+    on_mosaic,
     sequences,
     xla_and_further,
 )
@@ -32,12 +34,13 @@ lengths = st.lists(st.integers(0, 70) | st.sampled_from([0, 1, 16, 32]), min_siz
         on_cpu((32, 16), "native", {"window": (37, 5), "align": "top_left"}),
         ((32, 16), "xla", {"window": (47, 5), "causal": True}),
         further((16, 32), KERNELS, {"window": (2**40, 2**29 - 1)}),
+        on_mosaic((16, 16), MOSAIC, {"window": (15, 33)}),
+        on_mosaic((16, 32), MOSAIC, {"causal": True, "align": "top_left"}),
     ],
     ids=str,
     indirect=["small_blocks"],
 )
-@settings(max_examples=20)
-@given(q_lengths=lengths, kv_lengths=lengths, seed=st.integers(0, 99))
+@at_random(20, q_lengths=lengths, kv_lengths=lengths, seed=st.integers(0, 99))
 def test_random_spans(small_blocks, implementation, mask, q_lengths, kv_lengths, seed):
     data = sequences(q_lengths, kv_lengths, heads=(2, 1), size=4, seed=seed)
     found = attend(data, rows=(210, 215), seed=seed, implementation=implementation, **mask)
@@ -46,10 +49,15 @@ def test_random_spans(small_blocks, implementation, mask, q_lengths, kv_lengths,
 
 @pytest.mark.parametrize(
     ("implementation", "placement"),
-    [further(KERNELS, "BSHD"), ("xla", "BHSD"), (KERNELS, "qkv"), on_cpu("native", "BHSD")],
+    [
+        further(KERNELS, "BSHD"),
+        ("xla", "BHSD"),
+        (KERNELS, "qkv"),
+        on_cpu("native", "BHSD"),
+        on_mosaic(MOSAIC, "qkv"),
+    ],
 )
-@settings(max_examples=20)
-@given(lengths=lengths)
+@at_random(20, lengths=lengths)
 def test_random_padding(small_blocks, implementation, placement, lengths):
     data = sequences(lengths, size=4)
     found = attend(data, placement, (70, 70), causal=True, implementation=implementation)

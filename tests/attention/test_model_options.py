@@ -6,12 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given
 from hypothesis import strategies as st
 
 import jax_sla as sla
 from tests.attention import reference
-from tests.attention.support import each_general_implementation, xla_and_further
+from tests.attention.support import at_random, each_general_implementation, xla_and_further
 
 B, S, H, D = 2, 45, 4, 8
 RNG = np.random.default_rng(0)
@@ -64,7 +63,7 @@ RUNS = st.lists(st.tuples(st.sampled_from([-1, 0, 1, 2, 7, 2**32 + 1]), st.integ
 
 
 @xla_and_further
-@given(rows=st.tuples(RUNS, RUNS))
+@at_random(rows=st.tuples(RUNS, RUNS))
 def test_a_query_sees_the_keys_with_its_id(small_blocks, implementation, rows):
     ids = np.array([np.repeat(*zip(*runs, (3, S), strict=True))[:S] for runs in rows])
     assert_agree(*by_segments(implementation), (Q, K, V), ids)

@@ -9,7 +9,7 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jax_sla as sla
-from tests.attention.support import KERNELS, further, xla_and_further
+from tests.attention.support import KERNELS, MOSAIC, further, on_mosaic, xla_and_further
 from tests.meshes import needs_devices
 from tests.pairs import each_value
 from tests.support import assert_close
@@ -40,6 +40,7 @@ def with_gradient(attend):
         ("xla", (0, None, None, None), True),
         ("xla", (None, None, None, 0), False),
         (KERNELS, (2, 1, None, 1), True),
+        on_mosaic(MOSAIC, (2, 1, None, 1), True),
     ],
     ids=str,
 )
@@ -121,8 +122,9 @@ def test_strict_settings_and_32_bit_mode(implementation):
         further(KERNELS, 4 * [P("x")]),
         ("xla", [*3 * [P(None, None, "x")], P()]),
         further(KERNELS, [P("x"), P(), P(), P()]),
+        on_mosaic(MOSAIC, 4 * [P("x")]),
     ],
-    ids=["batch", "heads", "queries alone"],
+    ids=["batch", "heads", "queries alone", "mosaic"],
 )
 def test_shard_map(implementation, specs):
     mesh = jax.make_mesh((4,), ("x",), axis_types=(AxisType.Auto,))

@@ -10,6 +10,7 @@ from jax_sla._attention import blockwise
 from tests.attention import reference
 from tests.attention.support import (
     KERNELS,
+    MOSAIC,
     RESULTS,
     assert_match,
     attend,
@@ -17,12 +18,17 @@ from tests.attention.support import (
     each_implementation,
     further,
     on_cpu,
+    on_mosaic,
     sequences,
     xla_and_further,
 )
 
 # The tests of huge logits share one program.
-HEADS, SIZE, ROWS = {KERNELS: (1, 1), "xla": (8, 2), "native": (2, 1)}, 64, (369, 348)
+HEADS, SIZE, ROWS = (
+    {KERNELS: (1, 1), MOSAIC: (1, 1), "xla": (8, 2), "native": (2, 1)},
+    64,
+    (369, 348),
+)
 
 
 @pytest.mark.parametrize(
@@ -32,6 +38,7 @@ HEADS, SIZE, ROWS = {KERNELS: (1, 1), "xla": (8, 2), "native": (2, 1)}, 64, (369
         (KERNELS, 48, (6, 2), "BHSD", {"softcap": 30.0, "scale": -1.0}),
         further(KERNELS, 80, (2, 1), "gaps", {"scale": -0.3}),
         further(KERNELS, 200, (1, 1), "gaps", {}),
+        on_mosaic(MOSAIC, 200, (2, 1), "BHSD", {"softcap": 30.0, "scale": -0.3}),
         ("xla", 8, (6, 2), "BHSD", {"scale": 0.7}),
         ("xla", 64, (3, 3), "BHSD", {"scale": 0.0}),
         ("xla", 128, (2, 1), "gaps", {"softcap": 1.5}),
@@ -84,6 +91,7 @@ def test_huge_logits_pick_one_key(implementation):
         (KERNELS, "bfloat16", 128, {"causal": True}),
         further(KERNELS, "float16", 40, {"window": (30, 5), "softcap": 4.0}),
         ("xla", "bfloat16", 64, {}),
+        on_mosaic(MOSAIC, "float16", 40, {"window": (30, 5), "softcap": 4.0}),
         on_cpu("native", "float16", 43, {"window": (30, 5), "softcap": 4.0}),
     ],
     ids=str,

@@ -116,6 +116,8 @@ def test_a_damaged_library_is_named(install, registered, tmp_path, runtime, fold
 def test_the_command_reports_each_back_end():
     report = run_python("-m", "jax_sla").stdout
     assert "cpu: loaded" in report
+    assert "attention on Mosaic GPU: " in report
+    assert "attention on Triton: " in report
     for platform, obstacle in gpu.OBSTACLES.items():
         assert f"{platform}: {f'not loaded. {obstacle}' if obstacle else 'loaded'}\n" in report
 

@@ -10,8 +10,10 @@ from tests.gpu_check.jobs import Job
 _SPARSE = "solve factor status pivoting scaling failed_gradients transformations batch_functions"
 _SPARSE += " implementations layouts matrix properties"
 _KRYLOV = "solves status preconditioners least_squares derivatives"
+_MOSAIC = Path("tests/attention/test_mosaic.py")
 # The likeliest faults come first, in case time runs out.
 _TEST_FILES = [
+    _MOSAIC,
     *sorted(Path("tests/gpu").glob("test_*.py")),
     *(Path(f"tests/test_{name}.py") for name in _SPARSE.split()),
     *(Path(f"tests/krylov/test_{name}.py") for name in _KRYLOV.split()),
@@ -19,6 +21,7 @@ _TEST_FILES = [
         file
         for folder in ("copy", "dense", "attention")
         for file in sorted(Path("tests", folder).glob("test_*.py"))
+        if file != _MOSAIC
     ),
 ]
 # A name, the seconds that it may take, the suite, and its workloads.
@@ -44,6 +47,7 @@ class Stages:
         return [
             report,
             *(Job(name, self._pytest(file, "-m", f"handler(name='{name}')")) for name in CASES),
+            Job("mosaic", self._pytest(_MOSAIC, "-m", "not slow", "-k", "128-gaps")),
         ]
 
     def tests(self):
