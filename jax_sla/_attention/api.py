@@ -62,7 +62,8 @@ def varlen_attention(
         dropout_key: The random key that chooses them.
         return_lse: Whether to return the log-sum-exp too.
         return_info: Whether to return an `AttentionInfo` too, which names the invalid sequences.
-        implementation: `"auto"`, `"pallas"`, `"xla"`, `"pallas_interpret"` or `"mosaic_interpret"`.
+        implementation: `"auto"`, `"native"`, `"pallas"` or `"xla"`; for tests, also
+            `"pallas_interpret"` or `"mosaic_interpret"`.
 
     Returns:
         The output, `[T, H, head_dim]`, and with `return_lse` the log-sum-exp, `[T, H]`.
