@@ -96,7 +96,7 @@ def without_invalid(problem: Problem, spans: Spans, is_used: jax.Array) -> Spans
     spans = jax.tree.map(lambda each: jnp.where(is_felt | ~checked.is_invalid, each, 0), spans)
     # The gradient of the keys must then show NaN too, even if the sequence has none.
     fails_all = is_felt & jnp.any(checked.is_invalid & (checked.keys.lengths == 0))
-    too_long = Spans(*2 * (np.int32(0), np.int32(INT32_MAX)))
+    too_long = Spans(*2 * (jnp.int32(0), jnp.int32(INT32_MAX)))
     return jax.tree.map(lambda bad, each: jnp.where(fails_all, bad, each), too_long, spans)
 
 
