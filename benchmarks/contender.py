@@ -63,7 +63,7 @@ class Contender:
     library: str
     name: str
     run: Callable[..., Any]
-    place: Callable[[np.ndarray, np.ndarray], tuple[Any, ...]]
+    place: Callable[[Any, np.ndarray], tuple[Any, ...]]
     gather: Callable[[Any], Any] = np.asarray
     group: Group = Group.PEER
     steps: Callable[..., int] | None = None  # its iterations, on the arguments of its last run
@@ -78,8 +78,8 @@ class Race:
     """`draw` gives new values and `b`. `check` takes those and an answer, and raises if it errs."""
 
     contenders: Iterable[Contender]  # ours first
-    draw: Callable[[np.random.Generator], tuple[np.ndarray, np.ndarray]]
-    check: Callable[[np.ndarray, np.ndarray, Any], None]
+    draw: Callable[[np.random.Generator], tuple[Any, np.ndarray]]
+    check: Callable[[Any, np.ndarray, Any], None]
     work: Callable[[], float | None] = lambda: None  # the bytes or operations of one call
 
 
