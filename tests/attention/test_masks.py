@@ -73,8 +73,8 @@ def test_length_24_with_blocks_of_16(small_blocks, implementation):
 @xla_and_further
 def test_blocks_outside_the_mask_are_never_read(small_blocks, implementation):
     """A block that was read and masked would spread its NaN, as `0 * NaN`."""
-    data, options = sequences([96]), {"window": (16, 0), "implementation": implementation}
+    data, options = sequences([112]), {"window": (16, 0), "implementation": implementation}
     clean = attend(data, **options)
-    data.v[0][:16] = data.v[0][80:] = np.nan
+    data.v[0][:16] = data.v[0][96:] = np.nan
     for ours, theirs in zip(attend(data, **options)[:3], clean, strict=False):
-        np.testing.assert_array_equal(ours[32:80], theirs[32:80])
+        np.testing.assert_array_equal(ours[32:96], theirs[32:96])

@@ -75,8 +75,11 @@ def test_huge_equal_logits_share_the_weight(implementation, offset):
 
 
 @each_implementation
-def test_huge_logits_pick_one_key(implementation):
+def test_huge_logits_pick_one_key(monkeypatch, implementation):
     """The backward pass must round each score as the forward one did, in tiles of any size."""
+    if implementation == MOSAIC:
+        # Its interpreter multiplies by NumPy, whose order of summation depends on the shapes.
+        monkeypatch.setattr(np, "matmul", lambda a, b, dtype: (np.float64(a) @ b).astype(dtype))
     data = sequences([40, 20, 150, 150], [90, 90, 150, 9], HEADS[implementation], SIZE)
     data.q = [1e9 * x for x in data.q]
     found, expected = attend(data, rows=ROWS, implementation=implementation), data.expected()
