@@ -43,8 +43,15 @@ def test_every_layout_is_read_in_place(platform, x64, layout, size, options):
     with jax.enable_x64(x64):
         text = lowered(platform, "bfloat16", size, True, layout, **options).as_text()
     assert kernels(text) == 3
-    on_data = set(re.findall(r"stablehlo\.(\w+).*xbf16>", text))
-    assert on_data <= {"reshape", "custom_call", *(["broadcast_in_dim"] * ("head_dim" in options))}
+    on_data = re.findall(r"stablehlo\.(\w+).*xbf16>", text)
+    # Where a span is invalid, the cotangent is compared with zero to see whether it was masked.
+    on_data.remove("compare")
+    on_data.remove("broadcast_in_dim")
+    assert set(on_data) <= {
+        "reshape",
+        "custom_call",
+        *(["broadcast_in_dim"] * ("head_dim" in options)),
+    }
 
 
 @pytest.mark.parametrize("platforms", [("tpu",), ("cpu", "cuda")], ids=str)
