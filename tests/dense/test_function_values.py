@@ -219,7 +219,16 @@ def test_tiny_systems_easy_and_hard_side_by_side(backend, dtype):
         a, b = (rows[..., None] * core * columns[:, None]).astype(dtype), (rows * b).astype(dtype)
         x, info = jax.device_get(dense.solve(a, b, return_info=True))
         ok = abs(np.linalg.det(core)) > 0.5
-        np.testing.assert_array_equal(info.status, np.where(ok, 0, Status.SINGULAR))
+        expected = np.where(ok, 0, Status.SINGULAR)
+        for k in np.flatnonzero(ok & (info.status == Status.ILL_CONDITIONED)):
+            # An unknown that should be 0 may have units in which even eps**2 of the others counts.
+            sizes = abs(np.linalg.solve(core[k], b[k] / rows[k]))
+            sizes[sizes < 100 * limits.eps * sizes.max()] = 0
+            assert (
+                limits.eps**2 * sizes.max() / columns[k].min() > 1e-2 * (sizes / columns[k]).max()
+            )
+            expected[k], ok[k] = Status.ILL_CONDITIONED, False
+        np.testing.assert_array_equal(info.status, expected)
         assert np.isnan(x[~ok]).all()
         assert backward_error(core[ok], (x * columns)[ok], (b / rows)[ok]) < 1024 * limits.eps
         is_plain = ok & (reach == 0).all((0, 2))
