@@ -135,8 +135,8 @@ struct Refinement {
                                const Vectors& v) {
     const auto team = matrix.team();
     const int64_t n = matrix.size();
-    error += 16 * Limits<V>::min() * magnification;
-    Mask<V> is_exposed = is_stable() & (16 * most_noise > kTargetError<V>);
+    error += underflow_error();
+    Mask<V> is_exposed = may_hide_error();
     if (!team.any(is_exposed)) return;
     is_exposed = is_exposed & (peak_of(team, n, v.r) != 0);
     const auto relative = relative_scales(matrix, transpose);
@@ -169,7 +169,17 @@ struct Refinement {
     find_residual_precisely(matrix, transpose, v.b, v.x, v.r, v.size, v.spare);
   }
 
+  // For a caller who cannot solve again. What `finish` would have to measure is left to pivoting.
+  JAX_SLA_INLINE void finish_without_solves() {
+    error = select(may_hide_error(), splat<X>(Limits<V>::infinity()), error + underflow_error());
+  }
+
  private:
+  JAX_SLA_INLINE X underflow_error() const { return 16 * Limits<V>::min() * magnification; }
+  JAX_SLA_INLINE Mask<V> may_hide_error() const {
+    return is_stable() & (16 * most_noise > kTargetError<V>);
+  }
+
   // A function that gives each unknown's scale, over the largest.
   template <class Matrix>
   JAX_SLA_INLINE static auto relative_scales(const Matrix& matrix, bool transpose) {

@@ -84,7 +84,9 @@ class StagedSystem {
       team_.for_each(n_, [&](int64_t i) { v_.r[i] = conjugate(v_.r[i]); });
     } else if (job_.stage == Stage::kFinish) {
       find_residual_precisely(matrix_, job_.transpose, v_.b, v_.x, v_.r, v_.size, v_.spare);
-      solve.finish(progress_->scale, progress_->refinement, verdict_->status);
+      Refinement<T, false> refinement = progress_->refinement;
+      refinement.finish_without_solves();
+      solve.finish(progress_->scale, refinement, verdict_->status);
     } else {
       refine();
     }
