@@ -153,7 +153,7 @@ nanobind_add_module(
   ffi/cpu/constant_bindings.cc ffi/cpu/workspace_bindings.cc
   ffi/cpu/handlers/dense.cc ffi/cpu/handlers/copy.cc ffi/cpu/handlers/direct.cc
   ffi/cpu/handlers/failure.cc ffi/cpu/handlers/krylov.cc ffi/cpu/handlers/products.cc
-  ffi/cpu/handlers/attention.cc)
+  ffi/cpu/handlers/attention.cc ffi/cpu/handlers/incomplete_factor.cc)
 get_target_property(nanobind_library _cpu LINK_LIBRARIES)
 list(FILTER nanobind_library INCLUDE REGEX "^nanobind")
 set_target_properties(_cpu ${nanobind_library} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -10,6 +10,9 @@ from jax_sla._copy.dispatch import CopyInfo
 from jax_sla._copy.packing import pack, unpack
 from jax_sla._copy.ranges import copy_ranges, permute_ranges, swap_ranges
 from jax_sla._direct.methods import LDL, LU, Cholesky
+from jax_sla._distributed.building import distribute, distribute_local, local_rows
+from jax_sla._distributed.matrix import DistributedMatrix
+from jax_sla._distributed.ordering import partition_order
 from jax_sla._eigen.eigs import eigs
 from jax_sla._eigen.eigsh import eigsh
 from jax_sla._eigen.methods import LOBPCG
@@ -58,6 +61,7 @@ __all__ = [
     "BlockJacobi",
     "Cholesky",
     "CopyInfo",
+    "DistributedMatrix",
     "Factor",
     "ParallelBatchSolver",
     "Pattern",
@@ -75,6 +79,8 @@ __all__ = [
     "copy_ranges",
     "dense",
     "diags",
+    "distribute",
+    "distribute_local",
     "dot_product_attention",
     "eigs",
     "eigsh",
@@ -86,8 +92,10 @@ __all__ = [
     "jacobian",
     "jacobian_pattern",
     "kron",
+    "local_rows",
     "nonlinear_solve",
     "pack",
+    "partition_order",
     "permute_ranges",
     "qkv_packed_attention",
     "solve",

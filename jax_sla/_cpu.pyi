@@ -6,6 +6,8 @@ import numpy.typing as npt
 
 _Ints = npt.NDArray[np.int32]
 
+LINES_TAG: int
+
 class TooLargeError(ValueError): ...
 
 class Status(enum.IntEnum):

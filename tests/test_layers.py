@@ -13,7 +13,7 @@ PYTHON_LAYERS = [
     {"_nonlinear", "_eigen"},
     {"_jacobian", "_torch_sla", "dense"},
     {"_sparse", "_attention", "_copy"},
-    {"_pseudoinverse"},
+    {"_pseudoinverse", "_distributed"},
     {"_krylov"},
     {"_preconditioners"},
     {"_direct"},

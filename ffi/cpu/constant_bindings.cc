@@ -1,4 +1,5 @@
 // The constants that Python shares with the kernels: the tolerances, and each enum as an `IntEnum`.
+#include "core/analysis/lines.h"
 #include "core/checks/tolerances.h"
 #include "core/copy.h"
 #include "core/sparse_product.h"
@@ -120,6 +121,7 @@ void bind_constants(nb::module_& module) {
                     {{"LEFT", ProductPart::kLeft},
                      {"RIGHT", ProductPart::kRight},
                      {"RESULT", ProductPart::kResult}});
+  module.attr("LINES_TAG") = kLinesTag;
   bind<Marked>(module, "Marked",
                {{"NOTHING", kNothing}, {"DESTINATIONS", kDestinations}, {"ALL_OF_B", kAllOfB}});
 }

@@ -124,7 +124,8 @@ void multiply(const ProductJob& job, const Lines<TableView>& rows, const BatchLa
   // The pieces have about equally many entries.
   const auto first_row = [&](int64_t piece) -> int64_t {
     if (piece == pieces) return job.rows;
-    return std::ranges::lower_bound(rows.start, count * piece / pieces) - rows.start.begin();
+    const auto starts = rows.start.first(job.rows);  // padding may follow the last row
+    return std::ranges::lower_bound(starts, count * piece / pieces) - starts.begin();
   };
   const LaneKernels& kernels = *usable_kernels().back();
   with_dtype(job.dtype, [&]<class T>() {

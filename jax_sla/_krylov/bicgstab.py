@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax_sla._checks.powers import magnitude
 from jax_sla._checks.tolerances import tolerances
 from jax_sla._krylov.cycle import Cycle, iterate
-from jax_sla._krylov.reductions import inner, norm
+from jax_sla._krylov.reductions import inner, inners, norm
 from jax_sla._krylov.system import System
 
 
@@ -25,17 +25,18 @@ def run(system: System, shadow: jax.Array, cycle: Cycle) -> tuple[jax.Array, Cyc
 
         z = system.precondition(s)
         t = system.matrix(z)
-        quotient = inner(t, s) / inner(t, t).real
+        overlap, square = inners(system.devices, (t, s), (t, t))
+        quotient = overlap / square.real
         is_sound = jnp.isfinite(quotient)
         omega = jnp.where(is_sound, quotient, 0)
         d = cycle.advanced(d, alpha * y + jnp.where(is_sound, omega * z, 0))
         r = s - omega * t
 
-        next_rho = inner(shadow, r)
-        beta = (next_rho / rho) * (alpha / omega)
-        cycle = cycle.record(norm(r), tolerances(r.dtype).least_gain)
+        next_rho, square = inners(system.devices, (shadow, r), (r, r))
+        beta, size = (next_rho / rho) * (alpha / omega), jnp.sqrt(square.real)
+        cycle = cycle.record(size, tolerances(r.dtype).least_gain)
         # Once rho is rounding noise, so are the coefficients that follow.
-        cycle = cycle.stop_unless(magnitude(next_rho) > rho_noise * norm(r))
+        cycle = cycle.stop_unless(magnitude(next_rho) > rho_noise * size)
         return cycle, d, r, r + beta * (p - omega * v), next_rho
 
     rho_noise = 4 * jnp.finfo(shadow.dtype).eps * norm(shadow)

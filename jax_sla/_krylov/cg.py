@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jax_sla._krylov.cycle import Cycle, LowerGoal, iterate
-from jax_sla._krylov.reductions import inner, norm
+from jax_sla._krylov.reductions import inner, inner_and_later_norm, norm
 from jax_sla._krylov.system import System
 
 
@@ -18,10 +18,11 @@ def run(
         rho = inner(r, z).real
         p = z + (rho / last_rho) * p
         q = system.matrix(p)
-        alpha = rho / inner(p, q).real
+        curvature, later_norm = inner_and_later_norm(system.devices, (p, q), r, q)
+        alpha = rho / curvature.real
         cycle = cycle.admit(alpha)
         d, r = cycle.advanced(d, alpha * p), r - alpha * q
-        cycle = cycle.record(norm(r))
+        cycle = cycle.record(later_norm(1, alpha))
         return cycle.stop_unless(cycle.estimate < ceiling), d, r, p, rho
 
     # The residual may rise for n steps, but only on a singular matrix by far over 1 / sqrt(eps).

@@ -1,8 +1,11 @@
 """GMRES (Saad and Schultz), preconditioned on the right so that it minimises the true residual.
 
-Modified Gram-Schmidt makes it backward stable. Each restart is a cycle.
+Modified Gram-Schmidt makes it backward stable. Across devices that would take an all-reduce for
+each basis vector, so there it is classical Gram-Schmidt, done twice, which is as stable (Giraud,
+Langou and Rozloznik). Each restart is a cycle.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +13,7 @@ import jax.numpy as jnp
 
 from jax_sla._checks.tolerances import tolerances
 from jax_sla._krylov.cycle import Cycle
-from jax_sla._krylov.reductions import inner, norm
+from jax_sla._krylov.reductions import inner, norm, partial_inner, squares
 from jax_sla._krylov.system import System
 from jax_sla._native.loops import any_member, while_loop
 
@@ -27,18 +30,54 @@ class _Triangle(NamedTuple):
     sines: jax.Array
 
 
-def _orthogonalise(basis: jax.Array, triangle: _Triangle, j: Any, w: jax.Array) -> tuple[Any, ...]:
-    """Gives `w` orthogonal to the basis, its rotated Hessenberg column, and that column's pivot."""
+def _orthogonalise(
+    basis: jax.Array, triangle: _Triangle, j: Any, w: jax.Array, devices: int
+) -> tuple[Any, ...]:
+    """Gives `w` orthogonal to the basis, its norm, its rotated Hessenberg column, and the pivot."""
+    if devices > 1:
+        w, w_norm, coefficients = _project_twice(basis, j, w, devices)
+        return w, w_norm, *_rotated(triangle, j, lambda k, _: (coefficients[k], None), None)[1:]
 
-    def subtract(k: Any, w: Any, column: Any, carried: Any) -> tuple[Any, ...]:
-        coefficient = inner(basis[k + 1], w)
+    def project(k: Any, w: jax.Array) -> tuple[jax.Array, jax.Array]:
+        coefficient = inner(basis[k], w)
+        return coefficient, w - coefficient * basis[k]
+
+    w, column, pivot = _rotated(triangle, j, project, w)
+    return w, norm(w), column, pivot
+
+
+def _rotated(triangle: _Triangle, j: Any, project: Callable[..., Any], w: Any) -> tuple[Any, ...]:
+    """Rotates a column whose entry `k`, and the next `w`, come from `project(k, w)`."""
+
+    def rotate(k: Any, w: Any, column: Any, carried: Any) -> tuple[Any, ...]:
+        coefficient, w = project(k + 1, w)
         cosine, sine = triangle.cosines[k], triangle.sines[k]
         column = column.at[k].set(cosine.conj() * carried + sine * coefficient)
-        return k + 1, w - coefficient * basis[k + 1], column, cosine * coefficient - sine * carried
+        return k + 1, w, column, cosine * coefficient - sine * carried
 
-    first = inner(basis[0], w)
-    start = 0, w - first * basis[0], jnp.zeros_like(triangle.weights), first
-    return while_loop(lambda k, *_: k < j, subtract, start)[1:]
+    first, w = project(0, w)
+    start = 0, w, jnp.zeros_like(triangle.weights), first
+    return while_loop(lambda k, *_: k < j, rotate, start)[1:]
+
+
+def _project_twice(basis: jax.Array, j: Any, w: jax.Array, devices: int) -> tuple[Any, ...]:
+    """Gives what is left of `w`, its norm and the coefficients, by two all-reduces."""
+
+    def for_each_vector(step: Callable[[Any, Any], Any], start: Any) -> Any:
+        return while_loop(lambda k, _: k <= j, lambda k, x: (k + 1, step(k, x)), (0, start))[1]
+
+    def project(w: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        shares = jnp.pad(partial_inner(w, w, devices)[None], [(len(basis), 0), (0, 0)])
+        shares = for_each_vector(
+            lambda k, x: x.at[k].set(partial_inner(basis[k], w, devices)), shares
+        )
+        totals = shares.sum(-1)
+        return for_each_vector(lambda k, x: x - totals[k] * basis[k], w), totals[:-1], totals[-1]
+
+    w, first, _ = project(w)
+    w, second, square = project(w)
+    # The second pass removes little, so this difference does not cancel.
+    return w, jnp.sqrt(jnp.maximum(square.real - squares(second).sum(), 0)), first + second
 
 
 def run(system: System, r: jax.Array, cycle: Cycle, restart: int) -> tuple[jax.Array, Cycle]:
@@ -47,8 +86,8 @@ def run(system: System, r: jax.Array, cycle: Cycle, restart: int) -> tuple[jax.A
     ) -> tuple[Any, ...]:
         v = jnp.where(cycle.active, w * (1 / w_norm), 0)
         basis = basis.at[j].set(v)
-        w, column, pivot = _orthogonalise(basis, triangle, j, system.matrix(system.precondition(v)))
-        w_norm = norm(w)
+        w = system.matrix(system.precondition(v))
+        w, w_norm, column, pivot = _orthogonalise(basis, triangle, j, w, system.devices)
 
         # If the new diagonal entry is rounding noise beside its column, A M is singular here.
         length = jnp.hypot(abs(pivot), w_norm)

@@ -15,7 +15,7 @@ from jax_sla._krylov.equilibration import equilibrate, overall_exponent
 from jax_sla._krylov.functions import FunctionSource
 from jax_sla._krylov.options import Options
 from jax_sla._krylov.system import Facts, Scales, System
-from jax_sla._matrix.entries import Entries, take
+from jax_sla._matrix.entries import Entries
 from jax_sla._matrix.linear_map import LinearMap
 from jax_sla._native.batches import vary_like
 from jax_sla._native.loops import any_member, select, while_loop
@@ -65,7 +65,7 @@ class EntrySource:
     def scaled(self, scales: Scales) -> Entries:
         """`R A C`, or its transpose if that of `A` is solved with."""
         matrix, (rows, columns) = self.matrix, scales.transposed(self.transpose)
-        return matrix.times_powers(take(rows, matrix.row) + take(columns, matrix.col))
+        return matrix.times_powers(matrix.at_rows(rows) + matrix.at_columns(columns))
 
     def system(self, scales: Scales) -> System:
         scaled = self.scaled(scales)
@@ -73,7 +73,7 @@ class EntrySource:
         precise = scaled.precise_product, scaled.transposed().precise_product
         precise = (precise[1], precise[0]) if self.transpose else precise
         scales = scales._replace(rows=scales.rows + self.overall)
-        return System(matrix, bound, precise, None, scales)
+        return System(matrix, bound, precise, None, scales, devices=scaled.device_count)
 
     def inspected(self, system: System) -> System:
         """The square system, with the facts about it that the error estimate can use.
@@ -90,7 +90,7 @@ class EntrySource:
         margins = 2 * abs(diagonal) - sums * (1 + eps * lengths)
         margin = jnp.where(is_absent, jnp.inf, margins).min(initial=jnp.inf)
         columns = system.scales.columns
-        given = scaled.times_powers(take(columns.min() - columns, scaled.col))
+        given = scaled.times_powers(scaled.at_columns(columns.min() - columns))
         system = dataclasses.replace(system, diagonal_signs=jnp.where(is_absent, 0, signs))
         return system.knowing(
             # A margin at rounding level proves nothing of use.
@@ -106,7 +106,7 @@ Source = EntrySource | FunctionSource
 def _is_diffusive(matrix: Entries, signs: jax.Array) -> jax.Array:
     """Whether nearly all off-diagonal entries oppose the diagonal's sign, as in a Z-matrix."""
     values = matrix.values
-    along = jnp.where(matrix.row == matrix.col, 0, values.real * take(signs, matrix.row))
+    along = jnp.where(matrix.is_on_diagonal, 0, values.real * matrix.at_rows(signs))
     wrong, right = matrix.row_sums(jnp.maximum(along, 0)), matrix.row_sums(jnp.maximum(-along, 0))
     total = matrix.row_sums(abs(values))
     are_few = ratio(wrong, total).mean() <= tolerances(values.dtype).wrong_sign_share

@@ -18,7 +18,7 @@ from jax_sla._matrix.pattern import Pattern, Table
 from jax_sla._method import Method, Prepared
 from jax_sla._native.extension import cpu
 from jax_sla._native.implementation import names_in
-from jax_sla._preconditioners.choice import resolve_preconditioner
+from jax_sla._preconditioners.choice import BLOCK_FACTORS, resolve_preconditioner
 from jax_sla._preconditioners.options import AMG, BlockJacobi
 
 PRECONDITIONERS = ("auto", "jacobi", "block_jacobi", "ilu0", "ic0", "amg")
@@ -39,7 +39,8 @@ class Krylov(Method):
             `max(500, 10 n)`. The checks of its error and rank have steps of their own.
         preconditioner: `"auto"`, `None`, `"jacobi"`, `"block_jacobi"`, a `BlockJacobi`, `"ilu0"`,
             `"ic0"`, `"amg"`, an `AMG`, an earlier `Factor`, or a linear function near `A^-1`.
-            `"auto"` is Jacobi, but none if `A` is a function, and for least squares.
+            `"auto"` is Jacobi, but none if `A` is a function, and for least squares. A
+            distributed matrix takes no factor or function, but `"lu"`, `"cholesky"` and `"ldl"`.
         implementation: `"auto"` uses the fused kernel wherever it can, except on a GPU for large
             systems. `"fused"` uses it for those too, wherever it has the preconditioner. `"xla"` is
             always plain JAX.
@@ -123,7 +124,11 @@ def _check_preconditioner(given: Any) -> None:
     is_name = isinstance(given, str)
     if given is None or isinstance(given, BlockJacobi | AMG | Prepared):
         return
-    if given in PRECONDITIONERS if is_name else callable(given) and not isinstance(given, type):
+    if (
+        given in (*PRECONDITIONERS, *BLOCK_FACTORS)
+        if is_name
+        else callable(given) and not isinstance(given, type)
+    ):
         return
     raise (ValueError if is_name else TypeError)(
         f"preconditioner is {given!r}; use None, {', '.join(map(repr, PRECONDITIONERS))}, "

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 
 from jax_sla._checks.tolerances import tolerances
 from jax_sla._krylov.cycle import Cycle, LowerGoal, iterate
-from jax_sla._krylov.reductions import inner, norm
+from jax_sla._krylov.reductions import inner, inner_and_later_norm
 from jax_sla._krylov.system import System
 
 
@@ -26,7 +26,8 @@ def run(
         alpha = inner(v, next_u).real
         next_u -= (alpha / beta) * u
         z = system.precondition(next_u)
-        next_beta = jnp.sqrt(inner(next_u, z).real)
+        square, later_norm = inner_and_later_norm(system.devices, (next_u, z), r, next_u)
+        next_beta = jnp.sqrt(square.real)
         lanczos = u, next_u, z, next_beta, next_beta / beta
 
         # The last two rotations act on the new column of the tridiagonal matrix, then a new one.
@@ -41,7 +42,7 @@ def run(
         next_w = (v - epsilon * last_w - delta * w) * (1 / gamma)
         cycle = cycle.admit(phi / gamma)
         d, r = cycle.advanced(d, phi * next_w), new_sine**2 * r - (phi / gamma) * next_u
-        cycle = cycle.record(norm(r), tolerances(r.dtype).least_gain)
+        cycle = cycle.record(later_norm(new_sine**2, phi / gamma), tolerances(r.dtype).least_gain)
         return cycle, d, r, lanczos, (w, next_w), qr
 
     z = system.precondition(r)

@@ -22,7 +22,7 @@ from jax_sla._krylov.probes import irregular
 from jax_sla._krylov.system import Scales, System
 from jax_sla._matrix.entries import Entries, merged_pattern
 from jax_sla._matrix.linear_map import LinearMap, over_batch
-from jax_sla._matrix.operators import Closure, Operator
+from jax_sla._matrix.operators import Closure, Operator, TracedPattern
 from jax_sla._matrix.pattern import Pattern
 from jax_sla._native.jax_lowering import lower_to_jax
 from jax_sla._native.loops import select
@@ -55,7 +55,7 @@ class PlainSolver:
     ) -> list[jax.Array]:
         def one(b: jax.Array, *operands: jax.Array) -> list[jax.Array]:
             first = None if guess is None else operands[-1]
-            x, *info = self._solve_one(b, first, operands[: len(arrays)], **options)
+            x, *info = self.solve_one(b, first, operands[: len(arrays)], **options)
             return [x, *(field[None] for field in info)]
 
         return over_batch(one, b, *arrays, *(() if guess is None else (guess,)))
@@ -69,7 +69,7 @@ class PlainSolver:
         symmetric = isinstance(choice, BuiltIn) and choice.needs_symmetric_plan
         return normalised(Entries.on(merged_pattern(self.pattern, symmetric), arrays[0]))
 
-    def _solve_one(
+    def solve_one(
         self,
         b: jax.Array,
         guess: jax.Array | None,
@@ -82,7 +82,7 @@ class PlainSolver:
             found = _without_entries(b, self.operator.shape[not transpose], options)
         else:
             found = self._iterate(b, guess, arrays, transpose, options)
-        if self.pattern is None and not isinstance(self.operator, Closure):
+        if isinstance(self.operator, TracedPattern):
             invalid = Outcome(0, Status.INVALID_INDEX.value, 0, jnp.nan, False, jnp.inf)
             found = select((arrays[1] < 0).any(), invalid, found)
         return found._replace(x=filled(found.x, found.status, b, policy))

@@ -54,6 +54,7 @@ class System:
     facts: Facts = dataclasses.field(default_factory=Facts)
     diagonal_signs: Any = 1  # the right-hand side of a probe
     preconditions_left: bool = False  # in least squares; the other methods settle that themselves
+    devices: int = 1  # over which each vector is spread, in equal blocks
 
     @property
     def shape(self) -> tuple[int, int]:

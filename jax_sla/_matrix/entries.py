@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -145,7 +145,7 @@ class Entries:
         values, lost = precise_segment_sums(terms, slots, len(slots))
         return cls(row, col, values, shape, None, lost)
 
-    def with_values(self, values: jax.Array) -> "Entries":
+    def with_values(self, values: jax.Array) -> Self:
         return dataclasses.replace(self, values=values, lost=None)
 
     def times_powers(self, exponents: jax.Array) -> "Entries":
@@ -155,6 +155,23 @@ class Entries:
     def transposed(self) -> "Entries":
         swapped: dict[str, Any] = {"row": self.col, "col": self.row, "shape": self.shape[::-1]}
         return dataclasses.replace(self, **swapped, is_transposed=not self.is_transposed)
+
+    @property
+    def device_count(self) -> int:
+        """Over which its vectors are spread."""
+        return 1
+
+    @property
+    def is_on_diagonal(self) -> jax.Array:
+        return self.row == self.col
+
+    def at_rows(self, vector: jax.Array) -> jax.Array:
+        """`vector[row]`"""
+        return take(vector, self.row)
+
+    def at_columns(self, vector: jax.Array) -> jax.Array:
+        """`vector[col]`"""
+        return take(vector, self.col)
 
     @property
     def _padded(self) -> PaddedRows | None:
@@ -224,13 +241,13 @@ class Entries:
     def row_norms(self) -> jax.Array:
         """The 2-norm of each row, or 1 if the row is empty."""
         sizes = self.row_sizes()
-        squares = self.row_sums(abs(self.values / take(sizes, self.row)) ** 2)
+        squares = self.row_sums(abs(self.values / self.at_rows(sizes)) ** 2)
         return sizes * jnp.sqrt(jnp.where(squares == 0, 1, squares))
 
     def diagonal(self) -> jax.Array:
         if self.merged is not None:
             return take(self.values, constant(self.merged.diagonal))
-        return self.row_sums(jnp.where(self.row == self.col, self.values, 0))
+        return self.row_sums(jnp.where(self.is_on_diagonal, self.values, 0))
 
     def safe_diagonal(self) -> jax.Array:
         """The diagonal, with the row's size standing in for a zero."""

@@ -1,7 +1,7 @@
 """Linear maps on one vector, and `over_batch`, which runs code for one system on a batch."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -56,14 +56,21 @@ def scattering(row: Any, col: Any, values: jax.Array, shape: tuple[int, int]) ->
     )
 
 
-def over_batch(function: Callable[..., Any], first: jax.Array, *others: jax.Array) -> Any:
+def over_batch(
+    function: Callable[..., Any],
+    first: jax.Array,
+    *others: jax.Array,
+    mesh_axes: Sequence[Any] = (),
+) -> Any:
     """Maps a function of flat arrays over the batch axes of `first`.
 
     The others have the same rank. Where they have size 1, the function sees them unbatched, so
-    work on a shared matrix is done once.
+    work on a shared matrix is done once. `mesh_axes` may name those that split each batch axis.
     """
     if first.ndim == 1:
         return function(first, *others)
     axes = [None if other.shape[0] == 1 else 0 for other in others]
     operands = [other[0] if other.shape[0] == 1 else other for other in others]
-    return jax.vmap(functools.partial(over_batch, function), (0, *axes))(first, *operands)
+    inner = functools.partial(over_batch, function, mesh_axes=mesh_axes[1:])
+    names = (mesh_axes and mesh_axes[0]) or None
+    return jax.vmap(inner, (0, *axes), spmd_axis_name=names)(first, *operands)

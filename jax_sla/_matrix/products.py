@@ -104,12 +104,13 @@ def _transpose_outer(
 
 
 def define_bilinear_jvp(primitive: BatchedPrimitive) -> None:
-    """The product rule, for a primitive whose last two operands follow its tables."""
+    """The product rule, for a primitive that is bilinear in the two operands after its tables."""
+    k = primitive.tables
 
     def jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
-        (*tables, a, b), (*_, da, db) = primals, tangents
+        (a, b, *rest), (da, db, *_) = primals[k:], tangents[k:]
         pairs = [pair for pair in ((da, b), (a, db)) if ad.Zero not in map(type, pair)]
-        terms = [primitive(*tables, *pair, **params)[0] for pair in pairs]
+        terms = [primitive(*primals[:k], *pair, *rest, **params)[0] for pair in pairs]
         return primitive(*primals, **params), [sum(terms[1:], start=terms[0])]
 
     ad.primitive_jvps[primitive] = jvp

@@ -155,12 +155,12 @@ class SparseMatrix:
         return made_of((self.pattern, values), self)
 
     def __mul__(self, scalar: Any) -> "SparseMatrix":
-        return self._with(operator.mul(*_inexact(self.values, _checked_scalar(scalar))))
+        return self._with(operator.mul(*_inexact(self.values, checked_scalar(scalar))))
 
     __rmul__ = __mul__
 
     def __truediv__(self, scalar: Any) -> "SparseMatrix":
-        return self._with(operator.truediv(*_inexact(self.values, _checked_scalar(scalar))))
+        return self._with(operator.truediv(*_inexact(self.values, checked_scalar(scalar))))
 
     def __neg__(self) -> "SparseMatrix":
         return self._with(operator.neg(*_inexact(self.values)))
@@ -308,7 +308,7 @@ def _inexact(*operands: Any) -> list[Any]:
     return [as_dtype(x, dtype) if exact else x for x, exact in zip(operands, is_exact, strict=True)]
 
 
-def _checked_scalar(scalar: Any) -> Any:
+def checked_scalar(scalar: Any) -> Any:
     if isinstance(scalar, int | float | complex):  # it stays weakly typed
         return scalar if isinstance(scalar, float | complex) else float(scalar)
     array = as_numbers("the factor of a SparseMatrix", scalar)

@@ -77,8 +77,14 @@ def _product_entries(a: csr_array, b: csr_array) -> tuple[csr_array, Table]:
 def multiplied(a: Pattern, b: Pattern, *values: jax.Array) -> tuple[Pattern, jax.Array]:
     """The product of two coalesced matrices, whose values have one dtype."""
     c, table, sizes = _analysed(a, b)
-    tables = _row_table(a), _row_table(b), table
-    return c, _product_p(*tables, *values, sizes=sizes, wanted=int(cpu.ProductPart.RESULT))[0]
+    return c, product_values((_row_table(a), _row_table(b), table), values, sizes)
+
+
+def product_values(
+    tables: Sequence[Any], values: Sequence[jax.Array], sizes: ProductSizes
+) -> jax.Array:
+    """The values of C, from the row tables of A, B and C and the values of A and B."""
+    return _product_p(*tables, *values, sizes=sizes, wanted=int(cpu.ProductPart.RESULT))[0]
 
 
 @once_per_pattern
@@ -103,7 +109,10 @@ def _analysed(a: Pattern, b: Pattern) -> tuple[Pattern, Table, ProductSizes]:
 def by_terms(
     tables: Sequence[Any], known: Sequence[jax.Array], sizes: ProductSizes, wanted: int
 ) -> jax.Array:
-    """The primitive in plain JAX, for one member. Each step of a loop lists some of the terms."""
+    """The primitive in plain JAX, for one member. Each step of a loop lists some of the terms.
+
+    The sizes may be too large, if padding follows the last row of each pattern.
+    """
     total = jnp.zeros_like(known[0], shape=sizes.entries[wanted])
     if sizes.terms == 0:
         return total
@@ -118,11 +127,12 @@ def by_terms(
         for table, count in zip(tables, sizes.entries, strict=True)
     )
     a_row = jnp.repeat(_count(len(a_start) - 1), jnp.diff(a_start), total_repeat_length=len(a_col))
-    ends = jnp.cumsum(take(jnp.diff(b_start), a_col), dtype=np.int32)  # of each entry's terms
+    counts = jnp.where(_count(len(a_col)) < a_start[-1], take(jnp.diff(b_start), a_col), 0)
+    ends = jnp.cumsum(counts, dtype=np.int32)  # of each entry's terms
 
     def add(total: jax.Array, step: jax.Array) -> jax.Array:
         numbers = step * width + _count(width)
-        term = jnp.minimum(numbers, sizes.terms - 1)
+        term = jnp.minimum(numbers, ends[-1] - 1)
         # Each entry of A whose terms have ended moves the later terms on to the next one.
         ended = (
             jnp.zeros(width, np.int32).at[jnp.maximum(ends - step * width, 0)].add(1, mode="drop")
@@ -132,7 +142,7 @@ def by_terms(
         row = take(a_row, in_a)
         in_c = _found(c_col, take(b_col, in_b), take(c_start, row), take(c_start, row + 1), sizes)
         places = [in_a, in_b, in_c]
-        target = jnp.where(numbers < sizes.terms, places.pop(wanted), len(total))
+        target = jnp.where(numbers < ends[-1], places.pop(wanted), len(total))
         return total.at[target].add(
             take(known[0], places[0]) * take(known[1], places[1]), mode="drop"
         )

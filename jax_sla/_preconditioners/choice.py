@@ -8,7 +8,7 @@ import numpy as np
 
 from jax_sla._arguments import as_system_dtype
 from jax_sla._checks.powers import magnitude
-from jax_sla._direct.methods import Direct
+from jax_sla._direct.methods import LDL, LU, Cholesky, Direct
 from jax_sla._matrix.entries import Entries
 from jax_sla._matrix.linear_map import LinearMap
 from jax_sla._matrix.operators import AsFunction, Closure, FixedPattern, Operator
@@ -22,6 +22,8 @@ from jax_sla._preconditioners.options import AMG, BlockJacobi
 from jax_sla._solving.failure import Policy
 
 Kind = cpu.PreconditionerKind
+# The direct methods by which each block of a distributed matrix can precondition itself.
+BLOCK_FACTORS = {"lu": LU(), "cholesky": Cholesky(), "ldl": LDL()}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,7 +105,7 @@ def resolve_preconditioner(
     """
     given, (m, n) = method.preconditioner, operator.shape
     if given is None or isinstance(given, str | BlockJacobi | AMG):
-        return _built_in(given, method, operator, pattern), []
+        return built_in(given, method, operator, pattern), []
     if m < n:
         raise ValueError(
             "A is wide, and a preconditioner on the right would change which solution "
@@ -117,7 +119,7 @@ def resolve_preconditioner(
     return function.operands(like)
 
 
-def _built_in(given: Any, method: Any, operator: Operator, pattern: Pattern | None) -> BuiltIn:
+def built_in(given: Any, method: Any, operator: Operator, pattern: Pattern | None) -> BuiltIn:
     is_least_squares = method._recurrence in (cpu.Recurrence.LSQR, cpu.Recurrence.LSMR)
     is_minres = method._recurrence == cpu.Recurrence.MINRES
     is_function = isinstance(operator, Closure)
@@ -127,6 +129,11 @@ def _built_in(given: Any, method: Any, operator: Operator, pattern: Pattern | No
         raise ValueError(
             f"preconditioner {given!r} needs the entries of A, which is a function; use None, a "
             "function, or the factor of a similar matrix"
+        )
+    if given in BLOCK_FACTORS:
+        raise ValueError(
+            f"preconditioner {given!r} factors each block of a distributed matrix, and A is not "
+            f"one; use method={given!r}, or pass the factor of a similar matrix"
         )
     if given in ("auto", "jacobi"):
         jacobi = Kind.ABSOLUTE_JACOBI if is_minres else Kind.JACOBI

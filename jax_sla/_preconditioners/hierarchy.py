@@ -9,7 +9,7 @@ import scipy.sparse
 from scipy.sparse import csr_array
 
 from jax_sla._matrix.analysis import once_per_pattern, row_plan
-from jax_sla._matrix.compressed_rows import numbered_transpose, rows_of, sorted_rows
+from jax_sla._matrix.compressed_rows import numbered_transpose, rows_of, sorted_rows, values_on
 from jax_sla._matrix.entries import MergedPattern
 from jax_sla._matrix.pattern import Pattern, Table, as_table
 from jax_sla._matrix.sparse_product import count_terms, product_pattern
@@ -19,8 +19,9 @@ from jax_sla._preconditioners.aggregation import aggregate
 from jax_sla._preconditioners.options import AMG
 
 COARSEST_BLOCK = 64  # as in `multigrid_plan.h`
+LEAST_SHRINKING = 0.8  # a level that keeps this share of the unknowns is not made
 _LAYOUT_TAG = 0x534C4D01
-_MOST_KEPT = 3
+MOST_KEPT = 3
 _MOST_GROWTH = 200  # of the terms in a product, over the entries and rows of A
 
 
@@ -80,7 +81,7 @@ def hierarchy_of(pattern: Pattern, options: AMG) -> Hierarchy:
     kept = _kept_for(pattern)
     found = kept.pop(options, None) or _analyse(pattern, options)
     kept[options] = found
-    for oldest in list(kept)[:-_MOST_KEPT]:
+    for oldest in list(kept)[:-MOST_KEPT]:
         kept.pop(oldest, None)
     return found
 
@@ -99,10 +100,12 @@ def _analyse(pattern: Pattern, options: AMG) -> Hierarchy:
     steps = []
     while matrix.shape[0] > COARSEST_BLOCK:
         aggregates, is_strong = aggregate(matrix, vectors.shape[1], typical, options._strength)
-        filtered = 3 * [NO_TABLE] if is_strong is None else _filter(matrix, is_strong, aggregates)
+        filtered = (
+            3 * [NO_TABLE] if is_strong is None else filter_weak(matrix, is_strong, aggregates)
+        )
         spreads_to, guests, hosts = filtered
-        tentative, vectors = _tentative(aggregates, vectors, guests, hosts)
-        if not 0 < tentative.shape[1] < 0.8 * matrix.shape[0]:
+        tentative, vectors = tentative_prolongation(aggregates, vectors, guests, hosts)
+        if not 0 < tentative.shape[1] < LEAST_SHRINKING * matrix.shape[0]:
             break
         steps.append(_coarsening(matrix, tentative, spreads_to))
         if typical is not None:
@@ -133,7 +136,7 @@ def spreading(
     return csr_array((values, columns, matrix.indptr), (matrix.shape[0], tentative.shape[0]))
 
 
-def _filter(
+def filter_weak(
     matrix: csr_array, is_strong: np.ndarray, aggregates: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Keeps P from spreading over weak couplings, while it still reproduces the vectors.
@@ -150,7 +153,7 @@ def _filter(
     return spreads_to, pairs % n, pairs // n
 
 
-def _tentative(
+def tentative_prolongation(
     aggregates: np.ndarray, vectors: np.ndarray, guests: np.ndarray, hosts: np.ndarray
 ) -> tuple[csr_array, np.ndarray]:
     """T and the coarse vectors, by a QR on each aggregate. Dependent vectors drop out."""
@@ -180,16 +183,19 @@ def _tentative(
     return csr_array(entries, (len(vectors), is_kept.sum())), r[is_kept]
 
 
-def _coarsening(matrix: csr_array, tentative: csr_array, spreads_to: np.ndarray) -> Coarsening:
-    def product(left: csr_array, right: csr_array) -> csr_array:
-        terms = count_terms(left, right)
-        if terms > max(_MOST_GROWTH * (matrix.nnz + matrix.shape[0]), 2**28):
-            raise TooLargeError(
-                f"a coarse level of AMG needs {terms:.3g} products, for a matrix of {matrix.nnz} "
-                "entries; many long rows do that, so use 'ilu0' or a direct method"
-            )
-        return product_pattern(left, right)
+def checked_product(left: csr_array, right: csr_array, matrix: csr_array) -> csr_array:
+    """The pattern of a product on the way from this matrix to the coarse one."""
+    terms = count_terms(left, right)
+    if terms > max(_MOST_GROWTH * (matrix.nnz + matrix.shape[0]), 2**28):
+        raise TooLargeError(
+            f"a coarse level of AMG needs {terms:.3g} products, for a matrix of {matrix.nnz} "
+            "entries; many long rows do that, so use 'ilu0' or a direct method"
+        )
+    return product_pattern(left, right)
 
+
+def _coarsening(matrix: csr_array, tentative: csr_array, spreads_to: np.ndarray) -> Coarsening:
+    product = functools.partial(checked_product, matrix=matrix)
     prolongation = product(spreading(matrix, matrix.data, spreads_to, tentative), tentative)
     restriction, smoothed = numbered_transpose(prolongation), product(matrix, prolongation)
     coarse = product(restriction, smoothed)
@@ -197,10 +203,16 @@ def _coarsening(matrix: csr_array, tentative: csr_array, spreads_to: np.ndarray)
 
 
 def _typical_coarse(typical: csr_array, matrix: csr_array, step: Coarsening) -> csr_array:
-    """`P^T A P` for the typical values. It only ranks couplings, so a rough smoother will do."""
-    values = typical[rows_of(matrix), matrix.indices]
-    filtered = spreading(matrix, values, step.spreads_to, step.tentative)
+    """`P^T A P` for the typical values."""
+    prolongation = typical_prolongation(typical, matrix, step.spreads_to, step.tentative)
+    return sorted_rows(prolongation.T @ (typical @ prolongation))
+
+
+def typical_prolongation(
+    typical: csr_array, matrix: csr_array, spreads_to: np.ndarray, tentative: csr_array
+) -> csr_array:
+    """It only serves to rank couplings, so a rough smoother will do."""
+    filtered = spreading(matrix, values_on(matrix, typical), spreads_to, tentative)
     diagonal = typical.diagonal()
     weights = scipy.sparse.diags_array(2 / 3 / np.where(diagonal == 0, np.inf, diagonal))
-    prolongation = step.tentative[: len(diagonal)] - (weights @ filtered).real @ step.tentative
-    return sorted_rows(prolongation.T @ (typical @ prolongation))
+    return tentative[: len(diagonal)] - (weights @ filtered).real @ tentative

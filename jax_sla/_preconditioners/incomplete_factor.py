@@ -6,21 +6,21 @@ import jax
 import jax.numpy as jnp
 
 from jax_sla._checks.powers import magnitude
-from jax_sla._matrix.entries import Entries, MergedPattern, constant, take
+from jax_sla._matrix.entries import Entries, constant, take
 from jax_sla._matrix.linear_map import LinearMap
 from jax_sla._native.loops import any_member, scan, while_loop
-from jax_sla._preconditioners.levels import schedule_for
+from jax_sla._preconditioners.levels import Schedule, schedule_for
 
 _MOST_SHIFTS = 12
 
 
-def _pattern(matrix: Entries) -> MergedPattern:
+def _schedule(matrix: Entries) -> Schedule:
     if matrix.merged is None:
         raise ValueError(
             "with traced indices, 'ilu0' and 'ic0' need the fused CPU kernel; make row and col "
             "concrete, or use 'jacobi' or 'block_jacobi'"
         )
-    return matrix.merged
+    return schedule_for(matrix.merged)
 
 
 def _pick(array: jax.Array, indices: jax.Array) -> jax.Array:
@@ -31,10 +31,10 @@ def _subtract(array: jax.Array, indices: jax.Array, terms: jax.Array) -> jax.Arr
     return array.at[indices].add(-terms, mode="drop", wrap_negative_indices=False)
 
 
-def set_up(matrix: Entries, definite: bool) -> jax.Array:
+def set_up(matrix: Entries, definite: bool, schedule: Schedule | None = None) -> jax.Array:
     """Factors `A + shift diag(A)` for the least shift of 0, 0.001, 0.004, ... that will do."""
-    pattern = _pattern(matrix)
-    diagonal, updates = constant(pattern.diagonal), constant(schedule_for(pattern).updates)
+    schedule = schedule or _schedule(matrix)
+    diagonal, updates = constant(schedule.diagonal), constant(schedule.updates)
     safe = matrix.safe_diagonal()
     safe = magnitude(safe).astype(safe.dtype) if definite else safe
     unshifted = safe if definite else jnp.where(matrix.row_peaks() == 0, safe, matrix.diagonal())
@@ -58,12 +58,12 @@ def set_up(matrix: Entries, definite: bool) -> jax.Array:
     )
     pivots = take(values, diagonal)
     inverse = take(1 / (pivots.real if definite else pivots), jnp.minimum(matrix.row, matrix.col))
-    return jnp.where(matrix.row == matrix.col, 1, values) * inverse
+    return jnp.where(matrix.is_on_diagonal, 1, values) * inverse
 
 
-def linear_map(matrix: Entries, state: jax.Array) -> LinearMap:
-    schedule = schedule_for(_pattern(matrix))
-    inverse_pivots = matrix.with_values(state).diagonal()
+def linear_map(matrix: Entries, state: jax.Array, schedule: Schedule | None = None) -> LinearMap:
+    schedule = schedule or _schedule(matrix)
+    inverse_pivots = take(state, constant(schedule.diagonal))
 
     def triangle(table: Any) -> tuple[jax.Array, ...]:
         entry, late, early = constant(table.swapaxes(0, 1))

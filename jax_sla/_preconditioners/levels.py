@@ -5,8 +5,8 @@ on pivots of one level can run at once. Levels are cut into steps of one width, 
 static shape runs them; padding has index -1.
 """
 
-import dataclasses
 import functools
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,10 +14,10 @@ from jax_sla._matrix.entries import MergedPattern
 from jax_sla._matrix.pattern import ranks
 
 
-@dataclasses.dataclass(frozen=True)
-class Schedule:
+class Schedule(NamedTuple):
     """Each table of steps is `[steps, operand, width]`."""
 
+    diagonal: np.ndarray  # the entry (k, k) of each k
     updates: np.ndarray  # entries (i, j), (i, k), (k, j) and (k, k), by the level of k
     lower: np.ndarray  # entry (i, k), then i and k, by the level of k
     upper: np.ndarray  # entry (k, j), then j and k, by the level of k
@@ -34,6 +34,7 @@ def schedule_for(pattern: MergedPattern) -> Schedule:
         return _steps(np.stack([entries, late[entries], early[entries]]), level[early[entries]])
 
     return Schedule(
+        pattern.diagonal,
         _steps(updates, level[row[updates[3]]]),
         sweep(np.flatnonzero(row > col)),
         sweep(np.flatnonzero(row < col)),

@@ -34,17 +34,12 @@ _WEIGHTS, _SAFE_UP_TO = (1.025, 2.67), 1.3
 def set_up(hierarchy: Hierarchy, matrix: Entries) -> jax.Array:
     """The state: A, then W, P, P^T and the coarse matrix for each level, then the last's inverse.
 
-    With its own copy of A, the cycle stays positive definite when it serves another matrix. That
-    copy's diagonal is raised a little, or rounding would decide the sign of a zero eigenvalue.
+    With its own copy of A, the cycle stays positive definite when it serves another matrix.
     """
-    raised = 1 + float(np.finfo(matrix.values.dtype).eps) ** 0.75
-    values = jnp.where(matrix.row == matrix.col, raised * matrix.values, matrix.values)
-    matrix = matrix.with_values(values)
+    matrix = with_raised_diagonal(matrix)
     state, pattern = [matrix.values], hierarchy.finest
     for step in hierarchy.steps:
-        weights = _weights(matrix)
-        on_diagonal = (matrix.row == matrix.col).astype(weights.real.dtype)
-        smoother = on_diagonal - (take(weights, matrix.row) * matrix.values).real * (4 / 3)
+        weights, smoother = smoothers(matrix)
         tentative = jnp.asarray(step.tentative.data.astype(np.float32), smoother.dtype)
         sources = spreading(pattern, pattern.data, step.spreads_to, step.tentative)
         p = _product((sources, smoother), (step.tentative, tentative), step.prolongation)
@@ -70,7 +65,27 @@ def _from_level(steps: tuple[Coarsening, ...], matrix: Entries, state: jax.Array
     weights, p, _, coarse, rest = jnp.split(state, np.cumsum(sizes))
     prolongation = Entries.on(step.merged[0], p).linear_maps()[0]
     below = _from_level(steps[1:], Entries.on(step.merged[1], coarse), rest)
-    a, correction = matrix.linear_maps()[0], prolongation @ below @ prolongation.transposed(True)
+    return v_cycle(matrix, weights, prolongation @ below @ prolongation.transposed(True))
+
+
+def with_raised_diagonal(matrix: Entries) -> Entries:
+    """Raises it a little, or rounding would decide the sign of a zero eigenvalue."""
+    raised = 1 + float(np.finfo(matrix.values.dtype).eps) ** 0.75
+    return matrix.with_values(
+        jnp.where(matrix.is_on_diagonal, raised * matrix.values, matrix.values)
+    )
+
+
+def smoothers(matrix: Entries) -> tuple[jax.Array, jax.Array]:
+    """The diagonal of W, and the values of the matrix that takes T to P."""
+    weights = _weights(matrix)
+    identity = matrix.is_on_diagonal.astype(weights.real.dtype)
+    return weights, identity - (matrix.at_rows(weights) * matrix.values).real * (4 / 3)
+
+
+def v_cycle(matrix: Entries, weights: jax.Array, correction: LinearMap) -> LinearMap:
+    """One level, around the correction from those below it."""
+    a = matrix.linear_maps()[0]
 
     def cycle(b: jax.Array, transpose: bool) -> jax.Array:
         # As loops, the steps compile once, and XLA cannot compute x anew in each gather.
@@ -104,7 +119,7 @@ def _weights(matrix: Entries) -> jax.Array:
     bits = (mixed ^ mixed >> 15) * np.uint32(0x2C1B3C6D) >> 8
     start = jnp.zeros_like(inverse) + (bits.astype(inverse.real.dtype) / 2**24 - 0.5)
     _, radius = scan(power_step, (start, jnp.linalg.norm(start)), jnp.arange(_POWER_STEPS))
-    bound = matrix.row_sums(magnitude(matrix.values * take(inverse, matrix.row)))
+    bound = matrix.row_sums(magnitude(matrix.values * matrix.at_rows(inverse)))
     return inverse / jnp.maximum(bound / _SAFE_UP_TO, jnp.where(radius > 1, radius, 1))
 
 

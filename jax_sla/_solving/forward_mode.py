@@ -12,11 +12,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.interpreters import ad
+from jax.interpreters import ad, mlir
 
-from jax_sla._native.jax_lowering import lower_to_jax
 from jax_sla._native.primitive import BatchedPrimitive, like_first
 from jax_sla._solving.failure import Policy
+from jax_sla._solving.lowering import solver_rule
 
 
 def _refine(
@@ -60,6 +60,6 @@ def _refine_transpose(cotangents: Any, *operands: Any, **_: Any) -> list[Any]:
 refine_p = BatchedPrimitive(
     "jax_sla_refine_right_hand_side", like_first, tables=2, vectors=1, native=False
 )
-lower_to_jax(refine_p, _refine)
+mlir.register_lowering(refine_p, solver_rule(_refine))
 ad.primitive_jvps[refine_p] = _refine_jvp
 ad.primitive_transposes[refine_p] = _refine_transpose

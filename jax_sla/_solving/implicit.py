@@ -21,6 +21,7 @@ A solver may have these members besides those of `Solver`:
   for a wide matrix, and `r` for a tall one, without cancellation.
 - `given_count`, the number of its arrays that come before the state, if not only the operator's do.
 - `solution_tangent`, which replaces the formulas above. It also gets the tangents of those arrays.
+- `spans_devices`, which is true if the last batch axis holds the parts of one system.
 """
 
 import dataclasses
@@ -33,11 +34,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.interpreters import ad, mlir
 
-from jax_sla._native.jax_lowering import jax_rule, whole_jax_rule
+from jax_sla._native.jax_lowering import whole_jax_rule
 from jax_sla._native.primitive import BatchedPrimitive
 from jax_sla._solving import forward_mode
 from jax_sla._solving.failed_derivatives import nan_if_failed, stand_in
 from jax_sla._solving.failure import Policy, raise_when_run, report_now
+from jax_sla._solving.lowering import solver_rule
 from jax_sla._status import LAST_OK, SolveInfo
 
 
@@ -85,8 +87,14 @@ class Solver(Hashable, Protocol):
 
 def solution_types(b: Any, *_: Any, solver: Solver, transpose: bool, **__: Any) -> list[Any]:
     """The lengths and dtypes of `x` and then of the fields of `SolveInfo`."""
-    length, real = solver.operator.shape[not transpose], np.finfo(b.dtype).dtype
-    return [(length, b.dtype), (1, np.int32), (1, np.int32), (1, real), (1, np.bool_), (1, real)]
+    is_split = getattr(solver, "spans_devices", False)
+    length = b.shape[-1] if is_split else solver.operator.shape[not transpose]
+    return [(length, b.dtype), *info_types(b.dtype)]
+
+
+def info_types(dtype: np.dtype) -> list[Any]:
+    real = np.finfo(dtype).dtype
+    return [(1, np.int32), (1, np.int32), (1, real), (1, np.bool_), (1, real)]
 
 
 def solve_attributes(solver: Solver, transpose: bool, policy: Policy) -> dict[str, Any]:
@@ -158,7 +166,7 @@ def _solve_compiled(
 
 
 def _lower_solve(ctx: Any, *operands: Any, **options: Any) -> Any:
-    results = jax_rule(_solve_compiled)(ctx, *operands, **options)
+    results = solver_rule(_solve_compiled)(ctx, *operands, **options)
     if options["policy"] is not Policy.RAISE:
         return results
     check = whole_jax_rule(lambda *results: raise_when_run(results[1][..., 0], results))
@@ -300,7 +308,7 @@ def _solve_jvp(
     result_tangents: list[Any] = [ad.Zero(jax.typeof(each).to_tangent_aval()) for each in results]
     if any(type(tangent) is not ad.Zero for tangent in darrays):
         if policy is Policy.DERIVATIVE:
-            masked = (status > LAST_OK) & (b == 0).all(-1, keepdims=True)
+            masked = (status > LAST_OK) & (results[0] == 0).all(-1, keepdims=True)
             matrix = dataclasses.replace(matrix, masked=masked)
         rule = getattr(solver, "solution_tangent", _solution_tangent)
         result_tangents[0] = nan_if_failed(rule(matrix, b, db, results, *darrays[count:]), status)

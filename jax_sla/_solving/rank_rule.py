@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jax_sla._arguments import as_flag
+from jax_sla._native.batches import broadcasts_to
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,6 +64,13 @@ class VectorLayout:
         if self.has_columns:
             return (*self.batch[:-1], length, self.batch[-1])
         return (*self.batch, length)
+
+
+def checked_guess(x0: jax.Array, layout: VectorLayout, length: int) -> jax.Array:
+    shape, core = layout.result_shape(length), 2 if layout.has_columns else 1
+    if x0.ndim < core or x0.shape[-core] != length or not broadcasts_to(x0.shape, shape):
+        raise ValueError(f"x0 has shape {x0.shape}, but must be shaped like x, {shape}")
+    return x0
 
 
 def _spell(*sizes: Any) -> str:

@@ -10,6 +10,8 @@ from jax_sla._arguments import as_count, as_numbers, checked_numbers
 from jax_sla._arguments.narrowing import is_narrowed
 from jax_sla._direct.methods import LDL, Cholesky, Direct
 from jax_sla._direct.solver import DirectSolver
+from jax_sla._distributed.matrix import DistributedMatrix
+from jax_sla._distributed.solver import SplitSystems
 from jax_sla._matrix.algebra import diagonal_pattern
 from jax_sla._matrix.duplicates import coalescing, has_duplicates
 from jax_sla._matrix.operators import FixedPattern, OnPattern
@@ -55,13 +57,14 @@ class Factor(Prepared):
     ) -> Any:
         """Like `jax_sla.solve`, and as differentiable in the matrix that was factored."""
         matrix, b = self._matrix, checked_numbers("b", b)
-        check_values(matrix)
         policy = Policy.of(on_failure, return_info)
         wording = Wording(is_narrowed(matrix.values), self._method._note)
+        systems = self._systems()
         arrays, is_plain = (b, matrix.values, *self._state), x0 is None and columns is None
         if (
             is_plain
             and not self._conjugated
+            and isinstance(systems, Systems)
             and is_small_and_concrete(matrix.pattern, self._method, arrays)
         ):
             options = self._method, self._transposed, policy.quiet, bool(return_info)
@@ -70,9 +73,6 @@ class Factor(Prepared):
             return reported(info.status if return_info else info, policy, results, wording)
 
         b = as_numbers("b", b)
-        systems = Systems(
-            OnPattern(matrix.values, matrix.pattern), self._method, self._state, self._transposed
-        )
 
         def run(policy: Policy) -> Any:
             if not self._conjugated:
@@ -83,6 +83,15 @@ class Factor(Prepared):
 
         x, info = with_wording(run, wording, policy)
         return (x, info) if return_info else x
+
+    def _systems(self) -> Systems | SplitSystems:
+        matrix, method = self._matrix, self._method
+        if isinstance(matrix, DistributedMatrix):
+            return SplitSystems(matrix.T if self._transposed else matrix, method, self._state)
+        check_values(matrix)
+        return Systems(
+            OnPattern(matrix.values, matrix.pattern), method, self._state, self._transposed
+        )
 
     def slogdet(self, *, on_failure: OnFailure = "nan", return_info: bool = False) -> Any:
         """The sign and the logarithm of the size of each determinant, as in `numpy.linalg`.

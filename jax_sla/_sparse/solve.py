@@ -6,6 +6,8 @@ from typing import Any
 import jax
 
 from jax_sla._arguments import as_dtype, as_flag, as_numbers, floating_dtype
+from jax_sla._distributed.matrix import DistributedMatrix
+from jax_sla._distributed.solver import SplitSystems, checked_method
 from jax_sla._krylov.methods import LeastSquares
 from jax_sla._matrix.operators import AsFunction, OnPattern
 from jax_sla._matrix.sparse_matrix import SparseMatrix, as_sparse
@@ -34,7 +36,8 @@ def solve(
 
     Args:
         A: A `SparseMatrix`, or anything that `as_sparse` takes. For a Krylov method it may be a
-            linear function of one vector; if that is not square, give `x0` for its shape.
+            linear function of one vector; if that is not square, give `x0` for its shape. For CG,
+            MINRES, BiCGStab and GMRES it may be a `DistributedMatrix`.
         b: With `r` batch axes on `A`, vectors `[..., m]` if its rank is 1 or `r + 1`, and columns
             `[..., m, k]` if it is `r + 2`. Batch axes of size 1 broadcast.
         method: `"lu"`, `"cholesky"`, `"ldl"`, `"augmented"`, `"cg"`, `"bicgstab"`, `"gmres"`,
@@ -62,12 +65,23 @@ def solve(
         run = functools.partial(systems.solve, b, x0=x0, columns=columns)
         x, info = with_wording(run, Wording(note=systems.method._note), policy)
         return (x, info) if return_info else x
-    matrix = as_sparse(A)
-    method = resolve_method(method, matrix.shape)
-    method = WithNullSpace.around(method, null_space, matrix.batch_shape, matrix.shape)
-    return Factor(matrix, (), method).solve(
+    return Factor(*_resolved(A, method, null_space)).solve(
         b, x0=x0, columns=columns, on_failure=on_failure, return_info=return_info
     )
+
+
+def _resolved(A: Any, method: Any, null_space: Any) -> tuple[Any, tuple[()], Method]:
+    """The fields of a `Factor` that has no state yet."""
+    if isinstance(A, DistributedMatrix):
+        if null_space is not None:
+            raise ValueError(
+                "null_space is given, but A is distributed; leave it out, and give a b that is in "
+                "the range of A"
+            )
+        return A, (), checked_method(resolve_method(method, A.shape))
+    matrix = as_sparse(A)
+    method = resolve_method(method, matrix.shape)
+    return matrix, (), WithNullSpace.around(method, null_space, matrix.batch_shape, matrix.shape)
 
 
 def _function_systems(
@@ -90,15 +104,15 @@ def factor(A: Any, method: str | Method = "auto", *, null_space: Any = None) -> 
     For a Krylov method, it sets the preconditioner up.
 
     Args:
-        A: A `SparseMatrix`, or anything that `as_sparse` takes.
+        A: A `SparseMatrix`, anything that `as_sparse` takes, or a `DistributedMatrix`.
         method: As for `solve`.
         null_space: As for `solve`.
     """
     if callable(A):
         raise TypeError("A is a function, which has nothing to factor; pass it to solve")
-    matrix = as_sparse(A)
-    method = resolve_method(method, matrix.shape)
-    method = WithNullSpace.around(method, null_space, matrix.batch_shape, matrix.shape)
+    matrix, _, method = _resolved(A, method, null_space)
+    if isinstance(matrix, DistributedMatrix):
+        return Factor(matrix, SplitSystems(matrix, method).prepare(), method)  # type: ignore[arg-type]
     if isinstance(method, WithNullSpace):
         method = method.for_each_of(matrix.values)
     values = as_dtype(matrix.values, floating_dtype(values=matrix.values))

@@ -17,7 +17,7 @@ from jax_sla._native.batches import align, broadcasts_to
 from jax_sla._native.primitive import NO_TABLE
 from jax_sla._solving.failure import Policy
 from jax_sla._solving.implicit import Solver, implicit_solve
-from jax_sla._solving.rank_rule import VectorLayout
+from jax_sla._solving.rank_rule import VectorLayout, checked_guess
 from jax_sla._status import SolveInfo
 
 
@@ -57,7 +57,7 @@ class Systems:
         if damping_rows:
             vectors = jnp.pad(vectors, [(0, 0)] * (vectors.ndim - 1) + [(0, n)])
 
-        guess = None if x0 is None else _checked_guess(as_numbers("x0", x0), layout, n)
+        guess = None if x0 is None else checked_guess(as_numbers("x0", x0), layout, n)
         # A guess would leave its part in the null space of a wide matrix.
         is_ignored = not self.method._takes_guess or m < n
         if guess is not None:
@@ -115,10 +115,3 @@ def _check_batch(name: str, shape: tuple[int, ...], layout: VectorLayout) -> Non
         raise ValueError(
             f"{name} has batch shape {shape}, which does not broadcast to the systems' {batch}"
         )
-
-
-def _checked_guess(x0: jax.Array, layout: VectorLayout, length: int) -> jax.Array:
-    shape, core = layout.result_shape(length), 2 if layout.has_columns else 1
-    if x0.ndim < core or x0.shape[-core] != length or not broadcasts_to(x0.shape, shape):
-        raise ValueError(f"x0 has shape {x0.shape}, but must be shaped like x, {shape}")
-    return x0

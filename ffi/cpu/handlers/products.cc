@@ -50,6 +50,7 @@ void outer(const Call& call, const Threads& threads) {
 }
 
 // two of A, B and C = A B; the row starts and columns of each of the three -> the third
+// Padding may follow the last row. That of the result is left as it is.
 void sparse_product(const Call& call, const Threads& threads) {
   const Input model = call.operand(0);
   SparseProductJob job{{},
@@ -63,7 +64,7 @@ void sparse_product(const Call& call, const Threads& threads) {
     const Input values = is_wanted ? call.result(0) : call.operand(given++);
     const auto table = call.table(2 + part);
     const int64_t count = length_of(values), rows = std::ssize(table) - count - 1;
-    if (rows < 0 || table[rows] != count) throw std::invalid_argument("a pattern does not fit");
+    if (rows < 0 || table[rows] > count) throw std::invalid_argument("a pattern does not fit");
     job.patterns[part] = {table.first(rows + 1), table.last(count), {}};
     job.values[part] = checked("values", values, model, count);
   }

@@ -1,0 +1,126 @@
+"""`distribute`, `distribute_local` and `local_rows`."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+
+from jax_sla._arguments import as_count, as_dtype, checked_numbers, floating_dtype, is_traced
+from jax_sla._arguments.narrowing import made_from, sparse_scales
+from jax_sla._distributed.devices import Devices
+from jax_sla._distributed.layout import Layout, layout_of
+from jax_sla._distributed.matrix import DistributedMatrix
+from jax_sla._distributed.partition import Partition
+from jax_sla._distributed.team import Team
+from jax_sla._matrix.convert import is_sparse, pattern_and_values
+from jax_sla._matrix.duplicates import merged
+from jax_sla._matrix.pattern import Pattern, check_count
+from jax_sla._matrix.sparse_matrix import as_sparse
+from jax_sla._native.batches import gathered
+
+
+def distribute(A: Any, mesh: Mesh, axis: str) -> DistributedMatrix:
+    """Spreads blocks of consecutive rows over a mesh axis. It is differentiable in the values.
+
+    Args:
+        A: A square `SparseMatrix`, or anything that `as_sparse` takes. Every process gives all of
+            it. `partition_order` finds a numbering in which the blocks exchange little.
+        mesh: The devices. Its other axes can split a batch.
+        axis: The name of the axis for the rows.
+    """
+
+    def parts() -> tuple[Pattern, Any]:
+        if is_sparse(A):  # whose values need not pass through one device
+            return pattern_and_values(A)
+        matrix = as_sparse(A)
+        return matrix.pattern, matrix.values
+
+    return _distributed(Team(mesh, axis), parts, is_whole=True)
+
+
+def distribute_local(
+    row: Any, col: Any, values: Any, shape: tuple[int, int], mesh: Mesh, axis: str
+) -> DistributedMatrix:
+    """Like `distribute`, but each process gives only the entries that it has.
+
+    All processes of the mesh must call it. Entries at the same position add up, whoever gives them.
+    Those outside a process's `local_rows` are sent to their owner.
+
+    Args:
+        row: The row of each entry, in the numbering of the whole matrix.
+        col: The column of each entry, in the same numbering.
+        values: An array `[..., nnz]`. With several processes it must be concrete. To differentiate,
+            scale the result or use its `with_values`.
+        shape: That of the whole matrix, which is square.
+        mesh: The devices. If it has other axes, each line of devices along `axis` must be given the
+            whole matrix by its processes.
+        axis: The name of the axis for the rows.
+    """
+    team = Team(mesh, axis)
+
+    def parts() -> tuple[Pattern, Any]:
+        is_global = isinstance(values, jax.Array) and (
+            is_traced(values) or not values.is_fully_addressable
+        )
+        if is_global and not team.is_alone:
+            raise TypeError(
+                "values is traced or spans processes, but each process must give its own numbers. "
+                "Call distribute_local outside jit and grad, and then use s * D or D.with_values"
+            )
+        return Pattern(row, col, shape), values
+
+    return _distributed(team, parts, is_whole=False)
+
+
+def local_rows(n: int, mesh: Mesh, axis: str) -> range:
+    """The rows that this process holds, of a matrix of order `n` on this mesh axis."""
+    return Partition.like_jax(Team(mesh, axis), as_count("n", n, 0)).own
+
+
+def _distributed(team: Team, parts: Any, is_whole: bool) -> DistributedMatrix:
+    def checked() -> tuple[Pattern, Any, np.dtype]:
+        pattern, values = parts()
+        scales = sparse_scales(pattern.row, pattern.col, pattern.shape)
+        values = checked_numbers("values", values, scales=scales)
+        check_count(values, pattern.nnz)
+        if pattern.shape[0] != pattern.shape[1] or not pattern.shape[0]:
+            raise ValueError(f"A has shape {pattern.shape}, but must be square and not empty")
+        return pattern, values, jax.dtypes.canonicalize_dtype(floating_dtype(values=values))
+
+    pattern, values, dtype = team.together(checked)
+    mesh = f"{team.mesh.shape_tuple} along {team.axis!r}"
+    team.require_equal(
+        shape=pattern.shape, batch=values.shape[:-1], dtype=dtype, mesh=mesh, whole=is_whole
+    )
+    layout = layout_of(team, pattern, is_whole)
+    is_on_mesh = isinstance(values, jax.Array) and not jax.typeof(values).sharding.mesh.empty
+    if is_traced(values) or (is_on_mesh and (is_whole or team.is_alone)):
+        source = layout.sources(pattern).read(is_traced(values))
+        with layout.devices.in_use():
+            placed = _picked(layout.devices, merged(pattern, as_dtype(values, dtype))[1], source)
+    else:
+        placed = _placed(layout, np.asarray(values, dtype))
+    return DistributedMatrix(layout, made_from(placed, values))
+
+
+def _placed(layout: Layout, given: np.ndarray) -> jax.Array:
+    """From the host, each device gets only its own values."""
+    values, entries = layout.assembled(given), layout.strip.entries
+    layout.team.require_equal_copies("the values", values)
+
+    def part(k: int) -> np.ndarray:
+        own = values[..., entries.slices[k]]
+        return np.pad(own, [(0, 0)] * (own.ndim - 1) + [(0, entries.block - own.shape[-1])])
+
+    shape = *values.shape[:-1], layout.devices.count * entries.block
+    return layout.team.place(shape, len(shape) - 1, part)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _picked(devices: Devices, values: jax.Array, source: jax.Array) -> jax.Array:
+    values = jnp.pad(gathered(values, 1), [(0, 0)] * (values.ndim - 1) + [(0, 1)])
+    blocks = values.at[..., source].get(mode="promise_in_bounds", **devices.typed(values, 1, 2))
+    return devices.joined(blocks, source.size)

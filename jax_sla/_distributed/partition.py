@@ -1,0 +1,113 @@
+"""Which device owns which items, such as rows or entries, and how a process names the others'."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jax_sla._distributed.team import Team
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Partition:
+    """Device `d` owns the items from `offsets[d]` up to `offsets[d + 1]`."""
+
+    team: Team
+    offsets: np.ndarray
+
+    @classmethod
+    def like_jax(cls, team: Team, count: int) -> "Partition":
+        """As JAX shards an axis: equal blocks, of which the last ones may be short or empty."""
+        block = -(-count // team.devices)
+        return cls(team, np.minimum(np.arange(team.devices + 1, dtype=np.int64) * block, count))
+
+    @classmethod
+    def of_cuts(cls, team: Team, cuts: np.ndarray) -> "Partition":
+        """From the `cuts` of each process."""
+        return cls(team, np.r_[0, team.all_gather(np.diff(cuts).astype(np.int64)).cumsum()])
+
+    @property
+    def count(self) -> int:
+        return int(self.offsets[-1])
+
+    @property
+    def block(self) -> int:
+        """The length to which each device's items are padded."""
+        return max(int(np.diff(self.offsets).max()), 1)
+
+    @property
+    def own(self) -> range:
+        """This process's items."""
+        return range(self.offsets[self.team.blocks.start], self.offsets[self.team.blocks.stop])
+
+    @property
+    def cuts(self) -> np.ndarray:
+        """The bounds of this process's blocks, counted from its first item."""
+        return self.offsets[self.team.blocks.start : self.team.blocks.stop + 1] - self.own.start
+
+    @property
+    def slices(self) -> list[slice]:
+        return list(itertools.starmap(slice, itertools.pairwise(self.cuts.tolist())))
+
+    def owners(self, ids: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.offsets, ids, side="right") - 1
+
+    def by_member(self, ids: np.ndarray) -> list[np.ndarray]:
+        """For each member of the team, where in `ids` its items stand."""
+        members = np.searchsorted(self.offsets[self.team.first_blocks[1:-1]], ids, side="right")
+        ends = np.bincount(members, minlength=self.team.size).cumsum()
+        return np.split(np.argsort(members, kind="stable"), ends[:-1])
+
+    def deliver(self, ids: np.ndarray, records: np.ndarray) -> np.ndarray:
+        """Sends each record to the process of its item, and returns all that arrive."""
+        return np.concatenate(self.team.all_to_all([records[k] for k in self.by_member(ids)]))
+
+    def numbered(self, ids: np.ndarray) -> tuple["Numbering", np.ndarray]:
+        """The numbering that has just these items as its ghosts, and their numbers in it."""
+        numbers = ids - self.own.start
+        outside = np.flatnonzero((numbers < 0) | (numbers >= len(self.own)))
+        ghosts, places = np.unique(ids[outside], return_inverse=True)
+        numbers[outside] = len(self.own) + places
+        return Numbering(self, ghosts.astype(np.int64)), numbers.astype(np.int32, copy=False)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Numbering:
+    """A process counts its own items first, and then its *ghosts*: those of others that it uses."""
+
+    items: Partition
+    ghosts: np.ndarray  # ascending
+
+    def __len__(self) -> int:
+        return len(self.items.own) + len(self.ghosts)
+
+    def ids(self, numbers: np.ndarray) -> np.ndarray:
+        own = self.items.own
+        ids, outside = numbers.astype(np.int64) + own.start, np.flatnonzero(numbers >= len(own))
+        ids[outside] = self.ghosts[numbers[outside] - len(own)]
+        return ids
+
+    def requests(self) -> list[np.ndarray]:
+        """For each member, the own items that are its ghosts."""
+        wanted = [self.ghosts[k] for k in self.items.by_member(self.ghosts)]
+        return [ids - self.items.own.start for ids in self.items.team.all_to_all(wanted)]
+
+    def extended(self, array: np.ndarray) -> np.ndarray:
+        """An array with a row for each own item, followed by those of the ghosts."""
+        replies = self.items.team.all_to_all([array[k] for k in self.requests()])
+        return np.concatenate([array, *replies])
+
+
+def padded(parts: Sequence[Any], length: int, fill: Any = 0) -> np.ndarray:
+    """A table `[blocks, length]`, from a part for each block of this process."""
+    table = np.empty((len(parts), length), np.int32)
+    for row, part in zip(table, parts, strict=True):
+        row[: len(part)], row[len(part) :] = part, fill
+    return table
+
+
+def largest(team: Team, *sizes: Sequence[Any]) -> list[int]:
+    """For each list with a size for each block of this process, the largest of all devices."""
+    return team.all_gather(np.array(sizes, np.int64).T).max(0).tolist()
