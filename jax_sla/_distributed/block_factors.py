@@ -156,7 +156,7 @@ def analyse(strip: Strip, name: str) -> Inverse:
 
 
 def _diagonal_blocks(strip: Strip) -> list[csr_array]:
-    """Each has the full order of a block, and a diagonal. Its values say where the true ones are."""
+    """Each is padded to one order, and has a diagonal. Its values number the device's entries."""
     order, blocks = strip.rows.block, []
     numbered = strip.with_values(np.arange(1, strip.pattern.nnz + 1))
     for rows, entries in zip(strip.rows.slices, strip.entries.slices, strict=True):

@@ -17,9 +17,10 @@ from jax_sla._distributed.partition import Partition
 from jax_sla._distributed.team import Team
 from jax_sla._matrix.convert import is_sparse, pattern_and_values
 from jax_sla._matrix.duplicates import merged
+from jax_sla._matrix.entries import take
 from jax_sla._matrix.pattern import Pattern, check_count
 from jax_sla._matrix.sparse_matrix import as_sparse
-from jax_sla._native.batches import gathered
+from jax_sla._native.batches import for_each, gathered
 
 
 def distribute(A: Any, mesh: Mesh, axis: str) -> DistributedMatrix:
@@ -98,15 +99,15 @@ def _distributed(team: Team, parts: Any, is_whole: bool) -> DistributedMatrix:
     layout = layout_of(team, pattern, is_whole)
     is_on_mesh = isinstance(values, jax.Array) and not jax.typeof(values).sharding.mesh.empty
     if is_traced(values) or (is_on_mesh and (is_whole or team.is_alone)):
-        source = layout.sources(pattern).read(is_traced(values))
+        source = layout.sources(pattern).read()
         with layout.devices.in_use():
-            placed = _picked(layout.devices, merged(pattern, as_dtype(values, dtype))[1], source)
+            result = _picked(layout.devices, merged(pattern, as_dtype(values, dtype))[1], source)
     else:
-        placed = _placed(layout, np.asarray(values, dtype))
-    return DistributedMatrix(layout, made_from(placed, values))
+        result = placed(layout, np.asarray(values, dtype))
+    return DistributedMatrix(layout, made_from(result, values))
 
 
-def _placed(layout: Layout, given: np.ndarray) -> jax.Array:
+def placed(layout: Layout, given: np.ndarray) -> jax.Array:
     """From the host, each device gets only its own values."""
     values, entries = layout.assembled(given), layout.strip.entries
     layout.team.require_equal_copies("the values", values)
@@ -115,12 +116,15 @@ def _placed(layout: Layout, given: np.ndarray) -> jax.Array:
         own = values[..., entries.slices[k]]
         return np.pad(own, [(0, 0)] * (own.ndim - 1) + [(0, entries.block - own.shape[-1])])
 
-    shape = *values.shape[:-1], layout.devices.count * entries.block
+    shape = *values.shape[:-1], layout.team.devices * entries.block
     return layout.team.place(shape, len(shape) - 1, part)
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _picked(devices: Devices, values: jax.Array, source: jax.Array) -> jax.Array:
-    values = jnp.pad(gathered(values, 1), [(0, 0)] * (values.ndim - 1) + [(0, 1)])
-    blocks = values.at[..., source].get(mode="promise_in_bounds", **devices.typed(values, 1, 2))
-    return devices.joined(blocks, source.size)
+    """Each device picks from its own copy of all values, so their gradient is an all-reduce."""
+    *batch, count = values.shape
+    values = jnp.pad(gathered(values, 1), [(0, 0)] * len(batch) + [(0, 1)])
+    copies = jnp.broadcast_to(values[..., None, :], (*batch, devices.count, count + 1))
+    pick = for_each(lambda each: jax.vmap(take)(each, source), len(batch))
+    return devices.joined(pick(devices.sharded(copies, 2)), source.size)

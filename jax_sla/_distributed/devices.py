@@ -45,19 +45,19 @@ class Devices:
         mesh = self._current
         if mesh.shape_tuple != self.mesh.shape_tuple:
             raise ValueError(f"the matrix lies on {self.mesh}, but the current mesh is {mesh}")
-        if self.axis in mesh.manual_axes:
+        # Lines of devices could then take different steps, and XLA's exchanges wait for all.
+        if mesh.manual_axes:
             raise ValueError(
-                f"a distributed matrix is used inside a shard_map over its own axis {self.axis!r}; "
-                "leave that out of axis_names"
+                "a distributed matrix is used inside a shard_map, but splits the work itself; call "
+                "it outside, with any batch sharded along the other mesh axes"
             )
         return jax.sharding.use_abstract_mesh(mesh)
 
     def each(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Runs a function on each device's part of flat arrays, and joins its results."""
-        mesh, spec = self._current, PartitionSpec(self.axis)
-        free = set(mesh.axis_names) - set(mesh.manual_axes)
+        spec = PartitionSpec(self.axis)
         options: dict[str, Any] = {"in_specs": spec, "out_specs": spec, "check_vma": False}
-        return jax.shard_map(function, mesh=mesh, axis_names=free, **options)(*arguments)
+        return jax.shard_map(function, mesh=self._current, **options)(*arguments)
 
     def over_batch(
         self, function: Callable[..., Sequence[jax.Array]], *operands: jax.Array
@@ -89,23 +89,23 @@ class Devices:
         *batch, length = array.shape
         if missing := self.count * block - length:
             array = jnp.pad(gathered(array, 1), [(0, 0)] * len(batch) + [(0, missing)])
-        return self.sharded(array, 1).reshape(*batch, self.count, block, **self.typed(array, 1, 2))
+        return self.sharded(array, 1).reshape(*batch, self.count, block, **self._typed(array, 1, 2))
 
     def joined(self, blocks: jax.Array, length: int) -> jax.Array:
         """The inverse of `in_blocks`. JAX cannot shard a length that the count does not divide."""
         *batch, count, block = blocks.shape
-        array = blocks.reshape(*batch, count * block, **self.typed(blocks, 2, 1))
+        array = blocks.reshape(*batch, count * block, **self._typed(blocks, 2, 1))
         array = self.sharded(array, 1)
         return array if length == count * block else gathered(array, 1)[..., :length]
 
     def sharded(self, array: jax.Array, rank: int) -> jax.Array:
         """The array, with the first of its last `rank` axes split among the devices."""
-        if typed := self.typed(array, rank, rank):
+        if typed := self._typed(array, rank, rank):
             return jax.sharding.reshard(array, typed["out_sharding"])
         spec = PartitionSpec(*[PartitionSpec.UNCONSTRAINED] * (array.ndim - rank), self.axis)
         return jax.lax.with_sharding_constraint(array, NamedSharding(self._current, spec))
 
-    def typed(self, array: jax.Array, rank: int, new_rank: int) -> dict[str, Any]:
+    def _typed(self, array: jax.Array, rank: int, new_rank: int) -> dict[str, Any]:
         """On an Explicit axis, the sharding of a result that keeps the array's batch axes."""
         if self.axis not in self._current.explicit_axes:
             return {}

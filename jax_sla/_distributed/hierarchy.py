@@ -16,9 +16,9 @@ from scipy.sparse import csr_array
 from jax_sla._distributed.exchange import Gather
 from jax_sla._distributed.layout import Layout
 from jax_sla._distributed.multigrid import Level, Move, Multigrid
-from jax_sla._distributed.partition import Numbering, Partition, padded
-from jax_sla._distributed.product_plan import Factor, plan_product
+from jax_sla._distributed.partition import Numbering, Partition, largest, padded
 from jax_sla._distributed.row_blocks import RowBlocks, SquareBlocks, gather_into
+from jax_sla._distributed.sparse_product import FetchingProduct, Product, RightFactor
 from jax_sla._distributed.strip import Strip
 from jax_sla._matrix.compressed_rows import ones, values_on, with_values
 from jax_sla._native.primitive import NO_TABLE
@@ -50,7 +50,7 @@ class _Matrix:
 def analyse(layout: Layout, options: AMG) -> Multigrid:
     team, matrix, levels = layout.team, _finest(layout, options), []
     least = max(min(int(layout.strip.rows.block * _LEAST_SHARE), _ENOUGH_ROWS), COARSEST_BLOCK)
-    blocks = RowBlocks.plan(layout.strip)
+    blocks = layout.rows
     while (order := matrix.strip.rows.count) > COARSEST_BLOCK:
         tentative, spreads_to, vectors = _tentative(matrix, options._strength)
         # Each device gets the share of its process's coarse unknowns that it has of the fine ones.
@@ -144,7 +144,7 @@ def _coarsened(
 ) -> tuple[Level, _Matrix]:
     a, team = matrix.strip, coarse_rows.team
 
-    def times(left: Strip, right: Factor) -> Strip:
+    def times(left: Strip, right: RightFactor) -> Strip:
         pattern = team.together(lambda: checked_product(left.pattern, right.pattern, a.pattern))
         return Strip(pattern, left.rows, right.columns)
 
@@ -152,9 +152,9 @@ def _coarsened(
     is_filtered = team.all_gather([len(spreads_to) > 0]).any()
     s = dataclasses.replace(a, pattern=spreading(a.pattern, a.pattern.data, spreads_to, t.pattern))
     p = times(s, t)
-    of_p = Factor.of(p, a.columns)
+    of_p = RightFactor.of(p, a.columns)
     smoothed, (r, r_sources) = times(a, of_p), p.transposed()
-    of_smoothed = Factor.of(smoothed, r.columns)
+    of_smoothed = RightFactor.of(smoothed, r.columns)
     coarse = times(r, of_smoothed)
 
     typical = None
@@ -168,35 +168,31 @@ def _coarsened(
 
     filtered = _filtered_blocks(s, blocks) if is_filtered else None
     restriction = RowBlocks.plan(r)
-    first, taken = plan_product(s, filtered or blocks, t, p)
-    plans = (
-        plan_product(a, blocks, of_p, smoothed),
-        plan_product(r, restriction, of_smoothed, coarse),
-    )
-    of_products = [
-        Gather.plan(factor.entries, needed, plan.sizes.entries[1])
-        for factor, (plan, needed) in zip((of_p, of_smoothed), plans, strict=True)
-    ]
+    s_t, taken = Product.plan(s, filtered or blocks, t, p)
     bits = t_values.astype(np.float32).view(np.int32)
     move, below = _moved(_Matrix(coarse, vectors, typical), least)
     level = Level(
         filtered,
-        padded([bits[k] for k in taken], first.sizes.entries[1]),
+        padded([[bits[own], bits[further]] for own, further in taken], s_t.sizes.entries[1]),
         RowBlocks.plan(p),
         restriction,
-        [first, plans[0][0], plans[1][0]],
-        [of_products[0], gather_into(r, r_sources), of_products[1]],
+        gather_into(r, r_sources),
+        s_t,
+        FetchingProduct.plan(a, blocks, of_p, smoothed),
+        FetchingProduct.plan(r, restriction, of_smoothed, coarse),
         move,
         SquareBlocks.plan(below.strip),
     )
     return level, below
 
 
-def _whole_tentative(a: Strip, tentative: csr_array, coarse_rows: Partition) -> tuple[Factor, Any]:
+def _whole_tentative(
+    a: Strip, tentative: csr_array, coarse_rows: Partition
+) -> tuple[RightFactor, Any]:
     """T with the ghosts' rows filled in by their owners, and its values."""
     own, size = a.pattern.shape
     strip = Strip(tentative[:own], a.rows, Numbering(coarse_rows, np.zeros(0, np.int64)))
-    factor = Factor.of(strip, a.columns)
+    factor = RightFactor.of(strip, a.columns)
     guests = tentative[size:]
     guests.resize((guests.shape[0], len(factor.columns)))
     whole = scipy.sparse.vstack([factor.with_values(strip.pattern.data), guests], format="csr")
@@ -204,11 +200,15 @@ def _whole_tentative(a: Strip, tentative: csr_array, coarse_rows: Partition) -> 
 
 
 def _filtered_blocks(s: Strip, blocks: RowBlocks) -> RowBlocks:
-    """The blocks of A, in which each device's columns count the rows of T that it uses."""
-    lines = blocks.lines.copy()
+    """The blocks of A, in which the column of a weak entry is a guest's place, after the halo."""
+    lines, first, counts = blocks.lines.copy(), blocks.halo.length, []
     for col, own in zip(blocks.sizes.split(lines)[1], s.entries.slices, strict=True):
-        col[: own.stop - own.start] = np.unique(s.pattern.indices[own], return_inverse=True)[1]
-    return dataclasses.replace(blocks, lines=lines)
+        weak = np.flatnonzero(s.pattern.indices[own] >= len(s.columns))
+        guests, places = np.unique(s.pattern.indices[own][weak], return_inverse=True)
+        col[weak] = first + places
+        counts.append(len(guests))
+    halo = dataclasses.replace(blocks.halo, length=first + largest(s.rows.team, counts)[0])
+    return RowBlocks(lines, halo, blocks.sizes)
 
 
 def _moved(matrix: _Matrix, least: int) -> tuple[Move | None, _Matrix]:

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from jax_sla._distributed.devices import Devices
 from jax_sla._distributed.partition import Partition, padded
-from jax_sla._distributed.row_blocks import SquareBlocks
+from jax_sla._distributed.row_blocks import RowBlocks, SquareBlocks
 from jax_sla._distributed.strip import Strip
 from jax_sla._distributed.tables import Tables
 from jax_sla._distributed.team import Team, digest
@@ -29,6 +29,7 @@ class Layout:
 
     strip: Strip
     blocks: Tables  # its `SquareBlocks`
+    rows: RowBlocks  # a part of those, on the host
     parts: int  # as `Strip.count_parts` gives them
     given_count: int
     outgoing: list[np.ndarray] | None  # the given entries for each member, if they are sent
@@ -139,5 +140,14 @@ def _analyse(team: Team, pattern: Pattern, is_whole: bool) -> Layout:
 
     numbered = with_values(whole, np.arange(whole.nnz, dtype=np.int32))
     strip, slots = Strip(whole, rows, columns), values_at(numbered, row[:count], col[:count])
-    blocks = Tables(team, SquareBlocks.plan(strip))
-    return Layout(strip, blocks, strip.count_parts(), pattern.nnz, outgoing, taken, slots)
+    blocks = SquareBlocks.plan(strip)
+    return Layout(
+        strip,
+        Tables(team, blocks),
+        blocks.rows,
+        strip.count_parts(),
+        pattern.nnz,
+        outgoing,
+        taken,
+        slots,
+    )

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sla._arguments import as_dtype, as_numbers, floating_dtype, is_traced
+from jax_sla._arguments import as_dtype, as_numbers, floating_dtype
 from jax_sla._arguments.narrowing import made_from
 from jax_sla._distributed.devices import Devices
 from jax_sla._distributed.layout import Layout
@@ -95,8 +95,9 @@ class DistributedMatrix:
         x = as_numbers("x", x)
         VectorLayout.of("x", x, (), self.shape[0], columns=False)
         x = as_dtype(x, floating_dtype(x=x))
-        with self._layout.devices.in_use():
-            both = _at_entries(self._layout.devices, self._layout.blocks.read(is_traced(x)), x)
+        devices, blocks = self._layout.devices, self._layout.blocks.read()
+        with devices.in_use():
+            both = _at_entries(devices, blocks, x)
         return both[::-1] if self._is_transposed else both
 
     def __matmul__(self, x: Any) -> jax.Array:
@@ -106,7 +107,7 @@ class DistributedMatrix:
         vectors = VectorLayout.of("x", x, self.batch_shape, self.shape[1])
         dtype, blocks = (
             floating_dtype(values=self.values, x=x),
-            layout.blocks.read(is_traced(self, x)),
+            layout.blocks.read(),
         )
         with layout.devices.in_use():
             operands = blocks, as_dtype(self.values, dtype), as_dtype(x, dtype)
@@ -142,7 +143,7 @@ class DistributedMatrix:
         return self.with_values(made_from(values, self.values))
 
     def _positions(self, which: int) -> jax.Array:
-        devices, tables = self._layout.devices, self._layout.positions.read(is_traced(self))
+        devices, tables = self._layout.devices, self._layout.positions.read()
         with devices.in_use():
             return _joined(devices, tables[which], self.nnz)
 

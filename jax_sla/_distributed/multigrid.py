@@ -5,34 +5,17 @@ import functools
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jax_sla._distributed.devices import Devices
-from jax_sla._distributed.exchange import STATIC, Gather
+from jax_sla._distributed.exchange import Gather
 from jax_sla._distributed.local_inverse import DiagonalBlocks
 from jax_sla._distributed.row_blocks import RowBlocks, SquareBlocks
+from jax_sla._distributed.sparse_product import FetchingProduct, Product
 from jax_sla._distributed.split_entries import SplitEntries, product
 from jax_sla._matrix.linear_map import LinearMap
-from jax_sla._matrix.sparse_product import ProductSizes, product_values
 from jax_sla._preconditioners.hierarchy import COARSEST_BLOCK
 from jax_sla._preconditioners.multigrid import smoothers, v_cycle, with_raised_diagonal
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Product:
-    """One device's rows of `A B`. `right` has a row for each place that the columns of `A` name."""
-
-    right: Any
-    result: Any
-    sizes: ProductSizes = dataclasses.field(metadata=STATIC)
-
-    def __call__(self, left: RowBlocks, *values: jax.Array) -> jax.Array:
-        tables = jnp.concatenate([left.start, left.col]), self.right, self.result
-        count = self.result[left.sizes.rows]
-        found = product_values(tables, values, self.sizes)
-        return jnp.where(jnp.arange(len(found), dtype=np.int32) < count, found, 0)
 
 
 @jax.tree_util.register_dataclass
@@ -54,19 +37,24 @@ class Level:
     tentative: Any  # the values of T, as the bits of float32
     prolongation: RowBlocks
     restriction: RowBlocks
-    products: list[Product]  # S T, A P and P^T (A P)
-    gathers: list[Gather]  # the values of P for A P, of P for P^T, and of A P for P^T (A P)
+    mirror: Gather  # from the values of P to those of P^T
+    s_t: Product
+    a_p: FetchingProduct
+    r_ap: FetchingProduct
     move: Move | None
     coarse: SquareBlocks
 
     def numbers(self, fine: RowBlocks, a: Any, smoother: Any, axis: Any) -> list[jax.Array]:
         """On one device: the values of P, of P^T and of the coarse matrix."""
         t = jax.lax.bitcast_convert_type(self.tentative, np.float32).astype(smoother.dtype)
-        p = self.products[0](self.filtered or fine, smoother, t).astype(a.dtype)
-        smoothed = self.products[1](fine, a, self.gathers[0](p, axis))
-        r = self.gathers[1](p, axis)
-        coarse = self.products[2](self.restriction, r, self.gathers[2](smoothed, axis))
-        return [p, r, self.move.values(coarse, axis) if self.move else coarse]
+        p = self.prolongation.cleared(self.s_t(self.filtered or fine, smoother, t)).astype(a.dtype)
+        r = self.mirror(p, axis)
+        coarse = self.r_ap(self.restriction, r, self.a_p(fine, a, p, axis), axis)
+        return [
+            p,
+            r,
+            self.coarse.rows.cleared(self.move.values(coarse, axis) if self.move else coarse),
+        ]
 
     def transfer(self, devices: Devices, p: jax.Array, r: jax.Array) -> LinearMap:
         """P, from the coarse matrix's devices."""

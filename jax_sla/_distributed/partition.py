@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jax_sla._distributed.team import Team
+from jax_sla._matrix.pattern import empty_table
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -101,10 +102,13 @@ class Numbering:
 
 
 def padded(parts: Sequence[Any], length: int, fill: Any = 0) -> np.ndarray:
-    """A table `[blocks, length]`, from a part for each block of this process."""
-    table = np.empty((len(parts), length), np.int32)
+    """A table `[blocks, length]`, from an array, or a list of them, for each own block."""
+    table = empty_table(len(parts) * length).reshape(len(parts), length)
     for row, part in zip(table, parts, strict=True):
-        row[: len(part)], row[len(part) :] = part, fill
+        pieces = part if isinstance(part, list) else [part]
+        count = sum(map(len, pieces))
+        np.concatenate(pieces, out=row[:count], casting="unsafe")
+        row[count:] = fill
     return table
 
 

@@ -62,14 +62,12 @@ class RowBlocks:
         starts = [pattern.indptr[k.start : k.stop + 1] for k in rows.slices]
         (longest,) = largest(rows.team, [np.diff(each).max(initial=1) for each in starts])
         sizes = BlockSizes(rows.block, entries.block, longest)
-        lines = np.zeros((len(starts), sizes.rows + sizes.entries + 5), np.int32)
-        lines[:, [0, 1, sizes.rows + 3]] = cpu.LINES_TAG, sizes.rows + 1, sizes.entries
-        for start, col, own_start, own_col in zip(
-            *sizes.split(lines), starts, columns, strict=True
-        ):
-            start[:] = np.pad(own_start - own_start[0], (0, len(start) - len(own_start)), "edge")
-            col[: len(own_col)] = own_col
-        return cls(lines, halo, sizes)
+        headers = [cpu.LINES_TAG, sizes.rows + 1], [sizes.entries]
+        starts = [
+            np.pad(each - each[0], (0, sizes.rows + 1 - len(each)), "edge") for each in starts
+        ]
+        parts = [[headers[0], x, headers[1], col] for x, col in zip(starts, columns, strict=True)]
+        return cls(padded(parts, sizes.rows + sizes.entries + 5), halo, sizes)
 
     @property
     def start(self) -> Any:
@@ -78,6 +76,10 @@ class RowBlocks:
     @property
     def col(self) -> Any:
         return self.sizes.split(self.lines)[1]
+
+    def cleared(self, values: jax.Array) -> jax.Array:
+        """The values with zeros as their padding."""
+        return jnp.where(jnp.arange(len(values), dtype=np.int32) < self.start[-1], values, 0)
 
     def times(self, values: jax.Array, extended: jax.Array) -> jax.Array:
         return _product_p(self.lines, extended, values, sizes=self.sizes)[0]

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.interpreters import mlir
 
-from jax_sla._arguments import as_dtype, as_numbers, as_system_dtype, floating_dtype, is_traced
+from jax_sla._arguments import as_dtype, as_numbers, as_system_dtype, floating_dtype
 from jax_sla._distributed import preconditioners
 from jax_sla._distributed.matrix import DistributedMatrix, check_values
 from jax_sla._distributed.operator import SplitOperator
@@ -108,7 +108,9 @@ class SplitSystems:
 
     def prepare(self) -> tuple[jax.Array, ...]:
         check_values(self.matrix)
-        solver, tables = self._solver(self.matrix.dtype, is_traced(self.matrix))
+        solver, tables = self._solver(self.matrix.dtype)
+        if not isinstance(solver.preconditioner, WithTables):
+            return ()
         with solver.operator.devices.in_use():
             return tuple(_prepare(solver, self.matrix.values, tables))
 
@@ -123,7 +125,7 @@ class SplitSystems:
             x0 = as_system_dtype(
                 "x0", checked_guess(as_numbers("x0", x0), vectors, matrix.shape[0]), dtype
             )
-        solver, tables = self._solver(dtype, is_traced(matrix, b, x0))
+        solver, tables = self._solver(dtype)
         # A state for another dtype is made again.
         state = self.state if dtype == matrix.dtype else ()
         with solver.operator.devices.in_use():
@@ -131,12 +133,12 @@ class SplitSystems:
             x, info = _solve(solver, vectors, matrix._is_transposed, policy.quiet, *operands)
             return reported(info.status, policy, (x, info))
 
-    def _solver(self, dtype: np.dtype, is_traced: bool) -> tuple[SplitSolver, list[jax.Array]]:
+    def _solver(self, dtype: np.dtype) -> tuple[SplitSolver, list[jax.Array]]:
         layout, method = self.matrix._layout, self.method
-        operator, tables = SplitOperator.of(layout.devices, layout.blocks.read(is_traced))
+        operator, tables = SplitOperator.of(layout.devices, layout.blocks.read())
         inverse = preconditioners.analysed(method, layout)
         choice, further = preconditioners.choice_for(
-            method, None if inverse is None else inverse.read(is_traced), layout.order
+            method, None if inverse is None else inverse.read(), layout.order
         )
         options = dataclasses.replace(
             method._options(self.matrix.shape, dtype, 0), parts=layout.parts

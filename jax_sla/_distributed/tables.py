@@ -1,10 +1,18 @@
-"""Puts the index tables of an analysis on their devices, and hands them to programs."""
+"""Puts the index tables of an analysis on their devices, and hands them to programs.
+
+A caller's jitted function closes over the tables. JAX passes such an array as one more argument,
+unless it copies it into the program: a small one always, and any one before JAX 0.12. No process
+can copy the parts of others. So across processes, small tables are padded, and before JAX 0.12 all
+of them are references, which JAX does pass.
+"""
 
 import functools
 from typing import Any
 
 import jax
+import numpy as np
 
+from jax_sla._arguments import is_traced
 from jax_sla._distributed.team import Team, outside_traces
 
 
@@ -12,23 +20,34 @@ class Tables:
     """A pytree of arrays `[devices, length]`, from this process's rows of each."""
 
     def __init__(self, team: Team, own: Any) -> None:
-        def place(table: Any) -> jax.Array:
-            return team.place((team.devices, table.shape[1]), 0, lambda k: table[k : k + 1])
+        self._team = team
+        self.arrays = jax.tree.map(self._placed, own)
 
-        self._arrays, self._is_addressable = jax.tree.map(place, own), team.is_alone
+    def read(self) -> Any:
+        """The tables, for a call that may be traced."""
+        tables = self.arrays
+        if not self._team.is_alone and is_traced(jax.lax.iota(np.int32, 1)):
+            tables = jax.tree.map(lambda x, like: x[:, : like.shape[1]], self._passed, tables)
+        if not jax.sharding.get_abstract_mesh().empty:
+            return tables
+        # Nothing else may tell a jitted program which devices it runs on.
+        return jax.tree.map(lambda x, like: jax.device_put(x, like.sharding), tables, self.arrays)
 
-    def read(self, is_traced: bool) -> Any:
-        """The tables, for a call that may be traced.
-
-        JAX passes an array that a program closes over as one more argument. Before 0.12 it copies
-        it into the program instead, which no process can do for the parts of others. It does pass
-        a reference, however.
-        """
-        passes_arrays = getattr(jax.config, "jax_use_simplified_jaxpr_constants", True)
-        if passes_arrays or self._is_addressable or not is_traced:
-            return self._arrays
-        return jax.tree.map(lambda reference: reference[...], self._references)
+    def _placed(self, own: np.ndarray) -> jax.Array:
+        return self._team.place((self._team.devices, own.shape[1]), 0, lambda k: own[k : k + 1])
 
     @functools.cached_property
-    def _references(self) -> Any:
-        return outside_traces(jax.tree.map, jax.new_ref, self._arrays)
+    def _passed(self) -> Any:
+        def padded(table: jax.Array) -> jax.Array:
+            missing = jax.config.jax_embedded_constants_max_bytes - table.nbytes  # type: ignore[attr-defined]
+            if missing < 0:
+                return table
+            shards = {
+                each.index[0].start: np.asarray(each.data) for each in table.addressable_shards
+            }
+            own = np.concatenate([shards[k] for k in sorted(shards)])
+            return self._placed(np.pad(own, [(0, 0), (0, missing + 1)]))
+
+        if getattr(jax.config, "jax_use_simplified_jaxpr_constants", True):
+            return jax.tree.map(padded, self.arrays)
+        return outside_traces(jax.tree.map, jax.new_ref, self.arrays)

@@ -16,7 +16,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 T = TypeVar("T")
 _HEADER = 2  # words: the length of this message, and of the sender's longest
-_FIRST_WORDS, _MOST_WORDS = 2**12, 2**20  # that a process sends in one collective
+_FIRST_WORDS, _MOST_WORDS = 2**11, 2**17  # that a process sends in one collective
 
 
 class Team:
@@ -147,15 +147,19 @@ def digest(*arrays: np.ndarray) -> str:
 
 
 def outside_traces(function: Callable[..., T], *arguments: Any) -> T:
-    """Runs a function at once, even under jit. A new thread has no trace and no mesh of its own."""
+    """Runs a function at once, even under jit. Another thread has no trace and no mesh."""
     has_x64 = jax.config.jax_enable_x64
 
     def run() -> T:
         with jax.enable_x64(has_x64):
             return function(*arguments)
 
-    with concurrent.futures.ThreadPoolExecutor(1) as pool:
-        return pool.submit(run).result()
+    return _thread().submit(run).result()
+
+
+@functools.cache
+def _thread() -> concurrent.futures.Executor:
+    return concurrent.futures.ThreadPoolExecutor(1)
 
 
 def _first_blocks(owners: np.ndarray, axis: Any) -> np.ndarray:
@@ -192,8 +196,8 @@ def _swap_bytes(speakers: Any, own: int, messages: list[np.ndarray]) -> list[np.
         for pieces, row, length in zip(received, buffer, lengths[:, 0], strict=True):
             pieces.append(row[: max(length - done, 0)].copy())
         done += width
-        is_short = (lengths[:, 1].max() - done) * count <= 8 * _MOST_WORDS / 4
-        words = _MOST_WORDS // 16 if is_short else _MOST_WORDS
+        while words < _MOST_WORDS and 8 * words < (lengths[:, 1].max() - done) * count:
+            words *= 4
     return [np.concatenate(pieces)[8 * _HEADER :] for pieces in received]
 
 

@@ -59,12 +59,13 @@ def reported(status: jax.Array, policy: Policy, results: Any, wording: Wording =
         passed = _report_p.bind(jax.lax.stop_gradient(status), policy=policy, wording=wording)
     else:
         passed = _report_eagerly(status, policy=policy, wording=wording)
-    return waiting_for(passed, results) if policy is Policy.RAISE and is_traced(passed) else results
+    is_pending = policy is Policy.RAISE and isinstance(passed, jax.Array)
+    return waiting_for(passed, results) if is_pending else results
 
 
 def _report_eagerly(status: jax.Array, **options: Any) -> Any:
     # An array that is spread over several hosts cannot be read on one of them.
-    if not status.is_fully_addressable:
+    if not (status.is_fully_addressable or status.is_fully_replicated):
         return xla.apply_primitive(_report_p, status, **options)
     report_now(np.asarray(status), **options)
     return np.True_

@@ -1,0 +1,34 @@
+"""More devices, and more processes, than a test's own."""
+
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support import ROOT, run_python
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize(("check", "devices"), [("values", 8), ("memory", 8), ("steps", 64)])
+def test_simulated_devices(check, devices):
+    # Before JAX 0.12, only this keeps the tables out of the program.
+    flag = {"JAX_USE_SIMPLIFIED_JAXPR_CONSTANTS": "1"}
+    assert (
+        run_python("-m", "tests.distributed.many_devices", check, devices, **flag).returncode == 0
+    )
+
+
+def test_two_processes():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        coordinator = f"127.0.0.1:{probe.getsockname()[1]}"
+
+    def run(rank):
+        command = [sys.executable, "-m", "tests.distributed.two_processes", coordinator, rank]
+        return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=600)
+
+    with ThreadPoolExecutor(2) as pool:
+        results = list(pool.map(run, "01"))
+    assert [each.returncode for each in results] == [0, 0], [each.stderr for each in results]
