@@ -126,17 +126,18 @@ def growth_over_10000_calls():
     return after(10_000) - before
 
 
+def in_own_process(measure):
+    """With the system's allocator. The heap that other tests leave moves by several MB."""
+    code = f"from tests import conftest, test_process; print(test_process.{measure.__name__}())"
+    return int(run_python("-c", code, LD_PRELOAD="").stdout)
+
+
 @on_linux
 def test_memory_stays_flat_over_10000_calls():
-    """In a process of its own, since the heap that other tests leave moves by several MB."""
-    code = "from tests import conftest, test_process; print(test_process.growth_over_10000_calls())"
-    assert int(run_python("-c", code).stdout) < 8e6
+    assert in_own_process(growth_over_10000_calls) < 8e6
 
 
-@on_linux
-@pytest.mark.slow
-@pytest.mark.cpu_kernels
-def test_memory_stays_level_over_throw_away_patterns():
+def growth_over_200_patterns():
     rng, matrix, b = np.random.default_rng(0), grid(40), np.ones(1600)
 
     def after(count):
@@ -147,11 +148,17 @@ def test_memory_stays_level_over_throw_away_patterns():
         return resident_bytes()
 
     before = after(30)
-    assert after(200) - before < 200 * 0.05e6  # a compiled program takes 0.3 MB
+    return after(200) - before
 
 
 @on_linux
-def test_workspace_does_not_grow_with_the_batch():
+@pytest.mark.slow
+@pytest.mark.cpu_kernels
+def test_memory_stays_level_over_throw_away_patterns():
+    assert in_own_process(growth_over_200_patterns) < 200 * 0.05e6  # a program takes 0.3 MB
+
+
+def workspace_of_3000_systems():
     A = sla.as_sparse(grid(32))
     A = sla.SparseMatrix(A.pattern, jax.numpy.tile(A.values, (3000, 1)))
     b = jax.numpy.ones((3000, 1024))
@@ -160,5 +167,10 @@ def test_workspace_does_not_grow_with_the_batch():
     Path("/proc/self/clear_refs").write_text("5")
     before = resident_bytes()
     assert np.isfinite(solve(A, b)[-1]).all()
-    # All the factors would take 540 MB.
-    assert resident_bytes("VmHWM") - before < b.nbytes + 20e6 + 8e6 * os.cpu_count()
+    return resident_bytes("VmHWM") - before - b.nbytes
+
+
+@on_linux
+def test_workspace_does_not_grow_with_the_batch():
+    """All the factors would take 540 MB."""
+    assert in_own_process(workspace_of_3000_systems) < 20e6 + 8e6 * os.cpu_count()

@@ -54,5 +54,6 @@ def _solve(
     values: jax.Array,
     *state: jax.Array,
 ) -> Any:
-    x, info = Systems(OnPattern(values, pattern._owner), method, state, transposed).solve(b, policy)
+    # JAX's caches outlive the program, so they must see only the borrowed pattern.
+    x, info = Systems(OnPattern(values, pattern), method, state, transposed).solve(b, policy)
     return x, info if return_info else info.status
