@@ -63,7 +63,7 @@ def _find(search: HermitianSearch, goal: jax.Array, start: jax.Array, *arrays: A
     status = first_status(
         (jnp.isnan(target) | ~jnp.isfinite(start).all(), Status.NON_FINITE),
         (status != 0, status),
-        (jnp.isinf(target) & (not getattr(search, "is_lowest", True)), Status.NON_FINITE),
+        (jnp.isinf(target) & (not search.is_lowest), Status.NON_FINITE),
         (target > -jnp.inf, jnp.int32(RUNNING)),
     )
     x = search.filled(start, matrices.irregular(search.width))

@@ -18,6 +18,7 @@ from jax_sla._eigen.resolvent import Equation, conjugate_gradients
 from jax_sla._eigen.search import RUNNING, HermitianSearch, Pairs
 from jax_sla._eigen.separation import Ties, split, tie_widths, ties
 from jax_sla._krylov.plain import PlainSolver
+from jax_sla._matrix.operators import Closure
 from jax_sla._native.loops import any_member, scan, select, while_loop
 from jax_sla._preconditioners.choice import BuiltIn, Preconditioner
 from jax_sla._status import Status, first_status
@@ -58,6 +59,10 @@ class Lobpcg(HermitianSearch):
     @property
     def preconditioner(self) -> Preconditioner | None:
         return self.krylov.preconditioner if self.krylov else None
+
+    @property
+    def has_function(self) -> bool:
+        return super().has_function or isinstance(self.preconditioner, Closure)
 
     def find(self, matrices: Matrices, status: Any, target: Any, x: jax.Array, *own: Any) -> Pairs:
         mass, precondition = matrices.mass_diagonal, self._inverse(matrices, own)

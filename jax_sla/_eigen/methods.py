@@ -94,7 +94,7 @@ def hermitian_search(
         direct_solver(structure, "auto", FixedPattern(pattern.shape), pattern)
         for structure in (cpu.Structure.POSITIVE_DEFINITE, cpu.Structure.HERMITIAN)
     )
-    return ShiftInvert(*request.options(2000), not is_interior, cholesky, ldl), []
+    return ShiftInvert(*request.options(2000), is_interior, cholesky, ldl), []
 
 
 def _without_factor(

@@ -67,6 +67,11 @@ class Search(abc.ABC):
         least = self.k + max(2, self.k // 3)
         return min(self.pencil.n, -(-least // _WIDTH_STEP) * _WIDTH_STEP)
 
+    @property
+    def has_function(self) -> bool:
+        """Whether it calls a function of the caller's."""
+        return isinstance(self.pencil.given_a, Closure)
+
     def filled(self, start: jax.Array, others: jax.Array) -> jax.Array:
         """A whole block: the caller's vectors, and then some of the others.
 
@@ -94,6 +99,11 @@ class Search(abc.ABC):
 
 @dataclasses.dataclass(frozen=True)
 class HermitianSearch(Search):
+    @property
+    def is_lowest(self) -> bool:
+        """Whether it looks for the lowest values, and not for those nearest to the target."""
+        return True
+
     @abc.abstractmethod
     def find(self, matrices: Matrices, status: Any, target: Any, x: jax.Array, *own: Any) -> Pairs:
         """From the block `x`, if the status is `RUNNING`. The caller fills in the units.
@@ -152,10 +162,7 @@ def _run(
 
 def _lower(ctx: Any, *operands: Any, search: Search, **params: Any) -> Any:
     # Inside `shard_map`, a caller's function was traced with its varying axes.
-    has_function = any(
-        isinstance(each, Closure)
-        for each in (search.pencil.given_a, getattr(search, "preconditioner", None))
-    )
+    has_function = search.has_function
     # Groups would cut across a batch that XLA splits among devices.
     is_grouped = ctx.module_context.platforms == ("cpu",) and partitions(ctx) == 1
     rule = (jax_rule if has_function else local_jax_rule)(_run)

@@ -58,10 +58,14 @@ class _State(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class ShiftInvert(HermitianSearch):
-    is_lowest: bool
+    is_interior: bool
     cholesky: DirectSolver
     ldl: DirectSolver
     has_count = True
+
+    @property
+    def is_lowest(self) -> bool:
+        return not self.is_interior
 
     @property
     def _solver(self) -> DirectSolver:
