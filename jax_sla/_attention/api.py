@@ -13,7 +13,7 @@ from jax_sla._attention.info import AttentionInfo
 from jax_sla._attention.options import Options, as_operand, as_operands, describe
 from jax_sla._attention.primitives import attend
 from jax_sla._attention.problem import PACKED_QKV, Problem, Stored
-from jax_sla._attention.spans import Spans, check
+from jax_sla._attention.spans import Spans, check, check_bounds
 from jax_sla._ragged.integers import INT32_MAX, as_member_lengths, refuse_longer
 from jax_sla._ragged.overlap import overlapping
 from jax_sla._ragged.spans import Ragged, checked_spans
@@ -213,8 +213,8 @@ def _results(problem: Problem, spans: Spans, arrays: Stored, options: Options) -
 
 
 def _report(problem: Problem, spans: Spans) -> AttentionInfo:
+    spans = jax.tree.map(jnp.asarray, spans)
     if spans.q_starts.ndim == 1:
-        return AttentionInfo(~check(problem, jax.tree.map(jnp.asarray, spans)).is_invalid)
-    q_lengths, kv_lengths = (jnp.asarray(x[:, 0]) for x in (spans.q_lengths, spans.kv_lengths))
-    fits = (q_lengths <= problem.q_rows) & (kv_lengths <= problem.kv_rows)
-    return AttentionInfo(fits & (q_lengths >= 0) & (kv_lengths >= 0))
+        return AttentionInfo(~check(problem, spans).is_invalid)
+    *_, is_invalid = check_bounds(problem, spans)  # a member's only span overlaps no other
+    return AttentionInfo(~is_invalid[:, 0])

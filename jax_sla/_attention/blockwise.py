@@ -50,8 +50,7 @@ def run(problem: Problem, step: Pass, stored: Stored, spans: Spans, platform: st
             return jnp.where(is_invalid.any(1)[:, None, None, None], jnp.nan, blank)
         if field.side is Side.KEYS and problem.kv_rows:
             spoiled = jax.vmap(functools.partial(spoiled_rows, problem, Side.KEYS))
-            others = [position for position, axis in enumerate(field.axes) if axis not in "BS"]
-            is_nan = jnp.expand_dims(spoiled(spans, stored.get("pages")), others)
+            is_nan = jnp.expand_dims(spoiled(spans, stored.get("pages")), field.axes_within_row)
             return jnp.where(is_nan, jnp.nan, blank)
         return blank
 

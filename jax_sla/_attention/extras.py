@@ -10,11 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sla._arguments import as_numbers, as_real, check_integers, is_traced, on_host
+from jax_sla._arguments import as_numbers, as_real, is_traced
 from jax_sla._attention.options import MAX_ROWS, Options
 from jax_sla._attention.problem import Pages, Problem, Stored
 from jax_sla._native.batches import broadcasts_to
-from jax_sla._ragged.integers import refuse_first, saturated
+from jax_sla._ragged.integers import as_integer_table, refuse_first, saturated
 from jax_sla._ragged.segments import as_segment_ids
 
 
@@ -91,8 +91,7 @@ def with_pages(
     problem: Problem, arrays: Stored, table: Any, pages: int, size: int, lengths: Any
 ) -> tuple[Problem, Any, Any]:
     """Also returns the starts and lengths of the keys' spans, in virtual rows."""
-    table = jnp.asarray(table) if is_traced(table) else on_host("block_table", table)
-    check_integers("block_table", table)
+    table = as_integer_table("block_table", table)
     if table.ndim != 2 or len(table) != len(lengths):
         raise ValueError(
             f"block_table has shape {table.shape}; it must have a row of pages for each of "

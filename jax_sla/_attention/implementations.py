@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from jax_sla._attention import blockwise, devices, kernel_configs, operands, passes
+from jax_sla._attention.isolation import run_isolated
 from jax_sla._attention.mosaic import configs as mosaic_configs
 from jax_sla._attention.native import Native
 from jax_sla._attention.passes import Pass
@@ -39,6 +40,7 @@ class AttentionCall(Call):
 class _Passes(Implementation[AttentionCall]):
     backward: tuple[Pass, ...]
     shareable: tuple[str, ...] = ()  # arrays that it can read if all buffers share one
+    avoids_copies = True  # whether a copy of its arrays is worse than compiling a pass twice
 
     @abc.abstractmethod
     def run(self, call: AttentionCall, step: Pass, stored: Stored, spans: Spans) -> Stored:
@@ -54,20 +56,22 @@ class _Passes(Implementation[AttentionCall]):
         if not math.prod(batch):
             return [jnp.zeros((*batch, length), dtype) for length, dtype in types]
         spans, stored = operands.unpack(**call.params, operands=flat, shareable=self.shareable)
-        run = functools.partial(self._run_passes, call, spans, stored)
-        has_key_pass = call.params["is_backward"] and passes.BACKWARD_KEYS in self.backward
-        if has_key_pass and problem.may_share_keys:
+        run = functools.partial(self._run_passes, call, spans)
+        is_backward = call.params["is_backward"]
+        if is_backward and passes.BACKWARD_KEYS in self.backward and problem.may_share_keys:
             # A tile of keys meets one sequence only. Keys that several share need the other way.
             is_shared = jax.vmap(functools.partial(shares_keys, problem))(spans).any()
-            found = jax.lax.cond(is_shared, lambda: _Xla()._run_passes(call, spans, stored), run)
+            found = jax.lax.cond(
+                is_shared, functools.partial(_Xla()._run_passes, call, spans), run, stored
+            )
         else:
-            found = run()
+            found = run_isolated(problem, is_backward, run, stored, self.avoids_copies)
         return [
-            array.reshape(*batch, length) if length else jnp.zeros((*batch, 0), dtype)
-            for array, (length, dtype) in zip(found, types, strict=True)
+            found[name].reshape(*batch, length) if length else jnp.zeros((*batch, 0), dtype)
+            for name, (length, dtype) in zip(operands.results(**call.params), types, strict=True)
         ]
 
-    def _run_passes(self, call: AttentionCall, spans: Spans, stored: Stored) -> list[jax.Array]:
+    def _run_passes(self, call: AttentionCall, spans: Spans, stored: Stored) -> Stored:
         problem, stored = call.problem, dict(stored)
         for step in self.backward if call.params["is_backward"] else [passes.FORWARD]:
             step = step.with_options(problem)
@@ -76,12 +80,13 @@ class _Passes(Implementation[AttentionCall]):
             else:
                 for name, field in problem.arrays(*step.writes).items():
                     stored[name] = operands.with_a_row(jnp.zeros(0), len(spans.q_starts), field)
-        return [stored[name] for name in operands.results(**call.params)]
+        return {name: stored[name] for name in operands.results(**call.params)}
 
 
 class _Xla(_Passes):
     name, backward = "xla", (passes.BACKWARD_AT_ONCE,)
     shareable = "q", "k", "v", "qkv", "bias", "mask"
+    avoids_copies = False
 
     def run(self, call: AttentionCall, step: Pass, stored: Stored, spans: Spans) -> Stored:
         return blockwise.run(call.problem, step, stored, spans, platform=call.platform)

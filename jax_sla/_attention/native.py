@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_sla._attention import operands, passes
+from jax_sla._attention.isolation import run_isolated
 from jax_sla._attention.modifiers import threshold
 from jax_sla._attention.problem import Field, Problem, Side, Stored
 from jax_sla._attention.spans import Spans, spoiled_rows
@@ -54,13 +55,17 @@ def _attend(*flat: jax.Array, problem: Problem, is_backward: bool) -> list[jax.A
         spans, stored = operands.unpack(problem, is_backward, flat, _SHAREABLE)
         sizes = choose_sizes(problem)
         table = tile_table(problem, spans, Side.QUERIES, *sizes)
-        run = functools.partial(_run, problem, sizes, math.prod(batch), table, stored)
+        run_pass = functools.partial(_run, problem, sizes, math.prod(batch), table)
         if is_backward:
             stored["spoiled_keys"] = _spoiled_keys(problem, spans, stored)
-        if is_backward and problem.dtype != problem.accumulator:
-            # The saved output is too coarse for the row sums, as `passes.py` explains.
-            stored["out"] = run(is_backward=False)["out"]
-        found = run(is_backward=is_backward)
+
+        def run(stored: Stored) -> Stored:
+            if is_backward and problem.dtype != problem.accumulator:
+                # The saved output is too coarse for the row sums, as `passes.py` explains.
+                stored = stored | {"out": run_pass(stored, is_backward=False)["out"]}
+            return run_pass(stored, is_backward=is_backward)
+
+        found = run_isolated(problem, is_backward, run, stored)
 
     def flattened(name: str, field: Field) -> jax.Array:
         shape = *batch, math.prod(field.shape)

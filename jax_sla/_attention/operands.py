@@ -67,6 +67,5 @@ def with_a_row(flat: jax.Array, buffers: int, field: Field) -> jax.Array:
 def _without_unused(problem: Problem, stored: Stored, spans: Spans) -> Spans:
     is_used = jnp.zeros((len(spans.q_starts), problem.q_rows), bool)
     for name, field in problem.arrays("d_out", "d_lse").items():
-        others = [position for position, axis in enumerate(field.axes) if axis not in "BS"]
-        is_used |= (stored[name] != 0).any(others)
+        is_used |= (stored[name] != 0).any(field.axes_within_row)
     return jax.vmap(functools.partial(without_invalid, problem))(spans, is_used)

@@ -43,6 +43,10 @@ class Field:
     def is_vector(self) -> bool:
         return "D" in self.axes
 
+    @property
+    def axes_within_row(self) -> list[int]:
+        return [position for position, axis in enumerate(self.axes) if axis not in "BS"]
+
     def index(self, buffer: Any, rows: Any, heads: Any, columns: Any) -> tuple[Any, ...]:
         along = {"B": buffer, "S": rows, "P": self.part, "H": heads, "D": columns}
         return tuple(along[axis] for axis in self.axes)

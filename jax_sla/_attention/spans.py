@@ -1,8 +1,10 @@
 """The spans of a call: which are invalid, and which rows those turn to NaN.
 
-All but `Spans` itself work on one buffer, and are mapped over the buffers by their callers.
+The functions work on one buffer, and their callers map them over the buffers. Only `check_bounds`
+takes any shape.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -45,19 +47,26 @@ class Checked(NamedTuple):
         return self.queries if side is Side.QUERIES else self.keys
 
 
+@functools.partial(jax.jit, static_argnums=0)  # so that its many callers share one trace
 def check(problem: Problem, spans: Spans) -> Checked:
     if problem.has_segment_ids:  # we have made these spans ourselves
         claims = Claims(spans.q_starts, spans.q_lengths)
         return Checked(claims, claims, jnp.zeros(len(claims.starts), bool), jnp.bool(False))
-    q_rows, kv_rows = map(problem.span_rows, Side)
-    queries, bad_queries = _claims(spans.q_starts, spans.q_lengths, q_rows, problem.max_q_length)
-    keys, bad_keys = _claims(spans.kv_starts, spans.kv_lengths, kv_rows, problem.max_kv_length)
-    is_invalid = bad_queries | bad_keys | overlapping(queries.starts, queries.stops)
+    queries, keys, is_invalid = check_bounds(problem, spans)
+    is_invalid |= overlapping(queries.starts, queries.stops)
     # An invalid sequence with no rows on one side could show no NaN there. Unless the caller is
     # told of it, and there are others to spare, all rows then get NaN.
     spares_others = problem.is_reported and len(is_invalid) > 1
     is_unseen = is_invalid & ((queries.lengths == 0) | (keys.lengths == 0))
     return Checked(queries, keys, is_invalid, is_unseen.any() & (not spares_others))
+
+
+def check_bounds(problem: Problem, spans: Spans) -> tuple[Claims, Claims, jax.Array]:
+    """The claims of queries and keys, and which sequences are invalid whatever the others are."""
+    q_rows, kv_rows = map(problem.span_rows, Side)
+    queries, bad_queries = _claims(spans.q_starts, spans.q_lengths, q_rows, problem.max_q_length)
+    keys, bad_keys = _claims(spans.kv_starts, spans.kv_lengths, kv_rows, problem.max_kv_length)
+    return queries, keys, bad_queries | bad_keys
 
 
 def shares_keys(problem: Problem, spans: Spans) -> jax.Array:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sla._arguments import is_traced
+from jax_sla._arguments import check_integers, is_traced, on_host
 from jax_sla._native.batches import gathered
 
 INT32_MAX = 2**31 - 1
@@ -29,6 +29,26 @@ def as_integers(name: str, value: Any, stays_sharded: bool = False) -> Any:
     if not jnp.issubdtype(array.dtype, jnp.integer):
         raise TypeError(f"{name} has dtype {array.dtype}; use integers")
     return array if stays_sharded else gathered(array, 1)
+
+
+def as_integer_table(name: str, value: Any) -> Any:
+    """Integers of any shape, exactly as given: a NumPy array, or a tracer if any is traced."""
+    if not is_traced(value):
+        table = on_host(name, value)
+        check_integers(name, table)
+        return table
+    leaves = jax.tree.leaves(value)
+    constants = [np.asarray(leaf) for leaf in leaves if not is_traced(leaf)]
+    for each in (*constants, *filter(is_traced, leaves)):
+        check_integers(name, each)
+    dtype = jnp.result_type(int, *(leaf for leaf in leaves if not isinstance(leaf, int)))
+    for each in constants:
+        if (misfits := each[(each < jnp.iinfo(dtype).min) | (each > jnp.iinfo(dtype).max)]).size:
+            raise ValueError(
+                f"{name} mixes traced values with {misfits[0]}, which does not fit their dtype "
+                f"{dtype}; use numbers that do"
+            )
+    return jnp.asarray(value, dtype)
 
 
 def saturated(array: Any, dtype: Any) -> Any:

@@ -6,17 +6,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sla._arguments import check_integers, is_traced, on_host
+from jax_sla._arguments import check_integers, is_traced
+from jax_sla._ragged.integers import as_integer_table
 
 
 def as_segment_ids(name: str, value: Any) -> Any:
     """Integers that are equal where the given ones are, even if those are too wide for JAX."""
-    ids = jnp.asarray(value) if isinstance(value, jax.Array) or is_traced(value) else None
-    if ids is not None:
-        check_integers(name, ids)
-        return ids
-    given = on_host(name, value)
-    check_integers(name, given)
+    if isinstance(value, jax.Array):
+        check_integers(name, value)
+        return value
+    if is_traced(given := as_integer_table(name, value)):
+        return given
     ranks = np.unique(given, return_inverse=True)[1].reshape(given.shape)
     return np.where(given < 0, -1, ranks).astype(np.int32)
 
@@ -40,6 +40,11 @@ def closed_lengths(last: jax.Array) -> jax.Array:
     ends_span = jax.lax.cummax(last) <= rows
     starts_span = jnp.roll(ends_span, 1) & (last >= 0)
     return jnp.where(starts_span, _next_true(ends_span) + 1 - rows, 0)
+
+
+def interleaves(last: jax.Array) -> jax.Array:
+    """Whether any id has rows that are not adjacent, from `last_rows`."""
+    return jnp.any((last > jnp.arange(len(last), dtype=np.int32)) & (last != jnp.roll(last, -1)))
 
 
 def runs(ids: jax.Array, most: int) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:

@@ -71,13 +71,56 @@ def test_a_query_sees_the_keys_with_its_id(small_blocks, implementation, rows):
 
 @xla_and_further
 def test_nan_stays_in_its_segment_or_in_the_padding(small_blocks, implementation):
-    ids = np.array(2 * [np.repeat([-1, 5, 2, -1, 0, -1], [3, 17, 1, 2, 20, 2])])
-    is_nan = ((ids < 0) | (ids == 2))[..., None, None]
     ours, _ = by_segments(implementation)
-    found = ours([np.where(is_nan, np.nan, x) for x in (Q, K, V)], ids)
-    for spoiled, clean in zip(found, ours([Q, K, V], ids), strict=True):
-        np.testing.assert_array_equal(spoiled[ids != 2], clean[ids != 2])
-        assert np.isnan(spoiled[ids == 2]).all()
+    for runs in ([-1, 5, 2, -1, 0, -1], [5, 0, 2, -1, 5, 0]):
+        ids = np.array(2 * [np.repeat(runs, [3, 17, 1, 2, 20, 2])])
+        is_nan = ((ids < 0) | (ids == 2))[..., None, None]
+        found = ours(tuple(np.where(is_nan, np.nan, x) for x in (Q, K, V)), ids)
+        for spoiled, clean in zip(found, ours((Q, K, V), ids), strict=True):
+            np.testing.assert_array_equal(spoiled[ids != 2], clean[ids != 2])
+            assert np.isnan(spoiled[ids == 2]).all()
+
+
+@pytest.mark.parametrize("source", ["q", "k", "v", "bias", "d_out", "d_lse"])
+def test_one_bad_number_spoils_only_its_segment_where_ids_alternate(source):
+    ids = np.array([np.arange(S) % 3, np.arange(S) // 20])
+    given = {"q": Q, "k": Q[::-1], "v": -Q, "d_out": D_OUT, "d_lse": D_LSE}
+    given["bias"] = np.zeros((B, 1, 1, S), "float32")
+    bad = given[source].copy()
+    bad[(0, 0, 0, 4) if source == "bias" else (0, 4, 0)] = np.inf if source == "v" else np.nan
+    is_spoiled = (ids == 1) & (np.arange(B) == 0)[:, None]
+    found = packed_with_bias(ids, **given | {source: bad})
+    for spoiled, clean in zip(found, packed_with_bias(ids, **given), strict=True):
+        np.testing.assert_array_equal(spoiled[~is_spoiled], clean[~is_spoiled])
+    assert np.isnan(found[2][0, 4, 0, 0]).all()
+
+
+@jax.jit
+def packed_with_bias(ids, q, k, v, bias, d_out, d_lse):
+    def packed(qkv, bias):
+        return sla.qkv_packed_attention(qkv, bias=bias, segment_ids=ids, return_lse=True)
+
+    results, pull_back = jax.vjp(packed, jnp.stack([q, k, v], 2), bias)
+    d_qkv, d_bias = pull_back((d_out, d_lse))
+    return *results, d_qkv, d_bias[:, 0, 0]
+
+
+@pytest.mark.parametrize("wide", [2**32, np.int64(2**32), 2**70], ids=repr)
+def test_a_list_with_a_tracer_cannot_hold_a_wider_number(wide):
+    x, spans = np.ones((2, 1, 1, 1), "float32"), sla.Ragged.from_lengths([1, 1])
+    calls = {
+        "segment_ids": lambda table: sla.dot_product_attention(x, x, x, segment_ids=table),
+        "block_table": lambda table: sla.varlen_attention(
+            x[:, 0], x, x, spans, spans, block_table=table
+        ),
+    }
+    with jax.enable_x64(False):
+        for name, call in calls.items():
+            assert jax.eval_shape(lambda first, call=call: call([[first], [1]]), 0).size == 2
+            with pytest.raises(
+                ValueError, match=f"{name} mixes traced values with {wide}, .*int32"
+            ):
+                jax.eval_shape(lambda first, call=call: call([[first], [wide]]), 0)
 
 
 def test_wide_ids_stay_apart_without_x64():
