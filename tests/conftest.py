@@ -39,6 +39,11 @@ def pytest_addoption(parser):
         help="deal the selected tests into N parts, and run part K; the first is 1",
     )
     parser.addoption(
+        "--compilation-cache",
+        metavar="FOLDER",
+        help="keep compiled programs there, for the other workers and for later runs",
+    )
+    parser.addoption(
         "--backends",
         type=lambda names: names.split(","),
         help="the back ends for the dense tests, from native, portable, cuda or rocm",
@@ -71,6 +76,10 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if config.getoption("--rehearse"):
         config.option.sparse_on, config.option.backends = "cuda", ["cuda"]
+    if folder := config.getoption("--compilation-cache"):
+        jax.config.update("jax_compilation_cache_dir", folder)
+        # Even a single operation loads in a fifth of the time that it takes to compile.
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     if not config.getoption("--optimised"):
         compile_quickly()
     if config.getoption("--gpu") and (reason := why_no_gpu()):
@@ -83,9 +92,10 @@ def compile_quickly():
     """The tests spend most of their time compiling. Subprocesses keep XLA's defaults."""
     jax.config.update("jax_disable_most_optimizations", True)
     if jax.__version_info__ < (0, 11):
-        # The older code generator takes a third less time. XLA reads its flags once, at the start.
-        flags = f"--xla_cpu_use_fusion_emitters=false {os.environ.get('XLA_FLAGS', '')}"
-        with mock.patch.dict(os.environ, XLA_FLAGS=flags):
+        # The older code generator takes a third less time, and less still if it does not split its
+        # module among threads. XLA reads its flags once, at the start.
+        flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+        with mock.patch.dict(os.environ, XLA_FLAGS=f"{flags} {os.environ.get('XLA_FLAGS', '')}"):
             jax.jit(abs)(1)
 
 
