@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import jax_sla as sla
 from tests.attention import reference
-from tests.attention.support import at_random, each_general_implementation, xla_and_further
+from tests.attention.support import MOSAIC, at_random, each_general_implementation, xla_and_further
 
 B, S, H, D = 2, 45, 4, 8
 RNG = np.random.default_rng(0)
@@ -72,7 +72,9 @@ def test_a_query_sees_the_keys_with_its_id(small_blocks, implementation, rows):
 @xla_and_further
 def test_nan_stays_in_its_segment_or_in_the_padding(small_blocks, implementation):
     ours, _ = by_segments(implementation)
-    for runs in ([-1, 5, 2, -1, 0, -1], [5, 0, 2, -1, 5, 0]):
+    apart, interleaved = [-1, 5, 2, -1, 0, -1], [5, 0, 2, -1, 5, 0]
+    # Interleaved ids are cleaned before any kernel runs, so the slowest interpreter is spared them.
+    for runs in [apart] if implementation == MOSAIC else [apart, interleaved]:
         ids = np.array(2 * [np.repeat(runs, [3, 17, 1, 2, 20, 2])])
         is_nan = ((ids < 0) | (ids == 2))[..., None, None]
         found = ours(tuple(np.where(is_nan, np.nan, x) for x in (Q, K, V)), ids)
