@@ -225,3 +225,24 @@ def test_cg_on_half_of_a_hermitian_matrix_takes_scipys_steps(dtype, is_shuffled,
     steps, jacobi = [], np.diag(1 / dense[0].diagonal())
     scipy.sparse.linalg.cg(dense[0], b[0], rtol=1e-4, M=jacobi, callback=steps.append)
     assert len(steps) - 1 <= info.iterations[0] <= len(steps) + 4
+
+
+@pytest.mark.cpu_kernels
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_cg_on_a_stencil_takes_the_steps_of_scipy(dtype):
+    """A CPU keeps such a matrix by diagonals. One thread takes these members one after another."""
+    rng, model = np.random.default_rng(0), grid(23)
+    scales = rng.uniform(1, 3, model.shape[0])
+    good = (model.data * scales[model.row] * scales[model.col]).astype(dtype)
+    unsymmetric = np.where((model.row == 30) & (model.col != 30), 0, good)
+    values = np.stack([np.nan * good, unsymmetric, good])
+    A = sla.SparseMatrix(sla.Pattern(model.row, model.col, model.shape), values)
+    b = normal(rng, (3, model.shape[0]), dtype)
+    x, info = solve(A, b, sla.CG(rtol=1e-4, preconditioner="jacobi"))
+    assert info.ok.tolist() == [False, True, True]
+    assert relative_residual(np.asarray(A.todense())[1:], x[1:], b[1:]).max() <= 1e-4
+
+    matrix, steps = scipy.sparse.coo_array((np.float64(good), model.coords)), []
+    jacobi = scipy.sparse.diags_array(1 / matrix.diagonal())
+    scipy.sparse.linalg.cg(matrix, np.float64(b[2]), rtol=1e-4, M=jacobi, callback=steps.append)
+    assert abs(info.iterations[2] - len(steps)) <= 0.1 * len(steps)

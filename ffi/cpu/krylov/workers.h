@@ -16,18 +16,20 @@ void report(const KrylovJob& job, int64_t system, const Outcome<X>& outcome, int
                residual, lane(outcome.may_lack_rank, i), lane(outcome.error, i));
 }
 
-// The recurrences of a group. `FoldedCg` takes the lanes that it suits, whatever their neighbours.
-template <class P>
-class GroupRecurrences : public AnyRecurrence<P> {
+// `FoldedCg`, if there is one, takes the lanes that it suits, whatever their neighbours.
+template <class P, class Lower>
+class Recurrences : public AnyRecurrence<P> {
  public:
-  GroupRecurrences(const KrylovJob& job, const KrylovSchedule& schedule, Arena& arena)
-      : AnyRecurrence<P>(job.options, job.columns(), arena) {
-    this->take_stand_in(job.options, job.columns(), arena);
-    if (schedule.team_size == 1 && job.can_fold()) folded_.emplace(job.plan, arena);
+  using Folded = std::optional<FoldedCg<P, Lower>>;
+
+  Recurrences(const KrylovOptions& options, int64_t n, Folded folded, Arena& arena)
+      : AnyRecurrence<P>(options, n, arena), folded_(std::move(folded)) {
+    this->take_stand_in(options, n, arena);
   }
 
-  void load(const System<P>& system) {
-    if (folded_) is_folded_ = folded_->load(system);
+  template <class E>
+  void load(const System<E>& system) {
+    if (folded_) is_folded_ = select(folded_->load(system), Real<P>{} == 0, Mask<P>{});
   }
 
   template <class Team, class System, class Confirm>
@@ -35,7 +37,7 @@ class GroupRecurrences : public AnyRecurrence<P> {
            const Confirm& confirm) const {
     if (const Mask<P> others = cycle.active & !is_folded_; any_lane(cycle.active & is_folded_)) {
       cycle.stop_unless(is_folded_);
-      folded_->run(r, d, cycle, confirm);
+      folded_->run(team, system.facts.has_scaled_rows, r, d, cycle, confirm);
       cycle.active = others;
       if (!cycle.is_running()) return;
     }
@@ -43,7 +45,7 @@ class GroupRecurrences : public AnyRecurrence<P> {
   }
 
  private:
-  std::optional<FoldedCg<P>> folded_;
+  Folded folded_;
   Mask<P> is_folded_{};
 };
 
@@ -59,7 +61,7 @@ class GroupWorker {
       : job_(job),
         loader_(job, arena_),
         driver_(loader_.system, job.options, arena_),
-        recurrence_(job, schedule, arena_) {}
+        recurrence_(job.options, job.columns(), folded(schedule), arena_) {}
 
   void run(int64_t group, const CpuTeam& given) {
     const BatchLayout& layout = job_.layout;
@@ -82,6 +84,11 @@ class GroupWorker {
   }
 
  private:
+  std::optional<FoldedCg<P, LowerByRows<P>>> folded(const KrylovSchedule& schedule) {
+    if (schedule.team_size > 1 || !job_.can_fold()) return {};
+    return {{{job_.plan.plain, arena_}, job_.plan, job_.columns(), arena_}};
+  }
+
   void store_set_up(const CpuTeam& team, const LaneRows<P>& matrices) {
     loader_.load(team, X{} == 0);
     const Preconditioner<P>& made = loader_.system.preconditioner;
@@ -105,7 +112,7 @@ class GroupWorker {
   Arena arena_;
   Loader<P> loader_;
   Driver<P, System<P>> driver_;
-  GroupRecurrences<P> recurrence_;
+  Recurrences<P, LowerByRows<P>> recurrence_;
 };
 
 // The lanes hold rows of one system.
@@ -124,12 +131,8 @@ class SliceWorker {
                 {loader_.system.preconditioner, schedule.slices.size(), arena_},
                 {},
                 {}},
-        // Once the values are in slices, the vectors take their place.
-        recurrence_(job.options, packs(),
-                    arena_.overlapping(loader_.system.matrix.values, job.plan.entry_count())),
-        driver_(system_, job.options, arena_) {
-    recurrence_.take_stand_in(job.options, packs(), arena_);
-  }
+        recurrence_(recurrences()),
+        driver_(system_, job.options, arena_) {}
 
   void run(int64_t k, const CpuTeam& given) {
     const BatchLayout& layout = job_.layout;
@@ -139,6 +142,7 @@ class SliceWorker {
                      driver_.spare_vectors(), [&](Mask<X> scalable) {
                        loader_.load(CpuTeam(given), scalable[0]);
                        system_.load(loader_.system, std::min(m, n));
+                       recurrence_.load(loader_.system);
                      });
     }
     const int64_t system = layout.system(k / layout.columns(), k % layout.columns());
@@ -158,11 +162,22 @@ class SliceWorker {
  private:
   int64_t packs() const { return (job_.columns() + kLanes<X> - 1) / kLanes<X>; }
 
+  Recurrences<X, LowerByDiagonals<X>> recurrences() {
+    std::optional<FoldedCg<X, LowerByDiagonals<X>>> folded;
+    if (auto lower =
+            job_.can_fold() ? LowerByDiagonals<X>::of(job_.plan.plain, arena_) : std::nullopt) {
+      folded.emplace(std::move(*lower), job_.plan, packs(), arena_);
+    }
+    // Once the values are in slices, the other vectors take their place.
+    arena_.overlapping(loader_.system.matrix.values, job_.plan.entry_count());
+    return {job_.options, packs(), std::move(folded), arena_};
+  }
+
   const KrylovJob& job_;
   Arena arena_;
   Loader<F> loader_;
   SlicedSystem<X> system_;
-  AnyRecurrence<X> recurrence_;
+  Recurrences<X, LowerByDiagonals<X>> recurrence_;
   Driver<X, SlicedSystem<X>> driver_;
 };
 
