@@ -7,7 +7,7 @@
 
 namespace jax_sla {
 
-inline constexpr int64_t kLargestVectorTriangle = 64;
+inline constexpr int64_t kLargestVectorTriangle = 64, kMostProductRows = 96;
 
 // Where the entries of a product go: (i, j) to row `row_of[rows[i]]` of `values`, and to column
 // `columns[j] - first_column`. Both ascend.
@@ -26,7 +26,8 @@ template <class T>
 struct PanelKernels {
   // Subtracts a b^T, for operands that are stored by rows. `room` holds kRoom numbers.
   void (*subtract_scattered)(const View<T>& a, const View<T>& b, const Scatter<T>& to, T* room);
-  // c -= a b, for operands that are stored by columns. `a` has at most kLargestVectorTriangle.
+  // c -= a b, for operands that are stored by columns. `a` has at most kMostProductRows rows, and
+  // kLargestVectorTriangle columns.
   void (*subtract_product)(const View<T>& c, const View<T>& a, const View<T>& b);
   // y <- a^-1 y
   void (*substitute)(const View<T>& a, Triangle triangle, Diagonal diagonal, const View<T>& y);

@@ -44,22 +44,35 @@ class VectorKernels {
     }
   }
 
-  static void subtract_product(const View<T>& c, const View<T>& a, const View<T>& b) {
-    const int64_t depth = a.columns;
-    for (int64_t i = 0; i < c.rows; i += kVectors * kWidth) {
-      const int64_t height = smaller<int64_t>(c.rows - i, kVectors * kWidth);
-      with_constant<kVectors>((height + kWidth - 1) / kWidth, [&](auto vectors) {
-        P packed[kLargestVectorTriangle][vectors];
-        for (int64_t k = 0; k < depth; ++k) {
-          packed[k][vectors - 1] = P{};
-          for (int v = 0; v < vectors; ++v) {
-            copy_lanes(&packed[k][v], &a(i + v * kWidth, k), height - v * kWidth);
-          }
-        }
-        for (int64_t j = 0; j < c.columns; j += kRows) {
-          subtract_columns<vectors>(c.block(i, j, height, c.columns - j), packed, b.from(0, j));
-        }
-      });
+  // All of `a` is packed first, so that c is then read down its columns.
+  [[gnu::flatten]] static void subtract_product(const View<T>& c, const View<T>& a,
+                                                const View<T>& b) {
+    constexpr int kTileHeight = kVectors * kWidth;
+    static_assert(kMostProductRows % kTileHeight == 0);
+    const int64_t vectors = (c.rows + kWidth - 1) / kWidth;
+    P packed[kMostProductRows / kTileHeight][kLargestVectorTriangle][kVectors];
+    for (int64_t k = 0; k < a.columns; ++k) {
+      for (int64_t v = 0; v < vectors; ++v) {
+        P& to = packed[v / kVectors][k][v % kVectors] = P{};
+        copy_lanes(&to, &a(v * kWidth, k), c.rows - v * kWidth);
+      }
+    }
+    for (int64_t j = 0; j < c.columns; j += kRows) {
+      // Past the last column, that one is repeated.
+      const int64_t width = smaller<int64_t>(kRows, c.columns - j);
+      const T* factors[kRows];
+      T* targets[kRows];
+      for (int r = 0; r < kRows; ++r) {
+        const int64_t column = j + smaller<int64_t>(r, width - 1);
+        factors[r] = &b(0, column), targets[r] = &c(0, column);
+      }
+      for (int64_t i = 0, tile = 0; i < c.rows; i += kTileHeight, ++tile) {
+        const int64_t height = smaller<int64_t>(c.rows - i, kTileHeight);
+        with_constant<kVectors>((height + kWidth - 1) / kWidth, [&](auto count) JAX_SLA_INLINED {
+          subtract_columns<count>(targets, i, height, width, packed[tile], factors, a.columns,
+                                  kRows * c.across);
+        });
+      }
     }
   }
 
@@ -155,26 +168,25 @@ class VectorKernels {
     }
   }
 
-  // On the first kRows columns of c.
+  // On `height` rows from i on, of `width` columns. The next columns lie `ahead` numbers further
+  // on.
   template <int kCount>
-  [[gnu::noinline, gnu::flatten]] static void subtract_columns(const View<T> c,
-                                                               const P (*a)[kCount],
-                                                               const View<T> b) {
-    const T* columns[kRows];
-    for (int r = 0; r < kRows; ++r) {
-      const int64_t j = smaller<int64_t>(r, c.columns - 1);
-      columns[r] = &b(0, j);
-      for (int v = 0; v < kCount; ++v) __builtin_prefetch(&c(v * kWidth, j));
-      __builtin_prefetch(&c(c.rows - 1, j));
-    }
+  JAX_SLA_INLINE static void subtract_columns(T* const* columns, int64_t i, int64_t height,
+                                              int64_t width, const P (*a)[kVectors],
+                                              const T* const* b, int64_t depth, int64_t ahead) {
+    each<kRows, kCount>([&](int r, int v) {
+      const auto next =
+          reinterpret_cast<uintptr_t>(columns[r] + i + v * kWidth) + ahead * sizeof(T);
+      if (v * sizeof(P) % 64 == 0) __builtin_prefetch(reinterpret_cast<const void*>(next));
+    });
     P sum[kRows][kCount] = {};
-    for (int64_t k = 0; k < b.rows; ++k) {
-      each<kRows, kCount>([&](int r, int v) { sum[r][v] += columns[r][k] * a[k][v]; });
+    for (int64_t k = 0; k < depth; ++k) {
+      each<kRows, kCount>([&](int r, int v) { sum[r][v] += b[r][k] * a[k][v]; });
     }
     each<kRows, kCount>([&](int r, int v) {
-      if (r >= c.columns) return;
-      T* const target = &c(v * kWidth, r);
-      if (v + 1 < kCount || c.rows == kCount * kWidth) {
+      if (r >= width) return;
+      T* const target = columns[r] + i + v * kWidth;
+      if (v + 1 < kCount || height == kCount * kWidth) {
         P entries;
         std::memcpy(&entries, target, sizeof(P));
         entries -= sum[r][v];
@@ -182,7 +194,7 @@ class VectorKernels {
       } else {
         const P last = sum[r][v];
 #pragma GCC unroll 1
-        for (int64_t i = 0; i < c.rows - v * kWidth; ++i) target[i] -= last[i];
+        for (int64_t k = 0; k < height - v * kWidth; ++k) target[k] -= last[k];
       }
     });
   }

@@ -66,15 +66,20 @@ class Front {
   // The row for the next pivot, or kNone.
   int64_t choose_row(X threshold) const {
     const T* entries = column(pivots_);
-    int64_t best = pivots_;
-    X largest = magnitude(entries[best]);
-    for (int64_t i = best + 1; i < summed_; ++i) {
-      if (magnitude(entries[i]) > largest) largest = magnitude(entries[best = i]);
-    }
-    int exceeds = 0;
-    for (int64_t i = summed_; i < order_; ++i)
-      exceeds |= threshold * magnitude(entries[i]) > largest;
-    return exceeds ? kNone : best;
+    const X largest = largest_of(entries + pivots_, summed_ - pivots_);
+    if (threshold * largest_of(entries + summed_, order_ - summed_) > largest) return kNone;
+    const T* best = std::find_if(entries + pivots_, entries + summed_ - 1,
+                                 [=](T entry) { return magnitude(entry) == largest; });
+    return best - entries;
+  }
+
+  // With several maxima, so that no entry waits for the one before.
+  static X largest_of(const T* entries, int64_t count) {
+    X largest[4] = {};
+    in_pieces<4>(count, [&](int64_t i, auto size) {
+      for (int k = 0; k < size; ++k) largest[k] = larger(magnitude(entries[i + k]), largest[k]);
+    });
+    return std::ranges::max(largest);
   }
 
   // Tries the columns up to `untried`, and keeps the `kept` ones up to date. The row that pivot k
@@ -143,10 +148,16 @@ class Front {
       if (strip == strips) return exchange_rows(kept.first, first);
       const int64_t j = block.end + strip * kStrip, width = std::min(kStrip, kept.end - j);
       exchange_rows(j, j + width);
-      const View<T> u = a.block(first, j, count, width);
-      substitute(a.block(first, first, count, count), Triangle::kLower, Diagonal::kUnit, u);
-      const View<T> l = a.block(pivots_, first, rest, count),
-                    target = a.block(pivots_, j, rest, width);
+      substitute(a.block(first, first, count, count), Triangle::kLower, Diagonal::kUnit,
+                 a.block(first, j, count, width));
+    });
+    // By rows, so that each row of L is packed only once.
+    const View<T> u = a.block(first, block.end, count, kept.end - block.end);
+    share(strips ? (rest + kMostProductRows - 1) / kMostProductRows : 0, [&](int64_t strip) {
+      const int64_t i = pivots_ + strip * kMostProductRows,
+                    height = std::min(kMostProductRows, order_ - i);
+      const View<T> l = a.block(i, first, height, count),
+                    target = a.block(i, block.end, height, u.columns);
       if constexpr (kIsComplex<T>) {
         multiply(target, l, u, true);
       } else {

@@ -174,11 +174,8 @@ class Multifrontal {
         for (int64_t j = 0; side == 0 && j < width; ++j) {
           for (int64_t i = 0; i < width; ++i) to[j * width + i] = from(i, j);
         }
-        for (int64_t top = width; top < from.rows; top += 16) {
-          for (int64_t j = 0; j < width; ++j) {
-            for (int64_t i = top; i < std::min(top + 16, from.rows); ++i)
-              to[i * width + j] = from(i, j);
-          }
+        for (int64_t i = width; i < from.rows; ++i) {
+          for (int64_t j = 0; j < width; ++j) to[i * width + j] = from(i, j);
         }
       });
       at += rest.rows * width;
