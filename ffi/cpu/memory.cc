@@ -18,7 +18,6 @@
 namespace jax_sla {
 namespace {
 
-constexpr size_t kLargePage = size_t{2} << 20;
 constexpr size_t kCacheLine = 64;
 constexpr size_t kModestBytes = size_t{256} << 20;
 

@@ -10,6 +10,8 @@
 
 namespace jax_sla {
 
+inline constexpr size_t kLargePage = size_t{2} << 20;
+
 // Half of all memory, which leaves room for XLA's buffers.
 inline double workspace_limit() { return 0.5 * static_cast<double>(memory_limit()); }
 

@@ -6,6 +6,7 @@
 #include "core/tiles.h"
 #include "cpu/instruction_sets.h"
 #include "cpu/interleave.h"
+#include "cpu/memory.h"
 #include "cpu/precise_rows.h"
 
 namespace jax_sla {
@@ -116,21 +117,25 @@ void multiply(const ProductJob& job, const Coordinates& entries, const BatchLayo
 
 void multiply(const ProductJob& job, const Lines<TableView>& rows, const BatchLayout& layout,
               const void* values, const void* x, void* y, bool precise, const Threads& threads) {
-  // A piece of a large result covers a large page, which one thread then clears and fills.
-  const int64_t count = std::ssize(rows.index);
-  const int64_t pages = job.rows * job.width * number_bytes(job.dtype) >> 21;
-  const int workers = threads.worth_using(1.0 * count * job.width);
-  const int64_t pieces = pages >= 4 * workers ? pages : 1 + count * job.width / kTermsInTask;
-  // The pieces have about equally many entries.
-  const auto first_row = [&](int64_t piece) -> int64_t {
-    if (piece == pieces) return job.rows;
+  const int64_t count = std::ssize(rows.index), row_bytes = job.width * number_bytes(job.dtype);
+  const int64_t pages = job.rows * row_bytes / kLargePage;
+  const bool by_pages = pages >= 4 * threads.worth_using(1.0 * count * job.width);
+  const int64_t pieces = by_pages ? pages + 1 : 1 + count * job.width / kTermsInTask;
+  // A piece of a large result is one large page, since two threads that fault on the same page
+  // would each clear it. Other pieces have about equally many entries.
+  const auto first_row = [&](int64_t piece, const void* out) -> int64_t {
+    if (piece == 0 || piece == pieces) return piece ? job.rows : 0;
+    if (by_pages) {
+      const int64_t bytes = piece * kLargePage - reinterpret_cast<uintptr_t>(out) % kLargePage;
+      return (bytes + row_bytes - 1) / row_bytes;
+    }
     const auto starts = rows.start.first(job.rows);  // padding may follow the last row
     return std::ranges::lower_bound(starts, count * piece / pieces) - starts.begin();
   };
   const LaneKernels& kernels = *usable_kernels().back();
   with_dtype(job.dtype, [&]<class T>() {
     const auto run = [&](const T* a, const T* in, T* out, int64_t piece) {
-      const int64_t first = first_row(piece), end = first_row(piece + 1);
+      const int64_t first = first_row(piece, out), end = first_row(piece + 1, out);
       const auto by = [&]<bool kHasSource>() {
         const RowProduct<T, kHasSource> product{
             rows.start.data(), rows.index.data(), rows.source.data(), a, in, out};
