@@ -95,3 +95,19 @@ def test_one_thread_gives_the_same_bits_as_all():
         "from tests.test_kept_factors import *; print(digest_of_solves())"
     )
     assert run_python("-c", script, JAX_ENABLE_X64="1").stdout.strip() == digest_of_solves()
+
+
+@each_pair(dtype=["float32", "float64"], n=[3, 8, 61], transpose=[False, True])
+def test_residuals_take_rows_of_any_lengths_together(dtype, n, transpose):
+    """A band, rows at random and full ones. A wrong residual would be refined or reported."""
+    rng = np.random.default_rng(0)
+    is_entry = np.tri(n, k=1, dtype=bool) & ~np.tri(n, k=-3, dtype=bool)
+    is_entry[n // 2 :, n // 2 :] |= rng.uniform(size=(n - n // 2, n - n // 2)) < 0.2
+    is_entry[n - 3] = True
+    dense = normal(rng, (n, n)) * is_entry
+    dense = ((dense + np.diag(1 + abs(dense).sum(1))) * 2.0 ** rng.integers(0, 3, n)).astype(dtype)
+    F, b = sla.factor(dense, implemented("lu", "sparse")), normal(rng, n, dtype)
+    x, info = (F.T if transpose else F).solve(b, return_info=True)
+    assert_close(x, np.linalg.solve(np.float64(dense.T if transpose else dense), b))
+    assert not info.pivoted
+    assert info.residual < 16 * np.finfo(dtype).eps

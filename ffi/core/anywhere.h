@@ -15,6 +15,9 @@
 #define JAX_SLA_OUTLINED [[gnu::noinline]]
 #endif
 
+// For a lambda in a hot loop. GCC would not inline one that is long, or is called twice.
+#define JAX_SLA_INLINED __attribute__((always_inline))
+
 #ifndef JAX_SLA_ON_GPU
 #define JAX_SLA_ON_GPU false
 #endif

@@ -40,6 +40,18 @@ using Wide = typename WideType<P>::type;
 template <class P>
 inline constexpr int kStep = kLanes<Wide<P>> / kLanes<P>;
 
+// A number in every lane of a pack as wide as X. What is a pack already stays as it is.
+template <class X, class T>
+JAX_SLA_INLINE auto in_lanes_of(T value) {
+  if constexpr (kLanes<T> == kLanes<X>) {
+    return value;
+  } else if constexpr (kIsComplex<T>) {
+    return Complex<X>{splat<X>(value.re), splat<X>(value.im)};
+  } else {
+    return splat<X>(value);
+  }
+}
+
 // The last step reads and rewrites what follows the end, so arrays need this length.
 template <class P>
 constexpr int64_t with_slack(int64_t length) {
@@ -51,11 +63,11 @@ struct Step {
   int64_t at;
   Mask<Wide<P>> inside;
 
-  // Entries past the end read as zero. Beside lanes, plain numbers stay as they are.
+  // Entries past the end read as zero. Beside lanes, a plain number is loaded into all of them.
   template <class T>
   JAX_SLA_INLINE auto operator()(const T* array) const {
     if constexpr (kLanes<P> > 1) {
-      return array[at];
+      return in_lanes_of<Real<P>>(array[at]);
     } else {
       return kIsLast ? select(inside, read(array), Wide<T>{}) : read(array);
     }
@@ -63,9 +75,13 @@ struct Step {
 
   template <class T>
   JAX_SLA_INLINE void set(T* array, Wide<T> value) const {
-    if constexpr (kIsLast) value = select(inside, value, read(array));
-    if constexpr (kLanes<P> == 1 && kIsComplex<T>) value = zip(value, kEachLane);
-    *reinterpret_cast<Unaligned<Wide<T>>*>(array + at) = {value};
+    if constexpr (kLanes<P> > 1) {
+      array[at] = value;
+    } else {
+      if constexpr (kIsLast) value = select(inside, value, read(array));
+      if constexpr (kIsComplex<T>) value = zip(value, kEachLane);
+      *reinterpret_cast<Unaligned<Wide<T>>*>(array + at) = {value};
+    }
   }
 
  private:

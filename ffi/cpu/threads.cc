@@ -97,6 +97,7 @@ struct Crew::Desks {
 
   struct alignas(64) Desk {
     std::atomic<Task*> task{nullptr};
+    std::atomic<bool> is_left{false};
     ~Desk() { delete task.load(); }
   };
 
@@ -114,13 +115,15 @@ struct Crew::Desks {
       (*std::unique_ptr<Task>(desk.task.exchange(nullptr)))();
       idle = 0;
     }
+    desk.is_left = true;
   }
 };
 
 Crew::Crew(const Threads& pool, int workers)
     : desks_(std::make_shared<Desks>(workers - 1)),
-      threads_(workers, [desks = desks_.get()](Desks::Task task) {
+      threads_(workers, [&pool, desks = desks_.get()](Desks::Task task) {
         auto& desk = desks->each[desks->handed_out++ % desks->each.size()];
+        if (desk.is_left) return pool.schedule_(std::move(task));
         delete desk.task.exchange(new Desks::Task(std::move(task)));
       }) {
   for (auto& desk : desks_->each) pool.schedule_([desks = desks_, &desk] { desks->serve(desk); });

@@ -37,12 +37,15 @@ class _CpuKernels(CpuHandler[Call]):
         rows, columns = shapes[call.primitive.vectors < len(shapes)]
         given = {"rows": rows, "columns": columns, **options}
         if call.primitive in (routines.solve.primitive, routines.solve_triangular.primitive):
-            given["by_columns"] = takes_columns(call)
+            given["by_columns"] = self._takes_columns(call)
         return {key: x if isinstance(x, bool) else np.int64(x) for key, x in given.items()}
 
     def lowering(self, call: Call) -> Rule:
         rule = super().lowering(call)
-        return in_column_order(rule) if takes_columns(call) else rule
+        return in_column_order(rule) if self._takes_columns(call) else rule
+
+    def _takes_columns(self, call: Call) -> bool:
+        return takes_columns(call, bool(call.params.get("by_columns")))
 
 
 class _Functions(Implementation[Call]):

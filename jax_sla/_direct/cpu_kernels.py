@@ -6,6 +6,7 @@ import numpy as np
 from jax.core import ShapedArray
 from jax.interpreters import mlir
 
+from jax_sla._dense.column_order import in_column_order, takes_columns
 from jax_sla._direct import tuning
 from jax_sla._direct.implementation import DirectCall, DirectImplementation
 from jax_sla._matrix.thread_blocks import dtype_code
@@ -14,10 +15,14 @@ from jax_sla._native.extension import TooLargeError, cpu
 from jax_sla._native.ffi_lowering import CpuHandler
 
 
+def _takes_columns(call: DirectCall) -> bool:
+    return takes_columns(call, call.params["solver"].by_columns)
+
+
 class CpuKernels(DirectImplementation, CpuHandler[DirectCall]):
     def attributes(self, call: DirectCall) -> dict[str, Any]:
         if call.task.pattern is not None:
-            return call.attributes
+            return call.attributes | ({"by_columns": _takes_columns(call)} if call.is_solve else {})
         # With traced indices the handler analyses, and so it has to choose the layout too.
         return call.attributes | {
             "dense_entries": np.float64(tuning.dense_from_entries(call.task.shape[0])),
@@ -36,6 +41,8 @@ class CpuKernels(DirectImplementation, CpuHandler[DirectCall]):
                 f"one factor of this pattern needs {size:.3g} bytes in {call.dtype}, and the limit "
                 f'is {limit:.3g}; use a Krylov method, such as CG with the preconditioner "amg"'
             )
+        if call.is_solve and _takes_columns(call):
+            rule = in_column_order(rule, tables=1)
         if task.layout == self.layout:
             return rule
 

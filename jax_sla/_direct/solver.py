@@ -52,6 +52,7 @@ class DirectSolver:
     operator: Operator
     task: Factorisation
     keeps_factor: bool = False  # otherwise there is no state, and each solve factors anew
+    by_columns: bool = False  # whether the caller holds the vectors as columns
 
     def prepare(self, plan: Any, *arrays: jax.Array) -> list[jax.Array]:
         return _factor_p(plan, *arrays, solver=self) if self.keeps_factor else []

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_sla._arguments import as_dtype, as_numbers, as_system_dtype, floating_dtype
+from jax_sla._direct.solver import DirectSolver
 from jax_sla._krylov.methods import LeastSquares
 from jax_sla._matrix.operators import Coefficients, OnPattern
 from jax_sla._matrix.pattern import Table
@@ -65,6 +66,8 @@ class Systems:
 
         matrix = systems.matrix
         solver, plan, arrays = make_solver(matrix, self.method, vectors, damping_rows)
+        if layout.has_columns and isinstance(solver, DirectSolver):
+            solver = dataclasses.replace(solver, by_columns=True)
         arrays += self.method._state_as(dtype, self.state)
         for array in arrays[solver.operator.array_count :]:
             _check_batch("the preconditioner", array.shape[:-1], layout)

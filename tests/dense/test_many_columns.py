@@ -41,3 +41,18 @@ def test_columns_survive_pivot_growth():
     b = rng.standard_normal((LANE_BATCH, n, COLUMNS))
     x = dense.solve(np.broadcast_to(a, (LANE_BATCH, n, n)), b)
     np.testing.assert_allclose(x, np.linalg.pinv(a) @ b, atol=1e-9)
+
+
+def test_a_large_unknown_hides_no_error_in_a_small_row():
+    """Elimination mixes large unknowns into rows that lack them. No normwise test sees that."""
+    rng, half = np.random.default_rng(3), N // 2
+    a, x = normal(rng, (LANE_BATCH, N, N)), normal(rng, (LANE_BATCH, N, COLUMNS))
+    a[:, 1::2, half:] = 0
+    x[:, :half] *= 1e-9
+    b = a @ x
+    found, info = dense.solve(a, b, return_info=True)
+    assert info.ok.all()
+    assert info.iterations.mean() > 0.5
+    found = np.longdouble(found)
+    errors = abs(b - a @ found) / (abs(b) + abs(a) @ abs(found))
+    assert errors.max() < 1100 * np.finfo("float64").eps

@@ -240,6 +240,8 @@ void list_entries(std::span<const int32_t> row, std::span<const int32_t> column,
   rows.start.push_back(length(rows.index));
   Lines<OwnedTable>& columns = plan.by_columns = sort_into_lines(rows.index, row_of, n);
   if (columns.source.empty()) columns.source = identity_order(length(rows.index));
+  plan.summary[0].has_ragged_groups =
+      group_lines(rows, plan.row_groups) + group_lines(columns, plan.column_groups);
   if (columns.start == rows.start && columns.index == rows.index)
     columns.start = columns.index = {};
 }

@@ -24,4 +24,42 @@ Lines<OwnedTable> sort_into_lines(std::span<const int32_t> line, std::span<const
   return sorted;
 }
 
+bool group_lines(const Lines<OwnedTable>& lines, std::vector<LineGroup>& groups) {
+  constexpr int32_t kLines = LineGroup::kLines;
+  // Whether so many lines from i on have the numbers of those from `model` on, plus `shift`.
+  const auto repeats = [&](const Indices& table, int32_t i, int32_t model, int32_t count,
+                           int32_t shift) {
+    const auto part = [&](int32_t first) {
+      return std::span(table.data() + lines.start[first],
+                       table.data() + lines.start[first + count]);
+    };
+    return std::ranges::equal(part(i), part(model),
+                              [=](int32_t a, int32_t b) { return a - b == shift; });
+  };
+  int32_t model = kNone, ragged = 0;
+  for (int32_t first = 0, end = 0; first < lines.size(); first = end) {
+    end = first + static_cast<int32_t>(std::min<int64_t>(kLines, lines.size() - first));
+    LineGroup& group = groups.emplace_back(LineGroup{LineGroup::kParallel, 0, first});
+    for (int32_t i = first; i < end; ++i) {
+      group.longest = std::max(group.longest, lines.start[i + 1] - lines.start[i]);
+      if (!repeats(lines.index, i, first, 1, i - first)) group.shape = LineGroup::kRagged;
+    }
+    const bool overruns = group.longest > lines.start.back() - lines.start[end - 1];
+    if (overruns || end - first < kLines) group.shape = LineGroup::kApart;
+    ragged += group.shape == LineGroup::kRagged;
+    if (group.shape != LineGroup::kParallel) continue;
+    const bool has_model =
+        model != kNone && repeats(lines.index, first, model, 1, first - model) &&
+        (lines.source.empty() ||
+         repeats(lines.source, first, model, kLines, lines.start[first] - lines.start[model]));
+    group.model = model = has_model ? model : first;
+  }
+  // Ragged groups cost a residual one more pass, which a few do not repay.
+  if (8 * int64_t{ragged} > std::ssize(groups)) return true;
+  for (LineGroup& group : groups) {
+    if (group.shape == LineGroup::kRagged) group.shape = LineGroup::kApart;
+  }
+  return false;
+}
+
 }  // namespace jax_sla

@@ -81,6 +81,7 @@ struct PlanSummary {
   float multiply_adds;     // for one triangular factor
   // Of a band in the caller's order, whose panels are single columns. Otherwise they are 0.
   int32_t lower_bandwidth = 0, upper_bandwidth = 0;
+  int32_t has_ragged_groups = 0;
   uint32_t fingerprint[2] = {};  // of the pattern and its order
 };
 
@@ -107,6 +108,7 @@ struct PlanTables {
   // The matrix in the caller's order, without duplicates. `by_columns` finds its values among those
   // of `by_rows`, and has no other tables if the pattern is symmetric.
   Lines<Table> by_rows, by_columns;
+  Table<LineGroup> row_groups, column_groups;
   // The entry of `by_rows` for each input value, and its slot. Both are empty if those are in
   // order.
   Table<int32_t> entries, entry_slots;
@@ -118,12 +120,12 @@ struct PlanTables {
     visit(terms), visit(places), visit(outer), visit(stages), visit(columns);
     visit(tasks), visit(boundaries), visit(updated_tasks), visit(spills);
     by_rows.for_each_table(visit), by_columns.for_each_table(visit);
-    visit(entries), visit(entry_slots);
+    visit(row_groups), visit(column_groups), visit(entries), visit(entry_slots);
   }
 };
 
 struct Plan : PlanTables<TableView> {
-  static constexpr int32_t kLayoutTag = 0x534c4104;
+  static constexpr int32_t kLayoutTag = 0x534c4105;
 
   // Throws std::invalid_argument unless `words` comes from `flatten_tables` with this tag.
   explicit Plan(std::span<const int32_t> words) { view_tables(kLayoutTag, words, *this); }

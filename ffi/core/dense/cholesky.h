@@ -12,7 +12,7 @@ JAX_SLA_INLINE Real<P> finish_cholesky_strip(const View<P> a, int64_t first, Rea
   Lookahead& lookahead = Lookahead::of_this_thread();
   P weight[kColumns][kColumns];
   X inverse[kColumns];
-  const auto substitute = [&](int64_t i, int count, P* row) __attribute__((always_inline)) {
+  const auto substitute = [&](int64_t i, int count, P* row) JAX_SLA_INLINED {
     for (int c = 0; c < count; ++c) {
       P sum = a(i, c);
       for (int k = 0; k < c; ++k) sum = minus_product(sum, row[k], weight[c][k]);

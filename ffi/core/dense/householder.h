@@ -37,7 +37,7 @@ JAX_SLA_INLINE P make_reflector(const View<P> a) {
 template <int kColumns, class P>
 [[gnu::noinline]] void reflect_strip(const View<P> v, const P* tau, int64_t first, int64_t end,
                                      bool adjoint, const View<P> c) {
-  const auto each = [](auto visit) __attribute__((always_inline)) {
+  const auto each = [](auto visit) JAX_SLA_INLINED {
 #pragma GCC unroll 8
     for (int j = 0; j < kColumns; ++j) visit(j);
   };

@@ -24,7 +24,7 @@ JAX_SLA_INLINE void update_tile(const Rows& rows, int64_t first, const int64_t* 
                                 const P* weights, int64_t depth) {
   RowPair<P> row[kRows];
   P sum[kRows][kColumns];
-  const auto each = [](auto visit) __attribute__((always_inline)) {
+  const auto each = [](auto visit) JAX_SLA_INLINED {
 #pragma GCC unroll 8
     for (int r = 0; r < kRows; ++r) {
 #pragma GCC unroll 8
@@ -84,15 +84,17 @@ class LeftLookingLdu {
   template <class Finished>
   void run(int64_t first_panel, int64_t end_panel, const Finished& finished) {
     for (int64_t p = first_panel; p < end_panel; ++p) {
-      const PanelShape panel(plan_, p);
-      assemble(p, panel);
-      subtract_terms(p, panel);
-      if (plan_.panels[p].first_update < plan_.panels[p + 1].first_update) apply_updates(p, panel);
-      for (int64_t first = 0; first < panel.width; first += kStrip) {
-        with_constant<kStrip>(panel.width - first,
-                              [&](auto strip) { eliminate<strip>(panel, first); });
-      }
-      finished(panel);
+      with_panel<P>({plan_, p}, [&](const PanelShape& panel) JAX_SLA_INLINED {
+        assemble(p, panel);
+        subtract_terms(p, panel);
+        if (plan_.panels[p].first_update < plan_.panels[p + 1].first_update) apply_updates(p);
+        for (int64_t first = 0; first < panel.width; first += kStrip) {
+          with_constant<kStrip>(panel.width - first, [&](auto strip) JAX_SLA_INLINED {
+            eliminate<strip>(panel, first);
+          });
+        }
+        finished(panel);
+      });
     }
   }
 
@@ -151,14 +153,38 @@ class LeftLookingLdu {
     }
   }
 
-  [[gnu::noinline]] void apply_updates(int64_t index, const PanelShape& panel) {
+  [[gnu::noinline]] void apply_updates(int64_t index) {
+    const PanelShape panel(plan_, index);
     panel.map_rows(row_offset_);
     const int64_t end = plan_.panels[index + 1].first_update;
-    for (int64_t u = plan_.panels[index].first_update; u < end; ++u) apply(plan_.updates[u], panel);
+    for (int64_t u = plan_.panels[index].first_update; u < end; ++u) {
+      const Update update = plan_.updates[u];
+      const PanelShape source(plan_, update.source);
+      source.width == 1 ? apply_column(update, source, panel) : apply(update, source, panel);
+    }
   }
 
-  JAX_SLA_INLINE void apply(const Update& update, const PanelShape& panel) {
-    const PanelShape source(plan_, update.source);
+  // An update of rank one has no sums to keep in registers, so tiles would not repay their set-up.
+  JAX_SLA_INLINE void apply_column(const Update& update, const PanelShape& source,
+                                   const PanelShape& panel) {
+    const int64_t top = plan_.rows.data() + update.first_row - source.rows;
+    const int32_t *row_offset = row_offset_, *rows = source.rows;
+    const P *const lower = values(0, source) + 1, *const upper = values(1, source) + 1,
+                   inverse = lower[-1];
+    for (int64_t j = top; j < top + update.columns; ++j) {
+      const int64_t column = rows[j] - panel.first_column;
+      P *const below = values(0, panel) + column, *const above = values(1, panel) + column;
+      const P across = mirror(upper[j]) * inverse, down = lower[j] * inverse;
+      for (int64_t i = j; i < source.height; ++i) {
+        const int64_t at = row_offset[rows[i]];
+        below[at] = minus_product(below[at], lower[i], across);
+        if constexpr (kGeneral) above[at] = minus_product(above[at], upper[i], down);
+      }
+    }
+  }
+
+  JAX_SLA_INLINE void apply(const Update& update, const PanelShape& source,
+                            const PanelShape& panel) {
     const int64_t depth = source.width;
     const int64_t top = plan_.rows.data() + update.first_row - source.rows;
     const int64_t bottom = top + update.columns, below = depth * (depth + 1) / 2;
@@ -191,7 +217,7 @@ class LeftLookingLdu {
 
     // weights[side][c][k] carries column k of the strip into column c.
     P weights[kSides][kColumns][kColumns], inverse[kColumns];
-    const auto substitute = [&](int side, P* row, int count) __attribute__((always_inline)) {
+    const auto substitute = [&](int side, P* row, int count) JAX_SLA_INLINED {
       for (int c = 1; c < count; ++c) {
         P sum = row[c];
         for (int k = 0; k < c; ++k) sum = minus_product(sum, row[k], weights[side][c][k]);
@@ -256,8 +282,10 @@ template <class P>
 [[gnu::noinline]] PivotExtremes<Real<P>> factor_and_probe(const Plan& plan, Structure structure,
                                                           const P* slots, P* factor,
                                                           int32_t* row_offset, P* p, P* z, P* x) {
-  const auto forward = [=](const PanelShape& panel) {
-    forward_step(panel, factor, z, [=](int64_t i, P value) { return push_further(p[i], value); });
+  const auto forward = [=](const PanelShape& panel) JAX_SLA_INLINED {
+    const auto push = [=](int64_t i, P value) { return push_further(p[i], value); };
+    if (x && panel.width == 1) return forward_column(panel, factor, z, push, x);
+    forward_step(panel, factor, z, push);
     if (x) forward_step(panel, factor, x, kUnadjusted);
   };
   P* const outer = FactorParts(plan, structure, factor).outer;

@@ -13,6 +13,16 @@ namespace jax_sla::inline JAX_SLA_TARGET {
 // Columns of a panel that the solves hold in registers at a time.
 inline constexpr int kSolveStrip = 4;
 
+// Calls visit(panel). Most panels are single columns, and a constant width removes their inner
+// loops. Complex arithmetic is too slow to gain from that.
+template <class P, class Visit>
+JAX_SLA_INLINE void with_panel(PanelShape panel, const Visit& visit) {
+  if constexpr (!kIsComplex<P>) {
+    if (panel.width == 1) return panel.width = 1, visit(panel);
+  }
+  visit(panel);
+}
+
 // The panel's step of x <- D L^-1 x. `adjust(i, value)` may change x_i just before its pivot.
 template <class M, class V, class Adjust>
 JAX_SLA_INLINE void forward_step(const PanelShape& panel, const M* triangle, V* x,
@@ -64,6 +74,33 @@ JAX_SLA_INLINE void backward_step(const PanelShape& panel, const M* triangle, V*
   }
 }
 
+// The same two steps for a single column, whose short loop serves a second vector y too.
+
+template <class P, class Adjust>
+JAX_SLA_INLINE void forward_column(const PanelShape& panel, const P* triangle, P* x,
+                                   const Adjust& adjust, P* y) {
+  const P* l = triangle + panel.first_value;
+  const int64_t j = panel.first_column;
+  const P of_x = x[j] = adjust(j, x[j]) * l[0], of_y = y[j] = y[j] * l[0];
+  for (int64_t i = 0; i < panel.height; ++i) {
+    const int64_t row = panel.rows[i];
+    const P entry = l[i + 1];
+    x[row] = minus_product(x[row], of_x, entry), y[row] = minus_product(y[row], of_y, entry);
+  }
+}
+
+template <class M, class V>
+JAX_SLA_INLINE void backward_column(const PanelShape& panel, const M* triangle, V* x, V* y) {
+  const M* u = triangle + panel.first_value;
+  V of_x{}, of_y{};
+  for (int64_t i = panel.height; i > 0; --i) {
+    const int64_t row = panel.rows[i - 1];
+    of_x = minus_product(of_x, x[row], u[i]), of_y = minus_product(of_y, y[row], u[i]);
+  }
+  const int64_t j = panel.first_column;
+  x[j] = x[j] + of_x * u[0], y[j] = y[j] + of_y * u[0];
+}
+
 template <class M>
 class SupernodalFactor {
  public:
@@ -81,7 +118,9 @@ class SupernodalFactor {
     const M* triangle = transpose ? parts_.upper : parts_.lower;
     solve_in_stages(plan_, parts_.outer, {x}, transpose, [&](const BlockStage* stage) {
       for (int64_t p = stage->first_panel, end = stage[1].first_panel; p < end; ++p) {
-        forward_step(PanelShape(plan_, p), triangle, x, kUnadjusted);
+        with_panel<V>({plan_, p}, [&](const PanelShape& panel) JAX_SLA_INLINED {
+          forward_step(panel, triangle, x, kUnadjusted);
+        });
       }
       finish_solve(stage->first_panel, stage[1].first_panel, x, transpose);
     });
@@ -90,15 +129,17 @@ class SupernodalFactor {
   // The half of a stage's solve that follows the forward steps. A second vector, if given, shares
   // the pass over the factor.
   template <class V>
-  [[gnu::noinline]] void finish_solve(int64_t first_panel, int64_t end_panel, V* x, bool transpose,
-                                      V* second = nullptr) const {
+  [[gnu::noinline, gnu::flatten]] void finish_solve(int64_t first_panel, int64_t end_panel, V* x,
+                                                    bool transpose, V* second = nullptr) const {
     V* const vectors[] = {x, second};
     const std::span<V* const> all(vectors, second ? 2 : 1);
     const M* triangle = transpose ? parts_.lower : parts_.upper;
     for (V* v : all) conjugate_if(true, v);
     for (int64_t p = end_panel - 1; p >= first_panel; --p) {
-      const PanelShape panel(plan_, p);
-      for (V* v : all) backward_step(panel, triangle, v);
+      with_panel<V>({plan_, p}, [&](const PanelShape& panel) {
+        if (second && panel.width == 1) return backward_column(panel, triangle, x, second);
+        for (V* v : all) backward_step(panel, triangle, v);
+      });
     }
     for (V* v : all) conjugate_if(!transpose, v);
   }

@@ -10,11 +10,11 @@ namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class T>
 class ColumnSolver {
-  using V = Wide<T>;
+  using V = ColumnPack<T>;
   using X = Real<V>;
 
  public:
-  static constexpr int kMembers = kLanes<V>;
+  static constexpr int kMembers = kLanes<Wide<T>>;
 
   ColumnSolver(const DirectJob& job, int)
       : job_(job), checked_(job.plan, job.structure, arena_), vectors_(job.plan.size(), arena_) {
@@ -29,11 +29,27 @@ class ColumnSolver {
     checked_.load(job_.values, rows, !job_.stored_factor);
     job_.stored_factor ? checked_.recall(job_.stored_factor, rows) : checked_.make(job_.transpose);
     deal_out();
-    for (int i = 0; i < kMembers && first + i <= last; ++i) solve_columns(first + i, i);
+    for (int i = 0; i < kMembers && first + i <= last; ++i) {
+      look_ahead(smaller(first + i + 1, last), smaller(first + i + kMembers, last));
+      solve_columns(first + i, i);
+    }
   }
 
  private:
   using Member = DenseScheme<T>;
+
+  // To the vectors of the next member, and to a matrix of the next group.
+  void look_ahead(int64_t next, int64_t in_next_group) const {
+    const int64_t vector = job_.plan.size() * sizeof(T),
+                  values = job_.plan.value_count() * sizeof(T);
+    Lookahead& lookahead = Lookahead::of_this_thread();
+    lookahead.clear();
+    for (const void* vectors : {job_.b, static_cast<const void*>(job_.solutions.x)}) {
+      lookahead.expect(vectors, job_.layout.system(next, 0) * vector,
+                       job_.layout.columns() * vector);
+    }
+    lookahead.expect(job_.values, job_.layout.matrix(in_next_group) * values, values);
+  }
 
   // Copies each lane's scaled matrix and factor to its own member.
   void deal_out() {
@@ -76,7 +92,7 @@ class ColumnSolver {
 
   const DirectJob& job_;
   Arena arena_;
-  CheckedFactor<V, DenseScheme> checked_;
+  CheckedFactor<Wide<T>, DenseScheme> checked_;
   std::vector<Member> members_;
   SolveVectors<V> vectors_;
 };

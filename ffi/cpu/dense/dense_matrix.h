@@ -18,7 +18,6 @@ template <class P>
 class DenseMatrix {
  public:
   using X = Real<P>;
-  static constexpr bool kTakesColumns = true;  // see `DirectJob::side_by_side`
 
   DenseMatrix(const Plan& plan, Structure structure, Arena& arena)
       : plan_(plan),

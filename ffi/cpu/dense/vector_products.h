@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cpu/dense/dense_matrix.h"
+#include "cpu/twin.h"
 
 namespace jax_sla::inline JAX_SLA_TARGET {
 
@@ -47,18 +48,55 @@ JAX_SLA_INLINE void subtract_rows(const View<M> a, const V* x, int64_t begin, in
   });
 }
 
-// r = b - A x, or with the transpose of A. If given, also size = |b| + |A| |x|.
+// Sets r = b - A x, and a lower bound on |b| + |A| |x| that costs nothing: the largest of a few
+// partial sums. Returns whether that is enough for r to pass the componentwise test, as it nearly
+// always is.
+template <class M, class V>
+JAX_SLA_INLINE bool clears_by_partial_sums(const View<M> a, const V* b, const V* x, V* r, V* size) {
+  constexpr int64_t kParts = 4;
+  const int64_t n = a.rows;
+  Lookahead& lookahead = Lookahead::of_this_thread();
+  Mask<V> stands_out{};
+  in_pieces<kRowsAtOnce<M>>(n, [&](int64_t first, auto height) {
+    lookahead.advance();
+    V sum[height] = {};
+    for (int k = 0; k < height; ++k) size[first + k] = magnitude(b[first + k]);
+    for (int64_t part = 0; part < kParts; ++part) {
+      sweep<V>(n * part / kParts, n * (part + 1) / kParts, [&](auto at) {
+        const V known = at(x);
+        for (int k = 0; k < height; ++k)
+          sum[k] = minus_product(sum[k], known, at(&a(first + k, 0)));
+      });
+      for (int k = 0; k < height; ++k) size[first + k] = larger(size[first + k], magnitude(sum[k]));
+    }
+    for (int k = 0; k < height; ++k) {
+      const V miss = r[first + k] = b[first + k] + sum[k];
+      stands_out = stands_out | (magnitude(miss) > size[first + k] * kComponentwiseTolerance<V>);
+    }
+  });
+  return !any_lane(stands_out);
+}
+
+// r = b - A x, or with the transpose of A. If given, also size = |b| + |A| |x|. For the real
+// columns of one matrix, it may be a lower bound with which the componentwise test has the same
+// outcome.
 template <class M, class V, class Size = std::nullptr_t>
 [[gnu::noinline, gnu::flatten]] void find_residual(const DenseMatrix<M>& matrix, bool transpose,
                                                    const V* b, const V* x, V* r,
                                                    Size size = nullptr) {
   const View<M> a = matrix.entries();
   const int64_t n = a.rows;
+  constexpr bool kTriesBound = std::is_pointer_v<Size> && Number<M> && Lanes<V> && !kIsComplex<V>;
+  if constexpr (kTriesBound) {
+    if (!transpose && r != b && clears_by_partial_sums(a, b, x, r, size)) return;
+  }
   for (int64_t i = 0; i < n; ++i) {
     r[i] = b[i];
     if constexpr (std::is_pointer_v<Size>) size[i] = magnitude(b[i]);
   }
-  in_pieces<kRowsAtOnce<M>>(n, [&](int64_t i, auto height) {
+  // With its sizes, a row of twins takes four registers.
+  constexpr int kRows = kIsTwin<V> && kVectorRegisters == 16 ? 2 : kRowsAtOnce<M>;
+  in_pieces<kRows>(n, [&](int64_t i, auto height) {
     if (transpose) return subtract_rows<height>(a.from(i, 0), x + i, 0, n, r, size);
     Size own = size;
     if constexpr (std::is_pointer_v<Size>) own += i;

@@ -26,6 +26,14 @@ JAX_SLA_INLINE void report(const Solutions& to, const int64_t* systems,
   }
 }
 
+template <class X>
+JAX_SLA_INLINE void report(const Solutions& to, const int64_t* systems,
+                           const SolveReport<Twin<X>>& found) {
+  const auto& [status, steps, residual, error] = found;
+  report<X>(to, systems, {status.low, steps.low, residual.low, error.low});
+  report<X>(to, systems + kLanes<X>, {status.high, steps.high, residual.high, error.high});
+}
+
 template <class Matrix, class V>
 class CheckedSolve {
  public:
@@ -59,17 +67,18 @@ class CheckedSolve {
   }
 
  private:
-  bool has_columns() const {
-    return requires { Matrix::kTakesColumns; } && job_.side_by_side > 1;
-  }
+  bool has_columns() const { return job_.side_by_side > 1; }
   LaneColumns<V> columns_of(const void* buffer) const {
     return {buffer, matrix_.size(), job_.side_by_side, systems_};
   }
 
   VectorScale<V> read_and_scale() const {
     const int32_t* position = matrix_.rows(job_.transpose).position;
-    if (has_columns()) {
+    if (has_columns() && job_.plan.is_dense()) {
       columns_of(job_.b).read(v_.b);
+    } else if (has_columns()) {
+      columns_of(job_.b).read(v_.spare);
+      for (int64_t i = 0; i < matrix_.size(); ++i) v_.b[position[i]] = v_.spare[i];
     } else {
       LaneArrays<V>(job_.b, matrix_.size(), systems_)
           .read(matrix_.size(), [=, b = v_.b](int64_t i, V value) { b[position[i]] = value; });

@@ -1,7 +1,7 @@
 // Vectors that are the columns of row-major matrices, so that XLA need not transpose them.
 #pragma once
 
-#include "cpu/sweep.h"
+#include "cpu/twin.h"
 
 namespace jax_sla::inline JAX_SLA_TARGET {
 
@@ -24,7 +24,7 @@ class LaneColumns {
 
   [[gnu::noinline]] void read(V* to) const {
     if constexpr (kLanes<V> > 1) {
-      if (are_adjacent_) return each_row([=](int64_t i, auto at, T* row) { to[i] = at(row); });
+      if (are_adjacent_) return each_row([=](int64_t i, T* row) { to[i] = load(row); });
     }
     const LaneArrays<V> apart(buffer_, 1, tops_);
     for (int64_t i = 0; i < rows_; ++i) to[i] = apart.get(i * width_);
@@ -32,20 +32,37 @@ class LaneColumns {
 
   [[gnu::noinline]] void write(const V* from) const {
     if constexpr (kLanes<V> > 1) {
-      if (are_adjacent_) return each_row([=](int64_t i, auto at, T* row) { at.set(row, from[i]); });
+      if (are_adjacent_) return each_row([=](int64_t i, T* row) { store(row, from[i]); });
     }
     const LaneArrays<V> apart(buffer_, 1, tops_);
     for (int64_t i = 0; i < rows_; ++i) apart.set(i * width_, from[i]);
   }
 
  private:
+  static constexpr Step<T, false> kFirst{0, {}}, kSecond{kStep<T>, {}};
+
+  JAX_SLA_INLINE static V load(const T* row) {
+    if constexpr (kIsTwin<V>) {
+      return {kFirst(row), kSecond(row)};
+    } else {
+      return kFirst(row);
+    }
+  }
+  JAX_SLA_INLINE static void store(T* row, const V& pack) {
+    if constexpr (kIsTwin<V>) {
+      kFirst.set(row, pack.low), kSecond.set(row, pack.high);
+    } else {
+      kFirst.set(row, pack);
+    }
+  }
+
   // The processor does not foresee so long a stride, so this asks for the next lanes' columns.
   template <class Visit>
   JAX_SLA_INLINE void each_row(const Visit& visit) const {
     T* row = buffer_ + tops_[0];
-    for (int64_t i = 0, rows = rows_, width = width_; i < rows; ++i) {
-      visit(i, Step<T, false>{i * width, {}}, row);
-      prefetch_ahead<2 * sizeof(V)>(row + i * width);
+    for (int64_t i = 0, rows = rows_, width = width_; i < rows; ++i, row += width) {
+      visit(i, row);
+      prefetch_ahead<2 * sizeof(V)>(row);
     }
   }
 

@@ -109,7 +109,7 @@ void run_as_scheduled(const DirectJob& job, const DirectSchedule& schedule,
       case LanesHold::kNothing:
         return run_groups<Solver<T, T>>(job, schedule, threads);
       case LanesHold::kColumns:
-        return run_groups<Solver<T, Wide<T>>>(job, schedule, threads);
+        return run_groups<Solver<T, ColumnPack<T>>>(job, schedule, threads);
       default:
         return run_groups<Solver<Wide<T>, Wide<T>>>(job, schedule, threads);
     }

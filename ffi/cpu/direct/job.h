@@ -39,8 +39,7 @@ struct DirectJob {
   bool transpose = false;
   FailureFill failure_fill = FailureFill::kNan;
   Determinants determinants = {};
-  // In b and x, so many systems in a row are the columns of one row-major matrix. Only a dense job
-  // may have more than 1.
+  // In b and x, so many systems in a row are the columns of one row-major matrix.
   int64_t side_by_side = 1;
   // A dense solve may have only one triangle of its values as the matrix.
   std::optional<Triangle> triangle = {};

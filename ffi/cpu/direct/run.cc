@@ -55,19 +55,20 @@ void fill_failed_system(const DirectJob& job, int64_t system) {
 
 }  // namespace
 
-void run_direct(const DirectJob& job, const Threads& threads, double memory) {
+void run_direct(const DirectJob& job, const Threads& pool, double memory) {
   if (job.layout.systems() == 0) return;
   if (has_unusable_factor(job)) {
     DirectJob afresh = job;
     afresh.stored_factor = {};
-    return run_direct(afresh, threads, memory);
+    return run_direct(afresh, pool, memory);
   }
+  const auto [kernels, schedule] = choose_schedule(job, pool, memory);
+  std::optional<Crew> crew;
+  if (schedule.panel_workers > 1 && is_quick(job)) crew.emplace(pool, schedule.panel_workers);
+  const Threads& threads = crew ? crew->threads() : pool;
   {
-    const auto [kernels, schedule] = choose_schedule(job, threads, memory);
     const LapackTurn turn(schedule.lapack);
-    std::optional<Crew> crew;
-    if (schedule.panel_workers > 1 && is_quick(job)) crew.emplace(threads, schedule.panel_workers);
-    kernels->run_direct(job, schedule, crew ? crew->threads() : threads);
+    kernels->run_direct(job, schedule, threads);
   }
   if (job.determinants.sign) {
     find_determinants_with_pivoting(job, threads, memory);

@@ -13,6 +13,9 @@ namespace {
 // A step on full vectors takes longer than on one number, mostly for the cache that it needs.
 double slowdown(int lanes, int vector_bytes) { return lanes == 1 ? 1 : 1.1 + vector_bytes / 80.0; }
 
+// A step on twin vectors, over that on one vector.
+constexpr double kTimeOfTwin = 1.3;
+
 // Threads share the solve of one matrix from so many entries on.
 constexpr int64_t kLeastShared = 20000;
 
@@ -29,16 +32,21 @@ class CostModel {
     const int width = kernels->vector_bytes / float_bytes_;
     const bool deals_out = lanes_hold == LanesHold::kMembersThenColumns;
     const int member_lanes = lanes_hold == LanesHold::kMembers || deals_out ? width : 1;
-    const int vector_lanes = lanes_hold == LanesHold::kNothing ? 1 : width;
+    // Real columns go in twins, as `ColumnPack` says, unless they are a sparse matrix's few.
+    const bool has_twins = (lanes_hold == LanesHold::kColumns || deals_out) &&
+                           !is_complex(job_.dtype) && width < 8 &&
+                           (job_.plan.is_dense() || job_.layout.columns() >= 4 * width);
+    const int vector_lanes = lanes_hold == LanesHold::kNothing ? 1 : has_twins ? 2 * width : width;
     const double member_groups = std::ceil(1.0 * job_.layout.members() / member_lanes);
     const double column_groups =
-        deals_out ? width * std::ceil(1.0 * job_.layout.columns() / width)
+        deals_out ? width * std::ceil(1.0 * job_.layout.columns() / vector_lanes)
                   : std::ceil(1.0 * job_.layout.columns() * member_lanes / vector_lanes);
     const Plan& plan = job_.plan;
-    const auto [matrix_time, column_time] =
+    const auto [matrix_time, time_per_pack] =
         job_.triangle     ? triangular_times(lanes_hold)
         : plan.is_dense() ? dense_times(lanes_hold, kernels->vector_bytes)
                           : sparse_times(member_lanes, vector_lanes, kernels->vector_bytes);
+    const double column_time = (has_twins ? kTimeOfTwin : 1) * time_per_pack;
     const double entries = plan.is_dense() ? plan.size() * (plan.size() + 32.0) : plan.slot_count();
     const double matrix_numbers = (job_.determinants.gradient || deals_out ? 2 : 1) *
                                       (factor_size(plan, job_.structure) + entries) +
@@ -102,7 +110,7 @@ class CostModel {
     // One matrix is read in place. Lanes have to transpose it, and a stored factor too, which is
     // far slower once a group's does not fit the cache.
     const double stored = job_.stored_factor ? factor_size(plan, job_.structure) : 0;
-    const double transposing = stored * (stored * member_lanes * number_bytes_ > 2e6 ? 10 : 2);
+    const double transposing = stored * (stored * member_lanes * number_bytes_ > 2e6 ? 10 : 1);
     const double loading = (is_alone && stored ? 0 : 2.0 * plan.slot_count()) +
                            (member_lanes > 1 && job_.b ? transposing : 0);
     const double matrix = loading + (job_.stored_factor ? 0 : factor + solve) + determinant;

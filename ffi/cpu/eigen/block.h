@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "cpu/direct/single/row_team.h"
-#include "cpu/eigen/twin.h"
 #include "cpu/memory.h"
+#include "cpu/twin.h"
 
 namespace jax_sla::inline JAX_SLA_TARGET {
 
@@ -16,7 +16,7 @@ namespace jax_sla::inline JAX_SLA_TARGET {
 template <class T>
 class Blocks {
  public:
-  using V = std::conditional_t<!kIsComplex<T> && (kLanes<Wide<T>> < 8), Twin<Wide<T>>, Wide<T>>;
+  using V = ColumnPack<T>;
   using W = std::conditional_t<kIsComplex<T>, std::complex<double>, double>;
   static constexpr int kWidth = kLanes<V>;
 

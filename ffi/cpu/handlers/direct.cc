@@ -35,16 +35,18 @@ void factor_on(std::span<const int32_t> plan, Structure structure, const Call& c
 }
 
 // The values are operand k. The numbers and the tags of stored factors may follow them.
+// With `by_columns`, b and x have the shape [..., k, n], but are laid out as [..., n, k].
 void solve_on(std::span<const int32_t> plan, Structure structure, const Call& call, size_t k,
-              const Threads& threads, int64_t side_by_side = 1,
-              std::optional<Triangle> triangle = {}) {
+              const Threads& threads, std::optional<Triangle> triangle = {}) {
   const Input values = call.operand(k);
   DirectJob job = direct_job(plan, structure, call.layout(call.operand(0), values), values);
   if (call.operands.size() > k + 1) {
     job.stored_factor = factors_for(job, call.operand(k + 1), call.operand(k + 2), values);
   }
   read_solve(call, values, job.plan.size(), job.plan.size(), job);
-  job.side_by_side = side_by_side, job.triangle = triangle;
+  const BatchLayout::Shape batch = batch_of(call.operand(0));
+  if (call.flag("by_columns") && !batch.empty()) job.side_by_side = batch.back();
+  job.triangle = triangle;
   run_direct(job, threads, workspace_limit());
 }
 
@@ -63,12 +65,9 @@ void dense_factor(const Call& call, const Threads& threads) {
   factor_on(dense_plan(call.ranged<int32_t>("rows")), Structure::kGeneral, call, threads);
 }
 
-// With `by_columns`, b and x have the shape [..., k, n], but are laid out as [..., n, k].
 void dense_solve_on(std::optional<Triangle> triangle, const Call& call, const Threads& threads) {
-  const BatchLayout::Shape batch = batch_of(call.operand(0));
-  const int64_t side_by_side = call.flag("by_columns") && !batch.empty() ? batch.back() : 1;
   solve_on(dense_plan(call.ranged<int32_t>("rows")), Structure::kGeneral, call, 1, threads,
-           side_by_side, triangle);
+           triangle);
 }
 
 void dense_solve(const Call& call, const Threads& threads) { dense_solve_on({}, call, threads); }

@@ -23,34 +23,32 @@ class Band {
         reach_{is_general_ ? plan.summary[0].lower_bandwidth : width_,
                is_general_ ? plan.summary[0].upper_bandwidth : width_} {}
 
-  // Sets row i from `entries(put)`, which calls put(j, value). Different rows can be set at once.
-  template <class Entries>
-  JAX_SLA_INLINE void set_row(int64_t i, const Entries& entries) const {
-    Number* const above = sides_[1] + start(i) - i;
-    if (has_gaps_) {
-      for (int64_t j = larger<int64_t>(i - width_, 0); j < i; ++j)
-        sides_[0][start(j) + i - j] = T{};
-      if (is_general_) std::fill_n(above + i + 1, height(i), T{});
+  // A row is cleared, and then its entries are set. Different rows can be filled at once.
+  JAX_SLA_INLINE void clear_row(int64_t i) const {
+    if (!has_gaps_) return;
+    for (int64_t j = larger<int64_t>(i - width_, 0); j < i; ++j) sides_[0][start(j) + i - j] = T{};
+    if (is_general_) std::fill_n(sides_[1] + start(i) + 1, height(i), T{});
+  }
+  JAX_SLA_INLINE void set(int64_t i, int64_t j, T value) const {
+    if (j <= i) {
+      sides_[0][start(j) + i - j] = value;
+    } else if (is_general_) {
+      sides_[1][start(i) + j - i] = value;
     }
-    entries([&](int64_t j, T value) {
-      if (j <= i) {
-        sides_[0][start(j) + i - j] = value;
-      } else if (is_general_) {
-        above[j] = value;
-      }
-    });
   }
 
-  // Factors in place. It also solves for the probe z, whose right-hand side has the sizes in p.
-  [[gnu::noinline]] PivotExtremes<X> factorise(T* p, T* z) const {
+  // Factors in place. It also solves for the probe z, whose right-hand side has the sizes in p, and
+  // as `solve` does for any x. Each step waits for a division, so their steps cost no time.
+  [[gnu::noinline]] PivotExtremes<X> factorise(T* p, T* z, T* x) const {
     const Band self = *this;
     PivotExtremes<X> pivots;
-    T pivot = sides_[0][0], known{};
+    T pivot = sides_[0][0], known{}, known_of_x = x ? x[0] : T{};
     std::fill_n(z, width_, T{});
     for (int64_t j = 0; j < self.n_; ++j) {
       T *const l = self.sides_[0] + self.start(j), *const u = self.sides_[1] + self.start(j);
       const T inverse = l[0] = u[0] = reciprocal(pivots.admit(pivot, self.conjugates_));
       const T own = z[j] = push_further(p[j], known) * inverse;
+      if (x) known_of_x = self.forward_step(j, x, known_of_x, false);
       const int64_t height = self.height(j);
       if (height == 0) break;
       if (height == self.width_) z[j + height] = T{};
@@ -59,7 +57,11 @@ class Band {
       known = minus_product(self.width_ > 1 ? z[j + 1] : T{}, own, l[1]);
       if (height > 1) self.update(j, inverse, own, z);
     }
-    backward(z, false);
+    T last_of_z{}, last_of_x{};
+    for (int64_t j = self.n_ - 1; j >= 0; --j) {
+      last_of_z = self.backward_step(j, z, last_of_z, false);
+      if (x) last_of_x = self.backward_step(j, x, last_of_x, false);
+    }
     return pivots;
   }
 
@@ -68,14 +70,8 @@ class Band {
   [[gnu::noinline]] void solve(V* x, bool transpose) const {
     const Band self = *this;
     V known = x[0];
-    for (int64_t j = 0; j < self.n_; ++j) {
-      const T* l = self.sides_[transpose] + self.start(j);
-      const int64_t height = smaller(self.reach_[transpose], self.n_ - 1 - j);
-      const V own = x[j] = known * l[0];
-      if (height > 0) known = minus_product(x[j + 1], known, l[1] * l[0]);
-      for (int64_t k = 2; k <= height; ++k) x[j + k] = minus_product(x[j + k], own, l[k]);
-    }
-    backward(x, transpose);
+    for (int64_t j = 0; j < self.n_; ++j) known = self.forward_step(j, x, known, transpose);
+    for (int64_t j = self.n_ - 1; j >= 0; --j) known = self.backward_step(j, x, known, transpose);
   }
 
  private:
@@ -110,21 +106,28 @@ class Band {
     }
   }
 
+  // The unknown that the next step waits for is passed on in a register.
+
   template <class V>
-  [[gnu::noinline]] void backward(V* x, bool transpose) const {
-    const Band self = *this;
-    V known{};
-    for (int64_t j = self.n_ - 1; j >= 0; --j) {
-      const T* u = self.sides_[!transpose] + self.start(j);
-      const int64_t height = smaller(self.reach_[!transpose], self.n_ - 1 - j);
-      V own = self.conjugates_ ? conjugate(x[j]) : x[j];
-      if (height > 1) {
-        V sum{};
-        for (int64_t k = height; k > 1; --k) sum = minus_product(sum, x[j + k], u[k]);
-        own = own + sum * u[0];
-      }
-      x[j] = known = height > 0 ? minus_product(own, known, u[1] * u[0]) : own;
+  JAX_SLA_INLINE V forward_step(int64_t j, V* x, V known, bool transpose) const {
+    const T* l = sides_[transpose] + start(j);
+    const int64_t height = smaller(reach_[transpose], n_ - 1 - j);
+    const V own = x[j] = known * l[0];
+    for (int64_t k = 2; k <= height; ++k) x[j + k] = minus_product(x[j + k], own, l[k]);
+    return height > 0 ? minus_product(x[j + 1], known, l[1] * l[0]) : V{};
+  }
+
+  template <class V>
+  JAX_SLA_INLINE V backward_step(int64_t j, V* x, V known, bool transpose) const {
+    const T* u = sides_[!transpose] + start(j);
+    const int64_t height = smaller(reach_[!transpose], n_ - 1 - j);
+    V own = conjugates_ ? conjugate(x[j]) : x[j];
+    if (height > 1) {
+      V sum{};
+      for (int64_t k = height; k > 1; --k) sum = minus_product(sum, x[j + k], u[k]);
+      own = own + sum * u[0];
     }
+    return x[j] = height > 0 ? minus_product(own, known, u[1] * u[0]) : own;
   }
 
   int64_t n_, width_;

@@ -17,7 +17,7 @@ namespace jax_sla::inline JAX_SLA_TARGET {
 template <class T>
 class SingleFactor {
   using X = Real<T>;
-  using Matrix = MatrixView<T, false>;
+  using Matrix = MatrixView<T>;
   using V = typename Matrix::V;
 
  public:
@@ -34,18 +34,27 @@ class SingleFactor {
   const FactorAt<T>& factor() const { return factor_; }
   const Verdict<X>& verdict() const { return verdict_; }
 
-  // Each of these takes the row of the member's values.
+  // Loads and scales the member whose values have this row.
+  void load(int64_t row) {
+    rows_.load(values(row));
+    prepare();
+  }
 
-  void make(int64_t row) {
+  // Factors what was loaded. It also solves for x in place, if that is given and `takes_rider`.
+  void make(T* x = nullptr) {
     if (!own_) own_ = arena_.take<T>(size_);
-    make_in(own_, row, job_.transpose);
+    make_in(own_, job_.transpose, x);
     if (is_singular()) verdict_.status = status_code<X>(Status::kSingular);
   }
+  bool takes_rider() const { return plan_.bandwidth() > 0 && !job_.transpose; }
+
+  // These load the member themselves.
 
   void make_and_store(int64_t row) {
     const StoredFactors& to = job_.factor_to_store;
     T* const numbers = static_cast<T*>(to.numbers) + row * to.stride;
-    make_in(numbers, row, true);
+    load(row);
+    make_in(numbers, true, nullptr);
     // A rejected factor may hold NaN, which would trip jax_debug_nans on a healthy system.
     if (verdict_.status != 0) std::fill_n(numbers, size_, T{});
     for (int k : {0, 1}) numbers[size_ + k] = from_real<T>(verdict_.stored_condition(k));
@@ -100,16 +109,17 @@ class SingleFactor {
     return {&made.plan(), Structure::kGeneral, made.numbers()};
   }
 
-  FactorView<T, false> view() const { return {{rows_}, factor_, ordered_[0], threads_, workers_}; }
+  Matrix matrix() const { return {rows_, ordered_[0]}; }
+  FactorView<T> view() const { return {matrix(), factor_, threads_, workers_}; }
 
   // Equilibrates, and writes the sizes of the probe's right-hand side.
   void prepare() {
     findings_ = rows_.equilibrate();
     if (!probe_) {
       probe_.emplace(rows_.packs(), arena_);
-      for (T*& room : ordered_) room = arena_.take<T>(plan_.size());
+      for (T*& room : ordered_) room = arena_.take<T>(with_slack<T>(plan_.size()));
     }
-    probe_->set_sizes(Matrix{rows_});
+    probe_->set_sizes(matrix());
   }
 
   T* slots() {
@@ -123,11 +133,11 @@ class SingleFactor {
   void probe_in_pivot_order(const Solve& solve) {
     const Plan& plan = *factor_.plan;
     T *const p = Matrix::by_rows(probe_->p), *const z = Matrix::by_rows(probe_->z);
-    FactorView<T, false>::to_pivot_order(p, plan.row_position, ordered_[0]);
+    FactorView<T>::to_pivot_order(p, plan.row_position, ordered_[0]);
     std::fill_n(ordered_[1], plan.size(), T{});
     solve(ordered_[0], ordered_[1]);
-    FactorView<T, false>::from_pivot_order(ordered_[0], plan.row_position, p);
-    FactorView<T, false>::from_pivot_order(ordered_[1], plan.column_position, z);
+    view().from_pivot_order(ordered_[0], plan.row_position, p);
+    view().from_pivot_order(ordered_[1], plan.column_position, z);
   }
 
   void probe_blocked() {
@@ -137,9 +147,7 @@ class SingleFactor {
     });
   }
 
-  [[gnu::noinline]] void make_in(T* numbers, int64_t row, bool may_transpose) {
-    rows_.load(values(row));
-    prepare();
+  [[gnu::noinline]] void make_in(T* numbers, bool may_transpose, T* x) {
     factor_ = {&plan_, job_.structure, numbers};
     PivotExtremes<X> pivots;
     if (plan_.is_blocked()) {
@@ -150,13 +158,13 @@ class SingleFactor {
       probe_blocked();
     } else if (plan_.bandwidth() > 0) {
       const Band<T> band(plan_, job_.structure, numbers);
-      rows_.for_each_row([=](int64_t i, const auto& entries) {
-        band.set_row(
-            i, [&](const auto& put) { entries([&](int64_t j, T a, int64_t) { put(j, a); }); });
-      });
+      rows_.for_each_entry([=](int64_t i) { band.clear_row(i); },
+                           [=](int64_t i, int64_t j, T a, int64_t) { band.set(i, j, a); });
       T* const z = Matrix::by_rows(probe_->z);
-      pivots = band.factorise(Matrix::by_rows(probe_->p), z);
-      conjugate_if<T>(is_self_adjoint(job_.structure), {z, plan_.size(), 1, 1, 1});
+      pivots = band.factorise(Matrix::by_rows(probe_->p), z, x);
+      for (T* solved : {z, x}) {
+        conjugate_if<T>(solved && is_self_adjoint(job_.structure), {solved, plan_.size(), 1, 1, 1});
+      }
     } else {
       if (!row_offset_) row_offset_ = arena_.take<int32_t>(plan_.size());
       probe_in_pivot_order([&](T* p, T* z) {
@@ -169,12 +177,11 @@ class SingleFactor {
 
   [[gnu::noinline]] void judge(PivotExtremes<X> pivots, bool may_transpose) {
     using Lanes = Real<V>;
-    const Matrix matrix{rows_};
-    matrix.clear_spare_lanes(Matrix::by_rows(probe_->z));
+    matrix().clear_spare_lanes(Matrix::by_rows(probe_->z));
     const auto in_lanes = [](bool holds) { return splat<Lanes>(holds) > 0; };
     const Verdict<Lanes> found = probed_verdict<V>(
         job_.structure, {in_lanes(findings_.finite), in_lanes(findings_.has_structure)},
-        {splat<Lanes>(pivots.least), splat<Lanes>(pivots.smallest)}, *probe_, matrix, view(),
+        {splat<Lanes>(pivots.least), splat<Lanes>(pivots.smallest)}, *probe_, matrix(), view(),
         may_transpose);
     verdict_ = {lane(found.status, 0), lane(found.condition, 0),
                 lane(found.transposed_condition, 0)};
@@ -182,7 +189,7 @@ class SingleFactor {
 
   bool is_singular() {
     return verdict_.status == status_code<X>(Status::kNeedsPivoting) &&
-           is_singular_in_any_scaling(*probe_, Matrix{rows_}, view());
+           is_singular_in_any_scaling(*probe_, matrix(), view());
   }
 
   Pivoted factor_with_pivoting(double memory) {

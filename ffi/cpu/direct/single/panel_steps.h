@@ -8,6 +8,18 @@
 
 namespace jax_sla::inline JAX_SLA_TARGET {
 
+// A sweep reads a factor as one stream, but four lines at a time and in one direction backwards,
+// which misleads the processor. This asks for `count` numbers, well past `skipped` more of them.
+template <int kDirection, class T>
+JAX_SLA_INLINE void prefetch_along(const T* from, int64_t count, int64_t skipped = 0) {
+  constexpr int64_t kLeadBytes = 3072;
+  const auto first =
+      reinterpret_cast<uintptr_t>(from) + kDirection * (kLeadBytes + skipped * sizeof(T));
+  for (int64_t byte = 0; byte < smaller<int64_t>(count * sizeof(T), kLeadBytes); byte += 64) {
+    __builtin_prefetch(reinterpret_cast<const void*>(first + byte));
+  }
+}
+
 // The rows of a panel below its square. Each has `width` entries, and belongs to x[index[i]].
 template <class T>
 struct Rectangle {
@@ -59,12 +71,10 @@ struct Rectangle {
     return {entries + i * width, row(i + 1), row(i + 2), row(i + 3)};
   }
 
-  // The backward sweep reads rows forwards but takes them backwards, which misleads the hardware.
-  JAX_SLA_INLINE static void prefetch_before(const T* row, int64_t count) {
-    const auto first = reinterpret_cast<uintptr_t>(row) - larger<int64_t>(count * sizeof(T), 2048);
-    for (size_t k = 0; k < count * sizeof(T); k += 64) {
-      __builtin_prefetch(reinterpret_cast<const void*>(first + k));
-    }
+  // The step at place k of four rows asks for its share of the rows that follow, or precede, them.
+  template <int kDirection, int kLength>
+  JAX_SLA_INLINE void prefetch(const T* rows, int64_t k) const {
+    prefetch_along<kDirection>(rows + 4 * k, 4 * kLength, 4 * width);
   }
 
   // The last chunk of a row overlaps the one before, so no load leaves the row.
@@ -77,8 +87,10 @@ struct Rectangle {
       const FourLines<T> lines = self.rows_from(i);
       typename Stride<V, kLength>::Chunk sums[4] = {};
       for (int64_t k = 0; k < whole; k += kLength) {
+        self.prefetch<1, kLength>(lines[0], k);
         stride.subtract_dots(lines, k, stride.load(own + k), sums);
       }
+      self.prefetch<1, kLength>(lines[0], last);
       stride.subtract_dots(lines, last, tail, sums);
       const auto totals = stride.totals(sums);
 #pragma GCC unroll 4
@@ -96,12 +108,13 @@ struct Rectangle {
     for (int64_t i = (self.height - 1) & -4; i >= 0; i -= 4) {
       const FourLines<T> lines = self.rows_from(i);
       V known[4];
-      if constexpr (!kIsOneReal<V>) prefetch_before(lines[0], 4 * self.width);
 #pragma GCC unroll 4
       for (int r = 0; r < 4; ++r) known[r] = i + r < self.height ? x[self.index[i + r]] : V{};
       for (int64_t k = 0; k < whole; k += kLength) {
+        self.prefetch<-1, kLength>(lines[0], k);
         stride.store(own + k, stride.load(own + k) + stride.combination(lines, k, known));
       }
+      self.prefetch<-1, kLength>(lines[0], last);
       tail = tail + stride.combination(lines, last, known);
     }
     stride.store(own + last, stride.load(own + last) + stride.without_first(whole - last, tail));
@@ -165,6 +178,26 @@ JAX_SLA_INLINE void substitute_in_fours(int64_t n, const Line& line, V* x, const
   }
 }
 
+// The same for a small triangle.
+template <bool kByRows, Side kSide, int kOrder, class V, class Line, class Finish>
+JAX_SLA_INLINE void substitute_in_registers(const Line& line, V* x, const Finish& finish) {
+  const auto at = [](int step) {
+    return kByRows == (kSide == Side::kBefore) ? step : kOrder - 1 - step;
+  };
+  V known[kOrder];
+#pragma GCC unroll 8
+  for (int step = 0; step < kOrder; ++step) {
+    const int i = at(step);
+    V sum = x[i];
+#pragma GCC unroll 8
+    for (int earlier = 0; earlier < step; ++earlier) {
+      const int k = at(earlier);
+      sum = minus_product(sum, known[k], kByRows ? line(i)[k] : line(k)[i]);
+    }
+    x[i] = known[i] = finish(i, sum);
+  }
+}
+
 // The steps for the layout of `SupernodalFactor`.
 template <class T, class V>
 class SupernodalSteps {
@@ -192,7 +225,7 @@ class SupernodalSteps {
     }
     for (int64_t p = end - 1; p >= first; --p) {
       by_width(
-          p, [&](const PanelShape& panel) { backward_step(panel, triangle, x); },
+          p, [&](const PanelShape& panel) JAX_SLA_INLINED { backward_step(panel, triangle, x); },
           [&](const auto& panel) { backward_wide(panel, x); });
     }
   }
@@ -261,6 +294,7 @@ class BlockedSteps {
     for (int64_t p = first; p < end; ++p) {
       const BlockedPanel<T> panel(plan_, structure_, numbers_, p);
       V* own = x + panel.first_column;
+      prefetch_along<1>(panel.lower, panel.width * panel.width);
       for (int64_t j = 0; probe_ && j < panel.width; ++j) {
         own[j] = push_further(probe_[panel.first_column + j], own[j]);
       }
@@ -281,6 +315,7 @@ class BlockedSteps {
       Square<T>(panel, structure_).divide(own);
       conjugate_if<V>(is_self_adjoint(structure_), {own, panel.width, 1, 1, 1});
       below(panel, !transpose_).backward(x, own);
+      prefetch_along<-1>(panel.lower, panel.width * panel.width);
       if (structure_ == Structure::kGeneral && !transpose_) {
         substitute<false, Side::kBefore>(panel, own, true);
       } else {
@@ -316,9 +351,17 @@ class BlockedSteps {
   template <bool kByRows, Side kSide>
   [[gnu::noinline]] static void substitute(const T* square, int64_t width, V* own, bool divides) {
     const auto line = [=](int64_t i) { return square + i * width; };
-    substitute_in_fours<kByRows, kSide>(width, line, own, [=](int64_t i, V sum) {
+    const auto finish = [=](int64_t i, V sum) {
       return divides ? sum * reciprocal(line(i)[i]) : sum;
-    });
+    };
+    if constexpr (kIsOneReal<V>) {
+      if (width <= 8) {
+        return with_constant<8>(width, [&](auto order) JAX_SLA_INLINED {
+          substitute_in_registers<kByRows, kSide, order>(line, own, finish);
+        });
+      }
+    }
+    substitute_in_fours<kByRows, kSide>(width, line, own, finish);
   }
 
   const Plan& plan_;

@@ -18,7 +18,9 @@ namespace jax_sla::inline JAX_SLA_TARGET {
 template <class T, bool kLanesHoldRows>
 class RowTeam {
  public:
-  RowTeam(const Threads& threads, int workers) : threads_(threads), workers_(workers) {}
+  // An item of its loops covers so many rows.
+  RowTeam(const Threads& threads, int workers, int rows_in_item = 1)
+      : threads_(threads), workers_(workers), part_(kRowsInPart / rows_in_item) {}
 
   template <class Body>
   JAX_SLA_INLINE void for_each(int64_t n, const Body& body) const {
@@ -37,12 +39,12 @@ class RowTeam {
   template <class Total, class Body>
   JAX_SLA_INLINE Total gather(int64_t n, const Body& body) const {
     Total first_part{};
-    std::vector<Total> others(larger<int64_t>(n - 1, 0) / kPart);
+    std::vector<Total> others(n <= part_ ? 0 : (n - 1) / part_);
     in_parts(n, [&](int64_t first, int64_t end) __attribute__((flatten)) {
       const Body own = body;
       Total total{};
       for (int64_t i = first; i < end; ++i) own(total, i);
-      (first == 0 ? first_part : others[first / kPart - 1]) = total;
+      (first == 0 ? first_part : others[first / part_ - 1]) = total;
     });
     for (const Total& part : others) first_part = first_part + part;
     return across_lanes(first_part);
@@ -54,14 +56,14 @@ class RowTeam {
   }
 
  private:
-  static constexpr int64_t kPart = 2048;
+  static constexpr int64_t kRowsInPart = 2048;
 
   template <class Loop>
   JAX_SLA_INLINE void in_parts(int64_t n, const Loop& loop) const {
     const auto run = [&](int, int64_t part) __attribute__((noinline)) {
-      loop(part * kPart, smaller(n, (part + 1) * kPart));
+      loop(part * part_, smaller(n, (part + 1) * part_));
     };
-    n <= kPart ? run(0, 0) : threads_.for_each(workers_, (n + kPart - 1) / kPart, run);
+    n <= part_ ? run(0, 0) : threads_.for_each(workers_, (n + part_ - 1) / part_, run);
   }
 
   // A total is made of packs alone, so each of them can trade lanes.
@@ -81,6 +83,7 @@ class RowTeam {
 
   const Threads& threads_;
   int workers_;
+  int64_t part_;
 };
 
 template <class Total, class T, bool kLanesHoldRows, class Body>

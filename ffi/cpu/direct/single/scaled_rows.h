@@ -6,6 +6,7 @@
 #include "core/checks/scaling.h"
 #include "core/direct/stored_scales.h"
 #include "core/direct/structure.h"
+#include "cpu/direct/single/line_reader.h"
 #include "cpu/direct/single/row_team.h"
 #include "cpu/memory.h"
 
@@ -69,24 +70,37 @@ class ScaledRows {
 
   // Chooses the scales and the weights.
   [[gnu::noinline]] Findings<T> equilibrate() {
-    const bool by_diagonal = structure_ == Structure::kPositiveDefinite, general = is_general();
+    const bool general = is_general();
     X *const by_row = scale_[0], *const by_column = scale_[1], *const column_weight = weight_[1];
-    const auto wild = [](X scale) -> int { return !StoredScale<X>::is_tame(scale); };
-    int untamed = team().sum(n_, [=, rows = reader<false>()](int64_t i) {
-      X size = 0;
-      rows(i, [&](int64_t j, T a, int64_t) {
-        size = larger(size, by_diagonal && j != i ? 0 : magnitude(a));
+    const auto set = []<class P>(auto lines, X* scales, P scale) JAX_SLA_INLINED {
+      lines.set(scales, scale);
+      return any_lane(!StoredScale<P>::is_tame(scale));
+    };
+    const auto rows = reader<false>();
+    const auto columns = reader<true>();
+    int untamed = 0;
+    if (structure_ == Structure::kPositiveDefinite) {
+      untamed = along<int, 1>(rows, [=](int& total, Run<1> i) {
+        X size = 0;
+        rows(i, [&](auto at) { size = at.across[0] == i[0] ? magnitude(at(rows.entries)) : size; });
+        total += set(i, by_row, symmetric_scale(size));
       });
-      return wild(by_row[i] = general ? normaliser(size) : symmetric_scale(size));
-    });
+    } else {
+      untamed = along<int>(rows, [=](int& total, auto i) JAX_SLA_INLINED {
+        decltype(i(by_row)) size{};
+        rows(i, [&](auto at) { size = larger(size, magnitude(at(rows.entries))); });
+        total += set(i, by_row, general ? normaliser(size) : symmetric_scale(size));
+      });
+    }
     if (general) {
-      untamed += team().sum(n_, [=, columns = reader<true>()](int64_t j) {
-        X size = 0, sum = 0;
-        columns(j, [&](int64_t i, T a, int64_t) {
-          size = larger(size, magnitude(a) * by_row[i]), sum += magnitude(a) * by_row[i];
+      untamed += along<int>(columns, [=](int& total, auto j) JAX_SLA_INLINED {
+        decltype(j(by_column)) size{}, sum{};
+        columns(j, [&](auto at) {
+          const auto scaled = magnitude(at(columns.entries)) * at.across(by_row);
+          size = larger(size, scaled), sum += scaled;
         });
-        by_column[j] = normaliser(size), column_weight[j] = normaliser(sum * by_column[j]);
-        return wild(by_column[j]);
+        j.set(column_weight, normaliser(sum * normaliser(size)));
+        total += set(j, by_column, normaliser(size));
       });
     }
     const bool was_finite = untamed && apply_scales();
@@ -125,60 +139,83 @@ class ScaledRows {
     return !any_lane(fails);
   }
 
-  // Calls visit(i, entries) for each row, where entries(put) calls put(j, scaled entry, k).
-  template <class Visit>
-  void for_each_row(const Visit& visit) const {
-    team().for_each(
-        n_, [=, rows = reader<false>(), by_row = pending_[0], by_column = pending_[1]](int64_t i) {
-          visit(i, [&](const auto& put) {
-            rows(i, [&](int64_t j, T a, int64_t k) { put(j, a * (by_row[i] * by_column[j]), k); });
-          });
-        });
+  // Calls begin(i) for each row, and after that put(i, j, scaled entry, place) for its entries.
+  template <class Begin, class Put>
+  void for_each_entry(const Begin& begin, const Put& put) const {
+    const auto rows = reader<false>();
+    const X *by_row = pending_[0], *by_column = pending_[1];
+    along<kLinesAtOnce<T>>(rows, [=]<int kCount>(Run<kCount> i) JAX_SLA_INLINED {
+      for (int l = 0; l < kCount; ++l) begin(i[l]);
+      rows(i, [&](auto at) JAX_SLA_INLINED {
+        const auto scaled = at.place(rows.entries) * (i(by_row) * at.across(by_column));
+        if constexpr (kCount == 1) {
+          put(i[0], at.across[0], scaled, at.place[0]);
+        } else {
+#pragma GCC unroll 4
+          for (int l = 0; l < kCount; ++l) {
+            if (at.is_inside[l]) put(i[l], at.across[l], scaled[l], at.place[l]);
+          }
+        }
+      });
+    });
   }
 
   // Writes the scaled matrix as a `ScaledMatrix` holds it.
   void write_slots(T* slots) const {
     if (plan_.summary[0].has_gaps) std::fill_n(slots, plan_.slot_count(), T{});
     const int32_t* slot_of = (plan_.entries.empty() ? plan_.slots : plan_.entry_slots).data();
-    for_each_row([=](int64_t, const auto& entries) {
-      entries([=](int64_t, T a, int64_t k) { slots[slot_of[k]] = a; });
-    });
+    for_each_entry([](int64_t) {},
+                   [=](int64_t, int64_t, T a, int64_t k) { slots[slot_of[k]] = a; });
   }
 
-  // r = b - A x, and size = |b| + |A| |x| unless that is null.
+  // r = b - A x, and size = |b| + |A| |x| unless that is null. For ragged lines x takes its scales
+  // in `room` first, so that each term has only one number to look up.
   template <bool kTranspose, class V>
-  [[gnu::noinline]] void residual(const V* b, const V* x, V* r, Real<V>* size) const {
-    team().for_each(n_, [=, lines = reader<kTranspose>(), own = pending_[kTranspose],
-                         other = pending_[!kTranspose]](int64_t i) {
-      V sum{};
-      Real<V> sizes{};
-      lines(i, [&](int64_t j, T a, int64_t) {
-        const T entry = a * other[j];
-        const V term = x[j] * entry;
-        sum = sum + term;
-        sizes += kIsComplex<T> ? magnitude(x[j]) * magnitude(entry) : magnitude(term);
+  [[gnu::noinline]] void residual(const V* b, const V* x, V* r, Real<V>* size, V* room) const {
+    constexpr int kCount = kLinesAtOnce<V>;
+    const auto lines = reader<kTranspose>();
+    const X *own = pending_[kTranspose], *other = pending_[!kTranspose];
+    if (kCount > 1 && plan_.summary[0].has_ragged_groups) {
+      team_for<kCount>().for_each(runs<kCount>(), [=](int64_t run) {
+        const Run<kCount> j{run * kCount};
+        j.set(room, j(x) * j(other));
       });
-      r[i] = b[i] - sum * own[i];
-      if (size) size[i] = magnitude(b[i]) + sizes * own[i];
+    }
+    along<kCount>(lines, [=](auto i) JAX_SLA_INLINED {
+      decltype(i(r)) sum{};
+      decltype(i(size)) sizes{};
+      lines(i, [&](auto at) {
+        const auto entry = at(lines.entries);
+        const auto known = at.kIsRagged ? at.across(room) : at.across(x) * at.across(other);
+        const auto term = known * entry;
+        sum = sum + term;
+        sizes += kIsComplex<T> ? magnitude(known) * magnitude(entry) : magnitude(term);
+      });
+      const auto given = i(b);
+      i.set(r, given - sum * i(own));
+      if (size) i.set(size, magnitude(given) + sizes * i(own));
     });
   }
 
   // The same in twice the precision, and for the exact sums of duplicates.
   template <bool kTranspose, class V>
   [[gnu::noinline]] void precise_residual(const V* b, const V* x, V* r, Real<V>* size) const {
-    team().for_each(n_, [=, lines = reader<kTranspose>(), own = pending_[kTranspose],
-                         other = pending_[!kTranspose], lost = lost_](int64_t i) {
-      PreciseSum<V> sum{b[i]};
-      Real<V> sizes = magnitude(b[i]);
-      const bool is_long = lines.start[i + 1] - lines.start[i] > kLongestPlainSum;
-      lines(i, [&](int64_t j, T a, int64_t k) {
-        const X scale = own[i] * other[j];
-        sum.subtract_product(a * scale, x[j]);
-        if (lost) sum.low = minus_product(sum.low, x[j], lost[k] * scale);
+    const auto lines = reader<kTranspose>();
+    const X *own = pending_[kTranspose], *other = pending_[!kTranspose];
+    along<kLinesAtOnce<V>>(lines, [=, lost = lost_](auto i) JAX_SLA_INLINED {
+      PreciseSum<decltype(i(b))> sum{i(b)};
+      auto sizes = magnitude(i(b));
+      const bool is_long = lines.longest(i) > kLongestPlainSum;
+      lines(i, [&](auto at) {
+        const auto scale = i(own) * at.across(other);
+        const auto entry = at(lines.entries) * scale;
+        const auto known = at.across(x);
+        sum.subtract_product(entry, known);
+        if (lost) sum.low = minus_product(sum.low, known, at(lost) * scale);
         if (is_long) sum = sum.normalised();
-        sizes += magnitude(x[j]) * magnitude(a * scale);
+        sizes += magnitude(known) * magnitude(entry);
       });
-      r[i] = sum.value(), size[i] = sizes;
+      i.set(r, sum.value()), i.set(size, sizes);
     });
   }
 
@@ -186,37 +223,34 @@ class ScaledRows {
   // The terms that a precise sum takes without being normalised.
   static constexpr int kLongestPlainSum = 32;
 
-  // Calls visit(index, entry, place) along a row, or a column.
   template <bool kTranspose>
-  struct Reader {
-    const int32_t *start, *index, *source;
-    const T* entries;
-    uint64_t inner_lines;  // of a tridiagonal matrix, whose indices need not be read; else 0
-
-    template <class Visit>
-    JAX_SLA_INLINE void operator()(int64_t line, const Visit& visit) const {
-      if (static_cast<uint64_t>(line - 1) < inner_lines) {
-        const int64_t k = 3 * line, step = kTranspose ? 2 : 1;
-        prefetch_ahead(entries + k);
-        visit(line - 1, entries[k - step], k - step), visit(line, entries[k], k);
-        return visit(line + 1, entries[k + step], k + step);
-      }
-      const int64_t first = start[line];
-      prefetch_ahead(entries + first), prefetch_ahead(index + first);
-      if (kTranspose) prefetch_ahead(source + first);
-      for (int64_t k = first, end = start[line + 1]; k < end; ++k) {
-        const int64_t place = kTranspose ? source[k] : k;
-        visit(index[k], entries[place], place);
-      }
-    }
-  };
-
-  template <bool kTranspose>
-  Reader<kTranspose> reader() const {
+  LineReader<T, kTranspose> reader() const {
     const Lines<TableView>& lines = lines_[kTranspose];
-    const bool is_tridiagonal = plan_.bandwidth() == 1 && entry_count() == 3 * n_ - 2;
-    return {lines.start.data(), lines.index.data(), lines.source.data(), entries_,
-            is_tridiagonal ? static_cast<uint64_t>(n_ - 2) : 0};
+    const auto groups = kTranspose ? plan_.column_groups : plan_.row_groups;
+    return {lines.start.data(), lines.index.data(), lines.source.data(),
+            groups.data(),      entries_,           n_};
+  }
+
+  template <int kCount>
+  int64_t runs() const {
+    return (n_ + kCount - 1) / kCount;
+  }
+  template <int kCount>
+  RowTeam<T, false> team_for() const {
+    return {threads_, workers_, kCount};
+  }
+
+  // Calls visit(run), or visit(total, run), for runs of up to kCount lines that cover them all.
+  template <int kCount, class Reader, class Visit>
+  JAX_SLA_INLINE void along(const Reader& lines, const Visit& visit) const {
+    team_for<kCount>().for_each(
+        runs<kCount>(), [=](int64_t run) { lines.template cover<kCount>(run * kCount, visit); });
+  }
+  template <class Total, int kCount = kLinesAtOnce<T>, class Reader, class Visit>
+  JAX_SLA_INLINE Total along(const Reader& lines, const Visit& visit) const {
+    return tally<Total>(team_for<kCount>(), runs<kCount>(), [=](Total& total, int64_t run) {
+      lines.template cover<kCount>(run * kCount, [&](auto i) JAX_SLA_INLINED { visit(total, i); });
+    });
   }
 
   bool is_general() const { return structure_ == Structure::kGeneral; }
@@ -229,7 +263,9 @@ class ScaledRows {
     T* scaled = own_entries();
     X taints = 0;
     for (int64_t i = 0; i < n_; ++i) {
-      reader<false>()(i, [&](int64_t j, T a, int64_t k) {
+      reader<false>()(Run<1>{i}, [&](auto at) {
+        const int64_t j = at.across[0], k = at.place[0];
+        const T a = entries_[k];
         const auto scale = [&](T entry) {
           const X by_row = scale_[0][i], by_column = scale_[1][j];
           return is_general() ? scaled_entry<true>(entry, by_row, by_column)
@@ -239,11 +275,11 @@ class ScaledRows {
         if (lost_) lost_[k] = scale(lost_[k]);
       });
     }
-    if (!ones_) ones_ = arena_.take<X>(n_), std::fill_n(ones_, n_, X{1});
+    if (!ones_) std::fill_n(ones_ = arena_.take<X>(packs() * kWidth), packs() * kWidth, X{1});
     entries_ = scaled, pending_[0] = pending_[1] = ones_;
     for (int64_t j = 0; j < n_ && is_general(); ++j) {
       X sum = 0;
-      reader<true>()(j, [&](int64_t, T a, int64_t) { sum += magnitude(a); });
+      reader<true>()(Run<1>{j}, [&](auto at) { sum += magnitude(at(entries_)); });
       weight_[1][j] = normaliser(sum);
     }
     return taints == 0;
@@ -266,19 +302,24 @@ class ScaledRows {
       return conjugates ? conjugate(rows.entries[k]) : rows.entries[k];
     };
     using Total = Both<X, Largest<X>>;
-    const auto [taints, asymmetry] =
-        tally<Total>(team(), n_,
-                     [=, by_row = pending_[0], by_column = pending_[1], weight = weight_[0]](
-                         Total& total, int64_t i) {
-                       X sum = 0, tainted = 0, gap = 0;
-                       rows(i, [&](int64_t j, T a, int64_t k) {
-                         sum += magnitude(a) * by_column[j], tainted += taint(a);
-                         if (!kGeneral)
-                           gap = larger(gap, magnitude(a - mirror_of(i, j, k)) * by_column[j]);
-                       });
-                       weight[i] = normaliser(sum * by_row[i]);
-                       total.first += tainted, total.second.add(gap * by_row[i]);
-                     });
+    const X *by_row = pending_[0], *by_column = pending_[1];
+    const auto [taints, asymmetry] = along<Total>(
+        rows, [=, weight = weight_[0]]<int kCount>(Total& total, Run<kCount> i) JAX_SLA_INLINED {
+          Pack<X, kCount> sum{}, tainted{}, gap{};
+          rows(i, [&](auto at) {
+            const auto a = at(rows.entries);
+            const auto scale = at.across(by_column);
+            sum += magnitude(a) * scale, tainted += taint(a);
+            if constexpr (!kGeneral) {
+              const auto mirrored = lane_by_lane<kCount>(
+                  [&](int l) { return mirror_of(i[l], at.across[l], at.place[l]); });
+              gap = larger(gap, magnitude(a - at.masked(mirrored)) * scale);
+            }
+          });
+          i.set(weight, normaliser(sum * i(by_row)));
+          total.first += fold(tainted, [](auto a, auto b) { return a + b; });
+          total.second.add(fold(gap * i(by_row), [](auto a, auto b) { return larger(a, b); }));
+        });
     return {taints == 0, asymmetry.value <= kAsymmetryTolerance<T>};
   }
 

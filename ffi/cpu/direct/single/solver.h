@@ -8,30 +8,35 @@
 namespace jax_sla::inline JAX_SLA_TARGET {
 
 // One worker's checked solves: for one right-hand side at a time, or with one in each lane.
-template <class T, bool kHasColumns>
+template <class T, class Row>
 class SingleSolve {
-  using Matrix = MatrixView<T, kHasColumns>;
+  using Matrix = MatrixView<T, Row>;
   using V = typename Matrix::V;
+  static constexpr bool kHasColumns = Matrix::kHasColumns;
   using X = Real<V>;
 
  public:
   static constexpr int kSystems = kHasColumns ? kLanes<V> : 1;
 
-  SingleSolve(const DirectJob& job, const SingleFactor<T>& checked, Arena& arena)
+  SingleSolve(const DirectJob& job, SingleFactor<T>& checked, Arena& arena)
       : job_(job),
         checked_(checked),
-        matrix_{checked.rows()},
-        v_(matrix_.size(), arena),
-        ordered_(arena.take<typename Matrix::Row>(job.plan.size())) {}
+        matrix_{checked.rows(), arena.take<Row>(with_slack<Row>(job.plan.size()))},
+        v_(matrix_.size(), arena) {}
 
-  [[gnu::noinline]] void run(const int64_t* systems, const Threads& threads, int workers) const {
+  // If it `rides`, the matrix is only loaded so far, and b shares the passes of its factorisation.
+  [[gnu::noinline]] void run(const int64_t* systems, const Threads& threads, int workers,
+                             bool rides) const {
     const bool transpose = job_.transpose;
-    const FactorView<T, kHasColumns> factor{matrix_, checked_.factor(), ordered_, threads, workers};
     read(systems);
     const VectorScale<V> scale(matrix_, transpose, v_);
+    if constexpr (!kHasColumns) {
+      if (rides) checked_.make(Matrix::by_rows(v_.x));
+    }
+    const FactorView<T, Row> factor{matrix_, checked_.factor(), threads, workers};
+    if (!rides && checked_.factor().plan) factor.solve(v_.x, transpose);
     const X of_factor = splat<X>(checked_.verdict().status);
     const X condition = splat<X>(checked_.verdict().condition_of(transpose));
-    if (checked_.factor().plan) factor.solve(v_.x, transpose);
     const auto refined =
         refine(matrix_, factor, transpose, v_, scale.is_finite() & (of_factor == 0),
                ResidualCheck<Matrix, X>{matrix_, transpose, condition, job_.is_large()});
@@ -49,7 +54,10 @@ class SingleSolve {
  private:
   void read(const int64_t* systems) const {
     const int64_t n = job_.plan.size();
-    if constexpr (kHasColumns) {
+    if (job_.side_by_side > 1) {
+      columns_of(job_.b, systems).read(Matrix::by_rows(v_.b));
+      matrix_.clear_spare_lanes(Matrix::by_rows(v_.b));
+    } else if constexpr (kHasColumns) {
       read_packs(LaneArrays<V>(job_.b, n, systems), n, v_.b);
     } else {
       const T* b = static_cast<const T*>(job_.b) + *systems * n;
@@ -64,16 +72,26 @@ class SingleSolve {
   template <class Unscaled>
   Losses<X> write(const Unscaled& unscaled, const int64_t* systems) const {
     const int64_t n = job_.plan.size();
-    T* const x = static_cast<T*>(job_.solutions.x) + *systems * n;
+    // The results of one plain vector go straight to their place.
+    T* const x = kHasColumns || job_.side_by_side > 1
+                     ? nullptr
+                     : static_cast<T*>(job_.solutions.x) + *systems * n;
     const auto losses = tally<Losses<X>>(
         matrix_.team(), matrix_.size(), [=, spare = v_.spare](Losses<X>& total, int64_t j) {
           const V pack = unscaled(total, j);
-          kHasColumns ? void(spare[j] = pack)
-                      : copy_pack(x + j * kLanes<V>, &pack, n - j * kLanes<V>);
+          kHasColumns || !x ? void(spare[j] = pack)
+                            : copy_pack(x + j * kLanes<V>, &pack, n - j * kLanes<V>);
         });
-    if constexpr (kHasColumns)
+    if (job_.side_by_side > 1) {
+      columns_of(job_.solutions.x, systems).write(Matrix::by_rows(v_.spare));
+    } else if constexpr (kHasColumns) {
       write_packs(v_.spare, n, LaneArrays<V>(job_.solutions.x, n, systems));
+    }
     return losses;
+  }
+
+  LaneColumns<Row> columns_of(const void* buffer, const int64_t* systems) const {
+    return {buffer, job_.plan.size(), job_.side_by_side, systems};
   }
 
   // The caller's vectors may end inside a pack.
@@ -86,10 +104,9 @@ class SingleSolve {
   }
 
   const DirectJob& job_;
-  const SingleFactor<T>& checked_;
+  SingleFactor<T>& checked_;
   Matrix matrix_;
   SolveVectors<V> v_;
-  typename Matrix::Row* ordered_;
 };
 
 // One worker's state.
@@ -115,8 +132,12 @@ class SingleSolver {
     if (pivots) {
       for (int64_t system : systems_) out.pivoted[system] = true;
       checked_.make_with_pivoting(row, schedule_.bytes / schedule_.member_workers);
+    } else if (job_.stored_factor) {
+      checked_.recall(row);
     } else {
-      job_.stored_factor ? checked_.recall(row) : checked_.make(row);
+      checked_.load(row);
+      if (systems_.size() == 1 && checked_.takes_rider()) return solve(one_by_one_, true);
+      checked_.make();
     }
     if (checked_.verdict().status == status_code<Real<T>>(Status::kNeedsPivoting)) {
       for (int64_t system : systems_) {
@@ -124,21 +145,23 @@ class SingleSolver {
       }
       return;
     }
-    schedule_.lanes_hold == LanesHold::kColumns ? solve(in_lanes_) : solve(one_by_one_);
+    if (schedule_.lanes_hold != LanesHold::kColumns) return solve(one_by_one_);
+    // Fewer columns would leave lanes or threads idle in the wider packs.
+    std::ssize(systems_) >= 2 * kLanes<ColumnPack<T>> ? solve(many_in_lanes_) : solve(in_lanes_);
   }
 
  private:
   template <class Solve>
-  void solve(std::vector<Solve>& solves) {
-    const int workers = schedule_.column_workers;
+  void solve(std::vector<Solve>& solves, bool rides = false) {
+    const int64_t count = std::ssize(systems_), tasks = (count - 1) / Solve::kSystems + 1;
+    const int workers = static_cast<int>(smaller<int64_t>(schedule_.column_workers, tasks));
     while (std::ssize(solves) < workers) solves.emplace_back(job_, checked_, arena_);
-    const int64_t count = std::ssize(systems_);
-    threads_.for_each(workers, (count - 1) / Solve::kSystems + 1, [&](int worker, int64_t task) {
+    threads_.for_each(workers, tasks, [&](int worker, int64_t task) {
       int64_t systems[Solve::kSystems];
       for (int i = 0; i < Solve::kSystems; ++i) {
         systems[i] = systems_[smaller(task * Solve::kSystems + i, count - 1)];
       }
-      solves[worker].run(systems, threads_, std::max(schedule_.panel_workers / workers, 1));
+      solves[worker].run(systems, threads_, std::max(schedule_.panel_workers / workers, 1), rides);
     });
   }
 
@@ -148,8 +171,9 @@ class SingleSolver {
   Arena arena_;
   SingleFactor<T> checked_;
   std::vector<int64_t> systems_;
-  std::vector<SingleSolve<T, false>> one_by_one_;
-  std::vector<SingleSolve<T, true>> in_lanes_;
+  std::vector<SingleSolve<T, T>> one_by_one_;
+  std::vector<SingleSolve<T, Wide<T>>> in_lanes_;
+  std::vector<SingleSolve<T, ColumnPack<T>>> many_in_lanes_;
 };
 
 template <class T>

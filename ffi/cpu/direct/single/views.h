@@ -9,10 +9,11 @@
 
 namespace jax_sla::inline JAX_SLA_TARGET {
 
-template <class T, bool kHasColumns>
+// A `Row` of a vector is a T, or a pack with an entry of each right-hand side.
+template <class T, class Row = T>
 struct MatrixView {
-  using V = std::conditional_t<kHasColumns, Wide<T>, RowPack<T>>;  // an item of a vector
-  using Row = std::conditional_t<kHasColumns, V, T>;               // one row of it
+  static constexpr bool kHasColumns = !std::is_same_v<Row, T>;
+  using V = std::conditional_t<kHasColumns, Row, RowPack<T>>;  // an item of a vector
   using X = Real<std::conditional_t<kHasColumns, T, V>>;
 
   struct Unmoved {
@@ -24,6 +25,7 @@ struct MatrixView {
   };
 
   const ScaledRows<T>& matrix;
+  Row* room;  // for one vector, during a residual or a solve
 
   int64_t size() const { return kHasColumns ? matrix.size() : matrix.packs(); }
   auto team() const { return matrix.template team<!kHasColumns && !kIsComplex<T>>(); }
@@ -48,7 +50,7 @@ struct MatrixView {
       if constexpr (kIsPrecise) {
         matrix.template precise_residual<kTranspose>(by_rows(b), by_rows(x), by_rows(r), size);
       } else {
-        matrix.template residual<kTranspose>(by_rows(b), by_rows(x), by_rows(r), size);
+        matrix.template residual<kTranspose>(by_rows(b), by_rows(x), by_rows(r), size, room);
       }
     };
     transpose ? run.template operator()<true>() : run.template operator()<false>();
@@ -57,14 +59,14 @@ struct MatrixView {
   }
 };
 
-template <class T, bool kHasColumns, class V>
-void find_residual(const MatrixView<T, kHasColumns>& matrix, bool transpose, const V* b, const V* x,
-                   V* r, Real<V>* size = nullptr) {
+template <class T, class Row, class V>
+void find_residual(const MatrixView<T, Row>& matrix, bool transpose, const V* b, const V* x, V* r,
+                   Real<V>* size = nullptr) {
   matrix.template residual<false>(transpose, b, x, r, size);
 }
 
-template <class T, bool kHasColumns, class V>
-void find_residual_precisely(const MatrixView<T, kHasColumns>& matrix, bool transpose, const V* b,
+template <class T, class Row, class V>
+void find_residual_precisely(const MatrixView<T, Row>& matrix, bool transpose, const V* b,
                              const V* x, V* r, Real<V>* size, V*) {
   matrix.template residual<true>(transpose, b, x, r, size);
 }
@@ -77,22 +79,20 @@ struct FactorAt {
   const T* numbers;
 };
 
-template <class T, bool kHasColumns>
+template <class T, class Row = T>
 struct FactorView {
-  using Matrix = MatrixView<T, kHasColumns>;
-  using Row = typename Matrix::Row;
+  using Matrix = MatrixView<T, Row>;
   static constexpr bool kIsLastResort = false;
 
   Matrix matrix;
   FactorAt<T> factor;
-  Row* ordered;  // room for a vector in the order of the pivots
   const Threads& threads;
   int workers;
 
   [[gnu::noinline]] void solve(typename Matrix::V* vector, bool transpose) const {
     const Plan& plan = *factor.plan;
     const Sweeps<T, Row> sweeps(plan, factor.structure, factor.numbers, threads, workers);
-    Row* x = Matrix::by_rows(vector);
+    Row *const x = Matrix::by_rows(vector), *const ordered = matrix.room;
     matrix.clear_spare_lanes(x);
     if (plan.bandwidth() > 0) return sweeps.solve(x, transpose);
     to_pivot_order(x, transpose ? plan.column_position : plan.row_position, ordered);
@@ -106,11 +106,11 @@ struct FactorView {
 #pragma GCC unroll 4
     for (int64_t i = 0; i < n; ++i) to[position[i]] = from[i];
   }
-  [[gnu::noinline]] static void from_pivot_order(const Row* from, TableView<int32_t> position,
-                                                 Row* to) {
-    const int64_t n = std::ssize(position);
-#pragma GCC unroll 4
-    for (int64_t i = 0; i < n; ++i) to[i] = from[position[i]];
+  [[gnu::noinline]] void from_pivot_order(const Row* from, TableView<int32_t> position,
+                                          Row* to) const {
+    RowTeam<T, false>(threads, workers).for_each(std::ssize(position), [=](int64_t i) {
+      to[i] = from[position[i]];
+    });
   }
 };
 
