@@ -25,6 +25,7 @@ class Group(enum.StrEnum):
     PLAIN = "plain JAX form"
     PARDISO = "Pardiso"
     PRIMME = "PRIMME"
+    HYPRE = "hypre"
     DENSE = "dense"
     CUPY = "CuPy"
     STATIC = "static lengths"

@@ -17,6 +17,7 @@ from benchmarks.copy_workloads import COPY, CopyWorkload
 from benchmarks.dense_contenders import dense_contenders
 from benchmarks.dense_workloads import DENSE, DenseWorkload
 from benchmarks.determinant_contenders import determinant_contenders
+from benchmarks.distributed import DISTRIBUTED
 from benchmarks.eigen import EIGEN
 from benchmarks.factor_knowledge import FACTOR
 from benchmarks.gpu_contenders import gpu_contenders
@@ -107,6 +108,7 @@ SUITES = {
     "products": Suite(PRODUCTS, operator.call, (Group.PEER,)),
     "krylov": Suite(KRYLOV, _sparse_race, (Group.PEER, Group.THREADED, Group.PLAIN, Group.TORCH)),
     "multigrid": Suite(MULTIGRID, _sparse_race, (Group.PEER,), 3),
+    "distributed": Suite(DISTRIBUTED, operator.call, (Group.PEER, Group.HYPRE), 3),
     "determinant": Suite(
         DETERMINANT,
         functools.partial(_sparse_race, entrants=determinant_contenders),

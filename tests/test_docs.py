@@ -46,7 +46,10 @@ def test_shell_commands_name_what_exists():
                 assert wanted in (".", *(f".[{x}]" for x in project["optional-dependencies"]))
             case ["python", script, *options]:
                 flags = {f'"{option}"' for option in options if option.startswith("--")}
-                assert flags <= set(re.findall(r'"--[\w-]+"', (ROOT / script).read_text()))
+                text = (ROOT / script).read_text()
+                if "import processes" in text:
+                    text += (ROOT / "examples/processes.py").read_text()
+                assert flags <= set(re.findall(r'"--[\w-]+"', text))
             case _:
                 pytest.fail(f"nothing checks {words}")
 

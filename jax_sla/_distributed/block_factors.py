@@ -13,12 +13,12 @@ import numpy as np
 import scipy.sparse
 from scipy.sparse import csr_array
 
+from jax_sla._distributed.communicator import Communicator
 from jax_sla._distributed.exchange import STATIC
 from jax_sla._distributed.local_inverse import Inverse, on_each_device
 from jax_sla._distributed.partition import largest, padded
 from jax_sla._distributed.split_entries import SplitEntries
 from jax_sla._distributed.strip import Strip
-from jax_sla._distributed.team import Team
 from jax_sla._matrix.compressed_rows import rows_of, sorted_rows
 from jax_sla._matrix.entries import Entries, MergedPattern, take
 from jax_sla._matrix.linear_map import LinearMap
@@ -110,23 +110,23 @@ class _PortableIncomplete(_BlockFactor):
         )
 
 
-def has_kernels(team: Team) -> bool:
-    return BACKENDS.get(team.mesh.devices.flat[0].platform) == NATIVE
+def has_kernels(comm: Communicator) -> bool:
+    return BACKENDS.get(comm.mesh.devices.flat[0].platform) == NATIVE
 
 
 def analyse(strip: Strip, name: str) -> Inverse:
-    team, blocks = strip.rows.team, _diagonal_blocks(strip)
-    (count,) = largest(team, [each.nnz for each in blocks])
+    comm, blocks = strip.rows.comm, _diagonal_blocks(strip)
+    (count,) = largest(comm, [each.nnz for each in blocks])
     rows, columns = [rows_of(each) for each in blocks], [each.indices for each in blocks]
     source = padded([each.data for each in blocks], count, strip.entries.block)
     diagonal = np.stack([np.flatnonzero(i == j) for i, j in zip(rows, columns, strict=True)])
     shared, shape, definite = (source, diagonal.astype(np.int32)), blocks[0].shape, name == "ic0"
 
     def joined(plans: list[np.ndarray]) -> np.ndarray:
-        return padded(plans, *largest(team, list(map(len, plans))))
+        return padded(plans, *largest(comm, list(map(len, plans))))
 
     if name in BLOCK_FACTORS:
-        if not has_kernels(team):
+        if not has_kernels(comm):
             raise ValueError(
                 f"preconditioner {name!r} runs only on CPUs; use 'amg', 'ilu0' or 'ic0'"
             )
@@ -136,10 +136,10 @@ def analyse(strip: Strip, name: str) -> Inverse:
             """Padding is more entries at (0, 0), so that every plan takes as many values."""
             return method._square_solver(FixedPattern(shape), Pattern(row, col, shape)).task.plan
 
-        plans = team.together(lambda: list(map(plan, padded(rows, count), padded(columns, count))))
+        plans = comm.together(lambda: list(map(plan, padded(rows, count), padded(columns, count))))
         sizes = [cpu.stored_factor_size(each, method._structure) for each in plans]
-        return _Direct(*shared, joined(plans), int(method._structure), *largest(team, sizes))
-    if has_kernels(team):
+        return _Direct(*shared, joined(plans), int(method._structure), *largest(comm, sizes))
+    if has_kernels(comm):
         plans = [
             cpu.compress_rows(i, j, shape[0], shape[1], True)
             for i, j in zip(rows, columns, strict=True)
@@ -148,7 +148,7 @@ def analyse(strip: Strip, name: str) -> Inverse:
 
     merged = (MergedPattern(i, j, i, shape) for i, j in zip(rows, columns, strict=True))
     schedules = [schedule_for(each)[1:] for each in merged]
-    tables = [_padded_steps(team, kind) for kind in zip(*schedules, strict=True)]
+    tables = [_padded_steps(comm, kind) for kind in zip(*schedules, strict=True)]
     flat, shapes = [x.reshape(len(x), -1) for x in tables], tuple(x.shape[1:] for x in tables)
     return _PortableIncomplete(
         *shared, padded(rows, count), padded(columns, count), flat, shapes, definite
@@ -169,8 +169,8 @@ def _diagonal_blocks(strip: Strip) -> list[csr_array]:
     return blocks
 
 
-def _padded_steps(team: Team, tables: Any) -> np.ndarray:
-    steps, operands, width = largest(team, *zip(*(each.shape for each in tables), strict=True))
+def _padded_steps(comm: Communicator, tables: Any) -> np.ndarray:
+    steps, operands, width = largest(comm, *zip(*(each.shape for each in tables), strict=True))
     result = np.full((len(tables), max(steps, 1), operands, width), -1, np.int32)
     for own, table in zip(result, tables, strict=True):
         own[: len(table), :, : table.shape[-1]] = table

@@ -10,11 +10,11 @@ from jax.sharding import Mesh
 
 from jax_sla._arguments import as_count, as_dtype, checked_numbers, floating_dtype, is_traced
 from jax_sla._arguments.narrowing import made_from, sparse_scales
+from jax_sla._distributed.communicator import Communicator
 from jax_sla._distributed.devices import Devices
 from jax_sla._distributed.layout import Layout, layout_of
 from jax_sla._distributed.matrix import DistributedMatrix
 from jax_sla._distributed.partition import Partition
-from jax_sla._distributed.team import Team
 from jax_sla._matrix.convert import is_sparse, pattern_and_values
 from jax_sla._matrix.duplicates import merged
 from jax_sla._matrix.entries import take
@@ -39,7 +39,7 @@ def distribute(A: Any, mesh: Mesh, axis: str) -> DistributedMatrix:
         matrix = as_sparse(A)
         return matrix.pattern, matrix.values
 
-    return _distributed(Team(mesh, axis), parts, is_whole=True)
+    return _distributed(Communicator(mesh, axis), parts, is_whole=True)
 
 
 def distribute_local(
@@ -60,28 +60,28 @@ def distribute_local(
             whole matrix by its processes.
         axis: The name of the axis for the rows.
     """
-    team = Team(mesh, axis)
+    comm = Communicator(mesh, axis)
 
     def parts() -> tuple[Pattern, Any]:
         is_global = isinstance(values, jax.Array) and (
             is_traced(values) or not values.is_fully_addressable
         )
-        if is_global and not team.is_alone:
+        if is_global and not comm.is_alone:
             raise TypeError(
                 "values is traced or spans processes, but each process must give its own numbers. "
                 "Call distribute_local outside jit and grad, and then use s * D or D.with_values"
             )
         return Pattern(row, col, shape), values
 
-    return _distributed(team, parts, is_whole=False)
+    return _distributed(comm, parts, is_whole=False)
 
 
 def local_rows(n: int, mesh: Mesh, axis: str) -> range:
     """The rows that this process holds, of a matrix of order `n` on this mesh axis."""
-    return Partition.like_jax(Team(mesh, axis), as_count("n", n, 0)).own
+    return Partition.like_jax(Communicator(mesh, axis), as_count("n", n, 0)).own
 
 
-def _distributed(team: Team, parts: Any, is_whole: bool) -> DistributedMatrix:
+def _distributed(comm: Communicator, parts: Any, is_whole: bool) -> DistributedMatrix:
     def checked() -> tuple[Pattern, Any, np.dtype]:
         pattern, values = parts()
         scales = sparse_scales(pattern.row, pattern.col, pattern.shape)
@@ -91,14 +91,14 @@ def _distributed(team: Team, parts: Any, is_whole: bool) -> DistributedMatrix:
             raise ValueError(f"A has shape {pattern.shape}, but must be square and not empty")
         return pattern, values, jax.dtypes.canonicalize_dtype(floating_dtype(values=values))
 
-    pattern, values, dtype = team.together(checked)
-    mesh = f"{team.mesh.shape_tuple} along {team.axis!r}"
-    team.require_equal(
+    pattern, values, dtype = comm.together(checked)
+    mesh = f"{comm.mesh.shape_tuple} along {comm.axis!r}"
+    comm.require_equal(
         shape=pattern.shape, batch=values.shape[:-1], dtype=dtype, mesh=mesh, whole=is_whole
     )
-    layout = layout_of(team, pattern, is_whole)
+    layout = layout_of(comm, pattern, is_whole)
     is_on_mesh = isinstance(values, jax.Array) and not jax.typeof(values).sharding.mesh.empty
-    if is_traced(values) or (is_on_mesh and (is_whole or team.is_alone)):
+    if is_traced(values) or (is_on_mesh and (is_whole or comm.is_alone)):
         source = layout.sources(pattern).read()
         with layout.devices.in_use():
             result = _picked(layout.devices, merged(pattern, as_dtype(values, dtype))[1], source)
@@ -110,14 +110,14 @@ def _distributed(team: Team, parts: Any, is_whole: bool) -> DistributedMatrix:
 def placed(layout: Layout, given: np.ndarray) -> jax.Array:
     """From the host, each device gets only its own values."""
     values, entries = layout.assembled(given), layout.strip.entries
-    layout.team.require_equal_copies("the values", values)
+    layout.comm.require_equal_copies("the values", values)
 
     def part(k: int) -> np.ndarray:
         own = values[..., entries.slices[k]]
         return np.pad(own, [(0, 0)] * (own.ndim - 1) + [(0, entries.block - own.shape[-1])])
 
-    shape = *values.shape[:-1], layout.team.devices * entries.block
-    return layout.team.place(shape, len(shape) - 1, part)
+    shape = *values.shape[:-1], layout.comm.devices * entries.block
+    return layout.comm.place(shape, len(shape) - 1, part)
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -24,13 +24,13 @@ Pairs = tuple[tuple[int, int], ...]
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Exchange:
-    """In each *round* a device sends to at most one other, and receives from at most one.
+    """In each *phase* a device sends to at most one other, and receives from at most one.
 
-    Without rounds, each device sends equally many items to every device, in one all-to-all.
+    Without phases, each device sends equally many items to every device, in one all-to-all.
     """
 
-    sent: Any  # the own items that go out, in the order of the rounds
-    rounds: tuple[tuple[int, Pairs], ...] = dataclasses.field(metadata=STATIC)  # each one's length
+    sent: Any  # the own items that go out, in the order of the phases
+    phases: tuple[tuple[int, Pairs], ...] = dataclasses.field(metadata=STATIC)  # each one's length
     length: int = dataclasses.field(metadata=STATIC)  # of an extended array
 
     @classmethod
@@ -38,19 +38,19 @@ class Exchange:
         cls, numbering: Numbering, needed: Sequence[np.ndarray]
     ) -> tuple["Exchange", list[np.ndarray]]:
         """Takes the items that each block needs, and gives their places in its extended array."""
-        items, team = numbering.items, numbering.items.team
+        items, comm = numbering.items, numbering.items.comm
         places, outside, ghosts = [], [], []
         for numbers, own in zip(needed, items.slices, strict=True):
             places.append(np.subtract(numbers, own.start, dtype=np.int32))
             outside.append(np.flatnonzero(places[-1].view(np.uint32) >= own.stop - own.start))
             ghosts.append(np.unique(numbering.ids(numbers[outside[-1]]), return_inverse=True))
         owners = [items.owners(ids) for ids, _ in ghosts]
-        counts = team.all_gather([np.bincount(each, minlength=team.devices) for each in owners])
-        rounds, length, arrives_at, leaves_from = _schedule(counts)
+        counts = comm.all_gather([np.bincount(each, minlength=comm.devices) for each in owners])
+        phases, length, arrives_at, leaves_from = _schedule(counts)
 
         orders = []
         for k, (device, owner, (ids, which)) in enumerate(
-            zip(team.blocks, owners, ghosts, strict=True)
+            zip(comm.blocks, owners, ghosts, strict=True)
         ):
             rank = np.arange(len(ids)) - np.searchsorted(owner, owner)
             places[k][outside[k]] = (items.block + arrives_at[device, owner] + rank)[which]
@@ -58,17 +58,17 @@ class Exchange:
         order = np.concatenate(orders)
         ids, slot = items.deliver(order[:, 0], order).T
         sent, sender = np.zeros((len(places), max(length, 1)), np.int32), items.owners(ids)
-        sent[sender - team.blocks.start, slot] = ids - items.offsets[sender]
-        return cls(sent, rounds, items.block + length), places
+        sent[sender - comm.blocks.start, slot] = ids - items.offsets[sender]
+        return cls(sent, phases, items.block + length), places
 
     def extended(self, own: jax.Array, axis: Any) -> jax.Array:
         """On one device: its own items, followed by those that it receives."""
         if len(own) == self.length:
             return own
         outgoing = take(own, self.sent)
-        if not self.rounds:
+        if not self.phases:
             return jnp.concatenate([own, jax.lax.all_to_all(outgoing, axis, 0, 0, tiled=True)])
-        lengths, pairs = zip(*self.rounds, strict=True)
+        lengths, pairs = zip(*self.phases, strict=True)
         messages = zip(jax.lax.split(outgoing, lengths), pairs, strict=True)
         return jnp.concatenate([own, *(jax.lax.ppermute(x, axis, to) for x, to in messages)])
 
@@ -91,30 +91,30 @@ class Gather:
 
 
 def _schedule(counts: np.ndarray) -> tuple[Any, int, np.ndarray, np.ndarray]:
-    """The rounds, their total length, and where each message starts at its two ends.
+    """The phases, their total length, and where each message starts at its two ends.
 
-    The tables are `[receiver, sender]`. Each message takes the first round that is free at both
-    ends. The longest go first, so that those of a round need little padding.
+    The tables are `[receiver, sender]`. Each message takes the first phase that is free at both
+    ends. The longest go first, so that those of a phase need little padding.
     """
     devices, longest = len(counts), int(counts.max())
     receivers, senders = np.nonzero(counts)
     order = np.argsort(-counts[receivers, senders], kind="stable")
-    receives, sends = [0] * devices, [0] * devices  # a bit for each round that is taken
-    rounds: list[tuple[int, list[tuple[int, int]]]] = []
-    round_of = np.zeros_like(counts)
+    receives, sends = [0] * devices, [0] * devices  # a bit for each phase that is taken
+    phases: list[tuple[int, list[tuple[int, int]]]] = []
+    phase_of = np.zeros_like(counts)
     for receiver, sender in zip(receivers[order].tolist(), senders[order].tolist(), strict=True):
         taken = receives[receiver] | sends[sender]
         free = ~taken & (taken + 1)
         receives[receiver] |= free
         sends[sender] |= free
-        round_of[receiver, sender] = number = free.bit_length() - 1
-        if number == len(rounds):
-            rounds.append((int(counts[receiver, sender]), []))
-        rounds[number][1].append((sender, receiver))
+        phase_of[receiver, sender] = number = free.bit_length() - 1
+        if number == len(phases):
+            phases.append((int(counts[receiver, sender]), []))
+        phases[number][1].append((sender, receiver))
 
-    starts = np.cumsum([0, *(length for length, _ in rounds)])
-    if len(rounds) > 2 and devices * longest <= max(2 * starts[-1], _SHORT_MESSAGES):
+    starts = np.cumsum([0, *(length for length, _ in phases)])
+    if len(phases) > 2 and devices * longest <= max(2 * starts[-1], _SHORT_MESSAGES):
         arrives_at = np.broadcast_to(np.arange(devices) * longest, counts.shape)
         return (), devices * longest, arrives_at, arrives_at.T
-    fixed = tuple((length, tuple(pairs)) for length, pairs in rounds)
-    return fixed, int(starts[-1]), starts[round_of], starts[round_of]
+    fixed = tuple((length, tuple(pairs)) for length, pairs in phases)
+    return fixed, int(starts[-1]), starts[phase_of], starts[phase_of]

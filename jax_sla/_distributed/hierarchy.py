@@ -48,14 +48,14 @@ class _Matrix:
 
 
 def analyse(layout: Layout, options: AMG) -> Multigrid:
-    team, matrix, levels = layout.team, _finest(layout, options), []
+    comm, matrix, levels = layout.comm, _finest(layout, options), []
     least = max(min(int(layout.strip.rows.block * _LEAST_SHARE), _ENOUGH_ROWS), COARSEST_BLOCK)
     blocks = layout.rows
     while (order := matrix.strip.rows.count) > COARSEST_BLOCK:
         tentative, spreads_to, vectors = _tentative(matrix, options._strength)
         # Each device gets the share of its process's coarse unknowns that it has of the fine ones.
         cuts = matrix.strip.rows.cuts
-        coarse_rows = Partition.of_cuts(team, cuts * len(vectors) // max(cuts[-1], 1))
+        coarse_rows = Partition.of_cuts(comm, cuts * len(vectors) // max(cuts[-1], 1))
         if not 0 < coarse_rows.count < LEAST_SHRINKING * order:
             break
         level, matrix = _coarsened(
@@ -67,8 +67,8 @@ def analyse(layout: Layout, options: AMG) -> Multigrid:
 
 
 def _finest(layout: Layout, options: AMG) -> _Matrix:
-    team, own, values, vectors = (
-        layout.team,
+    comm, own, values, vectors = (
+        layout.comm,
         layout.strip.rows.own,
         options._values,
         options._vectors,
@@ -85,13 +85,13 @@ def _finest(layout: Layout, options: AMG) -> _Matrix:
                 f"[{len(own)}, k] for this process's rows"
             )
 
-    team.together(check)
+    comm.together(check)
     vectors = np.ones((len(own), 1)) if vectors is None else vectors
     kind = None if values is None else values.dtype
-    team.require_equal(vectors=vectors.shape[1], values=kind, strength=options._strength)
+    comm.require_equal(vectors=vectors.shape[1], values=kind, strength=options._strength)
     vectors = vectors if len(vectors) == len(own) else vectors[own.start : own.stop]
     typical = None if values is None else layout.assembled(values)
-    team.require_equal_copies(
+    comm.require_equal_copies(
         "the arrays of AMG", vectors, NO_TABLE if typical is None else typical
     )
     return _Matrix(layout.strip, vectors, typical)
@@ -142,14 +142,14 @@ def _coarsened(
     vectors: np.ndarray,
     least: int,
 ) -> tuple[Level, _Matrix]:
-    a, team = matrix.strip, coarse_rows.team
+    a, comm = matrix.strip, coarse_rows.comm
 
     def times(left: Strip, right: RightFactor) -> Strip:
-        pattern = team.together(lambda: checked_product(left.pattern, right.pattern, a.pattern))
+        pattern = comm.together(lambda: checked_product(left.pattern, right.pattern, a.pattern))
         return Strip(pattern, left.rows, right.columns)
 
     t, t_values = _whole_tentative(a, tentative, coarse_rows)
-    is_filtered = team.all_gather([len(spreads_to) > 0]).any()
+    is_filtered = comm.all_gather([len(spreads_to) > 0]).any()
     s = dataclasses.replace(a, pattern=spreading(a.pattern, a.pattern.data, spreads_to, t.pattern))
     p = times(s, t)
     of_p = RightFactor.of(p, a.columns)
@@ -207,7 +207,7 @@ def _filtered_blocks(s: Strip, blocks: RowBlocks) -> RowBlocks:
         guests, places = np.unique(s.pattern.indices[own][weak], return_inverse=True)
         col[weak] = first + places
         counts.append(len(guests))
-    halo = dataclasses.replace(blocks.halo, length=first + largest(s.rows.team, counts)[0])
+    halo = dataclasses.replace(blocks.halo, length=first + largest(s.rows.comm, counts)[0])
     return RowBlocks(lines, halo, blocks.sizes)
 
 
@@ -221,7 +221,7 @@ def _moved(matrix: _Matrix, least: int) -> tuple[Move | None, _Matrix]:
     offsets = np.r_[old.offsets[kept], old.count][
         np.searchsorted(kept, np.arange(len(old.offsets)))
     ]
-    new = Partition(old.team, offsets)
+    new = Partition(old.comm, offsets)
     strip, sources = matrix.strip.moved(new)
 
     def between(source: Partition, target: Partition) -> tuple[Gather, Numbering, np.ndarray]:

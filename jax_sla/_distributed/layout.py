@@ -9,12 +9,12 @@ import numpy as np
 import scipy.sparse
 from scipy.sparse import csr_array
 
+from jax_sla._distributed.communicator import Communicator, digest
 from jax_sla._distributed.devices import Devices
 from jax_sla._distributed.partition import Partition, padded
 from jax_sla._distributed.row_blocks import RowBlocks, SquareBlocks
 from jax_sla._distributed.strip import Strip
 from jax_sla._distributed.tables import Tables
-from jax_sla._distributed.team import Team, digest
 from jax_sla._matrix.analysis import kept_with_pattern, require_memory
 from jax_sla._matrix.compressed_rows import rows_of, sorted_rows, values_at, with_values
 from jax_sla._matrix.duplicates import coalescing, has_duplicates
@@ -32,18 +32,18 @@ class Layout:
     rows: RowBlocks  # a part of those, on the host
     parts: int  # as `Strip.count_parts` gives them
     given_count: int
-    outgoing: list[np.ndarray] | None  # the given entries for each member, if they are sent
+    outgoing: list[np.ndarray] | None  # the given entries for each rank, if they are sent
     taken: Any  # which of those that arrive lie in the own rows
     slots: np.ndarray  # the entry that each of those adds to
     _kept: dict[Any, Any] = dataclasses.field(default_factory=dict)
 
     @property
-    def team(self) -> Team:
-        return self.strip.rows.team
+    def comm(self) -> Communicator:
+        return self.strip.rows.comm
 
     @functools.cached_property
     def devices(self) -> Devices:
-        return Devices(self.team.mesh.abstract_mesh, self.team.axis)
+        return Devices(self.comm.mesh.abstract_mesh, self.comm.axis)
 
     @property
     def order(self) -> int:
@@ -55,14 +55,14 @@ class Layout:
         pattern, entries = self.strip.pattern, self.strip.entries
         both = rows_of(pattern) + self.strip.rows.own.start, self.strip.columns.ids(pattern.indices)
         return Tables(
-            self.team, [padded([x[k] for k in entries.slices], entries.block) for x in both]
+            self.comm, [padded([x[k] for k in entries.slices], entries.block) for x in both]
         )
 
     def assembled(self, values: np.ndarray) -> np.ndarray:
         """The values `[..., entries]` of this process's rows, from those of the given entries."""
         values = np.moveaxis(values, -1, 0)
         if self.outgoing is not None:
-            values = np.concatenate(self.team.all_to_all([values[k] for k in self.outgoing]))
+            values = np.concatenate(self.comm.all_to_all([values[k] for k in self.outgoing]))
         values, count = values[self.taken], self.strip.pattern.nnz
         if np.bincount(self.slots).max(initial=0) <= 1:
             sums = np.zeros((count, *values.shape[1:]), values.dtype)
@@ -82,27 +82,27 @@ class Layout:
             entries, source = self.strip.entries, np.full(self.strip.pattern.nnz, count)
             source[self.slots] = place[self.taken]
             return Tables(
-                self.team, padded([source[k] for k in entries.slices], entries.block, count)
+                self.comm, padded([source[k] for k in entries.slices], entries.block, count)
             )
 
         return self.kept("sources", make)
 
     def kept(self, key: Any, make: Callable[[], Tables]) -> Tables:
         """A further analysis. Only the newest stay, since a caller may renew an option's values."""
-        found = self.team.kept(self._kept, key, make)
+        found = self.comm.kept(self._kept, key, make)
         for oldest in list(self._kept)[:-_MOST_KEPT]:
             del self._kept[oldest]
         return found
 
 
-def layout_of(team: Team, pattern: Pattern, is_whole: bool) -> Layout:
+def layout_of(comm: Communicator, pattern: Pattern, is_whole: bool) -> Layout:
     """Unless the pattern is whole, it is this process's share of the entries."""
-    is_whole |= team.is_alone
-    shares = () if team.is_alone else tuple(team.texts(_digest(pattern)))
-    if is_whole and not team.is_alone:
-        team.require_equal(**{"a pattern with the hash": _digest(pattern)})
-    key = team.mesh, team.axis, is_whole, shares
-    return team.kept(_layouts(pattern), key, lambda: _analyse(team, pattern, is_whole))
+    is_whole |= comm.is_alone
+    shares = () if comm.is_alone else tuple(comm.texts(_digest(pattern)))
+    if is_whole and not comm.is_alone:
+        comm.require_equal(**{"a pattern with the hash": _digest(pattern)})
+    key = comm.mesh, comm.axis, is_whole, shares
+    return comm.kept(_layouts(pattern), key, lambda: _analyse(comm, pattern, is_whole))
 
 
 @kept_with_pattern
@@ -115,14 +115,14 @@ def _digest(pattern: Pattern) -> str:
     return digest(pattern._indices)
 
 
-def _analyse(team: Team, pattern: Pattern, is_whole: bool) -> Layout:
-    rows = Partition.like_jax(team, pattern.shape[0])
+def _analyse(comm: Communicator, pattern: Pattern, is_whole: bool) -> Layout:
+    rows = Partition.like_jax(comm, pattern.shape[0])
     row, col, outgoing, own = pattern.row, pattern.col, None, rows.own
-    size = 64 * len(own) + 48 * pattern.nnz / (team.size if is_whole else 1)
-    team.together(lambda: require_memory(f"the analysis of {len(own)} rows", size))
+    size = 64 * len(own) + 48 * pattern.nnz / (comm.size if is_whole else 1)
+    comm.together(lambda: require_memory(f"the analysis of {len(own)} rows", size))
     if not is_whole:
-        outgoing = rows.by_member(row)
-        row, col = (np.concatenate(team.all_to_all([x[k] for k in outgoing])) for x in (row, col))
+        outgoing = rows.by_rank(row)
+        row, col = (np.concatenate(comm.all_to_all([x[k] for k in outgoing])) for x in (row, col))
     is_own = (row >= own.start) & (row < own.stop)
     taken = slice(None) if is_own.all() else np.flatnonzero(is_own)
     row, col = row[taken], col[taken]
@@ -136,14 +136,14 @@ def _analyse(team: Team, pattern: Pattern, is_whole: bool) -> Layout:
     flipped = given.T.tocsr()
     flipped.resize(shape)
     whole = sorted_rows(given + flipped + scipy.sparse.eye_array(*shape, dtype=bool, format="csr"))
-    team.require_equal_copies("the entries", whole.indptr, whole.indices, columns.ghosts)
+    comm.require_equal_copies("the entries", whole.indptr, whole.indices, columns.ghosts)
 
     numbered = with_values(whole, np.arange(whole.nnz, dtype=np.int32))
     strip, slots = Strip(whole, rows, columns), values_at(numbered, row[:count], col[:count])
     blocks = SquareBlocks.plan(strip)
     return Layout(
         strip,
-        Tables(team, blocks),
+        Tables(comm, blocks),
         blocks.rows,
         strip.count_parts(),
         pattern.nnz,

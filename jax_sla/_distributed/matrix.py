@@ -154,8 +154,8 @@ class DistributedMatrix:
         )
 
     def __repr__(self) -> str:
-        team = self._layout.team
-        return f"DistributedMatrix(shape={self.shape}, {team.devices} blocks along {team.axis!r})"
+        comm = self._layout.comm
+        return f"DistributedMatrix(shape={self.shape}, {comm.devices} blocks along {comm.axis!r})"
 
     def tree_flatten_with_keys(self) -> tuple[Any, Any]:
         leaves = ((jax.tree_util.GetAttrKey("values"), self._values),)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jax_sla._distributed.team import Team
+from jax_sla._distributed.communicator import Communicator
 from jax_sla._matrix.pattern import empty_table
 
 
@@ -15,19 +15,19 @@ from jax_sla._matrix.pattern import empty_table
 class Partition:
     """Device `d` owns the items from `offsets[d]` up to `offsets[d + 1]`."""
 
-    team: Team
+    comm: Communicator
     offsets: np.ndarray
 
     @classmethod
-    def like_jax(cls, team: Team, count: int) -> "Partition":
+    def like_jax(cls, comm: Communicator, count: int) -> "Partition":
         """As JAX shards an axis: equal blocks, of which the last ones may be short or empty."""
-        block = -(-count // team.devices)
-        return cls(team, np.minimum(np.arange(team.devices + 1, dtype=np.int64) * block, count))
+        block = -(-count // comm.devices)
+        return cls(comm, np.minimum(np.arange(comm.devices + 1, dtype=np.int64) * block, count))
 
     @classmethod
-    def of_cuts(cls, team: Team, cuts: np.ndarray) -> "Partition":
+    def of_cuts(cls, comm: Communicator, cuts: np.ndarray) -> "Partition":
         """From the `cuts` of each process."""
-        return cls(team, np.r_[0, team.all_gather(np.diff(cuts).astype(np.int64)).cumsum()])
+        return cls(comm, np.r_[0, comm.all_gather(np.diff(cuts).astype(np.int64)).cumsum()])
 
     @property
     def count(self) -> int:
@@ -41,12 +41,12 @@ class Partition:
     @property
     def own(self) -> range:
         """This process's items."""
-        return range(self.offsets[self.team.blocks.start], self.offsets[self.team.blocks.stop])
+        return range(self.offsets[self.comm.blocks.start], self.offsets[self.comm.blocks.stop])
 
     @property
     def cuts(self) -> np.ndarray:
         """The bounds of this process's blocks, counted from its first item."""
-        return self.offsets[self.team.blocks.start : self.team.blocks.stop + 1] - self.own.start
+        return self.offsets[self.comm.blocks.start : self.comm.blocks.stop + 1] - self.own.start
 
     @property
     def slices(self) -> list[slice]:
@@ -55,15 +55,15 @@ class Partition:
     def owners(self, ids: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.offsets, ids, side="right") - 1
 
-    def by_member(self, ids: np.ndarray) -> list[np.ndarray]:
-        """For each member of the team, where in `ids` its items stand."""
-        members = np.searchsorted(self.offsets[self.team.first_blocks[1:-1]], ids, side="right")
-        ends = np.bincount(members, minlength=self.team.size).cumsum()
-        return np.split(np.argsort(members, kind="stable"), ends[:-1])
+    def by_rank(self, ids: np.ndarray) -> list[np.ndarray]:
+        """For each rank, where in `ids` its items stand."""
+        holders = np.searchsorted(self.offsets[self.comm.first_blocks[1:-1]], ids, side="right")
+        ends = np.bincount(holders, minlength=self.comm.size).cumsum()
+        return np.split(np.argsort(holders, kind="stable"), ends[:-1])
 
     def deliver(self, ids: np.ndarray, records: np.ndarray) -> np.ndarray:
         """Sends each record to the process of its item, and returns all that arrive."""
-        return np.concatenate(self.team.all_to_all([records[k] for k in self.by_member(ids)]))
+        return np.concatenate(self.comm.all_to_all([records[k] for k in self.by_rank(ids)]))
 
     def numbered(self, ids: np.ndarray) -> tuple["Numbering", np.ndarray]:
         """The numbering that has just these items as its ghosts, and their numbers in it."""
@@ -91,13 +91,13 @@ class Numbering:
         return ids
 
     def requests(self) -> list[np.ndarray]:
-        """For each member, the own items that are its ghosts."""
-        wanted = [self.ghosts[k] for k in self.items.by_member(self.ghosts)]
-        return [ids - self.items.own.start for ids in self.items.team.all_to_all(wanted)]
+        """For each rank, the own items that are its ghosts."""
+        wanted = [self.ghosts[k] for k in self.items.by_rank(self.ghosts)]
+        return [ids - self.items.own.start for ids in self.items.comm.all_to_all(wanted)]
 
     def extended(self, array: np.ndarray) -> np.ndarray:
         """An array with a row for each own item, followed by those of the ghosts."""
-        replies = self.items.team.all_to_all([array[k] for k in self.requests()])
+        replies = self.items.comm.all_to_all([array[k] for k in self.requests()])
         return np.concatenate([array, *replies])
 
 
@@ -112,6 +112,6 @@ def padded(parts: Sequence[Any], length: int, fill: Any = 0) -> np.ndarray:
     return table
 
 
-def largest(team: Team, *sizes: Sequence[Any]) -> list[int]:
+def largest(comm: Communicator, *sizes: Sequence[Any]) -> list[int]:
     """For each list with a size for each block of this process, the largest of all devices."""
-    return team.all_gather(np.array(sizes, np.int64).T).max(0).tolist()
+    return comm.all_gather(np.array(sizes, np.int64).T).max(0).tolist()

@@ -32,7 +32,7 @@ class WithTables(BuiltIn):
 
 def analysed(method: Any, layout: Layout) -> Tables | None:
     """The `Inverse` for a Krylov method's preconditioner, unless that is diagonal or absent."""
-    given, team = method.preconditioner, layout.team
+    given, comm = method.preconditioner, layout.comm
     if given is not None and not isinstance(given, str | BlockJacobi | AMG):
         raise TypeError(
             f"preconditioner is {given!r}, but a distributed matrix takes no function or factor; "
@@ -40,13 +40,13 @@ def analysed(method: Any, layout: Layout) -> Tables | None:
         )
     if given == "amg" or isinstance(given, AMG):
         options = given if isinstance(given, AMG) else AMG()
-        return layout.kept(options, lambda: Tables(team, hierarchy.analyse(layout, options)))
+        return layout.kept(options, lambda: Tables(comm, hierarchy.analyse(layout, options)))
     if given in ("ilu0", "ic0", *BLOCK_FACTORS):
-        key = given, block_factors.has_kernels(team)
-        return layout.kept(key, lambda: Tables(team, block_factors.analyse(layout.strip, given)))
+        key = given, block_factors.has_kernels(comm)
+        return layout.kept(key, lambda: Tables(comm, block_factors.analyse(layout.strip, given)))
     choice = built_in(given, method, FixedPattern((layout.order, layout.order)), None)
     return (
-        Tables(team, DiagonalBlocks(choice.block_size))
+        Tables(comm, DiagonalBlocks(choice.block_size))
         if choice.kind is Kind.BLOCK_JACOBI
         else None
     )

@@ -60,7 +60,7 @@ class RowBlocks:
         pattern, rows, entries = strip.pattern, strip.rows, strip.entries
         halo, columns = Exchange.plan(strip.columns, [pattern.indices[k] for k in entries.slices])
         starts = [pattern.indptr[k.start : k.stop + 1] for k in rows.slices]
-        (longest,) = largest(rows.team, [np.diff(each).max(initial=1) for each in starts])
+        (longest,) = largest(rows.comm, [np.diff(each).max(initial=1) for each in starts])
         sizes = BlockSizes(rows.block, entries.block, longest)
         headers = [cpu.LINES_TAG, sizes.rows + 1], [sizes.entries]
         starts = [

@@ -47,7 +47,7 @@ class Product:
         cls, a: Strip, blocks: RowBlocks, b: RightFactor, c: Strip
     ) -> tuple["Product", list[tuple[slice, np.ndarray]]]:
         """For A in these blocks. It also gives each block's own and further entries of B."""
-        team, own_rows, start = a.rows.team, a.columns.items.block, b.pattern.indptr
+        comm, own_rows, start = a.rows.comm, a.columns.items.block, b.pattern.indptr
         lengths, rights, results, needed, sizes = np.diff(start), [], [], [], []
         parts = zip(
             blocks.col, a.rows.slices, a.entries.slices, a.columns.items.slices, strict=True
@@ -70,7 +70,7 @@ class Product:
                 (max(counts.sum(), 1), terms, np.diff(ends).max(initial=1), len(b.columns))
             )
 
-        count, terms, longest, width = largest(team, *zip(*sizes, strict=True))
+        count, terms, longest, width = largest(comm, *zip(*sizes, strict=True))
         right = padded(rights, blocks.halo.length + 1 + count)
         result = padded(results, blocks.sizes.rows + 1 + c.entries.block)
         counted = ProductSizes(
@@ -96,7 +96,7 @@ class FetchingProduct:
     def plan(cls, a: Strip, blocks: RowBlocks, b: RightFactor, c: Strip) -> "FetchingProduct":
         product, needed = Product.plan(a, blocks, b, c)
         further = [each for _, each in needed]
-        (length,) = largest(a.rows.team, [max(len(each), 1) for each in further])
+        (length,) = largest(a.rows.comm, [max(len(each), 1) for each in further])
         return cls(product, Gather.plan(b.entries, further, length))
 
     def __call__(self, left: RowBlocks, a: jax.Array, b: jax.Array, axis: Any) -> jax.Array:

@@ -34,7 +34,7 @@ class Strip:
 
     @functools.cached_property
     def entries(self) -> Partition:
-        return Partition.of_cuts(self.rows.team, self.pattern.indptr[self.rows.cuts])
+        return Partition.of_cuts(self.rows.comm, self.pattern.indptr[self.rows.cuts])
 
     def with_values(self, values: np.ndarray) -> csr_array:
         return with_values(self.pattern, values)
@@ -57,15 +57,15 @@ class Strip:
     def with_ghost_rows(self, rows: Numbering) -> tuple[csr_array, Numbering, Numbering]:
         """The pattern with a row for each of these numbers, and its columns and its entries."""
         start, own, asked = self.pattern.indptr, len(self.columns.items.own), rows.requests()
-        lengths, team = np.diff(start), self.rows.team
+        lengths, comm = np.diff(start), self.rows.comm
 
         def reply(wanted: np.ndarray) -> np.ndarray:
             entry = entries_of(start, wanted)
             col = self.columns.ids(self.pattern.indices[entry])
             return np.stack([col, entry + self.entries.own.start], 1)
 
-        ends = np.concatenate(team.all_to_all([lengths[k] for k in asked])).cumsum()
-        col, entry = np.concatenate(team.all_to_all(list(map(reply, asked)))).T
+        ends = np.concatenate(comm.all_to_all([lengths[k] for k in asked])).cumsum()
+        col, entry = np.concatenate(comm.all_to_all(list(map(reply, asked)))).T
         columns, numbers = self.columns.items.numbered(np.r_[self.columns.ghosts, col])
         renumbered, col = np.split(numbers, [len(self.columns.ghosts)])
         indices = np.concatenate([self.pattern.indices, col])
@@ -89,19 +89,19 @@ class Strip:
 
     def count_parts(self) -> int:
         """The connected parts of a square pattern's graph, apart from single nodes. At least 1."""
-        team, own, size = self.rows.team, len(self.rows.own), len(self.columns)
+        comm, own, size = self.rows.comm, len(self.rows.own), len(self.columns)
         graph = self.with_values(np.ones(self.pattern.nnz, bool))
         graph.resize((size, size))
         labels = scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
         is_inside = np.bincount(labels, minlength=1) > 1
         is_inside[labels[own:]] = False
         # A part that has ghosts is joined to the parts that they lie in for their owners.
-        names = labels.astype(np.int64) * team.size + team.member
+        names = labels.astype(np.int64) * comm.size + comm.rank
         links = np.stack([names[own:], self.columns.extended(names[:own])[own:]], 1)
-        nodes, links = np.unique(team.all_gather(np.unique(links, axis=0)), return_inverse=True)
+        nodes, links = np.unique(comm.all_gather(np.unique(links, axis=0)), return_inverse=True)
         joined = csr_array((np.ones(len(links), bool), links.T), (len(nodes), len(nodes)))
         shared = scipy.sparse.csgraph.connected_components(joined, directed=False)[0]
-        return max(int(shared + team.all_gather([is_inside.sum()]).sum()), 1)
+        return max(int(shared + comm.all_gather([is_inside.sum()]).sum()), 1)
 
 
 def entries_of(start: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -13,20 +13,20 @@ import jax
 import numpy as np
 
 from jax_sla._arguments import is_traced
-from jax_sla._distributed.team import Team, outside_traces
+from jax_sla._distributed.communicator import Communicator, outside_traces
 
 
 class Tables:
     """A pytree of arrays `[devices, length]`, from this process's rows of each."""
 
-    def __init__(self, team: Team, own: Any) -> None:
-        self._team = team
+    def __init__(self, comm: Communicator, own: Any) -> None:
+        self._comm = comm
         self.arrays = jax.tree.map(self._placed, own)
 
     def read(self) -> Any:
         """The tables, for a call that may be traced."""
         tables = self.arrays
-        if not self._team.is_alone and is_traced(jax.lax.iota(np.int32, 1)):
+        if not self._comm.is_alone and is_traced(jax.lax.iota(np.int32, 1)):
             tables = jax.tree.map(lambda x, like: x[:, : like.shape[1]], self._passed, tables)
         if not jax.sharding.get_abstract_mesh().empty:
             return tables
@@ -34,7 +34,7 @@ class Tables:
         return jax.tree.map(lambda x, like: jax.device_put(x, like.sharding), tables, self.arrays)
 
     def _placed(self, own: np.ndarray) -> jax.Array:
-        return self._team.place((self._team.devices, own.shape[1]), 0, lambda k: own[k : k + 1])
+        return self._comm.place((self._comm.devices, own.shape[1]), 0, lambda k: own[k : k + 1])
 
     @functools.cached_property
     def _passed(self) -> Any:

@@ -1,4 +1,4 @@
-"""Checks that need more devices than the other tests have. Usage: NAME DEVICES"""
+"""Checks that need more devices than the other tests have. Usage: NAME DEVICES [MATRIX]"""
 
 import sys
 
@@ -32,19 +32,19 @@ def values(devices):
     assert max(error(*pair) for pair in pairs) < 1e-7
 
 
-def steps(devices):
+def steps(devices, name):
     """Each device has a process of its own, which is the worst case for the aggregates."""
-    unstructured = triangulated(30_000)
-    order = sla.partition_order(unstructured, devices)
-    for matrix in cube(32), grid(200), unstructured[order][:, order]:
-        b = vectors(matrix.shape[0])
-        D = with_multigrid(matrix, row_mesh(devices), range(devices + 1))
-        (x, info), (wanted, single) = (
-            sla.solve(A, b, MULTIGRID, return_info=True) for A in (D, matrix)
-        )
-        print(int(single.iterations), int(info.iterations))
-        assert error(x, np.asarray(wanted)) < 1e-6
-        assert int(info.iterations) <= 1.5 * int(single.iterations)
+    matrix = {"cube": cube(32), "grid": grid(200), "triangles": triangulated(30_000)}[name]
+    if name == "triangles":
+        order = sla.partition_order(matrix, devices)
+        matrix = matrix[order][:, order]
+    b, D = vectors(matrix.shape[0]), with_multigrid(matrix, row_mesh(devices), range(devices + 1))
+    (x, info), (wanted, single) = (
+        sla.solve(A, b, MULTIGRID, return_info=True) for A in (D, matrix)
+    )
+    print(int(single.iterations), int(info.iterations))
+    assert error(x, np.asarray(wanted)) < 1e-6
+    assert int(info.iterations) <= 1.5 * int(single.iterations)
 
 
 def memory(devices):
@@ -71,4 +71,4 @@ if __name__ == "__main__":
     jax.config.update("jax_num_cpu_devices", int(sys.argv[2]))
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_disable_most_optimizations", True)
-    globals()[sys.argv[1]](int(sys.argv[2]))
+    globals()[sys.argv[1]](int(sys.argv[2]), *sys.argv[3:])

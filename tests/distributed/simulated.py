@@ -11,22 +11,22 @@ import numpy as np
 import jax_sla as sla
 from jax_sla._distributed import hierarchy
 from jax_sla._distributed.building import placed
+from jax_sla._distributed.communicator import Communicator
 from jax_sla._distributed.layout import layout_of
 from jax_sla._distributed.tables import Tables
-from jax_sla._distributed.team import Team
 
 
-class ThreadTeam(Team):
-    def __init__(self, first_blocks, member, barrier, post):
+class ThreadCommunicator(Communicator):
+    def __init__(self, first_blocks, rank, barrier, post):
         self.first_blocks, self.devices = np.array(first_blocks), first_blocks[-1]
-        self.mesh, self.axis, self.member, self._own = object(), "rows", member, member
+        self.mesh, self.axis, self.rank, self._own = object(), "rows", rank, rank
         self._peers, self._barrier, self._post = range(self.size), barrier, post
         self._speakers = [SimpleNamespace(process_index=k) for k in self._peers]
 
     def _among_all(self, messages):
-        self._post[self.member] = messages
+        self._post[self.rank] = messages
         self._barrier.wait()
-        received = [each[self.member].copy() for each in self._post]
+        received = [each[self.rank].copy() for each in self._post]
         self._barrier.wait()
         return received
 
@@ -35,13 +35,13 @@ class ThreadTeam(Team):
 
 
 def in_each_process(first_blocks, function):
-    """The results of `function(team)`. Process `k` has the devices from `first_blocks[k]` on."""
+    """The results of `function(comm)`. Process `k` has the devices from `first_blocks[k]` on."""
     count = len(first_blocks) - 1
     barrier, post = threading.Barrier(count, timeout=300), [None] * count
 
-    def run(member):
+    def run(rank):
         try:
-            return function(ThreadTeam(first_blocks, member, barrier, post))
+            return function(ThreadCommunicator(first_blocks, rank, barrier, post))
         except threading.BrokenBarrierError:
             return None  # another thread has the cause
         except Exception:
@@ -52,24 +52,24 @@ def in_each_process(first_blocks, function):
         return list(pool.map(run, range(count)))
 
 
-def dealt(matrix, team):
+def dealt(matrix, comm):
     """A process's layout, when the entries are dealt out like cards, and its values."""
-    entries, own = matrix.tocoo(), slice(team.member, None, team.size)
+    entries, own = matrix.tocoo(), slice(comm.rank, None, comm.size)
     pattern = sla.Pattern(entries.row[own], entries.col[own], matrix.shape)
-    return layout_of(team, pattern, is_whole=False), entries.data[own]
+    return layout_of(comm, pattern, is_whole=False), entries.data[own]
 
 
 def with_multigrid(matrix, mesh, first_blocks, options=lambda values: sla.AMG()):
     """The distributed matrix, whose `"amg"` is the hierarchy that those processes would make."""
 
-    def analyse(team):
-        layout, values = dealt(matrix, team)
+    def analyse(comm):
+        layout, values = dealt(matrix, comm)
         tables = layout.blocks.arrays, hierarchy.analyse(layout, options(values))
         return tables, placed(layout, values)
 
     joined = jax.tree.map(lambda *own: np.concatenate(own), *in_each_process(first_blocks, analyse))
     (blocks, multigrid), values = joined
     layout = sla.distribute(matrix, mesh, "rows")._layout
-    kept = {sla.AMG(): Tables(layout.team, multigrid)}
-    layout = dataclasses.replace(layout, blocks=Tables(layout.team, blocks), _kept=kept)
+    kept = {sla.AMG(): Tables(layout.comm, multigrid)}
+    layout = dataclasses.replace(layout, blocks=Tables(layout.comm, blocks), _kept=kept)
     return sla.DistributedMatrix(layout, jax.numpy.asarray(values))

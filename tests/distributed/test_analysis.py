@@ -19,9 +19,9 @@ def extended(exchange: Exchange, own):
     """What the devices' collectives do, for arrays `[devices, length]`."""
     outgoing = np.take_along_axis(own, exchange.sent, 1)
     received, start = np.full((len(own), exchange.length - own.shape[1]), np.nan), 0
-    if received.size and not exchange.rounds:
+    if received.size and not exchange.phases:
         received = outgoing.reshape(len(own), len(own), -1).swapaxes(0, 1).reshape(len(own), -1)
-    for length, pairs in exchange.rounds:
+    for length, pairs in exchange.phases:
         senders, receivers = map(list, zip(*pairs, strict=True))
         assert len(set(senders)) == len(set(receivers)) == len(pairs)
         received[receivers, start : start + length] = outgoing[senders, start : start + length]
@@ -40,8 +40,8 @@ def test_any_pattern_and_any_processes(n, density, shares, seed):
     once = scipy.sparse.random_array((n, n), density=density, rng=rng)
     twice = scipy.sparse.coo_array((np.tile(once.data, 2), np.tile(once.coords, 2)), (n, n))
 
-    def analyse(team):
-        layout, values = dealt(twice, team)
+    def analyse(comm):
+        layout, values = dealt(twice, comm)
         return (layout.blocks.arrays, placed(layout, values)), layout.parts
 
     results, parts = zip(*in_each_process(np.cumsum([0, *shares]), analyse), strict=True)
@@ -62,15 +62,15 @@ def test_any_pattern_and_any_processes(n, density, shares, seed):
     assert set(parts) == {max((np.bincount(labels) > 1).sum(), 1)}
 
 
-def test_slabs_exchange_only_their_faces_in_two_rounds():
-    (layout,) = in_each_process([0, 8], lambda team: dealt(cube(16), team)[0])
-    assert [length for length, _ in layout.rows.halo.rounds] == [16**2, 16**2]
+def test_slabs_exchange_only_their_faces_in_two_phases():
+    (layout,) = in_each_process([0, 8], lambda comm: dealt(cube(16), comm)[0])
+    assert [length for length, _ in layout.rows.halo.phases] == [16**2, 16**2]
 
 
 def test_a_failure_in_one_process_is_raised_in_all():
-    def run(team):
+    def run(comm):
         with pytest.raises((ValueError, ZeroDivisionError)) as caught:
-            team.together(lambda: 1 / (team.member - 1))
+            comm.together(lambda: 1 / (comm.rank - 1))
         return str(caught.value)
 
     other = "process 1 failed with ZeroDivisionError: division by zero"

@@ -8,6 +8,7 @@ import pytest
 
 import jax_sla as sla
 from tests.distributed.support import COLLECTIVE, largest_message, on_rows, row_mesh
+from tests.gpu.support import running_on
 from tests.meshes import needs_devices
 from tests.support import cube
 
@@ -49,3 +50,17 @@ def test_the_collectives_of_a_step(method, sums, products):
     step = next(each for each in with_products if each.split()[0] in bodies)
     names = sorted(name for _, name in re.findall(COLLECTIVE, step))
     assert names == ["all-reduce"] * sums + ["collective-permute"] * products
+
+
+@pytest.mark.parametrize("preconditioner", ["ic0", "amg"])
+def test_a_gradient_lowers_for_other_devices(preconditioner):
+    def loss(D, b):
+        return sla.solve(D, b, sla.CG(rtol=1e-8, preconditioner=preconditioner)).sum()
+
+    D = sla.distribute(cube(5), row_mesh(4), "rows")
+    with running_on("portable"):
+        traced = jax.jit(jax.value_and_grad(loss, 1)).trace(D, np.ones(125))
+    text = traced.lower(lowering_platforms=("cuda",)).as_text()
+    assert "collective_permute" in text
+    assert "custom_call @jax_sla" not in text
+    assert "callback" not in text

@@ -12,13 +12,14 @@ from tests.support import ROOT, run_python
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize(("check", "devices"), [("values", 8), ("memory", 8), ("steps", 64)])
-def test_simulated_devices(check, devices):
+@pytest.mark.parametrize(
+    "check", ["values 8", "memory 8", "steps 64 cube", "steps 64 grid", "steps 64 triangles"]
+)
+def test_simulated_devices(check):
     # Before JAX 0.12, only this keeps the tables out of the program.
     flag = {"JAX_USE_SIMPLIFIED_JAXPR_CONSTANTS": "1"}
-    assert (
-        run_python("-m", "tests.distributed.many_devices", check, devices, **flag).returncode == 0
-    )
+    done = run_python("-m", "tests.distributed.many_devices", *check.split(), check=False, **flag)
+    assert done.returncode == 0, done.stderr
 
 
 def test_two_processes():

@@ -19,10 +19,10 @@ _HEADER = 2  # words: the length of this message, and of the sender's longest
 _FIRST_WORDS, _MOST_WORDS = 2**11, 2**17  # that a process sends in one collective
 
 
-class Team:
+class Communicator:
     """The processes of one line of devices along the mesh axis. Other lines do the same work.
 
-    Member `k` holds the blocks from `first_blocks[k]` up to `first_blocks[k + 1]`.
+    Rank `k` holds the blocks from `first_blocks[k]` up to `first_blocks[k + 1]`.
     """
 
     def __init__(self, mesh: Any, axis: Any) -> None:
@@ -41,7 +41,7 @@ class Team:
         self.first_blocks = _first_blocks(owners, axis)
         line = owners[first[self._own] // self.devices, self.first_blocks[:-1]]
         self._peers = np.searchsorted(processes, line)
-        self.member = int(np.argmax(self._peers == self._own))
+        self.rank = int(np.argmax(self._peers == self._own))
 
     @property
     def size(self) -> int:
@@ -50,7 +50,7 @@ class Team:
     @property
     def blocks(self) -> range:
         """Those that this process holds."""
-        return range(*self.first_blocks[self.member : self.member + 2])
+        return range(*self.first_blocks[self.rank : self.rank + 2])
 
     @property
     def is_alone(self) -> bool:
@@ -58,7 +58,7 @@ class Team:
         return len(self._speakers) == 1
 
     def all_to_all(self, messages: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Sends an array to each member. All have one dtype, and differ only in their lengths."""
+        """Sends an array to each rank. All have one dtype, and differ only in their lengths."""
         everyone = [messages[0][:0]] * len(self._speakers)
         for peer, message in zip(self._peers, messages, strict=True):
             everyone[peer] = message
@@ -66,7 +66,7 @@ class Team:
         return [received[peer] for peer in self._peers]
 
     def all_gather(self, array: Any) -> np.ndarray:
-        """The members' arrays, joined along their first axis."""
+        """The ranks' arrays, joined along their first axis."""
         return np.concatenate(self.all_to_all([np.asarray(array)] * self.size))
 
     def texts(self, own: str) -> list[str]:
@@ -100,7 +100,7 @@ class Team:
         """Raises in every process unless those that hold the same blocks have the same arrays."""
         if self.size == len(self._speakers):
             return
-        if len(set(self.texts(f"{self.member} {digest(*arrays)}"))) > self.size:
+        if len(set(self.texts(f"{self.rank} {digest(*arrays)}"))) > self.size:
             raise ValueError(
                 f"{what} differ between processes that hold the same rows; each line of devices "
                 f"along the axis {self.axis!r} must be given the whole matrix, and the same one"
@@ -165,8 +165,8 @@ def _thread() -> concurrent.futures.Executor:
 def _first_blocks(owners: np.ndarray, axis: Any) -> np.ndarray:
     """From the process of each device, `[lines, blocks]`."""
     is_first = np.diff(owners, prepend=-1) != 0
-    teams = np.unique(owners[:, is_first[0]], axis=0)
-    if (is_first != is_first[0]).any() or teams.size != len(np.unique(owners)):
+    lines = np.unique(owners[:, is_first[0]], axis=0)
+    if (is_first != is_first[0]).any() or lines.size != len(np.unique(owners)):
         raise ValueError(
             f"each process must have consecutive devices along the axis {axis!r}, and the same "
             "ones in each line; order the mesh's devices by their process_index"

@@ -1,4 +1,4 @@
-"""The example that runs over several processes, all on loopback."""
+"""The examples that run over several processes, all on loopback."""
 
 import contextlib
 import os
@@ -9,15 +9,16 @@ import sys
 
 import numpy as np
 import pytest
+from matplotlib.image import imread
 
-from tests.support import ROOT, grid
+from tests.support import ROOT, cube, grid
 
 SIDE, MEMBERS = 6, 8
 
 
-def run_example(*options):
+def run_example(*options, name="distributed_sweep"):
     """It has a process group of its own, so that no worker outlives a failure or a time-out."""
-    command = [sys.executable, "examples/distributed_sweep.py", *map(str, options)]
+    command = [sys.executable, f"examples/{name}.py", *map(str, options)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen(
         command, cwd=ROOT, text=True, start_new_session=True, **pipes
@@ -56,6 +57,25 @@ def test_two_processes_take_the_steps_of_one():
     np.testing.assert_allclose(two, one, rtol=0, atol=1e-11)
     exact = [misfit_and_slope(k) for k in two[:, 0]]
     np.testing.assert_allclose(two[:, 1:], exact, rtol=0, atol=1e-11)
+
+
+@pytest.mark.slow
+def test_the_heat_in_a_cube_and_its_gradient(tmp_path):
+    side, picture = 10, tmp_path / "heat.png"
+    report, code = run_example("--side", side, "--output", picture, name="distributed_heat")
+    assert code == 0, report
+    assert "process 0 of 2 holds 500 of 1000 rows" in report
+    heat, gain, predicted = map(float, re.findall(r"\d\.\d+e-\d+", report))
+    assert gain == pytest.approx(predicted, rel=1e-3)
+    assert imread(picture).std() > 0
+
+    x, y, z = (np.indices((side,) * 3).reshape(3, -1) + 1) / (side + 1)
+    k = np.exp(-3.0 * ((abs(x - 0.55) < 0.05) & (abs(y - 0.6) < 0.25) & (abs(z - 0.5) < 0.3)))
+    source = np.exp(-((x - 0.35) ** 2 + (y - 0.5) ** 2 + (z - 0.5) ** 2) / 0.01)
+    unit = cube(side).toarray() * (side + 1) ** 2
+    faces = (unit - np.diag(unit.diagonal())) * 2 / (1 / k + 1 / k[:, None])
+    u = np.linalg.solve(faces + np.diag(k * unit.sum(1) - faces.sum(1)), source)
+    assert heat == pytest.approx(u @ source / source.sum(), rel=1e-9)
 
 
 @pytest.mark.parametrize(
