@@ -20,7 +20,7 @@ from tests.eigen.support import (
     with_spectrum,
 )
 from tests.public_matrices import needs_matrices, read
-from tests.support import normal, path_laplacian, tridiagonal
+from tests.support import cube, factor_size, normal, path_laplacian, tridiagonal
 
 slow = pytest.mark.slow
 SPECTRUM = np.diag([-9, -4, -0.5, 0, 1, 2, 3, 7])
@@ -181,6 +181,25 @@ def test_a_guess_saves_steps_and_cannot_hide_a_value():
     for one in members(found):
         assert_pairs(one, a, which="SA")
     assert 4 * found[1].iterations[1] < found[1].iterations[0]
+
+
+@pytest.mark.cpu_kernels
+@pytest.mark.parametrize("has_mass", [False, pytest.param(True, marks=slow)])
+def test_a_large_factor_gives_all_digits_through_its_copy_in_single_precision(has_mass):
+    """The second member is too nearly singular for that copy. The mass commutes with the matrix."""
+    side, identity = 20, scipy.sparse.eye_array(20**3)
+    line = 2 - 2 * np.cos(np.arange(1, side + 1) * np.pi / (side + 1))
+    exact = np.sort(line + line[:, None] + line[:, None, None], None)[:10]
+    a, offsets = sla.as_sparse(cube(side)), np.array([[0], [exact[0] - 1e-7]])
+    m, weights = (identity + cube(side) / 4, 1 + exact / 4) if has_mass else (identity, 1)
+    A = sla.SparseMatrix(a.pattern, a.values - offsets * (a.pattern.row == a.pattern.col))
+    (w, v), info = sla.eigsh(A, 10, m if has_mass else None, which="SA", return_info=True)
+    np.testing.assert_allclose(w, (exact - offsets) / weights, rtol=0, atol=1e-12)
+    for values, vectors, offset in zip(np.asarray(w), np.asarray(v), offsets, strict=True):
+        residuals = cube(side) @ vectors - offset * vectors - m @ vectors * values
+        assert np.linalg.norm(residuals, axis=0).max() < 1e-7
+    assert info.iterations.max() <= 45  # so no cycles of Lanczos have made up for the filter
+    assert factor_size(a, "auto") > 1.2 * 2**19
 
 
 def test_too_few_steps_are_reported():

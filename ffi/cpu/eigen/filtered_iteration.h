@@ -1,10 +1,14 @@
 // One worker's subspace iteration. It stays in the factor's own order and scaling throughout.
 #pragma once
 
+#include <optional>
+
 #include "core/direct/stored_scales.h"
 #include "cpu/direct/single/sweeps.h"
 #include "cpu/eigen/block.h"
 #include "cpu/eigen/job.h"
+#include "cpu/eigen/mass_rows.h"
+#include "cpu/eigen/narrow_filter.h"
 
 namespace jax_sla::inline JAX_SLA_TARGET {
 
@@ -70,12 +74,13 @@ class FilteredIteration {
 
   bool iterate(const T* start, int most_steps) {
     read(start);
+    is_narrow_.reset();
     FilterChoice choice(job_, Limits<T>::epsilon());
     while (find_ritz_pairs()) {
       Filter filter = choice.next(theta_, residuals_);
       filter.degree = std::min(filter.degree, most_steps - steps_);
       if (filter.degree <= 0) return true;
-      apply(filter);
+      if (!apply_narrowly(filter)) apply(filter);
     }
     return false;
   }
@@ -121,21 +126,11 @@ class FilteredIteration {
     return real_part(values);
   }
 
-  // Gives row i of M x.
-  auto mass_times(const V* x) const {
-    return [x, mass = mass_, start = job_.mass.start.data(), index = job_.mass.index.data(),
-            is_diagonal = job_.mass.is_diagonal](int64_t i) {
-      if (is_diagonal) return x[i] * mass[i];
-      V sum{};
-      for (int64_t k = start[i]; k < start[i + 1]; ++k) sum = sum + x[index[k]] * mass[k];
-      return sum;
-    };
-  }
-
   [[gnu::noinline]] void multiply_by_mass(const V* x, V* to) const {
     for (int64_t first = 0; first < blocks_.packs * n_; first += n_) {
-      blocks_.team.for_each(
-          n_, [=, row = mass_times(x + first)](int64_t i) { to[first + i] = row(i); });
+      blocks_.team.for_each(n_, [=, row = mass_rows(job_.mass, mass_, x + first)](int64_t i) {
+        to[first + i] = row(i);
+      });
     }
   }
 
@@ -161,14 +156,32 @@ class FilteredIteration {
           n_, [=, unit = inverse_values(a), x = x_ + a * n_, image = image_ + a * n_](int64_t i) {
             r[i] = image[i] * unit - x[i];
           });
-      const Real<V> squares = blocks_.team.sum(
-          n_, [=, row = mass_times(r)](int64_t i) { return real_inner(r[i], row(i)); });
+      const Real<V> squares =
+          blocks_.team.sum(n_, [=, row = mass_rows(job_.mass, mass_, r)](int64_t i) {
+            return real_inner(r[i], row(i));
+          });
       for (int j = 0; j < kWidth; ++j) {
         if (!std::isfinite(residuals_[a * kWidth + j] = std::sqrt(std::abs(squares[j]))))
           return false;
       }
     }
     return true;
+  }
+
+  // Returns whether single precision serves. The first filter that needs a solve finds that out.
+  bool apply_narrowly([[maybe_unused]] Filter filter) {
+    if constexpr (std::is_same_v<T, double>) {
+      if (!NarrowFilter::suits(job_) || filter.degree == 1) return false;
+      if (!narrow_) narrow_.emplace(job_, threads_, workers_);
+      if (!is_narrow_.has_value()) is_narrow_ = narrow_->load(factor_, mass_, x_, image_);
+      if (!*is_narrow_) return false;
+      for (int64_t a = 0; a < blocks_.packs; ++a) {
+        narrow_->apply(filter, &theta_[a * kWidth], image_ + a * n_, x_ + a * n_);
+      }
+      steps_ += filter.degree - 1;
+      return true;
+    }
+    return false;
   }
 
   // Chebyshev's recurrence, whose first step takes the images that are at hand.
@@ -202,6 +215,8 @@ class FilteredIteration {
   T* mass_;
   const T* factor_ = nullptr;
   V *x_, *image_, *spare_;
+  std::optional<NarrowFilter> narrow_;
+  std::optional<bool> is_narrow_;  // for the present member
 };
 
 }  // namespace jax_sla::inline JAX_SLA_TARGET

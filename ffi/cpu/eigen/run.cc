@@ -82,8 +82,9 @@ Filter FilterChoice::next(const std::vector<double>& theta, const std::vector<do
 
 void run_filtered_iteration(const FilterJob& job, const Threads& threads, double memory) {
   const Plan& plan = job.plan;
-  const double bytes =
-      number_bytes(job.dtype) * (4.0 * (job.width + 16) * plan.size() + job.mass_count);
+  // Half the size of the factor is for its copy in single precision.
+  const double numbers = 4.0 * (job.width + 16) * plan.size() + 0.5 * plan.triangle_size();
+  const double bytes = number_bytes(job.dtype) * (numbers + 1.5 * job.mass_count);
   if (bytes > memory) throw TooLarge("the vectors of one eigenproblem", bytes, memory, "bytes");
   const int useful = threads.worth_using(20.0 * job.members * plan.triangle_size());
   int workers =
