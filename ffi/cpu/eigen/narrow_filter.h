@@ -8,6 +8,7 @@
 #include <cstring>
 #include <utility>
 
+#include "core/interrupt.h"
 #include "cpu/direct/single/sweeps.h"
 #include "cpu/eigen/block.h"
 #include "cpu/eigen/mass_rows.h"
@@ -57,7 +58,7 @@ class NarrowFilter {
 
   // x <- p(T) x, for Ritz vectors with these values and images.
   [[gnu::noinline]] void apply(Filter filter, const double* values, const V* image, V* x) {
-    V theta, one;
+    V theta{}, one{};
     for (int j = 0; j < kWidth; ++j) {
       Blocks<double>::set(theta, j, values[j]), Blocks<double>::set(one, j, 1);
     }
