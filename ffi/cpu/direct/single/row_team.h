@@ -1,5 +1,5 @@
-// The team of `core/team.h` for the checks of one large system. Threads share its loops in parts of
-// a fixed size, so sums do not depend on their number.
+// The team of `core/team.h` for the checks of one large system. Threads share its loops in parts
+// that depend only on its order, so sums do not depend on their number.
 //
 // If `kLanesHoldRows`, the lanes of a pack hold neighbouring rows of that system. A sum then runs
 // over the lanes too, and leaves its result in each of them.
@@ -19,12 +19,13 @@ template <class T, bool kLanesHoldRows>
 class RowTeam {
  public:
   // An item of its loops covers so many rows.
-  RowTeam(const Threads& threads, int workers, int rows_in_item = 1)
-      : threads_(threads), workers_(workers), part_(kRowsInPart / rows_in_item) {}
+  RowTeam(const Threads& threads, int workers,
+          int rows_in_item = kLanesHoldRows ? kLanes<Wide<T>> : 1)
+      : threads_(threads), workers_(workers), most_in_part_(kRowsInPart / rows_in_item) {}
 
   template <class Body>
   JAX_SLA_INLINE void for_each(int64_t n, const Body& body) const {
-    in_parts(n, [&](int64_t first, int64_t end) __attribute__((flatten)) {
+    in_parts(n, [&](int64_t, int64_t first, int64_t end) __attribute__((flatten)) {
       const Body own = body;  // a local copy cannot alias the arrays
       for (int64_t i = first; i < end; ++i) own(i);
     });
@@ -39,12 +40,12 @@ class RowTeam {
   template <class Total, class Body>
   JAX_SLA_INLINE Total gather(int64_t n, const Body& body) const {
     Total first_part{};
-    std::vector<Total> others(n <= part_ ? 0 : (n - 1) / part_);
-    in_parts(n, [&](int64_t first, int64_t end) __attribute__((flatten)) {
+    std::vector<Total> others(parts_of(n) - 1);
+    in_parts(n, [&](int64_t part, int64_t first, int64_t end) __attribute__((flatten)) {
       const Body own = body;
       Total total{};
       for (int64_t i = first; i < end; ++i) own(total, i);
-      (first == 0 ? first_part : others[first / part_ - 1]) = total;
+      (part == 0 ? first_part : others[part - 1]) = total;
     });
     for (const Total& part : others) first_part = first_part + part;
     return across_lanes(first_part);
@@ -56,14 +57,25 @@ class RowTeam {
   }
 
  private:
-  static constexpr int64_t kRowsInPart = 2048;
+  static constexpr int64_t kRowsInPart = 2048, kMostPartsInCache = 128;
 
+  // One, or else a number that divides evenly among a few threads.
+  int64_t parts_of(int64_t n) const {
+    return n <= most_in_part_ ? 1 : 4 * ((n - 1) / (4 * most_in_part_) + 1);
+  }
+
+  // While the vectors fit their caches, threads take one range each, which is mostly the same in
+  // every loop. Moving a row to another core can take longer than working on it.
   template <class Loop>
   JAX_SLA_INLINE void in_parts(int64_t n, const Loop& loop) const {
-    const auto run = [&](int, int64_t part) __attribute__((noinline)) {
-      loop(part * part_, smaller(n, (part + 1) * part_));
+    const int64_t parts = parts_of(n);
+    const int64_t shares = parts > kMostPartsInCache ? parts : smaller<int64_t>(workers_, parts);
+    const auto run = [&](int, int64_t share) __attribute__((noinline)) {
+      for (int64_t p = parts * share / shares, end = parts * (share + 1) / shares; p < end; ++p) {
+        loop(p, n * p / parts, n * (p + 1) / parts);
+      }
     };
-    n <= part_ ? run(0, 0) : threads_.for_each(workers_, (n + part_ - 1) / part_, run);
+    parts == 1 ? run(0, 0) : threads_.for_each(workers_, shares, run);
   }
 
   // A total is made of packs alone, so each of them can trade lanes.
@@ -83,7 +95,7 @@ class RowTeam {
 
   const Threads& threads_;
   int workers_;
-  int64_t part_;
+  int64_t most_in_part_;
 };
 
 template <class Total, class T, bool kLanesHoldRows, class Body>
