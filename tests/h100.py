@@ -104,7 +104,8 @@ def compile_mosaic(generation, dtype, size, layout, spills=0, **options):
         report = read()
     registers = re.findall(r"Used (\d+) registers", report)
     print("Mosaic:", generation, dtype, size, layout, *options, registers, flush=True)
-    assert len(registers) == 3, report
+    # With segment ids each kernel stands in two branches, which may be compiled at the same time.
+    assert 3 <= len(registers) <= (6 if layout == "ids" else 3), report
     assert max(map(int, re.findall(r"(\d+) bytes spill stores", report))) <= spills, report
     assert "Performance Loss" not in report, report
     # Warpgroups that trade registers would wait for ever if they had started with fewer.
