@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from benchmarks import (
+    distributed,
     eigen,
     krylov_peers,
     modelling,
@@ -218,3 +219,13 @@ def test_the_eigenvalue_check_passes_each_contender_and_no_other_pairs():
     for wrong in ((w[:, 1:7], v[..., 1:7]), (w[:, :6] * 1.001, v[..., :6])):
         with pytest.raises(AssertionError):
             race.check(*given, wrong)
+
+
+@pytest.mark.slow
+def test_two_processes_solve_the_distributed_problem():
+    race = distributed.race(8, "jacobi", keeps_structure=False, with_peers=False)
+    (ours,), (values, b) = race.contenders, race.draw(np.random.default_rng(0))
+    answer = ours.gather(ours.run(*ours.place(values, b)))
+    race.check(values, b, answer)
+    with pytest.raises(AssertionError, match="misses"):
+        race.check(values, b, answer * (1 + 1e-6))

@@ -213,3 +213,19 @@ def test_half_precision_duplicates_are_summed_more_widely():
     pattern = sla.Pattern(1024 * [0], 1024 * [0], (1, 1))
     dense = sla.SparseMatrix(pattern, jnp.ones(1024, "bfloat16")).todense()
     assert (dense.dtype, dense.item()) == ("bfloat16", 1024)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+@pytest.mark.parametrize("width", [1, 3, 17])
+def test_products_with_rows_that_repeat_and_rows_that_are_long(width, dtype):
+    """The runs of repeated rows have many lengths, and cross the bounds of the threads' pieces."""
+    rng, n = np.random.default_rng(0), 20_000
+    row, col = (
+        np.repeat(np.arange(n), width),
+        np.add.outer(np.arange(n), 3 * np.arange(width)).ravel(),
+    )
+    kept = np.flatnonzero(rng.random(len(row)) > 0.05 / width)
+    values, x = normal(rng, len(kept), dtype), normal(rng, n + 3 * width, dtype)
+    matrix = scipy.sparse.csr_array((values, (row[kept], col[kept])), (n, len(x)))
+    A = sla.as_sparse(matrix)
+    assert_close((A @ x, A.T @ x[:n]), (matrix @ x, matrix.T @ x[:n]))

@@ -121,8 +121,17 @@ NB_MODULE(_cpu, module) {
   module.def("sorted_lines", [](IndexArray line, IndexArray index, int32_t lines, int32_t width) {
     check_pattern(line, index, lines, width);
     return to_numpy(unlocked([&] {
-      return flatten_tables(kLinesTag, sort_into_lines(view(line), view(index), lines));
+      auto sorted = sort_into_lines(view(line), view(index), lines);
+      const Indices repeats = count_repeats(sorted.start, sorted.index);
+      Indices words = flatten_tables(kLinesTag, sorted);
+      if (std::ranges::count(repeats, 0) < lines / 2) {
+        words.insert(words.end(), repeats.begin(), repeats.end());
+      }
+      return words;
     }));
+  });
+  module.def("count_repeats", [](IndexArray start, IndexArray index) {
+    return to_numpy(unlocked([&] { return count_repeats(view(start), view(index)); }));
   });
   module.def("aggregate", [](IndexArray start, IndexArray neighbours) {
     return to_numpy(unlocked([&] { return aggregate(view(start), view(neighbours)); }));

@@ -39,6 +39,8 @@ void for_each_piece(const ProductJob& job, const BatchLayout& layout, int64_t en
 // One matrix, by rows. Its values are in the order of the rows unless `kHasSource`.
 template <class T, bool kHasSource>
 struct RowProduct {
+  static constexpr int kLongRow = 16, kSideBySide = 4;
+
   const int32_t *start, *index, *source;
   const T *values, *x;
   T* y;
@@ -56,10 +58,47 @@ struct RowProduct {
     std::copy_n(sums, kCount, y + i * width + first);
   }
 
-  void of_vector(int64_t first, int64_t end) const {
-    for (int64_t i = first; i < end; ++i) {
-      prefetch_ahead(values + start[i]), prefetch_ahead(index + start[i]);
-      sum_row<1>(i, 1, 0);
+  // Four sums, so that each addition need not wait for the last.
+  JAX_SLA_INLINE void sum_long_row(int64_t i) const {
+    T sums[4] = {};
+    int64_t k = start[i];
+    for (const int64_t end = start[i + 1]; k + 4 <= end; k += 4) {
+      prefetch_ahead(values + k), prefetch_ahead(index + k);
+      for (int c = 0; c < 4; ++c) sums[c] = plus_product(sums[c], entry(k + c), x[index[k + c]]);
+      asm("");
+    }
+    for (; k < start[i + 1]; ++k) sums[0] = plus_product(sums[0], entry(k), x[index[k]]);
+    y[i] = (sums[0] + sums[2]) + (sums[1] + sums[3]);
+  }
+
+  // Rows that repeat row i, side by side and with its indices. Returns how many it has summed.
+  JAX_SLA_INLINE int64_t sum_repeats(int64_t i, int64_t count) const {
+    const int64_t length = start[i + 1] - start[i], whole = count - count % kSideBySide;
+    const int32_t* at = index + start[i];
+    for (int64_t r = 0, k = start[i]; r < whole; r += kSideBySide, k += kSideBySide * length) {
+      T sums[kSideBySide] = {};
+      for (int64_t j = 0; j < length; ++j) {
+        prefetch_ahead(values + k + kSideBySide * j);
+        for (int c = 0; c < kSideBySide; ++c) {
+          sums[c] = plus_product(sums[c], entry(k + c * length + j), x[at[j] + r + c]);
+        }
+        asm("");
+      }
+      std::copy_n(sums, kSideBySide, y + i + r);
+    }
+    return whole;
+  }
+
+  void of_vector(int64_t first, int64_t end, std::span<const int32_t> repeats) const {
+    for (int64_t i = first; i < end;) {
+      if (start[i + 1] - start[i] >= kLongRow) {
+        sum_long_row(i++);
+      } else if (!repeats.empty() && repeats[i] + 1 >= kSideBySide && i + kSideBySide <= end) {
+        i += sum_repeats(i, std::min<int64_t>(repeats[i] + 1, end - i));
+      } else {
+        prefetch_ahead(values + start[i]), prefetch_ahead(index + start[i]);
+        sum_row<1>(i++, 1, 0);
+      }
     }
   }
 
@@ -139,7 +178,8 @@ void multiply(const ProductJob& job, const Lines<TableView>& rows, const BatchLa
       const auto by = [&]<bool kHasSource>() {
         const RowProduct<T, kHasSource> product{
             rows.start.data(), rows.index.data(), rows.source.data(), a, in, out};
-        job.width == 1 ? product.of_vector(first, end) : product.of_columns(first, end, job.width);
+        job.width == 1 ? product.of_vector(first, end, job.repeats)
+                       : product.of_columns(first, end, job.width);
       };
       rows.source.empty() ? by.template operator()<false>() : by.template operator()<true>();
       if (precise) kernels.refine_rows({job.dtype, rows, job.width, first, end, a, in, out});

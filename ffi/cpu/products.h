@@ -15,6 +15,7 @@ namespace jax_sla {
 struct ProductJob {
   int64_t rows, columns, width;
   DType dtype;
+  std::span<const int32_t> repeats = {};  // of compressed rows, as from `count_repeats`, or none
 };
 
 // Rows `first` to `end` of y = A x, whose plain sums are to be replaced by precise ones.

@@ -17,8 +17,10 @@ from jax_sla._distributed.communicator import Communicator
 from jax_sla._distributed.exchange import STATIC
 from jax_sla._distributed.local_inverse import Inverse, on_each_device
 from jax_sla._distributed.partition import largest, padded
+from jax_sla._distributed.row_blocks import SquareBlocks
 from jax_sla._distributed.split_entries import SplitEntries
 from jax_sla._distributed.strip import Strip
+from jax_sla._krylov.probes import irregular
 from jax_sla._matrix.compressed_rows import rows_of, sorted_rows
 from jax_sla._matrix.entries import Entries, MergedPattern, take
 from jax_sla._matrix.linear_map import LinearMap
@@ -28,28 +30,34 @@ from jax_sla._native.backends import BACKENDS, NATIVE
 from jax_sla._native.extension import cpu
 from jax_sla._native.ffi_lowering import CpuHandler
 from jax_sla._native.implementation import Call, lower_by_choice
+from jax_sla._native.loops import any_member, while_loop
 from jax_sla._native.primitive import BatchedPrimitive, like_first
 from jax_sla._preconditioners import incomplete_factor
 from jax_sla._preconditioners.choice import BLOCK_FACTORS
 from jax_sla._preconditioners.levels import Schedule, schedule_for
 from jax_sla._solving.failure import Policy
 from jax_sla._solving.implicit import info_types
+from jax_sla._status import LAST_OK, Status
+
+_MOST_SHIFTS = 4
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class _BlockFactor:
-    """A subclass has `factor` and `solve` for one device."""
+    """A subclass has `factor(values, sizes)` and `solve` for one device, with the rows' sizes."""
 
     source: Any  # of each of the block's values, among the device's; padding is one past the last
     diagonal: Any
 
     def set_up(self, matrix: SplitEntries) -> list[jax.Array]:
-        def local(own: Any, values: jax.Array, is_empty: jax.Array) -> list[jax.Array]:
-            inner = take(jnp.append(values, 0), own.source)
-            return own.factor(inner.at[own.diagonal].add(is_empty.astype(values.dtype)))
+        def local(own: Any, blocks: SquareBlocks, values: jax.Array, sizes: jax.Array) -> Any:
+            # A row whose entries all lie outside the block gets a diagonal of its own size.
+            is_empty = blocks.row_peaks(jnp.where(blocks.rows.col < len(sizes), values, 0)) == 0
+            inner, sizes = take(jnp.append(values, 0), own.source), sizes.astype(values.dtype)
+            return own.factor(inner.at[own.diagonal].add(jnp.where(is_empty, sizes, 0)), sizes)
 
-        return matrix.devices.each(local, self, matrix.values, matrix.row_peaks() == 0)
+        return matrix.devices.each(local, self, matrix.blocks, matrix.values, matrix.row_sizes())
 
     def linear_map(self, matrix: SplitEntries, *state: jax.Array) -> LinearMap:
         return on_each_device(matrix, type(self).solve, self, state)  # type: ignore[attr-defined]
@@ -62,13 +70,39 @@ class _Direct(_BlockFactor):
     structure: int = dataclasses.field(metadata=STATIC)
     stored_size: int = dataclasses.field(metadata=STATIC)
 
-    def factor(self, values: jax.Array) -> list[jax.Array]:
-        options = {"structure": self.structure, "size": self.stored_size}
-        return [values, *_direct_factor_p(self.plan, values, **options)]
+    def factor(self, values: jax.Array, sizes: jax.Array) -> list[jax.Array]:
+        """A block may be singular though the matrix is not. Its diagonal is then raised."""
+
+        def attempt(tried: Any, shift: Any, *_: Any) -> tuple[Any, ...]:
+            shifted = values.at[self.diagonal].add(shift * sizes)
+            options = {"structure": self.structure, "size": self.stored_size}
+            state = [shifted, *_direct_factor_p(self.plan, shifted, **options)]
+            status = self._solved(state, irregular(len(sizes), values) * sizes, False)[1][0]
+            has_failed = (status > LAST_OK) & (status != Status.NON_FINITE.value)
+            return (
+                tried + 1,
+                jnp.where(has_failed, jnp.maximum(32 * shift, 0.001), shift),
+                has_failed,
+                state,
+            )
+
+        blank = [values, jnp.zeros(self.stored_size, values.dtype), jnp.zeros(2, np.int32)]
+        return while_loop(
+            lambda tried, _, has_failed, __: (tried <= _MOST_SHIFTS) & any_member(has_failed),
+            attempt,
+            (0, jnp.zeros((), values.real.dtype), True, blank),
+        )[-1]
 
     def solve(self, state: Any, r: jax.Array, transpose: bool) -> jax.Array:
-        options = {"structure": self.structure, "failure_fill": int(Policy.KEEP.fill)}
-        return _direct_solve_p(self.plan, r, *state, transpose=transpose, **options)[0]
+        return self._solved(state, r, transpose)[0]
+
+    def _solved(self, state: Any, r: jax.Array, transpose: bool) -> list[jax.Array]:
+        options = {
+            "structure": self.structure,
+            "failure_fill": int(Policy.KEEP.fill),
+            "by_columns": False,
+        }
+        return _direct_solve_p(self.plan, r, *state, transpose=transpose, **options)
 
 
 @jax.tree_util.register_dataclass
@@ -77,7 +111,7 @@ class _Incomplete(_BlockFactor):
     plan: Any
     definite: bool = dataclasses.field(metadata=STATIC)
 
-    def factor(self, values: jax.Array) -> list[jax.Array]:
+    def factor(self, values: jax.Array, _: jax.Array) -> list[jax.Array]:
         return _incomplete_factor_p(self.plan, values, definite=self.definite)
 
     def solve(self, state: Any, r: jax.Array, transpose: bool) -> jax.Array:
@@ -93,7 +127,7 @@ class _PortableIncomplete(_BlockFactor):
     shapes: tuple[tuple[int, ...], ...] = dataclasses.field(metadata=STATIC)
     definite: bool = dataclasses.field(metadata=STATIC)
 
-    def factor(self, values: jax.Array) -> list[jax.Array]:
+    def factor(self, values: jax.Array, _: jax.Array) -> list[jax.Array]:
         return [incomplete_factor.set_up(self._entries(values), self.definite, self._schedule)]
 
     def solve(self, state: Any, r: jax.Array, transpose: bool) -> jax.Array:
@@ -158,11 +192,13 @@ def analyse(strip: Strip, name: str) -> Inverse:
 def _diagonal_blocks(strip: Strip) -> list[csr_array]:
     """Each is padded to one order, and has a diagonal. Its values number the device's entries."""
     order, blocks = strip.rows.block, []
+    # The numbers count from 1 until the end, since SciPy's sums drop zeros.
     numbered = strip.with_values(np.arange(1, strip.pattern.nnz + 1))
     for rows, entries in zip(strip.rows.slices, strip.entries.slices, strict=True):
         block = numbered[rows, rows]
         block.resize((order, order))
         is_padding = np.arange(order) >= rows.stop - rows.start
+        # A padded row's diagonal gets the number that is one past the device's last entry.
         filling = is_padding * (entries.start + strip.entries.block + 1)
         blocks.append(sorted_rows(block + scipy.sparse.diags_array(filling, dtype=filling.dtype)))
         blocks[-1].data -= entries.start + 1

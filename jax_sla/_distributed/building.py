@@ -10,8 +10,8 @@ from jax.sharding import Mesh
 
 from jax_sla._arguments import as_count, as_dtype, checked_numbers, floating_dtype, is_traced
 from jax_sla._arguments.narrowing import made_from, sparse_scales
-from jax_sla._distributed.communicator import Communicator
-from jax_sla._distributed.devices import Devices
+from jax_sla._distributed.communicator import Communicator, digest
+from jax_sla._distributed.devices import Devices, on_mesh
 from jax_sla._distributed.layout import Layout, layout_of
 from jax_sla._distributed.matrix import DistributedMatrix
 from jax_sla._distributed.partition import Partition
@@ -68,8 +68,9 @@ def distribute_local(
         )
         if is_global and not comm.is_alone:
             raise TypeError(
-                "values is traced or spans processes, but each process must give its own numbers. "
-                "Call distribute_local outside jit and grad, and then use s * D or D.with_values"
+                "values is traced or spans processes, as any array made under set_mesh does. Each "
+                "process must give its own numbers, best by NumPy. To trace or differentiate them, "
+                "use s * D or D.with_values afterwards"
             )
         return Pattern(row, col, shape), values
 
@@ -100,10 +101,14 @@ def _distributed(comm: Communicator, parts: Any, is_whole: bool) -> DistributedM
     is_on_mesh = isinstance(values, jax.Array) and not jax.typeof(values).sharding.mesh.empty
     if is_traced(values) or (is_on_mesh and (is_whole or comm.is_alone)):
         source = layout.sources(pattern).read()
+        summed = merged(pattern, as_dtype(values, dtype))[1]
         with layout.devices.in_use():
-            result = _picked(layout.devices, merged(pattern, as_dtype(values, dtype))[1], source)
+            result = _picked(layout.devices, summed, source)
     else:
-        result = placed(layout, np.asarray(values, dtype))
+        given = np.asarray(values, dtype)
+        if is_whole and not comm.is_alone:
+            comm.require_equal(**{"values with the hash": digest(given)})
+        result = placed(layout, given)
     return DistributedMatrix(layout, made_from(result, values))
 
 
@@ -120,7 +125,7 @@ def placed(layout: Layout, given: np.ndarray) -> jax.Array:
     return layout.comm.place(shape, len(shape) - 1, part)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(on_mesh, static_argnums=0)
 def _picked(devices: Devices, values: jax.Array, source: jax.Array) -> jax.Array:
     """Each device picks from its own copy of all values, so their gradient is an all-reduce."""
     *batch, count = values.shape

@@ -7,7 +7,7 @@ same order.
 import concurrent.futures
 import functools
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, MutableMapping, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -106,7 +106,7 @@ class Communicator:
                 f"along the axis {self.axis!r} must be given the whole matrix, and the same one"
             )
 
-    def kept(self, cache: dict[Any, T], key: Any, make: Callable[[], T]) -> T:
+    def kept(self, cache: MutableMapping[Any, T], key: Any, make: Callable[[], T]) -> T:
         """`cache[key]`, as the newest item. If any process lacks it, all make it again."""
         found = cache.pop(key, None)
         if any(self.texts("" if found is not None else "missing")) or found is None:

@@ -8,6 +8,7 @@ an all-reduce. What needs a device's own tables runs in a `shard_map`.
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,6 +18,9 @@ from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 from jax_sla._matrix.linear_map import over_batch
 from jax_sla._native.batches import gathered
+
+# The tables tell a program which devices it runs on, even if an empty batch leaves them unused.
+on_mesh = functools.partial(jax.jit, keep_unused=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,7 +78,11 @@ class Devices:
                 for each in function(*blocks)
             ]
 
-        left, mesh = list(operands[0].shape[:-2]), self._current
+        if 0 in (batch := operands[0].shape[:-2]):  # on which XLA's partitioner would crash
+            members = (jax.ShapeDtypeStruct(x.shape[-2:], x.dtype) for x in operands)
+            results = jax.eval_shape(lambda *one: self.over_batch(function, *one), *members)
+            return [jnp.zeros((*batch, *each.shape), each.dtype) for each in results]
+        left, mesh = list(batch), self._current
         splits: list[tuple[Any, ...]] = [()] * len(left)
         for name in mesh.auto_axes:
             fitting = [k for k, size in enumerate(left) if size % mesh.shape[name] == 0]

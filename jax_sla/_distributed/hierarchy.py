@@ -77,7 +77,8 @@ def _finest(layout: Layout, options: AMG) -> _Matrix:
     def check() -> None:
         if values is not None and len(values) != layout.given_count:
             raise ValueError(
-                f"AMG has {len(values)} values, but A was made from {layout.given_count} entries"
+                f"AMG has {len(values)} values, but A was made from {layout.given_count} "
+                "entries; lay them out like the values that were distributed"
             )
         if vectors is not None and len(vectors) not in (layout.order, len(own)):
             raise ValueError(
@@ -100,7 +101,8 @@ def _finest(layout: Layout, options: AMG) -> _Matrix:
 def _tentative(matrix: _Matrix, strength: float) -> tuple[csr_array, np.ndarray, np.ndarray]:
     """T, the rows of it that the entries spread to, and the coarse vectors.
 
-    T has rows for the own unknowns, empty ones for the ghosts, and then those of any guests.
+    T has rows for the own unknowns, and empty ones for those of other processes (the ghosts). The
+    further rows that `filter_weak` makes for weak couplings (its guests) come last.
     """
     strip, own = matrix.strip, len(matrix.strip.rows.own)
     vectors, pattern = strip.columns.extended(matrix.vectors), strip.pattern
@@ -218,6 +220,7 @@ def _moved(matrix: _Matrix, least: int) -> tuple[Move | None, _Matrix]:
     if len(active) == 1 or old.count >= least * len(active):
         return None, matrix
     kept = active[:: -(-least * len(active) // old.count)]
+    # A device that is kept starts where it did. Any other starts, and so ends, with the next one.
     offsets = np.r_[old.offsets[kept], old.count][
         np.searchsorted(kept, np.arange(len(old.offsets)))
     ]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +22,7 @@ from jax_sla._matrix.duplicates import coalescing, has_duplicates
 from jax_sla._matrix.pattern import Pattern
 
 _MOST_KEPT = 4  # analyses for preconditioners
+_live_layouts: "weakref.WeakValueDictionary[Any, Layout]" = weakref.WeakValueDictionary()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -76,13 +78,14 @@ class Layout:
         """For a whole pattern: each entry's place among its merged values, or one past the last."""
 
         def make() -> Tables:
-            count, place = pattern.nnz, np.arange(pattern.nnz, dtype=np.int32)
+            merged_count, place = pattern.nnz, np.arange(pattern.nnz, dtype=np.int32)
             if has_duplicates(pattern):
-                count, place = coalescing(pattern)[0].nnz, coalescing(pattern)[1].indices[:count]
-            entries, source = self.strip.entries, np.full(self.strip.pattern.nnz, count)
+                result, summation = coalescing(pattern)
+                merged_count, place = result.nnz, summation.indices[: pattern.nnz]
+            entries, source = self.strip.entries, np.full(self.strip.pattern.nnz, merged_count)
             source[self.slots] = place[self.taken]
             return Tables(
-                self.comm, padded([source[k] for k in entries.slices], entries.block, count)
+                self.comm, padded([source[k] for k in entries.slices], entries.block, merged_count)
             )
 
         return self.kept("sources", make)
@@ -98,15 +101,16 @@ class Layout:
 def layout_of(comm: Communicator, pattern: Pattern, is_whole: bool) -> Layout:
     """Unless the pattern is whole, it is this process's share of the entries."""
     is_whole |= comm.is_alone
-    shares = () if comm.is_alone else tuple(comm.texts(_digest(pattern)))
-    if is_whole and not comm.is_alone:
+    if is_whole:
         comm.require_equal(**{"a pattern with the hash": _digest(pattern)})
-    key = comm.mesh, comm.axis, is_whole, shares
-    return comm.kept(_layouts(pattern), key, lambda: _analyse(comm, pattern, is_whole))
+    key = comm.mesh, comm.axis, is_whole, pattern.shape, *comm.texts(_digest(pattern))
+    layout = comm.kept(_live_layouts, key, lambda: _analyse(comm, pattern, is_whole))
+    _kept_alive(pattern)[comm.mesh, comm.axis] = layout
+    return layout
 
 
 @kept_with_pattern
-def _layouts(pattern: Pattern) -> dict[Any, Layout]:
+def _kept_alive(pattern: Pattern) -> dict[Any, Layout]:
     return {}
 
 

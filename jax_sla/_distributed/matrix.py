@@ -11,7 +11,7 @@ import numpy as np
 
 from jax_sla._arguments import as_dtype, as_numbers, floating_dtype
 from jax_sla._arguments.narrowing import made_from
-from jax_sla._distributed.devices import Devices
+from jax_sla._distributed.devices import Devices, on_mesh
 from jax_sla._distributed.layout import Layout
 from jax_sla._distributed.operator import SplitOperator
 from jax_sla._distributed.row_blocks import SquareBlocks
@@ -23,11 +23,11 @@ from jax_sla._solving.rank_rule import VectorLayout
 class DistributedMatrix:
     """What `distribute` and `distribute_local` return: a pytree whose only leaf is `values`.
 
-    It supports `D @ x`, `-D`, `s * D` and `D / s`, and `D + E` and `D - E` on one pattern.
+    It supports `D @ x`, `x @ D`, `-D`, `s * D` and `D / s`, and `D + E` and `D - E` on one pattern.
 
     Its entries are not those that it was given. Duplicates are summed, and zeros complete the
     diagonal and make the pattern symmetric. Each device's entries are then padded to one number.
-    Padding lies at `(0, 0)`, and whatever its value, it has no effect and a gradient of zero.
+    Padding lies at `(0, 0)`. It has no effect and a gradient of zero, and `with_values` clears it.
     """
 
     __slots__ = ("_is_transposed", "_layout", "_values")
@@ -79,16 +79,17 @@ class DistributedMatrix:
     @property
     def H(self) -> "DistributedMatrix":
         """The conjugate transpose."""
-        return self.T.with_values(self.values.conj())
+        return self.T._with(self.values.conj())
 
     def with_values(self, values: Any) -> "DistributedMatrix":
         """A matrix with these values `[..., nnz]`, in the order of `row` and `col`."""
-        matrix = DistributedMatrix(self._layout, as_numbers("values", values), self._is_transposed)
-        check_values(matrix)
-        return matrix
+        check_values(self._with(values := as_numbers("values", values)))
+        devices, blocks = self._layout.devices, self._layout.blocks.read()
+        with devices.in_use():
+            return self._with(made_from(_cleared(devices, blocks, values), values))
 
     def at_entries(self, x: Any) -> tuple[jax.Array, jax.Array]:
-        """`x[..., row]` and `x[..., col]`, by exchanging only a halo. Both are 0 for padding.
+        """`x[..., row]` and `x[..., col]`, without gathering `x`.
 
         With these, the values can be computed from a field on the unknowns.
         """
@@ -109,9 +110,13 @@ class DistributedMatrix:
             floating_dtype(values=self.values, x=x),
             layout.blocks.read(),
         )
+        operands = blocks, as_dtype(self.values, dtype), as_dtype(x, dtype)
         with layout.devices.in_use():
-            operands = blocks, as_dtype(self.values, dtype), as_dtype(x, dtype)
             return _product(layout.devices, vectors, self._is_transposed, *operands)
+
+    def __rmatmul__(self, x: Any) -> jax.Array:
+        x = as_numbers("x", x)
+        return (self.T @ x.mT).mT if x.ndim == len(self.batch_shape) + 2 else self.T @ x
 
     def __mul__(self, scalar: Any) -> "DistributedMatrix":
         return self._with(self.values * checked_scalar(scalar))
@@ -127,6 +132,9 @@ class DistributedMatrix:
     def __add__(self, other: Any) -> "DistributedMatrix":
         return self._combined(operator.add, other)
 
+    def __radd__(self, other: Any) -> "DistributedMatrix":
+        return self if isinstance(other, int) and other == 0 else self + other  # as `sum` starts
+
     def __sub__(self, other: Any) -> "DistributedMatrix":
         return self._combined(operator.sub, other)
 
@@ -140,7 +148,7 @@ class DistributedMatrix:
         return self._with(function(self.values, other.values))
 
     def _with(self, values: jax.Array) -> "DistributedMatrix":
-        return self.with_values(made_from(values, self.values))
+        return DistributedMatrix(self._layout, made_from(values, self.values), self._is_transposed)
 
     def _positions(self, which: int) -> jax.Array:
         devices, tables = self._layout.devices, self._layout.positions.read()
@@ -174,10 +182,10 @@ def check_values(matrix: DistributedMatrix) -> None:
         )
 
 
-_joined = jax.jit(Devices.joined, static_argnums=(0, 2))
+_joined = on_mesh(Devices.joined, static_argnums=(0, 2))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+@functools.partial(on_mesh, static_argnums=(0, 1, 2))
 def _product(
     devices: Devices,
     vectors: VectorLayout,
@@ -199,9 +207,22 @@ def _product(
     return vectors.swap(devices.joined(y, x.shape[-1]))
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(on_mesh, static_argnums=0)
 def _at_entries(devices: Devices, blocks: SquareBlocks, x: jax.Array) -> Any:
     split, tables = SplitOperator.of(devices, blocks)
     x = devices.in_blocks(x, blocks.rows.sizes.rows)
     both = (split.outer(*pair, *tables) for pair in ((x, jnp.ones_like(x)), (jnp.ones_like(x), x)))
-    return tuple(devices.joined(each, devices.count * each.shape[-1]) for each in both)
+    # Padding lies at (0, 0), and gets the same numbers, so that a formula cannot fail on it alone.
+    is_first = np.arange(devices.count)[:, None] == 0
+    first = jnp.where(is_first, x[..., :1], 0).sum(-2, keepdims=True)
+    return tuple(
+        devices.joined(jnp.where(blocks.is_entry, each, first), blocks.row.size) for each in both
+    )
+
+
+@functools.partial(on_mesh, static_argnums=0)
+def _cleared(devices: Devices, blocks: SquareBlocks, values: jax.Array) -> jax.Array:
+    own = devices.in_blocks(values, blocks.rows.sizes.entries)
+    return devices.joined(
+        jnp.where(blocks.is_entry, own, jnp.zeros((), own.dtype)), values.shape[-1]
+    )

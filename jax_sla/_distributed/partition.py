@@ -26,7 +26,7 @@ class Partition:
 
     @classmethod
     def of_cuts(cls, comm: Communicator, cuts: np.ndarray) -> "Partition":
-        """From the `cuts` of each process."""
+        """From the bounds of each process's own blocks, as `cuts` gives them."""
         return cls(comm, np.r_[0, comm.all_gather(np.diff(cuts).astype(np.int64)).cumsum()])
 
     @property

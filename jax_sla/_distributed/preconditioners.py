@@ -57,4 +57,5 @@ def choice_for(method: Any, inverse: Inverse | None, order: int) -> tuple[BuiltI
     if inverse is None:
         return built_in(method.preconditioner, method, FixedPattern((order, order)), None), []
     tables, structure = jax.tree.flatten(inverse)
+    # The iteration reads from the kind only that there is a state, and that it is no diagonal.
     return WithTables(Kind.BLOCK_JACOBI, structure=structure), tables

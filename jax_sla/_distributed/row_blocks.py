@@ -29,8 +29,8 @@ class BlockSizes:
     longest_row: int
 
     def split(self, lines: Any) -> tuple[Any, Any]:
-        """Where each row starts, and each entry's column. `lines` is the kernels' flat `Lines`."""
-        return lines[..., 2 : self.rows + 3], lines[..., self.rows + 4 : -1]
+        """Where each row starts, and each entry's column. `lines` is the kernel's flat table."""
+        return lines[..., 2 : self.rows + 3], lines[..., self.rows + 4 : -1 - self.rows]
 
     @property
     def is_regular(self) -> bool:
@@ -67,7 +67,10 @@ class RowBlocks:
             np.pad(each - each[0], (0, sizes.rows + 1 - len(each)), "edge") for each in starts
         ]
         parts = [[headers[0], x, headers[1], col] for x, col in zip(starts, columns, strict=True)]
-        return cls(padded(parts, sizes.rows + sizes.entries + 5), halo, sizes)
+        lines = padded(parts, 2 * sizes.rows + sizes.entries + 5)
+        for own in lines:
+            own[-sizes.rows :] = cpu.count_repeats(*sizes.split(own))
+        return cls(lines, halo, sizes)
 
     @property
     def start(self) -> Any:

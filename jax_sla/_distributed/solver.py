@@ -17,6 +17,7 @@ from jax.interpreters import mlir
 
 from jax_sla._arguments import as_dtype, as_numbers, as_system_dtype, floating_dtype
 from jax_sla._distributed import preconditioners
+from jax_sla._distributed.devices import on_mesh
 from jax_sla._distributed.matrix import DistributedMatrix, check_values
 from jax_sla._distributed.operator import SplitOperator
 from jax_sla._distributed.preconditioners import WithTables
@@ -108,11 +109,12 @@ class SplitSystems:
 
     def prepare(self) -> tuple[jax.Array, ...]:
         check_values(self.matrix)
-        solver, tables = self._solver(self.matrix.dtype)
+        values = as_dtype(self.matrix.values, floating_dtype(values=self.matrix.values))
+        solver, tables = self._solver(values.dtype)
         if not isinstance(solver.preconditioner, WithTables):
             return ()
         with solver.operator.devices.in_use():
-            return tuple(_prepare(solver, self.matrix.values, tables))
+            return tuple(_prepare(solver, values, tables))
 
     def solve(
         self, b: jax.Array, policy: Policy, x0: Any = None, columns: bool | None = None
@@ -128,10 +130,10 @@ class SplitSystems:
         solver, tables = self._solver(dtype)
         # A state for another dtype is made again.
         state = self.state if dtype == matrix.dtype else ()
+        operands = as_dtype(b, dtype), x0, as_dtype(matrix.values, dtype), tables, state
         with solver.operator.devices.in_use():
-            operands = as_dtype(b, dtype), x0, as_dtype(matrix.values, dtype), tables, state
             x, info = _solve(solver, vectors, matrix._is_transposed, policy.quiet, *operands)
-            return reported(info.status, policy, (x, info))
+        return reported(info.status, policy, (x, info))
 
     def _solver(self, dtype: np.dtype) -> tuple[SplitSolver, list[jax.Array]]:
         layout, method = self.matrix._layout, self.method
@@ -146,14 +148,14 @@ class SplitSystems:
         return SplitSolver(operator, None, options, choice), [*tables, *further]
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(on_mesh, static_argnums=0)
 def _prepare(solver: SplitSolver, values: jax.Array, tables: list[jax.Array]) -> list[jax.Array]:
     devices = solver.operator.devices
     values = devices.in_blocks(values, values.shape[-1] // devices.count)
     return solver.prepare(NO_TABLE, values, *tables)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
+@functools.partial(on_mesh, static_argnums=(0, 1, 2, 3))
 def _solve(
     solver: SplitSolver,
     vectors: VectorLayout,

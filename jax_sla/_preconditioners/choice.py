@@ -13,6 +13,7 @@ from jax_sla._matrix.entries import Entries
 from jax_sla._matrix.linear_map import LinearMap
 from jax_sla._matrix.operators import AsFunction, Closure, FixedPattern, Operator
 from jax_sla._matrix.pattern import Pattern
+from jax_sla._matrix.sparse_matrix import SparseMatrix
 from jax_sla._method import Prepared
 from jax_sla._native.batches import vary_like
 from jax_sla._native.extension import cpu
@@ -159,6 +160,8 @@ def _from_factor(
     factor: Prepared, operator: Operator, pattern: Pattern | None, operands: Any
 ) -> tuple[Preconditioner, list[jax.Array]]:
     matrix, n, dtype = factor._matrix, operator.shape[1], np.dtype(operands[0].dtype)
+    if not isinstance(matrix, SparseMatrix):
+        raise TypeError("preconditioner is the factor of a distributed matrix; use its own solve")
     if matrix.shape != (n, n):
         raise ValueError(f"preconditioner has shape {matrix.shape}, but A needs {(n, n)}")
     values = as_system_dtype("preconditioner", matrix.values, dtype)

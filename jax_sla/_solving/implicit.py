@@ -308,6 +308,7 @@ def _solve_jvp(
     result_tangents: list[Any] = [ad.Zero(jax.typeof(each).to_tangent_aval()) for each in results]
     if any(type(tangent) is not ad.Zero for tangent in darrays):
         if policy is Policy.DERIVATIVE:
+            # Only a zero b gives a failed x of zero. Unlike b, any one device's part of x shows it.
             masked = (status > LAST_OK) & (results[0] == 0).all(-1, keepdims=True)
             matrix = dataclasses.replace(matrix, masked=masked)
         rule = getattr(solver, "solution_tangent", _solution_tangent)

@@ -151,6 +151,7 @@ class Factor(Prepared):
 
         It has no duplicates. Its arguments and its cost are those of `inverse_diagonal`.
         """
+        self._direct("an inverse", Direct, "'lu', 'cholesky' or 'ldl'")
         pattern = self._matrix.pattern
         pattern = coalescing(pattern)[0] if has_duplicates(pattern) else pattern
         found = self._inverse_at(pattern, on_failure, return_info)

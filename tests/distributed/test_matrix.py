@@ -1,5 +1,7 @@
 """Building a distributed matrix, and its products."""
 
+import gc
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -81,6 +83,35 @@ def test_values_from_a_field_and_padding_without_effect():
     assert gradients[1] == 0
 
 
+def test_a_formula_does_not_fail_on_the_padding_alone():
+    D, k = sla.distribute(grid(6), row_mesh(4), "rows"), 2 + np.cos(np.arange(36.0))
+
+    def total(s, D):
+        a, c = D.at_entries(k)
+        return ((s * D.with_values(s * a * c / (a + c))) @ k).sum()
+
+    row, col = grid(6).nonzero()
+    assert_close(
+        jax.jit(jax.grad(total))(1.0, D), 2 * (k[row] * k[col] ** 2 / (k[row] + k[col])).sum()
+    )
+
+
+def test_other_dtypes_are_promoted():
+    D, x = sla.distribute(grid(2), row_mesh(4), "rows"), np.arange(4)
+    assert_close(
+        (D @ x, x.astype(np.float32) @ sum([D, 1j * D])), (grid(2) @ x, (1 + 1j) * grid(2) @ x)
+    )
+
+
+def test_a_layout_lives_as_long_as_a_matrix_has_it():
+    mesh = row_mesh(4)
+    D = sla.distribute(grid(3), mesh, "rows")
+    for n in range(1, 12):
+        sla.distribute(scipy.sparse.eye_array(n), mesh, "rows")
+    gc.collect()
+    assert abs(gathered(D + sla.distribute(2 * grid(3), mesh, "rows")) - 3 * grid(3)).max() == 0
+
+
 def test_equal_patterns_share_their_analysis():
     mesh, entries = row_mesh(4), grid(4).tocoo()
     local = sla.distribute_local(entries.row, entries.col, 2 * entries.data, (16, 16), mesh, "rows")
@@ -126,7 +157,10 @@ def test_bad_arguments():
         "takes no function": lambda: sla.solve(D, b, sla.CG(preconditioner=lambda r: r)),
         "AMG has 16 values": lambda: sla.solve(D, b, sla.CG(preconditioner=sla.AMG(b))),
         "A is not one": lambda: sla.solve(grid(4), b, sla.CG(preconditioner="cholesky")),
-        "needs the factor of": lambda: sla.factor(D, "cg").slogdet(),
+        "needs the factor of": lambda: sla.factor(D, "cg").inverse_on_pattern(),
+        "use its own solve": lambda: sla.solve(
+            grid(4), b, sla.CG(preconditioner=sla.factor(D, "cg"))
+        ),
     }
     for message, call in cases.items():
         with pytest.raises((ValueError, TypeError), match=message):

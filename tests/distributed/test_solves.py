@@ -19,7 +19,7 @@ from tests.distributed.support import (
 )
 from tests.gpu.support import running_on
 from tests.meshes import collectives, each_axis_type, needs_devices
-from tests.support import grid, path_laplacian
+from tests.support import dense_solve, grid, path_laplacian
 
 pytestmark = needs_devices
 slow = pytest.mark.slow
@@ -61,6 +61,29 @@ def test_the_plain_preconditioners_take_the_steps_of_the_kernels(preconditioner)
             sla.solve(D, b, sla.GMRES(preconditioner="lu"))
     assert error(x, exact(matrix.T, b)) < 1e-7
     assert info.iterations == native.iterations
+
+
+def test_singular_blocks_still_precondition():
+    """The last device of a saddle point has only multipliers, and the first of a chain floats."""
+    constraints = np.eye(4, 12, 2) + np.eye(4, 12, 7)
+    saddle = np.block(
+        [[path_laplacian(12) + np.eye(12), constraints.T], [constraints, np.zeros((4, 4))]]
+    )
+    chain = np.eye(16) + np.eye(16, k=5) + np.eye(16, k=-1)
+    chain[:4, :4] = path_laplacian(4)
+    dense, b = np.stack([saddle, chain]), np.tile(np.arange(16), (2, 1))
+    x = sla.solve(
+        sla.distribute(dense, row_mesh(4), "rows"), b, sla.GMRES(rtol=1e-12, preconditioner="lu")
+    )
+    assert error(x, dense_solve(dense, b)) < 1e-9
+
+
+def test_an_empty_batch():
+    D = sla.distribute(grid(2), row_mesh(4), "rows")
+    x, info = sla.solve(D, np.zeros((4, 0)), sla.CG(rtol=1e-8), return_info=True)
+    assert (x.shape, info.status.shape) == ((4, 0), (0,))
+    none = D.with_values(np.zeros((0, D.nnz)))
+    assert sla.solve(none, np.ones(4), sla.CG(rtol=1e-8, preconditioner="ic0")).shape == (0, 4)
 
 
 def hard_systems(n):

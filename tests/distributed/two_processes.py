@@ -85,6 +85,9 @@ def disagreements(mesh):
         r"batch \(2,\)": lambda: local(values=np.ones((1 + rank, 1))),
         "outside the 8 rows": lambda: local(row=8 * rank),
         "values is traced": lambda: jax.jit(lambda v: local(values=v).values).trace(one),
+        "values with the hash": lambda: sla.distribute(
+            scipy.sparse.eye_array(8) * (1 + rank), mesh, "rows"
+        ),
         "a pattern with the hash": lambda: sla.distribute(np.eye(8, k=rank), mesh, "rows"),
     }
     for message, call in cases.items():

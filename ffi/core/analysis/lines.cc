@@ -62,4 +62,14 @@ bool group_lines(const Lines<OwnedTable>& lines, std::vector<LineGroup>& groups)
   return false;
 }
 
+Indices count_repeats(std::span<const int32_t> start, std::span<const int32_t> index) {
+  const auto line = [&](int64_t i) { return index.subspan(start[i], start[i + 1] - start[i]); };
+  const auto is_next = [](int32_t first, int32_t second) { return second - first == 1; };
+  Indices repeats(start.size() - 1);
+  for (int64_t i = std::ssize(repeats) - 2; i >= 0; --i) {
+    if (std::ranges::equal(line(i), line(i + 1), is_next)) repeats[i] = repeats[i + 1] + 1;
+  }
+  return repeats;
+}
+
 }  // namespace jax_sla

@@ -46,4 +46,9 @@ bool group_lines(const Lines<OwnedTable>& lines, std::vector<LineGroup>& groups)
 Lines<OwnedTable> sort_into_lines(std::span<const int32_t> line, std::span<const int32_t> index,
                                   int32_t lines);
 
+// For each line, how many of the next ones repeat it, each with all indices one higher. Most rows
+// of a stencil do, so a product need not read their indices. It may follow the tables of such
+// lines.
+Indices count_repeats(std::span<const int32_t> start, std::span<const int32_t> index);
+
 }  // namespace jax_sla

@@ -15,6 +15,16 @@ bool is_valid(const RowSpans& rows, int64_t columns) {
          rows.start.back() <= std::ssize(rows.column) && all_below(rows.column, columns);
 }
 
+// A short list is sorted by counting the smaller items, which has no branch to mispredict.
+void sort_distinct(std::span<const int32_t> items, int32_t* sorted) {
+  if (items.size() > 64) return std::sort(sorted, std::ranges::copy(items, sorted).out);
+  for (const int32_t item : items) {
+    int32_t rank = 0;
+    for (const int32_t other : items) rank += other < item;
+    sorted[rank] = item;
+  }
+}
+
 }  // namespace
 
 ProductPattern::ProductPattern(RowSpans a, RowSpans b, int32_t columns)
@@ -67,10 +77,7 @@ void ProductPattern::list(std::span<int32_t> row, std::span<int32_t> column) con
       column[k] = column[k - count] + 1;
       is_moved = column[k] < columns_ && mark[column[k]] == i;
     }
-    if (!is_moved) {
-      std::sort(found.begin(), found.begin() + count);
-      std::copy_n(found.begin(), count, column.begin() + first);
-    }
+    if (!is_moved) sort_distinct({found.data(), count}, column.data() + first);
     std::fill_n(row.begin() + first, count, i);
     first += count, before = count;
   }

@@ -23,7 +23,7 @@ Coordinates coordinates(std::span<const int32_t> indices, bool transpose) {
 // x, indices or compressed rows, values -> y
 void matvec(const Call& call, const Threads& threads) {
   const Input x = call.operand(0), values = call.operand(2), y = call.result(0);
-  const ProductJob job = product_job(call, y, x);
+  ProductJob job = product_job(call, y, x);
   const auto run = [&](const auto& entries, int64_t count) {
     multiply(job, entries, call.layout(x, values),
              checked("values", values, values, count, x.element_type()), x.untyped_data(),
@@ -33,8 +33,9 @@ void matvec(const Call& call, const Threads& threads) {
     return run(coordinates(call.table(1), call.flag("transpose")), call.table(1).size() / 2);
   }
   Lines<TableView> rows;
-  view_tables(kLinesTag, call.table(1), rows);
-  if (rows.size() != job.rows || call.ranged("columns") != job.columns) {
+  job.repeats = view_tables(kLinesTag, call.table(1), rows);
+  const bool repeats_fit = job.repeats.empty() || std::ssize(job.repeats) == job.rows;
+  if (rows.size() != job.rows || !repeats_fit || call.ranged("columns") != job.columns) {
     throw std::invalid_argument("the pattern does not fit the vectors");
   }
   run(rows, std::ssize(rows.index));
