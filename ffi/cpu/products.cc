@@ -2,6 +2,7 @@
 #include "cpu/products.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/tiles.h"
 #include "cpu/instruction_sets.h"
@@ -209,6 +210,30 @@ void sample_outer(const ProductJob& job, const Coordinates& entries, int64_t sys
         out[k] = dot(left + row[k] * width, right + column[k] * width, width);
       }
     });
+  });
+}
+
+void sum_products(DType dtype, std::span<const void* const> factors, int64_t systems,
+                  int64_t length, void* sums, const Threads& threads) {
+  constexpr int64_t kPiece = 1 << 12;
+  const int64_t pairs = std::ssize(factors) / 2, pieces = (length + kPiece - 1) / kPiece;
+  with_dtype(dtype, [&]<class T>() {
+    std::vector<T> shares(systems * pairs * pieces);
+    const int workers = threads.worth_using(0.25 * systems * pairs * length);
+    threads.for_each(workers, systems * pieces, [&](int, int64_t task) {
+      const int64_t system = task / pieces, piece = task % pieces;
+      const auto part = [&](int64_t k) {
+        return static_cast<const T*>(factors[k]) + system * length + piece * kPiece;
+      };
+      for (int64_t k = 0; k < pairs; ++k) {
+        shares[(system * pairs + k) * pieces + piece] =
+            dot(part(2 * k), part(2 * k + 1), std::min(kPiece, length - piece * kPiece));
+      }
+    });
+    for (int64_t k = 0; k < systems * pairs; ++k) {
+      const T* own = shares.data() + k * pieces;
+      static_cast<T*>(sums)[k] = std::accumulate(own, own + pieces, T{});
+    }
   });
 }
 

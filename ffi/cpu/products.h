@@ -44,6 +44,11 @@ void multiply(const ProductJob& job, const Lines<TableView>& rows, const BatchLa
 void sample_outer(const ProductJob& job, const Coordinates& entries, int64_t systems, const void* y,
                   const void* x, void* values, const Threads& threads);
 
+// The sum of a[k] * b[k] for each pair in `factors`, and for each of `systems`. The pairs advance
+// together, so a vector that is in several of them is read from memory once.
+void sum_products(DType dtype, std::span<const void* const> factors, int64_t systems,
+                  int64_t length, void* sums, const Threads& threads);
+
 // A, B and C = A B, for each of `members`. The values of the wanted one are found from the others.
 struct SparseProductJob {
   CompressedRows<TableView> patterns[3];

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 
 from jax_sla._checks.tolerances import tolerances
 from jax_sla._krylov.cycle import Cycle
-from jax_sla._krylov.reductions import inner, norm, partial_inner, squares
+from jax_sla._krylov.reductions import inner, norm, partial_inners, squares
 from jax_sla._krylov.system import System
 from jax_sla._native.loops import any_member, while_loop
 
@@ -67,10 +67,11 @@ def _project_twice(basis: jax.Array, j: Any, w: jax.Array, devices: int) -> tupl
         return while_loop(lambda k, _: k <= j, lambda k, x: (k + 1, step(k, x)), (0, start))[1]
 
     def project(w: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-        shares = jnp.pad(partial_inner(w, w, devices)[None], [(len(basis), 0), (0, 0)])
-        shares = for_each_vector(
-            lambda k, x: x.at[k].set(partial_inner(basis[k], w, devices)), shares
-        )
+        def share(v: jax.Array) -> jax.Array:
+            return partial_inners(devices, (v, w))[:, 0]
+
+        shares = jnp.pad(share(w)[None], [(len(basis), 0), (0, 0)])
+        shares = for_each_vector(lambda k, x: x.at[k].set(share(basis[k])), shares)
         totals = shares.sum(-1)
         return for_each_vector(lambda k, x: x - totals[k] * basis[k], w), totals[:-1], totals[-1]
 

@@ -12,6 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_sla._checks.powers import magnitude
+from jax_sla._native.ffi_lowering import CpuHandler
+from jax_sla._native.implementation import lower_by_choice
+from jax_sla._native.jax_lowering import PlainJax
+from jax_sla._native.primitive import BatchedPrimitive
 
 
 def inner(a: jax.Array, b: jax.Array) -> jax.Array:
@@ -22,16 +26,16 @@ def norm(vector: jax.Array) -> jax.Array:
     return jnp.sqrt(inner(vector, vector).real)
 
 
-def partial_inner(a: jax.Array, b: jax.Array, devices: int) -> jax.Array:
-    """Each device's share of an inner product. It needs no communication."""
-    return jax.vmap(inner)(a.reshape(devices, -1), b.reshape(devices, -1))
+def partial_inners(devices: int, *pairs: tuple[jax.Array, jax.Array]) -> jax.Array:
+    """Each device's share of each inner product, `[devices, pairs]`. It needs no communication."""
+    return _dots_p(*(x.reshape(devices, -1) for a, b in pairs for x in (a.conj(), b)))[0]
 
 
 def inners(devices: int, *pairs: tuple[jax.Array, jax.Array]) -> list[jax.Array]:
     """Several inner products, in one all-reduce."""
     if devices == 1:
         return [inner(*pair) for pair in pairs]
-    return sums(*(partial_inner(*pair, devices) for pair in pairs))
+    return list(partial_inners(devices, *pairs).sum(0))
 
 
 def inner_and_later_norm(
@@ -72,3 +76,18 @@ def peaks(*vectors: jax.Array) -> tuple[jax.Array, ...]:
     sizes = tuple(jnp.where(jnp.isnan(each), jnp.inf, magnitude(each)) for each in vectors)
     zeros = tuple(np.zeros((), each.dtype) for each in sizes)
     return jax.lax.reduce(sizes, zeros, lambda a, b: tuple(map(jnp.maximum, a, b)), (0,))
+
+
+def _dots(*factors: jax.Array) -> list[jax.Array]:
+    return [
+        jnp.stack([(a * b).sum(-1) for a, b in zip(factors[::2], factors[1::2], strict=True)], -1)
+    ]
+
+
+def _dots_type(*factors: Any) -> list[tuple[int, Any]]:
+    return [(len(factors) // 2, factors[0].dtype)]
+
+
+# On a CPU, XLA would read a vector again for each sum that it is in.
+_dots_p = BatchedPrimitive("jax_sla_dots", _dots_type, tables=0, vectors=None)
+lower_by_choice(_dots_p, [CpuHandler(), PlainJax(_dots)])

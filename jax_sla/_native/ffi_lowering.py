@@ -76,7 +76,7 @@ def _refuse_if_too_large(results: Sequence[ShapedArray], devices: int) -> None:
 
 
 def _shared_axes(primitive: BatchedPrimitive, avals: Sequence[ShapedArray]) -> dict[str, Any]:
-    if len(avals) == primitive.tables + primitive.vectors:
+    if len(avals) <= primitive.tables + primitive.vectors:
         return {}
     sizes = zip(avals[primitive.tables].shape[:-1], avals[-1].shape[:-1], strict=True)
     return {"shared_axes": np.uint64(sum(1 << i for i, (a, b) in enumerate(sizes) if a != b))}
@@ -91,7 +91,7 @@ def _call(
     splits: bool = False,
 ) -> Any:
     # Where operands are sharded differently XLA follows the first, so the vectors lead.
-    tables, matrices = primitive.tables, primitive.tables + primitive.vectors
+    tables, matrices = primitive.tables, min(primitive.tables + primitive.vectors, len(operands))
     order = [*range(tables, matrices), *range(tables), *range(matrices, len(operands))]
     ctx = ctx.replace(avals_in=[ctx.avals_in[i] for i in order])
     hints = _sharding_hints(ctx.avals_in, ctx.avals_out) if splits else None

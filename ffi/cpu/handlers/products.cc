@@ -50,6 +50,17 @@ void outer(const Call& call, const Threads& threads) {
                checked("values", call.result(0), x, std::ssize(entries.row)), threads);
 }
 
+// a, b, and any further pairs -> the sum of a * b for each pair
+void dots(const Call& call, const Threads& threads) {
+  const Input model = call.operand(0);
+  std::vector<const void*> factors;
+  for (size_t k = 0; k < call.operands.size(); ++k) {
+    factors.push_back(checked("a vector", call.operand(k), model, length_of(model)));
+  }
+  sum_products(dtype_of(model), factors, unshared_layout(model).systems(), length_of(model),
+               checked("the sums", call.result(0), model, std::ssize(factors) / 2), threads);
+}
+
 // two of A, B and C = A B; the row starts and columns of each of the three -> the third
 // Padding may follow the last row. That of the result is left as it is.
 void sparse_product(const Call& call, const Threads& threads) {
@@ -77,6 +88,7 @@ void sparse_product(const Call& call, const Threads& threads) {
 std::vector<NamedHandler> product_handlers() {
   return {{"jax_sla_matvec", handler<matvec>},
           {"jax_sla_sampled_outer", handler<outer>},
+          {"jax_sla_dots", handler<dots>},
           {"jax_sla_sparse_product", handler<sparse_product>}};
 }
 
