@@ -29,6 +29,7 @@ _SECONDS_TO_START = 120
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NPROC"), "1")
 _AS_ANY_USER = dict.fromkeys(("OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"), "1")
 
+# These take a quarter of the time that its defaults do.
 _HYPRE_3D = "-pc_hypre_boomeramg_coarsen_type HMIS -pc_hypre_boomeramg_interp_type ext+i"
 _HYPRE_3D += " -pc_hypre_boomeramg_P_max 4 -pc_hypre_boomeramg_agg_nl 1"
 # The forms in which PETSc is tried.
@@ -40,8 +41,7 @@ _JACOBI = {
 _MULTIGRID = {
     "GAMG": "-pc_type gamg",
     "GAMG, MIS-2": "-pc_type gamg -pc_gamg_aggressive_square_graph false",
-    "hypre": "-pc_type hypre",
-    "hypre, HMIS": f"-pc_type hypre {_HYPRE_3D}",
+    "hypre": f"-pc_type hypre {_HYPRE_3D}",
 }
 
 

@@ -78,6 +78,8 @@ struct RowProduct {
     const int32_t* at = index + start[i];
     for (int64_t r = 0, k = start[i]; r < whole; r += kSideBySide, k += kSideBySide * length) {
       T sums[kSideBySide] = {};
+      if (length > 0) prefetch_ahead(x + at[0] + r), prefetch_ahead(x + at[length - 1] + r);
+      prefetch_ahead(y + i + r);
       for (int64_t j = 0; j < length; ++j) {
         prefetch_ahead(values + k + kSideBySide * j);
         for (int c = 0; c < kSideBySide; ++c) {
@@ -215,19 +217,23 @@ void sample_outer(const ProductJob& job, const Coordinates& entries, int64_t sys
 
 void sum_products(DType dtype, std::span<const void* const> factors, int64_t systems,
                   int64_t length, void* sums, const Threads& threads) {
-  constexpr int64_t kPiece = 1 << 12;
+  constexpr int64_t kPiece = 1 << 13, kStrip = 64;
   const int64_t pairs = std::ssize(factors) / 2, pieces = (length + kPiece - 1) / kPiece;
   with_dtype(dtype, [&]<class T>() {
     std::vector<T> shares(systems * pairs * pieces);
     const int workers = threads.worth_using(0.25 * systems * pairs * length);
     threads.for_each(workers, systems * pieces, [&](int, int64_t task) {
       const int64_t system = task / pieces, piece = task % pieces;
-      const auto part = [&](int64_t k) {
-        return static_cast<const T*>(factors[k]) + system * length + piece * kPiece;
-      };
-      for (int64_t k = 0; k < pairs; ++k) {
-        shares[(system * pairs + k) * pieces + piece] =
-            dot(part(2 * k), part(2 * k + 1), std::min(kPiece, length - piece * kPiece));
+      const int64_t first = piece * kPiece, end = std::min(first + kPiece, length);
+      for (int64_t i = first; i < end; i += kStrip) {
+        for (int64_t k = 0; k < pairs; ++k) {
+          const T* a = static_cast<const T*>(factors[2 * k]) + system * length + i;
+          const T* b = static_cast<const T*>(factors[2 * k + 1]) + system * length + i;
+          for (int c = 0; c < kStrip; c += 64 / sizeof(T))
+            prefetch_ahead(a + c), prefetch_ahead(b + c);
+          T& share = shares[(system * pairs + k) * pieces + piece];
+          share = share + dot(a, b, std::min(kStrip, end - i));
+        }
       }
     });
     for (int64_t k = 0; k < systems * pairs; ++k) {
