@@ -1,7 +1,7 @@
 """The structure of a multigrid hierarchy across processes.
 
-Each process aggregates its own unknowns, over the bounds of its devices. In one process the
-hierarchy is so the same for any number of devices. The prolongation is smoothed with the whole
+Each process aggregates its own unknowns, across the bounds of its devices. So one process
+makes the same hierarchy for any device count. The prolongation is smoothed with the whole
 matrix, and the coarse matrix is the whole Galerkin product. A level with few rows for each device
 moves to fewer devices, so that aggregates can go on growing across the bounds of processes.
 """
@@ -67,12 +67,8 @@ def analyse(layout: Layout, options: AMG) -> Multigrid:
 
 
 def _finest(layout: Layout, options: AMG) -> _Matrix:
-    comm, own, values, vectors = (
-        layout.comm,
-        layout.strip.rows.own,
-        options._values,
-        options._vectors,
-    )
+    comm, own = layout.comm, layout.strip.rows.own
+    values, vectors = options._values, options._vectors
 
     def check() -> None:
         if values is not None and len(values) != layout.given_count:
@@ -221,19 +217,14 @@ def _moved(matrix: _Matrix, least: int) -> tuple[Move | None, _Matrix]:
         return None, matrix
     kept = active[:: -(-least * len(active) // old.count)]
     # A device that is kept starts where it did. Any other starts, and so ends, with the next one.
-    offsets = np.r_[old.offsets[kept], old.count][
-        np.searchsorted(kept, np.arange(len(old.offsets)))
-    ]
-    new = Partition(old.comm, offsets)
+    following = np.searchsorted(kept, np.arange(len(old.offsets)))
+    new = Partition(old.comm, np.r_[old.offsets[kept], old.count][following])
     strip, sources = matrix.strip.moved(new)
 
     def between(source: Partition, target: Partition) -> tuple[Gather, Numbering, np.ndarray]:
         numbering, numbers = source.numbered(np.arange(target.own.start, target.own.stop))
-        return (
-            Gather.plan(numbering, [numbers[k] for k in target.slices], target.block),
-            numbering,
-            numbers,
-        )
+        gather = Gather.plan(numbering, [numbers[k] for k in target.slices], target.block)
+        return gather, numbering, numbers
 
     there, numbering, numbers = between(old, new)
     move = Move(gather_into(strip, sources), there, between(new, old)[0])
