@@ -110,7 +110,7 @@ def hard_systems(n):
     [
         ("cg", "float32"),
         pytest.param("minres", "float64", marks=slow),
-        pytest.param("bicgstab", "float32", marks=slow),
+        pytest.param("bicgstab", "float64", marks=slow),
         pytest.param("gmres", "float32", marks=slow),
     ],
 )
