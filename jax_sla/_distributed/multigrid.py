@@ -50,11 +50,7 @@ class Level:
         p = self.prolongation.cleared(self.s_t(self.filtered or fine, smoother, t)).astype(a.dtype)
         r = self.mirror(p, axis)
         coarse = self.r_ap(self.restriction, r, self.a_p(fine, a, p, axis), axis)
-        return [
-            p,
-            r,
-            self.coarse.rows.cleared(self.move.values(coarse, axis) if self.move else coarse),
-        ]
+        return [p, r, self.move.values(coarse, axis) if self.move else coarse]
 
     def transfer(self, devices: Devices, p: jax.Array, r: jax.Array) -> LinearMap:
         """P, from the coarse matrix's devices."""
@@ -84,8 +80,9 @@ class Multigrid:
             weights, smoother = smoothers(matrix)
             numbers = functools.partial(Level.numbers, axis=devices.axis)
             operands = level, matrix.blocks.rows, matrix.values, smoother
-            state += [weights, *devices.each(numbers, *operands)]
-            matrix = SplitEntries.of(devices, level.coarse, state[-1])
+            p, r, coarse = devices.each(numbers, *operands)
+            matrix = SplitEntries.of(devices, level.coarse, coarse)
+            state += [weights, p, r, matrix.values]
         return [*state, *_coarsest(matrix).set_up(matrix)]
 
     def linear_map(self, matrix: SplitEntries, *state: jax.Array) -> LinearMap:

@@ -4,7 +4,6 @@ Every operand is `[*batch, devices, length]`. The tables come last, and all memb
 """
 
 import dataclasses
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -15,7 +14,7 @@ from jax_sla._checks.extra_precision import add
 from jax_sla._distributed.devices import Devices
 from jax_sla._distributed.row_blocks import SquareBlocks
 from jax_sla._distributed.split_entries import SplitEntries
-from jax_sla._matrix.products import define_bilinear_jvp
+from jax_sla._matrix.products import define_bilinear
 from jax_sla._native.batches import sum_shared_axes
 from jax_sla._native.jax_lowering import whole_jax_rule
 from jax_sla._native.primitive import BatchedPrimitive, like_first
@@ -63,8 +62,9 @@ class SplitOperator:
 
 
 def _product(*operands: jax.Array, operator: SplitOperator, transpose: bool) -> list[jax.Array]:
-    def one(x: jax.Array, *arrays: jax.Array) -> list[jax.Array]:
-        return [operator.entries(*arrays).product(transpose)(x)]
+    def one(x: jax.Array, values: jax.Array, *tables: jax.Array) -> list[jax.Array]:
+        # No row covers the padding, so a product can skip the copy that clears it.
+        return [operator.entries(values, *tables).with_values(values).product(transpose)(x)]
 
     return operator.devices.over_batch(one, *operands)
 
@@ -98,22 +98,9 @@ def _transpose_outer(
     return (None, result) if transpose else (result, None)
 
 
-def _define(
-    primitive: BatchedPrimitive,
-    function: Callable[..., Sequence[jax.Array]],
-    transpose_rule: Callable[..., tuple[Any, Any]],
-) -> None:
-    def transpose(cotangents: Any, *operands: Any, **params: Any) -> list[Any]:
-        is_zero = type(cotangents[0]) is ad.Zero
-        both = (None, None) if is_zero else transpose_rule(cotangents[0], *operands, **params)
-        return [*both, *[None] * (len(operands) - 2)]
-
-    mlir.register_lowering(primitive, whole_jax_rule(function))
-    define_bilinear_jvp(primitive)
-    ad.primitive_transposes[primitive] = transpose
-
-
 _product_p = BatchedPrimitive("jax_sla_split_matvec", like_first, tables=0, vectors=1, native=False)
 _outer_p = BatchedPrimitive("jax_sla_split_outer", _outer_type, tables=0, vectors=2, native=False)
-_define(_product_p, _product, _transpose_product)
-_define(_outer_p, _outer, _transpose_outer)
+mlir.register_lowering(_product_p, whole_jax_rule(_product))
+mlir.register_lowering(_outer_p, whole_jax_rule(_outer))
+define_bilinear(_product_p, _transpose_product)
+define_bilinear(_outer_p, _transpose_outer)

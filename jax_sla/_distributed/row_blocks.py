@@ -59,13 +59,10 @@ class RowBlocks:
     def plan(cls, strip: Strip) -> "RowBlocks":
         pattern, rows, entries = strip.pattern, strip.rows, strip.entries
         halo, columns = Exchange.plan(strip.columns, [pattern.indices[k] for k in entries.slices])
-        starts = [pattern.indptr[k.start : k.stop + 1] for k in rows.slices]
+        starts = strip.starts
         (longest,) = largest(rows.comm, [np.diff(each).max(initial=1) for each in starts])
         sizes = BlockSizes(rows.block, entries.block, longest)
         headers = [cpu.LINES_TAG, sizes.rows + 1], [sizes.entries]
-        starts = [
-            np.pad(each - each[0], (0, sizes.rows + 1 - len(each)), "edge") for each in starts
-        ]
         parts = [[headers[0], x, headers[1], col] for x, col in zip(starts, columns, strict=True)]
         lines = padded(parts, 2 * sizes.rows + sizes.entries + 5)
         for own in lines:

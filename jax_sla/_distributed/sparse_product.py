@@ -50,9 +50,14 @@ class Product:
         comm, own_rows, start = a.rows.comm, a.columns.items.block, b.pattern.indptr
         lengths, rights, results, needed, sizes = np.diff(start), [], [], [], []
         parts = zip(
-            blocks.col, a.rows.slices, a.entries.slices, a.columns.items.slices, strict=True
+            blocks.col,
+            c.starts,
+            c.entries.slices,
+            a.entries.slices,
+            a.columns.items.slices,
+            strict=True,
         )
-        for col, rows, entries, own in parts:
+        for col, ends, found, entries, own in parts:
             named, outside = a.pattern.indices[entries], np.flatnonzero(col >= own_rows)
             places, first = np.unique(col[outside], return_index=True)
             halo = named[outside[first]]
@@ -61,10 +66,7 @@ class Product:
             needed.append((slice(start[own.start], start[own.stop]), entries_of(start, halo)))
             rights.append([counts.cumsum(), *(b.pattern.indices[k] for k in needed[-1])])
 
-            ends = c.pattern.indptr[rows.start : rows.stop + 1]
-            missing = 0, blocks.sizes.rows + 1 - len(ends)
-            columns = c.pattern.indices[ends[0] : ends[-1]]
-            results.append([np.pad(ends - ends[0], missing, "edge"), columns])
+            results.append([ends, c.pattern.indices[found]])
             terms = lengths.take(named).sum(dtype=np.int64)
             sizes.append(
                 (max(counts.sum(), 1), terms, np.diff(ends).max(initial=1), len(b.columns))

@@ -8,7 +8,13 @@ import scipy.sparse
 from scipy.sparse import csr_array
 
 from jax_sla._distributed.partition import Numbering, Partition
-from jax_sla._matrix.compressed_rows import numbered_transpose, rows_of, sorted_rows, with_values
+from jax_sla._matrix.compressed_rows import (
+    numbered_transpose,
+    ones,
+    rows_of,
+    sorted_rows,
+    with_values,
+)
 from jax_sla._matrix.pattern import ranks
 
 
@@ -35,6 +41,12 @@ class Strip:
     @functools.cached_property
     def entries(self) -> Partition:
         return Partition.of_cuts(self.rows.comm, self.pattern.indptr[self.rows.cuts])
+
+    @property
+    def starts(self) -> list[np.ndarray]:
+        """For each own block, where its rows start among its entries. Padded rows are empty."""
+        bounds = [self.pattern.indptr[k.start : k.stop + 1] for k in self.rows.slices]
+        return [np.pad(x - x[0], (0, self.rows.block + 1 - len(x)), "edge") for x in bounds]
 
     def with_values(self, values: np.ndarray) -> csr_array:
         return with_values(self.pattern, values)
@@ -90,7 +102,7 @@ class Strip:
     def count_parts(self) -> int:
         """The connected parts of a square pattern's graph, apart from single nodes. At least 1."""
         comm, own, size = self.rows.comm, len(self.rows.own), len(self.columns)
-        graph = self.with_values(np.ones(self.pattern.nnz, bool))
+        graph = ones(self.pattern)
         graph.resize((size, size))
         labels = scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
         is_inside = np.bincount(labels, minlength=1) > 1

@@ -89,7 +89,7 @@ def _transpose_matvec(
         return matvec(indices, cotangent, values, **options), None
     left, right = (x, cotangent) if transpose else (cotangent, x)
     indices = indices if options["pattern"] is None else options["pattern"]._indices
-    (each,) = _outer_p(indices, left, right, length=len(indices) // 2, **options)
+    (each,) = _outer_p(indices, left, right, **options | {"length": len(indices) // 2})
     return None, sum_shared_axes(each, values.aval)
 
 
@@ -116,11 +116,15 @@ def define_bilinear_jvp(primitive: BatchedPrimitive) -> None:
     ad.primitive_jvps[primitive] = jvp
 
 
-def _define_bilinear(primitive: BatchedPrimitive, transpose_rule: Any) -> None:
-    def transpose(cotangents: Any, *operands: Any, length: int, **params: Any) -> tuple[Any, ...]:
-        if type(cotangents[0]) is ad.Zero:
-            return None, None, None
-        return None, *transpose_rule(cotangents[0], *operands, **params)
+def define_bilinear(primitive: BatchedPrimitive, transpose_rule: Any) -> None:
+    """Both derivative rules. `transpose_rule` gives the cotangents of those two operands."""
+
+    def transpose(cotangents: Any, *operands: Any, **params: Any) -> list[Any]:
+        results: list[Any] = [None] * len(operands)
+        if type(cotangents[0]) is not ad.Zero:
+            k = primitive.tables
+            results[k : k + 2] = transpose_rule(cotangents[0], *operands, **params)
+        return results
 
     define_bilinear_jvp(primitive)
     ad.primitive_transposes[primitive] = transpose
@@ -200,7 +204,7 @@ class _NativeMatvec(_NativeOuter):
         return super().attributes(call) | flags | {"by_rows": bool(pattern), "columns": columns}
 
 
-_define_bilinear(_matvec_p, _transpose_matvec)
-_define_bilinear(_outer_p, _transpose_outer)
+define_bilinear(_matvec_p, _transpose_matvec)
+define_bilinear(_outer_p, _transpose_outer)
 lower_by_choice(_matvec_p, [_NativeMatvec(), PlainJax(portable_matvec)])
 lower_by_choice(_outer_p, [_NativeOuter(), PlainJax(portable_outer)])
