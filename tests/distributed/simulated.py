@@ -1,5 +1,6 @@
 """Runs the analysis of many processes in threads, and joins their tables for this one's devices."""
 
+import contextlib
 import dataclasses
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,12 @@ from jax_sla._distributed import hierarchy
 from jax_sla._distributed.building import placed
 from jax_sla._distributed.communicator import Communicator
 from jax_sla._distributed.layout import layout_of
+from jax_sla._distributed.strip import Strip
 from jax_sla._distributed.tables import Tables
+
+# Python 3.11 has one lock for all instances of a cached property. This property waits for the other
+# processes, so the first thread to read it would lock the others out for good.
+Strip.entries.lock = contextlib.nullcontext()
 
 
 class ThreadCommunicator(Communicator):
@@ -37,19 +43,22 @@ class ThreadCommunicator(Communicator):
 def in_each_process(first_blocks, function):
     """The results of `function(comm)`. Process `k` has the devices from `first_blocks[k]` on."""
     count = len(first_blocks) - 1
-    barrier, post = threading.Barrier(count, timeout=300), [None] * count
+    barrier, post = threading.Barrier(count, timeout=60), [None] * count
 
     def run(rank):
         try:
             return function(ThreadCommunicator(first_blocks, rank, barrier, post))
-        except threading.BrokenBarrierError:
-            return None  # another thread has the cause
         except Exception:
             barrier.abort()
             raise
 
     with ThreadPoolExecutor(count) as pool:
-        return list(pool.map(run, range(count)))
+        outcomes = [pool.submit(run, rank) for rank in range(count)]
+    # A broken barrier mostly follows from another thread's error, so that one is raised first.
+    for outcome in outcomes:
+        if not isinstance(outcome.exception(), threading.BrokenBarrierError):
+            outcome.result()
+    return [outcome.result() for outcome in outcomes]
 
 
 def dealt(matrix, comm):
