@@ -31,7 +31,7 @@ class ScaledMatrix {
 
   // `read(put)` calls put(k, value) once for each input value. The result is not yet scaled.
   template <class Read>
-  void load(const Read& read) {
+  void load(const Read& read) const {
     const int32_t* slot_of = plan_.slots.data();
     P *slots = slots_, *lost = lost_;
     if (lost || plan_.summary[0].has_gaps) set_to_zero(team(), plan_.slot_count(), slots);
@@ -83,7 +83,7 @@ class ScaledMatrix {
   }
 
   // Applies the scales to the loaded values and sets the weights.
-  Findings<P> scale() { return is_general() ? scale<true>() : scale<false>(); }
+  Findings<P> scale() const { return is_general() ? scale<true>() : scale<false>(); }
 
  private:
   bool is_general() const { return structure_ == Structure::kGeneral; }
@@ -99,7 +99,7 @@ class ScaledMatrix {
   }
 
   template <bool kGeneral>
-  [[gnu::noinline]] Findings<P> scale() {
+  [[gnu::noinline]] Findings<P> scale() const {
     const int64_t n = plan_.size();
     const X *by_row = rows_.scale, *by_column = columns_.scale;
     X *row_sum = rows_.weight, *column_sum = columns_.weight;

@@ -26,6 +26,11 @@ struct StoredScale {
     return select(is_tame(scale), select(is_tame(weight), both, X{}), X{});
   }
 
+  // Whether `number`, from which this was unpacked, makes sense.
+  JAX_SLA_INLINE Mask<X> is_packed_as(X number) const {
+    return (packed() == number) & (number != 0);
+  }
+
   JAX_SLA_INLINE static StoredScale unpacked(X number) {
     const Bits<X> bits = to_bits(number),
                   fraction = (bits << kWeightBits) & (kExponentBits<X> >> kSpare);

@@ -114,10 +114,18 @@ class SupernodalFactor {
   // x <- A^-1 x, or A^-T x. V is M, or holds several right-hand sides for one matrix.
   template <class V>
   void solve(V* x, bool transpose) const {
+    solve(x, transpose, [](int64_t) {});
+  }
+
+  // The same, while the triangle of the forward steps is still arriving. `need(count)` is called
+  // before its first `count` numbers are read.
+  template <class V, class Need>
+  JAX_SLA_INLINE void solve(V* x, bool transpose, const Need& need) const {
     conjugate_if(transpose, x);
     const M* triangle = transpose ? parts_.upper : parts_.lower;
     solve_in_stages(plan_, parts_.outer, {x}, transpose, [&](const BlockStage* stage) {
       for (int64_t p = stage->first_panel, end = stage[1].first_panel; p < end; ++p) {
+        need(plan_.panels[p + 1].first_value);
         with_panel<V>({plan_, p}, [&](const PanelShape& panel) JAX_SLA_INLINED {
           forward_step(panel, triangle, x, kUnadjusted);
         });

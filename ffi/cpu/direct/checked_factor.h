@@ -56,14 +56,36 @@ class CheckedFactor {
     const LaneArrays<M> stored(from.numbers, from.stride, rows);
     scheme_.adopt(stored);
     scheme_.recall(stored);
-    Float<M> claimed[kLanes<M>];
-    for (int i = 0; i < kLanes<M>; ++i)
-      claimed[i] = static_cast<Float<M>>(from.tags[rows[i]].status);
-    verdict_ = recalled_verdict(structure_, findings_, __builtin_bit_cast(X, claimed),
-                                [&](int k) { return stored.get(size_ + k); });
+    recall_verdict(stored, claimed_statuses(from, rows));
+  }
+
+  // For a single solve, these two take the place of `load`, `recall` and the factor's `solve`. They
+  // use each number as it comes from memory.
+
+  void recall_matrix(const void* values, const StoredFactors& from, const int64_t* rows) {
+    const LaneArrays<M> stored(from.numbers, from.stride, rows);
+    const X claimed = claimed_statuses(from, rows);
+    findings_ = scheme_.recall_matrix(values, rows, stored, claimed == 0);
+    recall_verdict(stored, claimed);
+  }
+
+  void recall_and_solve(const StoredFactors& from, const int64_t* rows, M* x, bool transpose) {
+    scheme_.recall_and_solve(LaneArrays<M>(from.numbers, from.stride, rows), x, transpose);
   }
 
  private:
+  static X claimed_statuses(const StoredFactors& from, const int64_t* rows) {
+    Float<M> claimed[kLanes<M>];
+    for (int i = 0; i < kLanes<M>; ++i)
+      claimed[i] = static_cast<Float<M>>(from.tags[rows[i]].status);
+    return __builtin_bit_cast(X, claimed);
+  }
+
+  void recall_verdict(const LaneArrays<M>& stored, X claimed) {
+    verdict_ = recalled_verdict(structure_, findings_, claimed,
+                                [&](int k) { return stored.get(size_ + k); });
+  }
+
   Structure structure_;
   int64_t size_;
   Scheme<M> scheme_;

@@ -35,17 +35,22 @@ class GroupSolver {
       rows[i] = job_.layout.matrix(members[i]);
     }
     if (job_.plan.is_dense()) look_ahead(rows[0]);
-    checked_.load(job_.values, rows, !job_.stored_factor);
+    // In the usual case of one b for each matrix, b shares a pass over the factor: the probe's, or
+    // the one that fetches a kept factor.
+    const bool has_one_b = kColumns == 1 && columns == 1 && job_.b;
+    const bool rides = has_one_b && (job_.stored_factor ? kIsSparse : !job_.transpose);
+    if (!rides || !job_.stored_factor) {
+      checked_.load(job_.values, rows, !job_.stored_factor);
+    } else if constexpr (kIsSparse) {
+      checked_.recall_matrix(job_.values, job_.stored_factor, rows);
+    }
     if (job_.factor_to_store)
       return checked_.make_and_store(job_.factor_to_store, layout_for(job_.plan), rows);
 
-    // In the usual case of one b for each matrix, b shares the probe's pass over the factor.
-    const bool rides =
-        kColumns == 1 && columns == 1 && job_.b && !job_.stored_factor && !job_.transpose;
     if (!rides)
       job_.stored_factor ? checked_.recall(job_.stored_factor, rows)
                          : checked_.make(job_.transpose);
-    if constexpr (std::is_same_v<Matrix, ScaledMatrix<M>>) {
+    if constexpr (kIsSparse) {
       if (job_.determinants.sign) return find_determinants(job_, checked_, rows);
     }
     const int workers = static_cast<int>(vectors_.size());
@@ -59,7 +64,7 @@ class GroupSolver {
       if (!rides) {
         checked_.factor().solve(vectors_[worker].x, job_.transpose);
       } else if constexpr (kColumns == 1) {
-        checked_.make(false, vectors_[worker].x);
+        solve_on_the_way(rows, vectors_[worker].x);
       }
       const auto& verdict = checked_.verdict();
       const Real<V> condition = verdict.condition_of(job_.transpose) + Real<V>{};
@@ -73,6 +78,15 @@ class GroupSolver {
 
  private:
   using Matrix = typename Scheme<M>::Matrix;
+  static constexpr bool kIsSparse = std::is_base_of_v<ScaledMatrix<M>, Matrix>;
+
+  void solve_on_the_way(const int64_t* rows, M* x) {
+    if constexpr (kIsSparse) {
+      if (job_.stored_factor)
+        return checked_.recall_and_solve(job_.stored_factor, rows, x, job_.transpose);
+    }
+    checked_.make(false, x);
+  }
 
   void look_ahead(int64_t row) const {
     const int64_t per_row = sizeof(M) / kLanes<M>, values = job_.plan.value_count();

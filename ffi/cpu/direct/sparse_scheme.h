@@ -10,16 +10,16 @@
 namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class M>
-void load_matrices(const void* buffer, const int64_t* rows, ScaledMatrix<M>& matrix) {
+void load_matrices(const void* buffer, const int64_t* rows, const ScaledMatrix<M>& matrix) {
   const int64_t count = matrix.plan().value_count();
   const LaneArrays<M> values(buffer, count, rows);
   matrix.load([&](const auto& put) { values.read(count, put); });
 }
 
-template <class M>
+template <class M, class Scaled = ScaledMatrix<M>>
 class SparseScheme {
  public:
-  using Matrix = ScaledMatrix<M>;
+  using Matrix = Scaled;
 
   SparseScheme(const Plan& plan, Structure structure, Arena& arena)
       : plan_(plan),

@@ -4,13 +4,13 @@
 #include "core/direct/left_looking_ldu.h"
 #include "core/direct/selected_inverse.h"
 #include "core/direct/supernodal_panels.h"
-#include "cpu/direct/sparse_scheme.h"
+#include "cpu/direct/lanes/group_matrix.h"
 
 namespace jax_sla::inline JAX_SLA_TARGET {
 
 template <class M>
-class SupernodalScheme : public SparseScheme<M> {
-  using Base = SparseScheme<M>;
+class SupernodalScheme : public SparseScheme<M, GroupMatrix<M>> {
+  using Base = SparseScheme<M, GroupMatrix<M>>;
   using Base::plan_, Base::structure_, Base::matrix_, Base::factor_, Base::storage;
 
  public:
@@ -23,6 +23,29 @@ class SupernodalScheme : public SparseScheme<M> {
     probe.set_sizes(matrix_);
     return factor_and_probe(plan_, structure_, matrix_.slots(), storage(), row_offset_, probe.p,
                             probe.z, x);
+  }
+
+  Findings<M> recall_matrix(const void* values, const int64_t* rows, const LaneArrays<M>& stored,
+                            Mask<M> sound) {
+    return matrix_.recall(values, rows, stored.from(this->size_ + StoredFactors::kEstimates),
+                          sound);
+  }
+
+  // As `recall` and then a solve. The forward steps run while their triangle comes from memory.
+  [[gnu::noinline]] void recall_and_solve(const LaneArrays<M> stored, M* x, bool transpose) {
+    constexpr int64_t kPiece = 16;
+    M* const numbers = storage();
+    const int64_t first =
+        transpose && structure_ == Structure::kGeneral ? plan_.triangle_size() : 0;
+    const int64_t end = first + plan_.triangle_size() / kPiece * kPiece;
+    read_packs(stored, first, numbers);
+    read_packs(stored.from(end), this->size_ - end, numbers + end);
+    int64_t next = first;
+    factor().solve(x, transpose, [&](int64_t count) JAX_SLA_INLINED {
+      for (; next < smaller(first + count, end); next += kPiece) {
+        stored.from(next).read(kPiece, [to = numbers + next](int64_t k, M pack) { to[k] = pack; });
+      }
+    });
   }
 
   template <class Visit>

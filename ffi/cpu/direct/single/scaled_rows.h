@@ -126,7 +126,7 @@ class ScaledRows {
         const auto found = StoredScale<P>::unpacked(number);
         std::memcpy(scale_[axis] + i, &found.scale, sizeof(P));
         std::memcpy(weight_[axis] + i, &found.weight, sizeof(P));
-        fails = fails | (found.packed() != number) | (number == 0);
+        fails = fails | !found.is_packed_as(number);
       };
       int64_t i = 0;
       for (Packs numbers; kWidth > 1 && i + kWidth <= n_; i += kWidth) {
