@@ -17,6 +17,16 @@ inline constexpr int kTileColumns = kIsComplex<P> && kVectorRegisters == 16 ? 2 
 template <class P>
 inline constexpr int kTileRows = !kIsComplex<P> && kVectorRegisters == 32 ? 4 : 2;
 
+// For an operand that several products share. GCC would load it again for each of them, and on
+// x86 the loads would then take longer than the arithmetic.
+template <class P>
+JAX_SLA_INLINE P in_register(P value) {
+#if defined(__AVX__)
+  if constexpr (!kIsComplex<P> && kLanes<P> > 1) asm("" : "+v"(value));
+#endif
+  return value;
+}
+
 // Calls visit(std::integral_constant<int, count>) for 1 <= count <= kMost.
 template <int kMost, class Visit>
 JAX_SLA_INLINE void with_constant(int64_t count, const Visit& visit) {

@@ -26,7 +26,10 @@ struct Tile {
   JAX_SLA_INLINE Tile(const View<P>& from, View<P> a, View<P> b, int64_t depth) {
     each([&](int r, int c) { entry[r][c] = from(r, c); });
     for (; depth > 0; --depth, a.data += a.across, b.data += b.down) {
-      each([&](int r, int c) { entry[r][c] = minus_product(entry[r][c], a(r, 0), b(0, c)); });
+      P right[kColumns];
+#pragma GCC unroll 8
+      for (int c = 0; c < kColumns; ++c) right[c] = kRows > 1 ? in_register(b(0, c)) : b(0, c);
+      each([&](int r, int c) { entry[r][c] = minus_product(entry[r][c], a(r, 0), right[c]); });
     }
   }
 

@@ -38,7 +38,10 @@ JAX_SLA_INLINE void update_tile(const Rows& rows, int64_t first, const int64_t* 
   each([&](int r, int c) { sum[r][c] = row[r].target[columns[c]]; });
   int64_t k = 0;
   do {
-    each([&](int r, int c) { sum[r][c] = minus_product(sum[r][c], row[r].source[k], weights[c]); });
+    P weight[kColumns];
+#pragma GCC unroll 8
+    for (int c = 0; c < kColumns; ++c) weight[c] = kRows > 1 ? in_register(weights[c]) : weights[c];
+    each([&](int r, int c) { sum[r][c] = minus_product(sum[r][c], row[r].source[k], weight[c]); });
     weights += kColumns;
   } while (++k < depth);
   each([&](int r, int c) { row[r].target[columns[c]] = sum[r][c]; });
