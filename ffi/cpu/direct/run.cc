@@ -14,10 +14,12 @@ bool has_unusable_factor(const DirectJob& job) {
   return false;
 }
 
-// Whether it is one solve with a modest kept factor. Each of its loops takes only some
-// microseconds.
+// Whether it is one solve with a modest factor that is kept, or costs next to nothing, as that of a
+// triangle does. Each of its loops then takes only some microseconds.
 bool is_quick(const DirectJob& job) {
-  return job.stored_factor && job.b && job.layout.systems() == 1 && job.plan.slot_count() < 1 << 20;
+  const int64_t entries = job.plan.slot_count();
+  const bool is_at_hand = job.stored_factor || job.plan.summary[0].multiply_adds <= entries;
+  return is_at_hand && job.b && job.layout.systems() == 1 && entries < 1 << 20;
 }
 
 void fill_failed_determinants(const DirectJob& job) {
