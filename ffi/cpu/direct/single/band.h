@@ -20,8 +20,8 @@ class Band {
         is_general_(structure == Structure::kGeneral),
         conjugates_(kIsComplex<T> && is_self_adjoint(structure)),
         sides_{numbers, FactorParts(plan, structure, numbers).upper},
-        reach_{is_general_ ? plan.summary[0].lower_bandwidth : width_,
-               is_general_ ? plan.summary[0].upper_bandwidth : width_} {}
+        lower_reach_(is_general_ ? plan.summary[0].lower_bandwidth : width_),
+        upper_reach_(is_general_ ? plan.summary[0].upper_bandwidth : width_) {}
 
   // A row is cleared, and then its entries are set. Different rows can be filled at once.
   JAX_SLA_INLINE void clear_row(int64_t i) const {
@@ -40,47 +40,62 @@ class Band {
   // Factors in place. It also solves for the probe z, whose right-hand side has the sizes in p, and
   // as `solve` does for any x. Each step waits for a division, so their steps cost no time.
   [[gnu::noinline]] PivotExtremes<X> factorise(T* p, T* z, T* x) const {
-    const Band self = *this;
-    PivotExtremes<X> pivots;
-    T pivot = sides_[0][0], known{}, known_of_x = x ? x[0] : T{};
-    std::fill_n(z, width_, T{});
-    for (int64_t j = 0; j < self.n_; ++j) {
-      T *const l = self.sides_[0] + self.start(j), *const u = self.sides_[1] + self.start(j);
-      const T inverse = l[0] = u[0] = reciprocal(pivots.admit(pivot, self.conjugates_));
-      const T own = z[j] = push_further(p[j], known) * inverse;
-      if (x) known_of_x = self.forward_step(j, x, known_of_x, false);
-      const int64_t height = self.height(j);
-      if (height == 0) break;
-      if (height == self.width_) z[j + height] = T{};
-      // The next pivot and unknown stay in registers, since each step waits for them.
-      pivot = minus_product(l[height + 1], l[1] * self.mirror(u[1]), inverse);
-      known = minus_product(self.width_ > 1 ? z[j + 1] : T{}, own, l[1]);
-      if (height > 1) self.update(j, inverse, own, z);
-    }
-    T last_of_z{}, last_of_x{};
-    for (int64_t j = self.n_ - 1; j >= 0; --j) {
-      last_of_z = self.backward_step(j, z, last_of_z, false);
-      if (x) last_of_x = self.backward_step(j, x, last_of_x, false);
-    }
-    return pivots;
+    return with_widths([=](const Band& self) JAX_SLA_INLINED { return self.eliminate(p, z, x); });
   }
 
   // As `SupernodalFactor::solve`, but without the conjugations before and after.
   template <class V>
   [[gnu::noinline]] void solve(V* x, bool transpose) const {
-    const Band self = *this;
-    V known = x[0];
-    for (int64_t j = 0; j < self.n_; ++j) known = self.forward_step(j, x, known, transpose);
-    for (int64_t j = self.n_ - 1; j >= 0; --j) known = self.backward_step(j, x, known, transpose);
+    with_widths([=](const Band& self) JAX_SLA_INLINED {
+      V known = x[0];
+      for (int64_t j = 0; j < self.n_; ++j) known = self.forward_step(j, x, known, transpose);
+      for (int64_t j = self.n_ - 1; j >= 0; --j) known = self.backward_step(j, x, known, transpose);
+    });
   }
 
  private:
+  // Calls visit(a copy of this). Constant widths remove the inner loops of a tridiagonal matrix.
+  template <class Visit>
+  JAX_SLA_INLINE auto with_widths(const Visit& visit) const {
+    Band self = *this;
+    if constexpr (!kIsComplex<T>) {
+      if (width_ == 1) return self.width_ = self.lower_reach_ = self.upper_reach_ = 1, visit(self);
+    }
+    return visit(self);
+  }
+
+  JAX_SLA_INLINE PivotExtremes<X> eliminate(T* p, T* z, T* x) const {
+    PivotExtremes<X> pivots;
+    T pivot = sides_[0][0], known{}, known_of_x = x ? x[0] : T{};
+    std::fill_n(z, width_, T{});
+    for (int64_t j = 0; j < n_; ++j) {
+      T *const l = sides_[0] + start(j), *const u = sides_[1] + start(j);
+      const T inverse = l[0] = u[0] = reciprocal(pivots.admit(pivot, conjugates_));
+      const T own = z[j] = push_further(p[j], known) * inverse;
+      if (x) known_of_x = forward_step(j, x, known_of_x, false);
+      const int64_t height = this->height(j);
+      if (height == 0) break;
+      if (height == width_) z[j + height] = T{};
+      // The next pivot and unknown stay in registers, since each step waits for them.
+      pivot = minus_product(l[height + 1], l[1] * mirror(u[1]), inverse);
+      known = minus_product(width_ > 1 ? z[j + 1] : T{}, own, l[1]);
+      if (height > 1) update(j, inverse, own, z);
+    }
+    T last_of_z{}, last_of_x{};
+    for (int64_t j = n_ - 1; j >= 0; --j) {
+      last_of_z = backward_step(j, z, last_of_z, false);
+      if (x) last_of_x = backward_step(j, x, last_of_x, false);
+    }
+    return pivots;
+  }
+
+  JAX_SLA_INLINE int64_t reach(int side) const { return side ? upper_reach_ : lower_reach_; }
   JAX_SLA_INLINE int64_t height(int64_t j) const { return smaller(width_, n_ - 1 - j); }
 
   // Where column j begins. The last ones are shorter.
   JAX_SLA_INLINE int64_t start(int64_t j) const {
     const int64_t past = j + width_ - n_;
-    if (past > 0) [[unlikely]] {
+    if (width_ > 1 && past > 0) [[unlikely]] {
       return j * (width_ + 1) - past * (past + 1) / 2;
     }
     return j * (width_ + 1);
@@ -93,7 +108,7 @@ class Band {
     const int64_t room = height(j);
     for (int side = 0; side <= is_general_; ++side) {
       const T *down = sides_[side] + start(j), *across = sides_[1 - side] + start(j);
-      const int64_t rows = smaller(reach_[side], room), columns = smaller(reach_[1 - side], rows);
+      const int64_t rows = smaller(reach(side), room), columns = smaller(reach(1 - side), rows);
       for (int64_t c = 1; c <= columns; ++c) {
         const T weight = mirror(across[c]) * inverse;
         T* target = sides_[side] + start(j + c) - c;
@@ -110,8 +125,8 @@ class Band {
 
   template <class V>
   JAX_SLA_INLINE V forward_step(int64_t j, V* x, V known, bool transpose) const {
-    const T* l = sides_[transpose] + start(j);
-    const int64_t height = smaller(reach_[transpose], n_ - 1 - j);
+    const T* l = (transpose ? sides_[1] : sides_[0]) + start(j);
+    const int64_t height = smaller(reach(transpose), n_ - 1 - j);
     const V own = x[j] = known * l[0];
     for (int64_t k = 2; k <= height; ++k) x[j + k] = minus_product(x[j + k], own, l[k]);
     return height > 0 ? minus_product(x[j + 1], known, l[1] * l[0]) : V{};
@@ -119,8 +134,8 @@ class Band {
 
   template <class V>
   JAX_SLA_INLINE V backward_step(int64_t j, V* x, V known, bool transpose) const {
-    const T* u = sides_[!transpose] + start(j);
-    const int64_t height = smaller(reach_[!transpose], n_ - 1 - j);
+    const T* u = (transpose ? sides_[0] : sides_[1]) + start(j);
+    const int64_t height = smaller(reach(!transpose), n_ - 1 - j);
     V own = conjugates_ ? conjugate(x[j]) : x[j];
     if (height > 1) {
       V sum{};
@@ -133,7 +148,7 @@ class Band {
   int64_t n_, width_;
   bool has_gaps_, is_general_, conjugates_;
   Number* sides_[2];  // L, and U^T
-  int64_t reach_[2];
+  int64_t lower_reach_, upper_reach_;
 };
 
 }  // namespace jax_sla::inline JAX_SLA_TARGET
