@@ -10,7 +10,17 @@ import scipy.sparse.linalg
 
 import jax_sla as sla
 from tests.pairs import each_pair
-from tests.support import DTYPES, METHODS, assert_close, cube, grid, implemented, normal, run_python
+from tests.support import (
+    DTYPES,
+    METHODS,
+    assert_close,
+    cube,
+    dense_solve,
+    grid,
+    implemented,
+    normal,
+    run_python,
+)
 
 pytestmark = pytest.mark.cpu_kernels
 
@@ -61,22 +71,43 @@ def test_scales_of_any_size_are_kept_or_found_again(dtype, exponent, batch):
     A, x = mesh_matrix(rng, grid(6), "lu", dtype).toarray(), normal(rng, 36)
     rows, columns = 2.0 ** rng.integers(-exponent, exponent + 1, (2, 36))
     dense = np.broadcast_to((rows[:, None] * A * columns).astype(dtype), (*batch, 36, 36))
-    F = jax.tree.map(lambda leaf: leaf[3] if batch else leaf, sla.factor(dense))
-    assert_close(F.solve((rows * (A @ x)).astype(dtype)) * columns.astype(dtype), x)
+    F, b = sla.factor(dense), (rows * (A @ x)).astype(dtype)
+    assert_close(F.solve(b) * columns.astype(dtype), np.broadcast_to(x, (*batch, 36)))
+    if batch:
+        assert_close(jax.tree.map(lambda leaf: leaf[3], F).solve(b) * columns.astype(dtype), x)
 
 
-def test_a_factor_is_checked_against_the_values_that_it_now_holds():
-    A, b = grid(9), np.ones(81)
-    (values, numbers, tag), structure = jax.tree.flatten(sla.factor(A, "cholesky"))
-    expected = np.linalg.solve(A.toarray(), b)
+@pytest.mark.parametrize("batch", [(), (16,)])
+def test_a_factor_is_checked_against_the_values_that_it_now_holds(batch):
+    dense, b = np.broadcast_to(grid(9).toarray(), (*batch, 81, 81)), np.ones(81)
+    (values, numbers, tag), structure = jax.tree.flatten(sla.factor(dense, "cholesky"))
+    expected = dense_solve(dense, b)
     assert_close(structure.unflatten([1.01 * values, numbers, tag]).solve(b), expected / 1.01, 1e9)
     for damaged in (0 * numbers, 1e-30 * numbers, numbers + 1):
-        changed = numbers.at[-81:].set(damaged[-81:])
+        changed = numbers.at[..., -81:].set(damaged[..., -81:])
         assert_close(structure.unflatten([values, changed, tag]).solve(b), expected)
-    _, info = structure.unflatten([values.at[5].set(np.nan), numbers, tag]).solve(
-        b, return_info=True
-    )
-    assert info.status == sla.Status.NON_FINITE
+    spoilt = structure.unflatten([values.at[..., 5].set(np.nan), numbers, tag])
+    assert (spoilt.solve(b, return_info=True)[1].status == sla.Status.NON_FINITE).all()
+
+
+@each_pair(dtype=["float32", "complex128"], transpose=[False, True], shift=[0, 0.195])
+def test_a_member_of_a_kept_batch_does_not_depend_on_its_neighbours(dtype, transpose, shift):
+    """The shift brings the matrices near to singular, so that single precision is refined."""
+    rng = np.random.default_rng(0)
+    A = sla.as_sparse((grid(9) - shift * scipy.sparse.eye_array(81)).astype(dtype))
+    values = np.asarray(A.values) * (1 + 1e-5 * normal(rng, (16, A.values.size), dtype))
+    b, results = normal(rng, (16, 81), dtype), []
+    for neighbour in (values[0], np.nan * values[0], 0 * values[0]):
+        F = sla.factor(sla.SparseMatrix(A.pattern, np.r_[[neighbour], values[1:]]), "lu")
+        results.append((F.T if transpose else F).solve(b, return_info=True))
+    (x, info), dense = results[0], np.asarray(sla.SparseMatrix(A.pattern, values).todense())
+    expected = dense_solve(dense.swapaxes(1, 2) if transpose else dense, b)
+    assert abs(x - expected).max() <= info.error.max() * abs(expected).max() * 10
+    assert info.iterations.any() == (dtype == "float32" and shift > 0)
+    for other, other_info in results[1:]:
+        assert not other_info.ok[0]
+        np.testing.assert_array_equal(other[1:], x[1:])
+        np.testing.assert_array_equal(other_info.residual[1:], info.residual[1:])
 
 
 def digest_of_solves():
