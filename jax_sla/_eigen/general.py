@@ -19,6 +19,7 @@ import numpy as np
 
 from jax_sla._checks.tolerances import tolerances
 from jax_sla._eigen.arnoldi import Arnoldi
+from jax_sla._eigen.balancing import Balanced, balanced
 from jax_sla._eigen.blocks import epsilon, gram, norms, only, peaks, phases, quotient
 from jax_sla._eigen.factors import Shifted
 from jax_sla._eigen.pencil import Matrices
@@ -61,13 +62,14 @@ def general_pairs(
 
 def _find(search: Arnoldi, sigma: jax.Array, start: jax.Array, *arrays: jax.Array) -> _Triples:
     units, status = search.pencil.inspect(arrays, start)
-    matrices = search.pencil.load(arrays, units, start)
+    scaled = balanced(search.pencil.load(arrays, units, start))
+    matrices, units, k = scaled.matrices, units * scaled.units, search.k
     target = sigma[0] * (units[0] / units[1])
-    k = search.k
     is_finite = (status == 0) & jnp.isfinite(target) & jnp.isfinite(start).all()
     status = jnp.where(is_finite, RUNNING, Status.NON_FINITE.value).astype(np.int32)
+    guess = start.reshape(-1, search.pencil.n) / scaled.columns
     ritz = search.find(
-        matrices, status, target, search.filled(start, matrices.irregular(search.width))
+        matrices, status, target, search.filled(guess, matrices.irregular(search.width))
     )
 
     eps, limits, has_converged = epsilon(start), tolerances(start.dtype), ritz.status <= LAST_OK
@@ -80,7 +82,7 @@ def _find(search: Arnoldi, sigma: jax.Array, start: jax.Array, *arrays: jax.Arra
     gaps = jnp.where(jnp.isfinite(gaps), gaps, 1 + abs(w))
     offsets = jnp.minimum(jnp.maximum(gaps * eps**_OFFSET_POWER, 256 * noise), gaps / 4)
 
-    polish = functools.partial(_polished, search, matrices, has_converged)
+    polish = functools.partial(_polished, search, scaled, has_converged)
     new_w, new_x, y, errors = jax.lax.map(lambda each: polish(*each), (w, x, offsets))
     extent = jnp.maximum(abs(new_w).max(), gaps.min())
     mx = matrices.m(new_x)
@@ -88,7 +90,9 @@ def _find(search: Arnoldi, sigma: jax.Array, start: jax.Array, *arrays: jax.Arra
     # A pair that has moved far was not the one that Arnoldi ranked, and may now be there twice.
     overlaps = jnp.where(is_tied[:, :k] & ~jnp.eye(k, dtype=bool), abs(gram(new_x, new_x)), 0)
     is_same = (abs(new_w - w) <= gaps / 4).all() & (overlaps.max() < 1 - limits.target_error)
-    residual = quotient(norms(matrices.residuals(new_x, new_w)), extent * norms(mx)).max()
+    r, given = matrices.residuals(new_x, new_w), 1 / scaled.rows
+    shares = quotient(norms(r), norms(mx)), quotient(norms(r * given), norms(mx * given))
+    residual = quotient(jnp.maximum(*shares).max(), extent)
     status = first_status(
         (~has_converged, ritz.status),
         (~is_same | ~(error <= limits.worst_error), Status.ILL_CONDITIONED),
@@ -96,7 +100,7 @@ def _find(search: Arnoldi, sigma: jax.Array, start: jax.Array, *arrays: jax.Arra
         (~search.is_done(residual, error), Status.PRECISION_LIMIT),
     )
     w, x, y = select(status <= LAST_OK, (new_w, new_x, y), (w, x, jnp.zeros_like(y)))
-    x = jnp.where(norms(x)[:, None] > 0, x, 1)
+    x, y = jnp.where(norms(x)[:, None] > 0, x * scaled.columns, 1), y * scaled.rows
     order = search.order(w, target)
     offsets = jnp.where(is_tied.sum(-1) > 1, 0, offsets)
     info = SolveInfo(
@@ -116,17 +120,24 @@ def _goal(w: jax.Array, offset: jax.Array) -> jax.Array:
     return jnp.maximum(tolerances(w.dtype).target_error / 4 * closeness, 64 * eps)
 
 
+def _turn(old: jax.Array, new: jax.Array) -> jax.Array:
+    """The sine of the angle between two vectors."""
+    return (norms(new - old * quotient(gram(old, new)[0], norms(old) ** 2)) / norms(new))[0]
+
+
 def _polished(
-    search: Arnoldi, matrices: Matrices, is_wanted: Any, w: Any, x: Any, offset: Any
+    search: Arnoldi, scaled: Balanced, is_wanted: Any, w: Any, x: Any, offset: Any
 ) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
-    """One value, its right and left vectors, and their error."""
+    """One value, its right and left vectors, and their error, both balanced and as given."""
+    matrices = scaled.matrices
     factor, flipped = _beside(search, matrices, w, offset), matrices.transposed()
     goal, size = _goal(w, offset), abs(w) + offset
 
     def corrected(side: Matrices, v: jax.Array, w: jax.Array, transpose: bool) -> Any:
         new = v - factor.solve(side.residuals(v, w[None]), transpose)
         new /= norms(new)
-        return new, norms(new - v * quotient(gram(v, new)[0], norms(v) ** 2))[0]
+        given = scaled.rows if transpose else scaled.columns
+        return new, jnp.maximum(_turn(v, new), _turn(v * given, new * given))
 
     def is_going(_: Any, __: Any, ___: Any, error: jax.Array, steps: Any) -> jax.Array:
         return is_wanted & (error > goal) & (steps < _MOST_STEPS)

@@ -70,6 +70,37 @@ def test_repeats_a_singular_shift_and_values_that_rounding_would_move():
         assert not find(stored(a), sigma=0.1)[1].ok
 
 
+def assert_rescaled_pairs(found, a, m, columns, **wanted):
+    """The pairs of a pencil whose columns were divided by these scales."""
+    (w, v), info = found
+    assert info.status == sla.Status.SUCCESS
+    exact, vectors = scipy.linalg.eig(a, m)
+    nearest, error = abs(exact[:, None] - w).argmin(0), bounds(w.dtype)[0]
+    np.testing.assert_allclose(w, exact[nearest], rtol=error)
+    best = np.sort(ranks(exact, **wanted))[: len(w)]
+    np.testing.assert_allclose(ranks(w, **wanted), best, rtol=error)
+    vectors = columns[:, None] * vectors[:, nearest]
+    vectors /= np.linalg.norm(vectors, axis=0)
+    np.testing.assert_allclose(v, vectors * (vectors.conj() * v).sum(0), atol=error)
+
+
+def test_the_units_of_the_unknowns_do_not_matter():
+    rng, find = np.random.default_rng(0), compiled(sla.eigs, 3)
+    for decades in (12, 40):
+        a, d = random_on_grid(rng), 10 ** rng.uniform(0, decades, len(GRID))
+        found = find(stored(d[:, None] * a / d), sigma=0.1)
+        assert_rescaled_pairs(found, a, None, d, sigma=0.1)
+
+
+@slow
+def test_nor_do_those_of_the_equations_of_a_pencil():
+    rng = np.random.default_rng(0)
+    a, m = random_on_grid(rng), mass_on_grid(rng)
+    rows, columns = 10 ** rng.uniform(0, 8, (2, len(GRID)))
+    A, M = (stored((rows[:, None] * each / columns).astype("float32")) for each in (a, m))
+    assert_rescaled_pairs(sla.eigs(A, 3, M, return_info=True), a, m, columns)
+
+
 def test_neither_a_guess_nor_a_fast_oscillation_hides_the_rightmost_values():
     n, find = 200, compiled(sla.eigs, 2, which="LR")
     band = -50 * tridiagonal(n - 2) + np.diag(np.linspace(0, 1, n - 2))
@@ -91,17 +122,21 @@ def test_neither_a_guess_nor_a_fast_oscillation_hides_the_rightmost_values():
 )
 def test_derivatives_of_simple_pairs(derivative):
     a, da, dm = normal(np.random.default_rng(0), (3, 9, 9), "complex128")
+    columns = 10.0 ** np.arange(-8, 10, 2)
 
     def loss(w, v):
-        return (jnp.sin(w) * abs(a[0] @ v) ** 2).imag.sum()
+        return (jnp.sin(w) * abs(a[0] @ v) ** 2 / (abs(v) ** 2).sum(0)).imag.sum()
 
     def ours(t):
-        return loss(*sla.eigs(stored(a + t * da), 2, stored(np.eye(9) + t * dm), 0.5))
+        """In other units."""
+        A, M = (stored(each / columns) for each in (a + t * da, np.eye(9) + t * dm))
+        w, v = sla.eigs(A, 2, M, 0.5)
+        return loss(w, v / columns[:, None])
 
     def dense(t):
         w, v = scipy.linalg.eig(a + t * da, np.eye(9) + t * dm)
         chosen = np.argsort(abs(w - 0.5))[:2]
-        return loss(w[chosen], v[:, chosen] / np.linalg.norm(v[:, chosen], axis=0))
+        return loss(w[chosen], v[:, chosen])
 
     h = 2e-5
     first, second = (dense(h) - dense(-h)) / (2 * h), (dense(h) - 2 * dense(0) + dense(-h)) / h**2
