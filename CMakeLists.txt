@@ -87,7 +87,8 @@ add_library(
   ffi/cpu/threads.cc
   ffi/cpu/traced_indices.cc
   ffi/cpu/attention/run.cc
-  ffi/cpu/attention/schedule.cc)
+  ffi/cpu/attention/schedule.cc
+  ffi/cpu/eigen/early_count.cc)
 target_link_libraries(common PUBLIC options)
 # In a unity build, headers are read once for many files.
 set_target_properties(common PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
@@ -101,7 +102,7 @@ set(kernel_objects common thread_block_schedule)
 macro(add_instruction_set name)
   add_library(${name} OBJECT ffi/cpu/dense/kernels.cc ffi/cpu/lane_kernels.cc
                              ffi/cpu/direct/single/kernels.cc ffi/cpu/krylov/kernels.cc
-                             ffi/cpu/attention/kernels.cc)
+                             ffi/cpu/attention/kernels.cc ffi/cpu/eigen/kernels.cc)
   target_link_libraries(${name} PUBLIC options)
   target_compile_definitions(${name} PRIVATE JAX_SLA_TARGET=${name})
   # The lanes are vectorised by hand, and the loops around them are too short to gain.
@@ -153,7 +154,7 @@ nanobind_add_module(
   ffi/cpu/constant_bindings.cc ffi/cpu/workspace_bindings.cc
   ffi/cpu/handlers/dense.cc ffi/cpu/handlers/copy.cc ffi/cpu/handlers/direct.cc
   ffi/cpu/handlers/failure.cc ffi/cpu/handlers/krylov.cc ffi/cpu/handlers/products.cc
-  ffi/cpu/handlers/attention.cc ffi/cpu/handlers/incomplete_factor.cc)
+  ffi/cpu/handlers/attention.cc ffi/cpu/handlers/incomplete_factor.cc ffi/cpu/handlers/eigen.cc)
 get_target_property(nanobind_library _cpu LINK_LIBRARIES)
 list(FILTER nanobind_library INCLUDE REGEX "^nanobind")
 set_target_properties(_cpu ${nanobind_library} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -14,6 +14,7 @@ struct DenseSchedule;
 struct DirectJob;
 struct DirectSchedule;
 struct FilterJob;
+struct MeasureJob;
 struct PreciseRows;
 struct KrylovJob;
 struct KrylovSchedule;
@@ -29,6 +30,7 @@ struct LaneKernels {
   void (*run_direct)(const DirectJob&, const DirectSchedule&, const Threads&);
   void (*solve_one)(const OneSolve&, const Threads&, int workers);
   void (*run_filter)(const FilterJob&, const Threads&, int workers, int helpers);
+  void (*run_measure)(const MeasureJob&, const Threads&, int workers, int helpers);
   void (*refine_rows)(const PreciseRows&);
   void (*run_dense)(const DenseJob&, const DenseSchedule&, const Threads&);
   void (*run_krylov)(const KrylovJob&, const KrylovSchedule&, const Threads&);

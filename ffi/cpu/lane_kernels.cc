@@ -23,8 +23,8 @@ void run_direct_groups(const DirectJob& job, const DirectSchedule& schedule,
 }  // namespace
 
 extern const LaneKernels kKernels = {
-    kTargetName,           kVectorBytes,          &run_direct_groups,    &solve_one,
-    &run_filter,           &refine_rows,          &run_dense_groups,     &run_krylov_groups,
-    &attention::run_tasks, &kPanelKernels<float>, &kPanelKernels<double>};
+    kTargetName,        kVectorBytes,          &run_direct_groups,    &solve_one,
+    &run_filter,        &run_measure,          &refine_rows,          &run_dense_groups,
+    &run_krylov_groups, &attention::run_tasks, &kPanelKernels<float>, &kPanelKernels<double>};
 
 }  // namespace jax_sla::inline JAX_SLA_TARGET

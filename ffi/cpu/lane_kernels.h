@@ -18,6 +18,7 @@ void run_single_solves(const DirectJob& job, const DirectSchedule& schedule,
 void solve_one(const OneSolve& solve, const Threads& threads, int workers);
 // Each worker takes whole members, and has so many helpers, itself included.
 void run_filter(const FilterJob& job, const Threads& threads, int workers, int helpers);
+void run_measure(const MeasureJob& job, const Threads& threads, int workers, int helpers);
 
 // Leaves each system's last iterate and status, or each matrix's preconditioner.
 void run_krylov_groups(const KrylovJob& job, const KrylovSchedule& schedule,

@@ -174,7 +174,7 @@ NB_MODULE(_cpu, module) {
   module.def("handlers", [] {
     nb::dict handlers;
     for (const auto list :
-         {attention_handlers, copy_handlers, dense_handlers, direct_handlers,
+         {attention_handlers, copy_handlers, dense_handlers, direct_handlers, eigen_handlers,
           incomplete_factor_handlers, krylov_handlers, product_handlers, failure_handlers}) {
       for (const auto [name, handler] : list()) {
         handlers[name] = nb::capsule(reinterpret_cast<void*>(handler));

@@ -25,6 +25,8 @@ from jax_sla._native.batches import align, flatten
 from jax_sla._solving.checked import reported
 from jax_sla._solving.failed_derivatives import with_failed_derivatives
 from jax_sla._solving.failure import Policy, Wording
+from jax_sla._solving.implicit import jvp_along
+from jax_sla._solving.own_tangent import with_tangent
 from jax_sla._status import SolveInfo, Status
 
 _ADVICE = {
@@ -128,12 +130,22 @@ def with_failures(results: Sequence[Any], info: SolveInfo, inputs: Any, policy: 
     """One member's results, with what the policy puts in their place if it has failed."""
 
     def marked(result: jax.Array) -> jax.Array:
-        flat = with_failed_derivatives(result.ravel(), info.status, inputs)
+        operands = result.ravel(), info.status, *inputs
+        (flat,) = with_tangent(_failed_tangent, operands[:1], operands)
         flat += jnp.where(info.ok | (policy is Policy.KEEP), 0, jnp.nan).astype(flat.dtype)
         return flat.reshape(result.shape)
 
     error = jnp.where(info.ok | (info.status == Status.MAX_ITERATIONS.value), info.error, jnp.inf)
     return tuple(map(marked, results)), dataclasses.replace(info, error=error)
+
+
+def _failed_tangent(_: Any, operands: Any, moving: dict[int, Any]) -> list[jax.Array]:
+    """As a rule, it spares a call without derivatives its passes over the inputs."""
+
+    def marked(result: jax.Array, status: jax.Array, *inputs: Any) -> jax.Array:
+        return with_failed_derivatives(result, status, inputs)
+
+    return [jvp_along(marked, operands, moving)[1]]
 
 
 def delivered(outcome: Any, policy: Policy, return_info: bool) -> Any:

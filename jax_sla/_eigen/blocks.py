@@ -111,12 +111,16 @@ def masked_eigh(h: jax.Array, mask: jax.Array) -> tuple[jax.Array, jax.Array, ja
     return jnp.where(is_pair, w, 0), jnp.where(is_pair, y, 0), is_pair
 
 
-def rayleigh_ritz(x: jax.Array, ax: jax.Array, mx: jax.Array) -> tuple[Any, Any, Any]:
-    """As `masked_eigh`, for `A` and `M` on the span of the block."""
+def projected(x: jax.Array, ax: jax.Array, mx: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """`X^H M X` and `X^H A X`"""
     g = gram(x, mx)
     w = quotient(dots(x, ax), g.diagonal().real)
     # Through the residuals, the rounding of long sums is the same in both matrices, and cancels.
-    k = g * w + gram(x, ax - w[:, None] * mx)
+    return g, g * w + gram(x, ax - w[:, None] * mx)
+
+
+def rayleigh_ritz(g: jax.Array, k: jax.Array) -> tuple[Any, Any, Any]:
+    """As `masked_eigh`, for the `projected` pencil."""
     c = orthonormal_coefficients(g / 2 + g.conj().T / 2)
     w, y, is_pair = masked_eigh(c.conj().T @ (k / 2 + k.conj().T / 2) @ c, c.diagonal() != 0)
     return w, c @ y, is_pair

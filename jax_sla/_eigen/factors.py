@@ -11,6 +11,7 @@ from jax_sla._direct.solver import DirectSolver
 from jax_sla._eigen.blocks import epsilon
 from jax_sla._eigen.pencil import Matrices, identity_on, row_sizes
 from jax_sla._matrix.entries import constant, take
+from jax_sla._native.extension import cpu
 from jax_sla._native.loops import any_member
 from jax_sla._solving.failure import Policy
 from jax_sla._status import LAST_OK, Status
@@ -30,8 +31,16 @@ class Shifted:
 
     @property
     def is_regular(self) -> jax.Array:
-        """For Cholesky, whether it is positive definite too."""
-        return self.solver.status(self.values, *self.state)[0] <= LAST_OK
+        """For Cholesky, whether it is positive definite too. An unclear tag takes a solve."""
+
+        def by_solve() -> jax.Array:
+            return self.solver.status(self.values, *self.state)[0] <= LAST_OK
+
+        if not self.state:
+            return by_solve()
+        layout, status = self.state[1]
+        is_clear = (layout != cpu.FactorLayout.EMPTY.value) & (status == Status.SUCCESS.value)
+        return is_clear | jax.lax.cond(any_member(~is_clear), by_solve, lambda: is_clear)
 
     def solve(self, b: jax.Array, transpose: bool = False) -> jax.Array:
         """NaN where a solution is not accurate."""

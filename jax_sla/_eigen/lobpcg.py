@@ -123,7 +123,7 @@ class Lobpcg(HermitianSearch):
         fresh = blocks.orthonormalised(fresh, held[0], matrices.m, matrices.mass_diagonal)
         parts = fresh, matrices.a(fresh), matrices.m(fresh)
         whole = (jnp.concatenate(both) for both in zip(held, parts, strict=True))
-        y = blocks.rayleigh_ritz(*whole)[1][:, : self.width]
+        y = blocks.rayleigh_ritz(*blocks.projected(*whole))[1][:, : self.width]
         change = combine(fresh, y[self.width :])
         return combine(held[0], y[: self.width]) + change, change
 

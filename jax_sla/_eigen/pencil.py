@@ -49,11 +49,11 @@ class Pencil:
 
     def load(self, arrays: Sequence[jax.Array], units: jax.Array, like: jax.Array) -> "Matrices":
         """`units[0] A` and `units[1] M`, or their Hermitian parts. This is differentiable."""
-        m = self._values(self.given_m, self.m, arrays[-1] * units[1]) if self.m else None
+        m = self._values(self.given_m, self.m, arrays[-1], units[1]) if self.m else None
         if isinstance(self.given_a, Closure):
             function = self.given_a.linear_map(*arrays[: self.given_a.array_count])
             return Matrices(self, lambda x: jax.vmap(function.forward)(x) * units[0], m, like)
-        return Matrices(self, self._values(self.given_a, self.a, arrays[0] * units[0]), m, like)
+        return Matrices(self, self._values(self.given_a, self.a, arrays[0], units[0]), m, like)
 
     def inspect(self, arrays: Sequence[jax.Array], like: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Powers of two that take a typical row of `A` and of `M` to 1, and the input's status."""
@@ -78,9 +78,12 @@ class Pencil:
         )
         return power_of_two(-2 * jnp.pad(halves, (0, 2 - len(found))), like.dtype), status
 
-    def _values(self, given: Any, whole: Any, values: jax.Array) -> jax.Array:
+    def _values(self, given: Any, whole: Any, values: jax.Array, unit: jax.Array) -> jax.Array:
+        """The unit comes last, so that XLA shares the steps before it with `inspect`."""
         values = _spread(given, whole, values)
-        return values / 2 + _mirrored(whole, values) / 2 if self.is_hermitian else values
+        if not self.is_hermitian:
+            return values * unit
+        return values * (unit / 2) + _mirrored(whole, values) * (unit / 2)
 
     def _inspect_entries(self, given: Any, whole: Any, values: jax.Array) -> tuple[Any, Any]:
         """The sum of each row's magnitudes, and whether the matrix lacks its symmetry."""

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_sla._checks.tolerances import tolerances
-from jax_sla._eigen import blocks
-from jax_sla._eigen.blocks import combine, dots, epsilon, gram, norms, only, peaks, quotient
+from jax_sla._eigen import measures
+from jax_sla._eigen.blocks import epsilon, quotient, rayleigh_ritz
 from jax_sla._eigen.factors import Shifted
 from jax_sla._eigen.pencil import Matrices
 from jax_sla._eigen.separation import CUT_SHARE, Ties, split, tie_widths, ties
@@ -62,26 +62,19 @@ def review(
     as the target error. After more, any gap will do that rounding cannot explain.
     """
     offset, eps = abs(factor.shift - target), epsilon(x)
-    noise = matrices.noise(x)
+    *small, noise = measures.projection(matrices, x)
     wanted = w[jnp.argsort(abs(w - target))[:k]]
     coarse = tie_widths(jnp.where(jnp.isfinite(wanted), wanted, 0), noise + 16 * eps)
     least = jnp.where(doubts > 1, noise, coarse)
     is_inner, edge, gap, is_crowded = split(abs(w - target), k, offset, least, x.shape[1])
     order = jnp.argsort(~is_inner)
 
-    ax, mx = matrices.a(x, True), matrices.m(x, True)
-    _, y, is_pair = blocks.rayleigh_ritz(*(only(is_inner, each) for each in (x, ax, mx)))
+    inner = (jnp.where(is_inner & is_inner[:, None], each, 0) for each in small)
+    _, y, is_pair = rayleigh_ritz(*inner)
     y = jnp.where(is_pair, y, jnp.arange(len(x))[:, None] == order)
-    x, ax, noise = combine(x, y), combine(ax, y), noise @ abs(y) ** 2
-    mx = combine(mx, y) if matrices.pencil.m else x
-    own = jnp.where(is_pair, quotient(dots(x, ax), dots(x, mx)), 0)
-    w = jnp.where(is_pair, own, w[order])
-
-    r = only(is_pair, ax - own[:, None] * mx)
-    d = factor.solve(r)
-    d -= combine(x, only(is_pair, gram(mx, d)))
-    # The second measure sees the unknowns that have no mass.
-    sizes = jnp.maximum(jnp.sqrt(abs(dots(d, matrices.m(d)))), quotient(peaks(d), peaks(x)))
+    x, r, (own, misses, masses) = measures.ritz_residuals(matrices, x, y, is_pair)
+    w, noise = jnp.where(is_pair, own, w[order]), noise @ abs(y) ** 2
+    sizes = measures.correction_sizes(matrices, x, factor.solve(r), is_pair)
     correction = jnp.where(jnp.isfinite(sizes).all(), sizes.max(), jnp.nan)
 
     distance, reach = abs(w - target), edge + offset
@@ -115,7 +108,7 @@ def review(
         ties=found,
         noise=noise,
         correction=correction,
-        residual=quotient(norms(r), extent * norms(mx))[found.order].max(),
+        residual=quotient(misses, extent * masses)[found.order].max(),
         error=error,
         total_error=error + eps * jnp.maximum(abs(own).max() / found.least_gap, 1),
     )
@@ -136,6 +129,12 @@ class Count(NamedTuple):
     is_complete: jax.Array
     radius: jax.Array
     number: jax.Array  # -1 unless it shows that values are missing
+
+
+def is_complete_below(found: Review, radius: jax.Array, number: jax.Array) -> jax.Array:
+    """Whether so many lowest values, within this distance, prove the gap that the review took."""
+    is_beyond = radius >= found.edge + CUT_SHARE * found.gap
+    return (found.margin == 0) & is_beyond & (number == found.inner)
 
 
 def counted(

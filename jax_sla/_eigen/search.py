@@ -28,7 +28,7 @@ _WIDTH_STEP = 8
 # Rounds without progress after which a search has reached what rounding allows.
 MOST_STALLS = 4
 # A CPU takes a large batch in groups whose blocks stay in its cache, and reuses their memory.
-_GROUP_NUMBERS, _GROUP_STEP = 2**16, 8
+_GROUP_NUMBERS, _GROUP_STEP = 2**17, 8
 
 
 class Pairs(NamedTuple):

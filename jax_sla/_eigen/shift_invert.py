@@ -17,11 +17,11 @@ from jax_sla._direct.solver import DirectSolver
 from jax_sla._eigen import shifts
 from jax_sla._eigen.blocks import combine, dots, epsilon, gram, masked_eigh, quotient
 from jax_sla._eigen.factors import Shifted, is_indefinite_mass
-from jax_sla._eigen.filtering import filtered
+from jax_sla._eigen.filtering import Filtered, filtered
 from jax_sla._eigen.krylov_basis import depth_for, krylov_basis
 from jax_sla._eigen.pencil import Matrices
 from jax_sla._eigen.resolvent import Equation
-from jax_sla._eigen.review import Count, Review, counted, review
+from jax_sla._eigen.review import Count, Review, counted, is_complete_below, review
 from jax_sla._eigen.search import MOST_STALLS, RUNNING, HermitianSearch, Pairs
 from jax_sla._eigen.shifts import Shifts
 from jax_sla._native.loops import any_member, select, while_loop
@@ -88,9 +88,11 @@ class ShiftInvert(HermitianSearch):
             is_regular, is_running = factor.is_regular, state.status == RUNNING
             is_test = self.is_lowest & (state.attempts == 0) & jnp.isfinite(target)
             centre = factor.shift if self.is_lowest else target
-            end = self._iterate(matrices, factor, centre, state, is_running & is_regular & ~is_test)
+            is_wanted = is_running & is_regular & ~is_test
+            start = self._filtered(matrices, factor, state, is_wanted)
+            end = self._iterate(matrices, factor, centre, state, start, is_wanted)
             has_worked = is_regular & ~is_test & ~jnp.isnan(end.found.correction)
-            new = self._concluded(matrices, centre, state, end, is_running & has_worked)
+            new = self._concluded(matrices, centre, state, start, end, is_running & has_worked)
 
             if self.is_lowest:
                 retry = jnp.where(is_test, usual, shifts.further_below(state.shifts, bound))
@@ -119,15 +121,22 @@ class ShiftInvert(HermitianSearch):
         )
 
     def _concluded(
-        self, matrices: Matrices, target: Any, state: _State, end: _Progress, is_wanted: Any
+        self,
+        matrices: Matrices,
+        target: Any,
+        state: _State,
+        start: Filtered,
+        end: _Progress,
+        is_wanted: Any,
     ) -> _State:
         """After an attempt whose factor has worked."""
         found, has_converged = end.found, (end.status != RUNNING) & (end.status <= LAST_OK)
+        is_proven = is_complete_below(found, start.cut - target, start.below_cut)
         count = counted(
             lambda cut: Shifted.of(self.ldl, matrices, cut).count_below(),
-            *(found, target, self.is_lowest, is_wanted & has_converged, state.doubts),
+            *(found, target, self.is_lowest, is_wanted & has_converged & ~is_proven, state.doubts),
         )
-        is_refuted = has_converged & ~count.is_complete
+        is_refuted = has_converged & ~is_proven & ~count.is_complete
         is_owed, now = is_refuted & (count.number > 0), state.shifts.now
         doubts = state.doubts + (is_refuted & ~is_owed)
         status = first_status(
@@ -146,14 +155,24 @@ class ShiftInvert(HermitianSearch):
         moved = state.shifts._replace(now=following, good=now, clearance=end.clearance)
         return _State(found._replace(x=x), status, moved, owed, end.steps, state.attempts, doubts)
 
+    def _filtered(
+        self, matrices: Matrices, factor: Shifted, state: _State, is_wanted: Any
+    ) -> Filtered:
+        x, most = state.found.x, jnp.where(is_wanted, self.maxiter - state.steps, 0)
+        tolerance = min(self.rtol or tolerances(x.dtype).target_error, 0.01)
+        return filtered(factor, self.ldl, matrices, x, self.k, tolerance, most)
+
     def _iterate(
-        self, matrices: Matrices, factor: Shifted, target: Any, state: _State, is_wanted: Any
+        self,
+        matrices: Matrices,
+        factor: Shifted,
+        target: Any,
+        state: _State,
+        first: Filtered,
+        is_wanted: Any,
     ) -> _Progress:
         """Cycles at one shift, until they converge, fail, or call for another shift."""
-        shift, x = factor.shift, state.found.x
-        tolerance = min(self.rtol or tolerances(x.dtype).target_error, 0.01)
-        most = jnp.where(is_wanted, self.maxiter - state.steps, 0)
-        x, theta, steps = filtered(factor, matrices, x, self.k, tolerance, most)
+        shift, (x, theta, steps, *_) = factor.shift, first
         depth = depth_for(self.width, self.pencil.n, _DEPTH)
 
         def is_going(progress: _Progress) -> jax.Array:
@@ -178,9 +197,8 @@ class ShiftInvert(HermitianSearch):
         infinite, zero = jnp.full_like(shift, jnp.inf), jnp.int32(0)
         counts = state.steps + steps, infinite, zero
         start = _Progress(found, jnp.int32(RUNNING), shift, state.shifts.clearance, *counts)
-        return while_loop(lambda each, _: any_member(is_going(each)), step, (start, theta[0] != 0))[
-            0
-        ]
+        carry = start, theta[0] != 0
+        return while_loop(lambda each, _: any_member(is_going(each)), step, carry)[0]
 
     def _cycle(
         self, matrices: Matrices, factor: Shifted, target: Any, x: Any, w: Any, salt: Any

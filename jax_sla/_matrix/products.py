@@ -41,7 +41,7 @@ def matvec(
     With the `pattern` of those indices it runs along rows, which is faster, and may have a `width`.
     """
     if pattern is not None:
-        indices = _sorted_lines(pattern, transpose)
+        indices = sorted_lines(pattern, transpose)
     options = {"precise": precise, "pattern": pattern, "width": width}
     return _matvec_p(indices, x, values, length=length, transpose=transpose, **options)[0]
 
@@ -183,7 +183,7 @@ def portable_outer(indices: Any, y: Any, x: Any, *, width: int = 1, **_: Any) ->
 
 
 @kept_with_pattern
-def _sorted_lines(pattern: Pattern, transpose: bool) -> Table:
+def sorted_lines(pattern: Pattern, transpose: bool) -> Table:
     row, col, (m, n) = pattern.row, pattern.col, pattern.shape
     lines = cpu.sorted_lines(col, row, n, m) if transpose else cpu.sorted_lines(row, col, m, n)
     return as_table(lines)

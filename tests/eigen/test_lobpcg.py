@@ -47,9 +47,15 @@ def test_an_ok_answer_is_right_for_hard_spectra(family, seed):
         assert_pairs(found, a, which="SA")
 
 
-def test_multigrid_keeps_the_steps_few():
-    side, method = 20, sla.LOBPCG("amg")
-    (w, _), info = sla.eigsh(cube(side), 4, which="SA", method=method, return_info=True)
+def test_a_factor_that_does_not_fit_leaves_few_steps_of_multigrid_on_few_vectors(monkeypatch):
+    monkeypatch.setattr("jax_sla._eigen.methods.factor_fits", lambda *_: False)
+    side = 20
+    A = sla.as_sparse(cube(side))
+    program = jax.jit(lambda A: sla.eigsh(A, 4, which="SA", return_info=True)).lower(A).compile()
+    (w, _), info = program(A)
+    assert "jax_sla_direct_inertia" not in program.as_text()
+    block_bytes = 8 * side**3 * w.itemsize
+    assert program.memory_analysis().temp_size_in_bytes < 32 * block_bytes
     line = np.linalg.eigvalsh(tridiagonal(side))
     np.testing.assert_allclose(w, [3 * line[0], *3 * [2 * line[0] + line[1]]], rtol=1e-12)
     assert info.iterations < 30

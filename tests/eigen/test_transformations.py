@@ -33,7 +33,7 @@ def expected(scales):
 
 
 def test_a_large_batch_is_taken_in_groups():
-    scales = np.linspace(1, 2, 70 * 2).reshape(70, 2)
+    scales = np.linspace(1, 2, 130 * 2).reshape(130, 2)
     found = jax.jit(jax.vmap(jax.vmap(loss)))(scales[..., None] * A.values)
     np.testing.assert_allclose(found, expected(scales), rtol=1e-7)
 

@@ -1,5 +1,6 @@
 """`eigsh` against SciPy's dense solver, on the inputs that trap iterative methods."""
 
+import jax
 import numpy as np
 import pytest
 import scipy.linalg
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 import jax_sla as sla
 from benchmarks.problems import elastic_cube
+from jax_sla._eigen.factors import Shifted
 from tests.eigen.support import (
     GRID,
     assert_pairs,
@@ -20,7 +22,7 @@ from tests.eigen.support import (
     with_spectrum,
 )
 from tests.public_matrices import needs_matrices, read
-from tests.support import cube, factor_size, normal, path_laplacian, tridiagonal
+from tests.support import cube, factor_size, grid, normal, path_laplacian, tridiagonal
 
 slow = pytest.mark.slow
 SPECTRUM = np.diag([-9, -4, -0.5, 0, 1, 2, 3, 7])
@@ -200,6 +202,29 @@ def test_a_large_factor_gives_all_digits_through_its_copy_in_single_precision(ha
         assert np.linalg.norm(residuals, axis=0).max() < 1e-7
     assert info.iterations.max() <= 45  # so no cycles of Lanczos have made up for the filter
     assert factor_size(a, "auto") > 1.2 * 2**19
+
+
+@pytest.mark.cpu_kernels
+def test_a_count_that_is_made_beside_the_iteration_is_trusted_only_if_it_agrees(monkeypatch):
+    """The second guess lacks the lowest vector, which no step brings back: it is not coupled."""
+    counts, count_below = [], Shifted.count_below
+
+    def noted(factor):
+        jax.debug.callback(counts.append, factor.shift)
+        return count_below(factor)
+
+    monkeypatch.setattr(Shifted, "count_below", noted)
+    side, rng = 46, np.random.default_rng(0)
+    line = np.linalg.eigvalsh(tridiagonal(side))
+    exact = np.r_[line[0], np.sort(line + line[:, None], None)[:6]]
+    A = sla.block_diag([exact[:1, None], grid(side)])
+    find = jax.jit(lambda v0: sla.eigsh(A, 7, which="SA", v0=v0)[0])
+    for is_hidden in (False, True):
+        v0 = normal(rng, (side**2 + 1, 16))
+        v0[0] *= not is_hidden
+        np.testing.assert_allclose(find(v0), exact, rtol=1e-12)
+        jax.effects_barrier()
+        assert bool(counts) == is_hidden
 
 
 def test_too_few_steps_are_reported():

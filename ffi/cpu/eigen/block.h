@@ -21,7 +21,10 @@ class Blocks {
   static constexpr int kWidth = kLanes<V>;
 
   Blocks(int64_t n, int64_t least_width, const Threads& threads, int workers)
-      : n(n), packs((least_width + kWidth - 1) / kWidth), team(threads, workers) {}
+      : n(n),
+        packs((least_width + kWidth - 1) / kWidth),
+        team(threads, workers),
+        runs_(threads, workers, kRowsInRun) {}
 
   int64_t width() const { return packs * kWidth; }
 
@@ -38,6 +41,45 @@ class Blocks {
     for (int k = 0; k < kParts; ++k) {
       std::memcpy(reinterpret_cast<char*>(&pack) + place(k, i), &parts[k], sizeof parts[k]);
     }
+  }
+
+  static W widened(T value) {
+    if constexpr (kIsComplex<T>) {
+      return {value.re, value.im};
+    } else {
+      return value;
+    }
+  }
+  static T narrowed(W value) {
+    if constexpr (kIsComplex<T>) {
+      return {static_cast<Real<T>>(value.real()), static_cast<Real<T>>(value.imag())};
+    } else {
+      return static_cast<T>(value);
+    }
+  }
+
+  // From and to so many whole vectors, one after another. Spare lanes repeat the last of them.
+  [[gnu::noinline]] void read(const T* vectors, int64_t count, V* block) const {
+    for_each_run(vectors, count, [=](const auto& from, int64_t rows, int64_t place) {
+      read_packs(from, rows, block + place);
+    });
+  }
+  [[gnu::noinline]] void write(const V* block, int64_t count, T* vectors) const {
+    for_each_run(vectors, count, [=](const auto& to, int64_t rows, int64_t place) {
+      write_packs(block + place, rows, to);
+    });
+  }
+
+  // The real part of x^H y in each lane of a pack. Summing by runs keeps rounding errors small.
+  [[gnu::noinline]] Real<V> dots(const V* x, const V* y) const {
+    const auto add = [=, n = n](PreciseSum<Real<V>>& total, int64_t run) {
+      Real<V> sum{};
+      for (int64_t i = run * kRowsInRun; i < smaller(n, (run + 1) * kRowsInRun); ++i) {
+        sum = sum + real_inner(x[i], y[i]);
+      }
+      total.add(sum);
+    };
+    return tally<PreciseSum<Real<V>>>(runs_, run_count(), add).value();
   }
 
   // Entry (i, j) becomes x_i^H y_j. It takes as many rows at a time as there are registers for.
@@ -85,6 +127,23 @@ class Blocks {
   const RowTeam<T, false> team;
 
  private:
+  static constexpr int kRowsInRun = 64;
+  const RowTeam<T, false> runs_;  // its items are runs of rows
+
+  int64_t run_count() const { return (n + kRowsInRun - 1) / kRowsInRun; }
+
+  // Calls visit(the vectors of a pack from some row on, how many rows, that row's place).
+  void for_each_run(const T* vectors, int64_t count, const auto& visit) const {
+    for (int64_t a = 0; a < packs; ++a) {
+      int64_t own[kWidth];
+      for (int j = 0; j < kWidth; ++j) own[j] = smaller<int64_t>(a * kWidth + j, count - 1);
+      runs_.for_each(run_count(), [&](int64_t run) {
+        const int64_t first = run * kRowsInRun, rows = smaller<int64_t>(kRowsInRun, n - first);
+        visit(LaneArrays<V>(vectors + first, n, own), rows, a * n + first);
+      });
+    }
+  }
+
   static constexpr int kStrip = std::min(kWidth, sizeof(V) > kVectorBytes ? 4 : 8);
 
   struct Strip {
@@ -100,21 +159,6 @@ class Blocks {
   static constexpr int kParts = kIsComplex<T> ? 2 : 1;
   JAX_SLA_INLINE static size_t place(int part, int i) {
     return (part * kWidth + i) * sizeof(Real<T>);
-  }
-
-  static W widened(T value) {
-    if constexpr (kIsComplex<T>) {
-      return {value.re, value.im};
-    } else {
-      return value;
-    }
-  }
-  static T narrowed(W value) {
-    if constexpr (kIsComplex<T>) {
-      return {static_cast<Real<T>>(value.real()), static_cast<Real<T>>(value.imag())};
-    } else {
-      return static_cast<T>(value);
-    }
   }
 };
 

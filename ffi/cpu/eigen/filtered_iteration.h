@@ -1,7 +1,9 @@
 // One worker's subspace iteration. It stays in the factor's own order and scaling throughout.
 #pragma once
 
+#include <atomic>
 #include <optional>
+#include <thread>
 
 #include "core/direct/stored_scales.h"
 #include "cpu/direct/single/sweeps.h"
@@ -76,29 +78,46 @@ class FilteredIteration {
     read(start);
     is_narrow_.reset();
     FilterChoice choice(job_, Limits<T>::epsilon());
-    while (find_ritz_pairs()) {
-      Filter filter = choice.next(theta_, residuals_);
+    bool is_sound = true;
+    Filter filter{};
+    const auto choose = [&] {
+      is_sound = find_ritz_pairs();
+      filter = is_sound ? choice.next(theta_, residuals_) : Filter{};
       filter.degree = std::min(filter.degree, most_steps - steps_);
-      if (filter.degree <= 0) return true;
-      if (!apply_narrowly(filter)) apply(filter);
-    }
-    return false;
+    };
+    const auto go_on = [&](bool stops_at_cut) {
+      for (; filter.degree > 0 && !(stops_at_cut && choice.cut()); choose()) {
+        if (!apply_narrowly(filter)) apply(filter);
+      }
+    };
+    choose();
+    go_on(job_.early.suits(job_));
+    if (filter.degree > 0) beside_count(*choice.cut(), [&] { go_on(false); });
+    return is_sound;
+  }
+
+  // The thread that counts takes its share of the rows again when it is done.
+  void beside_count(double cut, const std::function<void()>& work) const {
+    std::atomic<bool> has_begun = workers_ == 1;
+    threads_.for_each(std::min(workers_, 2), 2, [&](int, int64_t task) {
+      if (task == 1) return has_begun = true, job_.early.make(job_.dtype, cut, workspace_limit());
+      // A crew's helper takes only its latest task, so a loop must not begin too soon.
+      for (int turns = 0; !has_begun && turns < 256; ++turns) std::this_thread::yield();
+      work();
+    });
   }
 
   // Lanes that the caller's block leaves free get vectors of their own, which speed the others up.
   [[gnu::noinline]] void read(const T* start) {
+    blocks_.read(start, job_.width, spare_);
     for (int64_t a = 0; a < blocks_.packs; ++a) {
       const int given = static_cast<int>(smaller<int64_t>(job_.width - a * kWidth, kWidth));
       blocks_.team.for_each(n_, [=, this](int64_t i) {
         const int64_t row = job_.plan.row_position[i];
-        V pack{};
-#pragma GCC unroll 16
-        for (int j = 0; j < kWidth; ++j) {
-          Blocks<T>::set(pack, j,
-                         j < given ? start[(a * kWidth + j) * n_ + i] * invert_power(scale_[row])
-                                   : from_real<T>(irregular<T>(i * kWidth + j) - X{0.5}));
+        V& pack = x_[a * n_ + row] = spare_[a * n_ + i] * invert_power(scale_[row]);
+        for (int j = given; j < kWidth; ++j) {
+          Blocks<T>::set(pack, j, from_real<T>(irregular<T>(i * kWidth + j) - X{0.5}));
         }
-        x_[a * n_ + row] = pack;
       });
     }
   }
@@ -109,13 +128,12 @@ class FilteredIteration {
       const int given = static_cast<int>(smaller<int64_t>(job_.width - a * kWidth, kWidth));
       blocks_.team.for_each(n_, [=, this, unit = inverse_values(a)](int64_t i) {
         const int64_t row = job_.plan.row_position[i];
-        const V pack = image_[a * n_ + row] * (unit * scale_[row]);
-#pragma GCC unroll 16
-        for (int j = 0; j < kWidth; ++j) {
-          if (j < given) vectors[(a * kWidth + j) * n_ + i] = Blocks<T>::get(pack, j);
-        }
+        V& pack = spare_[a * n_ + i] = image_[a * n_ + row] * (unit * scale_[row]);
+        for (int j = given; j < kWidth; ++j)
+          Blocks<T>::set(pack, j, Blocks<T>::get(pack, given - 1));
       });
     }
+    blocks_.write(spare_, job_.width, vectors);
   }
 
   Real<V> inverse_values(int64_t pack) const {
@@ -126,10 +144,13 @@ class FilteredIteration {
     return real_part(values);
   }
 
-  [[gnu::noinline]] void multiply_by_mass(const V* x, V* to) const {
+  // image <- M x, and the same for any copy.
+  [[gnu::noinline]] void multiply_by_mass(V* copy = nullptr) const {
     for (int64_t first = 0; first < blocks_.packs * n_; first += n_) {
-      blocks_.team.for_each(n_, [=, row = mass_rows(job_.mass, mass_, x + first)](int64_t i) {
-        to[first + i] = row(i);
+      const auto row = mass_rows(job_.mass, mass_, x_ + first);
+      blocks_.team.for_each(n_, [=, to = image_](int64_t i) {
+        const V product = to[first + i] = row(i);
+        if (copy) copy[first + i] = product;
       });
     }
   }
@@ -144,28 +165,37 @@ class FilteredIteration {
 
   // Turns x into Ritz vectors, and leaves their images and residuals.
   [[gnu::noinline]] bool find_ritz_pairs() {
-    multiply_by_mass(x_, image_), solve(image_);
-    multiply_by_mass(x_, spare_);
+    multiply_by_mass(spare_), solve(image_);
     blocks_.gram(spare_, x_, g_), blocks_.gram(spare_, image_, h_);
     if (!solve_small_pencil(g_, h_, 16 * Limits<T>::epsilon(), theta_, y_)) return false;
     blocks_.combine(y_, x_, spare_), std::swap(x_, spare_);
     blocks_.combine(y_, image_, spare_), std::swap(image_, spare_);
     for (int64_t a = 0; a < blocks_.packs; ++a) {
-      V* const r = spare_;
-      blocks_.team.for_each(
-          n_, [=, unit = inverse_values(a), x = x_ + a * n_, image = image_ + a * n_](int64_t i) {
-            r[i] = image[i] * unit - x[i];
-          });
-      const Real<V> squares =
-          blocks_.team.sum(n_, [=, row = mass_rows(job_.mass, mass_, r)](int64_t i) {
-            return real_inner(r[i], row(i));
-          });
+      const Real<V> squares = squared_residuals(a);
       for (int j = 0; j < kWidth; ++j) {
         if (!std::isfinite(residuals_[a * kWidth + j] = std::sqrt(std::abs(squares[j]))))
           return false;
       }
     }
     return true;
+  }
+
+  // In the norm of M, and relative to each value.
+  Real<V> squared_residuals(int64_t pack) const {
+    const auto residual = [unit = inverse_values(pack), x = x_ + pack * n_,
+                           image = image_ + pack * n_](int64_t i) {
+      return image[i] * unit - x[i];
+    };
+    if (job_.mass.is_diagonal) {
+      return blocks_.team.sum(n_, [=, mass = mass_](int64_t i) {
+        return squared_modulus(residual(i)) * real_part(mass[i]);
+      });
+    }
+    V* const r = spare_;
+    blocks_.team.for_each(n_, [=](int64_t i) { r[i] = residual(i); });
+    return blocks_.team.sum(n_, [=, row = mass_rows(job_.mass, mass_, r)](int64_t i) {
+      return real_inner(r[i], row(i));
+    });
   }
 
   // Returns whether single precision serves. The first filter that needs a solve finds that out.
@@ -188,7 +218,7 @@ class FilteredIteration {
   [[gnu::noinline]] void apply(Filter filter) {
     const X centre = static_cast<X>(filter.centre), gain = static_cast<X>(1 / filter.radius);
     for (int degree = 1; degree <= filter.degree; ++degree) {
-      if (degree > 1 && !job_.mass.is_diagonal) multiply_by_mass(x_, image_);
+      if (degree > 1 && !job_.mass.is_diagonal) multiply_by_mass();
       if (degree > 1) solve(image_);
       for (int64_t first = 0; first < blocks_.packs * n_; first += n_) {
         blocks_.team.for_each(

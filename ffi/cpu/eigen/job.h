@@ -1,10 +1,11 @@
 // Subspace iteration with Chebyshev filters on T = B^-1 M, for stored factors of Hermitian B.
 //
-// It finds the eigenvectors of T with the largest values. Nothing here is checked: the result is
+// It finds the eigenvectors of T with the largest values. They are not checked here: they are
 // only a start for `_eigen/shift_invert.py`, which measures its error and goes on if need be.
 #pragma once
 
 #include <complex>
+#include <optional>
 #include <vector>
 
 #include "core/analysis/lists.h"
@@ -19,6 +20,22 @@ struct OrderedMass {
 
   // From all rows and then all columns. With no entries it is the identity, whose sources are -1.
   OrderedMass(const Plan& plan, std::span<const int32_t> indices);
+};
+
+struct FilterJob;
+
+// The gap after the wanted values is known long before their vectors have converged. A spare thread
+// can then count the values below a cut in that gap. `_eigen/review.py` decides what that proves.
+struct EarlyCount {
+  Plan plan;                        // for an LDL factor
+  const void *a_values, *m_values;  // both on its pattern; null if no count is wanted
+  const void* shift;                // B = A - shift M
+  void* cut;
+  int32_t* count;  // it stays negative unless the inertia is certain
+
+  bool suits(const FilterJob& job) const;
+  // For the cut at this distance above the shift.
+  void make(DType dtype, double distance, double memory) const;
 };
 
 struct FilterJob {
@@ -37,6 +54,7 @@ struct FilterJob {
   // A member that is passed over keeps its start, and gets zeros for values.
   void *vectors, *values;
   int32_t* steps;
+  EarlyCount early;
 };
 
 void run_filtered_iteration(const FilterJob& job, const Threads& threads, double memory);
@@ -62,8 +80,12 @@ class FilterChoice {
   // Its degree is 0 once the iteration has converged, or is not worth going on with.
   Filter next(const std::vector<double>& theta, const std::vector<double>& residuals);
 
+  // A distance from the shift that lies in the gap after the wanted values, once that is known.
+  std::optional<double> cut() const { return cut_; }
+
  private:
   const FilterJob& job_;
+  std::optional<double> cut_;
   double epsilon_, least_excess_ = INFINITY;
   int rounds_ = 0, stalls_ = 0;
   bool has_both_signs_ = false;

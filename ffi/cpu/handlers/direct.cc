@@ -5,7 +5,6 @@
 #include "cpu/direct/job.h"
 #include "cpu/direct/kept/inspection.h"
 #include "cpu/direct/kept/triangle.h"
-#include "cpu/eigen/job.h"
 #include "cpu/handlers/call.h"
 #include "cpu/handlers/handlers.h"
 #include "cpu/handlers/traced_call.h"
@@ -132,30 +131,6 @@ void on_triangle(const Call& call, const Threads& threads) {
                   call.flag("transpose"), threads);
 }
 
-// a block, the most steps, numbers, tags, M's values, plan, M's indices -> a block, values, steps
-void filtered_iteration(const Call& call, const Threads& threads) {
-  const Input start = call.operand(0);
-  const Plan plan(call.table(5));
-  const Structure structure = structure_of(call);
-  if (plan.is_dense() || !is_self_adjoint(structure)) {
-    throw std::invalid_argument("the factor must be a sparse Hermitian one");
-  }
-  const OrderedMass mass(plan, call.table(6));
-  const int64_t width = call.ranged<int64_t>("width", 2, plan.size());
-  const int64_t length = width * plan.size(), mass_count = std::ssize(call.table(6)) / 2;
-  const ffi::DataType dtype = start.element_type();
-  run_filtered_iteration(
-      {plan, structure, dtype_of(start), unshared_layout(start).members(),
-       factors_of(call.operand(2), call.operand(3), start, stored_size(plan, structure)), mass,
-       checked("M", call.operand(4), start, mass_count), mass_count, width,
-       call.ranged<int64_t>("wanted", 1, width - 1), call.attribute<double>("tolerance"),
-       checked("the start", start, start, length),
-       static_cast<const int32_t*>(checked("the steps", call.operand(1), start, 1, ffi::S32)),
-       call.result(0, start, length, dtype), call.result(1, start, width, ffi::ToReal(dtype)),
-       static_cast<int32_t*>(call.result(2, start, 1, ffi::S32))},
-      threads, workspace_limit());
-}
-
 // Traced indices are known only now. The thresholds are those of `_direct/tuning.py`.
 std::vector<int32_t> plan_at_run_time(const PatternRun& run, int32_t n, bool symmetric,
                                       const Call& call) {
@@ -194,7 +169,6 @@ std::vector<NamedHandler> direct_handlers() {
           {"jax_sla_direct_determinant", handler<determinant>},
           {"jax_sla_direct_inertia", handler<inspection<false>>},
           {"jax_sla_direct_triangle", handler<inspection<true>>},
-          {"jax_sla_filtered_iteration", handler<filtered_iteration>},
           {"jax_sla_triangle_solve", handler<on_triangle<false>>},
           {"jax_sla_triangle_derivative", handler<on_triangle<true>>},
           {"jax_sla_dense_factor", handler<dense_factor>},

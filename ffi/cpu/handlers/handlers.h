@@ -12,6 +12,7 @@ std::vector<NamedHandler> attention_handlers();
 std::vector<NamedHandler> copy_handlers();
 std::vector<NamedHandler> dense_handlers();
 std::vector<NamedHandler> direct_handlers();
+std::vector<NamedHandler> eigen_handlers();
 std::vector<NamedHandler> incomplete_factor_handlers();
 std::vector<NamedHandler> krylov_handlers();
 std::vector<NamedHandler> product_handlers();

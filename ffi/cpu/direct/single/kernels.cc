@@ -4,7 +4,6 @@
 #include "cpu/direct/checked_factor.h"
 #include "cpu/direct/lanes/scheme.h"
 #include "cpu/direct/single/solver.h"
-#include "cpu/eigen/filtered_iteration.h"
 #include "cpu/lane_kernels.h"
 
 namespace jax_sla::inline JAX_SLA_TARGET {
@@ -35,16 +34,6 @@ void run_single_solves(const DirectJob& job, const DirectSchedule& schedule,
     if (!job.plan.is_blocked())
       return find_each_determinant<T, SupernodalScheme>(job, workers, threads);
     find_each_determinant<T, BlockedScheme>(job, workers, threads, threads, schedule.panel_workers);
-  });
-}
-
-void run_filter(const FilterJob& job, const Threads& threads, int workers, int helpers) {
-  with_dtype(job.dtype, [&]<class T>() {
-    std::vector<std::optional<FilteredIteration<T>>> iterations(workers);
-    threads.for_each(workers, job.members, [&](int worker, int64_t member) {
-      if (!iterations[worker]) iterations[worker].emplace(job, threads, helpers);
-      iterations[worker]->run(member);
-    });
   });
 }
 
