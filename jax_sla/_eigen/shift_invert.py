@@ -274,10 +274,12 @@ class ShiftInvert(HermitianSearch):
         """
         factor, mx = Shifted.of(self._solver, matrices, pairs.shift), matrices.m(pairs.x)
         distance = pairs.w - pairs.shift
+        # Without the barrier XLA would transpose them in each step, which is slow on a CPU.
+        columns = jax.lax.optimization_barrier(mx.conj().T)
 
         def inverse(b: jax.Array) -> jax.Array:
             z = factor.solve(b)
-            return z - combine(pairs.x, gram(mx, z))
+            return z - combine(pairs.x, jnp.matmul(z, columns, precision="highest").T)
 
         return Equation(
             right_hand_side=inverse,
