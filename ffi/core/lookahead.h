@@ -11,9 +11,13 @@ namespace jax_sla::inline JAX_SLA_TARGET {
 // It only gives prefetch hints and never reads an address, so an invalid one does no harm.
 class Lookahead {
  public:
+  // The empty `asm` hides where the address came from. Otherwise GCC looks it up again inside the
+  // caller's loops, by a call that spills every vector register.
   static Lookahead& of_this_thread() {
     static constinit thread_local Lookahead instance;
-    return instance;
+    Lookahead* address = &instance;
+    asm("" : "+r"(address));
+    return *address;
   }
 
   void clear() { next_ = count_ = 0; }

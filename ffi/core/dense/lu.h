@@ -9,29 +9,32 @@ namespace jax_sla::inline JAX_SLA_TARGET {
 
 inline constexpr int kPanelWidth = 4;
 
-// The first of the largest entries of column k, from the diagonal down.
+// Finds the first of the largest entries of a column, which it is shown from `row` down.
 template <class P>
-JAX_SLA_INLINE Real<P> choose_pivot(const View<P>& a, int64_t k) {
-  using X = Real<P>;
-  X largest = one_norm(a(k, k)), row = splat<X>(k), chosen = row;
-  for (int64_t i = k + 1; i < a.rows; ++i) {
-    const X size = one_norm(a(i, k));
-    row += 1;
+struct PivotSearch {
+  Real<P> row, chosen = row, largest = splat<Real<P>>(-1);
+
+  JAX_SLA_INLINE void add(P entry) {
+    const Real<P> size = one_norm(entry);
     chosen = select(size > largest, row, chosen);
     largest = larger(size, largest);
+    row += 1;
   }
-  return chosen;
-}
+};
 
-// One step on the first kColumns columns of `a`. Below a zero pivot there is nothing to divide.
+// One step on the first kColumns columns of `a`. Below a zero pivot there is nothing to divide. The
+// search for the next pivot shares the pass.
 template <int kColumns, class P>
-JAX_SLA_INLINE void eliminate_column(const View<P> a) {
+JAX_SLA_INLINE void eliminate_column(const View<P> a, PivotSearch<P>& next) {
   P top[kColumns];
   for (int c = 0; c < kColumns; ++c) top[c] = a(0, c);
   const Divisor<P> divide(select(is_zero(top[0]), from_real<P>(splat<Real<P>>(1)), top[0]));
   for (int64_t i = 1; i < a.rows; ++i) {
     const P multiplier = a(i, 0) = divide(a(i, 0));
-    for (int c = 1; c < kColumns; ++c) a(i, c) = minus_product(a(i, c), multiplier, top[c]);
+    for (int c = 1; c < kColumns; ++c) {
+      const P entry = a(i, c) = minus_product(a(i, c), multiplier, top[c]);
+      if (c == 1) next.add(entry);
+    }
   }
 }
 
@@ -40,17 +43,19 @@ template <int kColumns, class P>
 JAX_SLA_INLINE void factor_panel(const View<P> a, Pivot<P>* pivots, int64_t first) {
   Lookahead& lookahead = Lookahead::of_this_thread();
   const View<P> panel = a.from(0, first);
+  PivotSearch<P> search{splat<Real<P>>(first)};
+  for (int64_t i = first; i < a.rows; ++i) search.add(a(i, first));
   for (int64_t k = first; k < first + kColumns; ++k) {
     lookahead.advance();
-    const Real<P> chosen = choose_pivot(a, k);
-    pivots[k] = convert<Pivot<P>>(chosen);
+    pivots[k] = convert<Pivot<P>>(search.chosen);
     if (a.rows - k <= kMostRowsToBlend) {
-      blend_rows<kColumns>(panel, k, k + 1, chosen);
+      blend_rows<kColumns>(panel, k, k + 1, search.chosen);
     } else {
       move_lanes<kColumns>(panel, k, pivots[k]);
     }
+    search = {splat<Real<P>>(k + 1)};
     with_constant<kColumns>(first + kColumns - k,
-                            [&](auto width) { eliminate_column<width>(a.from(k, k)); });
+                            [&](auto width) { eliminate_column<width>(a.from(k, k), search); });
   }
 }
 

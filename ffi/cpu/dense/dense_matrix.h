@@ -106,6 +106,8 @@ class DenseMatrix {
 
   template <bool kGeneral>
   [[gnu::noinline, gnu::flatten]] Findings<P> scale(P* const copy) {
+    // Symmetric scales can make a finite entry overflow, and a complex magnitude can drop a NaN.
+    constexpr bool kSumsShowTaint = kGeneral && !kIsComplex<P>;
     const View<P> a = entries_;
     const int64_t n = size();
     const X *const by_row = rows_.scale, *const by_column = columns_.scale;
@@ -130,7 +132,7 @@ class DenseMatrix {
           const Wide<P> entry = scaled_entry<kGeneral>(given, scale[r], column_scale);
           at.set(a.data + row, entry);
           if (at.at < copied) at.set(copy + row, entry);
-          taints[r] += taint(given);
+          if constexpr (!kSumsShowTaint) taints[r] += taint(given);
           sum[r] += magnitude(entry);
           down += magnitude(entry);
         }
@@ -138,7 +140,7 @@ class DenseMatrix {
       });
       for (int r = 0; r < height; ++r) {
         row_weight[i + r] = normaliser(total<X>(sum[r]));
-        tainted += total<X>(taints[r]);
+        tainted += total<X>(kSumsShowTaint ? taint(sum[r]) : taints[r]);
       }
       for (int64_t j = 0; !kGeneral && j < i + height; ++j) {
         X gap{};

@@ -67,6 +67,7 @@ JAX_SLA_INLINE bool clears_by_partial_sums(const View<M> a, const V* b, const V*
         for (int k = 0; k < height; ++k)
           sum[k] = minus_product(sum[k], known, at(&a(first + k, 0)));
       });
+      if (part == kParts - 1) break;  // the whole sum is nearly b
       for (int k = 0; k < height; ++k) size[first + k] = larger(size[first + k], magnitude(sum[k]));
     }
     for (int k = 0; k < height; ++k) {
