@@ -34,6 +34,20 @@ def test_a_failure_spoils_only_its_own_columns():
     np.testing.assert_allclose(x, expected, atol=1e-12)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_extreme_sizes_give_the_same_digits(dtype):
+    """Moderate columns are scaled in a cheaper way than the others."""
+    rng = np.random.default_rng(4)
+    a, b = general(rng, (LANE_BATCH, N, N), dtype), normal(rng, (LANE_BATCH, N, COLUMNS), dtype)
+    powers = np.linspace(-0.7, 0.7, COLUMNS) * np.finfo(dtype).maxexp
+    sizes = (2 ** powers.round()).astype(dtype)
+    (x, info), (y, other) = (dense.solve(a, each, return_info=True) for each in (b, b * sizes))
+    assert info.ok.all()
+    np.testing.assert_array_equal(y / sizes, x)
+    np.testing.assert_array_equal(other.iterations, info.iterations)
+    np.testing.assert_allclose([other.residual, other.error], [info.residual, info.error], 1e-5)
+
+
 def test_columns_survive_pivot_growth():
     n, rng = 70, np.random.default_rng(2)
     a = np.eye(n) - np.tri(n, k=-1)

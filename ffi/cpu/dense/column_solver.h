@@ -4,6 +4,8 @@
 #pragma once
 
 #include "cpu/dense/dense_scheme.h"
+#include "cpu/dense/moderate_scale.h"
+#include "cpu/dense/vector_transfer.h"
 #include "cpu/direct/group_solver.h"
 
 namespace jax_sla::inline JAX_SLA_TARGET {
@@ -79,15 +81,34 @@ class ColumnSolver {
     const X condition = splat<X>(checked_.verdict().condition_of(job_.transpose)[own]);
     const ResidualCheck<DenseMatrix<T>, X> check{matrix, job_.transpose, condition};
     const int64_t columns = job_.layout.columns(), origin = job_.layout.system(member, 0);
+    const Real<T> status = checked_.verdict().status[own];
+    const bool may_be_moderate = status == 0 && has_moderate_scales(matrix);
     for (int64_t first = 0; first < columns; first += kLanes<V>) {
       int64_t systems[kLanes<V>];
       for (int i = 0; i < kLanes<V>; ++i) {
         systems[i] = origin + job_.layout.column_offset(smaller(first + i, columns - 1));
       }
+      if (may_be_moderate && solve_if_moderate(members_[own], systems, check)) continue;
       CheckedSolve<DenseMatrix<T>, V> solve(job_, matrix, vectors_, systems);
       factor.solve(vectors_.x, job_.transpose);
-      solve.finish(factor, checked_.verdict().status[own], check);
+      solve.finish(factor, status, check);
     }
+  }
+
+  // The same solve and checks, with cheaper scaling. Returns false if a column is not moderate.
+  [[gnu::noinline]] bool solve_if_moderate(const Member& member, const int64_t* systems,
+                                           const ResidualCheck<DenseMatrix<T>, X>& check) const {
+    read_vectors(job_, systems, vectors_.b);
+    const ModerateScale scale(member.matrix(), job_.transpose, vectors_);
+    if (!scale.holds()) return false;
+    member.factor().solve(vectors_.x, job_.transpose);
+    const auto refined =
+        refine(member.matrix(), member.factor(), job_.transpose, vectors_, X{} == 0, check);
+    const X residual = scale.unscale();
+    write_vectors(job_, systems, vectors_.x);
+    report(job_.solutions, systems,
+           SolveReport<X>{refined.status(), refined.steps, residual, refined.estimate()});
+    return true;
   }
 
   const DirectJob& job_;
