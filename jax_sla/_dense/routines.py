@@ -57,8 +57,8 @@ def _determinant(dtype: Any, a: Shape) -> list[Any]:
     return [((), dtype), _real(dtype), _real(dtype)]
 
 
-def _stored_factor(dtype: Any, a: Shape) -> list[Any]:
-    return [((a[0] * a[0] + a[0] + 2,), dtype), ((2,), np.int32)]
+def _stored_factor(dtype: Any, a: Shape, spare: int = 0) -> list[Any]:
+    return [((a[0] * a[0] + a[0] + 2 + spare,), dtype), ((2,), np.int32)]
 
 
 # a [m, n] -> lu, pivots, info. Pivots count from 0; any from 0 to n - 1 is valid. A zero pivot
@@ -112,7 +112,8 @@ inv = Routine("dense_inv", (2,), _with_report)
 # backward error on a probe vector.
 cholesky = Routine("dense_cholesky", (2,), _with_report)
 # a -> the LU factor of the scaled matrix, followed by its pivots and two condition estimates, and
-# a tag of its layout and status. Only the back end that made it knows the details.
+# a tag of its layout and status. Only the back end that made it knows the details. The option
+# `spare` adds room for so many numbers. With 4 n, the CPU keeps its scaling, and solves faster.
 factor = Routine("dense_factor", (2,), _stored_factor)
 
 # These are composed on the CPU too.

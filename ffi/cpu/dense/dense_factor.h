@@ -45,6 +45,17 @@ class DenseFactor {
     return extremes;
   }
 
+  // From the entries and then the pivots, which have been in the caller's hands.
+  void recall(const LaneArrays<M>& stored) const {
+    const int64_t n = entries_.rows;
+    load(stored, entries_);
+    invert_diagonal();
+    stored.from(n * n).read(n, [&](int64_t k, M pivot) {
+      const X inside = smaller(larger(real_part(pivot), X{}), splat<X>(n - 1));
+      pivots_[k] = convert<Pivot<M>>(inside);
+    });
+  }
+
   void invert_diagonal() const {
     for (int64_t k = 0; k < entries_.rows; ++k) inverse_[k] = reciprocal(entries_(k, k));
   }

@@ -52,14 +52,7 @@ class DenseScheme {
 
   int64_t store_scales(const LaneArrays<M>&) const { return 0; }
 
-  void recall(const LaneArrays<M>& stored) {
-    jax_sla::load(stored, factor_.entries());
-    factor_.invert_diagonal();
-    stored.from(n_ * n_).read(n_, [&](int64_t k, M pivot) {
-      const X inside = smaller(larger(real_part(pivot), X{}), splat<X>(n_ - 1));
-      factor_.pivots()[k] = convert<Pivot<M>>(inside);
-    });
-  }
+  void recall(const LaneArrays<M>& stored) { factor_.recall(stored); }
 
  private:
   int64_t n_;

@@ -6,6 +6,7 @@
 #include "cpu/dense/indefinite_routines.h"
 #include "cpu/dense/lu_routines.h"
 #include "cpu/dense/qr_routines.h"
+#include "cpu/dense/streaming_solver.h"
 #include "cpu/dense/tiny_routines.h"
 #include "cpu/dense/triangular_solver.h"
 #include "cpu/direct/group_solver.h"
@@ -89,6 +90,11 @@ void run_dense_solves(const DirectJob& job, const DirectSchedule& schedule,
   if (schedule.lanes_hold == LanesHold::kMembersThenColumns) {
     return with_dtype(job.dtype,
                       [&]<class T>() { run_groups<ColumnSolver<T>>(job, schedule, threads); });
+  }
+  if (is_streamed(job, schedule)) {
+    return with_dtype(job.dtype, [&]<class T>() {
+      run_groups<StreamingSolver<Wide<T>>>(job, schedule, threads);
+    });
   }
   if (!is_tiny(job, schedule)) return run_fast_path<DenseScheme>(job, schedule, threads);
   const bool is_single = job.dtype == DType::kFloat32;

@@ -26,6 +26,9 @@ class GroupSolver {
     }
   }
 
+  // That of the last group.
+  const auto& matrix() const { return checked_.matrix(); }
+
   void run(int64_t group, const Threads& threads) {
     constexpr int kColumns = kLanes<V> / kLanes<M>;
     const int64_t columns = job_.layout.columns();

@@ -22,11 +22,11 @@ from jax_sla._dense.portable.triangular import triangle
 from jax_sla._native.extension import cpu
 
 
-def factor(a: jax.Array) -> list[jax.Array]:
+def factor(a: jax.Array, *, spare: int = 0) -> list[jax.Array]:
     matrix = equilibrated(a)
     lu, pivots, _ = routines.getrf(matrix.values)
     is_clear = probe(matrix, by_lu(lu, pivots)).singularity_score < tolerances(a.dtype).clear_below
-    return packed(lu, pivots, jnp.where(is_clear, 0, cpu.Status.NEEDS_PIVOTING.value))
+    return packed(lu, pivots, jnp.where(is_clear, 0, cpu.Status.NEEDS_PIVOTING.value), spare)
 
 
 def solve(

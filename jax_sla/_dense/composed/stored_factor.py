@@ -14,9 +14,11 @@ def tag_of(layout: cpu.FactorLayout, status: jax.Array) -> jax.Array:
     return jnp.stack([jnp.full_like(status, layout.value), status], -1).astype(np.int32)
 
 
-def packed(triangles: jax.Array, pivots: jax.Array, status: jax.Array) -> list[jax.Array]:
-    """The numbers and the tag. The CPU's two condition estimates are left as zeros."""
-    estimates = jnp.zeros_like(triangles, shape=(*status.shape, 2))
+def packed(
+    triangles: jax.Array, pivots: jax.Array, status: jax.Array, spare: int = 0
+) -> list[jax.Array]:
+    """The numbers and the tag. The CPU's two condition estimates and any `spare` room are zeros."""
+    estimates = jnp.zeros_like(triangles, shape=(*status.shape, 2 + spare))
     parts = [flatten(triangles, 2), pivots.astype(triangles.dtype), estimates]
     return [jnp.concatenate(parts, -1), tag_of(cpu.FactorLayout.COMPOSED, status)]
 

@@ -48,7 +48,8 @@ class SquareSolver:
     by_columns: bool = False  # whether the caller holds the vectors as columns
 
     def prepare(self, plan: Any, *arrays: jax.Array) -> list[jax.Array]:
-        return routines.factor(unflatten(arrays[0], self.operator.shape))
+        shape = self.operator.shape
+        return routines.factor(unflatten(arrays[0], shape), spare=4 * shape[0])
 
     def apply(
         self, plan: Any, b: jax.Array, guess: Any, *arrays: Any, transpose: bool, policy: Policy
