@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import jax.scipy.linalg
 import numpy as np
 
 import jax_sla as sla
@@ -44,6 +45,7 @@ def _in_torch(workload: DenseWorkload, device: str, threads: int | None) -> Cont
         "inv": lambda a: torch.linalg.inv_ex(a)[0],
         "qr": lambda a: tuple(torch.linalg.qr(a)),
         "gradient": gradient,
+        "solve_triangular": lambda a, b: torch.linalg.solve_triangular(a, b, upper=False),
     }
 
     def place(a: np.ndarray, b: np.ndarray) -> tuple[Any, ...]:
@@ -63,18 +65,24 @@ def _in_torch(workload: DenseWorkload, device: str, threads: int | None) -> Cont
 
 def dense_contenders(workload: DenseWorkload, with_peers: bool) -> Iterator[Contender]:
     """Ours first."""
-    ours = _in_jax(workload, "jax_sla", sla.dense)
+    is_triangular = workload.task == "solve_triangular"
+    options = {"lower": True} if is_triangular else {}
+    ours = _in_jax(workload, "jax_sla", sla.dense, **options)
     yield dataclasses.replace(ours, name=f"batch {workload.batch}", group=Group.OURS)
     if not with_peers:
         return
     can_split = jax.default_backend() == "cpu" and workload.batch > 1
-    options = {"symmetrize_input": False} if workload.task == "cholesky" else {}
-    yield (peer := _in_jax(workload, "jnp.linalg", jnp.linalg, **options))
+    if workload.task == "cholesky":
+        options["symmetrize_input"] = False
+    library, module = (
+        ("jax.scipy", jax.scipy.linalg) if is_triangular else ("jnp.linalg", jnp.linalg)
+    )
+    yield (peer := _in_jax(workload, library, module, **options))
     if can_split:
         yield on_all_cores(peer)
     if device := torch_device():
         # Once its threads have been set, PyTorch hangs in MKL on a batch of large LUs.
-        would_hang = workload.n > 128 and workload.task not in ("cholesky", "qr")
+        would_hang = workload.n > 128 and workload.task in ("solve", "inv", "gradient")
         yield _in_torch(workload, device, None if would_hang else core_count())
         if can_split and not would_hang:
             split = on_all_cores(_in_torch(workload, device, 1))

@@ -14,7 +14,7 @@ Factorisation = Literal["solve", "cholesky", "inv", "qr"]
 class DenseWorkload:
     """`batch` matrices of order `n`. A gradient is that of a solve's `|x|^2 / 2`, in the matrix."""
 
-    task: Factorisation | Literal["gradient"]
+    task: Factorisation | Literal["gradient", "solve_triangular"]
     n: int
     batch: int
     dtype: str = "float64"  # the peers' too
@@ -22,14 +22,18 @@ class DenseWorkload:
 
     @property
     def solves(self) -> bool:
-        return self.task in ("solve", "gradient")
+        return self.task in ("solve", "gradient", "solve_triangular")
 
     def matrices(self, rng: np.random.Generator) -> np.ndarray:
-        """Gaussian, so that nearly every step exchanges rows; for Cholesky, `G G^H + n I`."""
+        """Gaussian, so that nearly every step exchanges rows; for Cholesky, `G G^H + n I`.
+
+        A triangle is the Cholesky factor of such a matrix.
+        """
         a, identity = self._normal(rng, self.n), np.eye(self.n, dtype=self.dtype)
-        if self.task == "cholesky":
+        if self.task in ("cholesky", "solve_triangular"):
             half = a @ a.mT.conj() / 2
-            return half + half.mT.conj() + self.n * identity
+            a = half + half.mT.conj() + self.n * identity
+            return a if self.task == "cholesky" else np.linalg.cholesky(a)
         if np.finfo(self.dtype).bits == 32:  # or some would be singular to working precision
             order = rng.permuted(np.tile(np.arange(self.n), (self.batch, 1)), axis=1)
             a += 3 * self.n**0.5 * identity[order]
@@ -47,7 +51,7 @@ class DenseWorkload:
             x = np.linalg.solve(a, b)
             expected = -np.linalg.solve(a.mT, x) * x.mT
             errors = [_norm(answer - expected) / (_norm(expected) * eps**0.5)]
-        elif self.task == "solve":
+        elif self.solves:
             errors = [_norm(_times(a, answer) - b) / (size * _norm(answer) * 100 * eps)]
         elif self.task == "inv":
             residual = _times(a, _times(answer, b)) - b
@@ -98,4 +102,16 @@ DENSE = {
     "solve-32-complex": DenseWorkload("solve", 32, 512, "complex128"),
     "solve-32-columns": DenseWorkload("solve", 32, 256, columns=64),
     "gradient-32": DenseWorkload("gradient", 32, 512),
+    **{
+        f"triangular-{n}{suffix}": DenseWorkload("solve_triangular", n, batch, dtype, columns)
+        for n, suffix, batch, dtype, columns in [
+            (8, "", 16384, "float64", 1),
+            (32, "", 2048, "float64", 1),
+            (256, "", 32, "float64", 1),
+            (32, "-columns", 256, "float64", 64),
+            (256, "-columns", 8, "float64", 256),
+            (1024, "-columns", 1, "float64", 128),
+            (256, "-columns-float32", 8, "float32", 256),
+        ]
+    },
 }

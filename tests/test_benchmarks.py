@@ -115,7 +115,11 @@ def test_the_command_reports_in_every_form(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["cholesky-4", "inv-4", "qr-4", "solve-32-complex", "solve-32-columns", "gradient-32"]
+    "name",
+    [
+        *("cholesky-4", "inv-4", "qr-4", "gradient-32"),
+        *("solve-32-complex", "solve-32-columns", "triangular-32-columns"),
+    ],
 )
 def test_the_dense_check_passes_each_contender_and_no_wrong_number(name):
     workload, rng = replace(DENSE[name], n=4, batch=3), np.random.default_rng(0)

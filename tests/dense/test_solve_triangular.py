@@ -53,7 +53,7 @@ def exactly(a, b):
 def test_each_triangle_and_transposition_in_each_kernel(backend, dtype):
     """The lanes hold members, columns or one row. The other triangle is NaN."""
     rng, options = np.random.default_rng(0), choices(lower=[True, False], trans="NTC")
-    shapes = [(LANE_BATCH, 1, 1), (LANE_BATCH, 7, 1), (32, 5, 3), (2, 37, 21), (1, 150, 1)]
+    shapes = [(LANE_BATCH, 1, 1), (LANE_BATCH, 7, 1), (32, 5, 3), (2, 137, 41), (1, 150, 1)]
     cases = []
     for batch, n, k in sampled(backend, shapes, (2, 9, 3)):
         for each in sampled(backend, options, options[2 + DTYPES.index(dtype)]):
@@ -99,6 +99,47 @@ def test_it_is_accurate_where_a_plain_substitution_is_not(backend):
     assert relative_errors(plain, expected).max() > 1e-3
     x, info = solve_lower(a[None], b)
     assert_accurate(x, expected, info)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_many_columns_get_extra_precision_where_they_need_it(backend, dtype):
+    """The inverses grow from member to member, and the last ones have extreme rows or columns."""
+    skip_unless_native(backend)
+    rng, n, limits = np.random.default_rng(0), 17, np.finfo(dtype)
+    growth = np.linspace(1, limits.eps ** (-0.9 / n), 12)
+    a = np.eye(n) - np.tri(n, k=-1) * (growth - 1)[:, None, None]
+    extreme = 2.0 ** (limits.maxexp * rng.uniform(-0.4, 0.4, n))
+    a = np.concatenate([a, [a[1] * extreme, a[1] * extreme[:, None]]]).astype(dtype)
+    b = (a @ rng.random((n, 9))).astype(dtype)
+    x, info = jax.device_get(solve_lower(a, b))
+    for j in (0, 8):
+        expected = np.stack(list(map(exactly, a, b[..., j])))
+        assert_accurate(x[..., j], expected, jax.tree.map(lambda field, j=j: field[:, j], info))
+    misses = np.linalg.norm(b - np.longdouble(a) @ x, axis=1) / np.linalg.norm(wide(b), axis=1)
+    assert (misses <= 2 * info.residual + limits.eps).all()
+
+
+def test_an_odd_column_changes_no_other(backend):
+    skip_unless_native(backend)
+    rng = np.random.default_rng(0)
+    a, b = dominant(rng, 14, 17, "float32"), normal(rng, (14, 17, 9), "float32")
+    usual = np.asarray(solve_lower(a, b)[0])
+    factors = np.float32([1, 0, 1, 2**-100, 2**120, 1, np.nan, 1, 1])
+    x, info = jax.device_get(solve_lower(a, b * factors))
+    np.testing.assert_array_equal(x[..., factors == 1], usual[..., factors == 1])
+    assert_close(x[..., 3:5] / factors[3:5], usual[..., 3:5])
+    assert not x[..., 1].any()
+    assert (info.status == np.where(np.isnan(factors), Status.NON_FINITE, 0)).all()
+
+
+def test_roundings_that_all_lean_one_way_are_within_the_estimate(backend):
+    """Equal terms are rounded alike, so the error of their sum grows with its length."""
+    skip_unless_native(backend)
+    n, a = 600, np.eye(600, dtype="float32")
+    a[-1, :-1] = 1 / n
+    b = np.ones((n, 1), "float32") * np.linspace(1, 2, 64, dtype="float32")
+    x, info = solve_lower(a, b)
+    assert_accurate(x.T, by_scipy(a[None], b[None], lower=True)[0].T, info)
 
 
 @pytest.mark.parametrize("trans", "NT")

@@ -5,10 +5,16 @@
 // T z = +-|T| |x| with the signs that make it large. Scaling by powers of two would change no digit
 // of a substitution, so there is no equilibration. A system that leaves the range of the dtype, or
 // misses the target, is left with Status::kNeedsPivoting for the general solver.
+//
+// Many columns of a well-conditioned triangle need no extra precision: `BlockedSubstitution` takes
+// those.
 #pragma once
 
+#include <optional>
+
 #include "core/dense/triangular.h"
-#include "cpu/dense/vector_products.h"
+#include "cpu/dense/blocked_substitution.h"
+#include "cpu/dense/vector_transfer.h"
 #include "cpu/direct/group_solver.h"
 
 namespace jax_sla::inline JAX_SLA_TARGET {
@@ -30,6 +36,7 @@ class TriangularSolver {
     for (int worker = 0; worker < column_workers; ++worker) {
       vectors_.push_back({take(V{}), take(V{}), take(V{}), take(V{}), take(X{})});
     }
+    if constexpr (kHasColumns) blocked_.emplace(t_, is_lower_, arena_);
   }
 
   void run(int64_t group, const Threads& threads) {
@@ -42,20 +49,35 @@ class TriangularSolver {
     }
     load_triangles({job_.values, n_ * n_, rows});
 
-    const auto solve_columns = [&](int worker, int64_t k) {
-      int64_t systems[kLanes<V>];
+    // A task takes some packs of columns. Lanes past the last column repeat it.
+    const auto find_systems = [&](int64_t pack, int64_t* systems) {
       for (int i = 0; i < kLanes<V>; ++i) {
-        const int64_t column = smaller(k * kColumns + i % kColumns, layout.columns() - 1);
+        const int64_t column = smaller(pack * kColumns + i % kColumns, layout.columns() - 1);
         systems[i] = first_systems[i / kColumns] + layout.column_offset(column);
       }
-      solve(vectors_[worker], systems);
     };
-    const int64_t tasks = (layout.columns() + kColumns - 1) / kColumns;
+    const int64_t packs = (layout.columns() + kColumns - 1) / kColumns;
     const int workers = static_cast<int>(vectors_.size());
+    bool is_plain = false;
+    if constexpr (kHasColumns) is_plain = blocked_->prepare(vectors_[0].z);
+    const int64_t at_once = is_plain ? std::clamp<int64_t>(packs / workers, 1, kMostPacks) : 1;
+    const auto solve_columns = [&](int worker, int64_t task) {
+      const int64_t count = smaller(at_once, packs - task * at_once);
+      int64_t systems[kMostPacks][kLanes<V>];
+      for (int64_t k = 0; k < count; ++k) find_systems(task * at_once + k, systems[k]);
+      if constexpr (kHasColumns) {
+        if (is_plain) return solve_plainly(vectors_[worker], systems, count);
+      }
+      solve(vectors_[worker], systems[0]);
+    };
+    const int64_t tasks = (packs + at_once - 1) / at_once;
     tasks == 1 ? solve_columns(0, 0) : threads.for_each(workers, tasks, solve_columns);
   }
 
  private:
+  static constexpr bool kHasColumns = Number<M> && Lanes<V>;
+  static constexpr int kMostPacks = 4;  // one in each array of `Vectors`
+
   struct Vectors {
     V *b, *x, *low, *z;
     X* size;  // |x|, and at least kSizeOfUnderflow
@@ -73,21 +95,60 @@ class TriangularSolver {
   void load_triangles(const LaneArrays<M>& values) const {
     if constexpr (Lanes<M>) {
       load(values, t_.transposed(job_.transpose));
+    } else if (job_.transpose) {
+      load_transposed(values.only_array());
     } else {
-      constexpr int64_t kBand = 32;
-      const View<M> given = row_major(values, n_, n_).transposed(job_.transpose);
-      for (int64_t i = 0; i < n_; i += kBand) {
-        const int64_t height = smaller(kBand, n_ - i), j = is_lower_ ? 0 : i;
-        const int64_t width = is_lower_ ? i + height : n_ - i;
-        copy_numbers(given.block(i, j, height, width), t_.block(i, j, height, width), kAsItIs);
+      for (int64_t i = 0; i < n_; ++i) {
+        const int64_t j = is_lower_ ? 0 : i, width = is_lower_ ? i + 1 : n_ - i;
+        std::memcpy(&t_(i, j), values.only_array() + i * n_ + j, width * sizeof(M));
       }
     }
   }
 
+  // The lanes read a few of the given rows, and so hold neighbours in a row of the transpose.
+  [[gnu::noinline]] void load_transposed(const M* given) const {
+    const View<M> t = t_;
+    for (int64_t j = 0; j < n_; j += kStep<M>) {
+      const int64_t first = is_lower_ ? j : 0, end = is_lower_ ? n_ : smaller(j + kStep<M>, n_);
+      const auto row = [&](int l) { return const_cast<M*>(given) + smaller(j + l, n_ - 1) * n_; };
+      LaneArrays<Wide<M>>(row).from(first).read(end - first, [=](int64_t k, Wide<M> entries) {
+        Step<M, false>{j, {}}.set(&t(first + k, 0), entries);
+      });
+    }
+  }
+
+  // Solves for `count` packs in the working precision. Columns that are not moderate, or that
+  // overflow, are then solved again precisely.
+  [[gnu::noinline]] void solve_plainly(const Vectors v, int64_t (*systems)[kLanes<V>],
+                                       int64_t count) const {
+    V* const x[kMostPacks] = {v.b, v.x, v.low, v.z};
+    X norm_of_b[kMostPacks];
+    for (int64_t k = 0; k < count; ++k) {
+      read_vectors(job_, systems[k], x[k]);
+      norm_of_b[k] = norm_of(Alone{}, n_, x[k]);
+    }
+    Peak<V> peaks[kMostPacks];
+    blocked_->solve({x, x + count}, peaks);
+    for (int64_t k = 0; k < count; ++k) {
+      write_vectors(job_, systems[k], x[k]);
+      const X residual = blocked_->miss(peaks[k].value()) / norm_of_b[k];
+      report(job_.solutions, systems[k],
+             SolveReport<X>{{}, {}, residual, splat<X>(blocked_->error())});
+    }
+    for (int64_t k = 0; k < count; ++k) {
+      const Mask<V> is_done = is_moderate(norm_of_b[k]) & (peaks[k].value() > 0);
+      if (!any_lane(!is_done)) continue;
+      // The lanes that are done repeat one that is not, so that their results stay.
+      int open = 0;
+      while (is_done[open]) ++open;
+      for (int i = 0; i < kLanes<V>; ++i) systems[k][i] = systems[k][is_done[i] ? open : i];
+      solve(v, systems[k]);
+    }
+  }
+
   [[gnu::noinline]] void solve(const Vectors v, const int64_t* systems) const {
-    const int64_t n = n_, width = job_.side_by_side;
-    width > 1 ? LaneColumns<V>(job_.b, n, width, systems).read(v.b)
-              : read_packs<V>({job_.b, n, systems}, n, v.b);
+    const int64_t n = n_;
+    read_vectors(job_, systems, v.b);
     X peak_of_b{};
     for (int64_t i = 0; i < n; ++i) peak_of_b = larger(peak_of_b, magnitude(v.b[i]));
     // A small b is scaled up, so that the low parts do not underflow.
@@ -103,8 +164,7 @@ class TriangularSolver {
       squared_b += squared_modulus(v.b[i] * unit);
       v.x[i] = v.x[i] * invert_power(scale);
     }
-    width > 1 ? LaneColumns<V>(job_.solutions.x, n, width, systems).write(v.x)
-              : write_packs<V>(v.x, n, {job_.solutions.x, n, systems});
+    write_vectors(job_, systems, v.x);
 
     // The last term is what may underflow when x is scaled back.
     const X unseen = peak_of_z * (kSubstitutionMargin * kEpsilon * kEpsilon) + scale * kTiny;
@@ -167,6 +227,7 @@ class TriangularSolver {
   Arena arena_;
   View<M> t_;                     // by rows, once it is transposed
   std::vector<Vectors> vectors_;  // for each column worker
+  std::optional<BlockedSubstitution<M, V>> blocked_;
 };
 
 }  // namespace jax_sla::inline JAX_SLA_TARGET

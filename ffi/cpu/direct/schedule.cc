@@ -155,8 +155,12 @@ class CostModel {
         return {one_matrix, parts * parts * (40 + 50 * n + float_bytes_ / 80.0 * n * n)};
       case LanesHold::kMembers:
         return {100 + 2.5 * parts * n * n, in_lanes};
-      default:
-        return {one_matrix, in_lanes};
+      default: {
+        if (job_.layout.columns() < 4) return {one_matrix, in_lanes};
+        // Many columns mostly need no extra precision, after a probe that costs one more pack.
+        const double plainly = parts * parts * (40 + 4 * n + 0.09 * n * n);
+        return {one_matrix + 1.5 * plainly, plainly};
+      }
     }
   }
 
