@@ -81,7 +81,8 @@ class StreamingSolver {
     if (job_.b && solve(rows, systems)) return;
     if (!general_) general_.emplace(job_, 1);
     general_->run(group, threads);
-    if (!job_.b) KeptScaling<P>::store(general_->matrix(), scaling_in(job_.factor_to_store, rows));
+    if (job_.factor_to_store)
+      KeptScaling<P>::store(general_->matrix(), scaling_in(job_.factor_to_store, rows));
   }
 
  private:
