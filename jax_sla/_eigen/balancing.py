@@ -33,12 +33,19 @@ class Balanced(NamedTuple):
     rows: jax.Array
     columns: jax.Array
 
+    @property
+    def is_mild(self) -> jax.Array:
+        """Whether an entry that underflowed before balancing would be negligible after it."""
+        scales = jnp.stack([self.rows, self.columns])
+        return abs(jnp.log2(scales)).max() <= np.finfo(scales.dtype).maxexp // 8
+
 
 def balanced(matrices: Matrices) -> Balanced:
     given, like = matrices.pencil, matrices.like
     pencil = dataclasses.replace(given, given_a=given.a, given_m=given.m)  # type: ignore[arg-type]
     parts = [(pencil.a, matrices.a_values)] + [(pencil.m, matrices.m_values)] * bool(pencil.m)
-    most = np.finfo(like.dtype).maxexp // 4 - 2
+    # The shared scale enters each entry twice, so this lets it span the range of the dtype.
+    most = np.array([[1], [2]], like.real.dtype) * (np.finfo(like.dtype).maxexp // 4 - 1)
 
     def sweep(bits: jax.Array, sweeps: jax.Array, is_going: jax.Array) -> Any:
         """The rows of `bits` are the exponents of the similarity, and of the shared scale."""
@@ -61,7 +68,8 @@ def balanced(matrices: Matrices) -> Balanced:
 
 def _scaled(pattern: Any, values: Any, rows: jax.Array, columns: jax.Array) -> jax.Array:
     row, col = jnp.split(constant(pattern._indices), 2)
-    return values * (entries_at(row, rows) * entries_at(col, columns))
+    scales = entries_at(row, rows), entries_at(col, columns)
+    return values * jnp.maximum(*scales) * jnp.minimum(*scales)  # so none underflows on the way
 
 
 def _line_bits(pattern: Any, sizes: jax.Array) -> jax.Array:

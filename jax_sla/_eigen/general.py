@@ -20,9 +20,18 @@ import numpy as np
 from jax_sla._checks.tolerances import tolerances
 from jax_sla._eigen.arnoldi import Arnoldi
 from jax_sla._eigen.balancing import Balanced, balanced
-from jax_sla._eigen.blocks import epsilon, gram, norms, only, peaks, phases, quotient
+from jax_sla._eigen.blocks import (
+    epsilon,
+    gram,
+    irregular_block,
+    norms,
+    only,
+    peaks,
+    phases,
+    quotient,
+)
 from jax_sla._eigen.factors import Shifted
-from jax_sla._eigen.pencil import Matrices
+from jax_sla._eigen.pencil import Matrices, underflows
 from jax_sla._eigen.search import RUNNING, one_member
 from jax_sla._native.loops import any_member, select, while_loop
 from jax_sla._solving.failed_derivatives import nan_if_failed
@@ -33,6 +42,7 @@ from jax_sla._status import LAST_OK, SolveInfo, Status, first_status
 _MOST_STEPS = 24
 # A factor's shift is this power of eps times the gap from its value, so each step gains that much.
 _OFFSET_POWER = 0.2
+_NOISE_PROBES = 4  # the terms of a single one may happen to cancel
 
 
 class _Triples(NamedTuple):
@@ -63,10 +73,15 @@ def general_pairs(
 def _find(search: Arnoldi, sigma: jax.Array, start: jax.Array, *arrays: jax.Array) -> _Triples:
     units, status = search.pencil.inspect(arrays, start)
     scaled = balanced(search.pencil.load(arrays, units, start))
+    is_lost = jnp.stack(list(map(underflows, arrays, units))).any() & ~scaled.is_mild
     matrices, units, k = scaled.matrices, units * scaled.units, search.k
     target = sigma[0] * (units[0] / units[1])
-    is_finite = (status == 0) & jnp.isfinite(target) & jnp.isfinite(start).all()
-    status = jnp.where(is_finite, RUNNING, Status.NON_FINITE.value).astype(np.int32)
+    status = first_status(
+        (status != 0, status),
+        (~jnp.isfinite(target) | ~jnp.isfinite(start).all(), Status.NON_FINITE),
+        (is_lost, Status.ILL_CONDITIONED),
+        (jnp.bool_(True), jnp.int32(RUNNING)),
+    )
     guess = start.reshape(-1, search.pencil.n) / scaled.columns
     ritz = search.find(
         matrices, status, target, search.filled(guess, matrices.irregular(search.width))
@@ -90,7 +105,7 @@ def _find(search: Arnoldi, sigma: jax.Array, start: jax.Array, *arrays: jax.Arra
     # A pair that has moved far was not the one that Arnoldi ranked, and may now be there twice.
     overlaps = jnp.where(is_tied[:, :k] & ~jnp.eye(k, dtype=bool), abs(gram(new_x, new_x)), 0)
     is_same = (abs(new_w - w) <= gaps / 4).all() & (overlaps.max() < 1 - limits.target_error)
-    r, given = matrices.residuals(new_x, new_w), 1 / scaled.rows
+    r, given = matrices.residuals(new_x, new_w), _to_given(mx, 1 / scaled.rows)
     shares = quotient(norms(r), norms(mx)), quotient(norms(r * given), norms(mx * given))
     residual = quotient(jnp.maximum(*shares).max(), extent)
     status = first_status(
@@ -100,7 +115,8 @@ def _find(search: Arnoldi, sigma: jax.Array, start: jax.Array, *arrays: jax.Arra
         (~search.is_done(residual, error), Status.PRECISION_LIMIT),
     )
     w, x, y = select(status <= LAST_OK, (new_w, new_x, y), (w, x, jnp.zeros_like(y)))
-    x, y = jnp.where(norms(x)[:, None] > 0, x * scaled.columns, 1), y * scaled.rows
+    size = peaks(x * scaled.columns)[:, None]
+    x, y = jnp.where(size > 0, quotient(x * scaled.columns, size), 1), y * scaled.rows * size
     order = search.order(w, target)
     offsets = jnp.where(is_tied.sum(-1) > 1, 0, offsets)
     info = SolveInfo(
@@ -120,9 +136,19 @@ def _goal(w: jax.Array, offset: jax.Array) -> jax.Array:
     return jnp.maximum(tolerances(w.dtype).target_error / 4 * closeness, 64 * eps)
 
 
-def _turn(old: jax.Array, new: jax.Array) -> jax.Array:
-    """The sine of the angle between two vectors."""
-    return (norms(new - old * quotient(gram(old, new)[0], norms(old) ** 2)) / norms(new))[0]
+def _to_given(x: jax.Array, scales: jax.Array) -> jax.Array:
+    """Factors that take each vector to the given units, at a size whose squares stay in range."""
+    return quotient(scales, peaks(x * scales)[:, None])
+
+
+def _turn(old: jax.Array, new: jax.Array, scales: jax.Array) -> jax.Array:
+    """The relative change across `old`, both balanced and as given, whichever is larger.
+
+    An angle in the given units would miss a false entry that shrinks but still dwarfs the rest.
+    """
+    across = new - old * quotient(gram(old, new)[0], norms(old) ** 2)
+    given = _to_given(new, scales)
+    return jnp.maximum(norms(across) / norms(new), norms(across * given) / norms(new * given))[0]
 
 
 def _polished(
@@ -136,8 +162,19 @@ def _polished(
     def corrected(side: Matrices, v: jax.Array, w: jax.Array, transpose: bool) -> Any:
         new = v - factor.solve(side.residuals(v, w[None]), transpose)
         new /= norms(new)
-        given = scaled.rows if transpose else scaled.columns
-        return new, jnp.maximum(_turn(v, new), _turn(v * given, new * given))
+        return new, _turn(v, new, scaled.rows if transpose else scaled.columns)
+
+    def hidden(side: Matrices, v: jax.Array, other: jax.Array, transpose: bool) -> jax.Array:
+        """The error that the rounding of the residual leaves in `v`, in the given units.
+
+        Steps cannot show it, since a vector that stays as it is gets the same rounding each time.
+        """
+        mv, shares = side.m(v), irregular_block((_NOISE_PROBES, v.shape[1]), v)
+        noise = abs(mv) * quotient(shares, peaks(shares)[:, None])
+        d = factor.solve(noise - mv * (other * noise).sum(-1, keepdims=True), transpose)
+        d -= v * (other * side.m(d)).sum(-1, keepdims=True)
+        given = _to_given(v, scaled.rows if transpose else scaled.columns)
+        return epsilon(v) * size * peaks(d * given).max()
 
     def is_going(_: Any, __: Any, ___: Any, error: jax.Array, steps: Any) -> jax.Array:
         return is_wanted & (error > goal) & (steps < _MOST_STEPS)
@@ -154,6 +191,7 @@ def _polished(
     y = matrices.m(x).conj() + matrices.irregular(1) * norms(matrices.m(x)) / 64
     start = w, x, y, jnp.full_like(offset, jnp.inf), jnp.int32(0)
     w, x, y, error, _ = while_loop(lambda *state: any_member(is_going(*state)), step, start)
+    error += 4 * (hidden(matrices, x, y, False) + hidden(flipped, y, x, True))
     return w, x[0], y[0], error
 
 

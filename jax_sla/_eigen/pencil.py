@@ -72,11 +72,17 @@ class Pencil:
         )
         half_range = np.finfo(like.dtype).maxexp // 2 - 2
         halves = jnp.clip(jnp.round(typical / 2), -half_range, half_range).astype(np.int32)
+        units = power_of_two(-2 * jnp.pad(halves, (0, 2 - len(found))), like.dtype)
+        # However small a mass is, its unknown has a value, which underflow would lose.
+        masses = (
+            diagonal(self.m, _spread(self.given_m, self.m, arrays[-1])) if self.m else units[:0]
+        )
         status = first_status(
             (~jnp.isfinite(sizes).all(), Status.NON_FINITE),
             (is_lopsided.any(), Status.NOT_SYMMETRIC),
+            (underflows(masses, units[1]), Status.ILL_CONDITIONED),
         )
-        return power_of_two(-2 * jnp.pad(halves, (0, 2 - len(found))), like.dtype), status
+        return units, status
 
     def _values(self, given: Any, whole: Any, values: jax.Array, unit: jax.Array) -> jax.Array:
         """The unit comes last, so that XLA shares the steps before it with `inspect`."""
@@ -155,6 +161,11 @@ class Matrices:
         mass = abs(self.mass_diagonal)
         block = irregular_block((count, self.pencil.n), self.like, salt)
         return block * jax.lax.rsqrt(jnp.where(mass > 0, mass, 1) * self.pencil.n)
+
+
+def underflows(values: jax.Array, unit: jax.Array) -> jax.Array:
+    """Whether the unit takes any of them out of the dtype's range."""
+    return ((values != 0) & (magnitude(values) * unit < np.finfo(values.dtype).tiny)).any()
 
 
 def row_sizes(pattern: Pattern, values: jax.Array) -> jax.Array:

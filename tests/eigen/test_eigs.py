@@ -92,6 +92,43 @@ def test_the_units_of_the_unknowns_do_not_matter():
         assert_rescaled_pairs(found, a, None, d, sigma=0.1)
 
 
+def leading_pairs(a, m):
+    """Of small float32 pencils, which all share one compiled program."""
+    pattern = sla.as_sparse(np.ones((4, 4))).pattern
+    A, M = (sla.SparseMatrix(pattern, np.float32(each).reshape(100, 16)) for each in (a, m))
+    (w, v), info = jax.device_get(compiled(sla.eigs, 1)(A, M=M))
+    return w[:, 0], v[..., 0], info.ok
+
+
+def test_an_entry_of_a_vector_that_comes_from_cancellation_is_right_or_refused():
+    """The first three rows have equal sums, so the pair is `24, [1, 1, 1, 0]` for any last row."""
+    a, weights = np.zeros((100, 4, 4)), 2.0 ** (np.arange(100) % 30)
+    a[:, :3, :3] = np.random.default_rng(0).integers(1, 9, (100, 3, 3))
+    a[:, :3, 2] += 24 - a[:, :3].sum(-1)
+    a[:, 3, 0], a[:, 3, 1], a[:, 3, 3] = weights, -weights, 1
+    _, v, ok = leading_pairs(a, np.tile(np.eye(4), (100, 1, 1)))
+    assert ok[weights <= 2**10].all()
+    assert abs(v[ok] - np.array([1, 1, 1, 0]) / np.sqrt(3)).max() < 1e-2
+
+
+@pytest.mark.parametrize("bits", [30, 45, 60])
+@pytest.mark.parametrize("is_triangular", [False, True])
+def test_units_at_the_ends_of_the_range_give_the_right_pair_or_none(bits, is_triangular):
+    rng = np.random.default_rng(0)
+    a, m = rng.integers(-4, 5, (2, 100, 4, 4)) / np.array([8, 64])[:, None, None, None]
+    a, m = (np.triu(a, 1), 0 * m) if is_triangular else (a, m)
+    a, m = a + np.diag([6, 3, 1, -1]), m + np.eye(4)
+    d = 2.0 ** rng.integers(-bits, bits + 1, (100, 4))
+    w, v, ok = leading_pairs(*(d[:, :, None] * each * d[:, None] for each in (a, m)))
+    assert ok.all() if bits == 30 else ok.mean() > 0.25
+    values, vectors = np.linalg.eig(np.linalg.solve(m, a))
+    largest = np.arange(100), abs(values).argmax(-1)
+    np.testing.assert_allclose(w[ok], values[largest][ok], rtol=1e-4)
+    given = vectors.mT[largest] / d
+    cosines = abs((given.conj() * v).sum(-1)) / np.linalg.norm(given, axis=-1)
+    assert cosines[ok].min() > 1 - 1e-4
+
+
 @slow
 def test_nor_do_those_of_the_equations_of_a_pencil():
     rng = np.random.default_rng(0)
