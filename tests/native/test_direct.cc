@@ -350,7 +350,8 @@ TEST_CASE_TEMPLATE("each instruction set filters a block to the lowest pairs", T
     INFO(std::string(kernels->name));
     std::vector<T> vectors(batch.b.size());
     std::vector<PartOf<T>> values(kWidth);
-    int32_t most = 50, steps = 0;
+    int32_t most = 50, steps = 0, count = -1;
+    PartOf<T> shift = 0, cut = 0;
     const FilterJob job{plan,
                         batch.structure,
                         dtype_of<T>(),
@@ -366,8 +367,10 @@ TEST_CASE_TEMPLATE("each instruction set filters a block to the lowest pairs", T
                         &most,
                         vectors.data(),
                         values.data(),
-                        &steps};
+                        &steps,
+                        {plan, batch.values.data(), mass.data(), &shift, &cut, &count}};
     kernels->run_filter(job, pool.threads(2), 1, 2);
+    CHECK((count < 0 || count == kWanted));  // it counts only if it sees the gap in time
     CHECK(steps < most);
     for (int j = 0; j < kWanted; ++j) {
       CHECK(std::abs(values[j] - (4 - j)) < 1e-3);

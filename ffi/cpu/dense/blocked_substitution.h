@@ -44,7 +44,7 @@ class BlockedSubstitution {
       sweep<T>(is_lower_ ? 0 : i, is_lower_ ? i + 1 : n_,
                [&](auto at) { sum += one_norm(at(&t_(i, 0))); });
       row_sum_[i] = total<Real<T>>(sum), inverse_[i] = reciprocal(t_(i, i)), z[i] = V{};
-      is_in_range &= is_moderate(row_sum_[i]) & is_moderate(magnitude(t_(i, i)));
+      is_in_range &= is_moderate(row_sum_[i]) && is_moderate(magnitude(t_(i, i)));
     }
     if (!is_in_range) return false;
     norm_of_sums_ = norm_of(Alone{}, n_, row_sum_);

@@ -26,7 +26,7 @@ bool has_moderate_scales(const Matrix& matrix) {
     least = smaller(least, smaller(by_row, by_column));
     most = larger(most, larger(by_row, by_column));
   }
-  return !any_lane(!(is_moderate(least) & is_moderate(most)));
+  return !any_lane(!is_moderate(least)) && !any_lane(!is_moderate(most));
 }
 
 // For a matrix that `has_moderate_scales`.
