@@ -186,7 +186,7 @@ def times_block(pattern: Pattern, values: Any, x: jax.Array, precise: bool = Fal
     return times_columns(pattern, x.T, values, precise).T
 
 
-def _spread(given: Pattern, whole: Any, values: Any) -> jax.Array:
+def _spread(given: Any, whole: Any, values: Any) -> jax.Array:
     return values if given._owner is whole._owner else restricted((given, values), whole)
 
 
