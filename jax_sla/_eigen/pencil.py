@@ -74,9 +74,9 @@ class Pencil:
         halves = jnp.clip(jnp.round(typical / 2), -half_range, half_range).astype(np.int32)
         units = power_of_two(-2 * jnp.pad(halves, (0, 2 - len(found))), like.dtype)
         # However small a mass is, its unknown has a value, which underflow would lose.
-        masses = (
-            diagonal(self.m, _spread(self.given_m, self.m, arrays[-1])) if self.m else units[:0]
-        )
+        masses = units[:0]
+        if self.m and self.given_m:
+            masses = diagonal(self.m, _spread(self.given_m, self.m, arrays[-1]))
         status = first_status(
             (~jnp.isfinite(sizes).all(), Status.NON_FINITE),
             (is_lopsided.any(), Status.NOT_SYMMETRIC),
@@ -186,7 +186,7 @@ def times_block(pattern: Pattern, values: Any, x: jax.Array, precise: bool = Fal
     return times_columns(pattern, x.T, values, precise).T
 
 
-def _spread(given: Any, whole: Any, values: Any) -> jax.Array:
+def _spread(given: Pattern, whole: Any, values: Any) -> jax.Array:
     return values if given._owner is whole._owner else restricted((given, values), whole)
 
 
