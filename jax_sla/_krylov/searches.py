@@ -150,8 +150,10 @@ class MatrixSearch(Search):
         removed = abs(found.peak - last.peak)
         is_slow = round.seeks_null & ~found.is_null & (last.left < 1)
         state.unresolved += jnp.where(is_slow & (8 * removed > last.peak), removed, 0)
-        is_weak = state.was_search & state.was_added & (64 * self._eps * found.inverse_gain > 1)
-        state.has_lagged |= is_weak & ~state.has_fitted
+        # If the rows fit only after x has moved along a weak mode, then b was not in the range.
+        has_moved = found.peak > self._allowed.target_error * self._norms.x_peak
+        is_weak = (has_moved & ~state.is_just_floating) | (64 * self._eps * found.inverse_gain > 1)
+        state.has_lagged |= state.was_search & state.was_added & ~state.has_fitted & is_weak
 
     def _is_singular(self) -> jax.Array:
         """Whether a null vector is known, and no misfit in `b` has driven `x` along it."""

@@ -50,12 +50,13 @@ def test_rare_spectra_fool_no_krylov_method(name):
 
 @pytest.mark.slow
 def test_rare_layers_do_not_fool_gmres():
-    """A stiff, floating layer whose rows come to fit by chance, while it has hardly moved."""
+    """A stiff, floating layer whose rows come to fit before it has moved all the way."""
     (group,) = (g for g in groups.SEEDED if str(g) == "mesh4-float32")
     solvers = [each for each in DEFAULTS if each.name == "gmres"]
     (found,) = outcomes.run(dataclasses.replace(group, count=16_000), solvers, ["layers"])
     assert found.ok.mean() > 0.6
     assert found.right[found.ok].all()
+    assert found.faults()["low estimate"].max() <= 1
 
 
 def test_the_reference_is_exact_at_any_condition():

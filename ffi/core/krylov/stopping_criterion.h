@@ -134,8 +134,11 @@ class StoppingCriterion {
     came_near_goal_ = found.left <= 4 * round.reduction;
     const Mask<X> may_be_null = (8 * found.noise > 1) || (is_checking_ && !found.reached_goal) ||
                                 (was_search_ && !came_near_goal_);
-    has_lagged_ = has_lagged_ ||
-                  (was_search_ && was_added_ && !has_fitted_ && (64 * kEpsilon * found.gain > 1));
+    // If the rows fit only after x has moved along a weak mode, then b was not in the range.
+    const Mask<X> has_moved =
+        !is_just_floating_ && (found.peak > kTargetError<X> * previous_.x_peak);
+    const Mask<X> is_weak = has_moved || (64 * kEpsilon * found.gain > 1);
+    has_lagged_ = has_lagged_ || (was_search_ && was_added_ && !has_fitted_ && is_weak);
     // The gain of a round that solves for weak and strong modes at once hides the weak ones.
     const X hidden = select(was_added_ && !is_checking_, F(kPivotMargin) * found.condition, X{});
     gain_in_range_ = larger(select(may_be_null, X{}, larger(hidden, gain)), gain_in_range_);
