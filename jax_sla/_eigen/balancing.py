@@ -7,14 +7,15 @@ a scale that takes the rows of `M` to one size.
 """
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_sla._checks.powers import power_of_two
-from jax_sla._eigen.pencil import Matrices, row_sizes
+from jax_sla._checks.powers import exponents, times_power
+from jax_sla._eigen.pencil import Matrices, Pencil, row_sizes
 from jax_sla._matrix.entries import constant
 from jax_sla._matrix.products import entries_at
 from jax_sla._native.loops import any_member, select, while_loop
@@ -25,25 +26,40 @@ _DAMPING = 0.2
 _LEAST_STEP = 1 / 16  # in bits
 
 
-class Balanced(NamedTuple):
-    """`diag(rows) A diag(columns)`, and the same for `M`, in new `units`."""
+class Scaling(NamedTuple):
+    """Exponents of two: for the rows and columns of both matrices, and for each as a whole."""
 
-    matrices: Matrices
-    units: jax.Array
     rows: jax.Array
     columns: jax.Array
+    units: jax.Array
 
-    @property
-    def is_mild(self) -> jax.Array:
-        """Whether an entry that underflowed before balancing would be negligible after it."""
-        scales = jnp.stack([self.rows, self.columns])
-        return abs(jnp.log2(scales)).max() <= np.finfo(scales.dtype).maxexp // 8
+    def load(self, pencil: Pencil, arrays: Sequence[jax.Array], like: jax.Array) -> Matrices:
+        """Each entry is scaled at once, so none underflows on the way. This is differentiable."""
+        rows, columns = (each.astype(like.real.dtype) for each in (self.rows, self.columns))
+
+        def scaled(pattern: Any, values: Any, unit: jax.Array) -> jax.Array:
+            by_row, by_column = _on_entries(pattern, rows, columns)
+            return times_power(values, (by_row + by_column).astype(np.int32) + unit)
+
+        given = pencil.load(arrays, jnp.ones(2, like.real.dtype), like)
+        m = scaled(pencil.m, given.m_values, self.units[1]) if pencil.m else None
+        return Matrices(pencil, scaled(pencil.a, given.a_values, self.units[0]), m, like)
 
 
-def balanced(matrices: Matrices) -> Balanced:
-    given, like = matrices.pencil, matrices.like
-    pencil = dataclasses.replace(given, given_a=given.a, given_m=given.m)  # type: ignore[arg-type]
-    parts = [(pencil.a, matrices.a_values)] + [(pencil.m, matrices.m_values)] * bool(pencil.m)
+def balancing(
+    pencil: Pencil, arrays: Sequence[jax.Array], like: jax.Array
+) -> tuple[Scaling, jax.Array]:
+    """The scaling, and the input's status."""
+    units, status = pencil.inspect(arrays, like)
+    scaling = Scaling(*_line_exponents(pencil.load(arrays, units, like)), exponents(units))
+    even = scaling.load(pencil, arrays, like)
+    merged = dataclasses.replace(pencil, given_a=pencil.a, given_m=pencil.m)  # type: ignore[arg-type]
+    units = merged.inspect([values for _, values in _parts(even)], like)[0]
+    return scaling._replace(units=scaling.units + exponents(units)), status
+
+
+def _line_exponents(matrices: Matrices) -> tuple[jax.Array, jax.Array]:
+    pencil, like, parts = matrices.pencil, matrices.like, _parts(matrices)
     # The shared scale enters each entry twice, so this lets it span the range of the dtype.
     most = np.array([[1], [2]], like.real.dtype) * (np.finfo(like.dtype).maxexp // 4 - 1)
 
@@ -60,15 +76,21 @@ def balanced(matrices: Matrices) -> Balanced:
     start = jnp.zeros((2, pencil.n), like.real.dtype), jnp.int32(0), jnp.bool_(True)
     bits = while_loop(lambda *state: any_member(state[2]), sweep, start)[0]
     similar, shared = jnp.round(bits).astype(np.int32)
-    rows, columns = (power_of_two(shared + side * similar, like.dtype) for side in (-1, 1))
-    arrays = [_scaled(*each, rows, columns) for each in parts]
-    units = pencil.inspect(arrays, like)[0]
-    return Balanced(pencil.load(arrays, units, like), units, rows, columns)
+    return shared - similar, shared + similar
+
+
+def _parts(matrices: Matrices) -> list[tuple[Any, Any]]:
+    pencil = matrices.pencil
+    return [(pencil.a, matrices.a_values)] + [(pencil.m, matrices.m_values)] * bool(pencil.m)
+
+
+def _on_entries(pattern: Any, rows: jax.Array, columns: jax.Array) -> tuple[jax.Array, jax.Array]:
+    row, col = jnp.split(constant(pattern._indices), 2)
+    return entries_at(row, rows), entries_at(col, columns)
 
 
 def _scaled(pattern: Any, values: Any, rows: jax.Array, columns: jax.Array) -> jax.Array:
-    row, col = jnp.split(constant(pattern._indices), 2)
-    scales = entries_at(row, rows), entries_at(col, columns)
+    scales = _on_entries(pattern, rows, columns)
     return values * jnp.maximum(*scales) * jnp.minimum(*scales)  # so none underflows on the way
 
 

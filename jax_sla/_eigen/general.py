@@ -7,6 +7,9 @@ is refined by inverse iteration on a factor of its own, which also gives its lef
     dw = y^T f        (A - w M) dx = dw M x - f        y^T M dx = 0
 
 and likewise for `y`. All three have a tangent, so the rule holds at every order.
+
+All of it is in the balanced units, and only the results leave them. But a caller may care for
+either those or the given ones, so the error of each vector is measured in both.
 """
 
 import functools
@@ -17,9 +20,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jax_sla._checks.powers import exponents, normaliser, peak, times_power
 from jax_sla._checks.tolerances import tolerances
 from jax_sla._eigen.arnoldi import Arnoldi
-from jax_sla._eigen.balancing import Balanced, balanced
+from jax_sla._eigen.balancing import Scaling, balancing
 from jax_sla._eigen.blocks import (
     epsilon,
     gram,
@@ -31,7 +35,7 @@ from jax_sla._eigen.blocks import (
     quotient,
 )
 from jax_sla._eigen.factors import Shifted
-from jax_sla._eigen.pencil import Matrices, underflows
+from jax_sla._eigen.pencil import Matrices
 from jax_sla._eigen.search import RUNNING, one_member
 from jax_sla._native.loops import any_member, select, while_loop
 from jax_sla._solving.failed_derivatives import nan_if_failed
@@ -50,39 +54,50 @@ class _Triples(NamedTuple):
     x: jax.Array
     y: jax.Array
     offsets: jax.Array  # of each factor's shift from the value; 0 if that is repeated
-    units: jax.Array
+    scaling: Scaling
     info: SolveInfo
 
 
 def general_pairs(
     search: Arnoldi, sigma: jax.Array, start: jax.Array, *arrays: jax.Array
 ) -> tuple[jax.Array, jax.Array, SolveInfo]:
-    dtype, real, k = start.dtype, start.real.dtype, search.k
+    dtype, real, k, n = start.dtype, start.real.dtype, search.k, search.pencil.n
     values = jax.ShapeDtypeStruct((k,), dtype)
-    block = jax.ShapeDtypeStruct((k, search.pencil.n), dtype)
+    block = jax.ShapeDtypeStruct((k, n), dtype)
     scalars = (jax.ShapeDtypeStruct((), each) for each in (np.int32, np.int32, real, bool, real))
-    sizes = (jax.ShapeDtypeStruct((length,), real) for length in (k, 2))
-    types = _Triples(values, block, block, *sizes, SolveInfo(*scalars))  # type: ignore[arg-type,call-arg]
+    scaling = Scaling(*(jax.ShapeDtypeStruct((each,), np.int32) for each in (n, n, 2)))  # type: ignore[arg-type]
+    offsets = jax.ShapeDtypeStruct((k,), real)
+    types = _Triples(values, block, block, offsets, scaling, SolveInfo(*scalars))  # type: ignore[arg-type,call-arg]
     found = one_member(_find, search, types, sigma, start, *arrays)
-    operands = *arrays, found.offsets, found.units, found.info.status > LAST_OK
+    operands = *arrays, found.offsets, *found.scaling, found.info.status > LAST_OK
     w, x, _ = with_tangent(functools.partial(_tangents, search), found[:3], operands)
-    x *= phases(x) / jnp.linalg.norm(x, axis=-1, keepdims=True)
-    return w * (found.units[1] / found.units[0]), x, found.info
+    _, columns, units = found.scaling
+    return times_power(w, units[1] - units[0]), _normalised(_rescaled(x, x, columns)), found.info
+
+
+def _normalised(x: jax.Array) -> jax.Array:
+    """With unit length and the usual phase.
+
+    The largest entry is first held at 1. Otherwise the derivative of a vector that has little else
+    would be the small difference of that entry's and the length's.
+    """
+    top = jnp.argmax(abs(jax.lax.stop_gradient(x)), -1, keepdims=True)
+    x = jnp.where(jnp.arange(x.shape[-1]) == top, 1, x / jnp.take_along_axis(x, top, -1))
+    return x * (phases(x) / norms(x)[:, None])
 
 
 def _find(search: Arnoldi, sigma: jax.Array, start: jax.Array, *arrays: jax.Array) -> _Triples:
-    units, status = search.pencil.inspect(arrays, start)
-    scaled = balanced(search.pencil.load(arrays, units, start))
-    is_lost = jnp.stack(list(map(underflows, arrays, units))).any() & ~scaled.is_mild
-    matrices, units, k = scaled.matrices, units * scaled.units, search.k
-    target = sigma[0] * (units[0] / units[1])
+    scaling, status = balancing(search.pencil, arrays, start)
+    matrices, k = scaling.load(search.pencil, arrays, start), search.k
+    value_unit = scaling.units[1] - scaling.units[0]
+    target = times_power(sigma[0], -value_unit)
     status = first_status(
         (status != 0, status),
         (~jnp.isfinite(target) | ~jnp.isfinite(start).all(), Status.NON_FINITE),
-        (is_lost, Status.ILL_CONDITIONED),
         (jnp.bool_(True), jnp.int32(RUNNING)),
     )
-    guess = start.reshape(-1, search.pencil.n) / scaled.columns
+    guess = start.reshape(-1, search.pencil.n)
+    guess = _rescaled(guess, guess, -scaling.columns)
     ritz = search.find(
         matrices, status, target, search.filled(guess, matrices.irregular(search.width))
     )
@@ -97,7 +112,7 @@ def _find(search: Arnoldi, sigma: jax.Array, start: jax.Array, *arrays: jax.Arra
     gaps = jnp.where(jnp.isfinite(gaps), gaps, 1 + abs(w))
     offsets = jnp.minimum(jnp.maximum(gaps * eps**_OFFSET_POWER, 256 * noise), gaps / 4)
 
-    polish = functools.partial(_polished, search, scaled, has_converged)
+    polish = functools.partial(_polished, search, matrices, scaling, has_converged)
     new_w, new_x, y, errors = jax.lax.map(lambda each: polish(*each), (w, x, offsets))
     extent = jnp.maximum(abs(new_w).max(), gaps.min())
     mx = matrices.m(new_x)
@@ -105,24 +120,21 @@ def _find(search: Arnoldi, sigma: jax.Array, start: jax.Array, *arrays: jax.Arra
     # A pair that has moved far was not the one that Arnoldi ranked, and may now be there twice.
     overlaps = jnp.where(is_tied[:, :k] & ~jnp.eye(k, dtype=bool), abs(gram(new_x, new_x)), 0)
     is_same = (abs(new_w - w) <= gaps / 4).all() & (overlaps.max() < 1 - limits.target_error)
-    r, given = matrices.residuals(new_x, new_w), _to_given(mx, 1 / scaled.rows)
-    shares = quotient(norms(r), norms(mx)), quotient(norms(r * given), norms(mx * given))
-    residual = quotient(jnp.maximum(*shares).max(), extent)
+    residual = quotient(_share(matrices.residuals(new_x, new_w), mx, -scaling.rows).max(), extent)
     status = first_status(
         (~has_converged, ritz.status),
         (~is_same | ~(error <= limits.worst_error), Status.ILL_CONDITIONED),
-        (jnp.isinf(new_w * (units[1] / units[0])).any(), Status.NON_FINITE),
+        (jnp.isinf(times_power(new_w, value_unit)).any(), Status.NON_FINITE),
         (~search.is_done(residual, error), Status.PRECISION_LIMIT),
     )
     w, x, y = select(status <= LAST_OK, (new_w, new_x, y), (w, x, jnp.zeros_like(y)))
-    size = peaks(x * scaled.columns)[:, None]
-    x, y = jnp.where(size > 0, quotient(x * scaled.columns, size), 1), y * scaled.rows * size
+    x = jnp.where(peaks(x)[:, None] > 0, x, 1)
     order = search.order(w, target)
     offsets = jnp.where(is_tied.sum(-1) > 1, 0, offsets)
     info = SolveInfo(
         status, ritz.steps, residual, jnp.bool_(False), jnp.where(has_converged, error, jnp.inf)
     )
-    return _Triples(w[order], x[order], y[order], offsets[order], units, info)
+    return _Triples(w[order], x[order], y[order], offsets[order], scaling, info)
 
 
 def _beside(search: Arnoldi, matrices: Matrices, w: jax.Array, offset: jax.Array) -> Shifted:
@@ -136,45 +148,50 @@ def _goal(w: jax.Array, offset: jax.Array) -> jax.Array:
     return jnp.maximum(tolerances(w.dtype).target_error / 4 * closeness, 64 * eps)
 
 
-def _to_given(x: jax.Array, scales: jax.Array) -> jax.Array:
-    """Factors that take each vector to the given units, at a size whose squares stay in range."""
-    return quotient(scales, peaks(x * scales)[:, None])
+def _rescaled(x: jax.Array, model: jax.Array, scales: jax.Array) -> jax.Array:
+    """`x 2^scales`, times the power of two that takes the peak of `model 2^scales` to about 1."""
+    sizes = exponents(jax.lax.stop_gradient(model)) + scales
+    return times_power(x, scales + normaliser(sizes)[..., None])
 
 
-def _turn(old: jax.Array, new: jax.Array, scales: jax.Array) -> jax.Array:
-    """The relative change across `old`, both balanced and as given, whichever is larger.
-
-    An angle in the given units would miss a false entry that shrinks but still dwarfs the rest.
-    """
-    across = new - old * quotient(gram(old, new)[0], norms(old) ** 2)
-    given = _to_given(new, scales)
-    return jnp.maximum(norms(across) / norms(new), norms(across * given) / norms(new * given))[0]
+def _share(part: jax.Array, whole: jax.Array, scales: jax.Array) -> jax.Array:
+    """The ratio of their lengths, balanced or as given, whichever is larger."""
+    both = jnp.stack([jnp.zeros_like(scales), scales])[:, None]
+    return quotient(*(norms(_rescaled(each, whole, both)) for each in (part, whole))).max(0)
 
 
 def _polished(
-    search: Arnoldi, scaled: Balanced, is_wanted: Any, w: Any, x: Any, offset: Any
+    search: Arnoldi,
+    matrices: Matrices,
+    scaling: Scaling,
+    is_wanted: Any,
+    w: Any,
+    x: Any,
+    offset: Any,
 ) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
-    """One value, its right and left vectors, and their error, both balanced and as given."""
-    matrices = scaled.matrices
+    """One value, its right and left vectors, and their error."""
     factor, flipped = _beside(search, matrices, w, offset), matrices.transposed()
     goal, size = _goal(w, offset), abs(w) + offset
 
     def corrected(side: Matrices, v: jax.Array, w: jax.Array, transpose: bool) -> Any:
         new = v - factor.solve(side.residuals(v, w[None]), transpose)
         new /= norms(new)
-        return new, _turn(v, new, scaled.rows if transpose else scaled.columns)
+        # An angle in the given units would miss a false entry that shrinks but dwarfs the rest.
+        across = new - v * quotient(gram(v, new)[0], norms(v) ** 2)
+        return new, _share(across, new, scaling.rows if transpose else scaling.columns)[0]
 
     def hidden(side: Matrices, v: jax.Array, other: jax.Array, transpose: bool) -> jax.Array:
-        """The error that the rounding of the residual leaves in `v`, in the given units.
+        """The error that rounding and underflow leave in `v`, in the given units.
 
         Steps cannot show it, since a vector that stays as it is gets the same rounding each time.
         """
         mv, shares = side.m(v), irregular_block((_NOISE_PROBES, v.shape[1]), v)
-        noise = abs(mv) * quotient(shares, peaks(shares)[:, None])
+        floor = float(np.finfo(v.dtype).tiny) / epsilon(v)
+        noise = (size * abs(mv) + floor) * quotient(shares, peaks(shares)[:, None])
         d = factor.solve(noise - mv * (other * noise).sum(-1, keepdims=True), transpose)
         d -= v * (other * side.m(d)).sum(-1, keepdims=True)
-        given = _to_given(v, scaled.rows if transpose else scaled.columns)
-        return epsilon(v) * size * peaks(d * given).max()
+        given = _rescaled(abs(d) + floor, v, scaling.rows if transpose else scaling.columns)
+        return epsilon(v) * peak(given.ravel())
 
     def is_going(_: Any, __: Any, ___: Any, error: jax.Array, steps: Any) -> jax.Array:
         return is_wanted & (error > goal) & (steps < _MOST_STEPS)
@@ -196,12 +213,13 @@ def _polished(
 
 
 def _tangents(search: Arnoldi, results: Any, operands: Any, moving: dict[int, Any]) -> list[Any]:
-    (w, x, y), (*arrays, offsets, units, failed) = results, operands
+    (w, x, y), (*arrays, offsets, rows, columns, units, failed) = results, operands
+    scaling = Scaling(rows, columns, units)
     arrays, moving = held_if(failed, arrays, {k: d for k, d in moving.items() if k < len(arrays)})
     offsets, values = jnp.where(failed, 0, offsets), w[:, None]
 
     def products(*own: Any) -> Sequence[jax.Array]:
-        matrices = search.pencil.load(own, units, x)
+        matrices = scaling.load(search.pencil, own, x)
         flipped = matrices.transposed()
         return matrices.residuals(x, w), flipped.residuals(y, w), matrices.m(x), flipped.m(y)
 
@@ -210,13 +228,13 @@ def _tangents(search: Arnoldi, results: Any, operands: Any, moving: dict[int, An
     def solver(transpose: bool) -> Any:
         step = _solve_left if transpose else _solve_right
         block = jax.ShapeDtypeStruct(x.shape, x.dtype)
-        rest = w, x.ravel(), y.ravel(), offsets, units, *arrays
+        rest = w, x.ravel(), y.ravel(), offsets, *scaling, *arrays
         return lambda _, b: one_member(step, search, block, only(offsets > 0, b).ravel(), *rest)
 
     def solved(b: jax.Array, transpose: bool) -> jax.Array:
         def operator(z: jax.Array) -> jax.Array:
             """The last term makes it regular, and changes no solution that is wanted."""
-            matrices = search.pencil.load(arrays, units, x)
+            matrices = scaling.load(search.pencil, arrays, x)
             side, own, other = (matrices.transposed(), my, mx) if transpose else (matrices, mx, my)
             return side.a(z) - values * side.m(z) + own * (other * z).sum(-1, keepdims=True)
 
@@ -238,8 +256,8 @@ def _tangents(search: Arnoldi, results: Any, operands: Any, moving: dict[int, An
 
 def _solve(transpose: bool, search: Arnoldi, b: Any, w: Any, x: Any, y: Any, *rest: Any) -> Any:
     """Inverts the `operator` above, by refinement on each pair's own factor."""
-    (offsets, units, *arrays), limits = rest, tolerances(b.dtype)
-    matrices = search.pencil.load(arrays, units, x)
+    (offsets, rows, columns, units, *arrays), limits = rest, tolerances(b.dtype)
+    matrices = Scaling(rows, columns, units).load(search.pencil, arrays, x)
     side, (x, y) = (matrices.transposed(), (y, x)) if transpose else (matrices, (x, y))
 
     def one(b: jax.Array, x: jax.Array, y: jax.Array, w: jax.Array, offset: jax.Array) -> jax.Array:
@@ -253,7 +271,7 @@ def _solve(transpose: bool, search: Arnoldi, b: Any, w: Any, x: Any, y: Any, *re
             r = b - side.residuals(z, w[None])
             d = factor.solve(r - mx * (y * r).sum(), transpose)
             d -= x * (y * side.m(d)).sum()
-            new = z + d, norms(d)[0] / norms(z + d + along)[0], steps + 1
+            new = z + d, _share(d, z + d + along, rows if transpose else columns)[0], steps + 1
             return select(is_going(z, error, steps), new, (z, error, steps))
 
         along = x * (y * b).sum()

@@ -74,13 +74,15 @@ class Pencil:
         halves = jnp.clip(jnp.round(typical / 2), -half_range, half_range).astype(np.int32)
         units = power_of_two(-2 * jnp.pad(halves, (0, 2 - len(found))), like.dtype)
         # However small a mass is, its unknown has a value, which underflow would lose.
-        masses = units[:0]
+        is_lost = jnp.bool_(False)
         if self.m and self.given_m:
-            masses = diagonal(self.m, _spread(self.given_m, self.m, arrays[-1]))
+            masses = magnitude(diagonal(self.m, _spread(self.given_m, self.m, arrays[-1])))
+            masses = jnp.where(masses > 0, masses, sizes[1])
+            is_lost = ((masses > 0) & (masses * units[1] < np.finfo(like.dtype).tiny)).any()
         status = first_status(
             (~jnp.isfinite(sizes).all(), Status.NON_FINITE),
             (is_lopsided.any(), Status.NOT_SYMMETRIC),
-            (underflows(masses, units[1]), Status.ILL_CONDITIONED),
+            (is_lost, Status.ILL_CONDITIONED),
         )
         return units, status
 
@@ -161,11 +163,6 @@ class Matrices:
         mass = abs(self.mass_diagonal)
         block = irregular_block((count, self.pencil.n), self.like, salt)
         return block * jax.lax.rsqrt(jnp.where(mass > 0, mass, 1) * self.pencil.n)
-
-
-def underflows(values: jax.Array, unit: jax.Array) -> jax.Array:
-    """Whether the unit takes any of them out of the dtype's range."""
-    return ((values != 0) & (magnitude(values) * unit < np.finfo(values.dtype).tiny)).any()
 
 
 def row_sizes(pattern: Pattern, values: jax.Array) -> jax.Array:

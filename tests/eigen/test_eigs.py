@@ -181,6 +181,32 @@ def test_derivatives_of_simple_pairs(derivative):
     np.testing.assert_allclose(jax.jit(derivative(ours))(0.0), expected, rtol=1e-5)
 
 
+def test_the_gradient_of_a_vector_is_accurate_in_any_units():
+    rng, count, n = np.random.default_rng(0), 200, 6
+    is_entry = (rng.random((count, n, n)) < 0.5) | np.eye(n, dtype=bool)
+    a = rng.integers(-8, 9, is_entry.shape) / 16 * is_entry + np.diag([6, 3, 1, 0, -1, -2])
+    rows, columns = 2.0 ** rng.integers(-30, 31, (2, count, n))
+    scales, weights = rows[:, :, None] * columns[:, None], rng.integers(1, 9, (count, n))
+    M = stored(np.float32(scales * np.eye(n)))
+
+    def loss(a):
+        v = sla.eigs(stored(a * np.float32(scales)), 1, M)[1][..., 0]
+        return (v.real * np.float32(weights)).sum()
+
+    def dense(a):
+        """The power method keeps the zeros of a vector, and takes a complex step."""
+        v = np.linalg.matrix_power(a / 6, 256)[..., 0] / columns
+        v /= np.sqrt((v * v).sum(-1, keepdims=True))
+        sizes = abs(v) / abs(v).max(-1, keepdims=True)
+        first = np.take_along_axis(v.real, (sizes >= 0.99).argmax(-1, keepdims=True), -1)
+        return (v * np.sign(first) * weights).sum(-1)
+
+    steps = 1e-60j * np.eye(n * n).reshape(-1, 1, n, n)
+    expected = (dense(a + steps).imag * 1e60).T.reshape(a.shape) * (a != 0)
+    errors = abs(jax.jit(jax.grad(loss))(np.float32(a)) * (a != 0) - expected).max((1, 2))
+    assert (errors <= 1e-4 * np.maximum(abs(expected).max((1, 2)), 1e-4)).all()
+
+
 @slow
 def test_a_repeated_value_has_no_derivative():
     def values(t):
