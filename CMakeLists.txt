@@ -52,6 +52,7 @@ add_library(
   ffi/core/analysis/pivot_order.cc
   ffi/core/analysis/row_plan.cc
   ffi/core/analysis/sweep_tasks.cc
+  ffi/core/analysis/targets.cc
   ffi/core/thread_block/analyse.cc
   ffi/cpu/direct/blas/left_looking.cc
   ffi/cpu/direct/blas/inverse.cc

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jax_sla as sla
+from tests.accuracy import assert_accurate, exact_solutions
 from tests.pairs import each_pair
 from tests.support import (
     DTYPES,
@@ -113,3 +114,50 @@ def test_only_the_diagonal_blocks_fill_in():
         assert stored_numbers(triangle) < triangle.nnz + 4 * A.shape[0]
     coupled = scipy.sparse.block_array([[A, None], [A, A]])
     assert stored_numbers(coupled) < 2.1 * stored_numbers(A) + A.nnz
+
+
+def lone_solve(dense, b, method="lu"):
+    """The exact solution of one system, and ours with its report."""
+    A = sla.as_sparse(dense[None])
+    return *sla.solve(A, b[None], method, return_info=True), exact_solutions(A, b[None])
+
+
+@each_pair(part=[np.tril, np.triu], dtype=DTYPES, lead=[2, 0.3], spread=[0, 20])
+def test_a_triangle_is_solved_from_its_own_entries(part, dtype, lead, spread):
+    rng, n = np.random.default_rng(0), 61
+    below = normal(rng, (n, n), dtype) * (part(rng.random((n, n)) < 0.1) & ~np.eye(n, dtype=bool))
+    core = below + np.diag(lead * (0.5 + abs(below).sum(-1)) * (-1) ** np.arange(n))
+    rows, columns = 2.0 ** rng.integers(-spread, spread + 1, (2, n))
+    dense = (rows[:, None] * core * columns).astype(dtype)
+    x, info, exact = lone_solve(dense, (rows * normal(rng, n, dtype)).astype(dtype))
+    assert_accurate(x, info, exact, columns)
+
+
+@each_pair(part=[np.tril, np.triu], n=[20, 45, 120])
+def test_a_triangle_whose_inverse_grows_is_accurate_or_refused(part, n):
+    """Its pivots are all 1, and its condition number is about 2^n."""
+    dense = 2 * np.eye(n) - part(band(n, 7, 7))
+    x, info, exact = lone_solve(dense, dense @ np.random.default_rng(0).standard_normal(n))
+    assert info.ok or n > 45
+    if info.ok:
+        assert_accurate(x, info, exact)
+
+
+@each_pair(method=METHODS, dtype=["float32", "float64"], side=[1, 8], bits=[0, 3, 5, 9, 11, 14])
+def test_the_error_is_honest_however_little_the_diagonal_leads(method, dtype, side, bits):
+    """The inverse of this M-matrix reaches the bound that its dominance gives."""
+    rng, links = np.random.default_rng(0), band(64, 1, 1) | np.eye(64, k=side, dtype=bool)
+    weights = np.triu(rng.uniform(1, 2, (64, 64)) * links, 1)
+    weights += weights.T
+    dense = (np.diag(weights.sum(-1) * (1 + 2.0**-bits)) - weights).astype(dtype)
+    b = dense @ rng.standard_normal(64).astype(dtype)
+    assert_accurate(*lone_solve(dense, b, METHODS[method]))
+
+
+@pytest.mark.parametrize("side", [1, 8])
+def test_a_diagonal_that_only_equals_the_rest_proves_nothing(side):
+    links = np.triu(band(64, 1, 1) | np.eye(64, k=side, dtype=bool), 1) * 1.0
+    links += links.T
+    dense = np.diag(links.sum(-1)) - links
+    _, info = sla.solve(sla.as_sparse(dense), dense @ np.arange(64.0), "lu", return_info=True)
+    assert info.status == sla.Status.SINGULAR

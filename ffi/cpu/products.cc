@@ -16,10 +16,8 @@ namespace {
 // The multiply-adds in one task. They take about a nanosecond each.
 constexpr int64_t kTermsInTask = 1 << 14;
 
-void check(const ProductJob& job, std::span<const int32_t> row, std::span<const int32_t> column) {
-  if (!all_below(row, job.rows) || !all_below(column, job.columns)) {
-    throw std::invalid_argument("an index lies outside the matrix");
-  }
+[[noreturn]] void refuse_index() {
+  throw std::invalid_argument("an index lies outside the matrix");
 }
 
 // Calls visit(values, x, y, piece) for each piece of each system.
@@ -140,7 +138,7 @@ T dot(const T* a, const T* b, int64_t count) {
 
 void multiply(const ProductJob& job, const Coordinates& entries, const BatchLayout& layout,
               const void* values, const void* x, void* y, bool precise, const Threads& threads) {
-  check(job, entries.row, entries.column);
+  if (!all_below(entries.row, job.rows) || !all_below(entries.column, job.columns)) refuse_index();
   if (job.width != 1) throw std::invalid_argument("a product with columns needs compressed rows");
   const int64_t count = std::ssize(entries.row);
   const int32_t *row = entries.row.data(), *column = entries.column.data();
@@ -196,21 +194,23 @@ void sample_outer(const ProductJob& job, const Coordinates& entries, int64_t sys
   const int64_t count = std::ssize(entries.row), width = job.width;
   const int64_t pieces = 1 + count * width / kTermsInTask;
   const int32_t *row = entries.row.data(), *column = entries.column.data();
-  const bool checks_each_piece = systems == 1;  // while it is in the cache
-  if (!checks_each_piece) check(job, entries.row, entries.column);
   with_dtype(job.dtype, [&]<class T>() {
     const int workers = threads.worth_using(1.0 * count * width * systems);
     threads.for_each(workers, systems * pieces, [&](int, int64_t task) {
       const int64_t system = task / pieces, piece = task % pieces;
       const int64_t first = count * piece / pieces, end = count * (piece + 1) / pieces;
-      if (checks_each_piece) check(job, {row + first, row + end}, {column + first, column + end});
       const T* left = static_cast<const T*>(y) + system * job.rows * width;
       const T* right = static_cast<const T*>(x) + system * job.columns * width;
       T* out = static_cast<T*>(values) + system * count;
-      for (int64_t k = first; k < end && width == 1; ++k) out[k] = left[row[k]] * right[column[k]];
-      for (int64_t k = first; k < end && width != 1; ++k) {
-        out[k] = dot(left + row[k] * width, right + column[k] * width, width);
-      }
+      const auto fill = [=, rows = job.rows, columns = job.columns](const auto& entry) {
+        for (int64_t k = first; k < end; ++k) {
+          const uint32_t i = row[k], j = column[k];
+          if (i >= rows || j >= columns) refuse_index();
+          out[k] = entry(i, j);
+        }
+      };
+      if (width == 1) return fill([=](int64_t i, int64_t j) { return left[i] * right[j]; });
+      fill([=](int64_t i, int64_t j) { return dot(left + i * width, right + j * width, width); });
     });
   });
 }

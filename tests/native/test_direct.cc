@@ -231,6 +231,29 @@ TEST_CASE_TEMPLATE("one matrix on several threads: tasks, a band, and stages", T
   }
 }
 
+TEST_CASE_TEMPLATE("a lone right-hand side rides with any shape, probed or not", T, EACH_DTYPE) {
+  for (PatternShape shape : {PatternShape::kOther, PatternShape::kLower, PatternShape::kUpper}) {
+    for (const auto& [density, width] : {std::pair{1.0, 1}, {1.0, 3}, {0.3, 9}}) {
+      for (double diagonal : {2.0, 0.025}) {
+        Batch<T> batch(131, density, Structure::kGeneral, 1, 1, diagonal, width);
+        for (size_t k = 0; k < batch.row.size() && shape != PatternShape::kOther; ++k) {
+          int32_t &i = batch.row[k], &j = batch.column[k];
+          if ((i < j) == (shape == PatternShape::kLower)) std::swap(i, j);
+        }
+        batch.plan(false);
+        REQUIRE(Plan(batch.words).summary[0].shape == shape);
+        for (const LaneKernels* kernels : usable_kernels()) {
+          INFO(std::string(kernels->name), " shape=", shape, " width=", width, " ", diagonal);
+          TestPool pool;
+          kernels->run_direct(batch.solve_job(false, false),
+                              {LanesHold::kNothing, 1, 1, LapackTurn::kNone, 1}, pool.threads(1));
+          batch.check_solutions(false);
+        }
+      }
+    }
+  }
+}
+
 // The diagonal's two halves are 1 / 2 and 1 / 2 + tiny, and all other entries are 1, so that
 // A = ones + tiny I. The sums are inexact, and b, which adds up to zero, is tiny times x.
 TEST_CASE_TEMPLATE("each instruction set refines in extra precision", T, EACH_DTYPE) {

@@ -1,4 +1,4 @@
-// From a pattern to its plan: pivots, merged entries, supernodal panels and their updates.
+// From a pattern to its plan: pivots, merged entries, and supernodal panels.
 #include "core/analysis/analyse.h"
 
 #include <limits>
@@ -8,6 +8,7 @@
 #include "core/analysis/amalgamation.h"
 #include "core/analysis/plan.h"
 #include "core/analysis/sweep_tasks.h"
+#include "core/analysis/targets.h"
 #include "core/interrupt.h"
 #include "core/too_large.h"
 
@@ -144,78 +145,14 @@ int64_t place_panels(bool is_blocked, Tables& plan) {
   }
 }
 
-// Each run of a panel's rows that falls within one later panel is an update of that panel.
-void schedule_updates(const Indices& panel_of, Tables& plan) {
-  const auto for_each_run = [&](auto visit) {
-    for (int32_t source = 0; source + 1 < std::ssize(plan.panels); ++source) {
-      const int32_t last = plan.panels[source + 1].first_row;
-      for (int32_t begin = plan.panels[source].first_row, end = begin; begin < last; begin = end) {
-        const int32_t target = panel_of[plan.rows[begin]];
-        while (end < last && panel_of[plan.rows[end]] == target) ++end;
-        visit(target, Update{source, begin, end - begin});
-      }
-    }
-  };
-  Indices next(plan.panels.size(), 0);
-  for_each_run([&](int32_t target, Update) { ++next[target + 1]; });
-  std::partial_sum(next.begin(), next.end(), next.begin());
-  for (size_t p = 0; p < next.size(); ++p) plan.panels[p].first_update = next[p];
-  plan.updates.resize(next.back());
-  for_each_run([&](int32_t target, Update update) { plan.updates[next[target]++] = update; });
-}
-
-// Appends the update's terms, and returns true, if they are few and their offsets fit.
-bool spell_out(const Update& update, const PanelShape& panel, const Indices& row_offset,
-               Tables& plan) {
-  constexpr int64_t kMostTerms = 16;
-  const PanelShape source(plan, update.source);
-  const int64_t top = plan.rows.data() + update.first_row - source.rows;
-  const int64_t entries = panel_row_offset(source.height - top, update.columns);
-  const auto source_row = [&](int64_t i) {
-    return panel_row_offset(source.width + i, source.width);
-  };
-  if (entries * source.width > kMostTerms || !std::in_range<uint8_t>(source_row(source.height)) ||
-      !std::in_range<uint16_t>(row_offset[source.rows[source.height - 1]] + panel.width) ||
-      !std::in_range<int32_t>(plan.terms.size() + kMostTerms)) {
-    return false;
+PatternShape shape_of(const Lines<OwnedTable>& rows) {
+  bool is_lower = true, is_upper = true;
+  for (int32_t i = 0; i < rows.size(); ++i) {
+    const int32_t first = rows.start[i], end = rows.start[i + 1];
+    is_lower &= first < end && rows.index[end - 1] == i;
+    is_upper &= first < end && rows.index[first] == i;
   }
-  for (int64_t k = 0; k < source.width; ++k) {
-    const int64_t pivot = panel_row_offset(k, source.width) + k;
-    for (int64_t j = top; j < top + update.columns; ++j) {
-      for (int64_t i = j; i < source.height; ++i) {
-        const int64_t target = row_offset[source.rows[i]] + source.rows[j] - panel.first_column;
-        plan.terms.push_back({static_cast<int32_t>(source.first_value + pivot),
-                              static_cast<uint8_t>(source_row(i) + k - pivot),
-                              static_cast<uint8_t>(source_row(j) + k - pivot),
-                              static_cast<uint16_t>(target)});
-      }
-    }
-  }
-  return true;
-}
-
-// Finds where each panel's couplings go, and turns its small updates into terms.
-void resolve_targets(bool is_blocked, Tables& plan) {
-  Indices row_offset(plan.row_position.size());
-  int32_t kept = 0;
-  for (size_t p = 0;; ++p) {
-    const int32_t first_update = std::exchange(plan.panels[p].first_update, kept);
-    plan.panels[p].first_term = static_cast<int32_t>(plan.terms.size());
-    if (p + 1 == plan.panels.size()) break;
-    Interruptible::check();
-    const PanelShape panel(plan, p);
-    const Panel& next = plan.panels[p + 1];
-    panel.map_rows(row_offset.data(), is_blocked);
-    for (int32_t k = plan.panels[p].first_coupling; k < next.first_coupling; ++k) {
-      const auto [i, j] = plan.couplings[k];
-      plan.coupling_targets.push_back(row_offset[i] + j - plan.panels[p].first_column);
-    }
-    for (int32_t u = first_update; u < next.first_update; ++u) {
-      if (is_blocked || !spell_out(plan.updates[u], panel, row_offset, plan))
-        plan.updates[kept++] = plan.updates[u];
-    }
-  }
-  plan.updates.resize(kept);
+  return is_lower ? PatternShape::kLower : is_upper ? PatternShape::kUpper : PatternShape::kOther;
 }
 
 // Compresses the pattern in the caller's order, and links its entries to their slots.
@@ -238,6 +175,7 @@ void list_entries(std::span<const int32_t> row, std::span<const int32_t> column,
     }
   }
   rows.start.push_back(length(rows.index));
+  plan.summary[0].shape = shape_of(rows);
   Lines<OwnedTable>& columns = plan.by_columns = sort_into_lines(rows.index, row_of, n);
   if (columns.source.empty()) columns.source = identity_order(length(rows.index));
   plan.summary[0].has_ragged_groups =
@@ -311,8 +249,7 @@ std::vector<int32_t> sparse_plan(std::span<const int32_t> row, std::span<const i
   place_entries(row, column, panel_of, stage_of, plan);
   find_rows(panel_of, plan);
   refuse_above(max_entries, place_panels(is_blocked, plan));
-  schedule_updates(panel_of, plan);
-  resolve_targets(is_blocked, plan);
+  find_targets(panel_of, plan);
   if (!is_band) cut_into_tasks(plan);
   list_entries(row, column, plan);
   take_fingerprint(plan);

@@ -61,8 +61,10 @@ int32_t length(const Table& table) {
 
 // Whether every index lies in [0, size).
 inline bool all_below(std::span<const int32_t> indices, int64_t size) {
-  bool outside = false;
-  for (int32_t index : indices) outside |= index < 0 || index >= size;
+  // In this form the loop vectorises. A negative index counts as 2^31 or more.
+  const auto limit = static_cast<uint32_t>(std::clamp<int64_t>(size, 0, int64_t{1} << 31));
+  uint32_t outside = 0;
+  for (int32_t index : indices) outside |= static_cast<uint32_t>(index) >= limit;
   return !outside;
 }
 

@@ -13,6 +13,10 @@ inline constexpr int32_t kMaxPanelWidth = 32;
 // In a blocked plan: enough for BLAS to run at full speed.
 inline constexpr int32_t kMaxBlockedWidth = 256;
 
+// A panel up to this size scatters its update through a table. That is far quicker than setting up
+// the loops of an `Update` for each panel that it reaches.
+inline constexpr int32_t kMaxScatteredWidth = 4, kMaxScatteredHeight = 32;
+
 // Consecutive columns of L with the same rows below their diagonal block. The values are stored
 // row by row: the block's lower triangle, then the full rows. Each range ends where the next
 // panel's begins.
@@ -21,23 +25,16 @@ struct Panel {
   int32_t first_row;       // in `rows`
   int32_t first_value;     // in a triangular factor
   int32_t first_update;    // in `updates`
-  int32_t first_term;      // in `terms`
+  int32_t first_target;    // in `update_targets`, where panels may share a range
   int32_t first_coupling;  // in `couplings`
 };
 
-// An earlier panel whose rows `first_row` to `first_row + columns` are columns of this one.
+// An earlier panel that does not scatter, and whose rows `first_row` to `first_row + columns` are
+// columns of this one.
 struct Update {
   int32_t source;
   int32_t first_row;  // in `rows`
   int32_t columns;
-};
-
-// One product l_ik u_kj / d_k of a small update. Looping over a panel's terms in one run is
-// quicker than setting up the loops of each such update.
-struct Term {
-  int32_t pivot;       // where d_k is in a triangular factor
-  uint8_t own, other;  // how far past it l_ik and u_kj are, in their triangles
-  uint16_t target;     // among the values of the panel
 };
 
 // Entry (row, column) below the diagonal of the permuted matrix, with its mirror image. The
@@ -71,8 +68,11 @@ enum class Storage : int32_t {
   kSupernodal,
   kScatteredToDense,  // a pattern that fills in almost completely
   kDense,             // the values are the whole matrix, row by row
-  kBlocked,  // wide panels with some zeros, laid out as `cpu/direct/blas/panel.h` says; no terms
+  kBlocked,           // wide panels with some zeros, laid out as `cpu/direct/blas/panel.h` says
 };
+
+// A triangle here is one in the caller's order, with its whole diagonal.
+enum class PatternShape : int32_t { kOther, kLower, kUpper };
 
 struct PlanSummary {
   Storage storage;
@@ -82,6 +82,7 @@ struct PlanSummary {
   // Of a band in the caller's order, whose panels are single columns. Otherwise they are 0.
   int32_t lower_bandwidth = 0, upper_bandwidth = 0;
   int32_t has_ragged_groups = 0;
+  PatternShape shape = PatternShape::kOther;
   uint32_t fingerprint[2] = {};  // of the pattern and its order
 };
 
@@ -91,15 +92,15 @@ struct PlanTables {
   Table<int32_t> row_position, column_position;  // of each original row and column
   Table<int32_t> slots;                          // the stored entry for each input value
   Table<Coupling> couplings;                     // by panel, then row, then column
-  Table<int32_t> coupling_targets;               // among the values of each one's panel
+  Table<int32_t> coupling_targets;               // in a triangular factor
   Table<Panel> panels;                           // with one more to close the ranges
   Table<int32_t> rows;
   Table<Update> updates;
-  Table<Term> terms;
-  Table<Coupling> places;    // of each input value in a dense matrix
-  Table<Coupling> outer;     // by row
-  Table<BlockStage> stages;  // with one more, as for the tasks
-  Table<int32_t> columns;    // of U beside `rows`, if pivoting has made them differ
+  Table<int32_t> update_targets;  // as `ScatteredUpdate` takes them
+  Table<Coupling> places;         // of each input value in a dense matrix
+  Table<Coupling> outer;          // by row
+  Table<BlockStage> stages;       // with one more, as for the tasks
+  Table<int32_t> columns;         // of U beside `rows`, if pivoting has made them differ
 
   Table<SweepTask> tasks;
   Table<int32_t> boundaries, updated_tasks;
@@ -117,7 +118,7 @@ struct PlanTables {
   void for_each_table(const Visit& visit) {
     visit(summary), visit(row_position), visit(column_position), visit(slots);
     visit(couplings), visit(coupling_targets), visit(panels), visit(rows), visit(updates);
-    visit(terms), visit(places), visit(outer), visit(stages), visit(columns);
+    visit(update_targets), visit(places), visit(outer), visit(stages), visit(columns);
     visit(tasks), visit(boundaries), visit(updated_tasks), visit(spills);
     by_rows.for_each_table(visit), by_columns.for_each_table(visit);
     visit(row_groups), visit(column_groups), visit(entries), visit(entry_slots);
@@ -125,7 +126,7 @@ struct PlanTables {
 };
 
 struct Plan : PlanTables<TableView> {
-  static constexpr int32_t kLayoutTag = 0x534c4105;
+  static constexpr int32_t kLayoutTag = 0x534c4106;
 
   // Throws std::invalid_argument unless `words` comes from `flatten_tables` with this tag.
   explicit Plan(std::span<const int32_t> words) { view_tables(kLayoutTag, words, *this); }
@@ -166,6 +167,11 @@ struct PanelShape {
     height = next.first_row - panel.first_row;
     first_value = panel.first_value;
     rows = plan.rows.data() + panel.first_row;
+  }
+
+  // Whether it scatters its update, if the plan is not blocked.
+  [[gnu::always_inline]] bool is_small() const {
+    return width <= kMaxScatteredWidth && height <= kMaxScatteredHeight;
   }
 
   // Sets offset[i] to where row i of the matrix starts among the values, for the panel's rows.

@@ -50,6 +50,11 @@ inline constexpr Float<P> kClearAtOnceBelow = kRootEpsilon<P>;
 template <class P>
 inline constexpr Float<P> kConditionMargin = by_precision<P>(1, 4);
 
+// A matrix whose diagonal leads the rest of each weighted row by this much needs no probe. With
+// less, the bound on its condition number could be loose enough to ask for needless refinement.
+template <class P>
+inline constexpr Float<P> kLeastDominance = by_precision<P>(0x1p-6, 0x1p-12);
+
 // The probe of a substitution in twice the precision is raised by this margin, since its signs may
 // be poor. That still accepts condition numbers up to about 1 / eps.
 inline constexpr int kSubstitutionMargin = 1024;

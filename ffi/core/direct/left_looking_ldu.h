@@ -2,9 +2,11 @@
 //
 // With A = L D^-1 U, entry (i, j) of L is a_ij - sum over k of l_ik (u_kj / d_k), and U^T follows
 // the same rule with the roles of L and U swapped. Under symmetry that second half is skipped.
+// A panel pulls the terms of large panels before it. Those of small ones have been pushed to it.
 #pragma once
 
 #include "core/checks/probe.h"
+#include "core/direct/scattered_update.h"
 #include "core/direct/supernodal_factor.h"
 #include "core/tiles.h"
 
@@ -83,17 +85,22 @@ class LeftLookingLdu {
     return triangle_[0][place] = triangle_[1][place] = reciprocal(pivot);
   }
 
-  // Factors a range of panels, and calls `finished(panel)` while each is still in cache.
+  // Factors the panels of a stage, and calls `finished(panel)` while each is still in cache.
   template <class Finished>
   void run(int64_t first_panel, int64_t end_panel, const Finished& finished) {
+    assemble(first_panel, end_panel);
     for (int64_t p = first_panel; p < end_panel; ++p) {
       with_panel<P>({plan_, p}, [&](const PanelShape& panel) JAX_SLA_INLINED {
-        assemble(p, panel);
-        subtract_terms(p, panel);
         if (plan_.panels[p].first_update < plan_.panels[p + 1].first_update) apply_updates(p);
         for (int64_t first = 0; first < panel.width; first += kStrip) {
           with_constant<kStrip>(panel.width - first, [&](auto strip) JAX_SLA_INLINED {
             eliminate<strip>(panel, first);
+          });
+        }
+        if (panel.is_small()) {
+          const int32_t* targets = plan_.update_targets.data() + plan_.panels[p].first_target;
+          with_constant<kMaxScatteredWidth>(panel.width, [&](auto width) JAX_SLA_INLINED {
+            scatter<width>(panel.first_value, panel.height, targets);
           });
         }
         finished(panel);
@@ -113,38 +120,34 @@ class LeftLookingLdu {
     return !kGeneral && conjugated_ ? conjugate(value) : value;
   }
 
-  JAX_SLA_INLINE void assemble(int64_t index, const PanelShape& panel) {
-    const int64_t size = plan_.panels[index + 1].first_value - panel.first_value;
-    const int64_t begin = plan_.panels[index].first_coupling;
-    const int64_t end = plan_.panels[index + 1].first_coupling;
+  [[gnu::noinline]] void assemble(int64_t first_panel, int64_t end_panel) {
+    const Panel first = plan_.panels[first_panel], end = plan_.panels[end_panel];
+    const int32_t* const targets = plan_.coupling_targets.data();
     for (int side = 0; side < kSides; ++side) {
-      P* target = values(side, panel);
-      if (size > panel.width + end - begin) {
-        for (int64_t k = 0; k < size; ++k) target[k] = P{};
+      P* const triangle = triangle_[side];
+      std::fill(triangle + first.first_value, triangle + end.first_value, P{});
+      const P* const entries = slots_ + plan_.size() + side;
+      for (int64_t k = first.first_coupling; k < end.first_coupling; ++k) {
+        triangle[targets[k]] = entries[2 * k];
       }
-      for (int64_t j = 0; j < panel.width; ++j) {
-        target[j * (j + 3) / 2] = slots_[panel.first_column + j];
-      }
-      const P* entries = slots_ + plan_.size() + side;
-      for (int64_t k = begin; k < end; ++k) target[plan_.coupling_targets[k]] = entries[2 * k];
+    }
+    for (int64_t p = first_panel; p < end_panel; ++p) {
+      with_panel<P>({plan_, p}, [&](const PanelShape& panel) JAX_SLA_INLINED {
+        P* const block = values(0, panel);
+        for (int64_t j = 0; j < panel.width; ++j) {
+          block[j * (j + 3) / 2] = slots_[panel.first_column + j];
+        }
+      });
     }
   }
 
-  JAX_SLA_INLINE void subtract_terms(int64_t index, const PanelShape& panel) {
-    P *const lower = triangle_[0], *const upper = triangle_[1];
-    P *const lower_target = lower + panel.first_value, *const upper_target =
-                                                           upper + panel.first_value;
-    const Term* end = plan_.terms.data() + plan_.panels[index + 1].first_term;
-    for (const Term* next = plan_.terms.data() + plan_.panels[index].first_term; next < end;
-         ++next) {
-      const Term term = *next;
-      const P *l = lower + term.pivot, *u = kGeneral ? upper + term.pivot : l, inverse = *l;
-      P& below = lower_target[term.target];
-      below = minus_product(below, l[term.own], mirror(u[term.other]) * inverse);
-      if constexpr (kGeneral) {
-        P& above = upper_target[term.target];
-        above = minus_product(above, u[term.own], l[term.other] * inverse);
-      }
+  template <int kWidth>
+  [[gnu::noinline]] void scatter(int64_t first_value, int64_t height, const int32_t* targets) {
+#pragma GCC unroll 1
+    for (int side = 0; side < kSides; ++side) {
+      ScatteredUpdate<P, kWidth>(triangle_[side] + first_value, triangle_[1 - side] + first_value,
+                                 !kGeneral && conjugated_)
+          .subtract(height, targets);
     }
   }
 
@@ -161,33 +164,12 @@ class LeftLookingLdu {
     panel.map_rows(row_offset_);
     const int64_t end = plan_.panels[index + 1].first_update;
     for (int64_t u = plan_.panels[index].first_update; u < end; ++u) {
-      const Update update = plan_.updates[u];
-      const PanelShape source(plan_, update.source);
-      source.width == 1 ? apply_column(update, source, panel) : apply(update, source, panel);
+      apply(plan_.updates[u], panel);
     }
   }
 
-  // An update of rank one has no sums to keep in registers, so tiles would not repay their set-up.
-  JAX_SLA_INLINE void apply_column(const Update& update, const PanelShape& source,
-                                   const PanelShape& panel) {
-    const int64_t top = plan_.rows.data() + update.first_row - source.rows;
-    const int32_t *row_offset = row_offset_, *rows = source.rows;
-    const P *const lower = values(0, source) + 1, *const upper = values(1, source) + 1,
-                   inverse = lower[-1];
-    for (int64_t j = top; j < top + update.columns; ++j) {
-      const int64_t column = rows[j] - panel.first_column;
-      P *const below = values(0, panel) + column, *const above = values(1, panel) + column;
-      const P across = mirror(upper[j]) * inverse, down = lower[j] * inverse;
-      for (int64_t i = j; i < source.height; ++i) {
-        const int64_t at = row_offset[rows[i]];
-        below[at] = minus_product(below[at], lower[i], across);
-        if constexpr (kGeneral) above[at] = minus_product(above[at], upper[i], down);
-      }
-    }
-  }
-
-  JAX_SLA_INLINE void apply(const Update& update, const PanelShape& source,
-                            const PanelShape& panel) {
+  JAX_SLA_INLINE void apply(const Update update, const PanelShape& panel) {
+    const PanelShape source(plan_, update.source);
     const int64_t depth = source.width;
     const int64_t top = plan_.rows.data() + update.first_row - source.rows;
     const int64_t bottom = top + update.columns, below = depth * (depth + 1) / 2;
@@ -279,17 +261,19 @@ class LeftLookingLdu {
   PivotExtremes<X> pivots_;
 };
 
-// Factors the scaled matrix in `slots`. On the way it solves for any x, and for the probe z, from
-// zero and the sizes in p. Their forward steps use each panel while it is still in the cache.
+// Factors the scaled matrix in `slots`. On the way it solves for the probe z, from zero and the
+// sizes in p, and for x. Either may be null. Their forward steps use each panel while it is in the
+// cache.
 template <class P>
 [[gnu::noinline]] PivotExtremes<Real<P>> factor_and_probe(const Plan& plan, Structure structure,
                                                           const P* slots, P* factor,
                                                           int32_t* row_offset, P* p, P* z, P* x) {
+  const bool probes = z;
+  if (!probes) std::swap(z, x);
+  const auto push = [=](int64_t i, P value) { return probes ? push_further(p[i], value) : value; };
   const auto forward = [=](const PanelShape& panel) JAX_SLA_INLINED {
-    const auto push = [=](int64_t i, P value) { return push_further(p[i], value); };
-    if (x && panel.width == 1) return forward_column(panel, factor, z, push, x);
-    forward_step(panel, factor, z, push);
-    if (x) forward_step(panel, factor, x, kUnadjusted);
+    x ? forward_step(panel, factor, std::array{z, x}, push)
+      : forward_step(panel, factor, std::array{z}, push);
   };
   P* const outer = FactorParts(plan, structure, factor).outer;
   std::copy(slots + plan.first_outer_slot(), slots + plan.slot_count(), outer);
@@ -298,12 +282,14 @@ template <class P>
     solve_in_stages(plan, outer, {z, x}, false, [&](const BlockStage* stage) {
       const auto divide = [&](int64_t j, int64_t place) {
         const P inverse = ldu.take_lone_pivot(j, place);
-        z[j] = push_further(p[j], z[j]) * inverse;
+        z[j] = push(j, z[j]) * inverse;
         if (x) x[j] = x[j] * inverse;
       };
       if (visit_if_diagonal(plan, stage, divide)) return;
       ldu.run(stage->first_panel, stage[1].first_panel, forward);
-      made.finish_solve(stage->first_panel, stage[1].first_panel, z, false, x);
+      const int64_t first = stage->first_panel, end = stage[1].first_panel;
+      x ? made.finish_solve(first, end, std::array{z, x}, false)
+        : made.finish_solve(first, end, std::array{z}, false);
     });
     return ldu.pivots();
   };

@@ -99,15 +99,14 @@ class SelectedInverse {
     P* couplings = slots + plan_.size();
     for (int64_t p = 0; p < plan_.panel_count(); ++p) {
       const PanelShape panel(plan_, p);
-      const P *lower = z_[0] + panel.first_value, *upper = z_[1] + panel.first_value;
+      const P* lower = z_[0] + panel.first_value;
       for (int64_t j = 0; j < panel.width; ++j) {
         slots[panel.first_column + j] = lower[Panels::row_offset(j, panel.width) + j];
       }
-      for (int64_t k = plan_.panels[p].first_coupling; k < plan_.panels[p + 1].first_coupling;
-           ++k) {
-        couplings[2 * k] = mirror(upper[plan_.coupling_targets[k]]);
-        couplings[2 * k + 1] = lower[plan_.coupling_targets[k]];
-      }
+    }
+    for (const int32_t at : plan_.coupling_targets) {
+      *couplings++ = mirror(z_[1][at]);
+      *couplings++ = z_[0][at];
     }
   }
 

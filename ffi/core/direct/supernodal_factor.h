@@ -4,6 +4,8 @@
 // transposed solve swaps two pointers; under symmetry they are the same array.
 #pragma once
 
+#include <array>
+
 #include "core/checks/scaling.h"
 #include "core/direct/block_substitution.h"
 #include "core/tiles.h"
@@ -23,82 +25,75 @@ JAX_SLA_INLINE void with_panel(PanelShape panel, const Visit& visit) {
   visit(panel);
 }
 
-// The panel's step of x <- D L^-1 x. `adjust(i, value)` may change x_i just before its pivot.
-template <class M, class V, class Adjust>
-JAX_SLA_INLINE void forward_step(const PanelShape& panel, const M* triangle, V* x,
-                                 const Adjust& adjust) {
+// The panel's step of x <- D L^-1 x, for each of the vectors, which share the loads of L.
+// `adjust(i, value)` may change x_i of the first one, just before its pivot.
+template <class M, class V, size_t kCount, class Adjust>
+JAX_SLA_INLINE void forward_step(const PanelShape& panel, const M* triangle,
+                                 const std::array<V*, kCount> x, const Adjust& adjust) {
   const M* entry = triangle + panel.first_value;
-  const int64_t width = panel.width;
-  V* own = x + panel.first_column;
-  for (int64_t j = 0; j < width; ++j) {
-    V sum = own[j];
-    for (int64_t k = 0; k < j; ++k) sum = minus_product(sum, own[k], *entry++);
-    own[j] = adjust(panel.first_column + j, sum) * *entry++;
+  const int64_t width = panel.width, top = panel.first_column;
+  for (int64_t j = top; j < top + width; ++j, ++entry) {
+    V sum[kCount];
+    for (size_t v = 0; v < kCount; ++v) sum[v] = x[v][j];
+    for (int64_t k = top; k < j; ++k, ++entry) {
+      for (size_t v = 0; v < kCount; ++v) sum[v] = minus_product(sum[v], x[v][k], *entry);
+    }
+    sum[0] = adjust(j, sum[0]);
+    const M inverse = *entry;
+    for (size_t v = 0; v < kCount; ++v) x[v][j] = sum[v] * inverse;
   }
   for (int64_t first = 0; first < width; first += kSolveStrip) {
-    with_constant<kSolveStrip>(width - first, [&](auto strip) {
-      V known[strip];
-      for (int k = 0; k < strip; ++k) known[k] = own[first + k];
+    with_constant<kSolveStrip>(width - first, [&](auto strip) JAX_SLA_INLINED {
+      V known[kCount][strip];
+      for (size_t v = 0; v < kCount; ++v) {
+        for (int k = 0; k < strip; ++k) known[v][k] = x[v][top + first + k];
+      }
       const M* row = entry + first;
       for (int64_t i = 0; i < panel.height; ++i, row += width) {
-        V sum = x[panel.rows[i]];
-        for (int k = 0; k < strip; ++k) sum = minus_product(sum, known[k], row[k]);
-        x[panel.rows[i]] = sum;
+        const int64_t at = panel.rows[i];
+        V sum[kCount];
+        for (size_t v = 0; v < kCount; ++v) sum[v] = x[v][at];
+        for (int k = 0; k < strip; ++k) {
+          const M l = kCount > 1 ? in_register(row[k]) : row[k];
+          for (size_t v = 0; v < kCount; ++v) sum[v] = minus_product(sum[v], known[v][k], l);
+        }
+        for (size_t v = 0; v < kCount; ++v) x[v][at] = sum[v];
       }
     });
   }
 }
 
 // The panel's step of x <- U^-1 D x, given U^T.
-template <class M, class V>
-JAX_SLA_INLINE void backward_step(const PanelShape& panel, const M* triangle, V* x) {
+template <class M, class V, size_t kCount>
+JAX_SLA_INLINE void backward_step(const PanelShape& panel, const M* triangle,
+                                  const std::array<V*, kCount> x) {
   const M* block = triangle + panel.first_value;
-  const int64_t width = panel.width;
-  V* own = x + panel.first_column;
+  const int64_t width = panel.width, top = panel.first_column;
   for (int64_t end = width; end > 0; end -= kSolveStrip) {
     with_constant<kSolveStrip>(end, [&](auto strip) {
       const int64_t first = end - strip;
-      V sum[strip] = {};
-      const auto subtract = [&](const M* row, V known) {
-        for (int k = 0; k < strip; ++k) sum[k] = minus_product(sum[k], known, row[first + k]);
+      V sum[kCount][strip] = {};
+      const auto subtract = [&](const M* row, int64_t at) {
+        for (int k = 0; k < strip; ++k) {
+          const M u = kCount > 1 ? in_register(row[first + k]) : row[first + k];
+          for (size_t v = 0; v < kCount; ++v) sum[v][k] = minus_product(sum[v][k], x[v][at], u);
+        }
       };
       const M* row = block + panel_row_offset(width + panel.height, width);
-      for (int64_t i = panel.height - 1; i >= 0; --i) subtract(row -= width, x[panel.rows[i]]);
-      for (int64_t j = width - 1; j >= end; --j) subtract(row -= j + 1, own[j]);
+      for (int64_t i = panel.height - 1; i >= 0; --i) subtract(row -= width, panel.rows[i]);
+      for (int64_t j = width - 1; j >= end; --j) subtract(row -= j + 1, top + j);
+#pragma GCC unroll 4
       for (int j = strip - 1; j >= 0; --j) {
         row -= first + j + 1;
-        const V known = own[first + j] = own[first + j] + sum[j] * row[first + j];
-        for (int k = 0; k < j; ++k) sum[k] = minus_product(sum[k], known, row[first + k]);
+#pragma GCC unroll 2
+        for (size_t v = 0; v < kCount; ++v) {
+          V& own = x[v][top + first + j];
+          const V known = own = own + sum[v][j] * row[first + j];
+          for (int k = 0; k < j; ++k) sum[v][k] = minus_product(sum[v][k], known, row[first + k]);
+        }
       }
     });
   }
-}
-
-// The same two steps for a single column, whose short loop serves a second vector y too.
-
-template <class P, class Adjust>
-JAX_SLA_INLINE void forward_column(const PanelShape& panel, const P* triangle, P* x,
-                                   const Adjust& adjust, P* y) {
-  const P* l = triangle + panel.first_value;
-  const int64_t j = panel.first_column;
-  const P of_x = x[j] = adjust(j, x[j]) * l[0], of_y = y[j] = y[j] * l[0];
-  for (int64_t i = 0; i < panel.height; ++i) {
-    const int64_t row = panel.rows[i];
-    const P entry = l[i + 1];
-    x[row] = minus_product(x[row], of_x, entry), y[row] = minus_product(y[row], of_y, entry);
-  }
-}
-
-template <class M, class V>
-JAX_SLA_INLINE void backward_column(const PanelShape& panel, const M* triangle, V* x, V* y) {
-  const M* u = triangle + panel.first_value;
-  V of_x{}, of_y{};
-  for (int64_t i = panel.height; i > 0; --i) {
-    const int64_t row = panel.rows[i - 1];
-    of_x = minus_product(of_x, x[row], u[i]), of_y = minus_product(of_y, y[row], u[i]);
-  }
-  const int64_t j = panel.first_column;
-  x[j] = x[j] + of_x * u[0], y[j] = y[j] + of_y * u[0];
 }
 
 template <class M>
@@ -127,27 +122,23 @@ class SupernodalFactor {
       for (int64_t p = stage->first_panel, end = stage[1].first_panel; p < end; ++p) {
         need(plan_.panels[p + 1].first_value);
         with_panel<V>({plan_, p}, [&](const PanelShape& panel) JAX_SLA_INLINED {
-          forward_step(panel, triangle, x, kUnadjusted);
+          forward_step(panel, triangle, std::array{x}, kUnadjusted);
         });
       }
-      finish_solve(stage->first_panel, stage[1].first_panel, x, transpose);
+      finish_solve(stage->first_panel, stage[1].first_panel, std::array{x}, transpose);
     });
   }
 
-  // The half of a stage's solve that follows the forward steps. A second vector, if given, shares
-  // the pass over the factor.
-  template <class V>
-  [[gnu::noinline, gnu::flatten]] void finish_solve(int64_t first_panel, int64_t end_panel, V* x,
-                                                    bool transpose, V* second = nullptr) const {
-    V* const vectors[] = {x, second};
-    const std::span<V* const> all(vectors, second ? 2 : 1);
+  // The half of a stage's solve that follows the forward steps.
+  template <class V, size_t kCount>
+  [[gnu::noinline, gnu::flatten]] void finish_solve(int64_t first_panel, int64_t end_panel,
+                                                    const std::array<V*, kCount> all,
+                                                    bool transpose) const {
     const M* triangle = transpose ? parts_.lower : parts_.upper;
     for (V* v : all) conjugate_if(true, v);
     for (int64_t p = end_panel - 1; p >= first_panel; --p) {
-      with_panel<V>({plan_, p}, [&](const PanelShape& panel) {
-        if (second && panel.width == 1) return backward_column(panel, triangle, x, second);
-        for (V* v : all) backward_step(panel, triangle, v);
-      });
+      with_panel<V>({plan_, p},
+                    [&](const PanelShape& panel) { backward_step(panel, triangle, all); });
     }
     for (V* v : all) conjugate_if(!transpose, v);
   }

@@ -16,6 +16,13 @@ void load_matrices(const void* buffer, const int64_t* rows, const ScaledMatrix<M
   matrix.load([&](const auto& put) { values.read(count, put); });
 }
 
+template <class M>
+Findings<M> load_and_scale(const void* buffer, const int64_t* rows, ScaledMatrix<M>& matrix) {
+  load_matrices(buffer, rows, matrix);
+  matrix.choose_scales();
+  return matrix.scale();
+}
+
 template <class M, class Scaled = ScaledMatrix<M>>
 class SparseScheme {
  public:
@@ -31,9 +38,7 @@ class SparseScheme {
   const Matrix& matrix() const { return matrix_; }
 
   Findings<M> load(const void* values, const int64_t* rows, bool /*will_factor*/) {
-    load_matrices(values, rows, matrix_);
-    matrix_.choose_scales();
-    return matrix_.scale();
+    return load_and_scale(values, rows, matrix_);
   }
 
   // A single lane has the stored layout already, and is used in place.

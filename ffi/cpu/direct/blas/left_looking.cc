@@ -112,7 +112,7 @@ class BlockedLeftLooking {
     const T* couplings = slots_ + plan_.size();
     for (int64_t k = plan_.panels[index].first_coupling; k < plan_.panels[index + 1].first_coupling;
          ++k) {
-      const int64_t at = plan_.coupling_targets[k];
+      const int64_t at = plan_.coupling_targets[k] - plan_.panels[index].first_value;
       const bool is_inside = at >= begin && at < end;
       if (is_inside) panel.lower[at] = couplings[2 * k];
       if (!is_general()) continue;

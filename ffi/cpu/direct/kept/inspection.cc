@@ -29,9 +29,7 @@ template <class T>
 ScaledMatrix<T> scaled_matrix(const DirectJob& job, const T* values, Arena& arena) {
   ScaledMatrix<T> matrix(job.plan, job.structure, arena);
   const int64_t first = 0;
-  load_matrices(values, &first, matrix);
-  matrix.choose_scales();
-  matrix.scale();
+  load_and_scale(values, &first, matrix);
   return matrix;
 }
 

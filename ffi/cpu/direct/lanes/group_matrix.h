@@ -27,10 +27,7 @@ class GroupMatrix : public ScaledMatrix<M> {
     is_in_place_ = !this->plan().has_duplicates() && !any_lane(sound & !recall_scales(scales));
     if (is_in_place_ && !places_) find_places();
     is_loaded_ = !is_in_place_ || any_lane(!sound);
-    if (!is_loaded_) return {sound, sound};
-    load_matrices(values, rows, *this);
-    this->choose_scales();
-    return this->scale();
+    return is_loaded_ ? load_and_scale(values, rows, *this) : Findings<M>{sound, sound};
   }
 
   friend void find_residual(const GroupMatrix& matrix, bool transpose, const M* b, const M* x, M* r,

@@ -75,7 +75,7 @@ class SupernodalScheme : public SparseScheme<M, GroupMatrix<M>> {
   }
 
   void solve_unit_triangle(M* y, bool transpose) const {
-    factor().finish_solve(0, plan_.panel_count(), y, transpose);
+    factor().finish_solve(0, plan_.panel_count(), std::array{y}, transpose);
   }
 
   // Writes the gradient of log det, in the slots of the scaled matrix.

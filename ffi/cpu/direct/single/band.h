@@ -37,7 +37,7 @@ class Band {
     }
   }
 
-  // Factors in place. It also solves for the probe z, whose right-hand side has the sizes in p, and
+  // Factors in place. It also solves for any probe z, whose right-hand side has the sizes in p, and
   // as `solve` does for any x. Each step waits for a division, so their steps cost no time.
   [[gnu::noinline]] PivotExtremes<X> factorise(T* p, T* z, T* x) const {
     return with_widths([=](const Band& self) JAX_SLA_INLINED { return self.eliminate(p, z, x); });
@@ -67,23 +67,21 @@ class Band {
   JAX_SLA_INLINE PivotExtremes<X> eliminate(T* p, T* z, T* x) const {
     PivotExtremes<X> pivots;
     T pivot = sides_[0][0], known{}, known_of_x = x ? x[0] : T{};
-    std::fill_n(z, width_, T{});
+    if (z) std::fill_n(z, width_, T{});
     for (int64_t j = 0; j < n_; ++j) {
       T *const l = sides_[0] + start(j), *const u = sides_[1] + start(j);
       const T inverse = l[0] = u[0] = reciprocal(pivots.admit(pivot, conjugates_));
-      const T own = z[j] = push_further(p[j], known) * inverse;
+      if (z) known = probe_step(j, push_further(p[j], known) * inverse, z);
       if (x) known_of_x = forward_step(j, x, known_of_x, false);
       const int64_t height = this->height(j);
       if (height == 0) break;
-      if (height == width_) z[j + height] = T{};
-      // The next pivot and unknown stay in registers, since each step waits for them.
+      // The next pivot stays in a register, since each step waits for it.
       pivot = minus_product(l[height + 1], l[1] * mirror(u[1]), inverse);
-      known = minus_product(width_ > 1 ? z[j + 1] : T{}, own, l[1]);
-      if (height > 1) update(j, inverse, own, z);
+      if (height > 1) update(j, inverse);
     }
     T last_of_z{}, last_of_x{};
     for (int64_t j = n_ - 1; j >= 0; --j) {
-      last_of_z = backward_step(j, z, last_of_z, false);
+      if (z) last_of_z = backward_step(j, z, last_of_z, false);
       if (x) last_of_x = backward_step(j, x, last_of_x, false);
     }
     return pivots;
@@ -103,8 +101,8 @@ class Band {
 
   JAX_SLA_INLINE T mirror(T value) const { return conjugates_ ? conjugate(value) : value; }
 
-  // What column j takes from later ones, apart from the next pivot and the next unknown.
-  JAX_SLA_INLINE void update(int64_t j, T inverse, T own, T* z) const {
+  // What column j takes from later ones, apart from the next pivot.
+  JAX_SLA_INLINE void update(int64_t j, T inverse) const {
     const int64_t room = height(j);
     for (int side = 0; side <= is_general_; ++side) {
       const T *down = sides_[side] + start(j), *across = sides_[1 - side] + start(j);
@@ -116,12 +114,21 @@ class Band {
           target[r] = minus_product(target[r], down[r], weight);
         }
       }
-      for (int64_t r = 2; side == 0 && r <= rows; ++r)
-        z[j + r] = minus_product(z[j + r], own, down[r]);
     }
   }
 
   // The unknown that the next step waits for is passed on in a register.
+
+  // A forward step that clears z just ahead of itself.
+  JAX_SLA_INLINE T probe_step(int64_t j, T own, T* z) const {
+    const T* l = sides_[0] + start(j);
+    const int64_t room = height(j), rows = smaller(reach(0), room);
+    z[j] = own;
+    if (room == 0) return T{};
+    if (room == width_) z[j + room] = T{};
+    for (int64_t k = 2; k <= rows; ++k) z[j + k] = minus_product(z[j + k], own, l[k]);
+    return minus_product(width_ > 1 ? z[j + 1] : T{}, own, l[1]);
+  }
 
   template <class V>
   JAX_SLA_INLINE V forward_step(int64_t j, V* x, V known, bool transpose) const {

@@ -37,7 +37,7 @@ class SingleFactor {
   // Loads and scales the member whose values have this row.
   void load(int64_t row) {
     rows_.load(values(row));
-    prepare();
+    findings_ = rows_.equilibrate();
   }
 
   // Factors what was loaded. It also solves for x in place, if that is given and `takes_rider`.
@@ -46,7 +46,7 @@ class SingleFactor {
     make_in(own_, job_.transpose, x);
     if (is_singular()) verdict_.status = status_code<X>(Status::kSingular);
   }
-  bool takes_rider() const { return plan_.bandwidth() > 0 && !job_.transpose; }
+  bool takes_rider() const { return !plan_.is_blocked() && !job_.transpose; }
 
   // These load the member themselves.
 
@@ -109,17 +109,23 @@ class SingleFactor {
     return {&made.plan(), Structure::kGeneral, made.numbers()};
   }
 
-  Matrix matrix() const { return {rows_, ordered_[0]}; }
-  FactorView<T> view() const { return {matrix(), factor_, threads_, workers_}; }
+  T* room(int k) {
+    return rooms_[k] ? rooms_[k] : rooms_[k] = arena_.take<T>(with_slack<T>(plan_.size()));
+  }
+  Matrix matrix() { return {rows_, room(0)}; }
+  FactorView<T> view() { return {matrix(), factor_, threads_, workers_}; }
 
-  // Equilibrates, and writes the sizes of the probe's right-hand side.
-  void prepare() {
-    findings_ = rows_.equilibrate();
-    if (!probe_) {
-      probe_.emplace(rows_.packs(), arena_);
-      for (T*& room : ordered_) room = arena_.take<T>(with_slack<T>(plan_.size()));
-    }
+  // Writes the sizes of the probe's right-hand side.
+  void prepare_probe() {
+    if (!probe_) probe_.emplace(rows_.packs(), arena_);
     probe_->set_sizes(matrix());
+  }
+
+  // Elimination down a dominant diagonal is stable, and the dominance proves what a probe
+  // estimates.
+  bool is_dominant() const {
+    return rows_.dominance() >= kLeastDominance<X> &&
+           (plan_.bandwidth() > 0 || std::ranges::equal(plan_.row_position, plan_.column_position));
   }
 
   T* slots() {
@@ -128,29 +134,58 @@ class SingleFactor {
     return slots_;
   }
 
-  // Calls solve(p, z) in the order of the pivots. It gives p its signs.
+  // The probe's p and z, and a right-hand side. The first two may be null, or else the last.
+  struct Riders {
+    T *p, *z, *x;
+  };
+
+  Riders riders(bool probes, T* x) {
+    if (!probes) return {nullptr, nullptr, x};
+    prepare_probe();
+    return {Matrix::by_rows(probe_->p), Matrix::by_rows(probe_->z), x};
+  }
+
+  // Calls solve(riders) in the order of the pivots. It gives p its signs.
   template <class Solve>
-  void probe_in_pivot_order(const Solve& solve) {
+  void in_pivot_order(Riders given, const Solve& solve) {
     const Plan& plan = *factor_.plan;
-    T *const p = Matrix::by_rows(probe_->p), *const z = Matrix::by_rows(probe_->z);
-    FactorView<T>::to_pivot_order(p, plan.row_position, ordered_[0]);
-    std::fill_n(ordered_[1], plan.size(), T{});
-    solve(ordered_[0], ordered_[1]);
-    view().from_pivot_order(ordered_[0], plan.row_position, p);
-    view().from_pivot_order(ordered_[1], plan.column_position, z);
+    const Riders ordered{given.p ? room(1) : nullptr, given.z ? room(2) : nullptr,
+                         given.x ? room(0) : nullptr};
+    if (given.p) FactorView<T>::to_pivot_order(given.p, plan.row_position, ordered.p);
+    if (given.z) std::fill_n(ordered.z, plan.size(), T{});
+    if (given.x) FactorView<T>::to_pivot_order(given.x, plan.row_position, ordered.x);
+    solve(ordered);
+    if (given.p) view().from_pivot_order(ordered.p, plan.row_position, given.p);
+    if (given.z) view().from_pivot_order(ordered.z, plan.column_position, given.z);
+    if (given.x) view().from_pivot_order(ordered.x, plan.column_position, given.x);
   }
 
   void probe_blocked() {
-    probe_in_pivot_order([&](T* p, T* z) {
+    in_pivot_order(riders(true, nullptr), [&](Riders ordered) {
       Sweeps<T, T>(*factor_.plan, factor_.structure, factor_.numbers, threads_, workers_)
-          .solve(z, false, p);
+          .solve(ordered.z, false, ordered.p);
     });
+  }
+
+  PatternShape shape() const { return plan_.summary[0].shape; }
+
+  PivotExtremes<X> substitute(Riders given) const {
+    if (given.z) {
+      std::fill_n(given.z, plan_.size(), T{});
+      const auto push = [p = given.p](int64_t i, T value) { return push_further(p[i], value); };
+      substitute_along_lines<false>(rows_, shape(), given.z, push);
+    }
+    return substitute_along_lines<false>(rows_, shape(), given.x, kUnadjusted);
   }
 
   [[gnu::noinline]] void make_in(T* numbers, bool may_transpose, T* x) {
     factor_ = {&plan_, job_.structure, numbers};
+    const bool probes = !x || !is_dominant();
     PivotExtremes<X> pivots;
-    if (plan_.is_blocked()) {
+    if (x && job_.structure == Structure::kGeneral && shape() != PatternShape::kOther) {
+      factor_.numbers = nullptr;
+      pivots = substitute(riders(probes, x));
+    } else if (plan_.is_blocked()) {
       if (!tree_) tree_.emplace(plan_, threads_, workers_);
       const auto [least, smallest] =
           BlockedFactor<T>{plan_, job_.structure, *tree_, numbers}.factorise(slots());
@@ -160,19 +195,22 @@ class SingleFactor {
       const Band<T> band(plan_, job_.structure, numbers);
       rows_.for_each_entry([=](int64_t i) { band.clear_row(i); },
                            [=](int64_t i, int64_t j, T a, int64_t) { band.set(i, j, a); });
-      T* const z = Matrix::by_rows(probe_->z);
-      pivots = band.factorise(Matrix::by_rows(probe_->p), z, x);
-      for (T* solved : {z, x}) {
+      const Riders given = riders(probes, x);
+      pivots = band.factorise(given.p, given.z, x);
+      for (T* solved : {given.z, x}) {
         conjugate_if<T>(solved && is_self_adjoint(job_.structure), {solved, plan_.size(), 1, 1, 1});
       }
     } else {
       if (!row_offset_) row_offset_ = arena_.take<int32_t>(plan_.size());
-      probe_in_pivot_order([&](T* p, T* z) {
-        pivots = factor_and_probe<T>(plan_, job_.structure, slots(), numbers, row_offset_, p, z,
-                                     nullptr);
+      in_pivot_order(riders(probes, x), [&](Riders ordered) {
+        pivots = factor_and_probe<T>(plan_, job_.structure, slots(), numbers, row_offset_,
+                                     ordered.p, ordered.z, ordered.x);
       });
     }
-    judge(pivots, may_transpose);
+    if (probes) return judge(pivots, may_transpose);
+    verdict_ = one_sided_verdict(job_.structure, plan_.size(),
+                                 first_status<T>(job_.structure, findings_, pivots),
+                                 kConditionMargin<X> / rows_.dominance());
   }
 
   [[gnu::noinline]] void judge(PivotExtremes<X> pivots, bool may_transpose) {
@@ -193,7 +231,7 @@ class SingleFactor {
   }
 
   Pivoted factor_with_pivoting(double memory) {
-    prepare();
+    findings_ = rows_.equilibrate();
     Pivoted made{nullptr,
                  {first_status<T>(job_.structure, findings_, {}), 0, 0},
                  std::vector<T>(2 * plan_.size())};
@@ -227,7 +265,7 @@ class SingleFactor {
   // What only a factorisation needs is allocated on first use.
   std::optional<Probe<V>> probe_;
   std::optional<PanelTree> tree_;
-  T *own_ = nullptr, *slots_ = nullptr, *ordered_[2] = {};
+  T *own_ = nullptr, *slots_ = nullptr, *rooms_[3] = {};
   int32_t* row_offset_ = nullptr;
 };
 

@@ -71,6 +71,17 @@ struct LineEntries {
 
   // Zero for the lines that have ended.
   JAX_SLA_INLINE P masked(P pack) const { return kIsRagged ? select(is_inside, pack, P{}) : pack; }
+  // Zero for the entries that are off the diagonal.
+  template <class X>
+  JAX_SLA_INLINE X on_diagonal(Run<kCount> lines, X pack) const {
+    if constexpr (kIsRagged && kCount > 1) {
+      using Integer = std::make_signed_t<Word<X>>;
+      return select(lane_by_lane<kCount>([&](int l) { return Integer(across[l] - lines[l]); }) == 0,
+                    pack, X{});
+    } else {
+      return across[0] == lines[0] ? pack : X{};
+    }
+  }
   JAX_SLA_INLINE P operator()(const T* entries) const { return masked(place(entries)); }
 };
 
@@ -82,6 +93,7 @@ struct LineReader {
   int64_t size;
 
   JAX_SLA_INLINE int64_t length(int64_t line) const { return start[line + 1] - start[line]; }
+  JAX_SLA_INLINE int64_t place_of(int64_t k) const { return kTranspose ? source[k] : k; }
 
   // Calls visit(run) for kCount lines from `first` on, or else for each of them.
   template <int kCount, class Visit>
@@ -135,7 +147,6 @@ struct LineReader {
     prefetch_ahead(index + k);
     if (kTranspose) prefetch_ahead(source + k);
   }
-  JAX_SLA_INLINE int64_t place_of(int64_t k) const { return kTranspose ? source[k] : k; }
 };
 
 }  // namespace jax_sla::inline JAX_SLA_TARGET

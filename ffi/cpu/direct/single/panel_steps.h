@@ -212,7 +212,10 @@ class SupernodalSteps {
     const T* triangle = first_;
     for (int64_t p = first; p < end; ++p) {
       by_width(
-          p, [&](const PanelShape& panel) { forward_step(panel, triangle, x, kUnadjusted); },
+          p,
+          [&](const PanelShape& panel) {
+            forward_step(panel, triangle, std::array{x}, kUnadjusted);
+          },
           [&](const auto& panel) { forward_wide(panel, x); });
     }
   }
@@ -225,7 +228,9 @@ class SupernodalSteps {
     }
     for (int64_t p = end - 1; p >= first; --p) {
       by_width(
-          p, [&](const PanelShape& panel) JAX_SLA_INLINED { backward_step(panel, triangle, x); },
+          p,
+          [&](const PanelShape& panel)
+              JAX_SLA_INLINED { backward_step(panel, triangle, std::array{x}); },
           [&](const auto& panel) { backward_wide(panel, x); });
     }
   }

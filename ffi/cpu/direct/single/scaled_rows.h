@@ -50,6 +50,20 @@ class ScaledRows {
   // Axis 0 is the rows. The arrays fill whole packs.
   const X* scale(int axis) const { return scale_[axis]; }
   const X* weight(int axis) const { return weight_[axis]; }
+  // The least lead of a real matrix's diagonal over the rest of its row, with or without the row's
+  // weight. If that is positive, no pivot is smaller, and its reciprocal bounds the condition
+  // number (Varah). `equilibrate` finds it.
+  X dominance() const { return dominance_; }
+
+  // The scales that a reader's entries still lack.
+  const X* pending(int axis) const { return pending_[axis]; }
+  template <bool kTranspose>
+  LineReader<T, kTranspose> reader() const {
+    const Lines<TableView>& lines = lines_[kTranspose];
+    const auto groups = kTranspose ? plan_.column_groups : plan_.row_groups;
+    return {lines.start.data(), lines.index.data(), lines.source.data(),
+            groups.data(),      entries_,           n_};
+  }
 
   void load(const T* values) {
     entries_ = values, pending_[0] = scale_[0], pending_[1] = scale_[1];
@@ -120,23 +134,23 @@ class ScaledRows {
 
   // Returns whether they make sense. If not, the matrix must be equilibrated again.
   [[gnu::noinline]] bool recall_scales(const T* from) {
-    Mask<Packs> fails{};
+    int failures = 0;
     for (int axis = 0; axis <= is_general(); ++axis, from += n_) {
-      const auto recall = [&]<class P>(int64_t i, P number) {
-        const auto found = StoredScale<P>::unpacked(number);
-        std::memcpy(scale_[axis] + i, &found.scale, sizeof(P));
-        std::memcpy(weight_[axis] + i, &found.weight, sizeof(P));
-        fails = fails | !found.is_packed_as(number);
+      const auto recall = [scale = scale_[axis], weight = weight_[axis]](auto i, auto number) {
+        const auto found = StoredScale<decltype(number)>::unpacked(number);
+        i.set(scale, found.scale), i.set(weight, found.weight);
+        return any_lane(!found.is_packed_as(number));
       };
-      int64_t i = 0;
-      for (Packs numbers; kWidth > 1 && i + kWidth <= n_; i += kWidth) {
-        std::memcpy(&numbers, static_cast<const void*>(from + i), sizeof numbers);
-        recall(i, numbers);
-      }
-      for (; i < n_; ++i) recall(i, real_part(from[i]));
+      const int64_t whole = n_ / kWidth;
+      failures += team_for<kWidth>().sum(whole, [=](int64_t run) -> int {
+        const Run<kWidth> i{run * kWidth};
+        return recall(i, real_part(i(from)));
+      });
+      for (int64_t i = whole * kWidth; i < n_; ++i)
+        failures += recall(Run<1>{i}, real_part(from[i]));
     }
     fill_last_packs();
-    return !any_lane(fails);
+    return failures == 0;
   }
 
   // Calls begin(i) for each row, and after that put(i, j, scaled entry, place) for its entries.
@@ -223,14 +237,6 @@ class ScaledRows {
   // The terms that a precise sum takes without being normalised.
   static constexpr int kLongestPlainSum = 32;
 
-  template <bool kTranspose>
-  LineReader<T, kTranspose> reader() const {
-    const Lines<TableView>& lines = lines_[kTranspose];
-    const auto groups = kTranspose ? plan_.column_groups : plan_.row_groups;
-    return {lines.start.data(), lines.index.data(), lines.source.data(),
-            groups.data(),      entries_,           n_};
-  }
-
   template <int kCount>
   int64_t runs() const {
     return (n_ + kCount - 1) / kCount;
@@ -286,7 +292,7 @@ class ScaledRows {
   }
 
   template <bool kGeneral>
-  Findings<T> weigh_rows() const {
+  Findings<T> weigh_rows() {
     const auto rows = reader<false>();
     const int32_t* mirrors = plan_.by_columns.start.empty() ? reader<true>().source : nullptr;
     const auto mirror_of = [=, conjugates = is_self_adjoint(structure_)](int64_t i, int64_t j,
@@ -301,26 +307,35 @@ class ScaledRows {
       }
       return conjugates ? conjugate(rows.entries[k]) : rows.entries[k];
     };
-    using Total = Both<X, Largest<X>>;
+    using Total = Both<X, Both<Largest<X>, Largest<X>>>;
     const X *by_row = pending_[0], *by_column = pending_[1];
-    const auto [taints, asymmetry] = along<Total>(
+    const auto [taints, worst] = along<Total>(
         rows, [=, weight = weight_[0]]<int kCount>(Total& total, Run<kCount> i) JAX_SLA_INLINED {
-          Pack<X, kCount> sum{}, tainted{}, gap{};
+          Pack<X, kCount> sum{}, diagonal{}, tainted{}, gap{};
           rows(i, [&](auto at) {
             const auto a = at(rows.entries);
             const auto scale = at.across(by_column);
-            sum += magnitude(a) * scale, tainted += taint(a);
+            const auto size = magnitude(a) * scale;
+            sum += size, diagonal += at.on_diagonal(i, size), tainted += taint(a);
             if constexpr (!kGeneral) {
               const auto mirrored = lane_by_lane<kCount>(
                   [&](int l) { return mirror_of(i[l], at.across[l], at.place[l]); });
               gap = larger(gap, magnitude(a - at.masked(mirrored)) * scale);
             }
           });
-          i.set(weight, normaliser(sum * i(by_row)));
+          const auto own_weight = normaliser(sum * i(by_row));
+          i.set(weight, own_weight);
+          const X rounding = 1 + static_cast<X>(rows.longest(i)) * Limits<X>::epsilon();
+          const auto lead = (2 * diagonal - sum * rounding) * i(by_row) *
+                            smaller(own_weight, splat<decltype(sum)>(1));
+          const auto greater = [](auto a, auto b) { return larger(a, b); };
           total.first += fold(tainted, [](auto a, auto b) { return a + b; });
-          total.second.add(fold(gap * i(by_row), [](auto a, auto b) { return larger(a, b); }));
+          total.second.first.add(fold(gap * i(by_row), greater));
+          total.second.second.add(
+              fold(select(lead > 0, 1 - lead, splat<decltype(sum)>(1)), greater));
         });
-    return {taints == 0, asymmetry.value <= kAsymmetryTolerance<T>};
+    dominance_ = kIsComplex<T> ? 0 : 1 - worst.second.value;
+    return {taints == 0, worst.first.value <= kAsymmetryTolerance<T>};
   }
 
   // A spare lane repeats the last row's scales, which leaves their extremes as they are.
@@ -340,7 +355,8 @@ class ScaledRows {
   const T* entries_ = nullptr;
   T *own_ = nullptr, *lost_ = nullptr;
   X *scale_[2], *weight_[2], *ones_ = nullptr;
-  const X* pending_[2] = {};  // the scales that the entries still lack
+  X dominance_ = 0;
+  const X* pending_[2] = {};
 };
 
 }  // namespace jax_sla::inline JAX_SLA_TARGET

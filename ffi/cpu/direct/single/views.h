@@ -4,7 +4,7 @@
 // last pack of a vector is filled with zeros.
 #pragma once
 
-#include "cpu/direct/single/scaled_rows.h"
+#include "cpu/direct/single/substitution.h"
 #include "cpu/direct/single/sweeps.h"
 
 namespace jax_sla::inline JAX_SLA_TARGET {
@@ -71,7 +71,8 @@ void find_residual_precisely(const MatrixView<T, Row>& matrix, bool transpose, c
   matrix.template residual<true>(transpose, b, x, r, size);
 }
 
-// A factor's plan, structure and numbers. After pivoting they are not the job's.
+// A factor's plan, structure and numbers. After pivoting they are not the job's. A triangle that
+// serves as its own factor has no numbers.
 template <class T>
 struct FactorAt {
   const Plan* plan;
@@ -91,13 +92,22 @@ struct FactorView {
 
   [[gnu::noinline]] void solve(typename Matrix::V* vector, bool transpose) const {
     const Plan& plan = *factor.plan;
-    const Sweeps<T, Row> sweeps(plan, factor.structure, factor.numbers, threads, workers);
     Row *const x = Matrix::by_rows(vector), *const ordered = matrix.room;
     matrix.clear_spare_lanes(x);
+    if constexpr (!Matrix::kHasColumns) {
+      if (!factor.numbers) return substitute(x, transpose);
+    }
+    const Sweeps<T, Row> sweeps(plan, factor.structure, factor.numbers, threads, workers);
     if (plan.bandwidth() > 0) return sweeps.solve(x, transpose);
     to_pivot_order(x, transpose ? plan.column_position : plan.row_position, ordered);
     sweeps.solve(ordered, transpose);
     from_pivot_order(ordered, transpose ? plan.row_position : plan.column_position, x);
+  }
+
+  void substitute(T* x, bool transpose) const {
+    const PatternShape shape = factor.plan->summary[0].shape;
+    transpose ? substitute_along_lines<true>(matrix.matrix, shape, x, kUnadjusted)
+              : substitute_along_lines<false>(matrix.matrix, shape, x, kUnadjusted);
   }
 
   [[gnu::noinline]] static void to_pivot_order(const Row* from, TableView<int32_t> position,
