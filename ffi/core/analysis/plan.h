@@ -37,6 +37,12 @@ struct Update {
   int32_t columns;
 };
 
+// Panels that are loaded with the matrix's entries just before the turn of an earlier panel, or of
+// their own first.
+struct Assembly {
+  int32_t turn, first_panel, end_panel;
+};
+
 // Entry (row, column) below the diagonal of the permuted matrix, with its mirror image. The
 // matrix is stored in slots: n diagonal entries, the lower and upper entry of each coupling, and
 // then the outer entries, which lie below the diagonal blocks and are not factored.
@@ -97,6 +103,7 @@ struct PlanTables {
   Table<int32_t> rows;
   Table<Update> updates;
   Table<int32_t> update_targets;  // as `ScatteredUpdate` takes them
+  Table<Assembly> assemblies;     // by turn, with one more that never has it
   Table<Coupling> places;         // of each input value in a dense matrix
   Table<Coupling> outer;          // by row
   Table<BlockStage> stages;       // with one more, as for the tasks
@@ -118,7 +125,8 @@ struct PlanTables {
   void for_each_table(const Visit& visit) {
     visit(summary), visit(row_position), visit(column_position), visit(slots);
     visit(couplings), visit(coupling_targets), visit(panels), visit(rows), visit(updates);
-    visit(update_targets), visit(places), visit(outer), visit(stages), visit(columns);
+    visit(update_targets), visit(assemblies), visit(places), visit(outer), visit(stages),
+        visit(columns);
     visit(tasks), visit(boundaries), visit(updated_tasks), visit(spills);
     by_rows.for_each_table(visit), by_columns.for_each_table(visit);
     visit(row_groups), visit(column_groups), visit(entries), visit(entry_slots);

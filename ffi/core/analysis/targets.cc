@@ -97,12 +97,36 @@ void tabulate_scatters(const Indices& panel_of, Tables& plan) {
   }
 }
 
+// A panel is assembled shortly before anything is first subtracted from it, so that it is still in
+// the cache then. Neighbouring panels share a turn, which makes the loops long.
+void schedule_assemblies(const Indices& panel_of, Tables& plan) {
+  constexpr int64_t kValuesInTurn = 4096;
+  const int32_t count = length(plan.panels) - 1;
+  Indices turn_of(count, count);
+  const BlockStage* stage = plan.stages.data();
+  for (int32_t p = 0, turn = 0; p < count; ++p) {
+    const PanelShape panel(plan, p);
+    if (p == stage[1].first_panel) ++stage, turn = p;
+    if (panel.first_value - plan.panels[turn].first_value >= kValuesInTurn) turn = p;
+    turn_of[p] = std::min(turn_of[p], turn);
+    for (int64_t i = 0; i < panel.height && panel.is_small(); ++i) {
+      int32_t& later = turn_of[panel_of[panel.rows[i]]];
+      later = std::min(later, turn);
+    }
+    if (p == 0 || turn_of[p] != turn_of[p - 1]) plan.assemblies.push_back({turn_of[p], p, p});
+    ++plan.assemblies.back().end_panel;
+  }
+  std::ranges::stable_sort(plan.assemblies, {}, &Assembly::turn);
+  plan.assemblies.push_back({count, count, count});
+}
+
 }  // namespace
 
 void find_targets(const Indices& panel_of, Tables& plan) {
   place_couplings(plan);
   schedule_updates(panel_of, plan);
   tabulate_scatters(panel_of, plan);
+  if (!is_blocked(plan)) schedule_assemblies(panel_of, plan);
 }
 
 }  // namespace jax_sla

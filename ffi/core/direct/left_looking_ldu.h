@@ -88,8 +88,10 @@ class LeftLookingLdu {
   // Factors the panels of a stage, and calls `finished(panel)` while each is still in cache.
   template <class Finished>
   void run(int64_t first_panel, int64_t end_panel, const Finished& finished) {
-    assemble(first_panel, end_panel);
+    const Assembly* next =
+        &*std::ranges::lower_bound(plan_.assemblies, first_panel, {}, &Assembly::turn);
     for (int64_t p = first_panel; p < end_panel; ++p) {
+      for (; next->turn == p; ++next) assemble(next->first_panel, next->end_panel);
       with_panel<P>({plan_, p}, [&](const PanelShape& panel) JAX_SLA_INLINED {
         if (plan_.panels[p].first_update < plan_.panels[p + 1].first_update) apply_updates(p);
         for (int64_t first = 0; first < panel.width; first += kStrip) {
