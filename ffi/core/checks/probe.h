@@ -59,10 +59,10 @@ struct Probe {
     });
   }
 
-  // Finds the residual of a z that has been solved for.
+  // For a z that has been solved for.
   template <class Matrix>
-  JAX_SLA_ANYWHERE ProbeSizes<X> measure(const Matrix& matrix) const {
-    find_residual(matrix, false, p, z, residual);
+  JAX_SLA_ANYWHERE ProbeSizes<X> measure(const Matrix& matrix, bool has_residual = false) const {
+    if (!has_residual) find_residual(matrix, false, p, z, residual);
     const auto [miss, size] =
         tally<Both<Peak<P>, Largest<X>>>(matrix.team(), matrix.size(), [&](auto& total, int64_t i) {
           total.first.add(residual[i] * matrix.rows().weight[i]);

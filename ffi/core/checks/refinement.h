@@ -65,10 +65,10 @@ struct Refinement {
 
   template <class Matrix, class Vectors, class Check>
   JAX_SLA_ANYWHERE void begin(const Matrix& matrix, bool transpose, const Vectors& v,
-                              Mask<V> wanted, const Check& check) {
+                              Mask<V> wanted, const Check& check, bool has_residual = false) {
     if constexpr (kIsLastResort) {
       find_residual_precisely(matrix, transpose, v.b, v.x, v.r, v.size, v.spare);
-    } else {
+    } else if (!has_residual) {
       find_residual(matrix, transpose, v.b, v.x, v.r, v.size);
     }
     const ResidualErrors<X> found = check(v);
@@ -248,9 +248,10 @@ struct Refinement {
 
 template <class Matrix, class Factor, class V, template <class> class Array, class Check>
 JAX_SLA_ANYWHERE auto refine(const Matrix& matrix, const Factor& factor, bool transpose,
-                             const SolveVectors<V, Array>& v, Mask<V> wanted, const Check& check) {
+                             const SolveVectors<V, Array>& v, Mask<V> wanted, const Check& check,
+                             bool has_residual = false) {
   Refinement<V, Factor::kIsLastResort> refinement;
-  refinement.begin(matrix, transpose, v, wanted, check);
+  refinement.begin(matrix, transpose, v, wanted, check, has_residual);
   if (!matrix.team().any(refinement.active)) return refinement;
   for (int step = 1; matrix.team().any(refinement.active); ++step) {
     factor.solve(v.r, transpose);

@@ -63,9 +63,9 @@ template <class P, class Probe, class Matrix, class Factor>
 JAX_SLA_ANYWHERE Verdict<Real<P>> probed_verdict(Structure structure, Findings<P> findings,
                                                  PivotExtremes<Real<P>> pivots, const Probe& probe,
                                                  const Matrix& matrix, const Factor& factor,
-                                                 bool may_transpose) {
+                                                 bool may_transpose, bool has_residual = false) {
   using X = Real<P>;
-  const ProbeSizes<X> first = probe.measure(matrix);
+  const ProbeSizes<X> first = probe.measure(matrix, has_residual);
   Verdict<X> verdict =
       one_sided_verdict(structure, matrix.size(), first_status(structure, findings, pivots),
                         first.condition * kConditionMargin<X>);

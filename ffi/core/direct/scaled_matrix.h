@@ -151,30 +151,50 @@ class ScaledMatrix {
   Axis<X> rows_, columns_;
 };
 
-// r = b - A x, or with the transpose of A. If given, also size = |b| + |A| |x|.
-template <class M, class V, class Size = std::nullptr_t>
-void find_residual(const ScaledMatrix<M>& matrix, bool transpose, const V* b, const V* x, V* r,
-                   Size size = nullptr) {
-  constexpr bool kWithSize = std::is_pointer_v<Size>;
-  const auto subtract = [=](int64_t i, M entry, V known) {
+// r = b - A x. If given, also size = |b| + |A| |x|.
+template <class V, class Size = std::nullptr_t>
+struct Residual {
+  const V *b, *x;
+  V* r;
+  Size size = nullptr;
+
+  JAX_SLA_INLINE void begin(int64_t i) const {
+    if constexpr (std::is_pointer_v<Size>) size[i] = magnitude(b[i]);
+    r[i] = b[i];
+  }
+  template <class M>
+  JAX_SLA_INLINE void subtract(int64_t i, int64_t j, M entry) const {
+    const V known = x[j];
     r[i] = minus_product(r[i], known, entry);
-    if constexpr (kWithSize) size[i] += magnitude(known) * magnitude(entry);
-  };
+    if constexpr (std::is_pointer_v<Size>) size[i] += magnitude(known) * magnitude(entry);
+  }
+};
+
+// Finds each `Residual`, for A or its transpose, in one pass over the matrix.
+template <class M, class... Each>
+void find_residuals(const ScaledMatrix<M>& matrix, bool transpose, const Each... each) {
+  const auto subtract = [=](int64_t i, int64_t j, M entry)
+                            JAX_SLA_INLINED { (each.subtract(i, j, entry), ...); };
   const M* entry = matrix.slots();
   for (int64_t j = 0, n = matrix.plan().size(); j < n; ++j) {
-    if constexpr (kWithSize) size[j] = magnitude(b[j]);
-    r[j] = b[j];
-    subtract(j, *entry++, x[j]);
+    (each.begin(j), ...);
+    subtract(j, j, *entry++);
   }
   const int lower = transpose, upper = !transpose;
   for (const auto [i, j] : matrix.plan().couplings) {
-    subtract(i, entry[lower], x[j]);
-    subtract(j, entry[upper], x[i]);
+    subtract(i, j, entry[lower]);
+    subtract(j, i, entry[upper]);
     entry += 2;
   }
   for (const auto [i, j] : matrix.plan().outer) {
-    subtract(transpose ? j : i, *entry++, x[transpose ? i : j]);
+    subtract(transpose ? j : i, transpose ? i : j, *entry++);
   }
+}
+
+template <class M, class V, class Size = std::nullptr_t>
+void find_residual(const ScaledMatrix<M>& matrix, bool transpose, const V* b, const V* x, V* r,
+                   Size size = nullptr) {
+  find_residuals(matrix, transpose, Residual<V, Size>{b, x, r, size});
 }
 
 // The same in twice the precision, and for the exact sums of duplicates. `low` is workspace.

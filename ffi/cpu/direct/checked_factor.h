@@ -1,7 +1,9 @@
 // The factors of a group of matrices, each with a verdict on whether it can be trusted.
 #pragma once
 
+#include "core/checks/residual_check.h"
 #include "core/checks/verdict.h"
+#include "core/direct/scaled_matrix.h"
 #include "cpu/interleave.h"
 #include "cpu/memory.h"
 #include "cpu/sweep.h"
@@ -12,6 +14,7 @@ template <class M, template <class> class Scheme>
 class CheckedFactor {
  public:
   using X = Real<M>;
+  static constexpr bool kIsSparse = std::is_base_of_v<ScaledMatrix<M>, typename Scheme<M>::Matrix>;
 
   CheckedFactor(const Plan& plan, Structure structure, Arena& arena, const auto&... helpers)
       : structure_(structure),
@@ -29,12 +32,18 @@ class CheckedFactor {
     findings_ = scheme_.load(values, rows, will_factor);
   }
 
-  // Also solves for `x` in place, unless that is null.
-  [[gnu::noinline]] void make(bool may_transpose, M* x = nullptr) {
+  // Also solves for the x of any rider, in place. A sparse matrix then gives it its residual too.
+  [[gnu::noinline]] void make(bool may_transpose, const SolveVectors<M>* rider = nullptr) {
     std::fill_n(probe_.z, matrix().size(), M{});
-    const PivotExtremes<X> pivots = scheme_.factorise(probe_, x);
-    verdict_ =
-        probed_verdict(structure_, findings_, pivots, probe_, matrix(), factor(), may_transpose);
+    const PivotExtremes<X> pivots = scheme_.factorise(probe_, rider ? rider->x : nullptr);
+    if constexpr (kIsSparse) {
+      if (rider) {
+        find_residuals(matrix(), false, Residual<M>{probe_.p, probe_.z, probe_.residual},
+                       Residual<M, X*>{rider->b, rider->x, rider->r, rider->size});
+      }
+    }
+    verdict_ = probed_verdict(structure_, findings_, pivots, probe_, matrix(), factor(),
+                              may_transpose, kIsSparse && rider);
   }
 
   void make_and_store(const StoredFactors& to, FactorLayout layout, const int64_t* rows) {

@@ -47,10 +47,11 @@ class CheckedSolve {
 
   // Refines the first solution in v.x, and stores all results.
   template <class Factor, class Check>
-  void finish(const Factor& factor, PerMatrix status_of_factor, const Check& check) {
+  void finish(const Factor& factor, PerMatrix status_of_factor, const Check& check,
+              bool has_residual = false) {
     const X of_factor = status_of_factor + X{};
     const Mask<V> wanted = scale_.is_finite() & (of_factor == 0);
-    const auto refined = refine(matrix_, factor, job_.transpose, v_, wanted, check);
+    const auto refined = refine(matrix_, factor, job_.transpose, v_, wanted, check, has_residual);
     const auto store = [&](const auto& unscaled) {
       Losses<X> losses{};
       if (has_columns()) {

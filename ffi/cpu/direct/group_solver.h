@@ -20,7 +20,7 @@ class GroupSolver {
   static constexpr int kMembers = kLanes<M>;
 
   GroupSolver(const DirectJob& job, int column_workers)
-      : job_(job), checked_(job.plan, job.structure, arena_) {
+      : job_(job), ride_(ride_for(job)), checked_(job.plan, job.structure, arena_) {
     for (int worker = 0; worker < column_workers; ++worker) {
       vectors_.emplace_back(with_slack<V>(job.plan.size()), arena_);
     }
@@ -30,7 +30,6 @@ class GroupSolver {
   const auto& matrix() const { return checked_.matrix(); }
 
   void run(int64_t group, const Threads& threads) {
-    constexpr int kColumns = kLanes<V> / kLanes<M>;
     const int64_t columns = job_.layout.columns();
     int64_t members[kLanes<M>], rows[kLanes<M>];
     for (int i = 0; i < kLanes<M>; ++i) {
@@ -38,11 +37,7 @@ class GroupSolver {
       rows[i] = job_.layout.matrix(members[i]);
     }
     if (job_.plan.is_dense()) look_ahead(rows[0]);
-    // In the usual case of one b for each matrix, b shares a pass over the factor: the probe's, or
-    // the one that fetches a kept factor.
-    const bool has_one_b = kColumns == 1 && columns == 1 && job_.b;
-    const bool rides = has_one_b && (job_.stored_factor ? kIsSparse : !job_.transpose);
-    if (!rides || !job_.stored_factor) {
+    if (ride_ != Ride::kWithRecall) {
       checked_.load(job_.values, rows, !job_.stored_factor);
     } else if constexpr (kIsSparse) {
       checked_.recall_matrix(job_.values, job_.stored_factor, rows);
@@ -50,7 +45,7 @@ class GroupSolver {
     if (job_.factor_to_store)
       return checked_.make_and_store(job_.factor_to_store, layout_for(job_.plan), rows);
 
-    if (!rides)
+    if (ride_ == Ride::kNone)
       job_.stored_factor ? checked_.recall(job_.stored_factor, rows)
                          : checked_.make(job_.transpose);
     if constexpr (kIsSparse) {
@@ -64,16 +59,13 @@ class GroupSolver {
         systems[i] = job_.layout.system(members[i / kColumns], column);
       }
       CheckedSolve<Matrix, V> solve(job_, checked_.matrix(), vectors_[worker], systems);
-      if (!rides) {
-        checked_.factor().solve(vectors_[worker].x, job_.transpose);
-      } else if constexpr (kColumns == 1) {
-        solve_on_the_way(rows, vectors_[worker].x);
-      }
+      solve_first(rows, vectors_[worker]);
       const auto& verdict = checked_.verdict();
       const Real<V> condition = verdict.condition_of(job_.transpose) + Real<V>{};
       solve.finish(checked_.factor(), verdict.status,
                    ResidualCheck<Matrix, Real<V>>{checked_.matrix(), job_.transpose, condition,
-                                                  job_.is_large()});
+                                                  job_.is_large()},
+                   kIsSparse && ride_ == Ride::kWithProbe);
     };
     const int64_t tasks = (columns + kColumns - 1) / kColumns;
     tasks == 1 ? solve_columns(0, 0) : threads.for_each(workers, tasks, solve_columns);
@@ -81,14 +73,28 @@ class GroupSolver {
 
  private:
   using Matrix = typename Scheme<M>::Matrix;
-  static constexpr bool kIsSparse = std::is_base_of_v<ScaledMatrix<M>, Matrix>;
+  static constexpr bool kIsSparse = CheckedFactor<M, Scheme>::kIsSparse;
+  static constexpr int kColumns = kLanes<V> / kLanes<M>;
 
-  void solve_on_the_way(const int64_t* rows, M* x) {
-    if constexpr (kIsSparse) {
-      if (job_.stored_factor)
-        return checked_.recall_and_solve(job_.stored_factor, rows, x, job_.transpose);
+  // In the usual case of one b for each matrix, b shares a pass over the factor: the probe's, or
+  // the one that fetches a kept factor.
+  enum class Ride { kNone, kWithProbe, kWithRecall };
+
+  static Ride ride_for(const DirectJob& job) {
+    if (kColumns > 1 || job.layout.columns() != 1 || !job.b) return Ride::kNone;
+    if (job.stored_factor) return kIsSparse ? Ride::kWithRecall : Ride::kNone;
+    return job.transpose ? Ride::kNone : Ride::kWithProbe;
+  }
+
+  void solve_first(const int64_t* rows, const SolveVectors<V>& v) {
+    if constexpr (kColumns == 1) {
+      if (ride_ == Ride::kWithProbe) return checked_.make(false, &v);
+      if constexpr (kIsSparse) {
+        if (ride_ == Ride::kWithRecall)
+          return checked_.recall_and_solve(job_.stored_factor, rows, v.x, job_.transpose);
+      }
     }
-    checked_.make(false, x);
+    checked_.factor().solve(v.x, job_.transpose);
   }
 
   void look_ahead(int64_t row) const {
@@ -101,6 +107,7 @@ class GroupSolver {
   }
 
   const DirectJob& job_;
+  Ride ride_;
   Arena arena_;
   CheckedFactor<M, Scheme> checked_;
   std::vector<SolveVectors<V>> vectors_;  // for each column worker
