@@ -44,7 +44,7 @@ class Consumer(InRegisters):
         if self.plan.step != FORWARD:
             return self.plan.step.body(self)
         pl.when(self.index == 1)(self._end_turn)
-        self.cursor.products = self._turn(jnp.int32(0))[0]
+        self.cursor.products = self._turn(self._opaque_zero)[0]
         results = self.plan.step.body(self)
         pl.when(self.index == 0)(self._await_turn)
         return results
@@ -128,11 +128,17 @@ class Consumer(InRegisters):
             self._await_once(name)  # even if unread, since a barrier's phases are counted
             self._release(name, self.cursor.count)
 
+    @property
+    def _opaque_zero(self) -> jax.Array:
+        """A 0 that, for all the compiler can prove, changes with each block and each tile.
+
+        An address that includes it is computed where it is used. Otherwise those of every product
+        would be computed before the loops, and would take dozens of registers throughout.
+        """
+        return jax.lax.shift_right_logical(self.cursor.count + self.tile.buffer, 31)
+
     def _resident(self, name: str) -> gpu.Ref:
-        # This 0 keeps the compiler from computing every product's addresses before the loop, and
-        # holding them in registers throughout.
-        zero = jax.lax.shift_right_logical(jnp.int32(self.cursor.count), 31)
-        rows = gpu.aligned(self.first_row + zero * self.tile_size, self.tile_size)
+        rows = gpu.aligned(self.first_row + self._opaque_zero * self.tile_size, self.tile_size)
         return self.scratch.residents[name].at[rows]
 
     def _slot(self, name: str, count: jax.Array) -> gpu.Ref:
