@@ -3,7 +3,6 @@
 It fails if an attention kernel outgrows its shared memory, or if XLA would not capture a copy
 or a sparse solve. With the argument `hopper` or `ampere` it compiles those Mosaic GPU kernels
 instead, and fails if one spills registers or if the compiler makes its products wait in line.
-A further argument, `plain` or `options`, picks half of their configurations.
 """
 
 import contextlib
@@ -20,7 +19,6 @@ from jax.experimental import topologies
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 import jax_sla as sla
-from jax_sla._attention.mosaic import configs
 from jax_sla._native.backends import BACKENDS
 from tests.attention.lowering import CONFIGURED, lowered, lowered_by_mosaic, pretend, pretend_mosaic
 from tests.copy.capture import compile_captured, every_kind
@@ -96,7 +94,7 @@ def ptxas_report():
             os.dup2(output, 1)
 
 
-def compile_mosaic(generation, dtype, size, layout, spills=0, **options):
+def compile_mosaic(generation, dtype, size, layout, **options):
     sharding = on_h100() if generation == 9 else on_h100(99, major=generation)
     program = lowered_by_mosaic(generation, dtype, size, layout, sharding, **options)
     with ptxas_report() as read:
@@ -106,33 +104,34 @@ def compile_mosaic(generation, dtype, size, layout, spills=0, **options):
     print("Mosaic:", generation, dtype, size, layout, *options, registers, flush=True)
     # With segment ids each kernel stands in two branches, which may be compiled at the same time.
     assert 3 <= len(registers) <= (6 if layout == "ids" else 3), report
-    assert max(map(int, re.findall(r"(\d+) bytes spill stores", report))) <= spills, report
+    assert set(re.findall(r"(\d+) bytes spill stores", report)) == {"0"}, report
     assert "Performance Loss" not in report, report
     # Warpgroups that trade registers would wait for ever if they had started with fewer.
     assert generation != 9 or set(registers) == {"168"}, report
 
 
-def compile_mosaic_kernels(generation, kinds):
-    """Each configuration. Options bring smaller blocks, so there are two kinds of them."""
-    slopes, key = np.float32([1, 2, 3, 4]), jax.random.key(0)
-    cases = {
-        ("plain", 64): ("float16", "BHSD", {}),
-        ("plain", 128): ("bfloat16", "THD", {"causal": True}),
-        ("plain", 256): ("bfloat16", "BSHD", {"causal": True}),
-        ("options", 64): ("float16", "ids", {"causal": True, "alibi_slopes": slopes}),
-        ("options", 128): ("bfloat16", "BSHD", {"dropout_rate": 0.1, "dropout_key": key}),
-        ("options", 256): ("bfloat16", "qkv", {"window": (300, 30), "softcap": 30.0}),
-    }
-    # The bytes that some passes over keys are known to spill.
-    known = {(8, "options", 128): 72}
-    if jax.__version_info__ < (0, 12):
-        known |= {(9, "plain", 256): 36, (9, "options", 256): 100}
-    for kind in kinds:
-        for size in configs.HOPPER if generation == 9 else configs.AMPERE:
-            dtype, layout, options = cases[kind, size]
-            spills = known.get((generation, kind, size), 0)
-            compile_mosaic(generation, dtype, size, layout, spills, **options)
-    if generation == 9 and "plain" in kinds:
+def compile_mosaic_kernels(generation):
+    """Each configuration. Options bring smaller blocks, and need the most registers together."""
+    window = {"window": (300, 30)}
+    dropout = window | {"dropout_rate": 0.1, "dropout_key": jax.random.key(0)}
+    every = dropout | {"alibi_slopes": np.float32([1, 2, 3, 4]), "softcap": 30.0}
+    hopper = [
+        ("float16", 64, "BHSD", {}),
+        ("float16", 64, "qkv", every),
+        ("bfloat16", 128, "THD", {"causal": True}),
+        ("bfloat16", 128, "BSHD", dropout),
+        ("bfloat16", 128, "ids", every),
+        ("bfloat16", 256, "THD", window),
+        ("bfloat16", 256, "ids", every),
+    ]
+    ampere = [
+        ("float16", 64, "BHSD", {}),
+        ("float16", 64, "qkv", every),
+        ("bfloat16", 128, "ids", every),  # options leave its blocks as they are
+    ]
+    for dtype, size, layout, options in hopper if generation == 9 else ampere:
+        compile_mosaic(generation, dtype, size, layout, **options)
+    if generation == 9:
         compile_sharded_attention(is_mosaic=True)
 
 
@@ -178,8 +177,6 @@ if __name__ == "__main__":
     jax.config.update("jax_platforms", "cpu")
     if sys.argv[1:]:
         # Mosaic keeps the architecture of its first compilation, so each needs its own process.
-        compile_mosaic_kernels(
-            {"hopper": 9, "ampere": 8}[sys.argv[1]], sys.argv[2:] or ["plain", "options"]
-        )
+        compile_mosaic_kernels({"hopper": 9, "ampere": 8}[sys.argv[1]])
     else:
         compile_the_rest()

@@ -44,7 +44,9 @@ class Options(TypedDict, total=False):
     dropout_key: Any
     return_lse: bool
     return_info: bool
-    implementation: Literal["auto", "pallas", "pallas_interpret", "mosaic_interpret", "xla"]
+    implementation: Literal[
+        "auto", "native", "pallas", "pallas_interpret", "mosaic_interpret", "xla"
+    ]
 
 
 def as_operand(name: str, value: Any, axes: Sequence[str]) -> jax.Array:

@@ -145,10 +145,12 @@ def _backward_over_keys(space: Workspace) -> Arrays:
         scores = logits.scores(space.pair(k, q))
         statistics = (of_queries(space, block, name) for name in ("peak", "excess"))
         weights = _weights(space, modified(space, block, scores), *statistics)
-        d_v = space.mix(dropped(space, block, weights), d_out, d_v)
         d_weights = dropped(space, block, space.pair(v, d_out))
         d_logits = weights * (d_weights - of_queries(space, block, "delta"))
-        return space.mix(logits.pull_back(d_logits, scores), q, d_k), d_v
+        # The sums come last and need the most registers, so only rounded terms wait for them.
+        d_products = logits.pull_back(d_logits, scores).astype(space.problem.dtype)
+        d_v = space.mix(dropped(space, block, weights), d_out, d_v)
+        return space.mix(d_products, q, d_k), d_v
 
     start: Arrays = 2 * (space.zeros_like(k),)
     d_k, d_v = space.sweep(absorb, start)

@@ -1,6 +1,7 @@
 """Lowers attention and its gradient for a GPU that is not there."""
 
 import contextlib
+import functools
 import warnings
 from types import SimpleNamespace
 from unittest import mock
@@ -64,8 +65,9 @@ def lowered_by_mosaic(generation, *arguments, **options):
         return traced(*arguments, **options).lower(lowering_platforms=("cuda",))
 
 
-def traced(dtype, size, layout="THD", sharding=None, **options):
-    def attend(lengths, *arrays):
+def traced(dtype, size, layout="THD", sharding=None, alibi_slopes=None, **static):
+    def attend(lengths, slopes, *arrays):
+        options = static | {"alibi_slopes": slopes}
         if layout == "ids":
             ids = jnp.arange(1000) // lengths[:, None]
             return sla.dot_product_attention(*arrays, segment_ids=ids, **options)
@@ -78,11 +80,11 @@ def traced(dtype, size, layout="THD", sharding=None, **options):
         return sla.dot_product_attention(*arrays, layout=layout, **both, **options)
 
     def both_ways(lengths, *arrays):
-        out, pull_back = jax.vjp(lambda *arrays: attend(lengths, *arrays), *arrays)
+        out, pull_back = jax.vjp(functools.partial(attend, lengths), alibi_slopes, *arrays)
         return out, pull_back(out)
 
     shapes = {
-        "THD": [(1000, 8), (1000, 2), (1000, 2)],
+        "THD": [(1000, 4), (1000, 2), (1000, 2)],
         "BSHD": 3 * [(3, 1000, 4)],
         "ids": [(3, 1000, 4), (3, 1000, 2), (3, 1000, 2)],
         "BHSD": 3 * [(3, 4, 1000)],

@@ -77,14 +77,23 @@ def test_each_configuration_errs_at_most_twice_as_much_as_plain_code(
 
 
 @runs_here
-@pytest.mark.parametrize("dtype", [slow_unless_on_gpu("float16")])
-def test_more_segments_than_programs_with_alibi(dtype):
+@pytest.mark.parametrize(
+    ("size", "options"),
+    [
+        slow_unless_on_gpu(64, {}),
+        slow_unless_on_gpu(128, {"softcap": 4.0}),
+        slow_unless_on_gpu(256, {"softcap": 4.0, "causal": True}),
+    ],
+    ids=str,
+)
+def test_more_segments_than_programs_with_alibi(size, options, dtype="float16"):
+    """With a third option, the larger heads get the least blocks."""
     ids = np.repeat([4, -1, 0, 1, 0, 2, 3, 5, 6], [9, 3, 20, 7, 11, 1, 2, 150, 5])[None]
-    data = sequences([ids.size], heads=(1, 1), size=64, dtype=dtype)
+    data = sequences([ids.size], heads=(1, 1), size=size, dtype=dtype)
     q, k, v, d_out, d_lse = (np.stack(each) for each in vars(data).values())
     given = {"segment_ids": ids, "alibi_slopes": np.float32([0.1])}
     found, exact = (
-        both_ways(sla.dot_product_attention, implementation=implementation)(
+        both_ways(sla.dot_product_attention, implementation=implementation, **options)(
             [x.astype(wide) for x in (q, k, v)], (d_out.astype(wide), d_lse), **given
         )
         for implementation, wide in ((IMPLEMENTATION, dtype), ("xla", "float32"))

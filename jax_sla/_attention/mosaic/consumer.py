@@ -75,9 +75,8 @@ class Consumer(InRegisters):
         if self.plan.step == FORWARD:
             return self.cursor.products
         self._await_once(partners.name)
-        return self._products([(None, self._resident(rows.name), partners.ref.transpose((1, 0)))])[
-            0
-        ]
+        term = None, self._resident(rows.name), partners.ref.transpose((1, 0))
+        return self._products([term])[0]
 
     def mix(self, weights: jax.Array, partners: Any, onto: Any = None) -> jax.Array:
         term = onto, weights.astype(self.problem.dtype), self.summed_columns(partners)
@@ -142,7 +141,8 @@ class Consumer(InRegisters):
         return self.scratch.residents[name].at[rows]
 
     def _slot(self, name: str, count: jax.Array) -> gpu.Ref:
-        return self.scratch.streams[name].slots.at[jax.lax.rem(count, self.plan.config.stages)]
+        slot = jax.lax.rem(count, self.plan.config.stages)
+        return self.scratch.streams[name].block(slot, self.block_size)
 
     def _await_once(self, name: str) -> None:
         if name not in self.cursor.awaited:

@@ -29,7 +29,7 @@ class Plan:
     @property
     def columns(self) -> int:
         """Those in a group of shared memory. A product's inner size must be a multiple of it."""
-        return min(COLUMNS, max(self.config.block, COLUMNS // 2))
+        return min(COLUMNS, self.config.block)
 
     @property
     def sweeps(self) -> int:

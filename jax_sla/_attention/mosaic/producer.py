@@ -17,6 +17,8 @@ from jax_sla._attention.mosaic.program import Program
 from jax_sla._attention.problem import Field
 
 CONSUMERS = 2
+# A copy must land on a multiple of 128 bytes. Neither the compiler nor the interpreter checks that.
+_LEAST_NUMBERS = 32
 
 
 class Stream(NamedTuple):
@@ -25,10 +27,13 @@ class Stream(NamedTuple):
     free: gpu.Ref
     landed: gpu.Ref  # opens when a block has come that must be cleaned before it is full
 
+    def block(self, slot: jax.Array, rows: int) -> gpu.Ref:
+        return self.slots.at[slot, pl.ds(0, rows)]
+
 
 def stream(plan: Plan, field: Field) -> Stream:
-    stages = plan.config.stages
-    slots = plan.shared(field, stages, plan.config.block)
+    stages, block = plan.config.stages, plan.config.block
+    slots = plan.shared(field, stages, block if field.is_vector else max(block, _LEAST_NUMBERS))
     return Stream(slots, gpu.barriers(stages), gpu.barriers(stages, CONSUMERS), gpu.barriers(1))
 
 
@@ -61,10 +66,12 @@ def _load_block(program: Program, count: jax.Array) -> None:
     slot = jax.lax.rem(count, plan.config.stages)
 
     def start(name: str) -> None:
-        slots, full, free, landed = streams[name]
+        _, full, free, landed = streams[name]
         pl.when(count >= plan.config.stages)(lambda: gpu.wait(free.at[slot]))
         source = program.stored(name, window.rows, window.turn)
-        load = functools.partial(gpu.start_load, source, slots.at[slot])
+        load = functools.partial(
+            gpu.start_load, source, streams[name].block(slot, plan.config.block)
+        )
         if name in plan.cleaned:
             jax.lax.cond(window.has_strays, lambda: load(landed.at[0]), lambda: load(full.at[slot]))
         else:
@@ -77,6 +84,6 @@ def _load_block(program: Program, count: jax.Array) -> None:
     def _() -> None:
         for name in plan.cleaned:
             gpu.wait(streams[name].landed.at[0])
-            program.clean(streams[name].slots.at[slot], window)
+            program.clean(streams[name].block(slot, plan.config.block), window)
             gpu.fence()
             gpu.arrive(streams[name].full.at[slot])

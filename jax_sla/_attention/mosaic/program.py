@@ -90,11 +90,9 @@ class Program(Workspace):
 
     def clean(self, block: gpu.Ref, window: Window) -> None:
         """Zeroes the strays, since weights of 0 would pass on their NaN."""
-        shape, first, stop = (
-            (min(self.block_size, 32), self.plan.columns),
-            window.first,
-            window.stop,
-        )
+        first, stop, columns = window.first, window.stop, self.plan.columns
+        # Each of the four warps needs a group of shared memory to itself.
+        shape = (32, columns) if self.block_size >= 32 else (16, 2 * columns)
 
         @pl.loop(0, self.block_size // shape[0])
         def _(part: jax.Array) -> None:
@@ -104,7 +102,7 @@ class Program(Workspace):
             def _() -> None:
                 @pl.loop(0, self.plan.width // shape[1])
                 def _(group: jax.Array) -> None:
-                    layout = gpu.copy_layout((32, shape[1]), shape[1])
+                    layout = gpu.copy_layout(shape, columns)
                     ref = block.at[pl.ds(row, shape[0]), pl.ds(group * shape[1], shape[1])]
                     rows = row + gpu.iota(shape, layout)
                     values = gpu.load(ref, layout)
