@@ -86,8 +86,9 @@ def test_each_configuration_errs_at_most_twice_as_much_as_plain_code(
     ],
     ids=str,
 )
-def test_more_segments_than_programs_with_alibi(size, options, dtype="float16"):
-    """With a third option, the larger heads get the least blocks."""
+def test_more_segments_than_programs_with_alibi(size, options):
+    """With so many options, the larger heads get the least blocks."""
+    dtype = "float16"
     ids = np.repeat([4, -1, 0, 1, 0, 2, 3, 5, 6], [9, 3, 20, 7, 11, 1, 2, 150, 5])[None]
     data = sequences([ids.size], heads=(1, 1), size=size, dtype=dtype)
     q, k, v, d_out, d_lse = (np.stack(each) for each in vars(data).values())

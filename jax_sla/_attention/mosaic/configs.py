@@ -31,7 +31,7 @@ HOPPER = {
     256: (Config(128, 64, 2), Config(128, 32, 2), Config(64, 32, 2, splits_columns=True)),
 }
 # With at least so many options, these passes have registers only for the least block.
-_CROWDED = {(128, BACKWARD_KEYS): 3, (256, BACKWARD_QUERIES): 3, (256, BACKWARD_KEYS): 2}
+_CROWDED = {(128, BACKWARD_KEYS): 2, (256, BACKWARD_QUERIES): 3, (256, BACKWARD_KEYS): 2}
 
 # Other GPUs have one warpgroup to a program, and at least 99 KB of shared memory.
 AMPERE = {
