@@ -47,8 +47,10 @@ template <class P>
 inline constexpr Float<P> kClearAtOnceBelow = kRootEpsilon<P>;
 // Those signs underestimate the condition number, but rounding errors are not the worst case
 // either. In double precision the estimate is raised by a margin, which costs no refinement there.
+// So it is in an indefinite matrix, whose weakest mode oscillates and is easier to miss.
+inline constexpr int kIndefiniteMargin = 4;
 template <class P>
-inline constexpr Float<P> kConditionMargin = by_precision<P>(1, 4);
+inline constexpr Float<P> kConditionMargin = by_precision<P>(1, kIndefiniteMargin);
 
 // A matrix whose diagonal leads the rest of each weighted row by this much needs no probe. With
 // less, the bound on its condition number could be loose enough to ask for needless refinement.

@@ -66,15 +66,17 @@ JAX_SLA_ANYWHERE Verdict<Real<P>> probed_verdict(Structure structure, Findings<P
                                                  bool may_transpose, bool has_residual = false) {
   using X = Real<P>;
   const ProbeSizes<X> first = probe.measure(matrix, has_residual);
+  const X margin =
+      select(pivots.least > 0, splat<X>(kConditionMargin<X>), splat<X>(kIndefiniteMargin));
   Verdict<X> verdict =
       one_sided_verdict(structure, matrix.size(), first_status(structure, findings, pivots),
-                        first.condition * kConditionMargin<X>);
+                        first.condition * margin);
   const Mask<X> is_sound = verdict.status == 0;
   if (may_transpose && structure == Structure::kGeneral) {
     X& bound = verdict.transposed_condition;
     const Mask<X> matters = is_sound & (bound * (16 * Limits<X>::epsilon()) > kTargetError<X>);
     if (matrix.team().any(matters)) {
-      const X estimate = probe.transposed_condition(matrix, factor) * kConditionMargin<X>;
+      const X estimate = probe.transposed_condition(matrix, factor) * margin;
       bound = select(matters, estimate, bound);
     }
   }
