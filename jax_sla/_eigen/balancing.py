@@ -38,7 +38,7 @@ class Scaling(NamedTuple):
         rows, columns = (each.astype(like.real.dtype) for each in (self.rows, self.columns))
 
         def scaled(pattern: Any, values: Any, unit: jax.Array) -> jax.Array:
-            by_row, by_column = _on_entries(pattern, rows, columns)
+            by_row, by_column = on_entries(pattern, rows, columns)
             return times_power(values, (by_row + by_column).astype(np.int32) + unit)
 
         given = pencil.load(arrays, jnp.ones(2, like.real.dtype), like)
@@ -84,13 +84,13 @@ def _parts(matrices: Matrices) -> list[tuple[Any, Any]]:
     return [(pencil.a, matrices.a_values)] + [(pencil.m, matrices.m_values)] * bool(pencil.m)
 
 
-def _on_entries(pattern: Any, rows: jax.Array, columns: jax.Array) -> tuple[jax.Array, jax.Array]:
+def on_entries(pattern: Any, rows: jax.Array, columns: jax.Array) -> tuple[jax.Array, jax.Array]:
     row, col = jnp.split(constant(pattern._indices), 2)
     return entries_at(row, rows), entries_at(col, columns)
 
 
 def _scaled(pattern: Any, values: Any, rows: jax.Array, columns: jax.Array) -> jax.Array:
-    scales = _on_entries(pattern, rows, columns)
+    scales = on_entries(pattern, rows, columns)
     return values * jnp.maximum(*scales) * jnp.minimum(*scales)  # so none underflows on the way
 
 

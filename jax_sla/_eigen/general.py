@@ -23,7 +23,7 @@ import numpy as np
 from jax_sla._checks.powers import exponents, normaliser, peak, times_power
 from jax_sla._checks.tolerances import tolerances
 from jax_sla._eigen.arnoldi import Arnoldi
-from jax_sla._eigen.balancing import Scaling, balancing
+from jax_sla._eigen.balancing import Scaling, balancing, on_entries
 from jax_sla._eigen.blocks import (
     epsilon,
     gram,
@@ -35,7 +35,7 @@ from jax_sla._eigen.blocks import (
     quotient,
 )
 from jax_sla._eigen.factors import Shifted
-from jax_sla._eigen.pencil import Matrices
+from jax_sla._eigen.pencil import Matrices, Pencil
 from jax_sla._eigen.search import RUNNING, one_member
 from jax_sla._native.loops import any_member, select, while_loop
 from jax_sla._solving.failed_derivatives import nan_if_failed
@@ -44,6 +44,7 @@ from jax_sla._solving.own_tangent import held_if, with_tangent
 from jax_sla._status import LAST_OK, SolveInfo, Status, first_status
 
 _MOST_STEPS = 24
+_SETTLING_STEPS = 8  # spent on small entries, which a derivative may multiply by large ones
 # A factor's shift is this power of eps times the gap from its value, so each step gains that much.
 _OFFSET_POWER = 0.2
 _NOISE_PROBES = 4  # the terms of a single one may happen to cancel
@@ -53,7 +54,8 @@ class _Triples(NamedTuple):
     w: jax.Array
     x: jax.Array
     y: jax.Array
-    offsets: jax.Array  # of each factor's shift from the value; 0 if that is repeated
+    x_error: jax.Array  # of each entry
+    offsets: jax.Array  # of each factor's shift from the value; 0 if that has no derivative
     scaling: Scaling
     info: SolveInfo
 
@@ -67,9 +69,10 @@ def general_pairs(
     scalars = (jax.ShapeDtypeStruct((), each) for each in (np.int32, np.int32, real, bool, real))
     scaling = Scaling(*(jax.ShapeDtypeStruct((each,), np.int32) for each in (n, n, 2)))  # type: ignore[arg-type]
     offsets = jax.ShapeDtypeStruct((k,), real)
-    types = _Triples(values, block, block, offsets, scaling, SolveInfo(*scalars))  # type: ignore[arg-type,call-arg]
+    sizes = jax.ShapeDtypeStruct((k, n), real)
+    types = _Triples(values, block, block, sizes, offsets, scaling, SolveInfo(*scalars))  # type: ignore[arg-type,call-arg]
     found = one_member(_find, search, types, sigma, start, *arrays)
-    operands = *arrays, found.offsets, *found.scaling, found.info.status > LAST_OK
+    operands = *arrays, found.x_error, found.offsets, *found.scaling, found.info.status > LAST_OK
     w, x, _ = with_tangent(functools.partial(_tangents, search), found[:3], operands)
     _, columns, units = found.scaling
     return times_power(w, units[1] - units[0]), _normalised(_rescaled(x, x, columns)), found.info
@@ -113,7 +116,9 @@ def _find(search: Arnoldi, sigma: jax.Array, start: jax.Array, *arrays: jax.Arra
     offsets = jnp.minimum(jnp.maximum(gaps * eps**_OFFSET_POWER, 256 * noise), gaps / 4)
 
     polish = functools.partial(_polished, search, matrices, scaling, has_converged)
-    new_w, new_x, y, errors = jax.lax.map(lambda each: polish(*each), (w, x, offsets))
+    new_w, new_x, y, x_error, errors, blurs = jax.lax.map(
+        lambda each: polish(*each), (w, x, offsets)
+    )
     extent = jnp.maximum(abs(new_w).max(), gaps.min())
     mx = matrices.m(new_x)
     error = (errors + eps * norms(y) * norms(mx) * abs(new_w) / extent).max()
@@ -130,11 +135,11 @@ def _find(search: Arnoldi, sigma: jax.Array, start: jax.Array, *arrays: jax.Arra
     w, x, y = select(status <= LAST_OK, (new_w, new_x, y), (w, x, jnp.zeros_like(y)))
     x = jnp.where(peaks(x)[:, None] > 0, x, 1)
     order = search.order(w, target)
-    offsets = jnp.where(is_tied.sum(-1) > 1, 0, offsets)
+    offsets = jnp.where((is_tied.sum(-1) == 1) & (blurs <= limits.worst_error), offsets, 0)
     info = SolveInfo(
         status, ritz.steps, residual, jnp.bool_(False), jnp.where(has_converged, error, jnp.inf)
     )
-    return _Triples(w[order], x[order], y[order], offsets[order], scaling, info)
+    return _Triples(w[order], x[order], y[order], x_error[order], offsets[order], scaling, info)
 
 
 def _beside(search: Arnoldi, matrices: Matrices, w: jax.Array, offset: jax.Array) -> Shifted:
@@ -160,6 +165,27 @@ def _share(part: jax.Array, whole: jax.Array, scales: jax.Array) -> jax.Array:
     return quotient(*(norms(_rescaled(each, whole, both)) for each in (part, whole))).max(0)
 
 
+def _blur(
+    pencil: Pencil, scaling: Scaling, least: Any, y: Any, x: Any, y_error: Any, x_error: Any
+) -> jax.Array:
+    """The error of a gradient `y_i x_j` on each pattern, as given, relative to its largest entry.
+
+    The product of the two peaks may lie off the pattern, and be far larger than any on it. A
+    gradient of zeros is judged as if it were `least`, at the entry with the finest unit.
+    """
+    real = x.real.dtype
+    left = jnp.stack([abs(y[0]), abs(y_error[0]), scaling.rows.astype(real)])
+    right = jnp.stack([abs(x[0]), abs(x_error[0]), scaling.columns.astype(real)])
+
+    def on(pattern: Any) -> jax.Array:
+        (u, du, rows), (v, dv, columns) = on_entries(pattern, left, right)
+        error, scales = u * dv + du * (v + dv) + np.finfo(real).tiny, rows + columns
+        sizes = u * v + jnp.where(scales == scales.min(initial=np.inf), least, 0)
+        return peak(_rescaled(error, sizes, scales.astype(np.int32)))
+
+    return jnp.stack([on(each) for each in (pencil.given_a, pencil.given_m) if each]).max()
+
+
 def _polished(
     search: Arnoldi,
     matrices: Matrices,
@@ -168,20 +194,22 @@ def _polished(
     w: Any,
     x: Any,
     offset: Any,
-) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
-    """One value, its right and left vectors, and their error."""
+) -> tuple[jax.Array, ...]:
+    """One value, its right and left vectors, their error, and that of the value's gradient."""
     factor, flipped = _beside(search, matrices, w, offset), matrices.transposed()
     goal, size = _goal(w, offset), abs(w) + offset
+    blur = functools.partial(_blur, search.pencil, scaling, epsilon(x) ** 0.5)
 
     def corrected(side: Matrices, v: jax.Array, w: jax.Array, transpose: bool) -> Any:
         new = v - factor.solve(side.residuals(v, w[None]), transpose)
+        # An entry that should be zero would only shrink. If it should not, a step brings it back.
+        new = jnp.where(abs(new) < jnp.minimum(abs(v) / 2, goal * peaks(new)), 0, new)
         new /= norms(new)
         # An angle in the given units would miss a false entry that shrinks but dwarfs the rest.
-        across = new - v * quotient(gram(v, new)[0], norms(v) ** 2)
-        return new, _share(across, new, scaling.rows if transpose else scaling.columns)[0]
+        return new, 4 * (new - v * quotient(gram(v, new)[0], norms(v) ** 2))
 
     def hidden(side: Matrices, v: jax.Array, other: jax.Array, transpose: bool) -> jax.Array:
-        """The error that rounding and underflow leave in `v`, in the given units.
+        """The error that rounding and underflow leave in each entry of `v`.
 
         Steps cannot show it, since a vector that stays as it is gets the same rounding each time.
         """
@@ -190,30 +218,35 @@ def _polished(
         noise = (size * abs(mv) + floor) * quotient(shares, peaks(shares)[:, None])
         d = factor.solve(noise - mv * (other * noise).sum(-1, keepdims=True), transpose)
         d -= v * (other * side.m(d)).sum(-1, keepdims=True)
-        given = _rescaled(abs(d) + floor, v, scaling.rows if transpose else scaling.columns)
-        return epsilon(v) * peak(given.ravel())
+        return 4 * epsilon(v) * (peak(d, 0)[None] + floor)
 
-    def is_going(_: Any, __: Any, ___: Any, error: jax.Array, steps: Any) -> jax.Array:
-        return is_wanted & (error > goal) & (steps < _MOST_STEPS)
+    def is_going(_: Any, x: Any, __: Any, dx: Any, errors: Any, steps: Any) -> jax.Array:
+        is_settling = (dx > abs(x)).any() & (steps < _SETTLING_STEPS)
+        return is_wanted & ((errors > goal).any() | is_settling) & (steps < _MOST_STEPS)
 
     def step(*state: Any) -> Any:
-        w, x, y, _, steps = state
-        (x, turn), (y, left_turn) = corrected(matrices, x, w, False), corrected(flipped, y, w, True)
+        w, x, y, _, _, steps = state
+        (x, dx), (y, dy) = corrected(matrices, x, w, False), corrected(flipped, y, w, True)
+        turn = (_share(dx, x, scaling.columns) + _share(dy, y, scaling.rows))[0]
+        drift = blur(y, x, dy, dx)
         y /= (y * matrices.m(x)).sum()
         change = (y * matrices.residuals(x, w[None])).sum()
-        error = 4 * (turn + left_turn) + abs(change) / size
-        return select(is_going(*state), (w + change, x, y, error, steps + 1), state)
+        errors = jnp.stack([turn + abs(change) / size, drift])
+        return select(is_going(*state), (w + change, x, y, abs(dx), errors, steps + 1), state)
 
     x = x[None]
     y = matrices.m(x).conj() + matrices.irregular(1) * norms(matrices.m(x)) / 64
-    start = w, x, y, jnp.full_like(offset, jnp.inf), jnp.int32(0)
-    w, x, y, error, _ = while_loop(lambda *state: any_member(is_going(*state)), step, start)
-    error += 4 * (hidden(matrices, x, y, False) + hidden(flipped, y, x, True))
-    return w, x[0], y[0], error
+    start = w, x, y, abs(x), jnp.full_like(offset, jnp.inf, shape=2), jnp.int32(0)
+    w, x, y, moves, (error, drift), _ = while_loop(
+        lambda *state: any_member(is_going(*state)), step, start
+    )
+    dx, dy = hidden(matrices, x, y, False), hidden(flipped, y, x, True)
+    error += (peak(_rescaled(dx, x, scaling.columns)) + peak(_rescaled(dy, y, scaling.rows)))[0]
+    return w, x[0], y[0], (moves + dx)[0], error, drift + blur(y, x, dy, dx)
 
 
 def _tangents(search: Arnoldi, results: Any, operands: Any, moving: dict[int, Any]) -> list[Any]:
-    (w, x, y), (*arrays, offsets, rows, columns, units, failed) = results, operands
+    (w, x, y), (*arrays, x_error, offsets, rows, columns, units, failed) = results, operands
     scaling = Scaling(rows, columns, units)
     arrays, moving = held_if(failed, arrays, {k: d for k, d in moving.items() if k < len(arrays)})
     offsets, values = jnp.where(failed, 0, offsets), w[:, None]
@@ -228,7 +261,7 @@ def _tangents(search: Arnoldi, results: Any, operands: Any, moving: dict[int, An
     def solver(transpose: bool) -> Any:
         step = _solve_left if transpose else _solve_right
         block = jax.ShapeDtypeStruct(x.shape, x.dtype)
-        rest = w, x.ravel(), y.ravel(), offsets, *scaling, *arrays
+        rest = w, x.ravel(), y.ravel(), x_error.ravel(), offsets, *scaling, *arrays
         return lambda _, b: one_member(step, search, block, only(offsets > 0, b).ravel(), *rest)
 
     def solved(b: jax.Array, transpose: bool) -> jax.Array:
@@ -256,11 +289,12 @@ def _tangents(search: Arnoldi, results: Any, operands: Any, moving: dict[int, An
 
 def _solve(transpose: bool, search: Arnoldi, b: Any, w: Any, x: Any, y: Any, *rest: Any) -> Any:
     """Inverts the `operator` above, by refinement on each pair's own factor."""
-    (offsets, rows, columns, units, *arrays), limits = rest, tolerances(b.dtype)
-    matrices = Scaling(rows, columns, units).load(search.pencil, arrays, x)
+    (x_error, offsets, rows, columns, units, *arrays), limits = rest, tolerances(b.dtype)
+    scaling = Scaling(rows, columns, units)
+    matrices = scaling.load(search.pencil, arrays, x)
     side, (x, y) = (matrices.transposed(), (y, x)) if transpose else (matrices, (x, y))
 
-    def one(b: jax.Array, x: jax.Array, y: jax.Array, w: jax.Array, offset: jax.Array) -> jax.Array:
+    def one(b: Any, x: Any, y: Any, x_error: Any, w: Any, offset: Any) -> jax.Array:
         factor, mx, size = _beside(search, matrices, w, offset), side.m(x), peaks(b)[0]
         b *= quotient(1, size)
 
@@ -271,7 +305,12 @@ def _solve(transpose: bool, search: Arnoldi, b: Any, w: Any, x: Any, y: Any, *re
             r = b - side.residuals(z, w[None])
             d = factor.solve(r - mx * (y * r).sum(), transpose)
             d -= x * (y * side.m(d)).sum()
-            new = z + d, _share(d, z + d + along, rows if transpose else columns)[0], steps + 1
+            whole = z + d + along
+            new_error = _share(d, whole, rows if transpose else columns)[0]
+            if transpose:  # a gradient is then z times the right vector, here `y`
+                blur = _blur(search.pencil, scaling, peaks(whole), whole, y, d, x_error)
+                new_error = jnp.maximum(new_error, blur)
+            new = z + d, new_error, steps + 1
             return select(is_going(z, error, steps), new, (z, error, steps))
 
         along = x * (y * b).sum()
@@ -281,7 +320,7 @@ def _solve(transpose: bool, search: Arnoldi, b: Any, w: Any, x: Any, y: Any, *re
             size == 0, 0, jnp.where(error <= limits.worst_error / 4, (z + along) * size, jnp.nan)
         )
 
-    blocks = (each.reshape(search.k, 1, -1) for each in (b, x, y))
+    blocks = (each.reshape(search.k, 1, -1) for each in (b, x, y, x_error))
     return jax.lax.map(lambda each: one(*each), (*blocks, w, offsets))
 
 

@@ -207,6 +207,21 @@ def test_the_gradient_of_a_vector_is_accurate_in_any_units():
     assert (errors <= 1e-4 * np.maximum(abs(expected).max((1, 2)), 1e-4)).all()
 
 
+def test_gradients_on_the_pattern_of_a_badly_scaled_triangle():
+    """The value is `a[2, 2] / m[2, 2]`, and `y x^T` is far larger off the pattern than on it."""
+    s = 10.0 ** np.array([0, 9, 12])
+    a = [[[3, t, 0.1, t / 100], [0, 1, 0.1 / t, 0.01], [0, 0, 4, t / 10], [0, 0, 0, 2]] for t in s]
+
+    def loss(a, m):
+        A, M = stored(a, np.triu(np.ones((4, 4)))), stored(m, np.eye(4))
+        return sla.eigs(A, 1, M)[0].real.sum()
+
+    m = np.tile(np.eye(4), (3, 1, 1))
+    by_a, by_m = jax.jit(jax.grad(loss, (0, 1)))(np.float32(a), np.float32(m))
+    np.testing.assert_allclose(by_a, m * [0, 0, 1, 0], atol=1e-4)
+    np.testing.assert_allclose(by_m, m * [0, 0, -4, 0], atol=1e-4)
+
+
 @slow
 def test_a_repeated_value_has_no_derivative():
     def values(t):
