@@ -50,7 +50,6 @@ nb::dict tolerances() {
   named["search_depth"] = kSearchDepth<T>;
   named["gain_margin"] = kGainMargin;
   named["pivot_margin"] = kPivotMargin;
-  named["stall_margin"] = kStallMargin;
   named["range_margin"] = kRangeMargin<T>;
   named["negligible_row"] = kNegligibleRow<T>;
   named["least_gain"] = kLeastGain<T>;

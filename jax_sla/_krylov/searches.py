@@ -116,19 +116,19 @@ class MatrixSearch(Search):
         # fit to rounding. Unless they fit far better, the rows as given must rule that out.
         fits_deeply = norms.worst_row <= self._allowed.search_depth * self._eps
         is_deep = self._has_searched_to(self._depth) & fits & (self._is_close() | fits_deeply)
+        # An x whose noise outgrows b has run along a null vector. Even a precise residual is then
+        # too coarse to show that b is outside the range.
+        is_deep &= norms.noise <= self._problem.b_norm
         is_in_range = is_at_floor & state.has_fitted & ~state.has_lagged & self._is_singular()
         is_in_range &= ~is_deep
-        # A search that has stalled on a regular matrix still counts if it got well below the floor.
-        is_regular = is_deep | (is_at_floor & fits & is_stuck & (8 * norms.norm <= self.floor))
 
         # Near a singular matrix, a part of x that is far too small may still be wholly wrong.
         unseen = jnp.maximum(
             ratio(norms.norm + 4 * self._eps * norms.noise, norms.x_size),
             jnp.where(4 * self._eps * state.gain > 1, norms.worst_row, 0),
         )
-        gain = jnp.where(is_deep, state.gain, self._allowed.stall_margin * state.gain)
-        if_regular = jnp.maximum(gain * unseen, self._change(state.last))
-        error = jnp.where(is_regular, if_regular, jnp.inf)
+        if_regular = jnp.maximum(state.gain * unseen, self._change(state.last))
+        error = jnp.where(is_deep, if_regular, jnp.inf)
         error = jnp.where(is_in_range, self._to_nearest_solution(state.unresolved), error)
         deepest = jnp.minimum(self._depth / norms.norm, 0.01)
         # A singular system can only gain a little, which may be what its last rows need.

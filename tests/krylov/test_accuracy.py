@@ -312,6 +312,46 @@ def test_the_gradient_of_cg_with_an_identity_row(form):
     np.testing.assert_allclose(gradient, -665, rtol=1e-7)
 
 
+def signed_meshes(conductivities, rng, side=6):
+    """Exactly singular Laplacians, and their null vectors, whose signs hide the diffusion."""
+    is_face = np.triu(neumann(side).toarray() < 0)
+    faces = is_face * rng.integers(1, 5, (*conductivities.shape, side**2))
+    faces = faces * np.minimum(conductivities[:, None], conductivities[..., None])
+    faces += faces.mT
+    signs = rng.choice([-1.0, 1], conductivities.shape)
+    laplacians = faces.sum(-1, keepdims=True) * np.eye(side**2) - faces
+    return laplacians * signs[:, None] * signs[..., None], signs
+
+
+@each_form
+def test_running_far_along_a_null_vector_does_not_bring_b_into_the_range(form):
+    """At 1e10 times its size, `x` leaves a residual that even twice the precision rounds to 0."""
+    rng = np.random.default_rng(0)
+    dense, null = signed_meshes(np.ones((2000, 36)), rng)
+    b = np.einsum("bij,bj->bi", dense, rng.standard_normal(null.shape))
+    b += 10 ** rng.uniform(-5, -4, (2000, 1)) * abs(b).max(-1, keepdims=True) * null
+    A = sla.as_sparse(np.float32(dense))
+    assert not solve(A, np.float32(b), krylov("bicgstab", form), columns=False)[1].ok.any()
+
+
+@each_form
+def test_a_search_that_stalls_on_a_weak_mode_proves_nothing(form):
+    """On barely grounded layers, restarts make GMRES stall just below rounding level."""
+    rng, count = np.random.default_rng(1), 600
+    contrasts = 2.0 ** rng.integers(18, 25, count)
+    layers = contrasts[:, None] ** rng.integers(0, 2, (count, 6))
+    dense, _ = signed_meshes(np.repeat(layers, 6, 1), rng)
+    grounds = dense[:, 0, 0] / contrasts
+    dense[:, 0, 0] += grounds
+    b = np.einsum("bij,bj->bi", dense, rng.standard_normal((count, 36)))
+    # Every entry of the inverse is about 1 / ground, which gives the condition number.
+    is_regular = abs(dense).sum((1, 2)) / grounds < 0.25 / np.finfo(float).eps
+    A, b = sla.as_sparse(dense[is_regular]), b[is_regular]
+    x, info = solve(A, b, krylov("gmres", form), columns=False)
+    assert info.ok.mean() > 0.1
+    assert (distance(x, exact_solutions(A, b)) <= np.minimum(10 * info.error, 1e-4))[info.ok].all()
+
+
 @pytest.mark.parametrize(
     ("form", "side", "shift"),
     [

@@ -119,8 +119,6 @@ template <class P>
 inline constexpr Float<P> kRangeMargin = by_precision<P>(4, 1024);
 // The pivots of GMRES show the condition number in the range only from below, too.
 inline constexpr double kPivotMargin = 8;
-// A search that stalls has not finished its correction, which may be this many times too small.
-inline constexpr double kStallMargin = 16;
 // Rows whose terms are this much smaller than the largest need not be solved componentwise.
 template <class P>
 inline constexpr Float<P> kNegligibleRow = by_precision<P>(1e-15, 1e-24);

@@ -8,7 +8,8 @@
 //   in least squares. In a Z-matrix, any z > 0 with A z >= 1 has |A^-1| 1 <= z, so a rough solve
 //   gives one too. That is nearly so for any matrix of diffusion, whose slow modes have one sign.
 // - Otherwise by a search far below rounding level, where no mode that matters can hide. The error
-//   is then at most the last correction.
+//   is then at most the last correction. A search that stalls shows nothing, since what it leaves
+//   lies along just such a mode.
 // - A singular system cannot go that deep. It is solved if b is in the range, to rounding, and a
 //   null vector is known: a constant, or what A d = 0 leaves of the search's failed correction.
 //   If the columns add up to zero, the search still runs, on the residual without its constant.
@@ -239,7 +240,7 @@ class StoppingCriterion {
                              select(has_residual, splat<X>(0.25), round.reduction));
 
     const Estimate bounded = by_bound(norms, has_residual, round.reduction);
-    Estimate searched = by_search(norms, is_stuck);
+    Estimate searched = by_search(norms);
     search_range(norms, is_stuck, searched);
     const Mask<X> is_exact = (norms.norm == 0) && (norms.x_peak * kEpsilon <= b_norm_);
     const X if_exact = ratio(gain_ * (4 * kEpsilon * norms.noise), norms.x_size);
@@ -359,7 +360,7 @@ class StoppingCriterion {
                         (norms.worst_row > kComponentwiseTolerance<X>));
   }
 
-  JAX_SLA_ANYWHERE Estimate by_search(const ResidualNorms<X>& norms, Mask<X> is_stuck) const {
+  JAX_SLA_ANYWHERE Estimate by_search(const ResidualNorms<X>& norms) const {
     const X floor = floor_of(norms);
     const X depth = depth_of(norms);
     const Mask<X> has_searched = was_search_ && was_added_ && last_.reached_goal;
@@ -369,25 +370,23 @@ class StoppingCriterion {
     // to rounding. Unless they fit far better, the residual of the rows as given must rule that
     // out.
     const Mask<X> fits_deeply = norms.worst_row <= kSearchDepth<X> * kEpsilon;
-    const Mask<X> is_deep =
-        has_searched && (norms.norm <= 4 * depth) && fits && (is_close || fits_deeply);
+    // An x whose noise outgrows b has run along a null vector. Even a precise residual is then too
+    // coarse to show that b is outside the range.
+    const Mask<X> is_deep = has_searched && (norms.norm <= 4 * depth) && fits &&
+                            (is_close || fits_deeply) && (norms.noise <= b_norm_);
     const Mask<X> is_at_floor = (norms.norm <= floor) && is_close;
     const Mask<X> is_in_range =
         is_at_floor && has_fitted_ && !has_lagged_ && is_singular(norms) && !is_deep;
-    // A search that has stalled on a regular matrix still counts if it got well below the floor.
-    const Mask<X> is_regular =
-        is_deep || (is_at_floor && fits && is_stuck && (8 * norms.norm <= floor));
 
     // Near a singular matrix, a part of x that is far too small may still be wholly wrong.
     const X unseen = larger(ratio(norms.norm + 4 * kEpsilon * norms.noise, norms.x_size),
                             select(4 * kEpsilon * gain_ > 1, norms.worst_row, X{}));
-    const X regular_gain = select(is_deep, gain_, F(kStallMargin) * gain_);
-    const X if_regular = larger(regular_gain * unseen, last_change(norms));
+    const X if_regular = larger(gain_ * unseen, last_change(norms));
     // Few corrections may have been seen, so the gain counts as at least that on a square mesh.
     const X margin = select(is_just_floating_, splat<X>(1), splat<X>(kRangeMargin<X>));
     const X gain = larger(margin * gain_in_range_, square_root(facts_.order));
     const X error = select(is_in_range, ratio(gain * norms.peak + unresolved_, norms.x_size),
-                           select(is_regular, if_regular, splat<X>(kInfinity)));
+                           select(is_deep, if_regular, splat<X>(kInfinity)));
     // A singular system can only gain a little, which may be what its last rows need.
     const X deeper = select(is_just_floating_ || ((sine_ >= 0) && !has_fitted_), splat<X>(0.125),
                             smaller(depth / norms.norm, splat<X>(0.01)));
