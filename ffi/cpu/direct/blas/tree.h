@@ -2,6 +2,8 @@
 // them. The cut changes who does the arithmetic, but not its order.
 #pragma once
 
+#include <atomic>
+
 #include "core/analysis/lists.h"
 #include "core/analysis/plan.h"
 #include "core/interrupt.h"
@@ -46,6 +48,20 @@ class PanelTree {
   void share(int owner, bool is_top, int64_t count, const Task& task) const {
     if (is_top) return threads_.for_each(workers_, count, task);
     for (int64_t k = 0; k < count; ++k) task(owner, k);
+  }
+
+  // Likewise, for a series of loops in which task k works on the same data. Each worker takes the
+  // same tasks every time, and only then helps the others.
+  template <class Task>
+  void share_with_affinity(int owner, bool is_top, int64_t count, const Task& task) const {
+    if (!is_top) return share(owner, false, count, task);
+    std::vector<std::atomic<int64_t>> taken(workers_);
+    threads_.for_each(workers_, std::min<int64_t>(workers_, count), [&](int worker, int64_t) {
+      for (int turn = 0; turn < workers_; ++turn) {
+        const int whose = (worker + turn) % workers_;
+        for (int64_t k; (k = whose + workers_ * taken[whose]++) < count;) task(worker, k);
+      }
+    });
   }
 
  private:

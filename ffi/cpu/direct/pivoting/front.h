@@ -16,14 +16,12 @@ class Front {
   using X = Real<T>;
 
  public:
-  // `labels` names its rows and then its columns. The entries start as zeros.
+  // `labels` names its rows and then its columns. The caller fills in every entry.
   Front(Indices labels, int64_t summed)
       : labels_(std::move(labels)),
         order_(std::ssize(labels_) / 2),
         summed_(summed),
-        numbers_(order_ * order_) {
-    std::fill_n(numbers_.data(), order_ * order_, T{});
-  }
+        numbers_(order_ * order_) {}
 
   int64_t order() const { return order_; }
   int64_t pivots() const { return pivots_; }
@@ -34,6 +32,12 @@ class Front {
     return std::span(labels_).subspan(of_columns * order_, order_);
   }
   void free_entries() { numbers_ = {}; }
+
+  // Calls visit(begin, end) for strips of columns. A strip is the same columns in every loop, so it
+  // can stay in one core's cache.
+  void for_each_strip(const auto& share, const auto& visit) const {
+    for_each_strip({0, order_}, share, visit);
+  }
 
   // Takes every pivot that is at least `threshold` times the largest entry in its column. They come
   // first afterwards, with L and U in place. `share(count, task)` calls task(k) for each k.
@@ -56,6 +60,13 @@ class Front {
   };
 
   T* column(int64_t j) const { return numbers_.data() + j * order_; }
+
+  static void for_each_strip(Columns all, const auto& share, const auto& visit) {
+    share((all.end - all.first + kStrip - 1) / kStrip, [&](int64_t strip) {
+      const int64_t begin = all.first + strip * kStrip;
+      visit(begin, std::min(begin + kStrip, all.end));
+    });
+  }
 
   void swap_columns(int64_t a, int64_t b) {
     if (a == b) return;
@@ -135,33 +146,31 @@ class Front {
   void update_the_rest(Columns block, Columns kept, const int32_t* exchanges,
                        const Share& share) const {
     const int64_t first = block.first, count = pivots_ - first, rest = order_ - pivots_;
+    const View<T> a = entries();
     const auto exchange_rows = [&](int64_t begin, int64_t end) {
       for (int64_t j = begin; j < end; ++j) {
         T* const entries = column(j);
-        for (int64_t k = first; k < pivots_; ++k)
+        for (int64_t k = first; k < first + count; ++k)
           std::swap(entries[k], entries[exchanges[k % kBlock]]);
       }
     };
-    const View<T> a = entries();
-    const int64_t strips = (kept.end - block.end + kStrip - 1) / kStrip;
-    share(strips + (first > kept.first), [&](int64_t strip) {
-      if (strip == strips) return exchange_rows(kept.first, first);
-      const int64_t j = block.end + strip * kStrip, width = std::min(kStrip, kept.end - j);
-      exchange_rows(j, j + width);
-      substitute(a.block(first, first, count, count), Triangle::kLower, Diagonal::kUnit,
-                 a.block(first, j, count, width));
-    });
-    // By rows, so that each row of L is packed only once.
-    const View<T> u = a.block(first, block.end, count, kept.end - block.end);
-    share(strips ? (rest + kMostProductRows - 1) / kMostProductRows : 0, [&](int64_t strip) {
-      const int64_t i = pivots_ + strip * kMostProductRows,
-                    height = std::min(kMostProductRows, order_ - i);
-      const View<T> l = a.block(i, first, height, count),
-                    target = a.block(i, block.end, height, u.columns);
-      if constexpr (kIsComplex<T>) {
-        multiply(target, l, u, true);
-      } else {
-        panel_kernels<T>().subtract_product(target, l, u);
+    for_each_strip(kept, share, [&](int64_t begin, int64_t end) {
+      exchange_rows(begin, std::min(end, first));
+      const int64_t right = std::max(begin, block.end), width = end - right;
+      if (width <= 0) return;
+      exchange_rows(right, end);
+      const View<T> u = a.block(first, right, count, width);
+      substitute(a.block(first, first, count, count), Triangle::kLower, Diagonal::kUnit, u);
+      const int64_t most_rows = kIsComplex<T> ? rest : kMostProductRows;
+      for (int64_t i = pivots_; i < order_; i += most_rows) {
+        const int64_t height = std::min(most_rows, order_ - i);
+        const View<T> l = a.block(i, first, height, count),
+                      target = a.block(i, right, height, width);
+        if constexpr (kIsComplex<T>) {
+          multiply(target, l, u, true);
+        } else {
+          panel_kernels<T>().subtract_product(target, l, u);
+        }
       }
     });
   }

@@ -96,7 +96,9 @@ class Multifrontal {
 
   void factor(int worker, Node& node, bool is_top) {
     const auto share = [&](int64_t count, const auto& task) {
-      tree_.share(worker, is_top, count, [&](int, int64_t k) { task(k); });
+      constexpr int64_t kLeastShared = 256;  // a smaller front is done before a helper wakes
+      const bool is_shared = is_top && node.front->order() >= kLeastShared;
+      tree_.share_with_affinity(worker, is_shared, count, [&](int, int64_t k) { task(k); });
     };
     if (!assemble(places_[worker].data(), node, share)) return void(is_full_ = true);
     Front<T>& front = *node.front;
@@ -131,29 +133,33 @@ class Multifrontal {
     const View<T> a = node.front.emplace(std::move(labels), summed).entries();
     const int32_t *row_place = place, *column_place = place + n;
 
-    // To search rows, the transpose is factored. Its labels that are not delayed have one place.
-    for (int32_t j = first; j < end; ++j) a(j - first, j - first) = slots_[j];
-    const View<T> given = a.transposed(options_.searches_rows);
-    for (int64_t k = plan_.panels[node.first_panel].first_coupling;
-         k < plan_.panels[node.last_panel + 1].first_coupling; ++k) {
-      const int32_t i = row_place[plan_.couplings[k].row], j = plan_.couplings[k].column - first;
-      given(i, j) = slots_[n + 2 * k], given(j, i) = slots_[n + 2 * k + 1];
-    }
-    for_each_child(node, [&](Front<T>& child) {
-      constexpr int64_t kStrip = 128;
-      const View<T> rest = child.entries().from(child.pivots(), child.pivots());
-      const int32_t *rows = child.labels(0).data() + child.pivots(),
-                    *columns = child.labels(1).data() + child.pivots();
-      share((rest.columns + kStrip - 1) / kStrip, [&](int64_t strip) {
-        for (int64_t j = strip * kStrip; j < std::min((strip + 1) * kStrip, rest.columns); ++j) {
-          T* __restrict const to = &a(0, column_place[columns[j]]);
+    node.front->for_each_strip(share, [&](int64_t begin, int64_t stop) {
+      std::fill_n(&a(0, begin), order * (stop - begin), T{});
+      for_each_child(node, [&](const Front<T>& child) {
+        const View<T> rest = child.entries().from(child.pivots(), child.pivots());
+        const int32_t *rows = child.labels(0).data() + child.pivots(),
+                      *columns = child.labels(1).data() + child.pivots();
+        for (int64_t j = 0; j < rest.columns; ++j) {
+          const int64_t column = column_place[columns[j]];
+          if (column < begin || column >= stop) continue;
+          T* __restrict const to = &a(0, column);
           const T* from = &rest(0, j);
           for (int64_t i = 0; i < rest.rows; ++i)
             to[row_place[rows[i]]] = to[row_place[rows[i]]] + from[i];
         }
       });
-      child.free_entries();
     });
+    for_each_child(node, [](Front<T>& child) { child.free_entries(); });
+
+    // To search rows, the transpose is factored. Its labels that are not delayed have one place.
+    const View<T> given = a.transposed(options_.searches_rows);
+    const auto add = [&](int32_t i, int32_t j, T entry) { given(i, j) = given(i, j) + entry; };
+    for (int32_t j = first; j < end; ++j) add(j - first, j - first, slots_[j]);
+    for (int64_t k = plan_.panels[node.first_panel].first_coupling;
+         k < plan_.panels[node.last_panel + 1].first_coupling; ++k) {
+      const int32_t i = row_place[plan_.couplings[k].row], j = plan_.couplings[k].column - first;
+      add(i, j, slots_[n + 2 * k]), add(j, i, slots_[n + 2 * k + 1]);
+    }
     return true;
   }
 
