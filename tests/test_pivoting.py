@@ -137,6 +137,16 @@ def test_delayed_pivots_on_a_mesh(dtype, implementation, columns):
 
 @pytest.mark.cpu_kernels
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_fronts_that_threads_share(dtype):
+    rng = np.random.default_rng(1)
+    matrix, x = hollow(cube(16), dtype, rng), normal(rng, 16**3, dtype)
+    found, info = sla.solve(matrix, matrix @ x, "lu", return_info=True)
+    assert info.pivoted
+    np.testing.assert_allclose(found, x, rtol=0, atol=1e-9)
+
+
+@pytest.mark.cpu_kernels
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
 def test_the_determinant_and_its_gradient_with_delayed_pivots(dtype):
     A = sla.as_sparse(hollow(cube(8), dtype, np.random.default_rng(1)))
     dense = np.asarray(A.todense())
