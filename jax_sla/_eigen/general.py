@@ -6,7 +6,9 @@ is refined by inverse iteration on a factor of its own, which also gives its lef
 
     dw = y^T f        (A - w M) dx = dw M x - f        y^T M dx = 0
 
-and likewise for `y`. All three have a tangent, so the rule holds at every order.
+and likewise for `y`. All three have a tangent, so the rule holds at every order. The caller's vector
+`v` is `x` with another tangent, which holds its largest entry still. To get that from `dx` could
+mean to subtract a multiple of `x` that dwarfs the rest.
 
 All of it is in the balanced units, and only the results leave them. But a caller may care for
 either those or the given ones, so the error of each vector is measured in both.
@@ -55,7 +57,8 @@ class _Triples(NamedTuple):
     x: jax.Array
     y: jax.Array
     x_error: jax.Array  # of each entry
-    offsets: jax.Array  # of each factor's shift from the value; 0 if that has no derivative
+    is_blurred: jax.Array  # whether the value's gradient is too inaccurate
+    offsets: jax.Array  # of each factor's shift from the value; 0 if that is repeated
     scaling: Scaling
     info: SolveInfo
 
@@ -69,13 +72,18 @@ def general_pairs(
     scalars = (jax.ShapeDtypeStruct((), each) for each in (np.int32, np.int32, real, bool, real))
     scaling = Scaling(*(jax.ShapeDtypeStruct((each,), np.int32) for each in (n, n, 2)))  # type: ignore[arg-type]
     offsets = jax.ShapeDtypeStruct((k,), real)
-    sizes = jax.ShapeDtypeStruct((k, n), real)
-    types = _Triples(values, block, block, sizes, offsets, scaling, SolveInfo(*scalars))  # type: ignore[arg-type,call-arg]
+    errors = jax.ShapeDtypeStruct((k, n), real), jax.ShapeDtypeStruct((k,), bool)
+    types = _Triples(values, block, block, *errors, offsets, scaling, SolveInfo(*scalars))  # type: ignore[arg-type,call-arg]
     found = one_member(_find, search, types, sigma, start, *arrays)
-    operands = *arrays, found.x_error, found.offsets, *found.scaling, found.info.status > LAST_OK
-    w, x, _ = with_tangent(functools.partial(_tangents, search), found[:3], operands)
+    failed = found.info.status > LAST_OK
+    operands = *arrays, found.x_error, found.is_blurred, found.offsets, *found.scaling, failed
+    w, _, _, v = with_tangent(functools.partial(_tangents, search), (*found[:3], found.x), operands)
     _, columns, units = found.scaling
-    return times_power(w, units[1] - units[0]), _normalised(_rescaled(x, x, columns)), found.info
+    return times_power(w, units[1] - units[0]), _normalised(_rescaled(v, v, columns)), found.info
+
+
+def _is_largest(x: jax.Array) -> jax.Array:
+    return jnp.arange(x.shape[-1]) == jnp.argmax(abs(jax.lax.stop_gradient(x)), -1, keepdims=True)
 
 
 def _normalised(x: jax.Array) -> jax.Array:
@@ -84,8 +92,8 @@ def _normalised(x: jax.Array) -> jax.Array:
     The largest entry is first held at 1. Otherwise the derivative of a vector that has little else
     would be the small difference of that entry's and the length's.
     """
-    top = jnp.argmax(abs(jax.lax.stop_gradient(x)), -1, keepdims=True)
-    x = jnp.where(jnp.arange(x.shape[-1]) == top, 1, x / jnp.take_along_axis(x, top, -1))
+    is_top = _is_largest(x)
+    x = jnp.where(is_top, 1, x / x.sum(-1, keepdims=True, where=is_top))
     return x * (phases(x) / norms(x)[:, None])
 
 
@@ -135,11 +143,12 @@ def _find(search: Arnoldi, sigma: jax.Array, start: jax.Array, *arrays: jax.Arra
     w, x, y = select(status <= LAST_OK, (new_w, new_x, y), (w, x, jnp.zeros_like(y)))
     x = jnp.where(peaks(x)[:, None] > 0, x, 1)
     order = search.order(w, target)
-    offsets = jnp.where((is_tied.sum(-1) == 1) & (blurs <= limits.worst_error), offsets, 0)
+    offsets = jnp.where(is_tied.sum(-1) > 1, 0, offsets)
     info = SolveInfo(
         status, ritz.steps, residual, jnp.bool_(False), jnp.where(has_converged, error, jnp.inf)
     )
-    return _Triples(w[order], x[order], y[order], x_error[order], offsets[order], scaling, info)
+    of_pairs = w, x, y, x_error, ~(blurs <= limits.worst_error), offsets
+    return _Triples._make([*(each[order] for each in of_pairs), scaling, info])
 
 
 def _beside(search: Arnoldi, matrices: Matrices, w: jax.Array, offset: jax.Array) -> Shifted:
@@ -246,7 +255,8 @@ def _polished(
 
 
 def _tangents(search: Arnoldi, results: Any, operands: Any, moving: dict[int, Any]) -> list[Any]:
-    (w, x, y), (*arrays, x_error, offsets, rows, columns, units, failed) = results, operands
+    w, x, y, v = results
+    *arrays, x_error, is_blurred, offsets, rows, columns, units, failed = operands
     scaling = Scaling(rows, columns, units)
     arrays, moving = held_if(failed, arrays, {k: d for k, d in moving.items() if k < len(arrays)})
     offsets, values = jnp.where(failed, 0, offsets), w[:, None]
@@ -258,53 +268,64 @@ def _tangents(search: Arnoldi, results: Any, operands: Any, moving: dict[int, An
 
     (_, _, mx, my), (f, left_f, dmx, _) = jvp_along(products, arrays, moving)
 
-    def solver(transpose: bool) -> Any:
-        step = _solve_left if transpose else _solve_right
-        block = jax.ShapeDtypeStruct(x.shape, x.dtype)
-        rest = w, x.ravel(), y.ravel(), x_error.ravel(), offsets, *scaling, *arrays
-        return lambda _, b: one_member(step, search, block, only(offsets > 0, b).ravel(), *rest)
+    def solved(b: jax.Array, transpose: bool, held: jax.Array) -> jax.Array:
+        """The solution `z` with `held^T z = 0`."""
+        own = my if transpose else mx
 
-    def solved(b: jax.Array, transpose: bool) -> jax.Array:
         def operator(z: jax.Array) -> jax.Array:
             """The last term makes it regular, and changes no solution that is wanted."""
             matrices = scaling.load(search.pencil, arrays, x)
-            side, own, other = (matrices.transposed(), my, mx) if transpose else (matrices, mx, my)
-            return side.a(z) - values * side.m(z) + own * (other * z).sum(-1, keepdims=True)
+            side = matrices.transposed() if transpose else matrices
+            return side.a(z) - values * side.m(z) + own * (held * z).sum(-1, keepdims=True)
 
-        return jax.lax.custom_linear_solve(operator, b, solver(transpose), solver(not transpose))
+        def solver(is_left: bool, *border: jax.Array) -> Any:
+            step = _solve_left if is_left else _solve_right
+            block = jax.ShapeDtypeStruct(x.shape, x.dtype)
+            blocks = (each.ravel() for each in (x, y, x_error, *border))
+            rest = w, *blocks, offsets, *scaling, *arrays
+            return lambda _, b: one_member(step, search, block, only(offsets > 0, b).ravel(), *rest)
+
+        solvers = solver(transpose, own, held), solver(not transpose, held, own)
+        return jax.lax.custom_linear_solve(operator, b, *solvers)
 
     dw = (y * f).sum(-1, keepdims=True)
-    dx = solved(dw * mx - f, False)
-    dy = solved(dw * my - left_f, True) - y * (y * dmx).sum(-1, keepdims=True)
-    # A repeated value has no derivative. These terms are not zero unless nothing moves.
-    status = jnp.where((offsets == 0) & ~failed, Status.ILL_CONDITIONED.value, 0)[:, None]
-    stirred = jnp.where(
-        status > 0,
-        (f * jnp.cos(jnp.arange(f.shape[1], dtype=offsets.dtype))).sum(-1, keepdims=True),
-        0,
-    )
-    dw, dx, dy = (nan_if_failed(each + stirred, status) for each in (dw, dx, dy))
-    return [dw[:, 0], dx, dy]
+    dx = solved(dw * mx - f, False, my)
+    dy = solved(dw * my - left_f, True, mx) - y * (y * dmx).sum(-1, keepdims=True)
+    is_top = _is_largest(_rescaled(v, v, columns))
+    x_top, v_top = (each.sum(-1, keepdims=True, where=is_top) for each in (x, v))
+    dv = solved(dw * mx - f, False, is_top / x_top) * (v_top / x_top)
+
+    def refused(tangent: jax.Array, is_refused: jax.Array) -> jax.Array:
+        status = jnp.where(is_refused & ~failed, Status.ILL_CONDITIONED.value, 0)[:, None]
+        # This term is not zero unless nothing moves.
+        stirred = (f * jnp.cos(jnp.arange(f.shape[1], dtype=offsets.dtype))).sum(-1, keepdims=True)
+        return nan_if_failed(tangent + jnp.where(status > 0, stirred, 0), status)
+
+    is_repeated = offsets == 0
+    vectors = (refused(each, is_repeated) for each in (dx, dy, dv))
+    return [refused(dw, is_repeated | is_blurred)[:, 0], *vectors]
 
 
 def _solve(transpose: bool, search: Arnoldi, b: Any, w: Any, x: Any, y: Any, *rest: Any) -> Any:
     """Inverts the `operator` above, by refinement on each pair's own factor."""
-    (x_error, offsets, rows, columns, units, *arrays), limits = rest, tolerances(b.dtype)
-    scaling = Scaling(rows, columns, units)
+    x_error, own, held, offsets, rows, columns, units, *arrays = rest
+    scaling, limits = Scaling(rows, columns, units), tolerances(b.dtype)
     matrices = scaling.load(search.pencil, arrays, x)
     side, (x, y) = (matrices.transposed(), (y, x)) if transpose else (matrices, (x, y))
 
-    def one(b: Any, x: Any, y: Any, x_error: Any, w: Any, offset: Any) -> jax.Array:
+    def one(b: Any, x: Any, y: Any, x_error: Any, own: Any, held: Any, w: Any, offset: Any) -> Any:
         factor, mx, size = _beside(search, matrices, w, offset), side.m(x), peaks(b)[0]
         b *= quotient(1, size)
+        along, b = x * (y * b).sum(), b - own * (y * b).sum()
 
         def is_going(_: Any, error: jax.Array, steps: Any) -> jax.Array:
             return (size > 0) & (error > _goal(w, offset)) & (steps < _MOST_STEPS)
 
         def step(z: jax.Array, error: jax.Array, steps: Any) -> Any:
             r = b - side.residuals(z, w[None])
+            # Rounding is taken out along M x. Along `own` that could be ill conditioned.
             d = factor.solve(r - mx * (y * r).sum(), transpose)
-            d -= x * (y * side.m(d)).sum()
+            d -= x * (held * d).sum()
             whole = z + d + along
             new_error = _share(d, whole, rows if transpose else columns)[0]
             if transpose:  # a gradient is then z times the right vector, here `y`
@@ -313,14 +334,13 @@ def _solve(transpose: bool, search: Arnoldi, b: Any, w: Any, x: Any, y: Any, *re
             new = z + d, new_error, steps + 1
             return select(is_going(z, error, steps), new, (z, error, steps))
 
-        along = x * (y * b).sum()
         start = (jnp.zeros_like(b), jnp.full_like(size, jnp.inf), jnp.int32(0))
         z, error, _ = while_loop(lambda *state: any_member(is_going(*state)), step, start)
         return jnp.where(
             size == 0, 0, jnp.where(error <= limits.worst_error / 4, (z + along) * size, jnp.nan)
         )
 
-    blocks = (each.reshape(search.k, 1, -1) for each in (b, x, y, x_error))
+    blocks = (each.reshape(search.k, 1, -1) for each in (b, x, y, x_error, own, held))
     return jax.lax.map(lambda each: one(*each), (*blocks, w, offsets))
 
 

@@ -1,5 +1,7 @@
 """`eigs` against SciPy's dense solver."""
 
+import decimal
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -220,6 +222,50 @@ def test_gradients_on_the_pattern_of_a_badly_scaled_triangle():
     by_a, by_m = jax.jit(jax.grad(loss, (0, 1)))(np.float32(a), np.float32(m))
     np.testing.assert_allclose(by_a, m * [0, 0, 1, 0], atol=1e-4)
     np.testing.assert_allclose(by_m, m * [0, 0, -4, 0], atol=1e-4)
+
+
+@slow
+def test_the_tangent_of_a_vector_when_the_value_belongs_to_its_least_entries():
+    """The tangent with `y^T dx = 0` is then a huge multiple of the vector, plus what matters."""
+    rng, count, n = np.random.default_rng(0), 600, 6
+    band = abs(np.subtract.outer(range(n), range(n))) <= 1
+    a = rng.standard_normal((count, n, n)) * band / 4 + np.diag([1, -2, 3, -1, 2, 6])
+    a *= np.where(np.tri(n, k=-1), 10 ** rng.uniform(-30, 0, a.shape), 1)
+    units = 2.0 ** rng.integers(-40, 41, (count, n))
+    a *= units[:, None] / units[..., None]
+    t = rng.standard_normal(a.shape) * band
+
+    def ours(a):
+        return sla.eigs(stored(a, band), 1)[1][..., 0].real
+
+    def by_powers(a):
+        for _ in range(8):
+            a = a @ a
+        return a[..., -1] / np.sqrt((a[..., -1] ** 2).sum(-1, keepdims=True))
+
+    v, found = jax.jit(lambda a, t: jax.jvp(ours, (a,), (t,)))(a, t)
+    with decimal.localcontext(prec=120):
+        (a, t), h = np.vectorize(decimal.Decimal)([a, t]), decimal.Decimal("1e-70")
+        exact = by_powers(a)
+        expected = np.float64((by_powers(a + h * t) - exact) / h)
+    expected *= np.sign((v * np.float64(exact)).sum(-1, keepdims=True))
+    assert (abs(found - expected).max(-1) <= 1e-5 * np.maximum(abs(expected).max(-1), 1e-4)).all()
+
+
+@slow
+def test_a_vector_has_a_gradient_where_its_value_cannot_move():
+    """A chain of odd length with no diagonal always has the value 0."""
+    chain, weights = 100 * np.eye(5, k=1) + np.eye(5, k=-1) / 100, np.float32([1, 2, 3, 4, 5])
+
+    def ours(a):
+        return sla.eigs(stored(a, chain), 1, sigma=0.0)[1][:, 0].real @ weights
+
+    def exact(a):
+        x = jnp.cumprod(jnp.r_[1, -jnp.diag(a, -1)[::2] / jnp.diag(a, 1)[1::2]])
+        return x @ weights[::2] / jnp.linalg.norm(x)
+
+    found = jax.jit(jax.grad(ours))(np.float32(chain))
+    np.testing.assert_allclose(found, jax.grad(exact)(chain), atol=1e-6)
 
 
 @slow
