@@ -6,9 +6,9 @@ is refined by inverse iteration on a factor of its own, which also gives its lef
 
     dw = y^T f        (A - w M) dx = dw M x - f        y^T M dx = 0
 
-and likewise for `y`. All three have a tangent, so the rule holds at every order. The caller's vector
-`v` is `x` with another tangent, which holds its largest entry still. To get that from `dx` could
-mean to subtract a multiple of `x` that dwarfs the rest.
+and likewise for `y`. All three have a tangent, so the rule holds at every order. The caller's
+vector `v` is `x` with another tangent, which holds its largest entry still. Getting that from `dx`
+could cancel a multiple of `x` that dwarfs the rest.
 
 All of it is in the balanced units, and only the results leave them. But a caller may care for
 either those or the given ones, so the error of each vector is measured in both.
