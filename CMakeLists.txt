@@ -59,6 +59,7 @@ add_library(
   ffi/cpu/direct/blas/square.cc
   ffi/cpu/direct/blas/tree.cc
   ffi/cpu/copy/run.cc
+  ffi/cpu/crew.cc
   ffi/cpu/dense/cost.cc
   ffi/cpu/dense/lapack.cc
   ffi/cpu/dense/lapack_threads.cc

@@ -3,13 +3,21 @@
 
 #include <cstdint>
 #include <functional>
-#include <memory>
+
+#include "cpu/subnormals.h"
 
 namespace jax_sla {
+
+class Crew;
 
 class Threads {
  public:
   using Schedule = std::function<void(std::function<void()>)>;
+  using Call = void (*)(const void* closure, int worker, int64_t index);
+
+  // XLA flushes subnormal numbers to zero on some of its threads. Doing so on all of them keeps
+  // results independent of who takes a task, and keeps decaying fill from stalling the processor.
+  static constexpr auto kInTasks = Subnormals::kFlushed;
 
   Threads(int count, Schedule schedule) : count_(count), schedule_(std::move(schedule)) {}
 
@@ -29,29 +37,11 @@ class Threads {
 
  private:
   friend class Crew;
-  using Call = void (*)(const void* closure, int worker, int64_t index);
   void run(int workers, int64_t tasks, const void* closure, Call call) const;
 
   int count_;
   Schedule schedule_;
-};
-
-// Helpers that stay awake while it lives. It is for a quick series of short loops, in which waking
-// a thread for each would take longer than its share of the work.
-class Crew {
- public:
-  Crew(const Threads& pool, int workers);
-  Crew(const Crew&) = delete;
-  Crew& operator=(const Crew&) = delete;
-  ~Crew();
-
-  const Threads& threads() const { return threads_; }
-
- private:
-  struct Desks;
-
-  std::shared_ptr<Desks> desks_;
-  Threads threads_;
+  const Crew* crew_ = nullptr;
 };
 
 }  // namespace jax_sla

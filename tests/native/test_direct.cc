@@ -9,6 +9,7 @@
 #include "core/analysis/analyse.h"
 #include "core/checks/tolerances.h"
 #include "core/too_large.h"
+#include "cpu/crew.h"
 #include "cpu/direct/job.h"
 #include "cpu/eigen/job.h"
 #include "cpu/products.h"

@@ -6,8 +6,10 @@
 #include <stdexcept>
 
 #include "core/interrupt.h"
+#include "cpu/crew.h"
 #include "test_pool.h"
 
+using jax_sla::Crew;
 using jax_sla::Interruptible;
 using jax_sla::Threads;
 
@@ -58,4 +60,52 @@ TEST_CASE("an interrupt ends the work that was under way, on every thread, and n
   }
   const Interruptible later(Interruptible::Clock::now());
   CHECK_NOTHROW(Interruptible::check());
+}
+
+TEST_CASE("a crew runs each task of nested loops once, and no two threads share a worker number") {
+  TestPool pool;
+  for (int round = 0; round < 20; ++round) {
+    const Crew crew(pool.threads(4), 4);
+    for (const int64_t tasks : {2, 3, 4, 30}) {
+      std::vector<int> runs(tasks * tasks);
+      std::atomic<int> busy[3] = {}, clashes = 0;
+      crew.threads().for_each(3, tasks, [&](int worker, int64_t outer) {
+        clashes += busy[worker]++;
+        crew.threads().for_each(4, tasks, [&](int, int64_t k) { ++runs[tasks * outer + k]; });
+        --busy[worker];
+      });
+      CHECK(std::count(runs.begin(), runs.end(), 1) == runs.size());
+      CHECK(clashes == 0);
+    }
+  }
+}
+
+TEST_CASE("a crew needs no helper, whether they come too late or have given up waiting") {
+  for (const bool have_left : {false, true}) {
+    std::vector<std::function<void()>> queued;
+    int runs = 0;
+    {
+      const Crew crew(Threads(3, [&](auto task) { queued.push_back(task); }), 3);
+      if (have_left) queued.front()();
+      for (int tasks : {3, 10}) crew.threads().for_each(3, tasks, [&](int, int64_t) { ++runs; });
+    }
+    CHECK(queued.size() == (have_left ? 6 : 2));
+    for (const auto& task : queued) task();
+    CHECK(runs == 13);
+  }
+}
+
+TEST_CASE("an exception on a crew's helper reaches the caller, and the next loop runs in full") {
+  TestPool pool;
+  const Crew crew(pool.threads(2), 2);
+  std::atomic<bool> has_begun = false;
+  const auto task = [&](int, int64_t index) {
+    if (index == 1) has_begun = true, throw std::range_error("second");
+    // The wait has an end, since the helper may never come.
+    for (int turn = 0; turn < 100000 && !has_begun; ++turn) std::this_thread::yield();
+  };
+  CHECK_THROWS_AS(crew.threads().for_each(2, 2, task), std::range_error);
+  std::atomic<int> runs = 0;
+  crew.threads().for_each(2, 2, [&](int, int64_t) { ++runs; });
+  CHECK(runs == 2);
 }

@@ -1,6 +1,7 @@
 // The steps of a direct job in order: the fast path, pivoting, and the fill of failed results.
 #include <optional>
 
+#include "cpu/crew.h"
 #include "cpu/direct/pivoting/solver.h"
 
 namespace jax_sla {
@@ -14,12 +15,13 @@ bool has_unusable_factor(const DirectJob& job) {
   return false;
 }
 
-// Whether it is one solve with a modest factor that is kept, or costs next to nothing, as that of a
-// triangle does. Each of its loops then takes only some microseconds.
+// Whether it is a few solves with one modest factor that is kept, or costs next to nothing, as that
+// of a triangle does. Each of its loops then takes only some microseconds.
 bool is_quick(const DirectJob& job) {
   const int64_t entries = job.plan.slot_count();
   const bool is_at_hand = job.stored_factor || job.plan.summary[0].multiply_adds <= entries;
-  return is_at_hand && job.b && job.layout.systems() == 1 && entries < 1 << 20;
+  return is_at_hand && job.b && job.layout.members() == 1 &&
+         entries * job.layout.systems() < 1 << 20;
 }
 
 void fill_failed_determinants(const DirectJob& job) {

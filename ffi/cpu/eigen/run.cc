@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "core/too_large.h"
+#include "cpu/crew.h"
 #include "cpu/eigen/job.h"
 #include "cpu/eigen/measure_job.h"
 

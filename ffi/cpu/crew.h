@@ -1,0 +1,37 @@
+// Helpers that stay awake for a quick series of short loops, in which waking a thread for each
+// would take longer than its share of the work.
+#pragma once
+
+#include <memory>
+
+#include "cpu/threads.h"
+
+namespace jax_sla {
+
+// Its threads run their loops on those helpers. Share k of each loop goes to the same helper, which
+// so finds its rows in its cache.
+class Crew {
+ public:
+  Crew(const Threads& pool, int workers);
+  Crew(const Crew&) = delete;
+  Crew& operator=(const Crew&) = delete;
+  ~Crew();
+
+  const Threads& threads() const { return threads_; }
+
+ private:
+  friend class Threads;
+  struct Share;
+  class Desk;
+  struct Desks;
+
+  // False once the helpers have tired of waiting, and have gone back to the pool.
+  bool is_present() const;
+  // Calls each share once. The caller takes the first, and those that no helper has begun by then.
+  void run(int shares, const void* closure, Threads::Call call) const;
+
+  std::shared_ptr<Desks> desks_;
+  Threads threads_;
+};
+
+}  // namespace jax_sla
