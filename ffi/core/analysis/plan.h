@@ -62,6 +62,8 @@ struct BlockStage {
 struct SweepTask {
   int32_t first_panel, end_panel;
   int32_t first_boundary, first_spill, first_updated;
+  // From 0 up to 1: the share of the stage's work whose rows come earlier in the caller's order.
+  float home = 0;
 };
 
 // A run of the boundary of an earlier task, which is counted from the first of the stage.
@@ -112,6 +114,7 @@ struct PlanTables {
   Table<SweepTask> tasks;
   Table<int32_t> boundaries, updated_tasks;
   Table<Spill> spills;
+  Table<int32_t> row_order, column_order;  // the inverses of the positions, if there are tasks
 
   // The matrix in the caller's order, without duplicates. `by_columns` finds its values among those
   // of `by_rows`, and has no other tables if the pattern is symmetric.
@@ -128,13 +131,14 @@ struct PlanTables {
     visit(update_targets), visit(assemblies), visit(places), visit(outer), visit(stages),
         visit(columns);
     visit(tasks), visit(boundaries), visit(updated_tasks), visit(spills);
+    visit(row_order), visit(column_order);
     by_rows.for_each_table(visit), by_columns.for_each_table(visit);
     visit(row_groups), visit(column_groups), visit(entries), visit(entry_slots);
   }
 };
 
 struct Plan : PlanTables<TableView> {
-  static constexpr int32_t kLayoutTag = 0x534c4106;
+  static constexpr int32_t kLayoutTag = 0x534c4107;
 
   // Throws std::invalid_argument unless `words` comes from `flatten_tables` with this tag.
   explicit Plan(std::span<const int32_t> words) { view_tables(kLayoutTag, words, *this); }

@@ -1,6 +1,8 @@
 // A task is a range of panels: some small subtrees, or a chain above those.
 #include "core/analysis/sweep_tasks.h"
 
+#include <numeric>
+
 namespace jax_sla {
 namespace {
 
@@ -21,13 +23,20 @@ class TaskCutter {
     for (int32_t p = first; p < end; ++p) total += weight(p);
     if (total < 3 * kLeastTask) return;
     std::vector<Range> ranges = cut(first, end, std::max(total / kMostTasks, kLeastTask));
-    if (ranges.size() > 1) add_tasks(ranges);
+    if (ranges.size() == 1) return;
+    if (plan_.row_order.empty()) {
+      plan_.row_order = inverse_order(plan_.row_position);
+      plan_.column_order = inverse_order(plan_.column_position);
+    }
+    find_homes(ranges, total);
+    add_tasks(ranges);
   }
 
  private:
   struct Range {
     int32_t first, end;
     double urgency;  // its weight, and then that of the heaviest chain of tasks from it on
+    float home = 0;
     Indices boundary = {};
   };
 
@@ -73,6 +82,22 @@ class TaskCutter {
     return ranges;
   }
 
+  // Lines the ranges up by their mean row. Each home is the middle of its range's share of work.
+  void find_homes(std::vector<Range>& ranges, double total) const {
+    std::vector<std::pair<double, Range*>> line;
+    for (Range& range : ranges) {
+      const auto first = plan_.row_order.begin() + first_column(range.first),
+                 end = plan_.row_order.begin() + first_column(range.end);
+      line.emplace_back(std::accumulate(first, end, 0.0) / (end - first), &range);
+    }
+    std::ranges::sort(line);
+    double before = 0;
+    for (const auto& [_, range] : line) {
+      range->home = static_cast<float>((before + range->urgency / 2) / total);
+      before += range->urgency;
+    }
+  }
+
   // Calls visit(later range, first, end) for each run of a boundary that lies in one range.
   template <class Visit>
   void for_each_run(const std::vector<Range>& ranges, const Indices& boundary,
@@ -107,8 +132,8 @@ class TaskCutter {
     for (int32_t k : order) {
       const Range& range = ranges[k];
       const int32_t offset = length(plan_.boundaries);
-      plan_.tasks.push_back(
-          {range.first, range.end, offset, length(plan_.spills), length(plan_.updated_tasks)});
+      plan_.tasks.push_back({range.first, range.end, offset, length(plan_.spills),
+                             length(plan_.updated_tasks), range.home});
       plan_.boundaries.insert(plan_.boundaries.end(), range.boundary.begin(), range.boundary.end());
       plan_.spills.insert(plan_.spills.end(), spills[k].begin(), spills[k].end());
       for_each_run(ranges, range.boundary, [&](int32_t later, int32_t first, int32_t end) {

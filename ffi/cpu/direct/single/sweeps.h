@@ -35,7 +35,35 @@ class Sweeps {
     conjugate_if(is_self_adjoint(structure_) && !transpose, column);
   }
 
+  // Whether tasks cover all rows in one stage, so that each can fetch its own part of b.
+  bool can_gather() const { return plan_.stages.size() == 2 && plan_.tasks.size() > 1; }
+
+  // As `solve`, for a right-hand side in the caller's order, which it may change.
+  [[gnu::noinline]] void gather_and_solve(V* b, V* x, bool transpose) const {
+    const Source source{b, (transpose ? plan_.column_order : plan_.row_order).data()};
+    const auto tasks = plan_.tasks.first(plan_.tasks.size() - 1);
+    conjugate_if<V>(is_self_adjoint(structure_) && transpose, {b, plan_.size(), 1, 1, 1});
+    if (plan_.is_blocked()) {
+      share(BlockedSteps<T, V>(plan_, structure_, numbers_, transpose), tasks, source, x);
+    } else {
+      share(SupernodalSteps<T, V>(plan_, structure_, numbers_, transpose), tasks, source, x);
+    }
+    conjugate_if<V>(is_self_adjoint(structure_) && !transpose, {x, plan_.size(), 1, 1, 1});
+  }
+
  private:
+  // The right-hand side of pivot k is b[order[k]], or b[k] without an order.
+  struct Source {
+    const V* b;
+    const int32_t* order = nullptr;
+
+    void fetch(int64_t first, int64_t end, V* to) const {
+      if (!order) return void(std::copy(b + first, b + end, to + first));
+#pragma GCC unroll 4
+      for (int64_t k = first; k < end; ++k) to[k] = b[order[k]];
+    }
+  };
+
   template <class Steps>
   void run(const Steps& steps, V* x, bool transpose) const {
     const T* outer = FactorParts(plan_, structure_, numbers_).outer;
@@ -43,7 +71,7 @@ class Sweeps {
       const auto divide = [=, this](int64_t j, int64_t place) { x[j] = x[j] * numbers_[place]; };
       if (!plan_.outer.empty() && visit_if_diagonal(plan_, stage, divide)) return;
       if (const int64_t count = stage[1].first_task - stage->first_task; count > 0) {
-        return share(steps, plan_.tasks.subspan(stage->first_task, count), x);
+        return share(steps, plan_.tasks.subspan(stage->first_task, count), Source{x}, x);
       }
       steps.forward(stage->first_panel, stage[1].first_panel, x);
       steps.backward(stage->first_panel, stage[1].first_panel, x);
@@ -52,7 +80,8 @@ class Sweeps {
 
   // A forward task works in a vector of its worker's own, where its boundary starts from zero.
   template <class Steps>
-  [[gnu::noinline]] void share(const Steps& steps, std::span<const SweepTask> tasks, V* x) const {
+  [[gnu::noinline]] void share(const Steps& steps, std::span<const SweepTask> tasks, Source source,
+                               V* x) const {
     const int32_t* boundaries = plan_.boundaries.data();
     const int64_t n = plan_.size();
     const int workers = static_cast<int>(std::min<int64_t>(workers_, std::ssize(tasks)));
@@ -65,7 +94,7 @@ class Sweeps {
       const int64_t first = plan_.panels[task.first_panel].first_column,
                     end = plan_.panels[task.end_panel].first_column;
       V* const own = rooms + worker * n;
-      std::copy(x + first, x + end, own + first);
+      source.fetch(first, end, own);
       for (int32_t s = task.first_spill; s < next.first_spill; ++s) {
         for (int32_t k = plan_.spills[s].first; k < plan_.spills[s].end; ++k) {
           own[boundaries[k]] = own[boundaries[k]] + spilt[k];

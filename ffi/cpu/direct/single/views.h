@@ -99,8 +99,12 @@ struct FactorView {
     }
     const Sweeps<T, Row> sweeps(plan, factor.structure, factor.numbers, threads, workers);
     if (plan.bandwidth() > 0) return sweeps.solve(x, transpose);
-    to_pivot_order(x, transpose ? plan.column_position : plan.row_position, ordered);
-    sweeps.solve(ordered, transpose);
+    if (sweeps.can_gather()) {
+      sweeps.gather_and_solve(x, ordered, transpose);
+    } else {
+      to_pivot_order(x, transpose ? plan.column_position : plan.row_position, ordered);
+      sweeps.solve(ordered, transpose);
+    }
     from_pivot_order(ordered, transpose ? plan.row_position : plan.column_position, x);
   }
 
