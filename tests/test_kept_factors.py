@@ -35,7 +35,7 @@ def mesh_matrix(rng, laplacian, method, dtype):
     return (rest + scipy.sparse.diags_array(signs * (1 + abs(rest).sum(1)))).astype(dtype).tocsc()
 
 
-@each_pair(method=METHODS, dtype=DTYPES, implementation=["sparse", "blocked"], columns=[1, 11])
+@each_pair(method=METHODS, dtype=DTYPES, implementation=["sparse", "blocked"], columns=[1, 3, 11])
 def test_every_view_of_a_factor_with_tasks(method, dtype, implementation, columns):
     rng = np.random.default_rng(0)
     A = mesh_matrix(rng, cube(15), method, dtype)

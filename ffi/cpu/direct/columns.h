@@ -22,20 +22,25 @@ class LaneColumns {
     }
   }
 
-  [[gnu::noinline]] void read(V* to) const {
+  void read(V* to) const { read(to, 0, rows_); }
+  void write(const V* from) const { write(from, 0, rows_); }
+
+  // Only a range of the rows.
+  [[gnu::noinline]] void read(V* to, int64_t first, int64_t end) const {
     if constexpr (kLanes<V> > 1) {
-      if (are_adjacent_) return each_row([=](int64_t i, T* row) { to[i] = load(row); });
+      if (are_adjacent_) return each_row(first, end, [=](int64_t i, T* row) { to[i] = load(row); });
     }
     const LaneArrays<V> apart(buffer_, 1, tops_);
-    for (int64_t i = 0; i < rows_; ++i) to[i] = apart.get(i * width_);
+    for (int64_t i = first; i < end; ++i) to[i] = apart.get(i * width_);
   }
 
-  [[gnu::noinline]] void write(const V* from) const {
+  [[gnu::noinline]] void write(const V* from, int64_t first, int64_t end) const {
     if constexpr (kLanes<V> > 1) {
-      if (are_adjacent_) return each_row([=](int64_t i, T* row) { store(row, from[i]); });
+      if (are_adjacent_)
+        return each_row(first, end, [=](int64_t i, T* row) { store(row, from[i]); });
     }
     const LaneArrays<V> apart(buffer_, 1, tops_);
-    for (int64_t i = 0; i < rows_; ++i) apart.set(i * width_, from[i]);
+    for (int64_t i = first; i < end; ++i) apart.set(i * width_, from[i]);
   }
 
  private:
@@ -58,9 +63,9 @@ class LaneColumns {
 
   // The processor does not foresee so long a stride, so this asks for the next lanes' columns.
   template <class Visit>
-  JAX_SLA_INLINE void each_row(const Visit& visit) const {
-    T* row = buffer_ + tops_[0];
-    for (int64_t i = 0, rows = rows_, width = width_; i < rows; ++i, row += width) {
+  JAX_SLA_INLINE void each_row(int64_t first, int64_t end, const Visit& visit) const {
+    T* row = buffer_ + tops_[0] + first * width_;
+    for (int64_t i = first, width = width_; i < end; ++i, row += width) {
       visit(i, row);
       prefetch_ahead<2 * sizeof(V)>(row);
     }

@@ -66,16 +66,21 @@ class CostModel {
       const LapackShare share = share_lapack(dense_work(), workers, static_cast<int>(useful));
       workers = share.workers, turn = share.turn, speed = share.speed;
     }
-    const double helpers =
-        std::min({std::floor(useful / workers), deals_out ? 1 : column_groups,
-                  1.0 * threads_.worth_using(column_groups * column_time),
-                  1 + std::floor((memory_ / workers - worker_bytes) / vector_bytes)});
-    const double time = std::ceil(member_groups / workers) *
-                        (matrix_time / speed + std::ceil(column_groups / helpers) * column_time);
+    double helpers = std::min({std::floor(useful / workers), deals_out ? 1 : column_groups,
+                               1.0 * threads_.worth_using(column_groups * column_time),
+                               1 + std::floor((memory_ / workers - worker_bytes) / vector_bytes)});
+    // Threads take a group of columns each, or else all share the rows of one group after another.
+    const int sharers = plan.slot_count() < kLeastShared ? 1 : static_cast<int>(useful / workers);
+    const auto rounds = [&](double apart) {
+      const double speedup = member_lanes == 1 ? speedup_by_rows(std::floor(sharers / apart)) : 1;
+      return std::ceil(column_groups / apart) / speedup;
+    };
+    if (rounds(1) < rounds(helpers)) helpers = 1;
+    const double time =
+        std::ceil(member_groups / workers) * (matrix_time / speed + rounds(helpers) * column_time);
     if (time >= best_time_) return;
     best_time_ = time;
     const double bytes = workers * (worker_bytes + (helpers - 1) * vector_bytes);
-    const int sharers = plan.slot_count() < kLeastShared ? 1 : static_cast<int>(useful / workers);
     best_ = {
         kernels,
         {lanes_hold, static_cast<int>(workers), static_cast<int>(helpers), turn, sharers, bytes}};
@@ -93,6 +98,12 @@ class CostModel {
   };
 
   double arithmetic() const { return number_bytes_ == float_bytes_ ? 1 : 3; }
+
+  // Of one solve that so many threads share. Each needs a few of the sweeps' tasks to stay busy.
+  double speedup_by_rows(double threads) const {
+    const double busy = std::min(threads, std::floor(job_.plan.tasks.size() / 3.0));
+    return std::pow(std::max(busy, 1.0), 0.85);
+  }
 
   Times sparse_times(int member_lanes, int vector_lanes, int vector_bytes) const {
     const Plan& plan = job_.plan;

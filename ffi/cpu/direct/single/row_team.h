@@ -31,6 +31,12 @@ class RowTeam {
     });
   }
 
+  // Calls body(first, end) for ranges that cover the loop.
+  template <class Body>
+  JAX_SLA_INLINE void for_each_range(int64_t n, const Body& body) const {
+    in_parts(n, [&](int64_t, int64_t first, int64_t end) { body(first, end); });
+  }
+
   template <class Term>
   JAX_SLA_INLINE auto sum(int64_t n, const Term& term) const {
     using Total = decltype(term(0));

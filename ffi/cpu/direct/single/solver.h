@@ -55,7 +55,9 @@ class SingleSolve {
   void read(const int64_t* systems) const {
     const int64_t n = job_.plan.size();
     if (job_.side_by_side > 1) {
-      columns_of(job_.b, systems).read(Matrix::by_rows(v_.b));
+      const auto columns = columns_of(job_.b, systems);
+      checked_.rows().team().for_each_range(
+          n, [&](int64_t first, int64_t end) { columns.read(Matrix::by_rows(v_.b), first, end); });
       matrix_.clear_spare_lanes(Matrix::by_rows(v_.b));
     } else if constexpr (kHasColumns) {
       read_packs(LaneArrays<V>(job_.b, n, systems), n, v_.b);
@@ -83,7 +85,10 @@ class SingleSolve {
                             : copy_pack(x + j * kLanes<V>, &pack, n - j * kLanes<V>);
         });
     if (job_.side_by_side > 1) {
-      columns_of(job_.solutions.x, systems).write(Matrix::by_rows(v_.spare));
+      const auto columns = columns_of(job_.solutions.x, systems);
+      checked_.rows().team().for_each_range(n, [&](int64_t first, int64_t end) {
+        columns.write(Matrix::by_rows(v_.spare), first, end);
+      });
     } else if constexpr (kHasColumns) {
       write_packs(v_.spare, n, LaneArrays<V>(job_.solutions.x, n, systems));
     }
