@@ -1,11 +1,10 @@
 // A cache line can take a quarter of a microsecond to reach another core. So a share travels in one
-// line, the helper's desk, and nothing is allocated or counted on the way.
+// line of its own, and the threads count nothing together.
 #include "cpu/crew.h"
 
 #include <atomic>
 #include <exception>
 #include <thread>
-#include <utility>
 #include <vector>
 
 #include "core/interrupt.h"
@@ -13,114 +12,110 @@
 
 namespace jax_sla {
 
-struct Crew::Share {
-  const void* closure;
-  Threads::Call call;
-  int index;
+struct alignas(64) Crew::Share {
+  const void* closure = nullptr;
+  Threads::Call call = nullptr;
+  int index = 0;
+  Desk* desk = nullptr;  // where it was offered, if anywhere
+  std::exception_ptr error;
+  std::atomic<bool> is_done{false};
 
-  std::exception_ptr run(int worker) const noexcept {
+  void run(int worker) noexcept {
     try {
       const Subnormals mode(Threads::kInTasks);
       Interruptible::check();
       call(closure, worker, index);
-      return nullptr;
     } catch (...) {
-      return std::current_exception();
+      error = std::current_exception();
+    }
+  }
+
+  void wait_until_done() const {
+    constexpr int kSpinsBeforeYielding = 1 << 14;
+    for (int spins = 0; !is_done.load(std::memory_order_acquire);) {
+      spins < kSpinsBeforeYielding ? void(++spins) : std::this_thread::yield();
     }
   }
 };
 
-// The caller of a loop holds a desk from `offer` to `collect`, so loops that nest use other desks.
+// It is free again as soon as its helper is, so that a loop inside another share can use it.
 class alignas(64) Crew::Desk {
  public:
-  Desk* next = nullptr;  // among those that one caller holds
-
-  bool offer(Share share) {
-    if (!move(kFree, kHeld)) return false;
-    share_ = share, next = nullptr;
-    state_.store(kOffered, std::memory_order_release);
-    return true;
-  }
+  bool offer(Share& share) { return replace(kFree, &share); }
+  // Fails if the helper has begun it.
+  bool withdraw(Share& share) { return replace(&share, kFree); }
 
   // The helper's side. Returns whether there was a share.
   bool serve() {
-    if (state_.load(std::memory_order_relaxed) != kOffered || !move(kOffered, kTaken)) return false;
-    error_ = share_.run(share_.index);
-    state_.store(kHeld, std::memory_order_release);
+    void* const offered = holds_.load(std::memory_order_relaxed);
+    if (offered == kFree || !replace(offered, closed())) return false;
+    Share& share = *static_cast<Share*>(offered);
+    share.run(share.index);
+    holds_.store(kFree, std::memory_order_release);
+    share.is_done.store(true, std::memory_order_release);
     return true;
   }
-
-  // Runs the share if the helper has not begun it, and otherwise waits for it.
-  std::exception_ptr collect() {
-    constexpr int kSpinsBeforeYielding = 1 << 14;
-    if (move(kOffered, kHeld)) error_ = share_.run(0);
-    for (int spins = 0; state_.load(std::memory_order_acquire) != kHeld;) {
-      spins < kSpinsBeforeYielding ? void(++spins) : std::this_thread::yield();
-    }
-    std::exception_ptr error = std::exchange(error_, nullptr);
-    state_.store(kFree, std::memory_order_release);
-    return error;
-  }
+  bool leave() { return replace(kFree, closed()); }
 
  private:
-  enum State { kFree, kHeld, kOffered, kTaken };
+  static constexpr void* kFree = nullptr;
+  void* closed() { return this; }
 
-  bool move(State from, State to) { return state_.compare_exchange_strong(from, to); }
+  bool replace(void* from, void* to) { return holds_.compare_exchange_strong(from, to); }
 
-  std::atomic<State> state_{kFree};
-  Share share_{};
-  std::exception_ptr error_;
+  std::atomic<void*> holds_{kFree};
 };
 
 // The helpers keep this alive, since they may start after the crew has ended.
 struct Crew::Desks {
   std::vector<Desk> each;
   alignas(64) std::atomic<bool> is_dismissed{false};
+  std::atomic<int> helpers;
 
-  explicit Desks(int count) : each(count) {}
+  explicit Desks(int count) : each(count), helpers(count) {}
 
-  void attend(Desk& desk) {
-    // After so many turns without work, the helpers go back to the pool, which may have other
-    // tasks.
-    constexpr int kPatience = 1 << 21;
-    for (int idle = 0; idle < kPatience; idle = desk.serve() ? 0 : idle + 1) {
+  void attend(Desk& desk, int64_t patience) {
+    for (int64_t idle = 0; idle < patience || !desk.leave(); idle = desk.serve() ? 0 : idle + 1) {
       if (is_dismissed.load(std::memory_order_relaxed)) return;
     }
-    is_dismissed = true;
+    --helpers;
   }
 };
 
-Crew::Crew(const Threads& pool, int workers)
+Crew::Crew(const Threads& pool, int workers, int64_t patience)
     : desks_(std::make_shared<Desks>(workers - 1)), threads_(workers, pool.schedule_) {
   threads_.crew_ = this;
   for (Desk& desk : desks_->each) {
-    pool.schedule_([desks = desks_, &desk, start = Interruptible::start()] {
+    pool.schedule_([desks = desks_, &desk, patience, start = Interruptible::start()] {
       const Interruptible with_the_caller(start);
-      desks->attend(desk);
+      desks->attend(desk, patience);
     });
   }
 }
 
 Crew::~Crew() { desks_->is_dismissed = true; }
 
-bool Crew::is_present() const { return !desks_->is_dismissed.load(std::memory_order_relaxed); }
+int Crew::size() const { return 1 + desks_->helpers.load(std::memory_order_relaxed); }
 
-void Crew::run(int shares, const void* closure, Threads::Call call) const {
-  Desk *held = nullptr, **last = &held;
-  int handed_out = 1;
-  for (Desk& desk : desks_->each) {
-    if (handed_out == shares) break;
-    if (desk.offer({closure, call, handed_out})) *last = &desk, last = &desk.next, ++handed_out;
+void Crew::run(int count, const void* closure, Threads::Call call) const {
+  std::vector<Share> shares(count);
+  auto desk = desks_->each.begin();
+  for (int index = 0; index < count; ++index) {
+    Share& share = shares[index];
+    share.closure = closure, share.call = call, share.index = index;
+    for (; index > 0 && !share.desk && desk != desks_->each.end(); ++desk) {
+      if (desk->offer(share)) share.desk = &*desk;
+    }
   }
-  std::exception_ptr error = Share{closure, call, 0}.run(0);
-  while (held) {
-    const std::exception_ptr other = std::exchange(held, held->next)->collect();
-    if (!error) error = other;
+  for (Share& share : shares) {
+    if (share.desk && !share.desk->withdraw(share)) continue;
+    share.run(0);
+    share.is_done.store(true, std::memory_order_relaxed);
   }
-  for (int index = handed_out; index < shares && !error; ++index) {
-    error = Share{closure, call, index}.run(0);
+  for (const Share& share : shares) share.wait_until_done();
+  for (const Share& share : shares) {
+    if (share.error) std::rethrow_exception(share.error);
   }
-  if (error) std::rethrow_exception(error);
 }
 
 }  // namespace jax_sla

@@ -12,7 +12,9 @@ namespace jax_sla {
 // so finds its rows in its cache.
 class Crew {
  public:
-  Crew(const Threads& pool, int workers);
+  // After `patience` turns without work, a helper goes back to the pool, which may have other
+  // tasks.
+  Crew(const Threads& pool, int workers, int64_t patience = 1 << 21);
   Crew(const Crew&) = delete;
   Crew& operator=(const Crew&) = delete;
   ~Crew();
@@ -25,10 +27,10 @@ class Crew {
   class Desk;
   struct Desks;
 
-  // False once the helpers have tired of waiting, and have gone back to the pool.
-  bool is_present() const;
+  // The caller, and the helpers that have not tired of waiting and gone back to the pool.
+  int size() const;
   // Calls each share once. The caller takes the first, and those that no helper has begun by then.
-  void run(int shares, const void* closure, Threads::Call call) const;
+  void run(int count, const void* closure, Threads::Call call) const;
 
   std::shared_ptr<Desks> desks_;
   Threads threads_;

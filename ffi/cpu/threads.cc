@@ -68,7 +68,7 @@ void Threads::run(int workers, int64_t tasks, const void* closure, Call call) co
     for (int64_t index = 0; index < tasks; ++index) run_task(0, index);
     return;
   }
-  const bool has_crew = crew_ && crew_->is_present();
+  const bool has_crew = crew_ && crew_->size() >= std::min<int64_t>(workers, tasks);
   if (has_crew && tasks <= workers) return crew_->run(static_cast<int>(tasks), closure, call);
   // Claiming several small tasks at once keeps threads off each other's cache lines.
   const int64_t run_length = std::max<int64_t>(1, tasks / (32 * int64_t{workers}));

@@ -13,6 +13,18 @@ using jax_sla::Crew;
 using jax_sla::Interruptible;
 using jax_sla::Threads;
 
+constexpr int64_t kEndless = INT64_MAX;
+
+// The deadline only keeps a failure from hanging the tests.
+static bool comes_true(const auto& condition) {
+  const auto deadline = Interruptible::Clock::now() + std::chrono::seconds(30);
+  while (!condition()) {
+    if (Interruptible::Clock::now() > deadline) return false;
+    std::this_thread::yield();
+  }
+  return true;
+}
+
 TEST_CASE("nested loops run each task once, and no two threads share a worker number") {
   TestPool pool;
   const Threads threads = pool.threads(4);
@@ -97,15 +109,28 @@ TEST_CASE("a crew needs no helper, whether they come too late or have given up w
 
 TEST_CASE("an exception on a crew's helper reaches the caller, and the next loop runs in full") {
   TestPool pool;
-  const Crew crew(pool.threads(2), 2);
+  const Crew crew(pool.threads(2), 2, kEndless);
   std::atomic<bool> has_begun = false;
   const auto task = [&](int, int64_t index) {
     if (index == 1) has_begun = true, throw std::range_error("second");
-    // The wait has an end, since the helper may never come.
-    for (int turn = 0; turn < 100000 && !has_begun; ++turn) std::this_thread::yield();
+    CHECK(comes_true([&] { return has_begun.load(); }));
   };
   CHECK_THROWS_AS(crew.threads().for_each(2, 2, task), std::range_error);
   std::atomic<int> runs = 0;
   crew.threads().for_each(2, 2, [&](int, int64_t) { ++runs; });
   CHECK(runs == 2);
+}
+
+TEST_CASE("a crew's helper that has finished its share joins the loops inside another") {
+  TestPool pool;
+  const Crew crew(pool.threads(2), 2, kEndless);
+  std::atomic<bool> has_joined = false;
+  const auto inner = [&](int worker, int64_t) {
+    worker == 1 ? void(has_joined = true)
+                : std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  };
+  crew.threads().for_each(2, 2, [&](int, int64_t outer) {
+    if (outer == 1) return;
+    CHECK(comes_true([&] { return crew.threads().for_each(2, 2, inner), has_joined.load(); }));
+  });
 }

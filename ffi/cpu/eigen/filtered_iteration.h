@@ -1,9 +1,7 @@
 // One worker's subspace iteration. It stays in the factor's own order and scaling throughout.
 #pragma once
 
-#include <atomic>
 #include <optional>
-#include <thread>
 
 #include "core/direct/stored_scales.h"
 #include "cpu/direct/single/sweeps.h"
@@ -98,12 +96,8 @@ class FilteredIteration {
 
   // The thread that counts takes its share of the rows again when it is done.
   void beside_count(double cut, const std::function<void()>& work) const {
-    std::atomic<bool> has_begun = workers_ == 1;
     threads_.for_each(std::min(workers_, 2), 2, [&](int, int64_t task) {
-      if (task == 1) return has_begun = true, job_.early.make(job_.dtype, cut, workspace_limit());
-      // A crew's helper takes only its latest task, so a loop must not begin too soon.
-      for (int turns = 0; !has_begun && turns < 256; ++turns) std::this_thread::yield();
-      work();
+      task == 0 ? work() : job_.early.make(job_.dtype, cut, workspace_limit());
     });
   }
 
