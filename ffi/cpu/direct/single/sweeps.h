@@ -21,40 +21,22 @@ class Sweeps {
         workers_(workers) {}
 
   // x <- A^-1 x, or A^-T x. A blocked factor also takes a probe, as in `BlockedSteps`.
-  [[gnu::noinline]] void solve(V* x, bool transpose, V* probe = nullptr) const {
-    // Where U is the conjugate of L^T, the vectors are conjugated around it.
-    const View<V> column{x, plan_.size(), 1, 1, 1};
-    conjugate_if(is_self_adjoint(structure_) && transpose, column);
-    if (plan_.is_blocked()) {
-      run(BlockedSteps<T, V>(plan_, structure_, numbers_, transpose, probe), x, transpose);
-    } else if (plan_.bandwidth() > 0) {
-      Band<const T>(plan_, structure_, numbers_).solve(x, transpose);
-    } else {
-      run(SupernodalSteps<T, V>(plan_, structure_, numbers_, transpose), x, transpose);
-    }
-    conjugate_if(is_self_adjoint(structure_) && !transpose, column);
+  void solve(V* x, bool transpose, V* probe = nullptr) const {
+    solve_from(Source{x}, x, transpose, probe);
   }
 
   // Whether tasks cover all rows in one stage, so that each can fetch its own part of b.
   bool can_gather() const { return plan_.stages.size() == 2 && plan_.tasks.size() > 1; }
 
   // As `solve`, for a right-hand side in the caller's order, which it may change.
-  [[gnu::noinline]] void gather_and_solve(V* b, V* x, bool transpose) const {
-    const Source source{b, (transpose ? plan_.column_order : plan_.row_order).data()};
-    const auto tasks = plan_.tasks.first(plan_.tasks.size() - 1);
-    conjugate_if<V>(is_self_adjoint(structure_) && transpose, {b, plan_.size(), 1, 1, 1});
-    if (plan_.is_blocked()) {
-      share(BlockedSteps<T, V>(plan_, structure_, numbers_, transpose), tasks, source, x);
-    } else {
-      share(SupernodalSteps<T, V>(plan_, structure_, numbers_, transpose), tasks, source, x);
-    }
-    conjugate_if<V>(is_self_adjoint(structure_) && !transpose, {x, plan_.size(), 1, 1, 1});
+  void gather_and_solve(V* b, V* x, bool transpose) const {
+    solve_from({b, (transpose ? plan_.column_order : plan_.row_order).data()}, x, transpose);
   }
 
  private:
   // The right-hand side of pivot k is b[order[k]], or b[k] without an order.
   struct Source {
-    const V* b;
+    V* b;
     const int32_t* order = nullptr;
 
     void fetch(int64_t first, int64_t end, V* to) const {
@@ -64,14 +46,28 @@ class Sweeps {
     }
   };
 
+  // Only tasks read the source, so it must be x itself unless `can_gather`.
+  [[gnu::noinline]] void solve_from(Source source, V* x, bool transpose, V* probe = nullptr) const {
+    // Where U is the conjugate of L^T, the vectors are conjugated around it.
+    conjugate_if<V>(is_self_adjoint(structure_) && transpose, {source.b, plan_.size(), 1, 1, 1});
+    if (plan_.is_blocked()) {
+      run(BlockedSteps<T, V>(plan_, structure_, numbers_, transpose, probe), source, x, transpose);
+    } else if (plan_.bandwidth() > 0) {
+      Band<const T>(plan_, structure_, numbers_).solve(x, transpose);
+    } else {
+      run(SupernodalSteps<T, V>(plan_, structure_, numbers_, transpose), source, x, transpose);
+    }
+    conjugate_if<V>(is_self_adjoint(structure_) && !transpose, {x, plan_.size(), 1, 1, 1});
+  }
+
   template <class Steps>
-  void run(const Steps& steps, V* x, bool transpose) const {
+  void run(const Steps& steps, Source source, V* x, bool transpose) const {
     const T* outer = FactorParts(plan_, structure_, numbers_).outer;
     solve_in_stages(plan_, outer, {x}, transpose, [&](const BlockStage* stage) {
       const auto divide = [=, this](int64_t j, int64_t place) { x[j] = x[j] * numbers_[place]; };
       if (!plan_.outer.empty() && visit_if_diagonal(plan_, stage, divide)) return;
       if (const int64_t count = stage[1].first_task - stage->first_task; count > 0) {
-        return share(steps, plan_.tasks.subspan(stage->first_task, count), Source{x}, x);
+        return share(steps, plan_.tasks.subspan(stage->first_task, count), source, x);
       }
       steps.forward(stage->first_panel, stage[1].first_panel, x);
       steps.backward(stage->first_panel, stage[1].first_panel, x);
